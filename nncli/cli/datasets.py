@@ -10,7 +10,11 @@ import click
 
 import nncli
 from nncli import container
-from nncli.checking.datasets import (
+from nncli.cli import options
+from nncli.cli.command import fail
+from nncli.cli.each import Each
+from nncli.cli.inputs import Inputs
+from nncli.datasets import (
     SUMMARY_ENDINGS,
     DataSetRun,
     Inference,
@@ -20,11 +24,7 @@ from nncli.checking.datasets import (
     shared_inputs,
     write_summary,
 )
-from nncli.checking.datasets.scoring import RANKS
-from nncli.cli import options
-from nncli.cli.command import fail
-from nncli.cli.each import Each
-from nncli.cli.inputs import Inputs
+from nncli.datasets.scoring import RANKS
 from nncli.model import Model
 from nncli.report.datasets import show_failure, show_totals
 from nncli.report.progress import progress

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from nncli.checking.datasets import Record, Totals
+from nncli.datasets import Record, Totals
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, FAINT, GOOD, NAME, Piece, Terminal
 from nncli.report.wording import counted, duration, share

@@ -11,8 +11,8 @@ import pytest
 
 import nncli
 from nncli import OperandType
-from nncli.checking.datasets import find_files
-from nncli.checking.datasets.journal import open_journal
+from nncli.datasets import find_files
+from nncli.datasets.journal import open_journal
 from tests.cli import fragile
 from tests.cli.harness import cli, cli_json, words
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.checking.datasets import DataSetRun, Inference, find_files
-from nncli.checking.datasets.inference import Sample
 from nncli.container import dumps
+from nncli.datasets import DataSetRun, Inference, find_files
+from nncli.datasets.inference import Sample
 from nncli.errors import BadData, UnavailableDevice
 from nncli.runtime.workers import PortableDevice, open_workers
 from tests.cli.harness import cli_json

@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from nncli.checking.datasets.journal import Record
-from nncli.checking.datasets.scoring import RANKS, Scorer
+from nncli.datasets.journal import Record
+from nncli.datasets.scoring import RANKS, Scorer
 from nncli.files import write_atomically
 from nncli.tensors import json_values
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from nncli.checking.datasets.files import DataSet
-from nncli.checking.datasets.inference import Answer, Inference, Sample
-from nncli.checking.datasets.journal import Journal, Record, open_journal
+from nncli.datasets.files import DataSet
+from nncli.datasets.inference import Answer, Inference, Sample
+from nncli.datasets.journal import Journal, Record, open_journal
 from nncli.errors import NnapiError, OpFailed
 from nncli.files import map_file
 from nncli.runtime.workers import Failure, open_workers

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from nncli import container, runtime
-from nncli.checking.datasets.scoring import RANKS, scores_output
+from nncli.datasets.scoring import RANKS, scores_output
 from nncli.errors import BadData, NnapiError
 from nncli.model import Array, Graph
 from nncli.ops import Catalog

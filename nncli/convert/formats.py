@@ -28,7 +28,7 @@ class Format(NamedTuple):
 FORMATS = {
     ".nnm": Format("nnm", "nnm"),
     ".json": Format("json_form", "json_form"),
-    ".tflite": Format("tflite.reader", "tflite.writer", "litert"),
+    ".tflite": Format("tflite.importer.reader", "tflite.exporter.writer", "litert"),
     ".onnx": Format("onnx.reader", None, "onnx"),
 }
 

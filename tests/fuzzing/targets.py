@@ -62,7 +62,7 @@ def _restructure_json(content, rng):
 
 
 def _restructure_tflite(content, rng):
-    from nncli.convert.tflite.parsing import parse
+    from nncli.convert.tflite.format.parsing import parse
     from tests.tflite_files import File
 
     file = File()

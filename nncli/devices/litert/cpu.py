@@ -12,7 +12,7 @@ import ai_edge_litert
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
-from nncli.convert.tflite.schema import EXTENSION
+from nncli.convert.tflite.format.schema import EXTENSION
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
 from nncli.devices.litert.differences import difference
 from nncli.devices.litert.loops import Stepped

@@ -14,9 +14,9 @@ from ai_edge_litert.hardware_accelerator import HardwareAccelerator
 from ai_edge_litert.options import GpuOptions
 from ai_edge_litert.options import Options as LitertOptions
 
-from nncli.convert.tflite.schema import EXTENSION
-from nncli.convert.tflite.tensors import dtype_of
-from nncli.convert.tflite.writer import SIGNATURE
+from nncli.convert.tflite.exporter.writer import SIGNATURE
+from nncli.convert.tflite.format.schema import EXTENSION
+from nncli.convert.tflite.format.tensors import dtype_of
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
 from nncli.devices.litert.differences import difference
 from nncli.devices.litert.omitting import Omitting

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import groupby
 
-from nncli.convert.tflite.schema import EXTENSION
+from nncli.convert.tflite.format.schema import EXTENSION
 from nncli.devices.driver import Options, Prepared
 from nncli.devices.interpreter import Interpreter
 from nncli.graph import Extractor

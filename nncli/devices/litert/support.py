@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nncli.convert.tflite.schema import DTYPES, EXTENSION, type_name
-from nncli.convert.tflite.writer import Translation
+from nncli.convert.tflite.exporter.writer import Translation
+from nncli.convert.tflite.format.schema import DTYPES, EXTENSION, type_name
 from nncli.devices.driver import Refusal
 from nncli.errors import OpFailed
 from nncli.graph import Extractor

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.convert.tflite.imports import IMPORTS
+from nncli.convert.tflite.importer.lowerings import IMPORTS
 from tests.tflite_files import (
     USUAL_KERNELS,
     assert_agree,

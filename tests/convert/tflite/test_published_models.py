@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.convert.tflite.assembly import Assembly, Copier
-from nncli.convert.tflite.parsing import parse
-from nncli.convert.tflite.schema import operator_name
-from nncli.convert.tflite.tensors import has_data
+from nncli.convert.tflite.format.assembly import Assembly, Copier
+from nncli.convert.tflite.format.parsing import parse
+from nncli.convert.tflite.format.schema import operator_name
+from nncli.convert.tflite.format.tensors import has_data
 from nncli.errors import ProblemsFound
 from tests import SHARED
 from tests.tflite_files import assert_agree, invoked, litert_outputs, our_outputs

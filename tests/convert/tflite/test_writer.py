@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.convert.tflite import assembly
-from nncli.convert.tflite.exports import EXPORTS
+from nncli.convert.tflite.exporter.lowerings import EXPORTS
+from nncli.convert.tflite.format import assembly
 from nncli.errors import ProblemsFound
 from nncli.graph import Builder
 from nncli.model import ExtensionCode, OperandType, tensor

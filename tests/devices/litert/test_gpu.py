@@ -9,8 +9,8 @@ from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.hardware_accelerator import HardwareAccelerator
 
 import nncli
-from nncli.convert.tflite.parsing import parse
-from nncli.convert.tflite.schema import operator_name
+from nncli.convert.tflite.format.parsing import parse
+from nncli.convert.tflite.format.schema import operator_name
 from nncli.devices.litert import gpu
 from nncli.errors import ProblemsFound, UnavailableDevice
 from nncli.graph import Builder

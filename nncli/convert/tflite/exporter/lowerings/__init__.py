@@ -1,0 +1,23 @@
+"""From each standard operation to TFLite's builtins."""
+
+from nncli.convert.tflite.exporter.emitter import EXPORTS
+from nncli.convert.tflite.exporter.lowerings import (
+    control,
+    elementwise,
+    images,
+    movement,
+    recurrent,
+    reductions,
+    weighted,
+)
+
+__all__ = [
+    "EXPORTS",
+    "control",
+    "elementwise",
+    "images",
+    "movement",
+    "recurrent",
+    "reductions",
+    "weighted",
+]

@@ -1,0 +1,83 @@
+"""Arithmetic, activations and conversions of type."""
+
+from nncli.convert.tflite.exporter.emitter import Emitter, exports
+from nncli.convert.tflite.exporter.subgraph import TensorRef
+from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE, operations
+from nncli.convert.tflite.format.tensors import retyped
+from nncli.ops import Op
+from nncli.ops.arguments import B8, F16, F32, I32, Q8
+from nncli.ops.numerics.quantization import stored_range
+
+COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
+
+
+def _inputs(emitter: Emitter) -> list[TensorRef]:
+    return [emitter.read(value) for value in emitter.op.tensors if value]
+
+
+@exports(*operations(*ELEMENTWISE, *BROADCASTING))
+def same_tensors(emitter: Emitter, op: Op) -> TensorRef:
+    return emitter.as_counterpart(*_inputs(emitter))
+
+
+@exports("DIV")
+def divide(emitter: Emitter, op: Op) -> TensorRef:
+    if op.a.type is I32:
+        return emitter.emit("FLOOR_DIV", *_inputs(emitter), like=emitter.result())
+    return same_tensors(emitter, op)
+
+
+@exports("RSQRT")
+def reciprocal_root(emitter: Emitter, op: Op) -> TensorRef:
+    """TFLite has it for signed bytes only, and fails there on an input that is not positive."""
+    x = emitter.dequantized(emitter.read(op.x))
+    if op.x.quantized:  # the least input is one whose result just saturates
+        least = (op.y.scale * 256) ** -2
+        x = emitter.emit("MAXIMUM", x, emitter.constant(least))
+    return emitter.quantized_like(emitter.emit("RSQRT", x), emitter.result())
+
+
+@exports(*COMPARISONS)
+def compare(emitter: Emitter, op: Op) -> TensorRef:
+    """Bytes are compared as real numbers, which TFLite only approximates."""
+    xs = map(emitter.dequantized, _inputs(emitter))
+    if op.a.type is B8 and "EQUAL" not in (op.name, op.name.removeprefix("NOT_")):
+        return emitter.as_counterpart(
+            *(emitter.emit("CAST", x, like=retyped(x.operand, I32)) for x in xs)
+        )
+    return emitter.as_counterpart(*xs)
+
+
+@exports("MAXIMUM", "MINIMUM", "SELECT")
+def choose(emitter: Emitter, op: Op) -> TensorRef:
+    """TFLite picks stored values as they are."""
+    condition = [emitter.read(op.condition)] if op.name == "SELECT" else []
+    a, b = (emitter.quantized_like(emitter.read(x), emitter.result()) for x in (op.a, op.b))
+    return emitter.as_counterpart(*condition, a, b)
+
+
+@exports("ELU")
+def elu(emitter: Emitter, op: Op) -> TensorRef:
+    x = emitter.read(op.x)
+    if op.alpha == 1:
+        return emitter.as_counterpart(x)
+    below = emitter.emit("ELU", emitter.emit("MINIMUM", x, emitter.constant(0.0)))
+    return emitter.emit(
+        "ADD", emitter.emit("RELU", x), emitter.emit("MUL", below, emitter.constant(op.alpha))
+    )
+
+
+@exports("QUANTIZE", "DEQUANTIZE")
+def convert(emitter: Emitter, op: Op) -> TensorRef:
+    return emitter.as_counterpart(emitter.read(op.x))
+
+
+@exports("CAST")
+def cast(emitter: Emitter, op: Op) -> TensorRef:
+    x, y = emitter.read(op.x), emitter.result()
+    if op.x.type is F16 and y.type is F32:
+        return x
+    if y.type is Q8 and op.x.type is not Q8:  # NNAPI clamps, and TFLite would wrap
+        low, high = (emitter.filled(bound, x.operand) for bound in stored_range(op.y))
+        x = emitter.emit("MINIMUM", emitter.emit("MAXIMUM", x, low), high)
+    return emitter.as_counterpart(x)

@@ -1,0 +1,120 @@
+"""Pooling, resizing, normalizing and moving blocks of pixels, and detection."""
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from nncli.convert.importing import require
+from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
+from nncli.convert.tflite.exporter.lowerings.weighted import SCHEMES, implicit_padding, padded
+from nncli.convert.tflite.exporter.subgraph import TensorRef
+from nncli.convert.tflite.format.counterparts import (
+    DETECTION_PARAMETERS,
+    DETECTION_POSTPROCESS,
+    POOLS,
+)
+from nncli.convert.tflite.format.tensors import retyped
+from nncli.ops import Op
+from nncli.ops.arguments import B8, F32, I32
+from nncli.ops.common.window import Padding
+from nncli.ops.numerics.quantization import stored_range
+
+FLOAT32_LOWEST = float(np.finfo(np.float32).min)
+
+
+@exports(*POOLS)
+def pool(emitter: Emitter, op: Op) -> TensorRef:
+    x, padding, valid = emitter.read(op.x), implicit_padding(op), SCHEMES[Padding.VALID]
+    if padding is not None:
+        return emitter.as_counterpart(x, padding=padding)
+    if op.name == "MAX_POOL_2D":
+        lowest = stored_range(op.x)[0] if op.x.quantized else FLOAT32_LOWEST
+        return emitter.as_counterpart(padded(emitter, x, lowest), padding=valid)
+
+    # Padding must not count toward a mean, so each one is scaled up by the share that it had.
+    real, like = padded(emitter, emitter.dequantized(x)), retyped(emitter.result(), F32)
+    means = emitter.as_counterpart(real, like=like, padding=valid, fusedActivationFunction=0)
+    ratios = op.filter_h * op.filter_w / np.reshape(op.counts, (*op.window.positions, 1))
+    factors = emitter.constant(np.sqrt(ratios) if op.name == "L2_POOL_2D" else ratios)
+    corrected = emitter.emit("MUL", means, factors, fusedActivationFunction=op.activation)
+    return emitter.quantized_like(corrected, emitter.result())
+
+
+@exports("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+def resize(emitter: Emitter, op: Op) -> TensorRef:
+    size = emitter.constant([op.output_extent(1), op.output_extent(2)])
+    return emitter.as_counterpart(emitter.read(op.x), size)
+
+
+@exports("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
+def move_blocks(emitter: Emitter, op: Op) -> TensorRef:
+    return emitter.as_counterpart(emitter.read(op.x))
+
+
+@exports("SPACE_TO_BATCH_ND")
+def space_to_batch(emitter: Emitter, op: Op) -> TensorRef:
+    return emitter.as_counterpart(
+        emitter.read(op.x), *map(emitter.parameter, ("block_size", "paddings"))
+    )
+
+
+@exports("BATCH_TO_SPACE_ND")
+def batch_to_space(emitter: Emitter, op: Op) -> TensorRef:
+    crops = emitter.constant([[0, 0], [0, 0]])
+    return emitter.as_counterpart(emitter.read(op.x), emitter.parameter("block_size"), crops)
+
+
+@exports("INSTANCE_NORMALIZATION")
+def instance_normalization(emitter: Emitter, op: Op) -> TensorRef:
+    x, axes = emitter.read(op.x), emitter.constant([1, 2])
+    statistic = shaped(x.operand, (op.x.extent(0), 1, 1, op.x.extent(3)))
+
+    def mean(values: TensorRef) -> TensorRef:
+        return emitter.emit("MEAN", values, axes, like=statistic, keepDims=True)
+
+    centred = emitter.emit("SUB", x, mean(x))
+    variance = emitter.emit(
+        "ADD", mean(emitter.emit("SQUARE", centred)), emitter.constant(op.epsilon)
+    )
+    normal = emitter.emit("DIV", centred, emitter.emit("SQRT", variance))
+    scaled = emitter.emit("MUL", normal, emitter.constant(op.gamma))
+    return emitter.emit("ADD", scaled, emitter.constant(op.beta))
+
+
+@exports("DETECTION_POSTPROCESSING")
+def detection(emitter: Emitter, op: Op) -> list[TensorRef]:
+    batch = op.scores.extent(0)
+    require(batch == 1, f"the batch is {batch}, but {DETECTION_POSTPROCESS} takes one image")
+    require(
+        op.regular_nms or op.max_classes_per_detection == 1,
+        f"{DETECTION_POSTPROCESS} lays out several classes for one box differently",
+    )
+    options = {key: getattr(op, name) for key, name in DETECTION_PARAMETERS.items()} | {
+        "max_classes_per_detection": 1,
+        "num_classes": op.scores.extent(2) - 1,
+        # On equality NNAPI drops a box, by score or by overlap, and TFLite keeps it.
+        "nms_score_threshold": float(np.nextafter(np.float32(op.score_threshold), np.inf)),
+        "nms_iou_threshold": float(np.nextafter(np.float32(op.iou_threshold), -np.inf)),
+    }
+    inputs = [emitter.read(value) for value in (op.deltas, op.scores, op.anchors)]
+    outputs = boxes, classes, scores, count = [
+        emitter.builder.new(retyped(emitter.result(value), F32))
+        for value in (op.boxes_out, op.classes_out, op.scores_out, op.counts)
+    ]
+    operator = emitter.builder.operator(DETECTION_POSTPROCESS, inputs, outputs)
+    operator.customOptions = list(flexbuffers.Dumps(options))
+
+    if op.background_in_labels:
+        classes = emitter.emit("ADD", classes, emitter.constant(1.0))
+
+    def cleared(values: TensorRef) -> TensorRef:
+        """TFLite may leave the slots beyond the count unwritten; NNAPI has zeros there."""
+        slots = emitter.constant(np.indices(values.operand.dims or (), np.float32)[1])
+        is_used = emitter.emit("LESS", slots, count, like=retyped(slots.operand, B8))
+        return emitter.emit(
+            "SELECT_V2", is_used, values, emitter.constant(0.0), like=values.operand
+        )
+
+    def whole(values: TensorRef) -> TensorRef:
+        return emitter.emit("CAST", values, like=retyped(values.operand, I32))
+
+    return [cleared(scores), cleared(boxes), whole(cleared(classes)), whole(count)]

@@ -1,0 +1,118 @@
+"""Operations that move values without computing any."""
+
+import math
+
+from nncli.convert.importing import require
+from nncli.convert.tflite.exporter.emitter import Emitter, exports
+from nncli.convert.tflite.exporter.lowerings.reductions import scalar_if
+from nncli.convert.tflite.exporter.subgraph import TensorRef
+from nncli.model import OperandType, tensor
+from nncli.ops import Op
+from nncli.ops.arguments import F16
+
+# Those whose parameters follow x as tensors.
+TENSOR_PARAMETERS = {
+    "RESHAPE": ("new_shape",),
+    "PAD": ("paddings",),
+    "MIRROR_PAD": ("paddings",),
+    "SLICE": ("begin", "size"),
+    "TILE": ("multiples",),
+    "REVERSE": ("axes",),
+}
+
+
+@exports(*TENSOR_PARAMETERS)
+def with_parameters(emitter: Emitter, op: Op) -> TensorRef:
+    return emitter.as_counterpart(
+        emitter.read(op.x), *map(emitter.parameter, TENSOR_PARAMETERS[op.name])
+    )
+
+
+@exports("EXPAND_DIMS")
+def expand_dims(emitter: Emitter, op: Op) -> TensorRef:
+    # XNNPACK crashes on an axis that counts from the end.
+    return emitter.as_counterpart(emitter.read(op.x), emitter.constant(op.axis % (op.x.rank + 1)))
+
+
+@exports("PAD_V2")
+def pad_with_value(emitter: Emitter, op: Op) -> TensorRef:
+    x = emitter.read(op.x)
+    return emitter.as_counterpart(
+        x, emitter.parameter("paddings"), emitter.filled(op.value, x.operand)
+    )
+
+
+@exports("SQUEEZE")
+def squeeze(emitter: Emitter, op: Op) -> TensorRef:
+    x = emitter.read(op.x)
+    if op.y.operand.dims:
+        return emitter.reshape(x, op.y.dims)
+    require(op.axes and len(op.axes) < op.x.rank, "the rank of its result is not known")
+    return emitter.as_counterpart(x, squeezeDims=op.axes)
+
+
+@exports("TRANSPOSE")
+def transpose(emitter: Emitter, op: Op) -> TensorRef:
+    if "perm" not in op.pending and op.perm is None:
+        return emitter.transpose(emitter.read(op.x), range(op.x.rank)[::-1])
+    order = emitter.parameter("perm")
+    require(order.operand.dims, "perm may be omitted at run time")
+    return emitter.as_counterpart(emitter.read(op.x), order)
+
+
+@exports("STRIDED_SLICE")
+def strided_slice(emitter: Emitter, op: Op) -> TensorRef:
+    every_axis = 2**op.x.rank - 1
+    like = scalar_if(op.shrink_mask & every_axis == every_axis, emitter.result())
+    bounds = list(map(emitter.parameter, ("begin", "end", "strides")))
+    masks = {field: mask & every_axis for field, mask in emitter.fields().items()}
+    if op.shrink_mask & every_axis:  # TFLite takes `begin` itself on such an axis, unclamped
+        bounds[0] = emitter.constant([max(taken.start, 0) for taken in op.ranges])
+    return emitter.as_counterpart(emitter.read(op.x), *bounds, like=like, **masks)
+
+
+@exports("CONCATENATION", "PACK")
+def join(emitter: Emitter, op: Op) -> TensorRef:
+    xs = [emitter.quantized_like(emitter.read(x), emitter.result()) for x in op.xs]
+    if op.name == "PACK":
+        return emitter.as_counterpart(*xs, valuesCount=len(xs))
+    return emitter.as_counterpart(*xs)
+
+
+@exports("SPLIT")
+def split(emitter: Emitter, op: Op) -> list[TensorRef]:
+    inputs = emitter.constant(op.x.axis(op.axis)), emitter.read(op.x)
+    return emitter.emit_many("SPLIT", inputs, list(map(emitter.result, op.ys)), **emitter.fields())
+
+
+@exports("CHANNEL_SHUFFLE")
+def shuffle(emitter: Emitter, op: Op) -> TensorRef:
+    dims, axis = op.x.dims, op.x.axis(op.axis)
+    outer, inner = math.prod(dims[:axis]), math.prod(dims[axis + 1 :])
+    groups = emitter.reshape(emitter.read(op.x), (outer, op.groups, dims[axis] // op.groups, inner))
+    return emitter.reshape(emitter.transpose(groups, (0, 2, 1, 3)), dims)
+
+
+@exports("GATHER", "EMBEDDING_LOOKUP")
+def gather(emitter: Emitter, op: Op) -> TensorRef:
+    x, indexes = emitter.read(op.x), emitter.read(op.indices)
+    return emitter.emit("GATHER", x, indexes, like=emitter.result(), axis=op.along)
+
+
+@exports("HASHTABLE_LOOKUP")
+def hashtable_lookup(emitter: Emitter, op: Op) -> list[TensorRef]:
+    inputs = [emitter.read(value) for value in (op.lookups, op.keys, op.x)]
+    return emitter.emit_many(op.name, inputs, list(map(emitter.result, op.results)))
+
+
+@exports("FILL")
+def fill(emitter: Emitter, op: Op) -> TensorRef:
+    value = emitter.stored(op.value)
+    if op.y.type is F16:
+        value = emitter.emit("CAST", value, like=tensor(OperandType.FLOAT32))
+    return emitter.as_counterpart(emitter.parameter("dims"), value)
+
+
+@exports("RANK")
+def rank(emitter: Emitter, op: Op) -> TensorRef:
+    return emitter.as_counterpart(emitter.stored(op.x))

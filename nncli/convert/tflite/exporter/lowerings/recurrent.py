@@ -1,0 +1,152 @@
+"""Recurrent layers. NNAPI passes their state in and out; TFLite keeps it in variables."""
+
+from typing import Any
+
+import numpy as np
+
+from nncli.convert.importing import require
+from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
+from nncli.convert.tflite.exporter.subgraph import TensorRef
+from nncli.convert.tflite.format.counterparts import (
+    BASIC_LSTM_GATES,
+    RECURRENT,
+    is_state,
+    recurrent_inputs,
+)
+from nncli.convert.tflite.format.schema import generated
+from nncli.model import tensor
+from nncli.ops import Op, Value
+from nncli.ops.arguments import Q8_SIGNED, Q16_SYMM
+from nncli.ops.common.gates import GATES
+from nncli.ops.common.recurrence import SIDES
+
+LSTM_GATE_SCALE = 2**-12  # in TFLite's integer kernel, unless it normalizes layers
+
+
+def _variable(emitter: Emitter, state: Value) -> TensorRef:
+    """A variable that starts each run with the value of `state`."""
+    given = emitter.read(state)
+    require(given.operand.dims, f"the shape of {state.name} is not known before a run")
+    if emitter.op.name == "SVDF":
+        given = _shifted(emitter, given, later=True)
+    variable = emitter.emit("CAST", given)
+    emitter.builder.table(variable).isVariable = True
+    return variable
+
+
+def _shifted(emitter: Emitter, state: TensorRef, *, later: bool) -> TensorRef:
+    """NNAPI ages an SVDF's memory after each step, and TFLite before it."""
+    if state.operand.data is not None and not state.operand.value().any():
+        return state
+    filters, memory = emitter.op.weights_time.dims
+    rows = emitter.op.x.extent(0) * filters
+    widths = emitter.constant([[0, 0], [1, 0] if later else [0, 1]])
+    by_filter = emitter.reshape(state, (rows, memory))
+    longer = emitter.emit("PAD", by_filter, widths, like=shaped(state.operand, (rows, memory + 1)))
+    corner, size = emitter.constant([0, 0 if later else 1]), emitter.constant([rows, memory])
+    moved = emitter.emit("SLICE", longer, corner, size, like=by_filter.operand)
+    return emitter.reshape(moved, state.operand.dims or ())
+
+
+def _width(op: Op, side: str) -> int:
+    """Of one direction's output, which is also its first state."""
+    return int(getattr(op, side + op.states[0]).extent(1))
+
+
+def _run(emitter: Emitter, op: Op, builtin: str, **fields: Any) -> list[TensorRef | None]:
+    inputs: dict[str, TensorRef | None] = {}
+    for name in recurrent_inputs(builtin):
+        value = getattr(op, name)
+        inputs[name] = _variable(emitter, value) if is_state(name) else emitter.optional(value)
+    for projection in (ref for name, ref in inputs.items() if name.endswith("projection")):
+        outputs, units = (projection and projection.operand.dims) or (0, 0)
+        require(  # it would overrun a buffer
+            outputs <= units, f"LiteRT cannot project {units} units to more outputs, {outputs}"
+        )
+
+    if not builtin.startswith("BIDIRECTIONAL"):
+        refs = emitter.emit_many(builtin, list(inputs.values()), [emitter.result()], **fields)
+    elif op.merge_outputs:  # LiteRT's own merging misplaces the state of a batch-major LSTM
+        halves = [shaped(emitter.result(), (*op.x.dims[:2], _width(op, side))) for side in SIDES]
+        fields["mergeOutputs"] = False
+        parts = emitter.emit_many(builtin, list(inputs.values()), halves, **fields)
+        refs = [emitter.emit("CONCATENATION", *parts, like=emitter.result(), axis=2)]
+    else:
+        ys = [emitter.result(op.y), emitter.result(op.bw_y)]
+        refs = emitter.emit_many(builtin, list(inputs.values()), ys, **fields)
+
+    results = dict(zip(("y", "bw_y"), refs, strict=False))
+    for value in filter(emitter.is_used, op.results):
+        if value.name == "scratch":
+            results[value.name] = emitter.emit("CAST", emitter.constant(np.zeros(value.dims)))
+        elif variable := inputs.get(value.name.removesuffix("_out")):
+            final = emitter.emit("CAST", variable)
+            results[value.name] = (
+                _shifted(emitter, final, later=False) if op.name == "SVDF" else final
+            )
+    return [results.get(value.name) for value in op.results]
+
+
+@exports(*RECURRENT)
+def recurrent(emitter: Emitter, op: Op) -> list[TensorRef | None]:
+    require(op.activation.name != "SIGMOID", "TFLite's recurrent layers have no SIGMOID activation")
+    require(op.activation or "LSTM" not in op.name, "LiteRT's LSTM cannot do without an activation")
+    if op.name == "BIDIRECTIONAL_SEQUENCE_LSTM":
+        is_normalized = op.fw_forget_norm or op.bw_forget_norm
+        require(not is_normalized, "TFLite's bidirectional LSTM has no layer normalization")
+    return _run(emitter, op, op.name, **emitter.fields())
+
+
+@exports("QUANTIZED_LSTM")
+def quantized_lstm(emitter: Emitter, op: Op) -> list[TensorRef | None]:
+    require(op.forget_norm, "without layer normalization only TFLite adds the biases")
+    require(not op.projection_clip, "TFLite measures projection_clip in other units")
+    require(op.hidden_zero_point == 0, "TFLite treats hidden_zero_point differently")
+    require(not op.cell_to_forget, "TFLite computes integer peepholes differently")
+    fixed = (v for v in op.tensors if v and v is not op.x and not is_state(v.name))
+    for value in fixed:  # LiteRT reads them while it prepares, and crashes if it cannot
+        require(value.constant is not None, f"{value.name} is not a constant, as TFLite needs")
+    first = len(emitter.builder.subgraph.operators)
+    tanh = generated.ActivationFunctionType.TANH
+    results = _run(emitter, op, "LSTM", fusedActivationFunction=tanh, cellClip=op.cell_clip or 0.0)
+
+    scales = [getattr(op, f"{gate}_intermediate_scale") or LSTM_GATE_SCALE for gate in GATES]
+    described = [tensor(Q16_SYMM, scale=scale) for scale in scales]
+    described.append(tensor(Q8_SIGNED, scale=op.hidden_scale))
+    (operator,) = (o for o in emitter.builder.subgraph.operators[first:] if o.builtinOptions)
+    operator.intermediates = [emitter.builder.new(operand).index for operand in described]
+    return results
+
+
+@exports("QUANTIZED_16BIT_LSTM")
+def basic_lstm(emitter: Emitter, op: Op) -> list[TensorRef]:
+    """TFLite's basic kernel, whose gates share one matrix."""
+
+    def joined(pattern: str) -> TensorRef:
+        parts = [emitter.read(getattr(op, pattern.format(gate))) for gate in BASIC_LSTM_GATES]
+        first, *rest = parts[0].operand.dims or (0,)
+        like = shaped(parts[0].operand, (len(parts) * first, *rest))
+        return emitter.emit("CONCATENATION", *parts, like=like, axis=0)
+
+    (batch, inputs), units = op.x.dims, op.cell_state.extent(1)
+    # Android joins them in this order, although x comes first in what they multiply.
+    x, left, right = emitter.read(op.x), joined("recurrent_to_{}"), joined("input_to_{}")
+    like = shaped(left.operand, (4 * units, inputs + units))
+    weights = emitter.emit("CONCATENATION", left, right, like=like, axis=1)
+    output_state, cell_state = (
+        _variable(emitter, op.output_state),
+        _variable(emitter, op.cell_state),
+    )
+    y, cell, *_ = emitter.emit_many(
+        "LSTM",
+        [x, output_state, weights, joined("{}_bias"), cell_state],
+        [
+            emitter.result(op.y),
+            emitter.result(op.cell_state_out),
+            shaped(x.operand, (batch, inputs + units)),
+            tensor(Q16_SYMM, (batch, 4 * units), LSTM_GATE_SCALE),
+        ],
+        kernelType=generated.LSTMKernelType.BASIC,
+        fusedActivationFunction=generated.ActivationFunctionType.TANH,
+    )
+    return [cell, y]

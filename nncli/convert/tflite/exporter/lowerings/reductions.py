@@ -1,0 +1,83 @@
+"""Reductions, rankings, and what is computed along one axis."""
+
+from dataclasses import replace
+
+from nncli.convert.importing import require
+from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
+from nncli.convert.tflite.exporter.subgraph import TensorRef
+from nncli.convert.tflite.format.counterparts import (
+    REDUCTIONS,
+    operations,
+)
+from nncli.convert.tflite.format.schema import TensorType, generated
+from nncli.model import Operand
+from nncli.ops import Op
+from nncli.ops.families.randomized import Projection
+
+
+def scalar_if(condition: bool, like: Operand) -> Operand:
+    """Where NNAPI keeps the shape [1], TFLite goes down to rank 0."""
+    return replace(like, rank0=condition)
+
+
+@exports(*operations(*REDUCTIONS))
+def reduction(emitter: Emitter, op: Op) -> TensorRef:
+    keeps_dims, y = op.keep_dims > 0, emitter.result()
+    if y.shape == (1,) and not keeps_dims and "axes" in op.pending:
+        return emitter.reshape(
+            emitter.as_counterpart(emitter.read(op.x), emitter.parameter("axes")), [1]
+        )
+    may_vanish = not keeps_dims and "axes" not in op.pending
+    like = scalar_if(may_vanish and len(op.reduced_axes) == op.x.rank, y)
+    axes = emitter.parameter("axes")
+    return emitter.as_counterpart(emitter.read(op.x), axes, like=like, keepDims=keeps_dims)
+
+
+@exports("ARGMAX", "ARGMIN")
+def position_of_extreme(emitter: Emitter, op: Op) -> TensorRef:
+    x, axis = emitter.read(op.x), emitter.constant(op.x.axis(op.axis))
+    like = scalar_if(op.x.rank == 1, emitter.result())
+    return emitter.as_counterpart(x, axis, like=like, outputType=TensorType.INT32)
+
+
+@exports("TOPK_V2")
+def top_k(emitter: Emitter, op: Op) -> list[TensorRef]:
+    inputs = emitter.read(op.x), emitter.parameter("k")
+    return emitter.emit_many("TOPK_V2", inputs, list(map(emitter.result, op.results)))
+
+
+@exports("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION")
+def along_one_axis(emitter: Emitter, op: Op) -> TensorRef:
+    """TFLite works along the last axis only."""
+    x, rank, axis = emitter.read(op.x), op.x.rank, op.x.axis(op.axis)
+    order = list(range(rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    if axis != rank - 1:
+        x = emitter.transpose(x, order)
+    if op.name == "LOG_SOFTMAX" and op.beta != 1:
+        x = emitter.emit("MUL", x, emitter.constant(op.beta))
+    needs_image = op.name == "LOCAL_RESPONSE_NORMALIZATION" and rank != 4
+    dims = [op.x.dims[i] for i in order] if needs_image else []
+    if needs_image:
+        x = emitter.reshape(x, [1] * (4 - rank) + dims)
+    y = emitter.as_counterpart(x, like=shaped(emitter.result(), x.operand.shape))
+    if needs_image:
+        y = emitter.reshape(y, dims)
+    return y if axis == rank - 1 else emitter.transpose(y, order)
+
+
+@exports("RANDOM_MULTINOMIAL")
+def multinomial(emitter: Emitter, op: Op) -> TensorRef:
+    seed, seed2 = op.seeds
+    x, samples = emitter.read(op.x), emitter.parameter("samples")
+    return emitter.emit("MULTINOMIAL", x, samples, like=emitter.result(), seed=seed, seed2=seed2)
+
+
+@exports("LSH_PROJECTION")
+def lsh_projection(emitter: Emitter, op: Op) -> TensorRef:
+    require(op.mode is not Projection.SPARSE_DEPRECATED, "TFLite lacks the mode SPARSE_DEPRECATED")
+    types = generated.LSHProjectionType
+    type = types.DENSE if op.mode is Projection.DENSE else types.SPARSE
+    weights = [emitter.read(op.weights)] if op.weights else []
+    # It hashes the input's bytes, so float16 stays as it is.
+    return emitter.as_counterpart(emitter.read(op.seeds), emitter.stored(op.x), *weights, type=type)

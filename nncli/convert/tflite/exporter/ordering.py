@@ -1,0 +1,43 @@
+"""Keeping the operators that share a variable tensor in order.
+
+Around a delegate LiteRT reorders operators by the flow of data, which does not show an update in
+place. A model's metadata can state further dependencies.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from nncli.convert.tflite.format.schema import ABSENT, Table
+
+METADATA_NAME = "model_control_dependencies"
+METADATA_VERSION = 1
+
+
+def control_dependencies(subgraphs: Sequence[Table]) -> bytes:
+    """The metadata's content, which is empty where none is needed."""
+    edges = [sorted(set(_edges(subgraph))) for subgraph in subgraphs]
+    if not any(edges):
+        return b""
+    numbers = [METADATA_VERSION, len(edges)]
+    for pairs in edges:
+        # Operator indexes are signed, and so have their sign in the lowest bit.
+        numbers += [len(pairs), *(2 * index for pair in pairs for index in pair)]
+    return bytes(byte for number in numbers for byte in _varint(number))
+
+
+def _edges(subgraph: Table) -> Iterator[tuple[int, int]]:
+    users = defaultdict(list)
+    for number, operator in enumerate(subgraph.operators):
+        for index in {*operator.inputs, *operator.outputs} - {ABSENT}:
+            if subgraph.tensors[index].isVariable:
+                users[index].append(number)
+    for numbers in users.values():
+        yield from pairwise(numbers)
+
+
+def _varint(number: int) -> Iterator[int]:
+    while number >= 0x80:
+        yield number & 0x7F | 0x80
+        number >>= 7
+    yield number

@@ -1,0 +1,72 @@
+"""The TFLite subgraph that a graph is being written to, and the tensor behind each operand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nncli.convert.tflite.format.assembly import Assembly
+from nncli.convert.tflite.format.schema import ABSENT, Table
+from nncli.convert.tflite.format.tensors import tensor_table
+from nncli.model import Graph, Operand, constant
+
+
+@dataclass(frozen=True)
+class TensorRef:
+    """A tensor of the subgraph. It has rank 0 if its operand is marked so."""
+
+    index: int
+    operand: Operand
+
+
+class SubgraphBuilder:
+    """An operand of shape [1] can have two tensors: one as NNAPI sees it, and one of rank 0."""
+
+    def __init__(self, assembly: Assembly, graph: Graph) -> None:
+        self.assembly = assembly
+        self.graph = graph
+        self.number, self.subgraph = assembly.subgraph(graph.name)
+        self.used = {*graph.outputs, *(i for o in graph.operations for i in o.inputs)}
+        self._refs: dict[tuple[int, bool], TensorRef] = {}
+
+    def new(self, operand: Operand) -> TensorRef:
+        data = None if operand.data is None else np.frombuffer(operand.data, np.uint8)
+        return TensorRef(self.assembly.tensor(self.subgraph, tensor_table(operand), data), operand)
+
+    def table(self, ref: TensorRef) -> Table:
+        return self.subgraph.tensors[ref.index]
+
+    def operator(
+        self,
+        builtin: str,
+        inputs: Sequence[TensorRef | None],
+        outputs: Sequence[TensorRef],
+        options: Table = None,
+    ) -> Table:
+        read = [ABSENT if ref is None else ref.index for ref in inputs]
+        written = [ref.index for ref in outputs]
+        return self.assembly.operator(self.subgraph, builtin, read, written, options)
+
+    def bind(self, index: int, ref: TensorRef) -> None:
+        """Makes a tensor the value of an operand."""
+        self.table(ref).name = self.graph.operands[index].name
+        self._refs[index, ref.operand.rank0] = ref
+
+    def tensor_of(self, index: int, *, as_source: bool = False) -> TensorRef:
+        """An operand's tensor. `as_source` gives it rank 0 if it was imported with rank 0."""
+        operand = self.graph.operands[index]
+        rank0 = as_source and operand.rank0
+        if (index, rank0) not in self._refs:
+            ref = self.new(operand if operand.rank0 == rank0 else replace(operand, rank0=rank0))
+            other = self._refs.get((index, not rank0))
+            if other and operand.data is None:
+                self._reshape(other, ref)
+            self._refs[index, rank0] = ref
+        return self._refs[index, rank0]
+
+    def _reshape(self, source: TensorRef, target: TensorRef) -> None:
+        shape = self.new(constant([1]))
+        if target.operand.rank0:  # no operand is empty, so this one is made so afterwards
+            self.table(shape).shape, self.table(shape).buffer = [0], 0
+        self.table(target).quantization = self.table(source).quantization
+        self.operator("RESHAPE", [source, shape], [target])

@@ -1,0 +1,1 @@
+"""The TFLite file itself: what the importer and the exporter both need to know of it."""

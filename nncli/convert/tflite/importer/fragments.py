@@ -1,0 +1,91 @@
+"""Extension operations. The first input of each is a fragment: a TFLite model of one operator.
+
+A fragment's inputs and outputs are the operation's other operands. Whatever else the operator
+needs stays inside: its options, its subgraphs, and tensors that no operand can stand for.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nncli.convert.importing import add_extension
+from nncli.convert.tflite.format.assembly import Assembly, Copier
+from nncli.convert.tflite.format.schema import (
+    Table,
+    builtin_code,
+    extension_code,
+    generated,
+    operator_name,
+    type_name,
+)
+from nncli.convert.tflite.format.tensors import describe, tensor_table
+from nncli.graph import Builder, Ref
+from nncli.model import Operand
+
+
+def add_operator(
+    builder: Builder,
+    model: Table,
+    subgraph: Table,
+    operator: Table,
+    inputs: Mapping[int, Ref],
+    outputs: Sequence[tuple[int, Operand]],
+    reason: str,
+) -> tuple[Ref, ...]:
+    """Carries an operator whole. `inputs` and `outputs` give the operands of its tensors.
+
+    A variable tensor among them is copied in before the operator runs, or out after it.
+    """
+    assembly = Assembly()
+    _, target = assembly.subgraph()
+    copier = Copier(assembly, model, subgraph, target)
+
+    def edge(index: int) -> int:
+        table = copy.copy(subgraph.tensors[index])
+        table.isVariable, table.sparsity = False, None
+        return assembly.tensor(target, table)
+
+    target.inputs = list(map(edge, inputs))
+    for index, given in zip(inputs, target.inputs, strict=True):
+        if subgraph.tensors[index].isVariable:
+            assembly.operator(target, "CAST", [given], [copier.tensor(index)])
+        else:
+            copier.bound[index] = given
+    copier.operator(operator)
+    for index, _ in outputs:
+        if index in operator.outputs:
+            target.outputs.append(copier.tensor(index))
+        else:
+            target.outputs.append(edge(index))
+            assembly.operator(target, "CAST", [copier.tensor(index)], target.outputs[-1:])
+
+    code = model.operatorCodes[operator.opcodeIndex]
+    return add_extension(
+        builder,
+        extension_code(builtin_code(code)),
+        assembly.to_bytes(),
+        list(inputs.values()),
+        [operand for _, operand in outputs],
+        name=outputs[0][1].name if outputs else "",
+        label=operator_name(code),
+        reason=reason,
+    )
+
+
+def cast(builder: Builder, source: Ref, result: Operand, reason: str) -> Ref:
+    """TFLite's CAST, which also serves to copy a value of any type."""
+    assembly = Assembly()
+    _, target = assembly.subgraph()
+    target.inputs = [assembly.tensor(target, tensor_table(source.operand))]
+    target.outputs = [assembly.tensor(target, tensor_table(result))]
+    assembly.operator(target, "CAST", target.inputs, target.outputs)
+    code = extension_code(generated.BuiltinOperator.CAST)
+    labels = {"name": result.name, "label": "CAST", "reason": reason}
+    return add_extension(builder, code, assembly.to_bytes(), [source], [result], **labels)[0]
+
+
+def widen(builder: Builder, narrow: Ref, table: Table) -> Ref:
+    """From int32 values to the type that the source declares for them."""
+    result = replace(describe(table, narrow.operand.shape), rank0=narrow.operand.rank0)
+    reason = f"it only widens int32 to the declared {type_name(table.type)}, which NNAPI lacks"
+    return cast(builder, narrow, result, reason)

@@ -1,0 +1,62 @@
+"""The custom operator that ends SSD models."""
+
+import struct
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from nncli.convert.importing import require
+from nncli.convert.tflite.format.counterparts import DETECTION_PARAMETERS, DETECTION_POSTPROCESS
+from nncli.convert.tflite.format.parsing import damaged
+from nncli.convert.tflite.format.tensors import BYTES, retyped
+from nncli.convert.tflite.importer.node import Node, Results, imports
+from nncli.graph import Ref
+from nncli.model import tensor
+from nncli.ops.arguments import F32, I32
+
+DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}
+
+
+def _options(node: Node) -> dict[str, Any]:
+    try:
+        return DEFAULTS | dict(flexbuffers.Loads(node.operator.customOptions.tobytes()))
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error):
+        raise damaged("its options cannot be read") from None
+
+
+@imports(DETECTION_POSTPROCESS)
+def detection(node: Node) -> Results:
+    def real(x: Ref) -> Ref:
+        is_stored = x.operand.type in BYTES
+        return node.add("DEQUANTIZE", x, output=retyped(x.operand, F32)) if is_stored else x
+
+    options = _options(node)
+    classes_per_box = options["max_classes_per_detection"]
+    require(
+        classes_per_box == 1,
+        f"max_classes_per_detection is {classes_per_box}, which NNAPI lays out differently",
+    )
+    require(options["nms_score_threshold"] > 0, "NNAPI cannot keep a score that is not above 0")
+    deltas, scores, anchors = map(real, node.tensors())
+    if node.extent(1, 2) == options["num_classes"]:  # NNAPI always skips a background class
+        scores = node.add("PAD", scores, paddings=[[0, 0], [0, 0], [1, 0]])
+
+    boxes_out, classes_out, scores_out, count_out = (
+        replace(result, shape=None, rank0=False) for result in node.results()
+    )
+    best, boxes, classes, count = node.builder.add_many(
+        "DETECTION_POSTPROCESSING",
+        scores,
+        deltas,
+        anchors,
+        outputs=[scores_out, boxes_out, tensor(I32), tensor(I32)],
+        name=node.name,
+        # On equality TFLite keeps a box, by score or by overlap, and NNAPI drops it.
+        score_threshold=np.nextafter(np.float32(options["nms_score_threshold"]), -np.inf),
+        iou_threshold=np.nextafter(np.float32(options["nms_iou_threshold"]), np.inf),
+        **{name: options[key] for key, name in DETECTION_PARAMETERS.items()},
+    )
+    classes = node.add("CAST", classes, output=classes_out)
+    return boxes, classes, best, node.add("CAST", count, output=count_out)

@@ -1,0 +1,175 @@
+"""Arithmetic, activations and conversions of type."""
+
+from functools import reduce
+
+import numpy as np
+
+from nncli.convert.importing import require
+from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE
+from nncli.convert.tflite.format.schema import TensorType
+from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
+from nncli.convert.tflite.importer.node import Node, Results, imports
+from nncli.graph import Ref
+from nncli.model import constant
+from nncli.ops.arguments import F16, F32, I32, Q8, Q8_SIGNED
+
+
+@imports(*ELEMENTWISE, *BROADCASTING, "SOFTMAX", through_float=True)
+@imports("LOCAL_RESPONSE_NORMALIZATION")
+def same_tensors(node: Node) -> Results:
+    return node.as_counterpart(*node.tensors())
+
+
+@imports("DIV", through_float=True)
+def divide(node: Node) -> Results:
+    is_integer = node.given(0).operand.type is I32
+    require(not is_integer, "TFLite rounds an integer quotient toward zero, and NNAPI down")
+    return same_tensors(node)
+
+
+@imports("FLOOR_DIV")
+def floor_divide(node: Node) -> Results:
+    a, b = node.tensors()
+    if a.operand.type is I32:
+        return node.finish("DIV", a, b)
+    return node.finish("FLOOR", node.add("DIV", a, b))
+
+
+@imports("MAXIMUM", "MINIMUM")
+def extreme(node: Node) -> Results:
+    a, b = node.tensors()
+    _require_alike(node, a, b)
+    return node.as_counterpart(a, b)
+
+
+@imports("SELECT", "SELECT_V2")
+def select(node: Node) -> Results:
+    condition, a, b = node.tensors()
+    _require_alike(node, a, b)
+    if node.builtin == "SELECT_V2" and (dims := condition.operand.dims):
+        a, b = (x if x.operand.shape == dims else node.broadcast(x, dims) for x in (a, b))
+    return node.finish("SELECT", condition, a, b)
+
+
+def _require_alike(node: Node, *xs: Ref) -> None:
+    require(
+        all(quantization_of(x.operand) == quantization_of(node.result()) for x in xs),
+        "its tensors are quantized differently, which TFLite ignores and NNAPI does not",
+    )
+
+
+@imports("ADD_N")
+def add_all(node: Node) -> Results:
+    *first, last = node.tensors()
+    return node.finish("ADD", reduce(lambda a, b: node.add("ADD", a, b), first), last)
+
+
+@imports("SQUARE")
+def square(node: Node) -> Results:
+    x = node.tensor(0)
+    return node.finish("MUL", x, x)
+
+
+@imports("SQUARED_DIFFERENCE", through_float=True)
+def squared_difference(node: Node) -> Results:
+    a, b = _real_tensors(node)
+    difference = node.add("SUB", a, b)
+    return node.finish("MUL", difference, difference)
+
+
+@imports("CEIL")
+def ceiling(node: Node) -> Results:
+    return node.finish("NEG", node.add("FLOOR", node.add("NEG", node.tensor(0))))
+
+
+@imports("ELU", through_float=True)
+def elu(node: Node) -> Results:
+    return node.finish("ELU", node.tensor(0), alpha=1.0)
+
+
+@imports("LEAKY_RELU", through_float=True)
+def leaky_relu(node: Node) -> Results:
+    (x,) = _real_tensors(node)
+    return node.finish("PRELU", x, [node.options.alpha])
+
+
+@imports("RELU_0_TO_1", through_float=True)
+def clamp_to_unit(node: Node) -> Results:
+    (x,) = _real_tensors(node)
+    return node.finish("RELU1", node.add("RELU", x))
+
+
+def _real_tensors(node: Node) -> list[Ref]:
+    """For a rewrite in several steps, between which bytes would lose too much."""
+    xs = node.tensors()
+    require(all(x.operand.type not in BYTES for x in xs), f"NNAPI has no quantized {node.builtin}")
+    return xs
+
+
+@imports("LOG_SOFTMAX", through_float=True)
+def log_softmax(node: Node) -> Results:
+    return node.finish("LOG_SOFTMAX", node.tensor(0), beta=1.0, axis=-1)
+
+
+@imports("L2_NORMALIZATION")
+def l2_normalization(node: Node) -> Results:
+    require(not node.options.fusedActivationFunction, "NNAPI fuses no activation with it")
+    return node.as_counterpart(node.tensor(0))
+
+
+@imports("QUANTIZE")
+def quantize(node: Node) -> Results:
+    x, y = node.tensor(0), node.result()
+    if x.operand.type not in BYTES:
+        return node.finish("QUANTIZE", x)
+
+    def in_integers() -> Ref:
+        """Rounds twice, exactly as TFLite does."""
+        require(x.operand.type is y.type and x.operand.scale != y.scale, "it changes no scale")
+        channels = node.extent(0, -1)
+        ones = constant(
+            tensors.implied(channels, np.int8, 1).reshape(1, 1, 1, -1), y.type, scale=1.0
+        )
+        zeros = constant(tensors.implied(channels, np.int32), I32, scale=x.operand.scale)
+        return node.finish("DEPTHWISE_CONV_2D", x, ones, zeros, padding="VALID")
+
+    def in_floats() -> Ref:
+        return node.finish("QUANTIZE", node.add("DEQUANTIZE", x, output=retyped(x.operand, F32)))
+
+    return node.first_of(in_integers, in_floats, reason_of_last=True)
+
+
+@imports("DEQUANTIZE")
+def dequantize(node: Node) -> Results:
+    x = node.tensor(0)
+    return node.finish("CAST" if x.operand.type is F16 else "DEQUANTIZE", x)
+
+
+@imports("DENSIFY")
+def densify(node: Node) -> Results:
+    return node.given(0)  # a sparse constant is made dense as it is read
+
+
+@imports("CAST")
+def cast(node: Node) -> Results:
+    if node.table(0).type == node.output_table().type and node.index(0) in node.scope.values:
+        source = node.given(0)
+        if quantization_of(source.operand) == quantization_of(node.declared()):
+            return source
+    x = node.scope.narrowed.get(node.index(0)) or node.tensor(0)
+    if x.operand.type is I32 and node.output_table().type == TensorType.INT64:
+        return x  # it is widened later, and only if something needs it so
+    types = x.operand.type, node.result().type
+    require(types != (I32, Q8), "TFLite wraps an integer that is out of range, and NNAPI clamps it")
+    if types == (Q8_SIGNED, F32) and quantization_of(x.operand) == (Q8_SIGNED, 1, 0):
+        return node.finish("DEQUANTIZE", x)
+    return node.finish("CAST", x)
+
+
+@imports("ZEROS_LIKE")
+def zeros_like(node: Node) -> Results:
+    y = node.result()
+    require(y.type not in BYTES, "NNAPI has no quantized FILL")
+    dims = node.dims(0) or (1,)
+    return node.finish("FILL", dims=dims, value=tensors.scalar(0, y))

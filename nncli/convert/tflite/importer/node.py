@@ -1,0 +1,248 @@
+"""One TFLite operator, as the function that imports it sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from nncli.convert.importing import Inexpressible, copy, natively_or, require, source_shape
+from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.counterparts import (
+    OPERATION_NAMES,
+    PADDINGS,
+    fields_of,
+    new_options,
+)
+from nncli.convert.tflite.format.schema import ABSENT, Table, operator_name, text, type_name
+from nncli.convert.tflite.format.tensors import BYTES, retyped
+from nncli.convert.tflite.importer.scope import Scope
+from nncli.graph import Ref
+from nncli.model import Array, Dims, Operand, OperandType, Type, format_shape, known_dims
+from nncli.ops.arguments import F16, F32, Q8_SYMM
+from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
+
+T = TypeVar("T")
+
+# The value of each output, in order. A constant may be a bare operand.
+Results = Ref | Operand | Sequence[Ref | Operand]
+
+
+class Import(NamedTuple):
+    function: Callable[["Node"], Results]
+    # If NNAPI lacks the quantized form, it may be computed between DEQUANTIZE and QUANTIZE.
+    through_float: bool
+
+
+IMPORTS: dict[str, Import] = {}
+
+
+def imports(*builtins: str, through_float: bool = False) -> Callable[[T], T]:
+    """Makes a function the way to import these builtins."""
+
+    def register(function: Any) -> Any:
+        IMPORTS.update(dict.fromkeys(builtins, Import(function, through_float)))
+        return function
+
+    return register
+
+
+class Node:
+    """Whatever cannot be had in NNAPI's terms raises `Inexpressible`."""
+
+    def __init__(
+        self, scope: Scope, operator: Table, *, trusts_shapes: bool = True, in_float: bool = False
+    ) -> None:
+        self.scope = scope
+        self.builder = scope.builder
+        self.operator = operator
+        self.builtin = operator_name(scope.model.operatorCodes[operator.opcodeIndex])
+        self.counterpart = OPERATION_NAMES.get(self.builtin, self.builtin)
+        self.name = text(self.output_table(0).name) if operator.outputs else ""
+        self.in_float = in_float  # 8-bit tensors are seen as float32
+        self._trusts_shapes = trusts_shapes
+        # What the scope learns if the import succeeds.
+        self.new_state: dict[int, Ref] = {}
+        self.widened_weights: dict[int, Ref] = {}
+
+    @property
+    def options(self) -> Table:
+        """As in LiteRT, a missing table, or one of another builtin, means the defaults."""
+        given, defaults = self.operator.builtinOptions, new_options(self.builtin)
+        return given if type(given) is type(defaults) else defaults
+
+    def parameters(self) -> dict[str, Any]:
+        """The options that are plainly parameters of the counterpart, by their names there."""
+        options = self.options
+        found = {name: getattr(options, key) for key, name in fields_of(self.builtin).items()}
+        if "padding" in found:
+            found["padding"] = PADDINGS.get(found["padding"], 0)
+        return found
+
+    def has(self, position: int) -> bool:
+        """Whether an optional input is given."""
+        inputs = self.operator.inputs
+        is_listed = position < len(inputs) and inputs[position] != ABSENT
+        return is_listed and not self.scope.is_empty(inputs[position])
+
+    def index(self, position: int) -> int:
+        inputs = self.operator.inputs
+        if position >= len(inputs) or inputs[position] == ABSENT:
+            raise Inexpressible(f"input {position} is missing")
+        return int(inputs[position])
+
+    def table(self, position: int) -> Table:
+        return self.scope.subgraph.tensors[self.index(position)]
+
+    def output_table(self, position: int = 0) -> Table:
+        return self.scope.subgraph.tensors[self.operator.outputs[position]]
+
+    def given(self, position: int) -> Ref:
+        """An input as it is stored, even if its type is an extension's."""
+        index = self.index(position)
+        if index not in self.scope.values:
+            raise Inexpressible(self.scope.why_no_operand(index))
+        return self.scope.values[index]
+
+    def tensor(self, position: int) -> Ref:
+        ref = self.given(position)
+        _require_standard(ref.operand, f"input {position}", self.table(position))
+        if self.in_float and ref.operand.type in BYTES:
+            return self.add("DEQUANTIZE", ref, output=retyped(ref.operand, F32))
+        return ref
+
+    def tensors(self) -> list[Ref]:
+        return [self.tensor(position) for position in range(len(self.operator.inputs))]
+
+    def weights(self, position: int, type: Type) -> Ref:
+        """An input that may be stored as bytes although the operator computes in a float `type`."""
+        stored, index = self.tensor(position), self.index(position)
+        if type not in (F32, F16) or tensors.dtype_of(stored.operand).itemsize != 1:
+            return stored
+        if index not in self.scope.widened_weights:
+            operand = stored.operand
+            # For these, early converters wrote signed values and called them uint8.
+            is_symmetric = operand.data is not None and operand.type in BYTES
+            source = replace(operand, type=Q8_SYMM, zero_point=0) if is_symmetric else stored
+            output = retyped(operand, type)
+            self.widened_weights[index] = self.add("DEQUANTIZE", source, output=output)
+        return self.widened_weights.get(index) or self.scope.widened_weights[index]
+
+    def is_constant(self, position: int) -> bool:
+        index = self.index(position)
+        ref = self.scope.values.get(index)
+        return self.scope.is_empty(index) or (ref is not None and ref.operand.data is not None)
+
+    def constant(self, position: int) -> Array:
+        if not self.is_constant(position):
+            raise Inexpressible(f"input {position} is not a constant, but NNAPI needs its value")
+        if self.scope.is_empty(self.index(position)):
+            return np.zeros(0, np.int32)
+        return tensors.value_of(self.given(position).operand)
+
+    def number(self, position: int) -> Any:
+        return self.constant(position).item()
+
+    def integers(self, position: int) -> Ref | Array:
+        """An input of any integer type as int32: its values if it is a constant."""
+        if self.is_constant(position):
+            values = np.atleast_1d(self.constant(position))
+            require(values.dtype.kind in "iu", f"input {position} is {values.dtype}, not integers")
+            return np.asarray(values.astype(np.int64).clip(INT32_MIN, INT32_MAX), np.int32)
+        return self.scope.narrowed.get(self.index(position)) or self.tensor(position)
+
+    def shape(self, position: int) -> tuple[int | None, ...]:
+        """An input's shape in the source, where a scalar has rank 0."""
+        index = self.index(position)
+        shape = source_shape((self.scope.narrowed.get(index) or self.given(position)).operand)
+        if shape is None:
+            raise Inexpressible(f"the rank of input {position} is not known before a run")
+        return shape
+
+    def dims(self, position: int) -> Dims:
+        dims = known_dims(self.shape(position))
+        if dims is None:
+            raise Inexpressible(f"the shape of input {position} is not known before a run")
+        return dims
+
+    def extent(self, position: int, axis: int) -> int:
+        shape = self.shape(position)
+        extent = shape[axis_of(axis, len(shape))]
+        if extent is None:
+            raise Inexpressible(f"extent {axis} of input {position} is not known before a run")
+        return extent
+
+    def declared(self, position: int = 0) -> Operand:
+        """An output as the file describes it."""
+        table = self.output_table(position)
+        # Without the flag, no extents may also mean that the converter did not know the rank.
+        is_ranked = table.hasRank or table.shape or self._inputs_are_ranked()
+        shape = tensors.open_shape(table) if is_ranked and self._trusts_shapes else None
+        return tensors.describe(table, shape)
+
+    def _inputs_are_ranked(self) -> bool:
+        given = (self.scope.values.get(index) for index in self.operator.inputs)
+        return all(ref.operand.shape is not None for ref in given if ref)
+
+    def result(self, position: int = 0) -> Operand:
+        """An output, for a standard operation to write."""
+        operand = self.declared(position)
+        _require_standard(operand, f"output {position}", self.output_table(position))
+        return retyped(operand, F32) if self.in_float and operand.type in BYTES else operand
+
+    def results(self) -> list[Operand]:
+        return [self.result(position) for position in range(len(self.operator.outputs))]
+
+    def add(self, type: str, /, *inputs: Any, **named: Any) -> Ref:
+        """A step on the way, named after the operator."""
+        return self.builder.add(type, *inputs, name=self.name, **named)
+
+    def finish(self, type: str, /, *inputs: Any, **named: Any) -> Ref:
+        """The step that writes the output."""
+        return self.add(type, *inputs, output=self.result(), **named)
+
+    def as_counterpart(self, *inputs: Any, **named: Any) -> Ref:
+        return self.finish(self.counterpart, *inputs, **(self.parameters() | named))
+
+    def reshape(self, x: Ref, shape: Sequence[int | None], output: Operand | None = None) -> Ref:
+        extents = [-1 if extent is None else extent for extent in shape] or [1]
+        if output and x.operand.shape == tuple(extents):  # only rank 0 tells the two apart
+            return copy(self.builder, x, output)
+        return self.add("RESHAPE", x, new_shape=extents, output=output)
+
+    def broadcast(self, x: Ref, wanted: Dims, output: Operand | None = None) -> Ref:
+        given = x.operand.dims or ()
+        dims = (1,) * (len(wanted) - len(given)) + given
+        pairs = list(zip(dims, wanted, strict=True))
+        fits = given and all(extent in (1, target) for extent, target in pairs)
+        require(fits, f"{format_shape(x.operand.shape)} may not broadcast to {list(wanted)}")
+        if dims != given:
+            x = self.reshape(x, dims)
+        multiples = [target // extent for extent, target in pairs]
+        return self.add("TILE", x, multiples=multiples, output=output)
+
+    def first_of(
+        self, preferred: Callable[[], T], other: Callable[[], T], *, reason_of_last: bool = False
+    ) -> T:
+        """Whichever NNAPI accepts. If it is neither, the reason is that of `preferred`."""
+
+        def instead(first_reason: str) -> T:
+            def refuse(last_reason: str) -> T:
+                raise Inexpressible(last_reason if reason_of_last else first_reason)
+
+            return natively_or(self.builder, other, refuse)
+
+        return natively_or(self.builder, preferred, instead)
+
+
+def _require_standard(operand: Operand, role: str, table: Table) -> None:
+    if not isinstance(operand.type, OperandType):
+        is_quantized = table.quantization and table.quantization.scale is not None
+        how = " with this quantization" if is_quantized else ""
+        raise Inexpressible(f"{role} is {type_name(table.type)}, which NNAPI lacks{how}")
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Inexpressible(f"axis is {axis}, but the rank is {rank}")
+    return axis % rank

@@ -1,0 +1,153 @@
+"""Importing one operator: as a constant, as standard operations, or through the extension."""
+
+import math
+from dataclasses import replace
+
+from nncli.convert.importing import Inexpressible, natively_or
+from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE, POOLS
+from nncli.convert.tflite.format.parsing import damaged
+from nncli.convert.tflite.format.schema import ABSENT, BUILTIN_NAMES, Table, TensorType
+from nncli.convert.tflite.format.tensors import BYTES
+from nncli.convert.tflite.importer import fragments
+from nncli.convert.tflite.importer.folding import fold
+from nncli.convert.tflite.importer.lowerings import IMPORTS
+from nncli.convert.tflite.importer.node import Import, Node
+from nncli.convert.tflite.importer.scope import Scope
+from nncli.errors import BadData
+from nncli.graph import Ref
+from nncli.model import Operand, OperandType, Shape, agree, merge
+
+BUILTINS = frozenset(BUILTIN_NAMES.values())
+
+# What is known of the result of an operator that NNAPI's shape rules do not cover.
+KEEPS_SHAPE = {
+    *(*ELEMENTWISE, "CAST", "CEIL", "COS", "CUMSUM", "DEQUANTIZE", "ELU", "GELU", "LEAKY_RELU"),
+    *("LOG_SOFTMAX", "QUANTIZE", "REVERSE_V2", "ROUND", "SIGN", "SOFTMAX", "SQUARE"),
+}
+BROADCASTS = {*BROADCASTING, "ATAN2", "FLOOR_DIV", "FLOOR_MOD", "SELECT_V2", "SQUARED_DIFFERENCE"}
+KEEPS_SIZE = {"EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"}
+KEEPS_BATCH = {
+    *(*POOLS, "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "RFFT2D"),
+    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
+}
+
+
+def import_operator(scope: Scope, number: int, operator: Table) -> None:
+    node = Node(scope, operator)
+    try:
+        for index in operator.inputs:
+            if index != ABSENT:
+                scope.load(index)
+        natively_or(scope.builder, lambda: _natively(node), lambda why: _carry(node, why))
+    except BadData as error:
+        if not error.message.startswith("operator "):  # the innermost one is enough
+            error.locate(f"operator {number} {node.builtin}" + f' "{node.name}"' * bool(node.name))
+        raise
+
+
+def _natively(node: Node) -> None:
+    if (constant := fold(node)) is not None:
+        node.scope.values[node.operator.outputs[0]] = node.builder.operand(constant)
+        return
+    way = IMPORTS.get(node.builtin)
+    if way is None:
+        kind = "operation" if node.builtin in BUILTINS else "counterpart of the custom operation"
+        raise Inexpressible(f"NNAPI has no {kind} {node.builtin}")
+
+    def attempt(in_float: bool) -> None:
+        # LiteRT works out every result's shape anew, so files get away with stale ones.
+        node.first_of(
+            lambda: _apply(way, Node(node.scope, node.operator, in_float=in_float)),
+            lambda: _apply(
+                way, Node(node.scope, node.operator, trusts_shapes=False, in_float=in_float)
+            ),
+            reason_of_last=True,
+        )
+
+    if way.through_float:
+        node.first_of(lambda: attempt(in_float=False), lambda: attempt(in_float=True))
+    else:
+        attempt(in_float=False)
+
+
+def _apply(way: Import, node: Node) -> None:
+    try:
+        given = way.function(node)
+        results = [given] if isinstance(given, Ref | Operand) else given
+        refs = [_stored(node, position, result) for position, result in enumerate(results)]
+        written = dict(zip(node.operator.outputs, refs, strict=False))  # scratch is left out
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise Inexpressible(f"its tensors or options are not as TFLite defines ({error})") from None
+    scope = node.scope
+    for index, ref in (written | node.new_state).items():
+        is_wide = scope.subgraph.tensors[index].type == TensorType.INT64
+        is_narrowed = is_wide and ref.operand.type is OperandType.TENSOR_INT32
+        (scope.narrowed if is_narrowed else scope.values)[index] = ref
+    scope.widened_weights |= node.widened_weights
+
+
+def _stored(node: Node, position: int, result: Ref | Operand) -> Ref:
+    ref = result if isinstance(result, Ref) else node.builder.operand(result)
+    if node.in_float and (declared := node.declared(position)).type in BYTES:
+        return node.add("QUANTIZE", ref, output=declared)
+    return ref
+
+
+def _carry(node: Node, reason: str) -> None:
+    scope, operator = node.scope, node.operator
+    is_custom = node.builtin not in BUILTINS
+    inputs = {}
+    for index in (index for index in operator.inputs if index != ABSENT):
+        if index in scope.handles:
+            raise BadData(f'it takes the variable "{scope.handles[index]}", but {reason}')
+        if scope.has_operand(index):
+            inputs[index] = scope.value(index)
+        elif not (is_custom or _stays_inside(scope, index)):
+            raise damaged(scope.why_no_operand(index))
+
+    outputs = [(index, _result(node, i, is_custom)) for i, index in enumerate(operator.outputs)]
+    for index, ref in inputs.items():
+        table = scope.subgraph.tensors[index]
+        if table.isVariable and scope.state_is_read_again(index):
+            outputs.append((index, tensors.describe(table, ref.operand.shape)))
+    refs = fragments.add_operator(
+        scope.builder, scope.model, scope.subgraph, operator, inputs, outputs, reason
+    )
+    scope.values.update(zip((index for index, _ in outputs), refs, strict=True))
+
+
+def _stays_inside(scope: Scope, index: int) -> bool:
+    return scope.is_empty(index) or tensors.has_data(scope.model, scope.subgraph.tensors[index])
+
+
+def _result(node: Node, position: int, is_custom: bool) -> Operand:
+    table, declared = node.output_table(position), node.declared(position)
+    if is_custom and not (table.shape or table.hasRank):
+        return tensors.describe(table, None)
+    if node.builtin in ("UNIQUE", "WHERE") and position == 0:  # the values decide its length
+        return tensors.describe(table, [None, *table.shape[1:]] if table.shape else None)
+    if declared.dims is not None:
+        return declared
+    inferred = _inferred_shape(node, declared.shape)
+    fits = agree(declared.shape, inferred)
+    return replace(declared, shape=merge(declared.shape, inferred)) if fits else declared
+
+
+def _inferred_shape(node: Node, declared: Shape) -> Shape:
+    """Fills in a dynamic batch, so that the operations that follow can be compiled."""
+    given = [node.scope.values.get(index) for index in node.operator.inputs]
+    shapes = [ref.operand.dims if ref else None for ref in given]
+    first = shapes[0] if shapes else None
+    if first is None or node.builtin in KEEPS_SHAPE:
+        return first
+    if node.builtin in BROADCASTS and None not in shapes:
+        known = [shape for shape in shapes if shape]
+        rank = max(map(len, known))
+        return tuple(map(max, zip(*[(1,) * (rank - len(s)) + s for s in known], strict=True)))
+    if not declared or declared.count(None) != 1:
+        return None
+    if node.builtin in KEEPS_SIZE:
+        rest = math.prod(first) // math.prod(extent or 1 for extent in declared)
+        return tuple(extent or rest or None for extent in declared)
+    return (first[0], *declared[1:]) if node.builtin in KEEPS_BATCH else None

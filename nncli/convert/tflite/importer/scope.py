@@ -1,0 +1,119 @@
+"""The values of a TFLite subgraph's tensors, as its operators are imported in turn."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from nncli.convert.importing import Inexpressible, as_result
+from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.parsing import damaged
+from nncli.convert.tflite.format.schema import Table, text, type_name
+from nncli.convert.tflite.importer import fragments
+from nncli.graph import Builder, Ref
+from nncli.model import Graph, Lifetime, Operand
+
+
+class Subgraphs(Protocol):
+    """How an operator has another subgraph imported."""
+
+    def inline(self, parent: "Scope", index: int, arguments: Sequence[Ref]) -> list[Ref]:
+        """Adds its operators to the parent's graph, and returns its outputs."""
+
+    def graph(
+        self, index: int, inputs: Sequence[tuple[int, Operand]], outputs: Sequence[int]
+    ) -> Graph:
+        """As a graph of its own. Inputs and outputs are picked and ordered by position."""
+
+
+@dataclass
+class State:
+    """The variables of the main graph: what outlasts a run in TFLite, and does not in NNAPI."""
+
+    is_exposed: bool
+    initial: dict[str, Ref] = field(default_factory=dict)  # of resource variables, by name
+    current: dict[str, Ref] = field(default_factory=dict)
+    # For each variable that became an input: its name, and how to find its final value.
+    exposed: list[tuple[str, Callable[[], Ref]]] = field(default_factory=list)
+
+    def expose(self, builder: Builder, like: Operand, name: str, final: Callable[[], Ref]) -> Ref:
+        self.exposed.append((name, final))
+        return builder.operand(replace(as_result(like, name), lifetime=Lifetime.SUBGRAPH_INPUT))
+
+
+class Scope:
+    def __init__(
+        self, model: Table, index: int, builder: Builder, subgraphs: Subgraphs, state: State | None
+    ) -> None:
+        self.model = model
+        self.subgraph = model.subgraphs[index]
+        self.builder = builder
+        self.subgraphs = subgraphs
+        self.state = state  # None in a branch or loop
+        self.values: dict[int, Ref] = {}
+        self.narrowed: dict[int, Ref] = {}  # int64 tensors whose values are known as int32
+        self.widened_weights: dict[int, Ref] = {}
+        self.handles: dict[int, str] = {}  # the variable that each resource tensor names
+        self._untouched: set[int] = set()  # variables that were read before any was written
+        self._reads = Counter(i for operator in self.subgraph.operators for i in operator.inputs)
+        self._reads.update(self.subgraph.outputs)
+
+    def load(self, index: int) -> None:
+        """Gives a constant or a variable its operand, where it can have one."""
+        table = self.subgraph.tensors[index]
+        if index in self.values or index in self.narrowed:
+            return
+        if tensors.has_data(self.model, table):
+            if operand := tensors.constant_operand(self.model, table):
+                self.values[index] = self.builder.operand(operand)
+        elif table.isVariable:
+            self.values[index] = self._initial_state(index)
+            self._untouched.add(index)
+
+    def _initial_state(self, index: int) -> Ref:
+        table = self.subgraph.tensors[index]
+        if self.state is None:
+            raise Inexpressible(f'a subgraph keeps state in "{text(table.name)}" between calls')
+        operand = tensors.describe(table, table.shape)
+        if self.state.is_exposed:
+            name = operand.name or f"state{len(self.state.exposed)}"
+            return self.state.expose(self.builder, operand, name, lambda: self.values[index])
+        count = tensors.element_count(table)
+        zeros = tensors.implied(count, tensors.dtype_of(operand), operand.zero_point)
+        return self.builder.operand(tensors.holding(operand, zeros.reshape(table.shape)))
+
+    def state_is_read_again(self, index: int) -> bool:
+        """Whether anything sees what an operator leaves in a variable tensor."""
+        return self._reads[index] > 1 or bool(self.state and self.state.is_exposed)
+
+    def state_is_private(self, index: int) -> bool:
+        """Whether only its one reader gives a meaning to a variable tensor's values."""
+        operand = self.values[index].operand
+        is_zero = operand.data is not None and not tensors.value_of(operand).any()
+        return self._reads[index] == 1 and (is_zero or index in self._untouched)
+
+    def has_operand(self, index: int) -> bool:
+        return index in self.values or index in self.narrowed
+
+    def is_empty(self, index: int) -> bool:
+        return not self.has_operand(index) and 0 in self.subgraph.tensors[index].shape
+
+    def value(self, index: int) -> Ref:
+        """A tensor in its declared type. To be called outside an attempt, as it may add one."""
+        self.load(index)
+        if index not in self.values and index in self.narrowed:
+            table = self.subgraph.tensors[index]
+            self.values[index] = fragments.widen(self.builder, self.narrowed[index], table)
+        if index not in self.values:
+            raise damaged(self.why_no_operand(index))
+        return self.values[index]
+
+    def why_no_operand(self, index: int) -> str:
+        table = self.subgraph.tensors[index]
+        if self.is_empty(index):
+            fault = "is an empty constant, which NNAPI cannot hold"
+        elif index in self.narrowed or tensors.has_data(self.model, table):
+            fault = f"is {type_name(table.type)}, which NNAPI lacks"
+        else:
+            fault = "is read, but nothing writes it"
+        return f'tensor {index} "{text(table.name)}" {fault}'

@@ -4,7 +4,7 @@ It is the .nnm description with names in place of numbers. This package only tra
 into the other; the container's reader checks the result.
 """
 
-from nncli.convert.json_form.reader import read
+from nncli.convert.json_form.reader import from_document, read
 from nncli.convert.json_form.writer import write
 
-__all__ = ["read", "write"]
+__all__ = ["from_document", "read", "write"]

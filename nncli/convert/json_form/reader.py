@@ -36,7 +36,11 @@ DOCUMENT = Record({"format": str, "version": int, "graphs": list}, extensions=li
 def read(path: Path, options: ImportOptions) -> Model:
     data = map_file(path)
     require_size(len(data))
-    document = parse_json(data)
+    return from_document(parse_json(data))
+
+
+def from_document(document: Any) -> Model:
+    """The model that parsed JSON describes."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise BadData(f'not a model in JSON: it lacks "format": "{FORMAT}"')
     if (version := document.get("version")) != VERSION and type(version) is int:

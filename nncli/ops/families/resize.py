@@ -101,7 +101,11 @@ class Samples(NamedTuple):
 
 @operation("RESIZE_BILINEAR", code=23)
 class ResizeBilinear(Resize):
-    """Resizes images, blending the four nearest pixels. Stored values round half up."""
+    """Resizes images, blending the four nearest pixels.
+
+    A quantized result adds 0.5 and truncates toward zero, so a negative one comes out up to 1.5
+    above the exact blend: an image that is −8 everywhere becomes −7.
+    """
 
     inputs = (Image("x", "T"), SIZE, LAYOUT, *SAMPLING)
     types = {FL1: [F32], FL3: [F16, Q8], FL4: [Q8_SIGNED]}
@@ -126,7 +130,7 @@ class ResizeBilinear(Resize):
             y = np.zeros(self.y.dims, np.float32)
             for row, column, row_weight, column_weight in corners:
                 y += x[:, row, column] * row_weight * column_weight
-            return saturate(np.floor(y + 0.5), self.y) if self.y.quantized else y
+            return saturate(np.trunc(y + 0.5), self.y) if self.y.quantized else y
 
         return resize
 

@@ -19,7 +19,8 @@ EXAMPLES = [
     Example(BILINEAR, [row(0, 12)], row(0, 6, 12, 12), FOUR_WIDE),
     Example(BILINEAR, [row(0, 12)], row(0, 4, 8, 12), FOUR_WIDE | CORNERS, "corners"),
     Example(BILINEAR, [row(0, 12)], row(0, 3, 9, 12), FOUR_WIDE | CENTRES, "centres"),
-    Example(BILINEAR, [s8(row(-3, 6))], s8(row(-3, 2, 6, 6)), FOUR_WIDE, "signed"),
+    Example(BILINEAR, [s8(row(-3, 6))], s8(row(-2, 2, 6, 6)), FOUR_WIDE, "signed"),
+    Example(BILINEAR, [s8(row(-20, -8))], s8(row(-19, -13, -7, -7)), FOUR_WIDE, "negative"),
     Example(
         BILINEAR,
         [halves([[[[0, 4], [8, 20]]]])],

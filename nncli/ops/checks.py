@@ -134,8 +134,10 @@ def lowest_level(op: Op) -> Need:
     is_oldest = row.since == op.signature.rows[0].since
     types = " and ".join(dict.fromkeys(map(str, row.types.values())))
     needs = [Need(row.since, "the operation itself" if is_oldest else f"its use with {types}")]
-    for tail in _essential_tails(op):
-        names = " and ".join(argument.name for argument in tail.arguments)
+    # A tail that holds only defaults is there to reach a later one, so the later one is the cause.
+    for tail in reversed(_essential_tails(op)):
+        changed = [argument for argument in tail.arguments if not _is_default(op, argument)]
+        names = " and ".join(argument.name for argument in changed or tail.arguments)
         needs.append(Need(tail.since, f"giving {names}"))
     with suppress(Unknown):
         for need in op.needs():

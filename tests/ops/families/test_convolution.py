@@ -157,3 +157,17 @@ def test_refusals():
     transposed = ("TRANSPOSE_CONV_2D", FOUR, FOUR, ZERO)
     assert_refused("output_shape is [3, 3]", *transposed, output_shape=[3, 3], **VALID)
     assert_refused("padding is 3 + 0", *transposed, **NO_PADDING | {"pad_left": 3})
+
+
+@pytest.mark.parametrize(
+    ("named", "cause"),
+    [
+        ({"dilation_w": 2, "dilation_h": 2}, "giving dilation_w and dilation_h"),
+        ({"dilation_h": 2}, "giving dilation_h"),
+        ({"nchw": True}, "giving nchw"),
+    ],
+)
+def test_a_feature_level_is_blamed_on_the_argument_that_left_its_default(named, cause):
+    tensors = [floats(np.ones((1, 1, 1, 1)))] * 2 + [floats([0])]
+    model = Example("CONV_2D", tensors, floats([0]), {"padding": "SAME"} | named).model()
+    assert validate(model).level_set_by == f"operation 0 CONV_2D: {cause}"

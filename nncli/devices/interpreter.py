@@ -67,8 +67,7 @@ class Interpreter:
         if kernel is None:
             kernel, inputs = self._late_kernel(op), list(operation.inputs)
         else:
-            pairs = zip(op.match.inputs, operation.inputs, strict=True)
-            inputs = [operand for argument, operand in pairs if isinstance(argument, Tensor)]
+            inputs = op.tensor_indexes
         place = graph.describe_operation(index)
         return Task(kernel, lead + inputs, operation.outputs, op.has_one_output(), place)
 

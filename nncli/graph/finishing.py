@@ -1,11 +1,10 @@
 """What NNAPI does to a graph when it is finished: sort, trim and prune."""
 
-import heapq
-from collections import defaultdict
 from dataclasses import replace
 
 from nncli.graph.extraction import COMPUTED
 from nncli.graph.operand_rules import check_operand
+from nncli.graph.ordering import in_execution_order
 from nncli.model import Graph, Operation
 from nncli.ops import Violation, bind
 from nncli.ops.checks import essential_input_count
@@ -31,31 +30,6 @@ def finish(graph: Graph) -> Graph:
         renumber(graph.outputs),
         graph.name,
     )
-
-
-def in_execution_order(graph: Graph) -> list[Operation]:
-    """In execution order, and otherwise as given. A cycle goes last, for validation to name."""
-    operations = graph.operations
-    written = {index for operation in operations for index in operation.outputs}
-    readers = defaultdict(list)
-    waiting = []
-    for index, operation in enumerate(operations):
-        needed = written.intersection(operation.inputs)
-        waiting.append(len(needed))
-        for operand in needed:
-            readers[operand].append(index)
-
-    ready = [index for index, count in enumerate(waiting) if count == 0]
-    order = []
-    while ready:
-        order.append(heapq.heappop(ready))
-        for operand in operations[order[-1]].outputs:
-            for reader in readers.pop(operand, ()):
-                waiting[reader] -= 1
-                if waiting[reader] == 0:
-                    heapq.heappush(ready, reader)
-    order += [index for index, count in enumerate(waiting) if count]
-    return [operations[index] for index in order]
 
 
 def _without_defaults(graph: Graph, operation: Operation) -> Operation:

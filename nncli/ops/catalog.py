@@ -87,7 +87,8 @@ class Catalog:
     def bind(self, graph: Graph, operation: Operation) -> Op:
         """The operation with its arguments by name. Raises a `Violation` if no form fits."""
         declaration = self.declaration(operation.type)
-        return declaration(graph.select(operation.inputs), graph.select(operation.outputs))
+        inputs, outputs = graph.select(operation.inputs), graph.select(operation.outputs)
+        return declaration(inputs, outputs, operation.inputs)
 
     def dtype(self, operand: Operand) -> np.dtype[Any]:
         """How the operand's values are stored; an undeclared extension type's, as bytes."""

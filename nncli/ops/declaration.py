@@ -86,7 +86,11 @@ class Op(ABC):
         """Memory of the kernel's own that parameters can make far larger than its tensors."""
         return 0
 
-    def __init__(self, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+    def __init__(
+        self, inputs: Sequence[Operand], outputs: Sequence[Operand], indexes: Sequence[int] = ()
+    ) -> None:
+        """`indexes` are the inputs' operand indexes, where the operation is part of a graph."""
+        self._indexes = indexes
         self.match = self.signature.match(
             tuple([operand.type for operand in inputs]),
             tuple([operand.type for operand in outputs]),
@@ -137,6 +141,16 @@ class Op(ABC):
         if name in vars(self).get("pending", ()):
             raise Unknown(f"{name} {self.pending[name]}")
         raise AttributeError(f"{type(self).__name__} has no argument {name!r}")
+
+    @property
+    def input_indexes(self) -> list[tuple[Argument, int]]:
+        """Each input's argument, with the index of its operand in the graph."""
+        return list(zip(self.match.inputs, self._indexes, strict=True))
+
+    @property
+    def tensor_indexes(self) -> list[int]:
+        """The operand index of each of `tensors`."""
+        return [index for argument, index in self.input_indexes if isinstance(argument, Tensor)]
 
     def operand(self, name: str) -> Operand | None:
         """The operand behind an input, or None if this form lacks it."""

@@ -71,8 +71,7 @@ def _uses(graph: Graph, index: int, catalog: Catalog) -> Iterator[tuple[Op, Argu
             continue
         with suppress(Violation):
             op = catalog.bind(graph, operation)
-            pairs = zip(op.match.inputs, operation.inputs, strict=True)
-            yield from ((op, argument) for argument, operand in pairs if operand in carriers)
+            yield from ((op, argument) for argument, i in op.input_indexes if i in carriers)
         moves = operation.type in ("CAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE")
         if moves and operation.inputs[0] in carriers:
             results = zip(operation.outputs, graph.select(operation.outputs), strict=True)

@@ -11,7 +11,7 @@ from nncli import model
 from nncli.checking.specs.mistakes import SpecMistake, blamed_on
 from nncli.checking.specs.operands import Operand, Role
 from nncli.checking.specs.types import SpecType
-from nncli.graph.finishing import in_execution_order
+from nncli.graph.ordering import in_execution_order
 from nncli.model import Array, Graph, Lifetime
 
 LIFETIMES = {

@@ -54,8 +54,7 @@ class InputBinder:
         readers: dict[int, int] = {}
         for number, operation in enumerate(self._graph.operations):
             if isinstance(operation.type, str):
-                arguments = bind(self._graph, operation).match.inputs
-                for argument, index in zip(arguments, operation.inputs, strict=True):
+                for argument, index in bind(self._graph, operation).input_indexes:
                     if not argument.optional:
                         readers.setdefault(index, number)
         return readers

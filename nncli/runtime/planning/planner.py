@@ -11,6 +11,7 @@ from nncli.devices.reference import REFERENCE
 from nncli.errors import Problem, ProblemsFound
 from nncli.files import PathLike
 from nncli.graph import validate
+from nncli.graph.ordering import operation_sorter
 from nncli.model import Graph, Model, Operation
 from nncli.runtime.planning.costs import CostModel
 from nncli.runtime.planning.selection import select
@@ -158,32 +159,21 @@ def partition(
     interpreted: Mapping[int, tuple[Plan, ...]],
 ) -> Iterator[Step]:
     """Drains one queue of ready operations at a time: control flow, then devices last to first."""
-    writers = {i: n for n, operation in enumerate(graph.operations) for i in operation.outputs}
-    readers = defaultdict(list)
-    waiting = []
-    for index, operation in enumerate(graph.operations):
-        sources = {writers[operand] for operand in operation.inputs if operand in writers}
-        waiting.append(len(sources))
-        for source in sources:
-            readers[source].append(index)
-
+    sorter = operation_sorter(graph)
     control: deque[int] = deque()
     queues: dict[str | None, deque[int]] = {name: deque() for name in [*reversed(devices), None]}
 
-    def enqueue(index: int) -> None:
-        (control if index in interpreted else queues[chosen[index]]).append(index)
+    def enqueue_ready() -> None:
+        for index in sorter.get_ready():
+            (control if index in interpreted else queues[chosen[index]]).append(index)
 
     def take(queue: deque[int]) -> int:
         index = queue.popleft()
-        for reader in readers[index]:
-            waiting[reader] -= 1
-            if waiting[reader] == 0:
-                enqueue(reader)
+        sorter.done(index)
+        enqueue_ready()
         return index
 
-    for index, count in enumerate(waiting):
-        if count == 0:
-            enqueue(index)
+    enqueue_ready()
     while control or any(queues.values()):
         if control:
             index = take(control)

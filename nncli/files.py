@@ -1,10 +1,13 @@
-"""Reading files without copying them, and writing them without ever leaving half of one."""
+"""Reading files, and writing them without leaving half of one or replacing a source."""
 
 import mmap
 import os
 import stat
+import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +15,12 @@ from nncli import limits
 from nncli.errors import BadData, NnapiError, OpFailed
 
 PathLike = str | os.PathLike[str]
+
+PARTIAL_FILES = ".nncli-*.partial"  # the names of files that are still being written
+_ALIGNMENT = 64  # of a file's content in memory, so that constants stay as aligned as in the file
+
+# The files that the current command reads, each with the name that it was given by.
+_sources: ContextVar[dict[tuple[int, ...], str] | None] = ContextVar("sources", default=None)
 
 
 @contextmanager
@@ -26,8 +35,32 @@ def reading(path: PathLike) -> Iterator[None]:
         raise
 
 
+def read_file(path: PathLike) -> memoryview:
+    """A read-only copy of the file's bytes, for content that outlives the call.
+
+    A file that is larger than `limits.COPIED_BYTES` is mapped instead.
+    """
+    import numpy as np
+
+    with _open_source(path) as (file, size):
+        if size > limits.COPIED_BYTES:
+            return _map(file, size)
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+        content = memory[-memory.ctypes.data % _ALIGNMENT :][:size].data
+        return content[: file.readinto(content)].toreadonly()  # type: ignore[attr-defined]
+
+
 def map_file(path: PathLike) -> memoryview:
-    """The file's bytes, read-only. They stay mapped for as long as any slice of them lives."""
+    """The file's bytes, read from the disk only as they are used.
+
+    The file must not be overwritten in place while any slice of them is in use.
+    """
+    with _open_source(path) as (file, size):
+        return _map(file, size)
+
+
+@contextmanager
+def _open_source(path: PathLike) -> Iterator[tuple[BinaryIO, int]]:
     status = Path(path).stat()
     if not stat.S_ISREG(status.st_mode):
         raise BadData("not a regular file")
@@ -35,22 +68,92 @@ def map_file(path: PathLike) -> memoryview:
         raise BadData("the file is empty")
     if status.st_size > limits.FILE_BYTES:
         raise BadData(f"the file has {status.st_size:,} bytes; the limit is {limits.FILE_BYTES:,}")
+    protect_source(path)
     with Path(path).open("rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        yield file, status.st_size
+
+
+def _map(file: BinaryIO, size: int) -> memoryview:
+    if sys.platform == "win32":
+        return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+    # Before Python 3.13, the mmap module keeps a descriptor open for as long as the mapping lives.
+    import ctypes
+    from ctypes import c_int, c_long, c_size_t, c_ssize_t
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.argtypes = c_ssize_t, c_size_t, c_int, c_int, c_int, c_long
+    libc.mmap.restype = c_ssize_t
+    address = libc.mmap(0, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    pages = (ctypes.c_ubyte * size).from_address(address)
+    weakref.finalize(pages, libc.munmap, c_ssize_t(address), c_size_t(size)).atexit = False
+    return memoryview(pages).cast("B").toreadonly()
+
+
+@contextmanager
+def protecting_sources() -> Iterator[None]:
+    """Within this block, `write_atomically` refuses to replace a file that has been read."""
+    token = _sources.set({})
+    try:
+        yield
+    finally:
+        _sources.reset(token)
+
+
+def protect_source(path: PathLike) -> None:
+    """Marks a file as a source, if it exists. `read_file` and `map_file` do so themselves."""
+    if (sources := _sources.get()) is not None and (identity := _identity(path)):
+        sources.setdefault(identity, str(path))
+
+
+def release_source(path: PathLike) -> None:
+    """Allows a file that has been read to be replaced."""
+    if sources := _sources.get():
+        sources.pop(_identity(path), None)
+
+
+def refuse_source(target: PathLike) -> None:
+    """Raises if replacing or deleting `target` would destroy a source, under any of its names."""
+    if source := (_sources.get() or {}).get(_identity(target)):
+        what = "it" if Path(source) == Path(target) else f"the same file, as {source}"
+        raise BadData(
+            f"cannot write {target}: the command reads {what}", "choose another name for the output"
+        )
+
+
+def _identity(path: PathLike) -> tuple[int, ...]:
+    """The size and time tell files apart where inode numbers are missing or reused."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return ()
+    is_file = stat.S_ISREG(status.st_mode)
+    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns) if is_file else ()
+
+
+def real_path(path: PathLike) -> Path:
+    """Like `Path.resolve`, which before Python 3.13 raises RuntimeError on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 @contextmanager
 def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
-    target = Path(path).resolve()
-    partial = target.with_name(f".nncli-{os.urandom(8).hex()}.partial")
+    refuse_source(path)
+    target = real_path(path)
+    partial = target.parent / PARTIAL_FILES.replace("*", os.urandom(8).hex())
     try:
-        if target.exists() and not target.is_file():
+        old_mode = None
+        with suppress(FileNotFoundError):
+            old_mode = target.stat().st_mode
+        if old_mode is not None and not stat.S_ISREG(old_mode):
             raise OpFailed(f"cannot write {path}: it is not a regular file")
         try:
             with partial.open("xb") as file:
-                with suppress(OSError):  # there is no old file, or no modes on this file system
-                    partial.chmod(stat.S_IMODE(target.stat().st_mode))
+                if old_mode is not None:
+                    with suppress(OSError):  # some file systems have no modes
+                        partial.chmod(stat.S_IMODE(old_mode))
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -1,10 +1,17 @@
+import copy
 import errno
 import os
+import pickle
+import shutil
+from pathlib import Path
 
 import pytest
 
+import nncli
+from nncli.container import digest
 from nncli.errors import BadData, OpFailed
 from nncli.files import map_file, reading, write_atomically
+from tests import ROOT
 
 
 @pytest.mark.parametrize(
@@ -48,3 +55,45 @@ def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
     with write_atomically(path) as file:
         file.write(b"new")
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_a_loop_of_links_is_an_error_that_names_the_target(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    for path in (tmp_path / "loop", tmp_path / "loop/out"):
+        with pytest.raises(OpFailed, match=r"cannot write .*loop.*links"), write_atomically(path):
+            pass
+
+
+DIGITS = ROOT / "samples/digits.nnm"
+
+
+@pytest.mark.parametrize("ending", [".nnm", ".tflite"])
+def test_overwriting_a_loaded_file_does_not_change_the_model(tmp_path, ending):
+    path = tmp_path / f"model{ending}"
+    nncli.save(nncli.load(DIGITS), path)
+    model = nncli.load(path)
+    before = digest(model)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert digest(model) == before
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")
+@pytest.mark.parametrize("is_huge", [False, True])
+def test_a_loaded_model_holds_no_descriptor_and_its_mapping_ends_with_it(
+    tmp_path, monkeypatch, is_huge
+):
+    monkeypatch.setattr("nncli.limits.COPIED_BYTES", 0 if is_huge else 2**30)
+    path, process = shutil.copy(DIGITS, tmp_path), Path("/proc/self")
+    model = nncli.load(path)
+    assert Path(path) not in [link.resolve() for link in (process / "fd").iterdir()]
+    assert (path in (process / "maps").read_text()) == is_huge
+    del model
+    assert path not in (process / "maps").read_text()
+
+
+@pytest.mark.parametrize("duplicate", [lambda m: pickle.loads(pickle.dumps(m)), copy.deepcopy])
+@pytest.mark.parametrize("name", ["digits", "fibonacci_while", "fibonacci_extension_quant64"])
+def test_a_model_pickles(name, duplicate):
+    model = nncli.load(ROOT / f"samples/{name}.nnm")
+    assert digest(duplicate(model)) == digest(model)

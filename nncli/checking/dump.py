@@ -13,7 +13,7 @@ from nncli.checking.export import file_name
 from nncli.checking.tracing import Trace, tensor_names
 from nncli.container import digest
 from nncli.errors import BadData
-from nncli.files import map_file, reading, write_atomically
+from nncli.files import map_file, reading, refuse_source, write_atomically
 from nncli.graph.description import describe_tensor
 from nncli.model import Array, Dims, Graph
 from nncli.runtime import Plan, Planner
@@ -99,6 +99,8 @@ def write_dump(folder: Path, planner: Planner, trace: Trace, format: str) -> Pat
     files = {i: f"{stem}.{format}" for i, stem in stems.items() if trace[i] is not None}
     manifest = json.dumps(_manifest(planner, trace, files), indent=2, allow_nan=False)
 
+    for path in [*stale, *(folder / name for name in files.values())]:
+        refuse_source(path)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(".partial", ".nncli-", folder) as staging:
         for index, array in trace.items():

@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 
 import click
 
+from nncli.cli.targets import check_targets
 from nncli.errors import NnapiError, NnapiWarning, OpFailed, as_nnapi_error
+from nncli.files import protecting_sources
 from nncli.report.strict_json import error_data, print_json
 
 FAILED = 1
@@ -47,7 +49,8 @@ class _Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _warnings_shown_once(), _as_nnapi_errors():
+            with _warnings_shown_once(), _as_nnapi_errors(), protecting_sources():
+                check_targets(ctx)
                 return super().invoke(ctx)
         except NnapiError as error:
             _report(error, ctx.params["as_json"])

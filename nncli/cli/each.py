@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from nncli.cli import options, parallel
+from nncli.cli.targets import TargetFile
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ each = options.group(
     click.option(
         "--summary",
         metavar="FILE",
-        type=click.Path(path_type=Path, dir_okay=False),
+        type=TargetFile(".csv", ".jsonl"),
         help="With --each: a row for each file, as .csv or .jsonl. Default: summary.csv in the "
         "output folder.",
     ),

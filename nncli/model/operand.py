@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +64,11 @@ class Operand:
     def __post_init__(self) -> None:
         if self.scale:
             object.__setattr__(self, "scale", to_float32(self.scale))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and deep copies take the bytes, since a memoryview allows neither."""
+        values = (getattr(self, each.name) for each in fields(self))
+        return Operand, tuple(bytes(v) if isinstance(v, memoryview) else v for v in values)
 
     @property
     def dims(self) -> Dims | None:

@@ -4,15 +4,17 @@ import hashlib
 import os
 import struct
 import sys
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from nncli import limits
 from nncli.errors import NnapiError
-from nncli.files import PathLike, map_file, write_atomically
+from nncli.files import PARTIAL_FILES, PathLike, map_file, release_source, write_atomically
 
 _CHECKSUM = struct.Struct("<I")
+_ABANDONED_SECONDS = 600  # a partial file this old was left by a process that was killed
 
 
 def default_folder() -> Path:
@@ -24,7 +26,7 @@ def default_folder() -> Path:
         base = "~/Library/Caches"
     else:
         base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(base).expanduser() / "nncli"
+    return Path(os.path.expanduser(base), "nncli")  # noqa: PTH111 (pathlib raises without a home)
 
 
 class DiskCache:
@@ -53,6 +55,7 @@ class DiskCache:
             return
         with suppress(OSError, NnapiError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            release_source(self._path(key))
             with write_atomically(self._path(key)) as file:
                 file.writelines([content, _checksum(key, content)])
             self._evict()
@@ -61,12 +64,26 @@ class DiskCache:
         return self._folder / f"{hashlib.sha256(key).hexdigest()}.nncache"
 
     def _evict(self) -> None:
-        entries = [(path.stat(), path) for path in self._folder.glob("*.nncache")]
+        doomed = [
+            path
+            for status, path in self._newest_first(PARTIAL_FILES)
+            if status.st_mtime < time.time() - _ABANDONED_SECONDS
+        ]
         total = 0
-        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        for status, path in self._newest_first("*.nncache"):
             total += status.st_size
             if total > self._capacity:
-                path.unlink(missing_ok=True)
+                doomed.append(path)
+        for path in doomed:
+            with suppress(OSError):  # Windows keeps a file that another process has mapped
+                path.unlink()
+
+    def _newest_first(self, pattern: str) -> list[tuple[os.stat_result, Path]]:
+        entries = []
+        for path in self._folder.glob(pattern):
+            with suppress(OSError):  # another process has just removed it
+                entries.append((path.lstat(), path))
+        return sorted(entries, key=lambda entry: -entry[0].st_mtime_ns)
 
 
 def _checksum(key: bytes, content: bytes | memoryview) -> bytes:

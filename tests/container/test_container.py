@@ -1,4 +1,3 @@
-import mmap
 import tracemalloc
 from dataclasses import replace
 
@@ -79,13 +78,15 @@ def test_other_encodings_of_the_description_read_the_same():
     assert container.dumps(container.decode(data)) == FILE
 
 
-def test_large_constants_are_aligned_and_mapped(tmp_path):
+@pytest.mark.parametrize("copies", [0, 1])
+def test_large_constants_are_aligned_and_only_a_huge_file_is_mapped(tmp_path, monkeypatch, copies):
+    monkeypatch.setattr("nncli.limits.COPIED_BYTES", copies * 2**30)
     arrays = [np.arange(count, dtype=np.float32) for count in (*range(33, 50), 2_000_000)]
     nncli.save(with_constants(*arrays), tmp_path / "m.nnm")
-    assert peak_memory(lambda: nncli.load(tmp_path / "m.nnm")) < arrays[-1].nbytes / 4
+    assert peak_memory(lambda: nncli.load(tmp_path / "m.nnm")) < arrays[-1].nbytes * (copies + 0.25)
     loaded = nncli.load(tmp_path / "m.nnm").main.operands[2:]
     for stored, array in zip(loaded, arrays, strict=True):
-        assert isinstance(stored.data.obj, mmap.mmap)
+        assert stored.data.obj is loaded[0].data.obj
         assert stored.value().ctypes.data % 64 == 0
         assert not stored.value().flags.writeable
         np.testing.assert_array_equal(stored.value(), array)

@@ -52,3 +52,19 @@ def test_a_folder_that_cannot_be_written_only_means_no_cache(tmp_path):
     cache = DiskCache(tmp_path / "file" / "cache")
     cache.put(b"key", b"content")
     assert cache.get(b"key") is None
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_eviction_passes_a_dangling_link_and_removes_abandoned_partial_files(tmp_path):
+    (tmp_path / "dangling.nncache").symlink_to("nowhere")
+    abandoned, in_progress = tmp_path / ".nncli-1.partial", tmp_path / ".nncli-2.partial"
+    abandoned.touch()
+    in_progress.touch()
+    os.utime(abandoned, (0, 0))
+    cache = DiskCache(tmp_path, capacity=150)
+    cache.put(b"old", bytes(100))
+    for path in tmp_path.glob("*.nncache"):
+        os.utime(path, (1, 1), follow_symlinks=False)
+    cache.put(b"new", bytes(100))
+    assert (cache.get(b"old"), cache.get(b"new")) == (None, bytes(100))
+    assert list(tmp_path.glob("*.partial")) == [in_progress]

@@ -5,9 +5,11 @@ import click
 import nncli
 from nncli.cli import options
 from nncli.cli.command import command
+from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
 from nncli.convert.formats import extension_operations
 from nncli.errors import ProblemsFound, warn
+from nncli.files import release_source
 from nncli.graph.description import describe
 from nncli.report.model import show_conversion
 from nncli.report.strict_json import print_json
@@ -19,7 +21,7 @@ from nncli.report.strict_json import print_json
     "nncli convert model.nnm model.json",
 )
 @click.argument("source", type=PATH)
-@click.argument("target", type=PATH)
+@click.argument("target", type=TargetFile(*MODEL_ENDINGS, in_place=True))
 @options.loader
 def convert_command(source: Path, target: Path, loader: options.Loader, as_json: bool) -> None:
     """Convert the model SOURCE to TARGET, by their file endings.
@@ -34,6 +36,8 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
             fix = "an invalid model converts only to .json, in which it can be mended"
             raise ProblemsFound("the model is not valid NNAPI", fix, validation.problems)
         warn("the model is invalid; `nncli validate` says why")
+    if source.suffix.lower() == target.suffix.lower() in (".nnm", ".json"):
+        release_source(source)  # these formats hold the whole model, so rewriting loses nothing
     nncli.save(model, target)
 
     foreign = extension_operations(model)

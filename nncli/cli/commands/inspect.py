@@ -5,6 +5,7 @@ import click
 import nncli
 from nncli.cli import options
 from nncli.cli.command import command, fail
+from nncli.cli.targets import TargetFile
 from nncli.devices import Preference
 from nncli.graph.description import describe
 from nncli.report.model import show_model, show_saved
@@ -24,7 +25,7 @@ from nncli.runtime import Planner
 @click.option(
     "--html",
     metavar="FILE",
-    type=click.Path(path_type=Path, dir_okay=False),
+    type=TargetFile(".html", ".htm"),
     help="Draw the graph, coloured by device, as one page that works offline.",
 )
 @options.devices
@@ -42,8 +43,6 @@ def inspect_command(
     """Describe MODEL: its inputs, outputs, subgraphs, extensions, operations and sizes."""
     if devices and not html:
         raise click.UsageError("--device needs --html; `nncli devices MODEL` shows the plan")
-    if html and html.exists() and path.exists() and html.samefile(path):
-        raise click.UsageError("--html would overwrite the model")
     validation = nncli.validate(loader.load(path))
     description = describe(validation)
     if html:

@@ -10,12 +10,13 @@ from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.each import Each, each
 from nncli.cli.inputs import Inputs, inputs
+from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH
 from nncli.report.results import show_run
 from nncli.report.strict_json import print_json
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.results import Result, results
-from nncli.tensors import json_values, output_files, read_expected, save_outputs
+from nncli.tensors import OUTPUT_ENDINGS, json_values, output_files, read_expected, save_outputs
 
 TOP_CLASSES = 5
 
@@ -39,6 +40,7 @@ TOP_CLASSES = 5
     "-o",
     "--output",
     "targets",
+    type=TargetFile(*OUTPUT_ENDINGS, named=True),
     metavar="[NAME=]FILE",
     multiple=True,
     help="Save the outputs as .npz or .json, or one as .npy, .bin, .csv, .tsv or .txt. Repeatable.",
@@ -121,7 +123,6 @@ def run_command(
     outputs = compiled.run(arrays, timeout=timeout, loop_timeout=loop_timeout)
     seconds = perf_counter() - start
 
-    # Read first, since the file that is expected may be the one that is about to be saved.
     expected = read_expected(expectations, outputs, main, compiled.catalog, inputs.reading)
     verdicts = judge(planner.model, outputs, expected, *tolerances)
     passed = not any(verdict.mismatch for verdict in verdicts.values())

@@ -14,6 +14,7 @@ from nncli.checking.specs.running import (
 )
 from nncli.cli import options, parallel
 from nncli.cli.command import command, fail
+from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData
@@ -41,7 +42,7 @@ from nncli.runtime.workers import PortableDevice
 @click.option(
     "--junit",
     metavar="FILE",
-    type=click.Path(path_type=Path, dir_okay=False),
+    type=TargetFile(".xml"),
     help="Also write the results as JUnit XML.",
 )
 @click.option(

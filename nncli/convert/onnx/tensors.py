@@ -8,7 +8,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from nncli import limits
 from nncli.errors import BadData
-from nncli.files import map_file, reading
+from nncli.files import read_file, reading
 from nncli.model import Array, format_shape
 
 
@@ -98,7 +98,7 @@ class ExternalData:
                     "save the model again, with its data beside it",
                 )
             with reading(f"external data {location}"):
-                self._files[location] = map_file(self._folder / location)
+                self._files[location] = read_file(self._folder / location)
         return self._files[location]
 
     def _is_inside(self, location: str) -> bool:

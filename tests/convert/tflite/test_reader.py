@@ -1,6 +1,5 @@
 """Whole files: their edges, shapes and storage, and what is wrong with some."""
 
-import mmap
 import random
 
 import numpy as np
@@ -129,7 +128,7 @@ def test_sparse_weights(tmp_path):
         nncli.load(file.save(tmp_path))
 
 
-def test_buffers_outside_the_flatbuffer_are_mapped(tmp_path):
+def test_buffers_outside_the_flatbuffer_are_views_of_the_file(tmp_path):
     weights = floats(8, 16)
     file = dense(const(weights))
     file.model.buffers[1] = schema.BufferT(None, 4096, weights.nbytes)
@@ -140,7 +139,7 @@ def test_buffers_outside_the_flatbuffer_are_mapped(tmp_path):
     np.testing.assert_allclose(y, file.values[0] @ weights.T, rtol=1e-5, atol=1e-5)
 
     owner = next(o.data for o in model.main.operands if o.shape == weights.shape)
-    while not isinstance(owner, mmap.mmap):
+    while len(owner) < path.stat().st_size:
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
 
     (tmp_path / "short.tflite").write_bytes(path.read_bytes()[:-1])

@@ -16,7 +16,7 @@ from nncli.convert.tflite.importer import fragments
 from nncli.convert.tflite.importer.operators import import_operator
 from nncli.convert.tflite.importer.scope import Scope, State
 from nncli.errors import BadData, warn
-from nncli.files import map_file
+from nncli.files import read_file
 from nncli.graph import Builder, Ref
 from nncli.model import Dims, Graph, Lifetime, Model, Operand, agree, format_shape
 
@@ -24,7 +24,7 @@ NEXT_STATE_SUFFIX = ":next"
 
 
 def read(path: Path, options: ImportOptions) -> Model:
-    source = parse(map_file(path))
+    source = parse(read_file(path))
     others = [text(s.signatureKey) for s in source.signatureDefs or () if s.subgraphIndex]
     if others:
         message = f"only the first subgraph is read, and not the signatures {', '.join(others)}"

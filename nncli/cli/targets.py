@@ -1,0 +1,85 @@
+"""The check that every command makes of the files that it will write, before it starts work.
+
+A parameter that names a file to write has the type `TargetFile`. Every other file on the command
+line counts as a source, and so does each file that the command goes on to read.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from nncli.errors import BadData, either
+from nncli.files import protect_source, refuse_source
+
+MODEL_ENDINGS = (".nnm", ".json", ".tflite")  # those that can be written
+
+_KINDS = {
+    "a model": ".nnm .tflite .onnx",
+    "a model or a tensor file": ".json .pb",
+    "a tensor file": ".npy .npz .bin .raw",
+    "a tensor or label file": ".csv .tsv .txt",
+    "an image": ".png .jpg .jpeg .bmp .gif .webp .tif .tiff .ppm .pgm .avif",
+    "a sound file": ".wav .flac .ogg .mp3",
+    "a spec or a Python program": ".py",
+    "a device profile": ".toml",
+    "a summary": ".jsonl",
+    "a web page": ".html .htm",
+    "an XML file": ".xml",
+    "a library": ".so .dll .dylib .a .o",
+    "a C file": ".c .h",
+    "a document": ".md",
+}
+_KIND_BY_ENDING = {end: kind for kind, endings in _KINDS.items() for end in endings.split()}
+
+
+class TargetFile(click.Path):
+    """A file to write. It may have one of `endings`, or an ending of no known kind of file.
+
+    With `named`, the value is the text `[NAME=]FILE`. With `in_place`, the target may be a source
+    until the moment of writing, so that the command can decide to call `release_source`.
+    """
+
+    def __init__(self, *endings: str, named: bool = False, in_place: bool = False) -> None:
+        super().__init__(readable=False, dir_okay=named, path_type=str if named else Path)
+        self.endings = endings
+        self.named = named
+        self.in_place = in_place
+
+    def check(self, value: str | Path, option: str) -> None:
+        if not self.in_place:
+            for path in _possible_paths(value):
+                refuse_source(path)
+        ending = Path(value).suffix.lower()
+        if ending in _KIND_BY_ENDING and ending not in self.endings:
+            raise BadData(
+                f"cannot write {value}: the ending {ending} is that of {_KIND_BY_ENDING[ending]}",
+                f"give {option} a name that ends in {either(self.endings)}",
+            )
+
+
+def check_targets(ctx: click.Context) -> None:
+    given = [(param, value) for param in ctx.command.params for value in _values(ctx, param)]
+    for param, value in given:
+        # A bare word, such as a device's name, is no file even if a file has that name.
+        if not isinstance(param.type, TargetFile) and (isinstance(value, Path) or "." in value):
+            for path in _possible_paths(value):
+                protect_source(path)
+    for param, value in given:
+        if isinstance(param.type, TargetFile):
+            is_option = isinstance(param, click.Option)
+            param.type.check(value, param.opts[-1] if is_option else param.human_readable_name)
+
+
+def _values(ctx: click.Context, param: click.Parameter) -> list[str | Path]:
+    value = ctx.params.get(param.name or "")
+    return [
+        v for v in (value if isinstance(value, tuple) else [value]) if isinstance(v, str | Path)
+    ]
+
+
+def _possible_paths(value: str | Path) -> Iterator[str | Path]:
+    """Only the model can tell which `=` ends the name in NAME=FILE, so each is tried."""
+    yield value
+    while isinstance(value, str) and (value := value.partition("=")[2]):
+        yield value

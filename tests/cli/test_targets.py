@@ -1,0 +1,76 @@
+"""No command writes over a file that it reads, or over a file of another kind."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import nncli
+from tests import ROOT
+from tests.cli.harness import cli, words
+
+SAMPLES = ROOT / "samples"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SAMPLES / "specs", "specs")
+    for name in ("a.nnm", "b.nnm"):
+        shutil.copy(SAMPLES / "fibonacci_while.nnm", name)
+    nncli.save(nncli.load("a.nnm"), "a.json")
+    Path("data").mkdir()
+    for name in ("n.txt", "data/n.csv"):
+        Path(name).write_text("5\n")
+    Path("truth.csv").write_text("n.csv,0\n")
+    os.link("n.txt", "alias.txt")
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("test --junit specs/dense.mod.py specs/max_pool.mod.py", "that of a spec"),
+        ("inspect --html a.nnm b.nnm", "that of a model"),
+        ("inspect a.nnm --html a.nnm", "the command reads it"),
+        ("run a.json -i n=5 -o a.json", "the command reads it"),
+        ("run a.nnm -i n=5 -o b.nnm", "that of a model"),
+        ("run a.nnm -i n=n.txt -o data/../n.txt", "reads the same file, as n.txt"),
+        ("run a.nnm -i n.txt -o alias.txt", "reads the same file, as n.txt"),
+        ("run a.nnm -i n=5 --expect n.txt -o n.txt", "the command reads it"),
+        ("run a.nnm -i n=5 --labels n.txt -o n.txt", "the command reads it"),
+        ("run a.nnm --each data -o out --true-labels truth.csv --summary truth.csv", "reads it"),
+        ("convert a.nnm n.txt", "that of a tensor or label file"),
+    ],
+)
+def test_a_target_is_refused_before_anything_is_written(line, cause):
+    before = contents()
+    assert cause in words(cli(*line.split(), status=1).stderr)
+    assert contents() == before
+
+
+def test_a_dump_does_not_replace_its_own_input():
+    cli("run", "a.nnm", "-i", "n=5", "--dump", "dump")
+    cli("run", "a.nnm", "-i", "n=6", "--dump", "dump")
+    before, (given,) = contents(), Path("dump").glob("input0*")
+    refusal = cli("run", "a.nnm", "-i", given, "--dump", "dump", status=1)
+    assert "the command reads it" in words(refusal.stderr)
+    assert contents() == before
+
+
+@pytest.mark.parametrize("name", ["a.nnm", "a.json"])
+def test_a_model_in_its_own_format_converts_in_place(name):
+    before = contents()
+    cli("convert", name, name)
+    assert contents() == before
+
+
+def test_an_earlier_output_and_an_ending_of_no_known_kind_are_allowed():
+    for _ in range(2):
+        cli("run", "a.nnm", "-i", "n=5", "-o", "out.json")
+        cli("test", "specs/max_pool.mod.py", "--junit", "report")
+    assert Path("report").read_text().startswith("<?xml")

@@ -8,11 +8,11 @@ from typing import BinaryIO
 from nncli import limits
 from nncli.container.packing import pack, unpack
 from nncli.container.reading import model_from
-from nncli.container.writing import describe
+from nncli.container.writing import describe, lowest_version
 from nncli.errors import BadData
 from nncli.model import Model
 
-VERSION = 1
+VERSION = 2  # the newest; a file gets the lowest that can hold its model
 SIGNATURE = b"\x95\xa7nnm\r\n\x1a\n"  # an array of five, and the string that is its first item
 ALIGNMENT = 64
 
@@ -22,10 +22,11 @@ _CHECKSUM_HEADER = b"\xc4\x20"
 _TRAILER_BYTES = len(_CHECKSUM_HEADER) + hashlib.sha256().digest_size
 
 
-def _pieces(model: Model) -> Iterator[bytes | memoryview]:
+def _pieces(model: Model, with_source: bool = True) -> Iterator[bytes | memoryview]:
     """All that the checksum covers."""
-    description, blobs = describe(model)
-    head = SIGNATURE + _HEADER.pack(_UINT32, VERSION) + _HEADER.pack(_ARRAY32, 2 * len(blobs))
+    description, blobs = describe(model, with_source)
+    version = lowest_version(description) if with_source else 1
+    head = SIGNATURE + _HEADER.pack(_UINT32, version) + _HEADER.pack(_ARRAY32, 2 * len(blobs))
     yield head
     position = len(head)
     for blob in blobs:
@@ -46,9 +47,9 @@ def _padding(position: int) -> bytes:
 
 
 def digest(model: Model) -> bytes:
-    """The checksum that the model's file has: equal models, and only they, share it."""
+    """The checksum of the model's version 1 file, which leaves out facts about its source."""
     checksum = hashlib.sha256()
-    for piece in _pieces(model):
+    for piece in _pieces(model, with_source=False):
         checksum.update(piece)
     return checksum.digest()
 
@@ -83,10 +84,10 @@ def decode(data: bytes | memoryview) -> Model:
         )
     if trailer != _CHECKSUM_HEADER + hashlib.sha256(content).digest():
         raise BadData("the checksum does not match: the file is damaged, cut short or added to")
-    if version != VERSION:
+    if version < 1:
         raise BadData(f"there is no format version {version}")
     blobs, position = _blobs(content, position)
-    return model_from(unpack(content[position:]), blobs)
+    return model_from(unpack(content[position:]), blobs, version)
 
 
 def _blobs(content: memoryview, position: int) -> tuple[list[memoryview], int]:

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from nncli import limits
 from nncli.container.records import Fields, Record, items_of, read_each, within
-from nncli.container.writing import PREFIX_SHIFT
+from nncli.container.writing import PREFIX_SHIFT, lowest_version
 from nncli.errors import BadData
 from nncli.model import (
+    Attachment,
     ChannelQuantization,
     ExtensionCode,
     Graph,
@@ -19,16 +20,36 @@ from nncli.model import (
     Operand,
     OperandType,
     Operation,
+    Source,
 )
 from nncli.ops import standard_operation
 
 T = TypeVar("T")
 
 
-MODEL = Record({"graphs": list}, extensions=list, relaxed=bool)
+MODEL = Record({"graphs": list}, extensions=list, relaxed=bool, source=dict)
+SOURCE = Record(
+    {},
+    format=str,
+    description=str,
+    signature=str,
+    named_by_signature=bool,
+    sizes_folded=bool,
+    metadata=list,
+    files=list,
+    interface=str,
+)
+ATTACHMENT = Record({"name": str, "content": bytes})
 EXTENSION = Record({"name": str, "prefix": int})
 GRAPH = Record({"operands": list, "operations": list, "inputs": list, "outputs": list}, name=str)
-OPERATION = Record({"type": int, "inputs": list, "outputs": list}, name=str, label=str, reason=str)
+OPERATION = Record(
+    {"type": int, "inputs": list, "outputs": list},
+    name=str,
+    label=str,
+    reason=str,
+    source_node=int,
+    source_outputs=list,
+)
 CHANNELS = Record({"axis": int, "scales": list})
 OPERAND = Record(
     {"type": int, "shape": (list, NoneType), "lifetime": int},
@@ -36,6 +57,8 @@ OPERAND = Record(
     scale=(float, int),
     zero_point=int,
     rank0=bool,
+    alias=str,
+    dynamic_axes=list,
     channels=dict,
     extension_params=bytes,
     subgraph=int,
@@ -44,7 +67,7 @@ OPERAND = Record(
 )
 
 
-def model_from(description: Any, blobs: Sequence[bytes | memoryview]) -> Model:
+def model_from(description: Any, blobs: Sequence[bytes | memoryview], version: int) -> Model:
     fields = MODEL.check(description)
     table = read_each("extension", fields.get("extensions", []), EXTENSION.check)
     extensions = tuple((entry["name"], entry["prefix"]) for entry in table)
@@ -65,7 +88,19 @@ def model_from(description: Any, blobs: Sequence[bytes | memoryview]) -> Model:
     if reader.unused_blobs:
         raise BadData(f"no operand refers to blob {min(reader.unused_blobs)}")
     main, *subgraphs = (reader.graphs[number] for number in range(len(graphs)))
-    return Model(main, tuple(subgraphs), extensions, fields.get("relaxed", False))
+    if version < (needed := lowest_version(description)):
+        raise BadData(f"the file has format version {version}, but keys of version {needed}")
+    with within("source"):
+        source = _source(fields.get("source", {}))
+    return Model(main, tuple(subgraphs), extensions, fields.get("relaxed", False), source)
+
+
+def _source(record: Fields) -> Source:
+    fields = SOURCE.check(record)
+    for key in ("metadata", "files"):
+        entries = read_each(key, fields.get(key, []), ATTACHMENT.check)
+        fields[key] = tuple(Attachment(**entry) for entry in entries)
+    return Source(**fields)
 
 
 def _children_first(graphs: list[Fields]) -> list[int]:
@@ -114,6 +149,9 @@ class _Reader:
         fields["type"] = self._type(fields["type"], _operation_name)
         for key in ("inputs", "outputs"):
             fields[key] = items_of(key, fields[key], int)
+        if "source_outputs" in fields:
+            positions = fields["source_outputs"]
+            fields["source_outputs"] = items_of("source_outputs", positions, int, NoneType)
         return Operation(**fields)
 
     def _operand(self, record: Any) -> Operand:
@@ -122,6 +160,8 @@ class _Reader:
         fields["lifetime"] = _look_up("lifetime", fields["lifetime"], self._lifetimes)
         if fields["shape"] is not None:
             fields["shape"] = items_of("shape", fields["shape"], int, NoneType)
+        if "dynamic_axes" in fields:
+            fields["dynamic_axes"] = items_of("dynamic_axes", fields["dynamic_axes"], int)
         if "channels" in fields:
             channels = CHANNELS.check(fields["channels"])
             scales = items_of("scales", channels["scales"], float, int)

@@ -1,27 +1,53 @@
 """From a model to the plain maps and lists that a .nnm file holds."""
 
+from dataclasses import asdict
+
 from nncli.container.records import Fields
 from nncli.errors import BadData
-from nncli.model import ExtensionCode, Graph, Model, Operand, Operation
-from nncli.model.operand import CONSTANT_COPY_BYTES
+from nncli.model import CONSTANT_COPY_BYTES, ExtensionCode, Graph, Model, Operand, Operation, Source
 from nncli.ops import standard_operation
 
 PREFIX_SHIFT = 16
+# The keys that version 2 added. None of them changes what a model computes.
+SOURCE_KEYS = {
+    "operands": frozenset({"alias", "dynamic_axes"}),
+    "operations": frozenset({"source_node", "source_outputs"}),
+}
 
 
-def describe(model: Model) -> tuple[Fields, list[bytes | memoryview]]:
+def describe(model: Model, with_source: bool = True) -> tuple[Fields, list[bytes | memoryview]]:
     """The description, and the large constants that it refers to by index."""
-    writer = _Writer(model)
-    description = {
+    writer = _Writer(model, with_source)
+    description: Fields = {
         "graphs": [writer.graph(graph) for graph in model.graphs],
         "extensions": [{"name": name, "prefix": prefix} for name, prefix in model.extensions],
         "relaxed": bool(model.relaxed),
     }
+    if with_source and (source := _source(model.source)):
+        description["source"] = source
     return description, writer.blobs
 
 
+def lowest_version(description: Fields) -> int:
+    """The oldest format version that has all of a description's keys."""
+    has_new_keys = "source" in description or any(
+        not keys.isdisjoint(record)
+        for graph in description["graphs"]
+        for kind, keys in SOURCE_KEYS.items()
+        for record in graph[kind]
+    )
+    return 2 if has_new_keys else 1
+
+
+def _source(source: Source) -> Fields:
+    fields = asdict(source)
+    del fields["losses"]
+    return _if_set(**fields)
+
+
 class _Writer:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, with_source: bool) -> None:
+        self._with_source = with_source
         self.blobs: list[bytes | memoryview] = []
         self._prefixes = dict(model.extensions)
         self._numbers = model.numbers
@@ -47,11 +73,15 @@ class _Writer:
         return declaration.code
 
     def _operation(self, operation: Operation) -> Fields:
-        return {
+        fields = {
             "type": self._code(operation.type),
             "inputs": operation.inputs,
             "outputs": operation.outputs,
         } | _if_set(name=operation.name, label=operation.label, reason=operation.reason)
+        if self._with_source and operation.source_node is not None:
+            fields["source_node"] = operation.source_node
+            fields |= _if_set(source_outputs=operation.source_outputs)
+        return fields
 
     def _operand(self, operand: Operand) -> Fields:
         fields: Fields = {
@@ -64,6 +94,8 @@ class _Writer:
             zero_point=operand.zero_point,
             rank0=operand.rank0,
         )
+        if self._with_source:
+            fields |= _if_set(alias=operand.alias, dynamic_axes=operand.dynamic_axes)
         if operand.channels is not None:
             fields["channels"] = {"axis": operand.channels.axis, "scales": operand.channels.scales}
         if operand.extension_params is not None:

@@ -76,6 +76,7 @@ def as_result(operand: Operand, name: str | None = None) -> Operand:
         operand,
         lifetime=Lifetime.TEMPORARY_VARIABLE,
         data=None,
+        alias="",
         name=operand.name if name is None else name,
     )
 

@@ -134,7 +134,7 @@ class Builder:
         type: str | ExtensionCode,
         inputs: Sequence[Ref | Operand],
         outputs: Sequence[Ref | Operand],
-        **labels: str,
+        **labels: Any,
     ) -> tuple[Ref, ...]:
         """Adds any operation by position, unchecked and in any order, as NNAPI's own API does.
 
@@ -157,6 +157,23 @@ class Builder:
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
             raise
+
+    @contextmanager
+    def source_node(self, number: int | None) -> Iterator[list[Ref | None]]:
+        """Records that what is added inside stands for one node of a source file.
+
+        The caller puts the value of each of that node's outputs into the list that this yields.
+        """
+        first = len(self._operations)
+        results: list[Ref | None] = []
+        yield results
+        positions = {ref.index: position for position, ref in enumerate(results) if ref}
+        for index, operation in enumerate(self._operations[first:], first):
+            if number is not None and operation.source_node is None:
+                outputs = tuple(map(positions.get, operation.outputs))
+                self._operations[index] = replace(
+                    operation, source_node=number, source_outputs=outputs
+                )
 
     def graph(self, *outputs: Ref, names: Mapping[Ref, str] | None = None) -> Graph:
         """Finishes the graph, for use by an IF or WHILE. `names` renames outputs."""

@@ -1,12 +1,26 @@
 """What a model is made of: frozen data, with no I/O and no knowledge of any operation."""
 
-from nncli.model.graph import Graph, Model, Operation
-from nncli.model.operand import ChannelQuantization, Lifetime, Operand, constant, tensor, to_float32
+from nncli.model.graph import (
+    CONSTANT_COPY_BYTES,
+    ChannelQuantization,
+    Graph,
+    Lifetime,
+    Model,
+    Operand,
+    Operation,
+    constant,
+    node_note,
+    tensor,
+    to_float32,
+)
 from nncli.model.shape import Dims, Shape, agree, common, format_shape, known_dims, merge
+from nncli.model.source import Attachment, Source
 from nncli.model.types import Array, ExtensionCode, FeatureLevel, OperandType, Type
 
 __all__ = [
+    "CONSTANT_COPY_BYTES",
     "Array",
+    "Attachment",
     "ChannelQuantization",
     "Dims",
     "ExtensionCode",
@@ -18,6 +32,7 @@ __all__ = [
     "OperandType",
     "Operation",
     "Shape",
+    "Source",
     "Type",
     "agree",
     "common",
@@ -25,6 +40,7 @@ __all__ = [
     "format_shape",
     "known_dims",
     "merge",
+    "node_note",
     "tensor",
     "to_float32",
 ]

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from nncli.model import (
+    Attachment,
     ChannelQuantization,
     ExtensionCode,
     Graph,
@@ -14,6 +15,7 @@ from nncli.model import (
     Operand,
     OperandType,
     Operation,
+    Source,
     constant,
     tensor,
 )
@@ -81,7 +83,20 @@ def every_field():
     return Model(main, (unused, negate), extensions, relaxed=True)
 
 
-FROZEN_MODELS = {"v1-minimal": minimal, "v1-every-field": every_field}
+def with_source():
+    """With the keys that version 2 adds."""
+    x = replace(given("x", T.TENSOR_FLOAT32, [1, 2]), alias="serving_x:0", dynamic_axes=(0,))
+    operands = x, tensor(T.TENSOR_FLOAT32), result("y", T.TENSOR_FLOAT32)
+    operations = (
+        Operation("RELU", (0,), (1,), source_node=0, source_outputs=(None,)),
+        Operation("RELU1", (1,), (2,), source_node=0, source_outputs=(0,)),
+    )
+    metadata, files = (Attachment("note", b"\0\xff"),), (Attachment("labels.txt", b"a\nb\n"),)
+    source = Source("tflite", "a clamp", "clamp", True, True, metadata, files, "x -> y")
+    return Model(Graph(operands, operations, (0,), (2,)), source=source)
+
+
+FROZEN_MODELS = {"v1-minimal": minimal, "v1-every-field": every_field, "v2-source": with_source}
 
 
 def contents(model):
@@ -98,7 +113,7 @@ def contents(model):
         (graph.name, graph.inputs, graph.outputs, graph.operations, [*map(plain, graph.operands)])
         for graph in model.graphs
     ]
-    return graphs, model.extensions, model.relaxed
+    return graphs, model.extensions, model.relaxed, model.source
 
 
 def paths(value, path=()):

@@ -123,7 +123,7 @@ def test_a_transfer_that_changes_line_endings_is_noticed():
 
 
 def test_a_newer_version_says_so_whatever_follows():
-    assert "version 2, newer than this nncli's 1" in refusal(head(version=2)[:14])
+    assert "version 3, newer than this nncli's 2" in refusal(head(version=3)[:14])
     assert "no format version 0" in refusal(seal(head(version=0)))
 
 

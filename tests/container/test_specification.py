@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from dataclasses import replace
 
 import jsonschema
 import numpy as np
@@ -11,17 +12,20 @@ import pytest
 import nncli
 from nncli import container
 from nncli.container import reading
-from nncli.model import Lifetime, OperandType
+from nncli.errors import BadData
+from nncli.model import Lifetime, OperandType, Source
 from nncli.ops import standard_operations
 from tests import ROOT
 from tests.container import by_the_book
-from tests.container.every_field import FROZEN, FROZEN_MODELS, contents, every_field
+from tests.container.every_field import FROZEN, FROZEN_MODELS, contents, every_field, with_source
 
 PAGE = (ROOT / "formats/nnm.md").read_text("utf-8")
 SCHEMA = json.loads((ROOT / "formats/nnm.schema.json").read_text("utf-8"))
 RECORDS = {
     "model": reading.MODEL,
     "extension": reading.EXTENSION,
+    "source": reading.SOURCE,
+    "attachment": reading.ATTACHMENT,
     "graph": reading.GRAPH,
     "operand": reading.OPERAND,
     "channels": reading.CHANNELS,
@@ -51,13 +55,16 @@ def test_a_frozen_file_holds_its_model_and_is_what_the_writer_writes(name):
 def test_the_frozen_file_has_every_key_type_and_lifetime():
     description, _ = by_the_book.read((FROZEN / "v1-every-field.nnm").read_bytes())
     main = description["graphs"][0]
+    newer, _ = by_the_book.read((FROZEN / "v2-source.nnm").read_bytes())
     found = {
-        "model": [description],
+        "model": [description, newer],
+        "source": [newer["source"]],
+        "attachment": newer["source"]["files"],
         "extension": description["extensions"],
         "graph": [main],
-        "operand": main["operands"],
+        "operand": main["operands"] + newer["graphs"][0]["operands"],
         "channels": [operand.get("channels", {}) for operand in main["operands"]],
-        "operation": main["operations"],
+        "operation": main["operations"] + newer["graphs"][0]["operations"],
     }
     for name, record in RECORDS.items():
         assert set().union(*found[name]) == set(record.keys)
@@ -82,7 +89,19 @@ def test_the_page_has_every_code():
 def test_plain_msgpack_reads_and_rewrites_a_file(path):
     description, blobs = by_the_book.read(path.read_bytes())
     jsonschema.validate(json.loads(json.dumps(description, default=bytes.hex)), SCHEMA)
-    assert by_the_book.write(description, blobs) == path.read_bytes()
+    version = 2 if "source" in description else 1
+    assert by_the_book.write(description, blobs, version=version) == path.read_bytes()
+
+
+def test_version_1_cannot_have_the_keys_of_version_2():
+    description, _ = by_the_book.read(container.dumps(replace(with_source(), source=Source())))
+    with pytest.raises(BadData, match="format version 1, but keys of version 2"):
+        container.decode(by_the_book.write(description))
+
+
+def test_the_digest_leaves_out_the_source():
+    model = with_source()
+    assert container.digest(model) == container.digest(replace(model, source=Source()))
 
 
 def test_plain_msgpack_finds_the_values():

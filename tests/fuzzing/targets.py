@@ -48,7 +48,7 @@ def _restructure_nnm(content, rng):
             if operand["lifetime"] in (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_OUTPUT):
                 operand["shape"] = None
     mutate_tree([description["graphs"], description["extensions"], blobs], rng)
-    return by_the_book.write(description, blobs, single_floats=False)
+    return by_the_book.write(description, blobs, single_floats=False, version=2)
 
 
 def _reseal(content):

@@ -10,7 +10,7 @@ from typing import Any
 
 from nncli.container.framing import VERSION
 from nncli.container.packing import pack
-from nncli.container.reading import EXTENSION, GRAPH, model_from
+from nncli.container.reading import EXTENSION, GRAPH, SOURCE, model_from
 from nncli.container.records import Fields, Record, read_each, require_kind, within
 from nncli.container.writing import PREFIX_SHIFT
 from nncli.convert.json_form import constants
@@ -25,12 +25,14 @@ from nncli.convert.json_form.conventions import (
 from nncli.convert.options import ImportOptions
 from nncli.errors import BadData, suggest
 from nncli.files import map_file
-from nncli.model import Lifetime, Model, OperandType, format_shape
-from nncli.model.operand import CONSTANT_COPY_BYTES
+from nncli.model import CONSTANT_COPY_BYTES, Lifetime, Model, OperandType, format_shape
 from nncli.ops import standard_operations
 from nncli.strict_json import parse_json
 
-DOCUMENT = Record({"format": str, "version": int, "graphs": list}, extensions=list, relaxed=bool)
+DOCUMENT = Record(
+    {"format": str, "version": int, "graphs": list}, extensions=list, relaxed=bool, source=dict
+)
+ATTACHMENT = Record({"name": str, "base64": str})
 
 
 def read(path: Path, options: ImportOptions) -> Model:
@@ -43,13 +45,13 @@ def from_document(document: Any) -> Model:
     """The model that parsed JSON describes."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise BadData(f'not a model in JSON: it lacks "format": "{FORMAT}"')
-    if (version := document.get("version")) != VERSION and type(version) is int:
+    if type(version := document.get("version")) is int and not 1 <= version <= VERSION:
         age = "newer than" if version > VERSION else "not"
         raise BadData(f"the file has format version {version}, {age} this nncli's {VERSION}")
     reader = _Reader(DOCUMENT.check(document))
     description = reader.description()
     pack(description)  # JSON has numbers and strings that a .nnm file could not hold
-    return model_from(description, reader.blobs)
+    return model_from(description, reader.blobs, document["version"])
 
 
 def _named(what: str, name: Any, known: Mapping[str, int]) -> int:
@@ -92,7 +94,11 @@ class _Reader:
     def description(self) -> Fields:
         graphs = read_each("graph", self._document["graphs"], self._graph)
         relaxed = self._document.get("relaxed", False)
-        return {"graphs": graphs, "extensions": self._table, "relaxed": relaxed}
+        description = {"graphs": graphs, "extensions": self._table, "relaxed": relaxed}
+        if "source" in self._document:
+            with within("source"):
+                description["source"] = _source(self._document["source"])
+        return description
 
     def _graph(self, record: Any) -> Fields:
         graph = GRAPH.check(record)
@@ -159,6 +165,16 @@ class _Reader:
         fields["lifetime"] = int(_named("lifetime", lifetime, Lifetime.__members__))
         fields["type"] = int(fields["type"])
         return fields
+
+
+def _source(record: Fields) -> Fields:
+    def attachment(entry: Any) -> Fields:
+        fields = ATTACHMENT.check(entry)
+        return {"name": fields["name"], "content": _take_data(fields, None)}
+
+    fields = SOURCE.check(record)
+    lists = fields.keys() & {"metadata", "files"}
+    return fields | {key: read_each(key, fields[key], attachment) for key in lists}
 
 
 def _parse_parameters(fields: Fields) -> None:

@@ -8,10 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from nncli.container.framing import VERSION
 from nncli.container.packing import pack
 from nncli.container.records import Fields
-from nncli.container.writing import describe
+from nncli.container.writing import describe, lowest_version
 from nncli.convert.json_form import constants
 from nncli.convert.json_form.conventions import (
     FLOAT32,
@@ -51,8 +50,10 @@ def _lines(model: Model) -> Iterator[str]:
     pack(description)
     yield "{"
     yield f'  "format": "{FORMAT}",'
-    yield f'  "version": {VERSION},'
+    yield f'  "version": {lowest_version(description)},'
     yield from (f'  "{key}": {_dumps(description[key])},' for key in ("relaxed", "extensions"))
+    if "source" in description:
+        yield f'  "source": {_dumps(_spell_source(description["source"]))},'
     yield '  "graphs": ['
     graph_names = _references([graph.name for graph in model.graphs])
     for graph, fields in zip(model.graphs, description["graphs"], strict=True):
@@ -61,6 +62,14 @@ def _lines(model: Model) -> Iterator[str]:
         yield "    }" + "," * (graph is not model.graphs[-1])
     yield "  ]"
     yield "}"
+
+
+def _spell_source(source: Fields) -> Fields:
+    def attachment(entry: Fields) -> Fields:
+        return {"name": entry["name"], "base64": base64.b64encode(entry["content"]).decode()}
+
+    lists = source.keys() & {"metadata", "files"}
+    return source | {key: list(map(attachment, source[key])) for key in lists}
 
 
 def _graph_lines(graph: Graph, fields: Fields, graph_names: list[str | int]) -> Iterator[str]:

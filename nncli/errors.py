@@ -119,6 +119,10 @@ def shortened(name: str, most: int = 48) -> str:
     return name if len(name) <= most else f"{name[: most - 3]}..."
 
 
+def in_subgraph(subgraph: int, what: str) -> str:
+    return f"subgraph {subgraph}, {what}" if subgraph else what
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for a misspelt name, or "" if no known name is close."""
     by_folded = {name.casefold(): name for name in known}

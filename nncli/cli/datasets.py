@@ -110,11 +110,10 @@ def _destinations(targets: Sequence[str], summary: Path | None) -> tuple[Path, P
 
 
 def _compile_options(compiler: options.Compiler, is_remote: bool) -> dict[str, Any]:
-    cache_dir = None if is_remote else compiler.cache_dir  # another machine has its own
     return {
         "threads": compiler.threads,
         "preference": compiler.preference,
-        "cache": False if compiler.no_cache else cache_dir or True,
+        "cache": bool(compiler.cache) if is_remote else compiler.cache,  # a folder stays here
         "max_memory": compiler.max_memory,
     }
 

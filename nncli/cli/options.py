@@ -15,11 +15,10 @@ import click
 import nncli
 from nncli import limits
 from nncli.cli.values import PATH, complete_device, named_shape, non_negative, size
-from nncli.devices import Driver, Options, Preference
+from nncli.devices import Driver, Preference
 from nncli.errors import needs_extra
 from nncli.model import Dims, Model
-from nncli.runtime import CompiledModel, Planner
-from nncli.runtime.cache import DiskCache
+from nncli.runtime import Compiler as Compiler
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 Devices = list[str | Driver] | None  # None lets the runtime choose
@@ -60,28 +59,11 @@ class Loader:
         )
 
 
-@dataclass(frozen=True)
-class Compiler:
-    threads: int
-    preference: str
-    cache_dir: Path | None
-    no_cache: bool
-    max_memory: int
-
-    @property
-    def cache(self) -> DiskCache | None:
-        return None if self.no_cache else DiskCache(self.cache_dir)
-
-    def plan(self, model: Model, devices: Devices) -> Planner:
-        return Planner(model, devices, Preference(self.preference), self.cache)
-
-    def prepare(self, planner: Planner) -> CompiledModel:
-        preference, relaxed = Preference(self.preference), planner.model.relaxed
-        options = Options(self.threads, preference, relaxed, self.max_memory, self.cache)
-        return CompiledModel(planner, options)
-
-    def compile(self, model: Model, devices: Devices) -> CompiledModel:
-        return self.prepare(self.plan(model, devices))
+def _compiler(
+    threads: int, preference: str, cache_dir: Path | None, no_cache: bool, max_memory: int
+) -> Compiler:
+    cache = False if no_cache else cache_dir or True
+    return Compiler(threads, Preference(preference), cache, max_memory)
 
 
 class Tolerances(NamedTuple):
@@ -171,7 +153,7 @@ max_memory = click.option(
 )
 compiler = group(
     "compiler",
-    Compiler,
+    _compiler,
     threads,
     preference,
     click.option(

@@ -1,19 +1,80 @@
-"""What `compile` and `devices MODEL` share: the plan as JSON, and the gate on it."""
+"""What `compile` and `devices MODEL` share: the plan as JSON, and the gates on it."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
+from nncli.cli import options
 from nncli.cli.command import fail
-from nncli.errors import OpFailed
+from nncli.cli.values import percentage
+from nncli.errors import OpFailed, either
 from nncli.report.messages import show_error
+from nncli.report.wording import share
 from nncli.runtime.summary import Cause, PlanSummary
 
-max_partitions = click.option(
-    "--max-partitions",
-    type=click.IntRange(1),
-    metavar="N",
-    help="Fail if the model is split into more partitions.",
+
+@dataclass(frozen=True)
+class Gates:
+    max_partitions: int | None
+    max_fallback: float | None  # in percent
+
+    @property
+    def is_set(self) -> bool:
+        return (self.max_partitions, self.max_fallback) != (None, None)
+
+    def enforce(self, summary: PlanSummary) -> None:
+        """The verdict goes to stderr, as stdout already holds the whole plan."""
+        failures = list(self._failures(summary)) if self.is_set else []
+        for message in failures:
+            show_error(OpFailed(message))
+        if failures:
+            fail()
+
+    def _failures(self, summary: PlanSummary) -> Iterator[str]:
+        if summary.unplaced:
+            option = "--max-partitions" if self.max_partitions else "--max-fallback"
+            yield f"the devices cannot take the whole model, so it fails {option}"
+            return
+        partitions, fallback = len(summary.steps), summary.fallback
+        if self.max_partitions and partitions > self.max_partitions:
+            yield (
+                f"the plan has {partitions} partitions, "
+                f"but --max-partitions is {self.max_partitions}"
+            )
+        operations = sum(part.operations for part in summary.shares)
+        products = sum(part.multiply_accumulates for part in summary.shares)
+        if self.max_fallback is None:
+            if fallback.operations == operations and summary.targets:
+                yield f"every operation falls back: none runs on {either(summary.targets)}"
+            return
+        for what, part, whole in (
+            ("operations", fallback.operations, operations),
+            ("multiply-accumulates", fallback.multiply_accumulates, products),
+        ):
+            if 100 * part > self.max_fallback * whole:
+                yield (
+                    f"{share(part, whole)} of the {what} fall back, "
+                    f"but --max-fallback is {self.max_fallback:g}%"
+                )
+
+
+gates = options.group(
+    "gates",
+    Gates,
+    click.option(
+        "--max-partitions",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Fail if the model is split into more partitions, or if all of it falls back.",
+    ),
+    click.option(
+        "--max-fallback",
+        type=percentage,
+        metavar="PERCENT",
+        help="Fail if more of the operations, or of the multiply-accumulates, fall back.",
+    ),
 )
 
 
@@ -24,6 +85,7 @@ def plan_data(path: Path, summary: PlanSummary) -> dict[str, object]:
         "complete": not summary.unplaced,
         "steps": summary.steps,
         "shares": summary.shares,
+        "targets": summary.targets,
         "crossing_bytes": summary.crossing_bytes,
         "refusals": [_cause_data(cause) for cause in summary.causes],
         "best_fix": summary.best_fix and _cause_data(summary.best_fix),
@@ -47,17 +109,3 @@ def _cause_data(cause: Cause) -> dict[str, object]:
             for placed in cause.operations
         ],
     }
-
-
-def enforce_max_partitions(summary: PlanSummary, most: int | None) -> None:
-    """The verdict goes to stderr, as stdout already holds the whole plan."""
-    if most is None:
-        return
-    if summary.unplaced:
-        message = "the devices cannot take the whole model, so it fails --max-partitions"
-    elif len(summary.steps) > most:
-        message = f"the plan has {len(summary.steps)} partitions, but --max-partitions is {most}"
-    else:
-        return
-    show_error(OpFailed(message))
-    fail()

@@ -27,6 +27,13 @@ def non_negative(value: str | float) -> float:
     return number
 
 
+def percentage(value: str) -> float:
+    number = float(value.removesuffix("%"))
+    if not 0 <= number <= 100:
+        raise click.BadParameter(f"{value!r} is not a percentage from 0 to 100")
+    return number
+
+
 def numbers(value: str) -> tuple[float, ...]:
     parsed = tuple(map(float, value.split(",")))
     if not all(map(math.isfinite, parsed)):

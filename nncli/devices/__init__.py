@@ -2,6 +2,7 @@
 
 from nncli.devices.driver import (
     Cache,
+    Capability,
     Cost,
     DeviceInfo,
     DeviceType,
@@ -16,6 +17,7 @@ from nncli.devices.interpreter import Interpreter, declaration_refusal
 
 __all__ = [
     "Cache",
+    "Capability",
     "Cost",
     "DeviceInfo",
     "DeviceType",

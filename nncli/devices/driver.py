@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, Flag, auto
 from pathlib import Path
 from traceback import walk_tb
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 from nncli import limits
 from nncli.model import Array, FeatureLevel, Graph, OperandType
@@ -42,13 +42,18 @@ class Performance:
 
 
 @dataclass(frozen=True)
+class UnstatedPerformance(Performance):
+    """The costs of a device that gives none: the reference's, but a tie goes by the order named."""
+
+
+@dataclass(frozen=True)
 class DeviceInfo:
     name: str
     type: DeviceType = DeviceType.OTHER
     version: str = ""
     feature_level: FeatureLevel = FeatureLevel.FL8
     extensions: tuple[Extension, ...] = ()
-    performance: Performance = field(default_factory=Performance)
+    performance: Performance = field(default_factory=UnstatedPerformance)
     exact: bool = False  # its quantized results equal the reference's in every element
     description: str = ""
 
@@ -116,11 +121,32 @@ class Driver(Protocol):
         """Compiles a graph, all of whose operations `supports` has accepted."""
 
 
-@runtime_checkable
-class Remembering(Protocol):
-    """A driver that can skip the support query for a graph whose code is in the cache."""
+class Capability(Flag):
+    """Optional parts of the interface. A driver declares its own in a `capabilities` attribute."""
 
-    def has_compiled(self, graph: Graph, cache: Cache) -> bool: ...
+    NONE = 0
+    CACHING = auto()  # the driver is a `CachingDriver`
+    PROFILING = auto()  # what it prepares is a `ProfilingPrepared`
+    # Its outputs have the declared types and shapes by construction, so a plain run skips that
+    # check, which would take a tenth of a tiny model's time.
+    WELL_FORMED_OUTPUTS = auto()
+
+
+def capabilities_of(driver: Driver) -> Capability:
+    declared = getattr(driver, "capabilities", None)
+    return declared if isinstance(declared, Capability) else Capability.NONE
+
+
+class CachingDriver(Driver, Protocol):
+    def has_compiled(self, graph: Graph, cache: Cache) -> bool:
+        """Whether the graph's code is in the cache. If so, the runtime skips `supports`."""
+
+
+class ProfilingPrepared(Prepared, Protocol):
+    def profile(
+        self, inputs: Sequence[Array | None], clock: Clock
+    ) -> list[tuple[tuple[int, ...], float]]:
+        """Runs once, and gives the indexes of each group of fused operations with its seconds."""
 
 
 def raised_at(cause: BaseException, driver: Driver) -> str:

@@ -1,11 +1,16 @@
 """nnapi-reference: the definition of right, and the fallback."""
 
-from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
+from nncli.devices.driver import DeviceInfo, DeviceType, Driver, Options, Prepared, Refusal
 from nncli.devices.interpreter import Interpreter
 from nncli.model import ExtensionCode, Graph
 from nncli.version import __version__
 
 REFERENCE = "nnapi-reference"
+
+
+def is_reference(driver: Driver) -> bool:
+    """NNAPI's rules single out its own CPU device, which is part of the runtime."""
+    return driver.info.name == REFERENCE
 
 
 class ReferenceDriver:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from nncli import limits
 from nncli.errors import BadData, Problem, ProblemsFound
 from nncli.graph.operand_rules import check_operand, operand_level
-from nncli.model import FeatureLevel, Graph, Lifetime, Model, Operation
+from nncli.model import FeatureLevel, Graph, Lifetime, Model, Operation, Place
 from nncli.ops import STANDARD, Need, Op, Violation, bind, check, lowest_level
 from nncli.ops.checks import essential_input_count
 
@@ -31,6 +31,16 @@ class Validation:
     def __bool__(self) -> bool:
         return self.valid
 
+    @property
+    def not_nnapi(self) -> list[Place]:
+        """The operations that an importer could not express in NNAPI."""
+        return [
+            graph.place(index, number)
+            for graph, number in self.model.numbers.items()
+            for index, operation in enumerate(graph.operations)
+            if operation.is_imported_extension
+        ]
+
     def require_valid(self) -> None:
         if self.problems:
             raise ProblemsFound("the model is not valid NNAPI", problems=self.problems)
@@ -42,7 +52,7 @@ def require_model(given: object) -> None:
 
 
 def validate(model: Model, feature_level: int | None = None) -> Validation:
-    """With `feature_level`, whatever needs a higher one is a problem too."""
+    """With `feature_level`, whatever a phone of that level cannot run is a problem too."""
     require_model(model)
     if feature_level is not None and feature_level not in list(FeatureLevel):
         message = f"feature_level is {feature_level}, but must be from 1 to 8"
@@ -157,7 +167,11 @@ class _GraphCheck:
 
     def above(self, level: int) -> Iterator[Problem]:
         for need, operation, operand in self._all_needs():
-            if need.level > level:
+            if operation is not None and self.graph.operations[operation].is_imported_extension:
+                reason = self.graph.operations[operation].reason or "NNAPI has no such operation"
+                message = f"no phone can run it at any feature level: {reason}"
+                yield self._problem(Violation(message, rule="not_nnapi"), operation, None)
+            elif need.level > level:
                 message = f"{need.cause} needs feature level {need.level}, but the limit is {level}"
                 yield self._problem(Violation(message, rule="feature_level"), operation, operand)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nncli.errors import BadData, Problem, shortened
+from nncli.errors import BadData, Problem, in_subgraph, shortened
 from nncli.model.shape import Dims, Shape, format_shape, known_dims
 from nncli.model.source import Source
 from nncli.model.types import Array, ExtensionCode, OperandType, Type
@@ -181,6 +181,26 @@ def constant(value: ArrayLike, type: Type | None = None, **details: Any) -> Oper
     return tensor(type, **details).holding(value)
 
 
+# The extensions in which importers keep the operations that NNAPI lacks. No phone offers them.
+IMPORTED_EXTENSIONS = ("org.tensorflow.lite", "ai.onnx")
+
+
+@dataclass(frozen=True)
+class Place:
+    """An operation of a model, as every message and report names it."""
+
+    subgraph: int  # the main graph is 0
+    index: int
+    type: str
+    name: str
+    source_node: int | None = field(default=None, kw_only=True)
+
+    def __str__(self) -> str:
+        named = f' "{shortened(self.name)}"' if self.name else ""
+        node = node_note(self.index, self.source_node)
+        return in_subgraph(self.subgraph, f"operation {self.index} {self.type}{named}{node}")
+
+
 @dataclass(frozen=True, slots=True)
 class Operation:
     type: str | ExtensionCode  # a standard operation goes by its NNAPI name
@@ -199,9 +219,15 @@ class Operation:
             return f"{self.type.extension}:{self.label}"
         return str(self.type)
 
+    @property
+    def is_imported_extension(self) -> bool:
+        return isinstance(self.type, ExtensionCode) and self.type.extension in IMPORTED_EXTENSIONS
+
+    def place(self, index: int, subgraph: int = 0) -> Place:
+        return Place(subgraph, index, self.type_name, self.name, source_node=self.source_node)
+
     def describe(self, index: int) -> str:
-        named = f' "{shortened(self.name)}"' if self.name else ""
-        return f"operation {index} {self.type_name}{named}{node_note(index, self.source_node)}"
+        return str(self.place(index))
 
 
 def node_note(index: int, source_node: int | None) -> str:
@@ -231,9 +257,12 @@ class Graph:
     def select(self, indexes: Iterable[int]) -> list[Operand]:
         return [self.operands[index] for index in indexes]
 
-    def describe_operation(self, index: int) -> str:
+    def place(self, index: int, subgraph: int = 0) -> Place:
         shown = index if self.source_indexes is None else self.source_indexes[index]
-        return self.operations[index].describe(shown)
+        return self.operations[index].place(shown, subgraph)
+
+    def describe_operation(self, index: int) -> str:
+        return str(self.place(index))
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:
@@ -343,7 +372,7 @@ class Model:
     def problem_at(self, graph: Graph, index: int, rule: str, message: str) -> Problem:
         """A problem with one operation of one of the graphs."""
         number = self.numbers[graph]
-        place = (f"subgraph {number}, " if number else "") + graph.describe_operation(index)
+        place = str(graph.place(index, number))
         return Problem(place, rule, message, subgraph=number, operation=index)
 
     def children_first(self) -> list[Graph]:

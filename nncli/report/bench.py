@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nncli.errors import NnapiError
+from nncli.errors import NnapiError, in_subgraph
 from nncli.report.messages import show_error
 from nncli.report.terminal import FAINT, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import (
@@ -93,5 +93,4 @@ def _kind(entry: ProfileEntry) -> str:
 
 
 def _place(entry: ProfileEntry) -> str:
-    indexes = index_ranges(entry.operations, most=3)
-    return f"{indexes} of subgraph {entry.subgraph}" if entry.subgraph else indexes
+    return in_subgraph(entry.subgraph, index_ranges(entry.operations, most=3))

@@ -9,7 +9,7 @@ from nncli.checking.comparison import Cause, Comparison, Difference, Divergence,
 from nncli.devices.reference import REFERENCE
 from nncli.errors import shortened
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
-from nncli.report.wording import counted, in_subgraph
+from nncli.report.wording import counted
 
 MOST_ROWS = 80
 ROWS_BEFORE_DIVERGENCE = 10  # of a table that is cut short
@@ -107,11 +107,6 @@ def _amount(error: float) -> str:
     return f"{error:.0f}" if 10 <= error < 1e5 else f"{error:.2g}"
 
 
-def _place(row: Row) -> str:
-    named = f' "{shortened(row.name)}"' if row.name else ""
-    return in_subgraph(row.subgraph, f"operation {row.index} {row.type}{named}")
-
-
 def _show_flags(terminal: Terminal, rows: Sequence[Row]) -> None:
     flagged = {flag: [row for row in rows if flag in row.flags] for flag in _FLAGS}
     if any(flagged.values()):
@@ -119,7 +114,7 @@ def _show_flags(terminal: Terminal, rows: Sequence[Row]) -> None:
     for flag, found in flagged.items():
         if found:
             later = f", and in {counted(len(found) - 1, 'later result')}" if found[1:] else ""
-            terminal.line_of((_FLAGS[flag], CAUTION), f": at {_place(found[0])}{later}", indent=2)
+            terminal.line_of((_FLAGS[flag], CAUTION), f": at {found[0]}{later}", indent=2)
 
 
 def _show_outputs(terminal: Terminal, comparison: Comparison) -> None:
@@ -162,13 +157,13 @@ def _show_verdict(terminal: Terminal, comparison: Comparison) -> None:
 def _show_divergence(terminal: Terminal, divergence: Divergence, rows: Sequence[Row]) -> None:
     row = divergence.operation
     device = f" on {row.device}" if row.device else ""
-    terminal.line_of(("First divergence", BAD), ": ", (_place(row), HEADING), device)
+    terminal.line_of(("First divergence", BAD), ": ", (str(row), HEADING), device)
     terminal.line_of(_explanation(divergence), indent=2)
     tensor = "" if row.tensor == row.name else f'"{shortened(row.tensor)}": '
     terminal.line_of(tensor, divergence.mismatch.message, indent=2)
     drifted = next((r for r in rows if r.accumulated and r.accumulated.mismatch), row)
     if not row.subgraph and drifted.index < row.index:
-        remark = f"Smaller errors add up beyond the tolerance earlier, at {_place(drifted)}."
+        remark = f"Smaller errors add up beyond the tolerance earlier, at {drifted}."
         terminal.line_of((remark, FAINT), indent=2)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nncli.errors import NnapiError, Problem, ProblemsFound
+from nncli.errors import NnapiError, Problem, ProblemsFound, in_subgraph
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, NAME, Terminal
 from nncli.report.wording import listed
 
@@ -43,7 +43,8 @@ def show_problems(terminal: Terminal, problems: Sequence[Problem]) -> None:
 
 
 def _short_place(problem: Problem) -> str:
-    inside = f"subgraph {problem.subgraph} " if problem.subgraph else ""
     if problem.operation is not None:
-        return f"{inside}operation {problem.operation}"
-    return problem.place if problem.operand is None else f"{inside}operand {problem.operand}"
+        return in_subgraph(problem.subgraph, f"operation {problem.operation}")
+    if problem.operand is not None:
+        return in_subgraph(problem.subgraph, f"operand {problem.operand}")
+    return problem.place

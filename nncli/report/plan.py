@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nncli.devices.reference import REFERENCE
-from nncli.errors import shortened
+from nncli.errors import in_subgraph
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import (
     byte_size,
     counted,
-    in_subgraph,
     index_ranges,
     listed,
     magnitude,
@@ -142,12 +141,10 @@ def _show_cause(terminal: Terminal, number: int, cause: Cause, partitions: int) 
     if len(cause.operations) > 1:
         kinds = tallied(Counter(placed.type for placed in cause.operations), most=4)
         terminal.line_of(f"{kinds}: {_places(cause.operations)}", indent=6)
-    named = f' "{shortened(first.name)}"' if first.name else ""
-    place = in_subgraph(first.subgraph, f"operation {first.index} {first.type}{named}")
     if refusal.reason != cause.cause:
-        terminal.line_of(f"{place}: {refusal.reason}", indent=6)
+        terminal.line_of(f"{first}: {refusal.reason}", indent=6)
     elif len(cause.operations) == 1:
-        terminal.line_of(place, indent=6)
+        terminal.line_of(str(first), indent=6)
     if (cause.partitions_if_fixed or partitions) < partitions:
         remaining = counted(cause.partitions_if_fixed or 0, "partition")
         terminal.line_of((f"fixing it would leave {remaining}", FAINT), indent=6)

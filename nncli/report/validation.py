@@ -1,11 +1,12 @@
 """The report of `nncli validate`."""
 
+from collections import Counter
 from pathlib import Path
 
 from nncli.graph import Validation
 from nncli.report.messages import show_problems
-from nncli.report.terminal import BAD, FAINT, GOOD, HEADING, Terminal
-from nncli.report.wording import counted, listed
+from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, Terminal
+from nncli.report.wording import counted, listed, tallied
 
 ANDROID_RELEASES = {1: "8.1", 2: "9", 3: "10", 4: "11", 5: "12"}
 
@@ -22,12 +23,26 @@ def show_validation(path: Path, validation: Validation) -> None:
     problems = counted(len(validation.problems), "problem")
     if level is None:
         terminal.line_of(name, ": ", ("invalid", BAD), f", {problems} (BAD_DATA)")
+    elif foreign := validation.not_nnapi:
+        operations = sum(len(graph.operations) for graph in validation.model.graphs)
+        amount = f"{len(foreign):,} of {counted(operations, 'operation')}"
+        verdict = f"{amount} {'is' if len(foreign) == 1 else 'are'} not NNAPI"
+        style = BAD if validation.problems else CAUTION
+        terminal.line_of(name, ": ", (verdict, style), ", so no phone can run it as it is")
+        types = Counter(place.type.rpartition(":")[2] for place in foreign)
+        terminal.line_of(("not NNAPI: ", FAINT), tallied(dict(types.most_common()), 8), indent=2)
+        terminal.line_of(f"with its extensions, it is valid from {level_name(level)}", indent=2)
+        _show_needs(terminal, validation)
     elif validation.problems:
         terminal.line_of(name, ": ", (f"needs {level_name(level)}", BAD), f", {problems}")
     else:
         terminal.line_of(name, ": ", ("valid", GOOD), f" from {level_name(level)}")
-        if level > 1:
-            terminal.line_of(("set by ", FAINT), validation.level_set_by, indent=2)
-        if extensions := validation.model.used_extensions():
-            terminal.line_of(("needs a device that offers ", FAINT), listed(extensions), indent=2)
+        _show_needs(terminal, validation)
     show_problems(terminal, validation.problems)
+
+
+def _show_needs(terminal: Terminal, validation: Validation) -> None:
+    if validation.feature_level != 1:
+        terminal.line_of(("set by ", FAINT), validation.level_set_by, indent=2)
+    if extensions := validation.model.used_extensions():
+        terminal.line_of(("needs a device that offers ", FAINT), listed(extensions), indent=2)

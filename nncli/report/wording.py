@@ -58,10 +58,6 @@ def tallied(counts: Mapping[str, int], most: int) -> str:
     return listed((f"{kind} ×{n:,}" if n > 1 else kind for kind, n in counts.items()), most)
 
 
-def in_subgraph(subgraph: int, what: str) -> str:
-    return f"subgraph {subgraph}, {what}" if subgraph else what
-
-
 def tensor_type(tensor: TensorDescription) -> str:
     """The type, shape and quantization in one phrase."""
     is_scalar = tensor.shape == () and not tensor.type.startswith("TENSOR_")

@@ -1,6 +1,6 @@
 """Choosing devices, partitioning a model among them, and running it."""
 
-from nncli.runtime.execution.compilation import CompiledModel, compile
+from nncli.runtime.execution.compilation import CompiledModel, Compiler, compile
 from nncli.runtime.planning.planner import Plan, Planner, Step
 
-__all__ = ["CompiledModel", "Plan", "Planner", "Step", "compile"]
+__all__ = ["CompiledModel", "Compiler", "Plan", "Planner", "Step", "compile"]

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from nncli.devices import Interpreter, Prepared
-from nncli.devices.reference import REFERENCE
+from nncli.devices import Capability, Interpreter, Prepared
+from nncli.devices.driver import ProfilingPrepared, capabilities_of
+from nncli.devices.reference import is_reference
 from nncli.graph.description import multiply_accumulates
 from nncli.model import Array, Graph
 from nncli.ops import Clock, Kernel, Op
@@ -86,15 +87,16 @@ class _Stopwatch:
         self._prepared: Prepared = step.prepared
         self._whole = whole
         self._calls = calls
-        if step.device == REFERENCE:
+        self._times_itself = Capability.PROFILING in capabilities_of(step.driver)
+        if is_reference(step.driver):
             self._prepared = _TimedInterpreter(step, whole, calls)
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> Sequence[Array]:
         start = perf_counter()
         outputs = self._prepared.run(inputs, clock)
         elapsed = perf_counter() - start
-        if hasattr(self._prepared, "profile"):
-            for indexes, seconds in self._prepared.profile(inputs, clock):
+        if self._times_itself:
+            for indexes, seconds in cast(ProfilingPrepared, self._prepared).profile(inputs, clock):
                 operations = tuple(self._whole.operations[index] for index in indexes)
                 self._calls[self._whole._replace(operations=operations)].append(seconds)
         elif not isinstance(self._prepared, _TimedInterpreter):

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from nncli.devices import Refusal
-from nncli.devices.discovery import JIT
 from nncli.devices.reference import REFERENCE
 from nncli.graph.description import multiply_accumulates
-from nncli.model import Graph
+from nncli.model import Graph, Place
 from nncli.runtime.assignment import Assignment, assign, work
 from nncli.runtime.execution.compilation import CompiledModel
 from nncli.runtime.planning.planner import Planner
@@ -18,13 +17,9 @@ REPLANNED_OPERATIONS = 200_000
 
 
 @dataclass(frozen=True)
-class Placement:
+class Placement(Place):
     """An operation, the device that runs it, and why others do not."""
 
-    subgraph: int
-    index: int
-    type: str
-    name: str
     device: str | None
     refusals: Mapping[str, Refusal]
 
@@ -64,6 +59,7 @@ class PlanSummary:
     shares: list[Share]
     causes: list[Cause]  # those that would merge the most partitions first
     unshaped_inputs: list[str]  # those of the model's inputs that have unknown extents
+    targets: list[str]  # the devices that are not there as a fallback
 
     @property
     def crossing_bytes(self) -> int | None:
@@ -72,6 +68,16 @@ class PlanSummary:
     @property
     def unplaced(self) -> list[Placement]:
         return [operation for operation in self.operations if operation.device is None]
+
+    @property
+    def fallback(self) -> Share:
+        """All the work that no target device does."""
+        others = [share for share in self.shares if share.device not in self.targets]
+        return Share(
+            None,
+            sum(share.operations for share in others),
+            sum(share.multiply_accumulates for share in others),
+        )
 
     @property
     def best_fix(self) -> Cause | None:
@@ -101,16 +107,16 @@ def summarize(planner: Planner, compiled: CompiledModel | None = None) -> PlanSu
         _shares(assignments),
         _ranked(planner, _causes(planner, operations)),
         [name for name, operand in planner.model.inputs.items() if operand.dims is None],
+        planner.selection.targets,
     )
 
 
 def _placements(assignments: list[Assignment], numbers: Mapping[Graph, int]) -> Iterator[Placement]:
     for plan, step, device in assignments:
         for index in step.operations:
-            operation = plan.graph.operations[index]
             refusals = {name: no for name, said in plan.answers.items() if (no := said[index])}
-            number = numbers[plan.graph]
-            yield Placement(number, index, operation.type_name, operation.name, device, refusals)
+            place = plan.graph.place(index, numbers[plan.graph])
+            yield Placement(**vars(place), device=device, refusals=refusals)
 
 
 def _partitions(assignments: list[Assignment], numbers: Mapping[Graph, int]) -> Iterator[Partition]:
@@ -143,7 +149,7 @@ def _shares(assignments: list[Assignment]) -> list[Share]:
 def is_expected(planner: Planner, device: str, placed: Placement) -> bool:
     """Whether the device was never meant to take the operation."""
     if isinstance(planner.model.graphs[placed.subgraph].operations[placed.index].type, str):
-        return planner.selection.automatic and device != JIT
+        return device in planner.selection.extensions_only
     return device == REFERENCE and placed.device is not None
 
 

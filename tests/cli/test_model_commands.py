@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 import nncli
-from nncli.model import Model
+from nncli.graph import Builder
+from nncli.model import ExtensionCode, Model, tensor
 from nncli.ops import standard_operations
 from tests.cli.harness import cli, cli_json, cli_json_lines, words
-from tests.cli.models import DIGITS, LOOP, SAMPLES, broken, chain, saved
+from tests.cli.models import DIGITS, F32, LOOP, SAMPLES, broken, chain, saved
 
 EXTENSION = SAMPLES / "fibonacci_extension.nnm"
 
@@ -134,3 +135,15 @@ def test_ops_knows_the_extensions_of_named_devices():
 def test_an_input_shape_that_contradicts_a_fixed_one_is_refused():
     data = cli_json("inspect", DIGITS, "--input-shape", "image=1,9,9,1", status=1)
     assert "has shape [1,9,9,1], but the model takes [1,8,8,1]" in data["error"]["message"]
+
+
+def test_no_feature_level_accepts_an_imported_extension_operation(tmp_path):
+    b = Builder()
+    x = b.add("NEG", b.input("x", F32, [2]))
+    (y,) = b.operation(ExtensionCode("org.tensorflow.lite", 90), [x], [tensor(F32, [2])])
+    model = saved(b.model(y), tmp_path)
+    assert "1 of 2 operations is not NNAPI" in cli("validate", model).stdout.splitlines()[0]
+    report = cli_json("validate", model, "--feature-level", 8, status=1)
+    assert [(p["rule"], p["operation"]) for p in report["problems"]] == [("not_nnapi", 1)]
+    assert [place["index"] for place in report["not_nnapi"]] == [1]
+    cli("validate", SAMPLES / "fibonacci_extension.nnm", "--feature-level", 3)  # a vendor's own

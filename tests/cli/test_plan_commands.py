@@ -101,3 +101,14 @@ def test_bench_goes_on_without_a_device_that_refuses():
     data = cli_json("bench", DIGITS, *WITH_FALLBACK, "--seconds", 0, status=1)
     assert [(r["device"], r["runs"]) for r in data["results"]] == [(REFERENCE, 10)]
     assert data["failures"]["toy-npu"]["code"] == "BAD_DATA"
+
+
+@pytest.mark.parametrize("command", ["devices", "compile"])
+def test_a_plan_that_falls_back_fails_its_gates(command):
+    def gated(model, *gate, status):
+        return words(cli(command, model, "-d", NPU, "-d", REFERENCE, *gate, status=status).stderr)
+
+    assert gated(DIGITS, "--max-fallback", "34%", status=0) == ""
+    assert "33.3% of the operations fall back" in gated(DIGITS, "--max-fallback", 33, status=1)
+    assert "none runs on toy-npu" in gated(LOOP, "--max-partitions", 1, status=1)
+    assert "100% of the multiply-accumulates" in gated(LOOP, "--max-fallback", 99, status=1)

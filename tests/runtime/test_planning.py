@@ -1,7 +1,7 @@
 import pytest
 
 import nncli
-from nncli.devices import Cost, Performance
+from nncli.devices import Cost, DeviceInfo, DeviceType, Performance
 from nncli.errors import BadData, NnapiWarning, OpFailed
 from nncli.graph import Builder
 from nncli.model import tensor
@@ -148,3 +148,18 @@ def test_an_empty_tensor_cannot_cross_between_devices(type, way):
         compiled.run([[1, 2], [0]])
     whole = nncli.compile(model, [FakeDriver("npu", "SLICE", "RELU"), CPU])
     assert whole.run([[1, 2], [0]])["y"].shape == (0,)
+
+
+def test_a_device_that_states_no_costs_wins_a_tie_if_it_is_named_first():
+    plain = FakeDriver("plain", "ADD")
+    plain.info = DeviceInfo("plain")
+    assert Planner(chain("ADD"), [plain, CPU]).plan().chosen == ("plain",)
+    assert Planner(chain("ADD"), [CPU, plain]).plan().chosen == (CPU,)
+
+
+def test_in_a_check_the_target_takes_what_it_supports_whatever_it_costs():
+    slow = FakeDriver("slow", "ADD", cost=(9, 9))
+    host = FakeDriver("host", "ADD", "MUL", cost=(2, 2), type=DeviceType.CPU)
+    planner = Planner(chain("ADD", "MUL", "SUB"), [CPU, host, slow], targets_first=True)
+    assert planner.selection.targets == ["slow"]
+    assert planner.plan().chosen == ("slow", "host", CPU)

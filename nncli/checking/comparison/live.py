@@ -105,7 +105,7 @@ class _Examination:
     def _examine_inside(
         self, graph: Graph, index: int, device: str | None, trace: Trace
     ) -> Iterator[Row]:
-        place = self._place(graph, index)
+        place = graph.place(index, self._numbers[graph])
         try:
             runs = self._reference.runs_inside(graph, index, trace)
         except NnapiError as error:
@@ -132,7 +132,7 @@ class _Examination:
         operation = graph.operations[index]
         if device == REFERENCE and not graph.branches(operation):
             return [{i: result_in(trace, i) for i in operation.outputs} for trace in traces]
-        place = self._place(graph, index)
+        place = graph.place(index, self._numbers[graph])
         read = (trace.get(i) for trace in traces for i in operation.inputs)
         if any(array is not None and not array.size for array in read):
             self._notes.append(f"{place} cannot run alone: a model's input is never empty")
@@ -166,10 +166,6 @@ class _Examination:
 
     def _measure(self, graph: Graph, index: int, actual: Array, trace: Trace) -> Difference:
         return self._judge.measure(actual, result_in(trace, index), graph.operands[index])
-
-    def _place(self, graph: Graph, index: int) -> str:
-        number = self._numbers[graph]
-        return graph.describe_operation(index) + (f" in subgraph {number}" if number else "")
 
 
 def _most_telling(errors: Sequence[Difference]) -> int:

@@ -7,16 +7,13 @@ from enum import StrEnum
 from nncli.checking.comparison.difference import Difference
 from nncli.checking.comparison.flags import Flag
 from nncli.checking.tolerance import Mismatch
+from nncli.model import Place
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(Place):
     """One result of one operation. An error that could not be measured is None."""
 
-    subgraph: int
-    index: int
-    type: str
-    name: str
     tensor: str
     device: str | None  # None in a capture
     own: Difference | None  # both sides had the same inputs

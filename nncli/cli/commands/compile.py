@@ -9,17 +9,17 @@ from nncli.runtime.summary import summarize
 
 @command(
     "nncli compile model.nnm",
-    "nncli compile model.tflite -d phone.toml -d nnapi-reference --max-partitions 3",
+    "nncli compile model.tflite -d phone.toml -d nnapi-reference --max-fallback 10%",
 )
 @options.model
 @options.devices
-@plans.max_partitions
+@plans.gates
 @options.compiler
 @options.loader
 def compile_command(
     path: Path,
     devices: options.Devices,
-    max_partitions: int | None,
+    gates: plans.Gates,
     compiler: options.Compiler,
     loader: options.Loader,
     as_json: bool,
@@ -31,4 +31,4 @@ def compile_command(
         print_json(plans.plan_data(path, summary) | {"fallbacks": compiled.fallbacks})
     else:
         show_plan(path, summary)
-    plans.enforce_max_partitions(summary, max_partitions)
+    gates.enforce(summary)

@@ -14,7 +14,7 @@ from nncli.report.devices import show_devices
 from nncli.report.plan import show_plan, show_unplaced
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
-from nncli.runtime import Planner
+from nncli.runtime import Compiler, Planner
 from nncli.runtime.summary import summarize
 
 
@@ -28,14 +28,14 @@ from nncli.runtime.summary import summarize
 @click.option(
     "--ops", "with_ops", is_flag=True, help="List the operations and types that each device takes."
 )
-@plans.max_partitions
+@plans.gates
 @options.preference
 @options.loader
 def devices_command(
     path: Path | None,
     devices: options.Devices,
     with_ops: bool,
-    max_partitions: int | None,
+    gates: plans.Gates,
     preference: str,
     loader: options.Loader,
     as_json: bool,
@@ -47,17 +47,17 @@ def devices_command(
     if path is not None:
         if with_ops:
             raise click.UsageError("--ops takes no MODEL")
-        planner = Planner(loader.load(path), devices, Preference(preference))
-        _explain(path, planner, max_partitions, as_json)
-    elif max_partitions is not None:
-        raise click.UsageError("--max-partitions needs a MODEL")
+        planner = Compiler(preference=Preference(preference)).plan(loader.load(path), devices)
+        _explain(path, planner, gates, as_json)
+    elif gates.is_set:
+        raise click.UsageError("--max-partitions and --max-fallback need a MODEL")
     elif with_ops:
         _list_operations(devices, as_json)
     else:
         _list(inventory(devices), as_json)
 
 
-def _explain(path: Path, planner: Planner, max_partitions: int | None, as_json: bool) -> None:
+def _explain(path: Path, planner: Planner, gates: plans.Gates, as_json: bool) -> None:
     summary = summarize(planner)
     if as_json:
         print_json(plans.plan_data(path, summary) | {"operations": summary.operations})
@@ -67,7 +67,7 @@ def _explain(path: Path, planner: Planner, max_partitions: int | None, as_json: 
             planner.require_complete()
         except ProblemsFound as error:
             show_unplaced(summary, error.fix)
-    plans.enforce_max_partitions(summary, max_partitions)
+    gates.enforce(summary)
 
 
 def _list(found: list[Driver | Unavailable], as_json: bool) -> None:
@@ -78,8 +78,8 @@ def _list(found: list[Driver | Unavailable], as_json: bool) -> None:
 
 
 def _list_operations(devices: options.Devices, as_json: bool) -> None:
-    from nncli.checking.capabilities import capabilities  # brings in the fuzzer's generators
-    from nncli.report.capabilities import show_capabilities
+    from nncli.checking.supported import supported_operations  # brings in the fuzzer's generators
+    from nncli.report.supported import show_supported
 
     found = inventory(devices)
     drivers = [device for device in found if not isinstance(device, Unavailable)]
@@ -87,14 +87,14 @@ def _list_operations(devices: options.Devices, as_json: bool) -> None:
         levels = {source.name for source in LEVEL_PROFILES}
         drivers = [driver for driver in drivers if as_json or driver.info.name not in levels]
     with progress("asking the devices", len(standard_operations())) as advance:
-        answers = capabilities(drivers, advance)
+        answers = supported_operations(drivers, advance)
     if as_json:
         listed = [_device_data(device) for device in found]
         print_json({"devices": [d | {"operations": answers.get(d["name"])} for d in listed]})
     else:
         show_devices(found)
         for driver in drivers:
-            show_capabilities(driver.info, answers[driver.info.name])
+            show_supported(driver.info, answers[driver.info.name])
 
 
 def _device_data(device: Driver | Unavailable) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from nncli.devices import Preference
 from nncli.graph.description import describe
 from nncli.report.model import show_model, show_saved
 from nncli.report.strict_json import print_json
-from nncli.runtime import Planner
 
 
 @command(
@@ -49,8 +48,8 @@ def inspect_command(
         from nncli.report.page import require_drawable, write_page
 
         require_drawable(validation.model)
-        chosen = Preference(preference)
-        planner = Planner(validation.model, devices, chosen) if validation.valid else None
+        compiler = options.Compiler(preference=Preference(preference))
+        planner = compiler.plan(validation.model, devices) if validation.valid else None
         write_page(html, path.name, validation, planner)
     if as_json:
         main, *subgraphs = description.graphs

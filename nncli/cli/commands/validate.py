@@ -29,7 +29,7 @@ def _feature_level(value: str) -> int:
     "--feature-level",
     type=_feature_level,
     metavar="N",
-    help="Fail a model that needs a higher feature level, from 1 to 8.",
+    help="Fail a model that a phone of this feature level, from 1 to 8, cannot run.",
 )
 @options.loader
 def validate_command(
@@ -63,6 +63,7 @@ def _validation_data(path: Path, validation: Validation) -> dict[str, object]:
         "feature_level": validation.feature_level,
         "feature_level_set_by": validation.level_set_by or None,
         "problems": validation.problems,
+        "not_nnapi": validation.not_nnapi,
     }
 
 
@@ -73,6 +74,7 @@ def _unreadable_data(path: Path, error: NnapiError) -> dict[str, object]:
         "valid": False,
         "feature_level": None,
         "feature_level_set_by": None,
+        "not_nnapi": [],
         "problems": listed or [Problem("file", "readable", error.message, error.fix)],
         "error": error_data(error),
     }

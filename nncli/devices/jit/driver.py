@@ -7,7 +7,16 @@ from dataclasses import replace
 from importlib.util import find_spec
 from weakref import WeakKeyDictionary
 
-from nncli.devices.driver import Cache, Cost, DeviceInfo, DeviceType, Options, Performance, Refusal
+from nncli.devices.driver import (
+    Cache,
+    Capability,
+    Cost,
+    DeviceInfo,
+    DeviceType,
+    Options,
+    Performance,
+    Refusal,
+)
 from nncli.devices.jit.artifact import Artifact
 from nncli.devices.jit.cache_key import cache_key
 from nncli.devices.jit.emit.targets import Target, host_targets
@@ -23,6 +32,8 @@ def cores() -> int:
 
 
 class JitDriver:
+    capabilities = Capability.CACHING | Capability.PROFILING | Capability.WELL_FORMED_OUTPUTS
+
     def __init__(self, target: Target | None = None) -> None:
         if find_spec("llvmlite") is None:
             raise ModuleNotFoundError("No module named 'llvmlite'")

@@ -1,12 +1,13 @@
 """Preparing a planned model on its devices, and running it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from nncli import limits
-from nncli.devices import Driver, Interpreter, Options, Preference
+from nncli.devices import Interpreter, Options, Preference
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, either, warn
 from nncli.files import PathLike
@@ -21,13 +22,14 @@ from nncli.runtime.execution.crossing import within_crossing_limits
 from nncli.runtime.execution.guard import GuardedStep
 from nncli.runtime.execution.inputs import InputBinder, Inputs
 from nncli.runtime.planning.planner import Planner, Step
+from nncli.runtime.planning.selection import Devices, Opener
 
 _NO_TIMEOUT = Clock()
 
 
 def compile(
     model: Model,
-    devices: Sequence[PathLike | Driver] | None = None,
+    devices: Devices = None,
     *,
     threads: int = 1,
     preference: Preference | str = Preference.FAST_SINGLE_ANSWER,
@@ -47,9 +49,36 @@ def compile(
     except ValueError:
         known = either(choice.value for choice in Preference)
         raise BadData(f"preference is {preference!r}, but must be {known}") from None
-    store = None if cache is False else DiskCache(None if cache is True else cache)
-    options = Options(threads, preference, model.relaxed, max_memory, store)
-    return CompiledModel(Planner(model, devices, preference, store), options)
+    return Compiler(threads, preference, cache, max_memory).compile(model, devices)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """The one path from a model and settings to a plan and a compiled model."""
+
+    threads: int = 1
+    preference: Preference = Preference.FAST_SINGLE_ANSWER
+    cache: PathLike | bool = False  # a folder, or True for the user's own
+    max_memory: int = limits.WORKING_MEMORY
+    opener: Opener | None = None  # stands in for `open_device`
+    targets_first: bool = False  # see `Planner`
+
+    def plan(self, model: Model, devices: Devices) -> Planner:
+        store = self._store()
+        return Planner(model, devices, self.preference, store, self.opener, self.targets_first)
+
+    def prepare(self, planner: Planner) -> "CompiledModel":
+        relaxed, store = planner.model.relaxed, self._store()
+        options = Options(self.threads, self.preference, relaxed, self.max_memory, store)
+        return CompiledModel(planner, options)
+
+    def compile(self, model: Model, devices: Devices) -> "CompiledModel":
+        return self.prepare(self.plan(model, devices))
+
+    def _store(self) -> DiskCache | None:
+        if self.cache is False:
+            return None
+        return DiskCache(None if self.cache is True else self.cache)
 
 
 class CompiledModel:

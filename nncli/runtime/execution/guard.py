@@ -5,10 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nncli.devices import Driver, Interpreter, Options, Prepared
-from nncli.devices.discovery import JIT
-from nncli.devices.driver import raised_at
-from nncli.devices.reference import REFERENCE
+from nncli.devices import Capability, Driver, Interpreter, Options, Prepared
+from nncli.devices.driver import capabilities_of, raised_at
+from nncli.devices.reference import ReferenceDriver, is_reference
 from nncli.errors import NnapiError, OpFailed, UnavailableDevice, as_nnapi_error
 from nncli.model import Array, Graph, agree, format_shape
 from nncli.ops import Catalog, Clock
@@ -27,11 +26,9 @@ class GuardedStep:
         catalog: Catalog,
         on_fallback: Callable[[NnapiError], None] | None,
     ) -> None:
-        self.device = driver.info.name
-        self._driver = driver
+        self.driver = driver
         self.graph = graph
-        # cpu-jit's outputs are right by construction, and checking takes a tenth of a small run.
-        self._is_trusted = self.device == JIT
+        self._is_trusted = Capability.WELL_FORMED_OUTPUTS in capabilities_of(driver)
         self.options = options
         self._on_fallback = on_fallback
         self._expected = [(catalog.dtype(o), o.shape) for o in graph.select(graph.outputs)]
@@ -39,6 +36,10 @@ class GuardedStep:
             self.prepared: Prepared = driver.prepare(graph, options)
         except Exception as error:
             self._fall_back(error, "to compile", lambda reference: None)
+
+    @property
+    def device(self) -> str:
+        return self.driver.info.name
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> Sequence[Array]:
         try:
@@ -73,13 +74,13 @@ class GuardedStep:
     def _fall_back(self, cause: Exception, doing: str, use: Callable[[Prepared], T]) -> T:
         error = as_nnapi_error(cause)
         if error is not cause:
-            error.message += raised_at(cause, self._driver)
-        if self.device != REFERENCE:
+            error.message += raised_at(cause, self.driver)
+        if not is_reference(self.driver):
             error.locate(f"{self.device} failed {doing}")
         if self._on_fallback is None or not isinstance(error, OpFailed | UnavailableDevice):
             raise error
         reference = Interpreter(self.graph, self.options)
         result = use(reference)
-        self.device, self.prepared = REFERENCE, reference
+        self.driver, self.prepared = ReferenceDriver(), reference
         self._on_fallback(error)  # only now: if the reference fails too, the device is not to blame
         return result

@@ -5,17 +5,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from nncli.devices import Driver, Preference
-from nncli.devices.driver import Cache
+from nncli.devices import Preference
+from nncli.devices.driver import Cache, UnstatedPerformance
 from nncli.devices.reference import REFERENCE
 from nncli.errors import Problem, ProblemsFound
-from nncli.files import PathLike
 from nncli.graph import validate
 from nncli.graph.ordering import operation_sorter
 from nncli.model import Graph, Model, Operation
 from nncli.runtime.planning.costs import CostModel
-from nncli.runtime.planning.selection import select
-from nncli.runtime.planning.support import Answers, ask, is_dynamic_control_flow
+from nncli.runtime.planning.selection import Devices, Opener, select
+from nncli.runtime.planning.support import Answers, FailedQuery, ask, is_dynamic_control_flow
 
 
 @dataclass(frozen=True)
@@ -51,21 +50,28 @@ class Plan:
 
 
 class Planner:
-    """Validates a model and plans it. It plans even one that the devices cannot wholly take."""
+    """Validates a model and plans it. It plans even one that the devices cannot wholly take.
+
+    With `targets_first`, as in a check, costs are ignored: each target device takes all that it
+    supports, in the order named, and the reference takes only what is left.
+    """
 
     def __init__(
         self,
         model: Model,
-        devices: Sequence[PathLike | Driver] | None = None,
+        devices: Devices = None,
         preference: Preference = Preference.FAST_SINGLE_ANSWER,
         cache: Cache | None = None,
+        opener: Opener | None = None,
+        targets_first: bool = False,
     ) -> None:
         self._cache = cache
         self.validation = validate(model)
         self.validation.require_valid()
         self.model = self.validation.model
         self.has_extensions = bool(self.model.used_extensions())
-        self.selection = select(self.model, devices)
+        self.selection = select(self.model, devices, opener)
+        self._targets_first = targets_first and not self.selection.automatic
         self.drivers = {driver.info.name: driver for driver in self.selection.drivers}
         self._costs = {
             name: CostModel(driver.info, preference, model.relaxed)
@@ -111,6 +117,16 @@ class Planner:
         """Each operation that no device takes, with every device's reason."""
         return list(self._unplaced()) if None in self.plan().devices else []
 
+    def failed_queries(self) -> dict[str, str]:
+        """By device, how its `supports` failed. A run takes that as a refusal; a check must not."""
+        return {
+            device: answer.reason
+            for plan in self.plan().family()
+            for device, answers in plan.answers.items()
+            for answer in answers
+            if isinstance(answer, FailedQuery)
+        }
+
     def _unplaced(self) -> Iterator[Problem]:
         for plan in self.plan().family():
             for index in (i for i, device in enumerate(plan.chosen) if device is None):
@@ -134,11 +150,8 @@ class Planner:
         chosen = []
         interpreted = {}
         for index, operation in enumerate(graph.operations):
-            device = min(
-                (name for name in self.drivers if answers[name][index] is None),
-                key=lambda name: (self._costs[name].of(graph, operation), name != REFERENCE),
-                default=None,
-            )
+            supporters = [name for name in self.drivers if answers[name][index] is None]
+            device = self._choose(supporters, graph, operation) if supporters else None
             chosen.append(device)
             if device == REFERENCE and not self._is_confined(graph, operation):
                 branches = tuple(map(plan, graph.branches(operation)))
@@ -146,6 +159,18 @@ class Planner:
                     interpreted[index] = branches
         steps = partition(graph, chosen, list(self.drivers), interpreted)
         return Plan(graph, answers, tuple(chosen), tuple(steps))
+
+    def _choose(self, supporters: list[str], graph: Graph, operation: Operation) -> str:
+        if len(supporters) == 1:
+            return supporters[0]
+        if self._targets_first:
+            targets = self.selection.targets
+            return min(supporters, key=lambda name: (name not in targets, name == REFERENCE))
+        costs = {name: self._costs[name].of(graph, operation) for name in supporters}
+        first = min(supporters, key=costs.__getitem__)
+        # NNAPI gives a tie to its CPU. A device that states no costs would then never run.
+        is_stated = not isinstance(self.drivers[first].info.performance, UnstatedPerformance)
+        return REFERENCE if is_stated and costs.get(REFERENCE) == costs[first] else first
 
     def _is_confined(self, graph: Graph, operation: Operation) -> bool:
         """NNAPI keeps all of an IF or WHILE with unknown shapes on the CPU, if that can run it."""

@@ -1,19 +1,23 @@
 """Which devices take part in a compilation."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nncli import limits
-from nncli.devices import Driver
+from nncli.devices import DeviceType, Driver
 from nncli.devices.discovery import JIT, extension_sources, open_device
-from nncli.devices.reference import REFERENCE
+from nncli.devices.reference import REFERENCE, is_reference
 from nncli.errors import BadData, NnapiError, warn
 from nncli.files import PathLike
 from nncli.model import Model
 from nncli.ops import Catalog, Extension
+
+Devices = Sequence[PathLike | Driver] | None  # None lets the runtime choose
+Opener = Callable[[PathLike | Driver], Driver]
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,32 @@ class Selection:
     automatic: bool  # the runtime chose, so it may fall back to the reference
     catalog: Catalog  # with the extensions that the drivers offer
 
+    @cached_property
+    def extensions_only(self) -> frozenset[str]:
+        """The devices that get no standard operation, so that default results are exact."""
+        names = frozenset(driver.info.name for driver in self.drivers)
+        return names - {JIT, REFERENCE} if self.automatic else frozenset()
 
-def select(model: Model, devices: Sequence[PathLike | Driver] | None) -> Selection:
+    @cached_property
+    def targets(self) -> list[str]:
+        """The devices that a check or a gate is about. The others are their fallback.
+
+        Of named devices these are all that are not CPUs; or else the first CPU other than the
+        reference; or else the reference.
+        """
+        infos = [driver.info for driver in self.drivers if not is_reference(driver)]
+        if self.automatic:
+            return [info.name for info in infos]
+        accelerators = [info for info in infos if info.type is not DeviceType.CPU]
+        return [info.name for info in accelerators or infos[:1]] or [REFERENCE]
+
+
+def select(model: Model, devices: Devices, opener: Opener | None = None) -> Selection:
+    opener = opener or open_device
     if devices is None:
-        drivers = _automatic(model)
+        drivers = _automatic(model, opener)
     else:
-        drivers = [open_device(d) for d in ([devices] if isinstance(devices, str) else devices)]
+        drivers = list(map(opener, [devices] if isinstance(devices, str) else devices))
         if not drivers:
             raise BadData("the list of devices is empty")
         for name, uses in Counter(driver.info.name for driver in drivers).items():
@@ -36,7 +60,7 @@ def select(model: Model, devices: Sequence[PathLike | Driver] | None) -> Selecti
     return Selection(tuple(drivers), devices is None, Catalog(_offered(drivers)))
 
 
-def _automatic(model: Model) -> list[Driver]:
+def _automatic(model: Model, opener: Opener) -> list[Driver]:
     names = [source.name for source in extension_sources(model.used_extensions())]
     operations = sum(len(graph.operations) for graph in model.graphs)
     if operations <= limits.AUTOMATICALLY_COMPILED_OPERATIONS:
@@ -46,7 +70,7 @@ def _automatic(model: Model) -> list[Driver]:
     drivers = []
     for name in [*names, REFERENCE]:
         try:
-            drivers.append(open_device(name))
+            drivers.append(opener(name))
         except NnapiError as error:
             loss = "running on the slower reference: " if name == JIT else ""
             warn(f"{loss}{error.message}; {error.fix}")

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
-from nncli.devices import Driver, Refusal
-from nncli.devices.discovery import JIT
-from nncli.devices.driver import Cache, Remembering, raised_at
-from nncli.devices.reference import REFERENCE
+from nncli.devices import Capability, Driver, Refusal
+from nncli.devices.driver import Cache, CachingDriver, capabilities_of, raised_at
+from nncli.devices.reference import is_reference
 from nncli.errors import warn
 from nncli.graph import Extractor, Validation
 from nncli.model import ExtensionCode, Graph, Operand, Operation, format_shape
@@ -19,11 +19,15 @@ from nncli.runtime.planning.selection import Selection
 Answers = list[Refusal | None]
 
 
+class FailedQuery(Refusal):
+    """Stands for the answer of a driver whose `supports` raised, or answered nonsense."""
+
+
 def ask(
     driver: Driver, graph: Graph, validation: Validation, selection: Selection, cache: Cache | None
 ) -> Answers:
     """Why the device refuses each operation; None for each that it takes."""
-    if driver.info.name == REFERENCE:
+    if is_reference(driver):
         return driver.supports(graph)
     needs = validation.needs[graph]
     answers = [
@@ -45,7 +49,8 @@ def ask(
 def _query(driver: Driver, graph: Graph, cache: Cache | None) -> Sequence[Refusal | None]:
     count = len(graph.operations)
     try:
-        if cache and isinstance(driver, Remembering) and driver.has_compiled(graph, cache):
+        caches = Capability.CACHING in capabilities_of(driver)
+        if cache and caches and cast(CachingDriver, driver).has_compiled(graph, cache):
             return [None] * count
         answers = list(driver.supports(graph))
         if len(answers) != count:
@@ -56,7 +61,7 @@ def _query(driver: Driver, graph: Graph, cache: Cache | None) -> Sequence[Refusa
     except Exception as error:
         failed = f"failed when asked: {type(error).__name__}: {error}{raised_at(error, driver)}"
         warn(f"{driver.info.name} {failed}")
-        return [Refusal(f"it {failed}")] * count
+        return [FailedQuery(f"it {failed}")] * count
     return answers
 
 
@@ -70,7 +75,7 @@ def _screen(
             return Refusal(operation.reason or f"it does not offer the extension {name}")
         if name not in selection.catalog.extensions:
             return Refusal(f"the extension {name} is disabled: devices declare it differently")
-    elif selection.automatic and info.name != JIT:
+    elif info.name in selection.extensions_only:
         return Refusal("it takes standard operations only when named with --device")
     if need.level > info.feature_level:
         return Refusal(

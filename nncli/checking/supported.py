@@ -10,7 +10,7 @@ from nncli.runtime import Planner
 
 
 @dataclass(frozen=True)
-class Capability:
+class Support:
     """A device's answer for one row of an operation's types."""
 
     types: Mapping[str, str]  # of each type variable
@@ -18,20 +18,20 @@ class Capability:
     reason: str
 
 
-Capabilities = dict[str, list[Capability]]  # by operation
+SupportTable = dict[str, list[Support]]  # by operation
 
 
-def capabilities(
+def supported_operations(
     drivers: Sequence[Driver], on_operation: Callable[[], None] = lambda: None
-) -> dict[str, Capabilities]:
+) -> dict[str, SupportTable]:
     """By device. The examples are plain, so a device may yet refuse other parameters."""
-    found: dict[str, Capabilities] = {driver.info.name: {} for driver in drivers}
+    found: dict[str, SupportTable] = {driver.info.name: {} for driver in drivers}
     for name, declaration in standard_operations().items():
         for row in declaration.signature.rows:
             types = {variable: str(type) for variable, type in row.types.items()}
             plan = Planner(example_model(declaration, row), drivers).plan()
             for device, (refusal,) in plan.answers.items():
-                answer = Capability(types, refusal is None, refusal.reason if refusal else "")
+                answer = Support(types, refusal is None, refusal.reason if refusal else "")
                 found[device].setdefault(name, []).append(answer)
         on_operation()
     return found

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from nncli.checking.capabilities import Capabilities
+from nncli.checking.supported import SupportTable
 from nncli.devices import DeviceInfo
 from nncli.report.operations import short_type
 from nncli.report.terminal import FAINT, NAME, Piece, Terminal
@@ -10,14 +10,14 @@ from nncli.report.terminal import FAINT, NAME, Piece, Terminal
 NO_VARIABLE = "other"  # the row of operations whose types are fixed, or are those of a subgraph
 
 
-def show_capabilities(info: DeviceInfo, capabilities: Capabilities) -> None:
+def show_supported(info: DeviceInfo, table: SupportTable) -> None:
     terminal = Terminal()
-    taken = [name for name, rows in capabilities.items() if any(row.supported for row in rows)]
-    terminal.heading(info.name, f"{len(taken)} of the {len(capabilities)} standard operations")
+    taken = [name for name, rows in table.items() if any(row.supported for row in rows)]
+    terminal.heading(info.name, f"{len(taken)} of the {len(table)} standard operations")
 
-    by_type = _by_main_type(capabilities)
+    by_type = _by_main_type(table)
     rows: list[list[Piece]] = [[(type, NAME), ", ".join(names)] for type, names in by_type.items()]
-    if taken and (refused := sorted(capabilities.keys() - taken)):
+    if taken and (refused := sorted(table.keys() - taken)):
         rows.append([("not at all", FAINT), (", ".join(refused), FAINT)])
     for extension in info.extensions:
         declared = ", ".join(declaration.name for declaration in extension.operations)
@@ -29,10 +29,10 @@ def show_capabilities(info: DeviceInfo, capabilities: Capabilities) -> None:
         )
 
 
-def _by_main_type(capabilities: Capabilities) -> dict[str, list[str]]:
+def _by_main_type(table: SupportTable) -> dict[str, list[str]]:
     """The operations that are taken, by the type of their first variable."""
     by_type = defaultdict(list)
-    for name, rows in sorted(capabilities.items()):
+    for name, rows in sorted(table.items()):
         answers = defaultdict(list)
         for row in rows:
             answers[short_type(next(iter(row.types.values()), NO_VARIABLE))].append(row.supported)

@@ -15,9 +15,9 @@ from nncli.container import digest
 from nncli.errors import BadData
 from nncli.files import map_file, reading, refuse_source, write_atomically
 from nncli.graph.description import describe_tensor
+from nncli.json_parsing import parse_json
 from nncli.model import Array, Dims, Graph
 from nncli.runtime import Plan, Planner
-from nncli.strict_json import parse_json
 from nncli.tensors import save_tensors
 from nncli.version import __version__
 

@@ -12,7 +12,7 @@ from nncli.errors import ProblemsFound, warn
 from nncli.graph import with_input_shapes
 from nncli.model import Array, Model
 from nncli.runtime import Planner
-from nncli.tensors import Layout, ReadOptions, Resize, Values, read_inputs
+from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
 from nncli.tensors.formats import IMAGE_ENDINGS
 
 
@@ -87,7 +87,7 @@ def _inputs(
     if 0 in (std or ()):
         raise click.BadParameter("it divides, so it must not be 0", param_hint="'--std'")
     reading = ReadOptions(
-        Values(values), Resize(resize), Layout(layout), mean or (), std or (), bgr
+        Values(values), Resize(resize), ImageLayout(layout), mean or (), std or (), bgr
     )
     return Inputs(input_arguments, reading)
 
@@ -116,7 +116,7 @@ inputs = options.group(
         "floats are real ones.",
     ),
     _choice("--resize", Resize.STRETCH, "How an image is fitted to an input. Default: stretch."),
-    _choice("--layout", Layout.AUTO, "The order of an image input's axes."),
+    _choice("--layout", ImageLayout.AUTO, "The order of an image input's axes."),
     click.option(
         "--mean",
         type=numbers,

@@ -1,6 +1,5 @@
-"""Reports made only of lines. Where no style would show, they do not wait for rich to load."""
+"""Plain-text reports that need no terminal library. `Terminal` adds styles and tables."""
 
-import os
 import re
 import shutil
 import sys
@@ -46,11 +45,3 @@ class Lines:
         """Says how many rows were left out, if any were."""
         if count > 0:
             self.line_of((f"and {count:,} more; --json lists them all", FAINT), indent=2)
-
-
-def stdout_lines() -> Lines:
-    if not (sys.stdout and sys.stdout.isatty()) and not os.environ.get("FORCE_COLOR"):
-        return Lines()
-    from nncli.report.terminal import Terminal
-
-    return Terminal()

@@ -1,12 +1,14 @@
 """The report of `nncli run`."""
 
+import os
+import sys
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from nncli.checking.expectation import Verdict
 from nncli.model import Array
-from nncli.report.lines import BAD, FAINT, GOOD, HEADING, NAME, Lines, Piece, stdout_lines
+from nncli.report.lines import BAD, FAINT, GOOD, HEADING, NAME, Lines, Piece
 from nncli.report.wording import counted, duration, listed, tensor_type
 from nncli.runtime.results import Result
 from nncli.tensors import ScoredClass
@@ -22,7 +24,7 @@ def show_run(
     seconds: float,
     saved: Sequence[str],
 ) -> None:
-    terminal = stdout_lines()
+    terminal = _stdout()
     for result in results:
         terminal.line_of((result.tensor.name, NAME), (f"  {tensor_type(result.tensor)}", FAINT))
         if result.top is not None:
@@ -39,6 +41,15 @@ def show_run(
     terminal.line_of(f"Ran {', '.join(places)}", (f" in {duration(seconds)}", FAINT))
     if saved:
         terminal.line_of(f"Saved {listed(saved)}")
+
+
+def _stdout() -> Lines:
+    """Importing rich takes longer than many runs, so it is skipped where no style would show."""
+    if not (sys.stdout and sys.stdout.isatty()) and not os.environ.get("FORCE_COLOR"):
+        return Lines()
+    from nncli.report.terminal import Terminal
+
+    return Terminal()
 
 
 def _show_classes(terminal: Lines, batch: Sequence[Sequence[ScoredClass]]) -> None:

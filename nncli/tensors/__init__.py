@@ -3,7 +3,7 @@
 from nncli.tensors.formats import ENDINGS
 from nncli.tensors.labels import ScoredClass, class_count, read_labels, top_classes
 from nncli.tensors.nested import json_values
-from nncli.tensors.options import Layout, ReadOptions, Resize, Values
+from nncli.tensors.options import ImageLayout, ReadOptions, Resize, Values
 from nncli.tensors.random import random_inputs
 from nncli.tensors.reading import read_expected, read_inputs, read_tensor
 from nncli.tensors.values import real_values
@@ -12,7 +12,7 @@ from nncli.tensors.writing import OUTPUT_ENDINGS, output_files, save_outputs, sa
 __all__ = [
     "ENDINGS",
     "OUTPUT_ENDINGS",
-    "Layout",
+    "ImageLayout",
     "ReadOptions",
     "Resize",
     "ScoredClass",

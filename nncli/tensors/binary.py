@@ -16,8 +16,8 @@ import numpy as np
 from nncli import limits
 from nncli.errors import BadData, needs_extra
 from nncli.model import Array, format_shape
+from nncli.tensors.destination import Bundle, Destination, Source, require_room
 from nncli.tensors.options import ReadOptions
-from nncli.tensors.slot import Bundle, Slot, Source, require_room
 from nncli.tensors.values import fitted
 
 # What NumPy's header parser and zipfile raise for a damaged file.
@@ -52,11 +52,11 @@ def open_npz(data: memoryview) -> Bundle:
     with _decoding(".npz"):
         archive = zipfile.ZipFile(io.BytesIO(data))
 
-    def read(member: zipfile.ZipInfo, slot: Slot, options: ReadOptions) -> Array:
+    def read(member: zipfile.ZipInfo, destination: Destination, options: ReadOptions) -> Array:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BadData("it is compressed in a way that NumPy never writes")
         with _decoding(".npz"), archive.open(member) as file:
-            return _read_npy(file, member.file_size, slot, options)
+            return _read_npy(file, member.file_size, destination, options)
 
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     bundle = {member.filename.removesuffix(".npy"): partial(read, member) for member in members}
@@ -65,7 +65,9 @@ def open_npz(data: memoryview) -> Bundle:
     return bundle
 
 
-def _read_npy(file: IO[bytes], length: int, slot: Slot, options: ReadOptions) -> Array:
+def _read_npy(
+    file: IO[bytes], length: int, destination: Destination, options: ReadOptions
+) -> Array:
     npy = np.lib.format
     with _decoding(".npy"):
         major, _ = npy.read_magic(file)
@@ -83,25 +85,25 @@ def _read_npy(file: IO[bytes], length: int, slot: Slot, options: ReadOptions) ->
                 f"its header says {dtype} {format_shape(dims)}, which takes {size:,} bytes, "
                 f"but {present:,} follow"
             )
-        slot.fit(dims, dtype)
-        require_room(max(size, math.prod(dims) * slot.dtype.itemsize), options)
+        destination.fit(dims, dtype)
+        require_room(max(size, math.prod(dims) * destination.dtype.itemsize), options)
         flat = np.frombuffer(file.read(size), dtype)
         given = flat.reshape(dims, order="F" if fortran_order else "C")
-    return fitted(given, slot, options)
+    return fitted(given, destination, options)
 
 
 def open_raw(data: memoryview) -> Source:
-    def read(slot: Slot, options: ReadOptions) -> Array:
-        count, rest = divmod(len(data), slot.dtype.itemsize)
-        dims = slot.operand.dims
+    def read(destination: Destination, options: ReadOptions) -> Array:
+        count, rest = divmod(len(data), destination.dtype.itemsize)
+        dims = destination.operand.dims
         if rest or (dims is not None and count != math.prod(dims)):
-            size = math.prod(dims or ()) * slot.dtype.itemsize
+            size = math.prod(dims or ()) * destination.dtype.itemsize
             wanted = f"a multiple of {size}" if dims is None else f"{size:,}"
-            raise slot.mismatch(f"{len(data):,} bytes", f"give {wanted} bytes")
+            raise destination.mismatch(f"{len(data):,} bytes", f"give {wanted} bytes")
         require_room(len(data), options)
-        if slot.dtype.kind == "b":
-            return np.asarray(np.frombuffer(data, np.uint8) != 0).reshape(slot.spread(count))
-        return np.frombuffer(data, slot.dtype).reshape(slot.spread(count)).copy()
+        if destination.dtype.kind == "b":
+            return np.asarray(np.frombuffer(data, np.uint8) != 0).reshape(destination.spread(count))
+        return np.frombuffer(data, destination.dtype).reshape(destination.spread(count)).copy()
 
     return read
 

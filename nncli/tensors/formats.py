@@ -9,9 +9,9 @@ from nncli import limits
 from nncli.errors import BadData
 from nncli.files import PathLike, map_file
 from nncli.tensors.binary import open_npy, open_npz, open_onnx, open_raw
+from nncli.tensors.destination import Bundle, Source
 from nncli.tensors.images import open_image
 from nncli.tensors.nested import open_json
-from nncli.tensors.slot import Bundle, Source
 from nncli.tensors.table import open_table
 
 Opener = Callable[[memoryview], Source | Bundle]

@@ -12,8 +12,8 @@ import numpy as np
 from nncli import limits
 from nncli.errors import BadData, needs_extra
 from nncli.model import Array
-from nncli.tensors.options import Layout, ReadOptions, Resize, Values
-from nncli.tensors.slot import Slot, Source, require_room
+from nncli.tensors.destination import Destination, Source, require_room
+from nncli.tensors.options import ImageLayout, ReadOptions, Resize, Values
 from nncli.tensors.values import stored_values
 
 if TYPE_CHECKING:
@@ -37,25 +37,29 @@ def open_image(data: memoryview) -> Source:
     return partial(_read, data)
 
 
-def _read(data: memoryview, slot: Slot, options: ReadOptions) -> Array:
+def _read(data: memoryview, destination: Destination, options: ReadOptions) -> Array:
     image = _decode(data)
-    frame = _frame(image, slot, options.layout)
+    frame = _frame(image, destination, options.layout)
     channels = frame.channels or 3
     size = frame.width or image.width, frame.height or image.height
     require_room(size[0] * size[1] * channels * np.dtype(np.float32).itemsize, options)
     if size != image.size and options.resize == Resize.NONE:
-        raise slot.mismatch(_describe(image), "choose --resize stretch or --resize crop")
+        raise destination.mismatch(_describe(image), "choose --resize stretch or --resize crop")
 
     pixels = _pixels(image, size, channels, options.resize)
     if options.bgr and channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
-    values, meaning = _normalized(pixels, slot, options)
+    values, meaning = _normalized(pixels, destination, options)
     if frame.channels_first:
         values = values.transpose(2, 0, 1)
-    elif slot.with_outer_ones(values.shape) is None:
+    elif destination.with_outer_ones(values.shape) is None:
         values = values[..., 0]  # a grey image in an input with no axis for channels
-    dims = (1, *values.shape) if slot.shape is None else slot.fit(values.shape, values.dtype)
-    return stored_values(values.reshape(dims), slot, meaning)
+    dims = (
+        (1, *values.shape)
+        if destination.shape is None
+        else destination.fit(values.shape, values.dtype)
+    )
+    return stored_values(values.reshape(dims), destination, meaning)
 
 
 def _describe(image: Image) -> str:
@@ -83,14 +87,14 @@ def _decode(data: memoryview) -> Image:
         raise BadData(f"the image is damaged: {error}") from error
 
 
-def _frame(image: Image, slot: Slot, layout: Layout) -> Frame:
-    shape = (None,) * 4 if slot.shape is None else slot.shape
+def _frame(image: Image, destination: Destination, layout: ImageLayout) -> Frame:
+    shape = (None,) * 4 if destination.shape is None else destination.shape
     frames = []
     if len(shape) == 3 or (len(shape) == 4 and shape[0] in (1, None)):
         first, second, third = shape[-3:]
-        if layout != Layout.NCHW:
+        if layout != ImageLayout.NCHW:
             frames.append(Frame(first, second, third))
-        if layout != Layout.NHWC:
+        if layout != ImageLayout.NHWC:
             frames.append(Frame(second, third, first, channels_first=True))
     if len(shape) == 3 and shape[0] is None:  # a batch of grey images
         frames.append(Frame(shape[1], shape[2], 1))
@@ -98,9 +102,9 @@ def _frame(image: Image, slot: Slot, layout: Layout) -> Frame:
         frames.append(Frame(shape[0], shape[1], 1))
     usable = [frame for frame in frames if frame.channels in MODES]
     usable += [frame for frame in frames if frame.channels is None]
-    if not usable or slot.dtype.kind not in "iuf":
+    if not usable or destination.dtype.kind not in "iuf":
         fix = "an image needs a height, a width and 1, 3 or 4 channels, in a batch of one"
-        raise slot.mismatch(_describe(image), fix)
+        raise destination.mismatch(_describe(image), fix)
     return usable[0]
 
 
@@ -134,7 +138,9 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
     return pixels
 
 
-def _normalized(pixels: Array, slot: Slot, options: ReadOptions) -> tuple[Array, Values]:
+def _normalized(
+    pixels: Array, destination: Destination, options: ReadOptions
+) -> tuple[Array, Values]:
     if options.mean or options.std:
         channels = pixels.shape[-1]
         mean, std = (np.array(n, np.float32) for n in (options.mean or [0], options.std or [1]))
@@ -147,9 +153,9 @@ def _normalized(pixels: Array, slot: Slot, options: ReadOptions) -> tuple[Array,
         if not (std.all() and np.isfinite([*mean, *std]).all()):
             raise BadData("--mean and --std must be finite, and --std must not be 0")
         return (pixels - mean) / std, Values.REAL
-    if slot.dtype.kind == "f":
+    if destination.dtype.kind == "f":
         return pixels / WHITE, Values.REAL
-    if slot.dtype.itemsize > 2:
+    if destination.dtype.itemsize > 2:
         return np.rint(pixels), Values.STORED
-    bounds = np.iinfo(slot.dtype)
+    bounds = np.iinfo(destination.dtype)
     return np.rint(pixels * ((bounds.max - bounds.min) // WHITE)) + bounds.min, Values.STORED

@@ -9,8 +9,8 @@ import numpy as np
 
 from nncli.errors import BadData, warn
 from nncli.files import PathLike, map_file, reading
+from nncli.json_parsing import parse_json
 from nncli.model import Array, Operand
-from nncli.strict_json import parse_json
 from nncli.tensors.formats import ending
 from nncli.tensors.table import split_rows
 from nncli.tensors.text import decode, require_text_size

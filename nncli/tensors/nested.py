@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nncli.errors import BadData
+from nncli.json_parsing import flatten, item_place, parse_json
 from nncli.model import Array
-from nncli.strict_json import flatten, item_place, parse_json
+from nncli.tensors.destination import Bundle, Destination, Source
 from nncli.tensors.options import ReadOptions
-from nncli.tensors.slot import Bundle, Slot, Source
 from nncli.tensors.text import Number, array_of, parse_number, require_text_size
 from nncli.tensors.values import fitted
 
@@ -27,11 +27,11 @@ def open_json(data: bytes | memoryview) -> Source | Bundle:
     return partial(_read, content)
 
 
-def _read(content: Any, slot: Slot, options: ReadOptions) -> Array:
+def _read(content: Any, destination: Destination, options: ReadOptions) -> Array:
     dims, items = flatten(content)
     given = array_of([_number(item, position, dims) for position, item in enumerate(items)])
     # JSON cannot write the extents that follow a 0.
-    return fitted(given.reshape(dims if items else slot.spread(0)), slot, options)
+    return fitted(given.reshape(dims if items else destination.spread(0)), destination, options)
 
 
 def _number(item: Any, position: int, dims: list[int]) -> Number:

@@ -20,7 +20,7 @@ class Resize(StrEnum):
     NONE = "none"
 
 
-class Layout(StrEnum):
+class ImageLayout(StrEnum):
     AUTO = "auto"
     NHWC = "nhwc"
     NCHW = "nchw"
@@ -30,7 +30,7 @@ class Layout(StrEnum):
 class ReadOptions:
     values: Values = Values.AUTO
     resize: Resize = Resize.STRETCH
-    layout: Layout = Layout.AUTO
+    layout: ImageLayout = ImageLayout.AUTO
     # With either, a pixel's real value is (pixel − mean) / std. One number, or one per channel.
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()

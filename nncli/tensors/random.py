@@ -10,8 +10,8 @@ from nncli.errors import BadData
 from nncli.model import Array, ExtensionCode, Graph, OperandType
 from nncli.ops import STANDARD, Catalog, Choice, Ints, Op, Unknown, Violation
 from nncli.ops.arguments import Argument, Parameter
+from nncli.tensors.destination import Destination, input_destinations
 from nncli.tensors.options import DEFAULTS, ReadOptions, Values
-from nncli.tensors.slot import Slot, input_slots
 from nncli.tensors.values import stored_values
 
 LARGEST_COUNT = 8  # of a loop's iterations, and of any integer with no other bound
@@ -26,41 +26,41 @@ def random_inputs(graph: Graph, catalog: Catalog = STANDARD, seed: int = 0) -> l
 def random_input(
     graph: Graph, position: int, catalog: Catalog, seed: int, options: ReadOptions = DEFAULTS
 ) -> Array | None:
-    slot = input_slots(graph, catalog)[position]
-    dims = (1,) if slot.shape is None else tuple(extent or 1 for extent in slot.shape)
+    destination = input_destinations(graph, catalog)[position]
+    dims = (1,) if destination.shape is None else tuple(extent or 1 for extent in destination.shape)
     if math.prod(dims) * np.dtype(np.float32).itemsize > options.max_memory:
         raise BadData(
-            f"{slot} ({slot.operand.describe()}) is too large to fill at random",
+            f"{destination} ({destination.operand.describe()}) is too large to fill at random",
             "raise --max-memory",
         )
     rng = np.random.default_rng([seed % 2**64, position])
     uses = list(_uses(graph, graph.inputs[position], catalog))
-    if uses and slot.operand.dims is None and all(argument.optional for _, argument in uses):
+    if uses and destination.operand.dims is None and all(argument.optional for _, argument in uses):
         return None  # how a model declares an input that is meant to be omitted
     if any(argument.name in ("boxes", "anchors") for _, argument in uses):
         corners = np.sort(rng.random(dims, np.float32))  # so that x1 ≤ x2 and y1 ≤ y2
-        return stored_values(corners, slot, Values.REAL)
+        return stored_values(corners, destination, Values.REAL)
     parameter = next((argument for _, argument in uses if isinstance(argument, Parameter)), None)
     readers = [o for o in graph.operations if graph.inputs[position] in o.inputs]
     may_count = any(o.type == "WHILE" or isinstance(o.type, ExtensionCode) for o in readers)
 
     values: Array
     if parameter:
-        values = np.full(dims, _parameter_value(parameter, slot))
-    elif slot.dtype.kind == "b":
+        values = np.full(dims, _parameter_value(parameter, destination))
+    elif destination.dtype.kind == "b":
         values = rng.integers(0, 2, dims, np.uint8)
-    elif slot.operand.quantized:
-        bounds = np.iinfo(slot.dtype)
+    elif destination.operand.quantized:
+        bounds = np.iinfo(destination.dtype)
         values = rng.integers(bounds.min, bounds.max, dims, np.int32, endpoint=True)
     elif extents := _indexed_extents(uses):
         values = rng.integers(0, min(extents), dims, np.int32)
-    elif slot.dtype.kind != "f" or (may_count and math.prod(dims) == 1):
+    elif destination.dtype.kind != "f" or (may_count and math.prod(dims) == 1):
         values = rng.integers(1, LARGEST_COUNT, dims, np.int32, endpoint=True)
     elif any(operation.type in _NEED_POSITIVE for operation in readers):
         values = 1 - rng.random(dims, np.float32)
     else:
         values = 2 * rng.random(dims, np.float32) - 1
-    return stored_values(np.asarray(values), slot, Values.STORED)
+    return stored_values(np.asarray(values), destination, Values.STORED)
 
 
 def _uses(graph: Graph, index: int, catalog: Catalog) -> Iterator[tuple[Op, Argument]]:
@@ -91,13 +91,13 @@ def _indexed_extents(uses: list[tuple[Op, Argument]]) -> list[int]:
     return extents
 
 
-def _parameter_value(parameter: Parameter, slot: Slot) -> float:
+def _parameter_value(parameter: Parameter, destination: Destination) -> float:
     if isinstance(parameter, Ints):
         raise BadData(
-            f"{slot} is an operation's {parameter.name}, which cannot be chosen at random",
-            f"add --input {slot.name}=VALUES",
+            f"{destination} is an operation's {parameter.name}, which cannot be chosen at random",
+            f"add --input {destination.name}=VALUES",
         )
     choices = list(parameter.among) if isinstance(parameter, Choice) else []
-    usual = (1, 0) if slot.dtype.kind == "f" else (0, 1)
+    usual = (1, 0) if destination.dtype.kind == "f" else (0, 1)
     candidates = (parameter.default, *choices, *usual, parameter.min, parameter.max)
     return next((float(n) for n in candidates if n is not None and parameter.accepts(n)), 1)

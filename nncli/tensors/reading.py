@@ -10,12 +10,18 @@ from nncli.errors import BadData
 from nncli.files import PathLike, reading
 from nncli.model import Array, Graph, Operand
 from nncli.ops import STANDARD, Catalog
+from nncli.tensors.destination import (
+    Bundle,
+    Destination,
+    Source,
+    input_destinations,
+    output_destinations,
+)
 from nncli.tensors.formats import ENDINGS, ending, is_standard_input, open_file
 from nncli.tensors.naming import listed, positional_keys, split_name, unknown_name
 from nncli.tensors.nested import open_json
 from nncli.tensors.options import DEFAULTS, ReadOptions
 from nncli.tensors.random import random_input
-from nncli.tensors.slot import Bundle, Slot, Source, input_slots, output_slots
 from nncli.tensors.table import open_table
 from nncli.tensors.text import parse_number
 
@@ -26,9 +32,9 @@ class _Given(NamedTuple):
     origin: str  # for messages
     source: Source | None
 
-    def read(self, slot: Slot, options: ReadOptions) -> Array | None:
+    def read(self, destination: Destination, options: ReadOptions) -> Array | None:
         with reading(self.origin):
-            return None if self.source is None else self.source(slot, options)
+            return None if self.source is None else self.source(destination, options)
 
 
 def read_inputs(
@@ -40,17 +46,18 @@ def read_inputs(
     seed: int | None = None,
 ) -> list[Array | None]:
     """None is an omitted input. With `seed`, those that are not given are random."""
-    slots = input_slots(graph, catalog)
+    destinations = input_destinations(graph, catalog)
     given = _assign(arguments, graph.input_names, "input")
     arrays = []
-    for position, slot in enumerate(slots):
-        if slot.name in given:
-            arrays.append(given[slot.name].read(slot, options))
+    for position, destination in enumerate(destinations):
+        if destination.name in given:
+            arrays.append(given[destination.name].read(destination, options))
         elif seed is not None:
             arrays.append(random_input(graph, position, catalog, seed, options))
         else:
             raise BadData(
-                f"{slot} ({slot.operand.describe()}) is missing", f"add --input {slot.name}=FILE"
+                f"{destination} ({destination.operand.describe()}) is missing",
+                f"add --input {destination.name}=FILE",
             )
     return arrays
 
@@ -65,12 +72,12 @@ def read_expected(
     """What some of a run's `outputs` should be, in their type and shape."""
     given = _assign(arguments, graph.output_names, "output")
     expected = {}
-    for slot in output_slots(graph, catalog):
-        if slot.name in given:
-            actual = replace(slot.operand, shape=outputs[slot.name].shape)
-            array = given[slot.name].read(replace(slot, operand=actual), options)
+    for destination in output_destinations(graph, catalog):
+        if destination.name in given:
+            actual = replace(destination.operand, shape=outputs[destination.name].shape)
+            array = given[destination.name].read(replace(destination, operand=actual), options)
             if array is not None:
-                expected[slot.name] = array
+                expected[destination.name] = array
     return expected
 
 
@@ -86,7 +93,7 @@ def read_tensor(
         source = _pick(open_file(path), name)
         if source is None:
             raise BadData(f'it omits "{name}"')
-        return source(Slot("tensor", name, operand, catalog.dtype(operand)), options)
+        return source(Destination("tensor", name, operand, catalog.dtype(operand)), options)
 
 
 def _assign(arguments: Sequence[str], names: Sequence[str], role: str) -> dict[str, _Given]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from nncli.errors import BadData, warn
 from nncli.model import Array, Dims
+from nncli.tensors.destination import Destination, Source
 from nncli.tensors.options import ReadOptions
-from nncli.tensors.slot import Slot, Source
 from nncli.tensors.text import Number, array_of, decode, parse_number
 from nncli.tensors.values import stored_values
 
@@ -55,12 +55,12 @@ def open_table(data: bytes | memoryview) -> Source:
     return partial(_read, *split_rows(decode(data)))
 
 
-def _read(rows: list[Row], separator: str, slot: Slot, options: ReadOptions) -> Array:
+def _read(rows: list[Row], separator: str, destination: Destination, options: ReadOptions) -> Array:
     start = next((n for n, row in enumerate(rows) if not _is_heading(row)), len(rows))
-    if start and slot.operand.dims is None:  # no count would expose a mistyped first value
+    if start and destination.operand.dims is None:  # no count would expose a mistyped first value
         warn(f"line {rows[start - 1].line} is taken as a heading")
     rows = _without_row_numbers(rows[max(start - 1, 0) :]) or rows[start:]
-    if not rows and 0 not in (slot.shape or ()):
+    if not rows and 0 not in (destination.shape or ()):
         raise BadData("it holds no numbers")
     given = array_of(list(_numbers(rows, _has_decimal_commas(rows, separator))))
     width = len(rows[0].cells) if rows else 0
@@ -69,7 +69,9 @@ def _read(rows: list[Row], separator: str, slot: Slot, options: ReadOptions) -> 
             raise BadData(
                 f"lines {rows[0].line} and {line} differ in length: {width} and {len(cells)} values"
             )
-    return stored_values(given.reshape(_shape(len(rows), width, slot)), slot, options.values)
+    return stored_values(
+        given.reshape(_shape(len(rows), width, destination)), destination, options.values
+    )
 
 
 def _is_heading(row: Row) -> bool:
@@ -113,18 +115,18 @@ def _numbers(rows: list[Row], decimal_commas: bool) -> Iterator[Number]:
             yield number
 
 
-def _shape(height: int, width: int, slot: Slot) -> Dims:
+def _shape(height: int, width: int, destination: Destination) -> Dims:
     """A single row or column is a plain list. Otherwise a row must be some last axes in full."""
-    unknown = 2 if slot.shape is None else slot.shape.count(None)
+    unknown = 2 if destination.shape is None else destination.shape.count(None)
     is_list = min(height, width) <= 1
-    if is_list and (unknown <= 1 or slot.shape is None):
-        return slot.spread(height * width)
-    if dims := slot.with_outer_ones((height, width)):
+    if is_list and (unknown <= 1 or destination.shape is None):
+        return destination.spread(height * width)
+    if dims := destination.with_outer_ones((height, width)):
         return dims
     table = f"{height:,} rows of {width:,} values"
-    if slot.operand.dims and math.prod(slot.operand.dims) != height * width:
-        raise slot.mismatch(table, f"give {math.prod(slot.operand.dims):,} values")
-    dims = slot.spread(height * width)
+    if destination.operand.dims and math.prod(destination.operand.dims) != height * width:
+        raise destination.mismatch(table, f"give {math.prod(destination.operand.dims):,} values")
+    dims = destination.spread(height * width)
     if all(math.prod(dims[axis:]) != width for axis in range(len(dims))):
-        raise slot.mismatch(table, "a row must run along the last axis: transpose it")
+        raise destination.mismatch(table, "a row must run along the last axis: transpose it")
     return dims

@@ -3,7 +3,7 @@ import pytest
 
 from nncli import limits
 from nncli.model import OperandType, tensor
-from nncli.tensors import Layout, Resize
+from nncli.tensors import ImageLayout, Resize
 from tests.tensors.places import floats, ints, read, refusal, uint8
 
 Image = pytest.importorskip("PIL.Image")
@@ -63,7 +63,9 @@ def test_a_shape_that_fits_both_layouts_is_nhwc_unless_told():
     square = RGB.reshape(-1)[:27].reshape(3, 3, 3)
     name, operand = saved(square), uint8([1, 3, 3, 3])
     assert np.array_equal(read(name, operand)[0], square)
-    assert np.array_equal(read(name, operand, layout=Layout.NCHW)[0], square.transpose(2, 0, 1))
+    assert np.array_equal(
+        read(name, operand, layout=ImageLayout.NCHW)[0], square.transpose(2, 0, 1)
+    )
 
 
 def test_resizing():

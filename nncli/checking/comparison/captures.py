@@ -15,9 +15,9 @@ from nncli.files import reading
 from nncli.model import Array, Dims, Graph, Model
 from nncli.ops import Catalog
 from nncli.tensors import ReadOptions
+from nncli.tensors.destination import Bundle, Destination, Source
 from nncli.tensors.formats import ENDINGS, ending, open_file
 from nncli.tensors.naming import listed, positional_keys
-from nncli.tensors.slot import Bundle, Slot, Source
 
 _BUNDLES = (".npz", ".json")
 
@@ -80,7 +80,7 @@ class Capture:
         found, operand = self._found[index], self._graph.operands[index]
         if shape is not None:
             operand = replace(operand, shape=shape)
-        slot = Slot("tensor", self._names[index], operand, self._catalog.dtype(operand))
+        slot = Destination("tensor", self._names[index], operand, self._catalog.dtype(operand))
         with reading(found.path):
             source = found.source or open_file(found.path)
             assert not isinstance(source, Mapping)  # archives were unpacked when they were found

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nncli.errors import BadData
+from nncli.json_parsing import flatten, item_place
 from nncli.model import Array
-from nncli.strict_json import flatten, item_place
 
 _NOT_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
 

@@ -25,9 +25,9 @@ from nncli.convert.json_form.conventions import (
 from nncli.convert.options import ImportOptions
 from nncli.errors import BadData, suggest
 from nncli.files import map_file
+from nncli.json_parsing import parse_json
 from nncli.model import CONSTANT_COPY_BYTES, Lifetime, Model, OperandType, format_shape
 from nncli.ops import standard_operations
-from nncli.strict_json import parse_json
 
 DOCUMENT = Record(
     {"format": str, "version": int, "graphs": list}, extensions=list, relaxed=bool, source=dict

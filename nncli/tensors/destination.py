@@ -14,7 +14,7 @@ from nncli.tensors.options import ReadOptions
 
 
 @dataclass(frozen=True)
-class Slot:
+class Destination:
     role: str  # "input", "output" or "tensor", for messages
     name: str
     operand: Operand
@@ -70,20 +70,20 @@ class Slot:
         return "reshape it, or use .bin or .csv, which take the model's shape"
 
 
-# A tensor in a file. It is decoded only once its slot is known, so that one of the wrong size
-# is refused before it takes any memory. The result is the slot's stored values.
-Source = Callable[[Slot, ReadOptions], Array]
+# A tensor in a file. It is decoded only once its destination is known, so that one of the wrong
+# size is refused before it takes any memory. The result is the destination's stored values.
+Source = Callable[[Destination, ReadOptions], Array]
 Bundle = Mapping[str, Source | None]  # by name; None omits an input
 
 
-def input_slots(graph: Graph, catalog: Catalog) -> list[Slot]:
+def input_destinations(graph: Graph, catalog: Catalog) -> list[Destination]:
     pairs = zip(graph.input_names, graph.select(graph.inputs), strict=True)
-    return [Slot("input", name, operand, catalog.dtype(operand)) for name, operand in pairs]
+    return [Destination("input", name, operand, catalog.dtype(operand)) for name, operand in pairs]
 
 
-def output_slots(graph: Graph, catalog: Catalog) -> list[Slot]:
+def output_destinations(graph: Graph, catalog: Catalog) -> list[Destination]:
     pairs = zip(graph.output_names, graph.select(graph.outputs), strict=True)
-    return [Slot("output", name, operand, catalog.dtype(operand)) for name, operand in pairs]
+    return [Destination("output", name, operand, catalog.dtype(operand)) for name, operand in pairs]
 
 
 def require_room(size: int, options: ReadOptions) -> None:

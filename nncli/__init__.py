@@ -1,11 +1,13 @@
 """Android's Neural Networks API on the desktop: validate, partition, compile and run models."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
 from nncli.version import __version__ as __version__
 
+TYPE_CHECKING = False  # importing typing would delay the command's handling of Ctrl-C
 if TYPE_CHECKING:
+    from typing import Any
+
     from nncli.convert import load as load
     from nncli.convert import save as save
     from nncli.errors import NnapiError as NnapiError
@@ -41,7 +43,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'nncli' has no attribute {name!r}")
     return getattr(import_module(f"nncli.{_HOMES[name]}"), name)

@@ -16,12 +16,14 @@ REGION_SAMPLES = 2**25  # points of the feature map that one ROI_ALIGN or ROI_PO
 WORKING_MEMORY = 4 * GIB  # the default of --max-memory
 CACHE_BYTES = GIB
 TEXT_BYTES = GIB // 16  # of a tensor, label or profile file in JSON, CSV, TOML or plain text
+HEADER_BYTES = GIB // 16  # what is read of an image, a sound or a .npz to learn what it holds
 IMAGE_PIXELS = 2**27
 STANDARD_INPUT_BYTES = GIB // 4
 DRAWN_OPERATIONS = 5_000  # by inspect --html
 
 DEFAULT_LOOP_SECONDS = 2.0
 MAX_LOOP_SECONDS = 15.0
+MAX_SECONDS = 1_000_000  # of any other timeout; a longer one overflows some systems' timers
 
 # Past this many operations, compiling takes longer than it saves, so it must be asked for.
 AUTOMATICALLY_COMPILED_OPERATIONS = 2_000

@@ -1,5 +1,10 @@
 """The command line."""
 
-from nncli.cli.group import main
+from nncli.cli.interruption import exit_on_interrupt
 
-__all__ = ["main"]
+
+def main() -> None:
+    exit_on_interrupt()  # first of all, since importing the rest is most of a short command's time
+    from nncli.cli.group import run
+
+    run()

@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 
 import click
 
+from nncli.cli import interruption
 from nncli.cli.targets import check_targets
 from nncli.errors import NnapiError, NnapiWarning, OpFailed, as_nnapi_error
 from nncli.files import protecting_sources
 from nncli.report.strict_json import error_data, print_json
 
 FAILED = 1
-INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
 
 def command(*examples: str) -> Callable[[Callable[..., None]], click.Command]:
@@ -49,15 +49,20 @@ class _Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _warnings_shown_once(), _as_nnapi_errors(), protecting_sources():
+            with (
+                interruption.raising_on_interrupt(),
+                _warnings_shown_once(),
+                _as_nnapi_errors(),
+                protecting_sources(),
+            ):
                 check_targets(ctx)
                 return super().invoke(ctx)
         except NnapiError as error:
             _report(error, ctx.params["as_json"])
             fail()
         except KeyboardInterrupt:
-            click.echo("\ninterrupted", err=True)
-            ctx.exit(INTERRUPTED)
+            click.echo(interruption.MESSAGE, err=True)
+            ctx.exit(interruption.INTERRUPTED)
 
 
 def _report(error: NnapiError, as_json: bool) -> None:

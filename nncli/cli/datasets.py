@@ -25,6 +25,7 @@ from nncli.datasets import (
     write_summary,
 )
 from nncli.datasets.scoring import RANKS
+from nncli.datasets.summary import DEFAULT_SUMMARY
 from nncli.model import Model
 from nncli.report.datasets import show_failure, show_totals
 from nncli.report.progress import progress
@@ -53,7 +54,8 @@ def run_each(
     main = validation.model.main
 
     truth_file = Path(each.true_labels) if each.true_labels else None
-    data = find_files(each.source, folder, [labels, truth_file, summary])
+    data = find_files(each.source, folder, [labels, truth_file])
+    data.refuse_as_target(summary)
     scorer = Scorer(main, labels) if labels or top or each.true_labels else None
     if scorer and each.true_labels:
         scorer.learn_truth(each.true_labels, data.names)
@@ -106,7 +108,7 @@ def _destinations(targets: Sequence[str], summary: Path | None) -> tuple[Path, P
         raise click.UsageError("--each needs one --output, which names a folder")
     if summary is not None and summary.suffix.lower() not in SUMMARY_ENDINGS:
         raise click.UsageError(f"--summary must end in {' or '.join(SUMMARY_ENDINGS)}")
-    return Path(targets[0]), summary or Path(targets[0], "summary.csv")
+    return Path(targets[0]), summary or Path(targets[0], DEFAULT_SUMMARY)
 
 
 def _compile_options(compiler: options.Compiler, is_remote: bool) -> dict[str, Any]:

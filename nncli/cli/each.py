@@ -68,7 +68,11 @@ each = options.group(
         help="With --each: measure accuracy against this table of files and classes, or against "
         "the names of the files' folders if it is the word `folders`.",
     ),
-    click.option("--restart", is_flag=True, help="With --each: run every file again."),
+    click.option(
+        "--restart",
+        is_flag=True,
+        help="With --each: delete the earlier results, and run every file.",
+    ),
     parallel.jobs,
     parallel.cluster,
     parallel.hang_timeout,

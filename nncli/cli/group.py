@@ -72,7 +72,7 @@ def nncli() -> None:
     """
 
 
-def main() -> None:
+def run() -> None:
     # --threads is the one source of parallelism; NumPy's own pool would also slow every start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):

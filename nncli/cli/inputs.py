@@ -13,7 +13,7 @@ from nncli.graph import with_input_shapes
 from nncli.model import Array, Model
 from nncli.runtime import Planner
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
-from nncli.tensors.formats import IMAGE_ENDINGS
+from nncli.tensors.formats import image_formats
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Inputs:
         return plan_for_shapes(planner, model, arrays, devices, compiler), arrays
 
     def _may_have_image(self) -> bool:
-        return any(argument.lower().endswith((*IMAGE_ENDINGS, "-")) for argument in self.arguments)
+        return any(argument.endswith("-") or image_formats(argument) for argument in self.arguments)
 
 
 def plan_for_shapes(

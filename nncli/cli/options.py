@@ -14,7 +14,7 @@ import click
 
 import nncli
 from nncli import limits
-from nncli.cli.values import PATH, complete_device, named_shape, non_negative, size
+from nncli.cli.values import PATH, complete_device, named_shape, non_negative, seconds, size
 from nncli.devices import Driver, Preference
 from nncli.errors import needs_extra
 from nncli.model import Dims, Model
@@ -168,13 +168,13 @@ compiler = group(
 
 timeout = click.option(
     "--timeout",
-    type=non_negative,
+    type=seconds,
     metavar="SECONDS",
     help="Fail an inference that takes longer.",
 )
 loop_timeout = click.option(
     "--loop-timeout",
-    type=non_negative,
+    type=seconds,
     metavar="SECONDS",
     help=f"Fail a WHILE that takes longer: {limits.DEFAULT_LOOP_SECONDS:g} by default, "
     f"and at most {limits.MAX_LOOP_SECONDS:g}.",

@@ -2,7 +2,7 @@
 
 import click
 
-from nncli.cli.values import non_negative
+from nncli.cli.values import seconds
 
 jobs = click.option(
     "-j",
@@ -20,7 +20,7 @@ cluster = click.option(
 )
 hang_timeout = click.option(
     "--hang-timeout",
-    type=non_negative,
+    type=seconds,
     metavar="SECONDS",
     default=120,
     show_default=True,

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from nncli import limits
+
 # Whether a file is there is found out by reading it, so that a missing one is not a usage error.
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -32,6 +34,10 @@ def percentage(value: str) -> float:
     if not 0 <= number <= 100:
         raise click.BadParameter(f"{value!r} is not a percentage from 0 to 100")
     return number
+
+
+def seconds(value: str | float) -> float:
+    return min(non_negative(value), limits.MAX_SECONDS)
 
 
 def numbers(value: str) -> tuple[float, ...]:

@@ -4,11 +4,16 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
+from nncli.datasets.journal import JOURNAL
+from nncli.datasets.summary import is_summary
 from nncli.errors import BadData, warn
+from nncli.files import protect_source, real_path, refuse_source
 from nncli.tensors import ENDINGS
+from nncli.tensors.formats import is_tensor_file
 
 
 @dataclass(frozen=True)
@@ -16,24 +21,44 @@ class DataSet:
     root: Path
     names: list[str]  # relative to the root, with "/" between folders; sorted
 
+    def refuse_as_target(self, target: Path) -> None:
+        """Raises if writing `target` would destroy one of the files, or another source."""
+        if target.is_file():
+            for name in self.names:
+                if name.lower().endswith(target.suffix.lower()):
+                    protect_source(self.root / name)
+            refuse_source(target)
 
-def find_files(source: str, output: Path, others: Iterable[Path | None] = ()) -> DataSet:
-    """A folder's tensor files at any depth, or a pattern's matches; but none of this run's own."""
-    is_folder = Path(source).is_dir()
-    root, pattern = (Path(source), "") if is_folder else _split_pattern(Path(source).expanduser())
-    root, output = root.resolve(), output.resolve()
-    if root.is_relative_to(output):
+
+def find_files(
+    source: str, output: Path | None = None, others: Iterable[Path | None] = ()
+) -> DataSet:
+    """A folder's tensor files at any depth, or a pattern's matches.
+
+    It leaves out the files in `others`, the `output` folder, and the results of earlier runs.
+    """
+    expanded = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown user)
+    is_folder = expanded.is_dir()
+    root, pattern = (expanded, "") if is_folder else _split_pattern(expanded)
+    root, output = real_path(root), output and real_path(output)
+    if output and root.is_relative_to(output):
         raise BadData(
             f"the data set lies in the output folder, {output}", "choose another --output"
         )
 
-    own = {path.resolve() for path in others if path is not None}
+    @cache
+    def holds_results(folder: Path) -> bool:
+        if folder == root:  # one model's results may be named as another's data set
+            return False
+        return folder == output or (folder / JOURNAL).exists() or holds_results(folder.parent)
+
+    own = {real_path(path) for path in others if path is not None}
     names, passed_over = [], 0
     for name in _walk(root) if is_folder else _matches(root, pattern):
         path = root / name
-        if path in own or path.is_relative_to(output) or path.is_dir():
+        if path in own or holds_results(path.parent) or path.is_dir() or is_summary(path):
             continue
-        if is_folder and path.suffix.lower() not in ENDINGS:
+        if is_folder and not is_tensor_file(path):
             passed_over += 1
         else:
             names.append(name)

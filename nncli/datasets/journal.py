@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nncli.errors import BadData, BadState, OpFailed
 
-FILE_NAME = ".nncli-progress"
+JOURNAL = ".nncli-progress"
 # An exclusive lock keeps a second run out. WAL makes a commit cheap, and safe from a kill.
 SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;
@@ -46,26 +46,33 @@ class Journal:
         row = os.fsencode(record.name), json.dumps(record), record.error is None
         self._database.execute("REPLACE INTO records VALUES (?, ?, ?)", row)
 
+    def names(self) -> Iterator[str]:
+        return (os.fsdecode(name) for (name,) in self._database.execute("SELECT name FROM records"))
+
+    def clear(self) -> None:
+        self._database.execute("DELETE FROM records")
+
+    def require_settings(self, fingerprint: str, folder: Path) -> None:
+        """Refuses to mix results of different settings."""
+        has_results = self._database.execute("SELECT 1 FROM records WHERE done").fetchone()
+        earlier = self._database.execute("SELECT fingerprint FROM settings").fetchone()
+        if has_results and earlier != (fingerprint,):
+            raise BadData(
+                f"{folder} holds results of another model, other devices or other options",
+                "use --restart to delete them and begin again, or choose another --output",
+            )
+        self._database.execute(
+            "REPLACE INTO settings (rowid, fingerprint) VALUES (1, ?)", [fingerprint]
+        )
+
 
 @contextmanager
-def open_journal(folder: Path, fingerprint: str, restart: bool) -> Iterator[Journal]:
+def open_journal(folder: Path) -> Iterator[Journal]:
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / FILE_NAME
+    path = folder / JOURNAL
     try:
         with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:
             database.executescript(SCHEMA)
-            if restart:
-                database.execute("DELETE FROM records")
-            has_results = database.execute("SELECT 1 FROM records WHERE done").fetchone()
-            earlier = database.execute("SELECT fingerprint FROM settings").fetchone()
-            if has_results and earlier != (fingerprint,):
-                raise BadData(
-                    f"{folder} holds results of another model, other devices or other options",
-                    "use --restart to begin again, or choose another --output",
-                )
-            database.execute(
-                "REPLACE INTO settings (rowid, fingerprint) VALUES (1, ?)", [fingerprint]
-            )
             yield Journal(database)
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:

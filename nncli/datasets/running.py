@@ -1,6 +1,7 @@
 """Streaming a data set through workers, and keeping what comes back."""
 
 import errno
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import Any, Self
 from nncli.datasets.files import DataSet
 from nncli.datasets.inference import Answer, Inference, Sample
 from nncli.datasets.journal import Journal, Record, open_journal
-from nncli.errors import NnapiError, OpFailed
-from nncli.files import map_file
+from nncli.datasets.summary import DEFAULT_SUMMARY, is_summary
+from nncli.errors import NnapiError, OpFailed, warn
+from nncli.files import map_file, real_path, refuse_source
 from nncli.runtime.workers import Failure, open_workers
 from nncli.tensors import save_tensors
 
@@ -32,7 +34,15 @@ class DataSetRun:
     def open(
         cls, data: DataSet, inference: Inference, folder: Path, restart: bool = False
     ) -> Iterator[Self]:
-        with open_journal(folder, inference.fingerprint(), restart) as journal:
+        with open_journal(folder) as journal:
+            if restart:
+                _delete_results(folder, journal)
+            journal.require_settings(inference.fingerprint(), folder)
+            if others := len(set(journal.names()).difference(data.names)):
+                warn(
+                    f"{folder} also holds the results of files that are not in this data set "
+                    f"({others:,}); --restart deletes them"
+                )
             yield cls(data, inference, folder, journal)
 
     def finish(
@@ -45,6 +55,9 @@ class DataSetRun:
         """Runs the files that remain: those that are new, have changed, or failed last time."""
 
         def keep(record: Record) -> None:
+            if record.error is not None:
+                with suppress(OSError):
+                    _delete(self._output(record.name))  # it came of an earlier version of the file
             self._journal.put(record)
             on_record(record)
 
@@ -65,8 +78,10 @@ class DataSetRun:
         return self._folder / f"{name}.npz"
 
     def _stamp(self, name: str) -> str:
-        status = (self._data.root / name).stat()
-        return f"{status.st_size} {status.st_mtime_ns}"
+        """Files out of one archive can share a name, a size and a time of modification."""
+        path = self._data.root / name
+        status = path.stat()
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {real_path(path)}"
 
     def _is_done(self, name: str) -> bool:
         record = self._journal.get(name)
@@ -92,8 +107,6 @@ class DataSetRun:
     def _save(self, name: str, answer: Answer | Failure) -> Record:
         stamp, output = self._stamps.pop(name), self._output(name)
         if isinstance(answer, Failure):
-            with suppress(OSError):
-                output.unlink()  # it came of an earlier version of the file
             return Record(name, stamp, error=answer.message, fix=answer.fix)
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -103,3 +116,22 @@ class DataSetRun:
                 raise  # such as a full disk, on which every later file would fail too
             return Record(name, stamp, error=error.message)
         return Record(name, stamp, answer.top, answer.seconds)
+
+
+def _delete_results(folder: Path, journal: Journal) -> None:
+    """Deletes what earlier runs wrote, and nothing else that is in the folder."""
+    folder = real_path(folder)
+    for name in journal.names():
+        output = folder / f"{name}.npz"
+        if real_path(output.parent).is_relative_to(folder) and os.path.lexists(output):
+            _delete(output)
+            with suppress(OSError):  # it stops at the first folder that is not empty
+                os.removedirs(output.parent)
+    if is_summary(folder / DEFAULT_SUMMARY):
+        _delete(folder / DEFAULT_SUMMARY)
+    journal.clear()
+
+
+def _delete(path: Path) -> None:
+    refuse_source(path)
+    path.unlink()

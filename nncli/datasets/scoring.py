@@ -1,10 +1,11 @@
 """Class names, and each file's true class."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from nncli.errors import BadData, suggest
+from nncli.errors import BadData, suggest, warn
 from nncli.files import map_file, reading
 from nncli.model import Graph
 from nncli.tensors import read_labels
@@ -13,6 +14,8 @@ from nncli.tensors.text import decode
 
 RANKS = 5  # the classes that are kept for each file, for top-5 accuracy
 FOLDERS = "folders"  # in place of a file of true labels: each file's folder names its class
+
+_FILE_HEADING = re.compile(r"(?i)file|image|img|path|name|sample|input|id\b")
 
 Classes = tuple[int, ...]  # several, where they share a name
 
@@ -53,38 +56,53 @@ class Scorer:
         return self._labels[position] if self._labels else None
 
     def true_classes(self, name: str) -> Classes:
-        """Those listed under the file's path in the data set, or else its name or its stem."""
-        path, truth = PurePosixPath(name), self._truth or {}
-        keys = name, path.name, path.stem, f"{path.parent}/"
-        return next((truth[key] for key in keys if key in truth), ())
+        return self._truth.get(name, ()) if self._truth else ()
 
     def learn_truth(self, source: str, names: Sequence[str]) -> None:
         """From `FOLDERS`, or from a table with a file and a class in each row."""
         if source == FOLDERS:
-            folders = sorted({PurePosixPath(name).parent for name in names})
-            self._truth = {f"{f}/": self._classes(f.name, f"folder {f}") for f in folders if f.name}
+            folders = {name: PurePosixPath(name).parent for name in names}
+            self._truth = {
+                name: self._classes(folder.name, f"folder {folder}")
+                for name, folder in folders.items()
+                if folder.name
+            }
         else:
             with reading(source):
-                self._truth = self._read_table(decode(map_file(source)))
-        if not any(map(self.true_classes, names)):
+                self._truth = self._read_table(source, names)
+        if not self._truth:
             raise BadData(
                 f"{source}: it gives a class to no file of the data set, such as {names[0]}"
             )
 
-    def _read_table(self, text: str) -> dict[str, Classes]:
-        rows, separator = split_rows(text, "\t;, ")
-        truth: dict[str, Classes] = {}
-        for number, (line, (file, *label)) in enumerate(rows):
-            try:
-                classes = self._classes(separator.join(label), f"line {line}")
-            except BadData:
-                if number == 0 and len(rows) > 1 and "." not in file:
-                    continue  # a heading
-                raise
-            name = file.replace("\\", "/").removeprefix("./")
-            if truth.setdefault(name, classes) != classes:
-                raise BadData(f"line {line}: {file} has been given another class already")
-        return truth
+    def _read_table(self, source: str, names: Sequence[str]) -> dict[str, Classes]:
+        rows, separator = split_rows(decode(map_file(source)), "\t;, ")
+        spellings = {spelling for name in names for spelling in _spellings(name)}
+        by_file: dict[str, Classes] = {}
+        unmatched = []
+        for line, (cell, *label) in rows:
+            file = cell.replace("\\", "/").removeprefix("./")
+            if file not in spellings:
+                if not by_file and _may_be_heading(file):
+                    unmatched += [] if _FILE_HEADING.search(file) else [(line, cell)]
+                    continue
+                unmatched.append((line, cell))
+            classes = self._classes(separator.join(label), f"line {line}")
+            if by_file.setdefault(file, classes) != classes:
+                raise BadData(f"line {line}: {cell} has been given another class already")
+
+        keys = {name: next(filter(by_file.get, _spellings(name)), None) for name in names}
+        uses = Counter(filter(None, keys.values()))
+        if unmatched and uses:
+            line, cell = unmatched[0]
+            warn(
+                f"{source}: {len(unmatched):,} of its rows match no file of the data set; "
+                f'the first is "{cell:.80}", on line {line}'
+            )
+        for key, count in uses.most_common(1):
+            if count > 1:
+                warn(f'{source}: "{key}" names {count:,} files, which all get its class')
+        return {name: by_file[key] for name, key in keys.items() if key}
 
     def _classes(self, label: str, place: str) -> Classes:
         if not label:
@@ -98,6 +116,16 @@ class Scorer:
             f"or an index below {self._count:,}",
             suggest(label, self._labels) if self._labels else "to use names, give --labels",
         )
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    """What a table may call a file, the most exact first."""
+    path = PurePosixPath(name)
+    return name, path.name, name.removesuffix(path.suffix), path.stem, f"{path.parent}/"
+
+
+def _may_be_heading(cell: str) -> bool:
+    return not re.search(r"[\d./]", cell)
 
 
 def _folded(label: str) -> str:

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,6 +19,8 @@ from nncli.tensors import json_values
 
 Row = dict[str, Any]
 
+_FIRST_LINE = re.compile(rb'\{?"file"[,:].*"milliseconds".*"error"')
+DEFAULT_SUMMARY = "summary.csv"  # in the output folder
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -64,6 +68,15 @@ def _json_lines_writer(stream: TextIO) -> Callable[[Row], None]:
 
 _WRITERS = {".csv": _csv_writer, ".jsonl": _json_lines_writer}
 SUMMARY_ENDINGS = tuple(_WRITERS)
+
+
+def is_summary(path: Path) -> bool:
+    """Whether `write_summary` wrote this file."""
+    if path.suffix.lower() not in SUMMARY_ENDINGS or not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_FIRST_LINE.match(file.read(2**16)))
+    return False
 
 
 def write_summary(

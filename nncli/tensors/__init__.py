@@ -1,7 +1,8 @@
 """Tensors in files: inputs, expected and saved outputs, and labels. See docs/tensor-files.md."""
 
+from nncli.tensors.classes import ScoredClass, class_count, top_classes
 from nncli.tensors.formats import ENDINGS
-from nncli.tensors.labels import ScoredClass, class_count, read_labels, top_classes
+from nncli.tensors.labels import read_labels
 from nncli.tensors.nested import json_values
 from nncli.tensors.options import ImageLayout, ReadOptions, Resize, Values
 from nncli.tensors.random import random_inputs

@@ -6,10 +6,9 @@ import tokenize
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import IO
 
 import numpy as np
 
@@ -18,8 +17,10 @@ from nncli.errors import BadData, needs_extra
 from nncli.model import Array, format_shape
 from nncli.tensors.destination import Bundle, Destination, Source, require_room
 from nncli.tensors.options import ReadOptions
+from nncli.tensors.stream import Stream
 from nncli.tensors.values import fitted
 
+_NPY_HEADER_BYTES = 2**14  # NumPy itself refuses a header of over 10,000 bytes
 # What NumPy's header parser and zipfile raise for a damaged file.
 _DAMAGE = (
     EOFError,
@@ -41,22 +42,28 @@ def _decoding(ending: str) -> Iterator[None]:
         yield
     except _DAMAGE as error:
         cause = (str(error) or type(error).__name__).splitlines()[0]
-        raise BadData(f"not a sound {ending} file: {cause:.120}") from error
+        raise BadData(f"not a valid {ending} file: {cause:.120}") from error
 
 
 def open_npy(data: memoryview) -> Source:
-    return partial(_read_npy, io.BytesIO(data), len(data))
+    return partial(_read_npy, lambda start, size: data[start : start + size], len(data))
 
 
 def open_npz(data: memoryview) -> Bundle:
-    with _decoding(".npz"):
-        archive = zipfile.ZipFile(io.BytesIO(data))
+    stream = Stream(data)
+    with _decoding(".npz"), stream.reading_header():
+        archive = zipfile.ZipFile(stream)
 
     def read(member: zipfile.ZipInfo, destination: Destination, options: ReadOptions) -> Array:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BadData("it is compressed in a way that NumPy never writes")
-        with _decoding(".npz"), archive.open(member) as file:
-            return _read_npy(file, member.file_size, destination, options)
+
+        def read_range(start: int, size: int) -> bytes:
+            with archive.open(member) as file:
+                file.read(start)
+                return file.read(size)
+
+        return _read_npy(read_range, member.file_size, destination, options)
 
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     bundle = {member.filename.removesuffix(".npy"): partial(read, member) for member in members}
@@ -66,20 +73,24 @@ def open_npz(data: memoryview) -> Bundle:
 
 
 def _read_npy(
-    file: IO[bytes], length: int, destination: Destination, options: ReadOptions
+    read_range: Callable[[int, int], bytes | memoryview],
+    length: int,
+    destination: Destination,
+    options: ReadOptions,
 ) -> Array:
     npy = np.lib.format
     with _decoding(".npy"):
-        major, _ = npy.read_magic(file)
+        header = io.BytesIO(read_range(0, _NPY_HEADER_BYTES))
+        major, _ = npy.read_magic(header)
         read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        with warnings.catch_warnings(action="ignore"):  # that Python 2 wrote the header
-            dims, fortran_order, dtype = read_header(file)
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns of headers from Python 2
+            dims, fortran_order, dtype = read_header(header)
         if dtype.hasobject:
             raise BadData(
                 "it holds pickled Python objects, which are never loaded",
                 "save an array of numbers",
             )
-        size, present = math.prod(dims) * dtype.itemsize, length - file.tell()
+        size, present = math.prod(dims) * dtype.itemsize, length - header.tell()
         if size != present or min(dims, default=0) < 0:
             raise BadData(
                 f"its header says {dtype} {format_shape(dims)}, which takes {size:,} bytes, "
@@ -87,7 +98,7 @@ def _read_npy(
             )
         destination.fit(dims, dtype)
         require_room(max(size, math.prod(dims) * destination.dtype.itemsize), options)
-        flat = np.frombuffer(file.read(size), dtype)
+        flat = np.frombuffer(read_range(header.tell(), size), dtype)
         given = flat.reshape(dims, order="F" if fortran_order else "C")
     return fitted(given, destination, options)
 
@@ -109,6 +120,12 @@ def open_raw(data: memoryview) -> Source:
 
 
 def open_onnx(data: memoryview) -> Source:
+    return partial(_read_onnx, data)
+
+
+def _read_onnx(data: memoryview, destination: Destination, options: ReadOptions) -> Array:
+    destination.require_plausible_size(len(data))
+    require_room(len(data), options)
     with needs_extra("onnx", "a .pb tensor"):
         import onnx
     try:
@@ -122,4 +139,5 @@ def open_onnx(data: memoryview) -> Source:
     if math.prod(proto.dims) > 8 * len(data) or min(proto.dims, default=0) < 0:
         raise BadData(f"it claims the shape {format_shape(proto.dims)} in {len(data):,} bytes")
     with _decoding(".pb"):
-        return partial(fitted, onnx.numpy_helper.to_array(proto))
+        given = onnx.numpy_helper.to_array(proto)
+    return fitted(given, destination, options)

@@ -12,6 +12,9 @@ from nncli.model import Array, Dims, Graph, Operand, Shape, agree, format_shape
 from nncli.ops import Catalog
 from nncli.tensors.options import ReadOptions
 
+_MOST_BYTES_PER_VALUE = 256
+_SPARE_BYTES = 2**20  # for headings, comments and names
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -30,6 +33,12 @@ class Destination:
     def mismatch(self, given: str, fix: str = "") -> BadData:
         wanted = f"{self.dtype} {format_shape(self.shape)} ({self.operand.type})"
         return BadData(f"it holds {given}, but {self} is {wanted}", fix)
+
+    def require_plausible_size(self, size: int) -> None:
+        """For a format without a header: refuses a file far too large to be this tensor."""
+        dims = self.operand.dims
+        if dims is not None and size > _SPARE_BYTES + _MOST_BYTES_PER_VALUE * math.prod(dims):
+            raise self.mismatch(f"{size:,} bytes", f"give {math.prod(dims):,} values")
 
     def fit(self, dims: Dims, dtype: np.dtype[Any]) -> Dims:
         """The shape for an array that has one. Only outer extents of 1 may come or go."""

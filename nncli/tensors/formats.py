@@ -8,6 +8,7 @@ from pathlib import Path
 from nncli import limits
 from nncli.errors import BadData
 from nncli.files import PathLike, map_file
+from nncli.tensors import images
 from nncli.tensors.binary import open_npy, open_npz, open_onnx, open_raw
 from nncli.tensors.destination import Bundle, Source
 from nncli.tensors.images import open_image
@@ -16,7 +17,6 @@ from nncli.tensors.table import open_table
 
 Opener = Callable[[memoryview], Source | Bundle]
 
-IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 OPENERS: dict[str, Opener] = {
     ".npy": open_npy,
     ".npz": open_npz,
@@ -24,7 +24,7 @@ OPENERS: dict[str, Opener] = {
     ".pb": open_onnx,
     **dict.fromkeys((".csv", ".tsv", ".txt"), open_table),
     **dict.fromkeys((".bin", ".raw"), open_raw),
-    **dict.fromkeys(IMAGE_ENDINGS, open_image),
+    **dict.fromkeys(images.COMMON_ENDINGS, open_image),
 }
 ENDINGS = tuple(OPENERS)
 
@@ -41,6 +41,20 @@ def ending(path: PathLike) -> str:
     return Path(path).suffix.lower()
 
 
+def image_formats(path: PathLike) -> tuple[str, ...]:
+    """The formats that Pillow may find in a file of this name. None, if it is no image."""
+    if ending(path) in images.COMMON_ENDINGS:
+        return images.COMMON_FORMATS
+    if ending(path) in OPENERS or not ending(path)[1:2].isalpha():
+        return ()
+    named = images.formats_by_ending().get(ending(path))
+    return tuple(dict.fromkeys((*images.COMMON_FORMATS, named))) if named else ()
+
+
+def is_tensor_file(path: PathLike) -> bool:
+    return ending(path) in OPENERS or bool(image_formats(path))
+
+
 def is_standard_input(path: PathLike) -> bool:
     return path in ("-", *(f"-{known}" for known in ENDINGS))
 
@@ -50,6 +64,8 @@ def open_file(path: PathLike) -> Source | Bundle:
         data = _standard_input()
         guesses = (opener for start, opener in _SIGNATURES.items() if re.match(start, data, re.S))
         return (OPENERS.get(ending(path)) or next(guesses, open_table))(data)
+    if formats := image_formats(path):
+        return open_image(map_file(path), formats)
     if ending(path) not in OPENERS:
         Path(path).stat()  # a missing file is the likelier mistake
         if Path(path).is_dir():

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-import io
 import warnings
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache, partial
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
 from nncli import limits
-from nncli.errors import BadData, needs_extra
+from nncli.errors import BadData, needs_extra, warn
 from nncli.model import Array
 from nncli.tensors.destination import Destination, Source, require_room
 from nncli.tensors.options import ImageLayout, ReadOptions, Resize, Values
+from nncli.tensors.stream import Stream
 from nncli.tensors.values import stored_values
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # none starts another program
+# These are recognised by their content, since a file's ending often names another of them.
+COMMON_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+COMMON_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+# Pillow only identifies these, or would start another program to decode them.
+_UNREADABLE_FORMATS = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 WHITE = 255
 
 
-class Frame(NamedTuple):
+class ImageShape(NamedTuple):
     """How an input holds an image. None is an extent that the image decides."""
 
     height: int | None
@@ -33,15 +37,28 @@ class Frame(NamedTuple):
     channels_first: bool = False
 
 
-def open_image(data: memoryview) -> Source:
-    return partial(_read, data)
+@cache
+def formats_by_ending() -> dict[str, str]:
+    """All that the installed Pillow reads. Loading its plug-ins is slow, so ask this last."""
+    try:
+        from PIL import Image
+    except ImportError:
+        return {}
+    known = Image.registered_extensions() | {".mpo": "JPEG"}
+    return {e: name for e, name in known.items() if name in Image.OPEN.keys() - _UNREADABLE_FORMATS}
 
 
-def _read(data: memoryview, destination: Destination, options: ReadOptions) -> Array:
-    image = _decode(data)
-    frame = _frame(image, destination, options.layout)
-    channels = frame.channels or 3
-    size = frame.width or image.width, frame.height or image.height
+def open_image(data: memoryview, formats: tuple[str, ...] = COMMON_FORMATS) -> Source:
+    return partial(_read, data, formats)
+
+
+def _read(
+    data: memoryview, formats: tuple[str, ...], destination: Destination, options: ReadOptions
+) -> Array:
+    image = decode_image(data, formats)
+    held = _image_shape(image, destination, options.layout)
+    channels = held.channels or 3
+    size = held.width or image.width, held.height or image.height
     require_room(size[0] * size[1] * channels * np.dtype(np.float32).itemsize, options)
     if size != image.size and options.resize == Resize.NONE:
         raise destination.mismatch(_describe(image), "choose --resize stretch or --resize crop")
@@ -50,7 +67,7 @@ def _read(data: memoryview, destination: Destination, options: ReadOptions) -> A
     if options.bgr and channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     values, meaning = _normalized(pixels, destination, options)
-    if frame.channels_first:
+    if held.channels_first:
         values = values.transpose(2, 0, 1)
     elif destination.with_outer_ones(values.shape) is None:
         values = values[..., 0]  # a grey image in an input with no axis for channels
@@ -66,42 +83,45 @@ def _describe(image: Image) -> str:
     return f"an image {image.width} wide and {image.height} high"
 
 
-def _decode(data: memoryview) -> Image:
+def decode_image(data: memoryview, formats: tuple[str, ...]) -> Image:
     with needs_extra("images", "an image"):
         from PIL import Image, ImageOps, UnidentifiedImageError
     too_large = f"the image has more pixels than the limit, {limits.IMAGE_PIXELS:,}"
     try:
         with warnings.catch_warnings(action="ignore"):  # of sizes, and of damaged metadata
-            image = Image.open(io.BytesIO(data), formats=FORMATS)
+            stream = Stream(data)
+            with stream.reading_header():
+                image = Image.open(cast(BinaryIO, stream), formats=formats)
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise BadData(too_large)
             image.load()
-            return ImageOps.exif_transpose(image)
+            ImageOps.exif_transpose(image, in_place=True)
+            return image
     except BadData:
         raise
     except Image.DecompressionBombError as error:
         raise BadData(too_large) from error
     except UnidentifiedImageError as error:
-        raise BadData(f"not an image in any of the formats {', '.join(FORMATS)}") from error
+        raise BadData(f"not an image in any of the formats {', '.join(formats)}") from error
     except Exception as error:  # each of Pillow's decoders fails in its own way
         raise BadData(f"the image is damaged: {error}") from error
 
 
-def _frame(image: Image, destination: Destination, layout: ImageLayout) -> Frame:
+def _image_shape(image: Image, destination: Destination, layout: ImageLayout) -> ImageShape:
     shape = (None,) * 4 if destination.shape is None else destination.shape
-    frames = []
+    candidates = []
     if len(shape) == 3 or (len(shape) == 4 and shape[0] in (1, None)):
         first, second, third = shape[-3:]
         if layout != ImageLayout.NCHW:
-            frames.append(Frame(first, second, third))
+            candidates.append(ImageShape(first, second, third))
         if layout != ImageLayout.NHWC:
-            frames.append(Frame(second, third, first, channels_first=True))
+            candidates.append(ImageShape(second, third, first, channels_first=True))
     if len(shape) == 3 and shape[0] is None:  # a batch of grey images
-        frames.append(Frame(shape[1], shape[2], 1))
+        candidates.append(ImageShape(shape[1], shape[2], 1))
     if len(shape) == 2 and 1 not in shape:
-        frames.append(Frame(shape[0], shape[1], 1))
-    usable = [frame for frame in frames if frame.channels in MODES]
-    usable += [frame for frame in frames if frame.channels is None]
+        candidates.append(ImageShape(shape[0], shape[1], 1))
+    usable = [held for held in candidates if held.channels in MODES]
+    usable += [held for held in candidates if held.channels is None]
     if not usable or destination.dtype.kind not in "iuf":
         fix = "an image needs a height, a width and 1, 3 or 4 channels, in a batch of one"
         raise destination.mismatch(_describe(image), fix)
@@ -115,10 +135,7 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
     if image.mode == "F":
         raise BadData("the image has floating-point pixels", "save it as .npy")
     if image.mode.startswith("I"):
-        levels = np.asarray(image)
-        if levels.min() < 0 or levels.max() > 0xFFFF:
-            raise BadData("the image has 32-bit pixels", "save it as .npy")
-        image = Image.fromarray(levels.astype(np.float32) / 257)
+        image = Image.fromarray(_deep_grey_levels(image))
     elif image.has_transparency_data and channels < 4:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA")).convert(MODES[channels])
@@ -138,6 +155,32 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
     return pixels
 
 
+def _deep_grey_levels(image: Image) -> Array:
+    """A 16-bit or 32-bit grey image in float32, from 0 to 255."""
+    levels = np.asarray(image)
+    low, high = levels.min(), levels.max()
+    if low < 0 or high > 0xFFFF:
+        raise BadData(f"the image's pixels run from {low} to {high}", "save it as .npy")
+    # Unsigned 16-bit pixels have a standard white. A TIFF of other integers has none.
+    if image.mode == "I" and image.format != "PPM":
+        if high <= WHITE:
+            return levels.astype(np.float32)
+        warn("the image has no standard white and pixels above 255, so 65,535 is taken as white")
+    elif 0 < high <= WHITE:
+        warn("the image is nearly black: it has 16 bits, but no pixel above 255")
+    return levels.astype(np.float32) / 257
+
+
+def _warn_of_fractions(mean: Array, std: Array) -> None:
+    """torchvision and timm state their values for pixels from 0 to 1."""
+    if std.max() <= 1 and abs(mean).max() <= 1 and (std.min() < 1 or mean.any()):
+        scaled = [",".join(f"{n * WHITE:.6g}" for n in numbers) for numbers in (mean, std)]
+        warn(
+            "--mean and --std apply to pixels from 0 to 255, but these look meant for 0 to 1; "
+            f"if so, use --mean {scaled[0]} --std {scaled[1]}"
+        )
+
+
 def _normalized(
     pixels: Array, destination: Destination, options: ReadOptions
 ) -> tuple[Array, Values]:
@@ -152,6 +195,7 @@ def _normalized(
                 )
         if not (std.all() and np.isfinite([*mean, *std]).all()):
             raise BadData("--mean and --std must be finite, and --std must not be 0")
+        _warn_of_fractions(mean, std)
         return (pixels - mean) / std, Values.REAL
     if destination.dtype.kind == "f":
         return pixels / WHITE, Values.REAL

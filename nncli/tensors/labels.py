@@ -1,109 +1,61 @@
-"""Class labels, and the classes that score highest."""
+"""Label files. Where one could be read in two ways that name a class differently, it is refused."""
 
 import re
-from collections.abc import Sequence
-from itertools import takewhile
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from nncli.errors import BadData, warn
 from nncli.files import PathLike, map_file, reading
 from nncli.json_parsing import parse_json
-from nncli.model import Array, Operand
 from nncli.tensors.formats import ending
-from nncli.tensors.table import split_rows
+from nncli.tensors.table import Row, split_rows
 from nncli.tensors.text import decode, require_text_size
-from nncli.tensors.values import real_values
 
 BACKGROUND = "background"
+HEADING_ROWS = 9  # how far down a heading is looked for
 
-_INDEXED = re.compile(r"\{?(\d{1,9})(?:\s*[:,;=|]\s*|[.)]?\s+)(\S.*)")
-_HEADING = re.compile(r"(?i)(\W*(label|class|name|category|index|id|display)(e?s)?_?)+\W*")
-_COLUMN = re.compile(r"(?i)(\w+[ _])?(label|name)")
+# A file gives its labels either in class order, where "" is a class without a name, or by index.
+Labels = list[str] | dict[int, str]
+
+_INDEX_FIRST = re.compile(r"\{?(?P<index>\d{1,9})(?P<mark>\s*[:,;=|]\s*|[.)]?\s+)(?P<label>\S.*)")
+_INDEX_LAST = re.compile(r"(?P<label>.*?\S)(?P<mark> ?[:,;=|] ?| )(?P<index>\d{1,9})")
+_HEADING = re.compile(r"(?i)(?:\W*+(?:label|class|name|category|index|id|display)(?:e?s)?_?)++\W*")
+_LABEL_COLUMN = re.compile(r"(?i)(\w+[ _])?(label|name)")
+_INDEX_COLUMN = re.compile(r"(?i)(\w+[ _])?(index|idx|id|class|label|target)|(class|label)id")
 _WHOLE = re.compile(r"\d{1,9}(\.0+)?")
 _PLACEHOLDERS = (BACKGROUND, "dummy", "unknown")
+_UNUSED = (*_PLACEHOLDERS, "???", "n/a", "unused")
+_GIVE_INDEXES = 'begin each line with its index alone, as in "0: cat"'
 
 
-class ScoredClass(NamedTuple):
-    position: int
-    label: str  # "" where there is none
-    score: float  # the real value
-
-
-def read_labels(path: PathLike, classes: int) -> list[str]:
-    """Exactly one label for each class."""
+def read_labels(path: PathLike, classes: int | None) -> list[str]:
+    """Exactly one label for each class, or all that the file has if the count is not known."""
     with reading(path):
         data = map_file(path)
-        rows = _json_rows(data) if ending(path) == ".json" else _text_rows(data, ending(path))
-        rows = [" ".join(row.split()) for row in rows]
-        indexed = _by_index(rows, classes)
-        if indexed is None:
-            start = next((n + 1 for n, row in enumerate(rows[:9]) if _HEADING.fullmatch(row)), 0)
-            return _aligned(rows if len(rows) == classes else rows[start:], classes)
-        first, last = min(indexed), max(indexed)
-        if first <= 1 and last - first + 1 == len(indexed) and (first, last) != (1, classes - 1):
-            return _aligned([indexed[index] for index in sorted(indexed)], classes)
-        if last >= classes:
-            raise BadData(f"it has a label for class {last}, but the output has {classes} classes")
-        return [indexed.get(index, "") for index in range(classes)]
+        labels: Labels
+        if ending(path) == ".json":
+            labels = _from_json(data)
+        elif ending(path) in (".csv", ".tsv"):
+            labels = _from_table(split_rows(decode(data), "\t;,")[0], classes)
+        else:
+            lines = re.split(r"\r*\n|\r", decode(data))
+            labels = _from_lines([line for line in lines if not line.startswith("# ")], classes)
+        return _one_for_each_class(labels, classes)
 
 
-def _text_rows(data: memoryview, ending: str) -> list[str]:
-    text = decode(data)
-    if ending in (".csv", ".tsv"):
-        return _table_rows([row.cells for row in split_rows(text, "\t;,")[0]])
-    lines = (line.strip() for line in re.split(r"[\r\n]+", text))
-    return [line for line in lines if line and not line.startswith("# ")]
-
-
-def _table_rows(table: list[list[str]]) -> list[str]:
-    """Each row as a line of a plain file: any index first, then the column headed as the label."""
-    headed = (n for cells in table[:-1][:9] for n, c in enumerate(cells) if _COLUMN.fullmatch(c))
-    column = next(headed, None)
-    rows = []
-    for cells in table:
-        numbered = (n for n, cell in enumerate(cells) if _WHOLE.fullmatch(cell))
-        index = next(numbered, None) if len(cells) > 1 else None
-        others = {n: cell for n, cell in enumerate(cells) if cell and n != index}
-        label = others[column] if column in others else ", ".join(others.values())
-        rows.append(label if index is None else f"{cells[index].partition('.')[0]}: {label}")
-    return rows
-
-
-def _json_rows(data: memoryview) -> list[str]:
-    require_text_size(data)
-    content = parse_json(data)
-    if isinstance(content, list):
-        return [_json_label(item) for item in content]
-    if isinstance(content, dict) and all(type(value) is int for value in content.values()):
-        return [f"{index}: {label}" for label, index in content.items()]
-    if isinstance(content, dict) and all(key.isdecimal() for key in content):
-        return [f"{index}: {_json_label(item)}" for index, item in content.items()]
-    raise BadData("labels in JSON must be an array, or an object that pairs them with indexes")
-
-
-def _json_label(item: Any) -> str:
-    label = item[-1] if isinstance(item, list) and item else item  # Keras pairs an id with a name
-    if not isinstance(label, str | int):
-        raise BadData("each label must be a string")
-    return str(label)
-
-
-def _by_index(rows: list[str], classes: int) -> dict[int, str] | None:
-    """The labels of a file in which every row, below any headings, begins with an index."""
-    matches = list(takewhile(bool, map(_INDEXED.fullmatch, reversed(rows))))
-    first = min((int(match[1]) for match in matches if match), default=None)
-    if first is None or (len(rows) == classes and (first > 1 or len(matches) < classes)):
-        return None  # labels such as "10 km"
-    if len(matches) < len(rows) and first > 0 and len(matches) != classes:
-        return None  # what looks like a heading may be the row for class 0
-    indexed: dict[int, str] = {}
-    for match in filter(None, matches):
-        if int(match[1]) in indexed:
-            raise BadData(f"class {match[1]} has two labels")
-        indexed[int(match[1])] = match[2].rstrip(",}").strip("\"'")
-    return indexed
+def _one_for_each_class(labels: Labels, classes: int | None) -> list[str]:
+    if isinstance(labels, list):
+        return labels if classes is None else _aligned(labels, classes)
+    first, last = min(labels), max(labels)
+    if classes is None:
+        classes = min(last + 1, 1000 * len(labels))  # a stray index must not fill the memory
+    if last == classes and first <= 1 and len(labels) == last - first + 1:
+        # They count from 1, perhaps after a background class that the model lacks.
+        return _aligned([labels[index] for index in sorted(labels)], classes)
+    if last >= classes:
+        raise BadData(f"it has a label for class {last}, but the output has {classes} classes")
+    return [labels.get(index, "") for index in range(classes)]
 
 
 def _aligned(labels: list[str], classes: int) -> list[str]:
@@ -120,18 +72,214 @@ def _aligned(labels: list[str], classes: int) -> list[str]:
     raise BadData(f"it has {counts}", "give one label a line")
 
 
-def class_count(output: Array) -> int:
-    """The extent of the last axis that is longer than 1, which is where classes lie."""
-    return next((extent for extent in reversed(output.shape) if extent > 1), 1)
+def _indexed(pairs: Iterable[tuple[int, str]]) -> dict[int, str]:
+    labels: dict[int, str] = {}
+    for index, label in pairs:
+        if index < 0:
+            raise BadData(f"it has a label for class {index}, but indexes begin at 0")
+        if index in labels:
+            raise BadData(f"class {index} has two labels")
+        labels[index] = label
+    return labels
 
 
-def top_classes(
-    output: Array, operand: Operand, labels: Sequence[str] = (), count: int = 5
-) -> list[list[ScoredClass]]:
-    """The best classes of each item in the batch. Ties go to the lower index, and NaN last."""
-    scores = real_values(output, operand).astype(np.float64).reshape(-1, class_count(output))
-    best = np.argsort(-scores, kind="stable")[:, :count].tolist()
-    return [
-        [ScoredClass(n, labels[n] if labels else "", float(row[n])) for n in positions]
-        for row, positions in zip(scores, best, strict=True)
-    ]
+def _tidy(label: str) -> str:
+    return " ".join(label.split())
+
+
+def _could_be_indexes(numbers: Sequence[int], classes: int | None) -> bool:
+    return len(set(numbers)) == len(numbers) and max(numbers) <= (classes or len(numbers))
+
+
+def _count_off(numbers: list[int]) -> bool:
+    return any(numbers == list(range(first, first + len(numbers))) for first in (0, 1))
+
+
+def _from_lines(lines: list[str], classes: int | None) -> Labels:
+    lines = [_tidy(line.replace("\t", ": ") if _is_tabbed(line) else line) for line in lines]
+    while lines and not lines[-1]:
+        lines.pop()
+    headings = (n for n, line in enumerate(lines[:HEADING_ROWS]) if _HEADING.fullmatch(line))
+    below = lines[next(headings, -1) + 1 :]
+    if len(below) == classes or sum(map(bool, lines)) != classes:  # else a class is called "name"
+        lines = below
+    rows = [line for line in lines if line]
+    if indexed := _by_first_number(rows, classes) or _by_last_number(rows, classes):
+        return indexed
+    if len(rows) in (classes, len(lines)):
+        return rows
+    blank = lines.index("")
+    if classes is None or classes == len(lines):
+        warn(f"a blank line in the labels is taken as class {blank}, which has no name")
+        return lines
+    if len(rows) == classes - 1:
+        raise BadData(
+            f"it has {len(rows):,} labels for {classes:,} classes, and any of its blank lines "
+            "could be the missing one",
+            _GIVE_INDEXES,
+        )
+    return rows
+
+
+def _is_tabbed(line: str) -> bool:
+    """Whether a tab sets an index apart from its label."""
+    return bool(re.fullmatch(r"\d+\t[^\t]+|[^\t]+\t\d+", line))
+
+
+def _are_quantities(matches: Sequence[re.Match[str]]) -> bool:
+    """Whether the numbers belong to the labels, as in "1 star" and "2 stars"."""
+    if any(match["mark"] != " " for match in matches):
+        return False
+    words = Counter(match["label"].casefold().removesuffix("s") for match in matches)
+    repeats = sum(count for word, count in words.items() if count > 1 and word not in _UNUSED)
+    return repeats > len(matches) / 2
+
+
+def _by_first_number(rows: list[str], classes: int | None) -> dict[int, str] | None:
+    """The labels of a file in which every row, below any headings, begins with an index."""
+    matches: list[re.Match[str]] = []
+    for row in reversed(rows):
+        if not (match := _INDEX_FIRST.fullmatch(row)):
+            break
+        matches.append(match)
+    if not matches or _are_quantities(matches):
+        return None
+    first = min(int(match["index"]) for match in matches)
+    if len(rows) == classes and (first > 1 or len(matches) < len(rows)):
+        return None  # labels such as "3 wheeler"
+    if len(matches) < len(rows) and first > 0 and len(matches) != classes:
+        return None  # what looks like a heading may be the row for class 0
+    labels = _indexed((int(m["index"]), m["label"].rstrip(",}").strip("\"'")) for m in matches)
+    if other := _by_last_number(list(labels.values()), classes, marked=True):
+        if list(other) != list(labels):
+            raise BadData(
+                "each line has a number at both ends, and either could be the index", _GIVE_INDEXES
+            )
+        return other
+    return labels
+
+
+def _by_last_number(
+    rows: list[str], classes: int | None, marked: bool = False
+) -> dict[int, str] | None:
+    """The labels of a file in which every row ends with an index, after punctuation if `marked`."""
+    start = int(len(rows) > 2 and len(rows) != classes and not rows[0][-1].isdecimal())  # a heading
+    matches = [match for row in rows[start:] if (match := _INDEX_LAST.fullmatch(row[:999]))]
+    if not matches or len(matches) < len(rows) - start or _are_quantities(matches):
+        return None
+    numbers = [int(match["index"]) for match in matches]
+    if not _could_be_indexes(numbers, classes):
+        return None
+    if any(match["mark"] == " " for match in matches):
+        if marked or (_count_off(numbers) and len(rows) == classes):
+            return None  # the order is right either way, and the number may be part of the name
+        if min(numbers) > 0:
+            raise BadData(
+                f'in "{rows[-1]:.80}", the number could be the index or part of the label',
+                _GIVE_INDEXES,
+            )
+    return {n: match["label"].strip("\"'") for n, match in zip(numbers, matches, strict=True)}
+
+
+def _from_table(rows: list[Row], classes: int | None) -> Labels:
+    width = max((len(row.cells) for row in rows), default=0)
+    if width <= 1:
+        return _from_lines(_with_blank_lines(rows), classes)
+    table = [[*map(_tidy, cells), *[""] * (width - len(cells))] for _, cells in rows]
+    start = _first_data_row(table, classes)
+    headings = table[start - 1] if start else [""] * width
+    columns = list(zip(*table[start:], strict=True))
+    numbers = {
+        position: [int(cell.partition(".")[0]) for cell in cells]
+        for position, cells in enumerate(columns)
+        if all(map(_WHOLE.fullmatch, cells))
+    }
+
+    texts = [position for position in range(width) if position not in numbers]
+    headed = [n for n in texts or range(width) if _LABEL_COLUMN.fullmatch(headings[n])]
+    chosen = headed[:1] or texts or [width - 1]
+    labels = [", ".join(filter(None, (row[n] for n in chosen))) for row in table[start:]]
+    others = [(headings[n], column) for n, column in numbers.items() if n not in chosen]
+    if indexes := _index_column(others, classes):
+        return _indexed(zip(indexes, labels, strict=True))
+    return labels if numbers or headed else _from_lines(labels, classes)
+
+
+def _with_blank_lines(rows: list[Row]) -> list[str]:
+    lines: list[str] = []
+    end = 0
+    for line, (cell,) in rows:
+        lines += [""] * (line - end - 1 - cell.count("\n")) + [cell]
+        end = line
+    return lines
+
+
+def _first_data_row(table: list[list[str]], classes: int | None) -> int:
+    is_numbered = any(map(_WHOLE.fullmatch, table[-1]))
+    for position, cells in enumerate(table[:-1][:HEADING_ROWS]):
+        if not any(map(_WHOLE.fullmatch, cells)):
+            if (
+                not is_numbered
+                and len(table) != classes
+                and any(map(_LABEL_COLUMN.fullmatch, cells))
+            ):
+                return position + 1
+        elif is_numbered and (cells[0] or not _WHOLE.fullmatch(table[-1][0])):
+            return position  # a row with an empty corner is the heading that pandas writes
+    return min(len(table) - 1, HEADING_ROWS) if is_numbered else 0
+
+
+def _index_column(columns: list[tuple[str, list[int]]], classes: int | None) -> list[int] | None:
+    """Chooses among the columns of whole numbers, which come with their headings."""
+    fitting = [column for column in columns if _could_be_indexes(column[1], classes)]
+    named = [column for column in fitting if _INDEX_COLUMN.fullmatch(column[0])]
+    candidates = named or fitting
+    if not candidates:  # let a column that claims to be the index fail with its own reason
+        return next(
+            (n for title, n in columns if not title or _INDEX_COLUMN.fullmatch(title)), None
+        )
+    title, indexes = candidates[0]
+    fix = 'keep one column of labels, and one headed "index"'
+    for _, other in candidates[1:]:
+        if len({a - b for a, b in zip(indexes, other, strict=True)}) > 1:
+            raise BadData("two of its columns could be the index, and they disagree", fix)
+    if title and not named and not _count_off(indexes):
+        raise BadData(f'its column "{title:.40}" may or may not be the index', fix)
+    return min((numbers for _, numbers in candidates), key=min)
+
+
+def _from_json(data: memoryview) -> Labels:
+    require_text_size(data)
+    content = parse_json(data)
+    if isinstance(content, dict):  # Hugging Face's config.json holds both
+        nested = (content.get(key) for key in ("id2label", "label2id"))
+        content = next((each for each in nested if isinstance(each, dict)), content)
+    if content and isinstance(content, list):
+        pairs = [_json_pair(item) for item in content]
+        if all(pairs):
+            return _indexed(filter(None, pairs))
+        return [_json_label(item) for item in content]
+    if content and isinstance(content, dict):
+        if all(_WHOLE.fullmatch(str(value)) for value in content.values()) and not all(
+            key.isdecimal() and isinstance(value, str) for key, value in content.items()
+        ):
+            return _indexed((int(float(index)), _tidy(label)) for label, index in content.items())
+        if all(key.isdecimal() and len(key) < 10 for key in content):
+            return _indexed((int(index), _json_label(item)) for index, item in content.items())
+    raise BadData(
+        'labels in JSON must be an array, an object that pairs them with indexes, or "id2label"'
+    )
+
+
+def _json_pair(item: Any) -> tuple[int, str] | None:
+    match item:
+        case [int(index), str(label)] | [str(label), int(index)]:
+            return index, _tidy(label)
+    return None
+
+
+def _json_label(item: Any) -> str:
+    label = item[-1] if isinstance(item, list) and item else item  # Keras pairs an id with a name
+    if not isinstance(label, str | int):
+        raise BadData("each label must be a string")
+    return _tidy(str(label))

@@ -17,7 +17,7 @@ from nncli.tensors.destination import (
     input_destinations,
     output_destinations,
 )
-from nncli.tensors.formats import ENDINGS, ending, is_standard_input, open_file
+from nncli.tensors.formats import is_standard_input, is_tensor_file, open_file
 from nncli.tensors.naming import listed, positional_keys, split_name, unknown_name
 from nncli.tensors.nested import open_json
 from nncli.tensors.options import DEFAULTS, ReadOptions
@@ -147,7 +147,7 @@ def _split(argument: str, names: Sequence[str], role: str) -> tuple[str | None, 
 
 
 def _is_literal(text: str) -> bool:
-    if ending(text) in ENDINGS or is_standard_input(text):
+    if is_standard_input(text) or is_tensor_file(text):
         return False
     first = re.split(r"[,;\s]", text.strip())[0]
     return text.lower() == OMITTED or first[:1] in ("[", "{") or parse_number(first) is not None

@@ -12,7 +12,7 @@ from nncli.errors import BadData, warn
 from nncli.model import Array, Dims
 from nncli.tensors.destination import Destination, Source
 from nncli.tensors.options import ReadOptions
-from nncli.tensors.text import Number, array_of, decode, parse_number
+from nncli.tensors.text import Number, array_of, decode, parse_number, require_text_size
 from nncli.tensors.values import stored_values
 
 _STARTS_LIKE_A_NUMBER = re.compile(r"[+\-−]?[.,]?\d")
@@ -52,10 +52,13 @@ def _leading_blanks(cells: list[str]) -> int:
 
 
 def open_table(data: bytes | memoryview) -> Source:
-    return partial(_read, *split_rows(decode(data)))
+    require_text_size(data)
+    return partial(_read, data)
 
 
-def _read(rows: list[Row], separator: str, destination: Destination, options: ReadOptions) -> Array:
+def _read(data: bytes | memoryview, destination: Destination, options: ReadOptions) -> Array:
+    destination.require_plausible_size(len(data))
+    rows, separator = split_rows(decode(data))
     start = next((n for n, row in enumerate(rows) if not _is_heading(row)), len(rows))
     if start and destination.operand.dims is None:  # no count would expose a mistyped first value
         warn(f"line {rows[start - 1].line} is taken as a heading")

@@ -5,14 +5,16 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 
 import numpy as np
 import pytest
 
 import nncli
 from nncli import OperandType
-from nncli.datasets import find_files
+from nncli.datasets import Scorer, find_files
 from nncli.datasets.journal import open_journal
+from nncli.errors import BadData, NnapiWarning
 from tests.cli import fragile
 from tests.cli.harness import cli, cli_json, words
 
@@ -174,7 +176,7 @@ def test_a_pattern_with_an_input_that_all_files_share(folder, sample):
 
 def test_a_second_run_in_the_same_folder_is_refused(folder, sample):
     sample("a.npy")
-    with open_journal(folder / "out", "", restart=False):
+    with open_journal(folder / "out"):
         assert "another run is writing" in cli(*RUN, status=1).stderr
 
 
@@ -182,6 +184,7 @@ def test_a_second_run_in_the_same_folder_is_refused(folder, sample):
     ("arguments", "status", "reason"),
     [
         (["--each", "absent", "-o", "out"], 1, "no input file"),
+        (["--each", "~nouser/*", "-o", "out"], 1, "no input file"),
         (["--each", "data", "-o", "data"], 1, "lies in the output folder"),
         (["--each", "data", "-o", "model.nnm"], 1, "model.nnm"),
         (["--each", "data", "-o", "out", "--true-labels", "truth.txt"], 1, "line 2: the class"),
@@ -196,3 +199,57 @@ def test_refusals(folder, sample, arguments, status, reason):
     sample("a.npy")
     (folder / "truth.txt").write_text("a.npy 1\nb.npy 8\n")
     assert reason in words(cli("run", "model.nnm", *arguments, status=status).stderr)
+
+
+def test_a_file_of_the_same_name_size_and_time_in_another_data_set_is_run(folder, sample):
+    for name, best in {"train/a.npy": 1, "train/b.npy": 1, "val/a.npy": 2}.items():
+        sample(name, best)
+        os.utime(folder / "data" / name, (1, 1))
+    run = "run", "model.nnm", "-o", "out", "-d", "nnapi-reference", "--top", 1, "--each"
+    cli(*run, "data/train")
+    assert "not in this data set (1)" in words(cli(*run, "data/val").stderr)
+    assert rows(folder)["a.npy"]["class"] == "2"
+
+
+def test_restart_deletes_earlier_results_and_nothing_else(folder, sample):
+    sample("deep/old.npy")
+    cli(*ON_REFERENCE)
+    (folder / "data/deep/old.npy").rename(folder / "data/new.npy")
+    (folder / "out/mine.npz").touch()
+    cli(*ON_REFERENCE, "--restart", "--summary", "s.csv")
+    assert sorted(path.name for path in folder.glob("out/[!.]*")) == ["mine.npz", "new.npy.npz"]
+
+
+def test_earlier_results_are_inputs_only_when_named(folder, sample):
+    sample("a.npy")
+    run = "run", "model.nnm", "--each", "data", "-d", "nnapi-reference"
+    cli(*run, "-o", "data/first", "--summary", "data/s.csv")
+    cli(*run, "-o", "data/second")
+    assert find_files("data").names == find_files("data/**/*.*").names == ["a.npy"]
+    assert find_files("data/second").names == ["a.npy.npz"]
+
+    (folder / "data/b.csv").write_text("1,2,3,4,5,6,7,8")
+    refused = cli(*run, "-o", "out", "--summary", "data/b.csv", status=1)
+    assert "the command reads" in words(refused.stderr)
+
+
+def test_true_labels_drop_no_row_in_silence(folder):
+    (folder / "labels.txt").write_text("\n".join("stuvwxyz"))
+    scorer = Scorer(nncli.validate(nncli.load("model.nnm")).model.main, folder / "labels.txt")
+
+    def learn(text):
+        (folder / "truth.csv").write_text(text)
+        scorer.learn_truth("truth.csv", ["a.npy", "b.npy"])
+        return scorer.true_classes("a.npy"), scorer.true_classes("b.npy")
+
+    with pytest.raises(BadData, match='line 1: the class is "ss"'):
+        learn("a,ss\nb,t\n")
+    with pytest.warns(NnapiWarning, match='2 of its rows match no file.*"aa", on line 1'):
+        assert learn("aa,s\nb,t\nc.npy,u\n") == ((), (1,))
+    with warnings.catch_warnings(action="error"):
+        assert learn("Image ID,class\na,s\nb,t\n") == ((0,), (1,))
+
+
+def test_a_timeout_that_is_too_long_for_a_timer_is_shortened(sample):
+    sample("a.npy")
+    assert cli_json(*ON_REFERENCE, "--hang-timeout", "1e12", "--timeout", "1e300")["failed"] == 0

@@ -98,3 +98,23 @@ def test_a_second_process_whose_reader_has_gone(writer, tmp_path):
     first.communicate(timeout=120)
     assert first.returncode == 0
     assert files(tmp_path) == written
+
+
+@pytest.mark.parametrize("module", ["click", "numpy", "nncli.convert.formats"])
+def test_ctrl_c_while_a_module_loads(module):
+    """The import turns the interruption into another error, as extension modules do."""
+    script = f"""
+import signal, sys
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == {module!r}:
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ImportError("initialization failed") from None
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+from nncli.cli import main
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, *RUN], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr.strip()) == (130, b"interrupted")

@@ -1,5 +1,7 @@
 import io
+import os
 import random
+import tracemalloc
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -62,7 +64,7 @@ def test_a_compressed_giant_is_refused_before_it_is_unpacked(monkeypatch):
 def test_an_archive_of_something_else():
     with zipfile.ZipFile("x.npz", "w") as archive:
         archive.writestr("x.npy", "not an array")
-    assert "not a sound .npy file" in refusal("x.npz", floats([2]))
+    assert "not a valid .npy file" in refusal("x.npz", floats([2]))
 
 
 def test_raw_bytes_are_stored_values_in_the_models_shape(file):
@@ -107,3 +109,38 @@ def test_damage_gives_an_array_or_a_refusal(file, name):
         )
         with suppress(BadData):
             assert read(file(name, damaged), ints([2, 3])).shape == (2, 3)
+
+
+def npy_header(shape):
+    header = io.BytesIO()
+    fields = {"descr": "|u1", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+LARGE = 2**28
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "reason"),
+    [
+        ("x.npy", npy_header((LARGE,)), "uint8 [268435456]"),
+        ("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\x0f", "not a valid .npy"),
+        ("x.npz", b"PK", "not a valid .npz"),
+        ("x.pb", b"\x08", "give 4 values"),
+        ("x.png", b"junk", "not an image"),
+        ("x.png", b"\xff\xd8\xff", "header is longer"),
+        ("x.webp", b"RIFF\0\0\0\0WEBPVP8 ", "header is longer"),
+    ],
+    ids=range(7),
+)
+def test_a_large_wrong_file_is_refused_without_being_read(file, monkeypatch, name, start, reason):
+    monkeypatch.setattr("nncli.limits.HEADER_BYTES", 2**20)
+    path = file(name, start)
+    os.truncate(path, len(start) + LARGE)
+    tracemalloc.start()
+    try:
+        assert reason in refusal(path, floats([2, 2]))
+        assert tracemalloc.get_traced_memory()[1] < LARGE / 16
+    finally:
+        tracemalloc.stop()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from nncli import limits
+from nncli.errors import NnapiWarning
 from nncli.model import OperandType, tensor
 from nncli.tensors import ImageLayout, Resize
 from tests.tensors.places import floats, ints, read, refusal, uint8
@@ -112,3 +113,29 @@ def test_refusals(file, monkeypatch):
     assert "--max-memory" in refusal("x.png", uint8([1, 30000, 30000, 3]))
     monkeypatch.setattr(limits, "IMAGE_PIXELS", 9)
     assert "more pixels than the limit, 9" in refusal("x.png", uint8(NHWC))
+
+
+def test_a_32_bit_tiff_of_8_bit_pixels_reads_as_them():
+    assert np.array_equal(read(saved(GREY.astype(np.int32), "x.tif"), uint8([2, 5])), GREY)
+    with pytest.warns(NnapiWarning, match="65,535 is taken as white"):
+        deep = read(saved(GREY.astype(np.int32) * 257, "x.tif"), uint8([2, 5]))
+    assert np.array_equal(deep, GREY)
+    with pytest.warns(NnapiWarning, match="nearly black"):
+        read(saved(GREY.astype(np.uint16)), uint8([2, 5]))
+
+
+def test_mean_and_std_that_are_meant_for_pixels_up_to_one(recwarn):
+    read(saved(RGB), floats(NHWC), mean=(0,), std=(1,))
+    assert not recwarn
+    with pytest.warns(NnapiWarning, match="--mean 123.675,116.28,103.53 --std 58.395$"):
+        read("x.png", floats(NHWC), mean=(0.485, 0.456, 0.406), std=(0.229,))
+
+
+@pytest.mark.parametrize("ending", ["tga", "pcx", "sgi", "pnm", "dib", "jp2"])
+def test_any_ending_that_pillow_reads(ending):
+    assert np.array_equal(read(saved(RGB, f"x.{ending}"), uint8(NHWC))[0], RGB)
+
+
+def test_postscript_is_never_handed_to_ghostscript():
+    assert "names no tensor format" in refusal(saved(RGB, "x.eps"), uint8(NHWC))
+    assert "not an image" in refusal(saved(RGB, "x.tga", format="EPS"), uint8(NHWC))

@@ -25,10 +25,47 @@ LABELS = ["café", "tench, Tinca", "3 wheeler"]
         ("l.json", '["café", "tench, Tinca", "3 wheeler"]'),
         ("l.json", '{"1": ["n1", "tench, Tinca"], "0": "café", "2": "3 wheeler"}'),
         ("l.json", '{"tench, Tinca": 1, "café": 0, "3 wheeler": 2}'),
+        ("l.json", '[[2, "3 wheeler"], [0, "café"], [1, "tench, Tinca"]]'),
+        (
+            "config.json",
+            '{"a": 1, "id2label": {"2": "3 wheeler", "0": "café", "1": "tench, Tinca"}}',
+        ),
+        ("l.txt", "3 wheeler,2\ncafé,0\ntench, Tinca,1\n"),
+        ("l.txt", "name\tid\n3 wheeler\t3\ncafé\t1\ntench, Tinca\t2\n"),
+        ("l.txt", "3 wheeler 2\ncafé 0\ntench, Tinca 1\n"),
+        ("l.csv", ',label,id\n0,3 wheeler,2\n1,café,0\n2,"tench, Tinca",1\n'),
+        ("l.csv", ',name,label\n0,3 wheeler,2\n1,café,0\n2,"tench, Tinca",1\n'),
+        ("l.csv", ',0\n0,café\n1,"tench, Tinca"\n2,3 wheeler\n'),
+        ("l.csv", 'count,label\n70,café\n5,"tench, Tinca"\n5,3 wheeler\n'),
+        ("l.csv", 'count,id,name\n1,2,3 wheeler\n2,0,café\n0,1,"tench, Tinca"\n'),
     ],
 )
 def test_label_files_as_people_save_them(file, name, text):
     assert read_labels(file(name, text), 3) == LABELS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "labels"),
+    [
+        ("l.txt", "0 a\n1 b\n", ["a", "b", ""]),
+        ("l.json", '{"0": "a", "1": "b"}', ["a", "b", ""]),
+        ("l.json", '["a", "", "1 c"]', ["a", "", "1 c"]),
+        ("l.csv", "id,label\n0,a\n1,\n2,c\n", ["a", "", "c"]),
+        ("l.csv", "id,label\n2,0\n0,1\n1,2\n", ["1", "2", "0"]),
+        ("l.txt", "1 star\n2 stars\n3 stars", ["1 star", "2 stars", "3 stars"]),
+        ("l.txt", "2 legs\n0 legs\n1 leg", ["2 legs", "0 legs", "1 leg"]),
+        ("l.txt", "gate 2\ngate 0\ngate 1", ["gate 2", "gate 0", "gate 1"]),
+        ("l.txt", "Boeing 747\nAirbus 320\nATR 72", ["Boeing 747", "Airbus 320", "ATR 72"]),
+    ],
+)
+def test_no_label_moves_to_another_class(file, name, text, labels):
+    assert read_labels(file(name, text), 3) == labels
+
+
+@pytest.mark.parametrize(("name", "text"), [("l.txt", "a\n \nc\n"), ("l.csv", 'label\na\n""\nc\n')])
+def test_a_blank_line_that_completes_the_count_is_a_class(file, name, text):
+    with pytest.warns(NnapiWarning, match="blank line .* class 1"):
+        assert read_labels(file(name, text), 3) == ["a", "", "c"]
 
 
 def test_one_row_short_means_a_background_class(file):
@@ -51,6 +88,11 @@ def test_indexes_may_have_gaps_and_labels_may_be_numbers(file):
         ("l.txt", "0 a\n0 b\n1 c", "class 0 has two labels"),
         ("l.txt", "0 a\n9 b", "class 9, but the output has 3"),
         ("l.txt", b"caf\xe9\nb\nc", "not UTF-8"),
+        ("l.txt", "a\n\n\nc", "any of its blank lines"),
+        ("l.txt", "0,c,2\n1,a,0\n2,b,1", "a number at both ends"),
+        ("l.txt", "Apollo 1\nGemini 3\nSoyuz 2", "the index or part of the label"),
+        ("l.csv", "index,label,id\n0,c,2\n1,a,0\n2,b,1", "two of its columns"),
+        ("l.csv", "label,rank\na,2\nb,0\nc,1", '"rank" may or may not be the index'),
         ("l.json", "[null]", "must be a string"),
         ("l.json", "3", "must be an array"),
     ],

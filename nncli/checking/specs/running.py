@@ -18,7 +18,7 @@ from nncli.checking.specs.mistakes import SpecMistake
 from nncli.checking.tolerance import Mismatch
 from nncli.devices import Driver
 from nncli.errors import BadData
-from nncli.files import reading
+from nncli.files import reading, real_path
 from nncli.graph import validate
 from nncli.runtime.workers import Failure, PortableDevice, Workers, open_workers
 
@@ -76,7 +76,7 @@ def find_specs(paths: Iterable[Path]) -> list[Path]:
             else:
                 raise BadData(f"a spec's name must end in {ENDING}, since a spec is executed")
         for spec in specs:
-            found.setdefault(spec.resolve(), spec)
+            found.setdefault(real_path(spec), spec)
     return list(found.values())
 
 

@@ -45,7 +45,7 @@ def _require_sound_shape(name: str, dims: list[int]) -> None:
 
 
 class ExternalData:
-    """The files that hold a model's larger tensors. Each is mapped once, and never copied."""
+    """The files that hold a model's larger tensors. Each is read once."""
 
     def __init__(self, model: Path) -> None:
         self._folder = model.parent

@@ -7,6 +7,7 @@ import base64
 import json
 import lzma
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -16,9 +17,9 @@ from tests import SHARED
 RESULT_COUNT, VERDICT_COUNT = 3789, 8002
 
 
-def _records(file):
+def _records(file, every):
     with lzma.open(SHARED / "recorded" / file, "rt") as lines:
-        yield from map(json.loads, lines)
+        yield from map(json.loads, islice(lines, 0, None, every))
 
 
 @dataclass
@@ -41,8 +42,8 @@ class Result:
         return ""
 
 
-def results(operations=()):
-    """Every recorded result; with `operations`, those of the operations with these names."""
+def results(operations=(), every=1):
+    """One recorded result in `every`; with `operations`, only of those so named."""
 
     def arrays(stored, operands):
         return [
@@ -53,13 +54,13 @@ def results(operations=()):
             for fields, operand in zip(stored, operands.values(), strict=True)
         ]
 
-    for record in _records("results.jsonl.xz"):
+    for record in _records("results.jsonl.xz", every):
         if not operations or record["name"].split("-")[0] in operations:
             model = from_document(record["model"])
             inputs = arrays(record["inputs"], model.inputs)
             yield Result(record["name"], model, inputs, arrays(record["outputs"], model.outputs))
 
 
-def verdicts():
+def verdicts(every=1):
     """Records with a `name`, a `model` in JSON form, a `verdict` and maybe a `feature_level`."""
-    return _records("verdicts.jsonl.xz")
+    return _records("verdicts.jsonl.xz", every)

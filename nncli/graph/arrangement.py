@@ -119,6 +119,8 @@ def default_outputs(
             if not branches or position >= len(branches[-1].outputs):
                 raise Violation(f"has no subgraph with {count} outputs")
             like = branches[-1].operands[branches[-1].outputs[position]]
+        elif argument.type is OperandType.TENSOR_INT32:  # indices and counts have no scale
+            like = tensor(type)
         else:
             like = next((o for o in inputs if o.type == type and o.scale), tensor(type))
         outputs.append(

@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nncli import limits
-from nncli.errors import BadData, Problem, ProblemsFound
+from nncli.errors import BadData, Problem, ProblemsFound, warn
 from nncli.graph.operand_rules import check_operand, operand_level
 from nncli.model import FeatureLevel, Graph, Lifetime, Model, Operation, Place
-from nncli.ops import STANDARD, Need, Op, Violation, bind, check, lowest_level
-from nncli.ops.checks import essential_input_count
+from nncli.ops import STANDARD, Need, Op, Unknown, Violation, bind, check, lowest_level
+from nncli.ops.checks import check_as_declared, essential_input_count
 
 WRITABLE = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_OUTPUT)
 MAX_PREFIX = 0x7FFF
@@ -23,6 +24,7 @@ class Validation:
     level_set_by: str  # the operation or operand, and what about it
     model: Model  # with every shape filled in that can be known before a run
     needs: Mapping[Graph, tuple[Need, ...]]  # of each operation in the graphs of `model`
+    warnings: tuple[Problem, ...] = ()  # valid operations that Android's own CPU gets wrong
 
     @property
     def valid(self) -> bool:
@@ -40,6 +42,15 @@ class Validation:
             for index, operation in enumerate(graph.operations)
             if operation.is_imported_extension
         ]
+
+    def issue_warnings(self) -> None:
+        """Warns once of each kind of `warnings`, at the first operation that has it."""
+        kinds: dict[str, list[Problem]] = {}
+        for warning in self.warnings:
+            kinds.setdefault(warning.rule, []).append(warning)
+        for first, *others in kinds.values():
+            also = f" (and {len(others):,} more)" if others else ""
+            warn(f"{first.place}{also}: {first.message}" + (first.fix and f"; {first.fix}"))
 
     def require_valid(self) -> None:
         if self.problems:
@@ -78,6 +89,7 @@ def validate(model: Model, feature_level: int | None = None) -> Validation:
         *highest,
         replace(model, main=main, subgraphs=tuple(subgraphs)),
         {result.inferred: tuple(result.needs) for result in in_order},
+        tuple(warning for result in running for warning in result.warnings),
     )
 
 
@@ -128,6 +140,7 @@ class _GraphCheck:
         self.graph = graph
         self.number = number
         self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
         self.needs: list[Need] = []
         self.operand_needs = [operand_level(operand) for operand in graph.operands]
         self._operands = list(graph.operands)
@@ -265,6 +278,9 @@ class _GraphCheck:
         touched = operation.inputs + operation.outputs
         checkable = isinstance(operation.type, str) and self._unsound.isdisjoint(touched)
         if checkable and (op := self._check_rules(index, operation)):
+            with suppress(Unknown):
+                for fault in op.android_faults():
+                    self.warnings.append(self._problem(fault, index, None))
             need = lowest_level(op)
             touched = operation.inputs[: essential_input_count(op)] + operation.outputs
         return max([need, *(self.operand_needs[i] for i in touched)], key=lambda n: n.level)
@@ -272,13 +288,14 @@ class _GraphCheck:
     def _check_rules(self, index: int, operation: Operation) -> Op | None:
         operands = self._operands
         try:
-            op = STANDARD.declaration(operation.type)(
-                [operands[i] for i in operation.inputs], [operands[i] for i in operation.outputs]
-            )
+            op = self._bind_inferred(operation)
             violations = check(op)
             if not violations and self.graph.branches(operation):
                 # A condition must be declared [1], and not merely turn out so.
                 violations = check(bind(self.graph, operation))
+            has_declared_rules = any(rule.as_declared for rule in op.all_rules)
+            if not violations and has_declared_rules:
+                violations = check_as_declared(bind(self.graph, operation))
         except Violation as mismatch:
             violations = [mismatch]
         for violation in violations:
@@ -290,7 +307,18 @@ class _GraphCheck:
             # A model cannot declare an empty tensor, so that shape is found again at run time.
             if shape is not None and shape != operands[output].shape and 0 not in shape:
                 operands[output] = replace(operands[output], shape=shape)
+        if has_declared_rules and check_as_declared(self._bind_inferred(operation)):
+            # The inferred model must be valid too, so it says less about these results.
+            for output in operation.outputs:
+                operands[output] = replace(operands[output], shape=None)
         return op
+
+    def _bind_inferred(self, operation: Operation) -> Op:
+        inputs, outputs = (
+            [self._operands[index] for index in indexes]
+            for indexes in (operation.inputs, operation.outputs)
+        )
+        return STANDARD.declaration(operation.type)(inputs, outputs)
 
 
 def _quoted(name: str) -> str:

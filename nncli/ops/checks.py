@@ -20,16 +20,7 @@ def check(op: Op) -> list[Violation]:
     if found:
         return found  # rules take the ranks and ranges for granted
 
-    for rule in op.all_rules:
-        try:
-            rule.check(op)
-        except Unknown:
-            continue
-        except Violation as violation:
-            violation.rule = violation.rule or rule.name
-            if all(violation.message != earlier.message for earlier in found):
-                found.append(violation)
-    if found:
+    if found := _broken_rules(op, as_declared=False):
         return found
 
     try:
@@ -45,6 +36,27 @@ def check(op: Op) -> list[Violation]:
         violation.rule = violation.rule or "shape"
         return [violation]
     return []
+
+
+def check_as_declared(op: Op) -> list[Violation]:
+    """For an operation that passed `check`, bound again to its operands as the model has them."""
+    return _broken_rules(op, as_declared=True)
+
+
+def _broken_rules(op: Op, as_declared: bool) -> list[Violation]:
+    found: list[Violation] = []
+    for rule in op.all_rules:
+        if rule.as_declared != as_declared:
+            continue
+        try:
+            rule.check(op)
+        except Unknown:
+            continue
+        except Violation as violation:
+            violation.rule = violation.rule or rule.name
+            if all(violation.message != earlier.message for earlier in found):
+                found.append(violation)
+    return found
 
 
 def settle_shape(result: Value, computed: Shape) -> Shape:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import getdoc
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -18,7 +18,7 @@ from nncli.ops.arguments import (
 )
 from nncli.ops.signature import Signature, TypeTable
 from nncli.ops.value import Value
-from nncli.ops.violation import Unknown
+from nncli.ops.violation import Unknown, Violation
 
 # Takes the tensor inputs in order, None for an omitted one. Returns one array, or a sequence of
 # them if the declaration allows more than one output. It must not modify its inputs.
@@ -39,11 +39,19 @@ class Rule:
     name: str
     text: str
     check: Callable[[Any], None]
+    # The rule is about what the model declares. Only validation checks it, and on the operands as
+    # they are written: shape inference, partitioning and running all change what it looks at.
+    as_declared: bool = False
 
 
 def rule(check: Callable[[Any], None]) -> Rule:
     """Makes a function or method a rule. Its docstring goes into the operation reference."""
     return Rule(check.__name__, " ".join((getdoc(check) or "").split()), check)
+
+
+def declared_rule(check: Callable[[Any], None]) -> Rule:
+    """Like `rule`, for a rule with `as_declared` set."""
+    return replace(rule(check), as_declared=True)
 
 
 class Op(ABC):
@@ -77,6 +85,10 @@ class Op(ABC):
 
     def needs(self) -> Iterator[Need]:
         """Feature levels that this use needs beyond those of its types and trailing arguments."""
+        return iter(())
+
+    def android_faults(self) -> Iterator[Violation]:
+        """Ways in which this valid use goes wrong on Android's own CPU executor."""
         return iter(())
 
     def multiply_accumulates(self) -> int:

@@ -48,7 +48,7 @@ def entry(declaration: type[Op]) -> OperationEntry:
     signature = declaration.signature
     first_level = signature.rows[0].since
     inputs, outputs = _synopsis(declaration.inputs), _synopsis(declaration.outputs)
-    rules = [rule.text for rule in declaration.all_rules] + _level_notes(declaration)
+    rules = [rule.text for rule in declaration.all_rules] + _method_notes(declaration)
     return OperationEntry(
         declaration.name,
         declaration.code,
@@ -132,7 +132,8 @@ def _notes(argument: Argument) -> list[str]:
     return notes
 
 
-def _level_notes(declaration: type[Op]) -> list[str]:
-    """The docstrings of `needs`, which say what else raises the feature level."""
-    methods = (vars(base).get("needs") for base in reversed(declaration.__mro__) if base is not Op)
+def _method_notes(declaration: type[Op]) -> list[str]:
+    """The docstrings that say what else raises the feature level, and what fails on Android."""
+    bases = [base for base in reversed(declaration.__mro__) if base is not Op]
+    methods = (vars(base).get(name) for name in ("needs", "android_faults") for base in bases)
     return [" ".join(cleandoc(m.__doc__).split()) for m in methods if m and m.__doc__]

@@ -74,7 +74,7 @@ def run(model, inputs=()):
 def check_example(example):
     """With everything constant, and again with shapes and parameters that arrive at run time."""
     model = example.model()
-    late = with_inputs(model, forget_shapes=example.type not in ("IF", "WHILE"))
+    late = with_inputs(model, forget_shapes=example.type not in ("CAST", "IF", "WHILE"))
     for outputs in (run(model), run(*late)):
         for actual, result in zip(outputs, example.results, strict=True):
             expected = result.value()

@@ -26,6 +26,7 @@ def compile_command(
 ) -> None:
     """Partition MODEL among devices, prepare and cache each part, and explain the plan."""
     compiled = compiler.compile(loader.load(path), devices)
+    compiled.planner.validation.issue_warnings()
     summary = summarize(compiled.planner, compiled)
     if as_json:
         print_json(plans.plan_data(path, summary) | {"fallbacks": compiled.fallbacks})

@@ -117,6 +117,7 @@ def run_command(
     planner, arrays = inputs.plan(loader.load(path), devices, compiler)
     main = planner.model.main
     saved = list(output_files(targets, main))
+    planner.validation.issue_warnings()
     compiled = compiler.prepare(planner)
 
     start = perf_counter()

@@ -48,6 +48,7 @@ def validate_command(
                 show_error(error)
             continue
         all_valid &= validation.valid
+        validation.issue_warnings()
         if as_json:
             print_json(_validation_data(path, validation))
         else:
@@ -64,6 +65,7 @@ def _validation_data(path: Path, validation: Validation) -> dict[str, object]:
         "feature_level_set_by": validation.level_set_by or None,
         "problems": validation.problems,
         "not_nnapi": validation.not_nnapi,
+        "warnings": validation.warnings,
     }
 
 
@@ -76,5 +78,6 @@ def _unreadable_data(path: Path, error: NnapiError) -> dict[str, object]:
         "feature_level_set_by": None,
         "not_nnapi": [],
         "problems": listed or [Problem("file", "readable", error.message, error.fix)],
+        "warnings": [],
         "error": error_data(error),
     }

@@ -117,6 +117,13 @@ class Recurrent(Fitted):
             return None
         return lifetime is not Lifetime.NO_VALUE
 
+    def likely_has(self, name: str) -> bool:
+        """Like `has`, but takes an input of the model as given if its whole shape is declared."""
+        operand = self.operand(name)
+        if operand is None or operand.omitted:
+            return False
+        return operand.lifetime is not Lifetime.SUBGRAPH_INPUT or operand.dims is not None
+
     def aliases(self) -> dict[str | int, str]:
         """The extents that, with the parts that are present, are the same as others."""
         return {}

@@ -1,6 +1,6 @@
 """Rules that several families share."""
 
-from nncli.model import format_shape
+from nncli.model import Lifetime, OperandType, format_shape
 from nncli.ops.declaration import Op, Rule, rule
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
@@ -38,6 +38,28 @@ def same_quantization(*names: str) -> Rule:
 
     text = f"If quantized, {' and '.join(names)} have the same scale and zero point."
     return Rule("same_quantization", text, check)
+
+
+def int32_output_scale(name: str, source: str | None = None) -> Rule:
+    """For the kernels of Android that give an int32 result the scale of `source`, or else 0.
+
+    Its executor then fails if the result is a graph's output and is declared otherwise.
+    """
+
+    def check(op: Op) -> None:
+        result, wanted = getattr(op, name), getattr(op, source).scale if source else 0.0
+        is_output = result.operand.lifetime is Lifetime.SUBGRAPH_OUTPUT
+        if is_output and result.type is OperandType.TENSOR_INT32 and result.scale != wanted:
+            origin = f"that of {source}, " if source else ""
+            raise Violation(
+                f"{name} has scale {result.scale:.9g}, but as an output of the model "
+                f"must have {origin}{wanted:.9g}",
+                f"declare the output with scale {wanted:.9g}",
+            )
+
+    wording = f"the scale of {source}" if source else "scale 0"
+    text = f"As a TENSOR_INT32 output of the model, {name} has {wording}."
+    return Rule("int32_output_scale", text, check, as_declared=True)
 
 
 def fixed_quantization(name: str, scale: float, unsigned_zero_point: int) -> Rule:

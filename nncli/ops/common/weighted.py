@@ -49,16 +49,17 @@ class Weighted(Op):
 
     @rule
     def bias_scale_is_product(self) -> None:
-        """A quantized bias has the input's scale times the filter's; 0 with per-channel scales."""
-        if not self.x.quantized:
+        """A quantized bias has the input's scale times the filter's.
+
+        With per-channel scales the bias's own is ignored, as in Android. The header asks for 0.
+        """
+        if not self.x.quantized or self.filter.operand.channels:
             return
         product = to_float32(self.x.scale * self.filter.scale)
         if abs(product - self.bias.scale) > 1e-6 * min(product, self.bias.scale):
-            wanted = f"input scale × filter scale = {product:.7g}"
-            if self.filter.operand.channels:
-                wanted = "0 with a per-channel filter"
             raise Violation(
-                f"bias scale is {self.bias.scale:.7g}, but must be {wanted}",
+                f"bias scale is {self.bias.scale:.7g}, "
+                f"but must be input scale × filter scale = {product:.7g}",
                 "quantize the bias again, with input scale × filter scale",
             )
 

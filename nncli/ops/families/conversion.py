@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from nncli.model import Array
+from nncli.model import Array, format_shape
 from nncli.ops.arguments import (
     B8,
     F16,
@@ -23,8 +23,9 @@ from nncli.ops.arguments import (
     Tensor,
 )
 from nncli.ops.common.elementwise import SameShape
-from nncli.ops.declaration import Kernel, operation
+from nncli.ops.declaration import Kernel, declared_rule, operation
 from nncli.ops.numerics.quantization import dequantize, quantize, saturate
+from nncli.ops.violation import Violation
 
 
 class Conversion(SameShape):
@@ -42,6 +43,16 @@ class Cast(Conversion):
         FL3: list(product((F32, F16, I32, Q8), repeat=2)),
         FL4: [(same, same) for same in (B8, Q8_SIGNED, Q8_SYMM, Q16, Q16_SYMM)],
     }
+
+    @declared_rule
+    def declared_alike(self) -> None:
+        """If y is declared with every extent, x is declared so too, or with an unknown rank."""
+        if self.x.shape not in (None, self.y.dims):
+            raise Violation(
+                f"y is declared {format_shape(self.y.shape)}, so x must be too, "
+                f"but is declared {format_shape(self.x.shape)}",
+                "declare every extent of x, or leave one of y unknown",
+            )
 
     def kernel(self) -> Kernel:
         dtype = self.y.dtype

@@ -13,7 +13,7 @@ from nncli.ops.common.movement import (
     moved_since,
     require_length,
 )
-from nncli.ops.common.rules import same_quantization
+from nncli.ops.common.rules import int32_output_scale, same_quantization
 from nncli.ops.declaration import Kernel, Need, Op, operation
 from nncli.ops.numerics.quantization import round_half_away, saturate
 from nncli.ops.numerics.tables import every_byte, lookup
@@ -107,6 +107,7 @@ class Tile(Movement):
 
     inputs = (Tensor("x", "T"), Ints("multiples", min=0))
     types = MOVED_SINCE_FL3
+    rules = (int32_output_scale("y", "x"),)
 
     def shape(self) -> Dims:
         require_length("multiples", self.multiples, self.x.rank)

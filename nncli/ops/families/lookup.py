@@ -6,7 +6,7 @@ from nncli import limits
 from nncli.model import Array, Dims, Shape
 from nncli.ops.arguments import F16, F32, FL1, FL3, FL4, I32, Q8, Q8_SIGNED, Int, Tensor
 from nncli.ops.common.movement import MOVED_SINCE_FL3, Movement
-from nncli.ops.common.rules import require_extent, require_quantization
+from nncli.ops.common.rules import int32_output_scale, require_extent, require_quantization
 from nncli.ops.declaration import Kernel, operation, rule
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
@@ -61,6 +61,7 @@ class EmbeddingLookup(Indexing):
 
     inputs = (Tensor("indices", I32, rank=1), Tensor("x", "T", rank=range(2, limits.RANK + 1)))
     types = {FL1: [F32], FL3: [I32, Q8], FL4: [F16, Q8_SIGNED]}
+    rules = (int32_output_scale("y", "x"),)
 
     def kernel(self) -> Kernel:
         return lambda indices, x: self.take(x, indices)
@@ -73,6 +74,7 @@ class HashtableLookup(Movement):
     inputs = (Tensor("lookups", I32, rank=1), Tensor("keys", I32, rank=1), Tensor("x", "T"))
     outputs = (Tensor("y", "T"), Tensor("hits", Q8))
     types = {FL1: [F32, I32, Q8]}
+    rules = (int32_output_scale("y", "x"),)
 
     @rule
     def one_key_per_row(self) -> None:

@@ -1,6 +1,6 @@
 """Long short-term memory in floating point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from nncli.ops.common.recurrence import (
     Bidirectional,
     Cell,
     Dependency,
+    Nonlinearity,
     Tensors,
     Unidirectional,
     aux_weights_paired,
@@ -38,6 +39,7 @@ from nncli.ops.common.recurrence import (
     tensors,
 )
 from nncli.ops.declaration import Rule, operation
+from nncli.ops.violation import Violation
 
 PARAMETERS = (
     NONLINEARITY,
@@ -75,6 +77,15 @@ class LstmCell(Cell):
 
     def aliases(self) -> dict[str | int, str]:
         return super().aliases() | unprojected(self, self.sides)
+
+    def android_faults(self) -> Iterator[Violation]:
+        """With the activation NONE, Android's CPU reads stale memory, and its results are wrong."""
+        if self.activation is Nonlinearity.NONE:
+            yield Violation(
+                "with the activation NONE, Android's CPU reads stale memory in place of the "
+                "cell state, so its results differ from these",
+                rule="no_activation",
+            )
 
     def step(self, given: Tensors) -> Sequence[Array]:
         cell = given["cell_state"]
@@ -163,3 +174,14 @@ class BidirectionalSequenceLstm(LstmCell, Bidirectional):
         ),
         aux_weights_paired(aux_weights),
     )
+
+    def android_faults(self) -> Iterator[Violation]:
+        """Android's CPU fails on aux_to weights in a cell that has no input gate."""
+        has_gates = all(self.likely_has(f"{side}input_to_input") for side in SIDES)
+        if self.likely_has("fw_aux_to_forget") and not has_gates:
+            yield Violation(
+                "Android's CPU fails on auxiliary weights in a cell that has no input gate",
+                "give an input gate whose weights and bias are the forget gate's, negated",
+                "aux_without_input_gate",
+            )
+        yield from super().android_faults()

@@ -5,7 +5,7 @@ from NNAPI's description, it is the arithmetic that holds, and the operations' t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -137,6 +137,23 @@ class QuantizedLstm(Recurrent):
         """With an input gate, input_intermediate_scale is above 0."""
         if self.has("input_to_input") and (scale := self.input_intermediate_scale) <= 0:
             raise Violation(f"input_intermediate_scale is {scale}, but must be above 0")
+
+    def android_faults(self) -> Iterator[Violation]:
+        """Android's CPU crashes on a projection without a bias, and misreads the cell state in
+        the peepholes of the input and forget gates.
+        """
+        if self.likely_has("projection") and not self.likely_has("projection_bias"):
+            yield Violation(
+                "Android's CPU crashes on a projection without projection_bias",
+                "give a projection_bias of zeros",
+                "projection_without_bias",
+            )
+        if self.likely_has("cell_to_forget"):
+            yield Violation(
+                "Android's CPU feeds the input and forget gates' peepholes from uninitialised "
+                "memory, so its results differ from these",
+                rule="peepholes",
+            )
 
     def aliases(self) -> dict[str | int, str]:
         return unprojected(self)

@@ -7,7 +7,7 @@ import numpy as np
 from nncli.model import Array, Dims
 from nncli.ops.arguments import F16, F32, FL1, FL3, I32, Q8, Choice, Int, Ints, Tensor
 from nncli.ops.common.movement import require_length
-from nncli.ops.common.rules import require_extent
+from nncli.ops.common.rules import int32_output_scale, require_extent
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.numerics.fingerprint import fingerprint64
 from nncli.ops.numerics.philox import uniform_doubles
@@ -39,6 +39,7 @@ class LshProjection(Op):
         FL1: [(F32, F32), (F32, I32), (F32, Q8)],
         FL3: [(F32, F16), (F16, F32), (F16, F16), (F16, I32), (F16, Q8)],
     }
+    rules = (int32_output_scale("y"),)
 
     @rule
     def at_most_32_bits(self) -> None:
@@ -92,6 +93,7 @@ class RandomMultinomial(Op):
     inputs = (Tensor("x", "T", rank=2), Int("samples", min=1), Ints("seeds"))
     outputs = (Tensor("y", I32),)
     types = {FL3: [F32, F16]}
+    rules = (int32_output_scale("y"),)
 
     @rule
     def two_seeds(self) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from nncli.model import Array, Shape
 from nncli.ops.arguments import F16, F32, FL3, FL4, I32, Q8, Q8_SIGNED, Int, Tensor
-from nncli.ops.common.rules import axis_in_range, same_quantization
+from nncli.ops.common.rules import axis_in_range, int32_output_scale, same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.violation import Violation
 
@@ -48,7 +48,11 @@ class TopK(Ranking):
 
     inputs = (Tensor("x", "T"), Int("k", min=1))
     outputs = (Tensor("values", "T"), Tensor("indices", I32))
-    rules = (same_quantization("x", "values"),)
+    rules = (
+        same_quantization("x", "values"),
+        int32_output_scale("values", "x"),
+        int32_output_scale("indices"),
+    )
 
     @rule
     def k_fits(self) -> None:

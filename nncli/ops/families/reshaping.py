@@ -7,6 +7,7 @@ import numpy as np
 from nncli.model import Dims, OperandType
 from nncli.ops.arguments import F16, F32, FL4, FL6, I32, UP_TO_4, Int, Ints, Tensor
 from nncli.ops.common.movement import MOVED_SINCE_FL1, MOVED_SINCE_FL2, MOVED_SINCE_FL3, Movement
+from nncli.ops.common.rules import int32_output_scale
 from nncli.ops.declaration import Kernel, Op, operation
 from nncli.ops.violation import Violation
 
@@ -19,13 +20,17 @@ class Reshaping(Movement):
 
 @operation("RESHAPE", code=22)
 class Reshape(Reshaping):
-    """Gives x a new shape, in which one extent may be −1 for whatever remains."""
+    """Gives x a new shape, in which one extent may be −1 for whatever remains.
 
-    inputs = (Tensor("x", "T", rank=UP_TO_4), Ints("new_shape", min=-1))
+    NNAPI's header asks for a vector. As in Android, a new_shape of any rank is read as one.
+    """
+
+    inputs = (Tensor("x", "T", rank=UP_TO_4), Ints("new_shape", min=-1, rank=None))
     types = {**MOVED_SINCE_FL1, FL6: [I32]}
+    rules = (int32_output_scale("y", "x"),)
 
     def shape(self) -> Dims:
-        wanted = self.new_shape
+        wanted = np.ravel(self.new_shape).tolist()
         if wanted.count(-1) > 1 or 0 in wanted:
             raise Violation(f"new_shape is {wanted}, but may hold no 0 and only one −1")
         given = abs(math.prod(wanted))
@@ -59,6 +64,7 @@ class ExpandDims(Reshaping):
 
     inputs = (Tensor("x", "T"), Int("axis"))
     types = MOVED_SINCE_FL3
+    rules = (int32_output_scale("y", "x"),)
 
     def shape(self) -> Dims:
         rank = self.x.rank

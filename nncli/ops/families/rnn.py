@@ -1,6 +1,6 @@
 """Plain recurrent layers, and SVDF."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from nncli.ops.common.recurrence import (
     TIME_MAJOR,
     Bidirectional,
     Cell,
+    Nonlinearity,
     Part,
     Tensors,
     Unidirectional,
@@ -41,6 +42,13 @@ AUX_WEIGHTS = Part("aux_weights", ("units", "aux inputs"), optional=True)
 
 class RnnCell(Cell):
     states = (STATE.name,)
+
+    def android_faults(self) -> Iterator[Violation]:
+        """Android's CPU aborts on the activation RELU1."""
+        if self.activation is Nonlinearity.RELU1:
+            yield Violation(
+                "Android's CPU aborts on an RNN with the activation RELU1", rule="relu1"
+            )
 
     def step(self, given: Tensors) -> Sequence[Array]:
         total = given["bias"] + given["x"] @ given["weights"].T

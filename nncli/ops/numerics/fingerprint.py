@@ -1,6 +1,7 @@
 """FarmHash's Fingerprint64, which defines LSH_PROJECTION, for many keys of one length at once.
 
-The function is a fixed recipe of wrapping 64-bit arithmetic, with a branch for each length class.
+The algorithm and its constants are those of Google's FarmHash library: a fixed recipe of wrapping
+64-bit arithmetic, with a branch for each range of lengths.
 """
 
 import numpy as np

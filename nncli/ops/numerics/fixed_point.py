@@ -1,5 +1,7 @@
 """The fixed-point functions behind Android's quantized kernels, equal to them in every bit.
 
+The algorithms and their constants are those of Google's gemmlowp library, which Android uses.
+
 A number with `i` integer bits in a word of `w` bits is stored as its value × 2^(w − 1 − i).
 Arrays hold these integers as int64, whatever the word. Every function's result has no integer
 bits, so its largest value stands for 1.

@@ -1,4 +1,7 @@
-"""NNAPI's fixed-point arithmetic, and conversions between real and stored values."""
+"""NNAPI's fixed-point arithmetic, and conversions between real and stored values.
+
+The rescaling with two roundings is gemmlowp's. docs/arithmetic.md gives the formulas.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -12,7 +12,6 @@ from nncli.ops.arguments import F16
 
 # Those whose parameters follow x as tensors.
 TENSOR_PARAMETERS = {
-    "RESHAPE": ("new_shape",),
     "PAD": ("paddings",),
     "MIRROR_PAD": ("paddings",),
     "SLICE": ("begin", "size"),
@@ -26,6 +25,14 @@ def with_parameters(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.as_counterpart(
         emitter.read(op.x), *map(emitter.parameter, TENSOR_PARAMETERS[op.name])
     )
+
+
+@exports("RESHAPE")
+def reshape(emitter: Emitter, op: Op) -> TensorRef:
+    new_shape = emitter.parameter("new_shape")
+    if len(new_shape.operand.shape or ()) > 1:  # LiteRT ignores one that is not a vector
+        new_shape = emitter.reshape(new_shape, [op.y.rank])
+    return emitter.as_counterpart(emitter.read(op.x), new_shape)
 
 
 @exports("EXPAND_DIMS")

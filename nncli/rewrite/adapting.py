@@ -1,0 +1,113 @@
+"""Rewriting a model until a device takes all of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from nncli.errors import Problem
+from nncli.model import Graph, Model
+from nncli.ops.arguments import Q8_SIGNED
+from nncli.rewrite import signedness
+from nncli.rewrite.editing import map_graphs, with_shapes
+from nncli.rewrite.folding import fold
+from nncli.rewrite.lowering import Search, Support, no_meaning
+from nncli.rewrite.rule import Change, Explain, Fidelity
+from nncli.rewrite.storage import store_natively
+
+TO_UINT8 = "int8 as uint8"
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    model: Model
+    changes: tuple[Change, ...]
+    left: tuple[Problem, ...]  # the operations that the device still refuses, and why
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return max((change.fidelity for change in self.changes), default=Fidelity.IDENTICAL)
+
+
+def adapt(
+    model: Model, support: Support, approximate: bool = False, explain: Explain = no_meaning
+) -> Adaptation:
+    """`explain` lets rules replace extension operations too.
+
+    Two rewrites change a whole model: uint8 for int8, and weights that are converted ahead. Each
+    is used only if the device then refuses less.
+    """
+    model, search = with_shapes(model), Search(support, approximate, explain)
+    best: Adaptation | None = None
+    for expand, to_unsigned in _variants(model):
+        attempt = _attempt(model, search, expand, to_unsigned)
+        if best is None or len(attempt.left) < len(best.left):
+            best = attempt
+        if not best.left:
+            break
+    assert best is not None
+    return best
+
+
+def _variants(model: Model) -> Iterator[tuple[bool, bool]]:
+    graphs = model.main.family()
+    has_int8 = any(o.type is Q8_SIGNED for graph in graphs for o in graph.operands)
+    computes_constants = any(
+        all(operand.data is not None for operand in graph.select(operation.inputs))
+        for graph in graphs
+        for operation in graph.operations
+    )
+    for expand in sorted({False, computes_constants}):
+        yield from ((expand, to_unsigned) for to_unsigned in sorted({False, has_int8}))
+
+
+def _attempt(model: Model, search: Search, expand: bool, to_unsigned: bool) -> Adaptation:
+    changes: list[Change] = []
+    support, exactly = search.support, not search.approximate
+    if to_unsigned:
+        search = replace(search, support=_as_unsigned(support, exactly))
+    graphs_left = len(model.main.family())
+
+    def rewritten(graph: Graph) -> Graph:
+        nonlocal graphs_left
+        graphs_left -= 1
+        graph = store_natively(fold(graph, changes, expand), search, changes, not graphs_left)
+        graph = search.lower(fold(graph, changes, expand), changes)
+        return fold(graph, changes, expand)
+
+    model = with_shapes(map_graphs(model, rewritten))
+    if to_unsigned:
+        changes += _unsigned_changes(model, exactly)
+        unsigned = signedness.to_unsigned(model, exactly)
+        model = with_shapes(map_graphs(unsigned, lambda graph: fold(graph, changes)))
+    left = [
+        model.problem_at(graph, index, "supported", refusal)
+        for graph in model.graphs
+        for index, refusal in enumerate(support(graph))
+        if refusal
+    ]
+    return Adaptation(model, tuple(changes), tuple(left))
+
+
+def _as_unsigned(support: Support, exactly: bool) -> Support:
+    """The device's answers for what each operation will be once it is in uint8."""
+
+    def refusals(graph: Graph) -> list[str | None]:
+        answers = iter(support(signedness.to_unsigned(Model(graph), exactly).main))
+        counts = (signedness.operation_count(graph, o, exactly) for o in graph.operations)
+        return [next(filter(None, list(islice(answers, count))), None) for count in counts]
+
+    return refusals
+
+
+def _unsigned_changes(model: Model, exactly: bool) -> Iterator[Change]:
+    for graph in model.graphs:
+        for operation in graph.operations:
+            is_signed = signedness.is_signed(graph, operation)
+            if is_signed and not signedness.stays_signed(graph, operation, exactly):
+                source = operation.type_name, operation.name
+                if signedness.rounds_alike(graph, operation):
+                    yield Change(TO_UINT8, Fidelity.IDENTICAL, *source)
+                else:
+                    yield Change(
+                        f"{TO_UINT8}, which rounds otherwise", Fidelity.APPROXIMATE, *source
+                    )

@@ -1,0 +1,170 @@
+"""Removing work that a model need not do: constants, copies, and pairs that cancel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.model import Array, Graph, Operand, OperandType, Operation, constant
+from nncli.ops import STANDARD, Op, Unknown, Violation, check
+from nncli.ops.arguments import F32, Q8_SIGNED
+from nncli.ops.launch import launcher
+from nncli.rewrite.editing import Editor, as_temporary, derived
+from nncli.rewrite.rule import Change, Fidelity, quantization_of
+from nncli.rewrite.rules.ranks import BROADCASTING, RESHAPES, UNARY
+
+FREE_GROWTH = 2**12  # bytes that a folded constant may always add to the model
+LARGEST_FOLDED = 2**28  # bytes
+
+# Each takes an operation's place in the editor and says how, or leaves it and gives None.
+Fold = Callable[[Editor, Operation, Op], str | None]
+
+
+def fold(graph: Graph, changes: list[Change], expand: bool = False) -> Graph:
+    """With `expand`, constants are folded even where they grow, as 8-bit weights do."""
+    folds = (_expanded_constant if expand else _constant, _copy, _pair)
+    graph = _sweep(graph, folds, changes)
+    if _transposes(graph) > 1:
+        trial: list[Change] = []
+        sunk = _sweep(graph, (*folds, _sink), trial)
+        if _transposes(sunk) < _transposes(graph):
+            changes += [change for change in trial if change.rewrite]
+            return sunk
+    return graph
+
+
+def _transposes(graph: Graph) -> int:
+    return sum(operation.type == "TRANSPOSE" for operation in graph.operations)
+
+
+def _sweep(graph: Graph, folds: Sequence[Fold], changes: list[Change]) -> Graph:
+    editor = Editor(graph)
+    for operation in editor:
+        how = None
+        if isinstance(operation.type, str) and not graph.branches(operation):
+            try:
+                op = _bound(editor, operation)
+                tried = (each(editor, operation, op) for each in folds)
+                how = next((done for done in tried if done is not None), None)
+            except (Unknown, Violation):
+                pass  # a run will tell
+        if how is None:
+            editor.keep(operation)
+        else:
+            changes.append(Change(how, Fidelity.IDENTICAL, operation.type_name, operation.name))
+    return editor.finish()
+
+
+def _bound(editor: Editor, operation: Operation) -> Op:
+    declaration = STANDARD.declaration(operation.type)
+    op = declaration(editor.select(operation.inputs), editor.select(operation.outputs))
+    for violation in check(op):
+        raise violation
+    return op
+
+
+def _constant(editor: Editor, operation: Operation, op: Op) -> str | None:
+    read, written = (
+        sum(operand.nbytes or 0 for operand in editor.select(side))
+        for side in (operation.inputs, operation.outputs)
+    )
+    return _expanded_constant(editor, operation, op) if written <= read + FREE_GROWTH else None
+
+
+def _expanded_constant(editor: Editor, operation: Operation, op: Op) -> str | None:
+    inputs, results = editor.select(operation.inputs), editor.select(operation.outputs)
+    if (
+        op.name == "RANDOM_MULTINOMIAL"
+        or any(operand.data is None and not operand.omitted for operand in inputs)
+        or any(not 0 < (result.nbytes or 0) <= LARGEST_FOLDED for result in results)
+        or not set(operation.outputs).isdisjoint(editor.outputs)
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        values = launcher(op)(*(value and value.constant for value in op.tensors))
+    arrays: Sequence[Array] = [values] if op.has_one_output() else values
+    for index, result, array in zip(operation.outputs, results, arrays, strict=True):
+        editor.operands[index] = result.holding(array)
+    return "constants computed ahead"
+
+
+def _is_same(a: Operand, b: Operand) -> bool:
+    return quantization_of(a) == quantization_of(b) and a.dims is not None and a.dims == b.dims
+
+
+def _copy(editor: Editor, operation: Operation, op: Op) -> str | None:
+    """An int8 resize is no copy even at the same size, as it rounds negative values up."""
+    moves_nothing = (
+        op.name in (*RESHAPES, "CAST", "PAD", "PAD_V2", "SLICE", "TILE")
+        or (op.name == "TRANSPOSE" and op.order == sorted(op.order))
+        or (op.name.startswith("RESIZE_") and op.x.dims == op.y.dims and op.x.type is not Q8_SIGNED)
+    )
+    if moves_nothing and _is_same(op.x.operand, op.y.operand):
+        return (
+            "copies removed" if editor.bypass(operation.outputs[0], operation.inputs[0]) else None
+        )
+    return None
+
+
+def _pair(editor: Editor, operation: Operation, op: Op) -> str | None:
+    """Two operations in a row that are one, or none."""
+    first = editor.writers.get(operation.inputs[0])
+    if first is None:
+        return None
+    source, (result, *_), types = first.inputs[0], operation.outputs, (first.type, op.name)
+    is_round_trip = _is_same(editor.operands[source], editor.operands[result])
+    if types == ("DEQUANTIZE", "QUANTIZE"):
+        cancels = is_round_trip and op.x.type is F32 and editor.bypass(result, source)
+        return "DEQUANTIZE and QUANTIZE that cancel" if cancels else None
+    if types == ("TRANSPOSE", "TRANSPOSE"):
+        earlier = _bound(editor, first).order
+        order = [earlier[axis] for axis in op.order]
+        if order == sorted(order) and editor.bypass(result, source):
+            return "transposes that cancel"
+        editor.keep(replace(operation, inputs=(source, editor.add_operand(constant(order)))))
+        return "two transposes as one"
+    if first.type in RESHAPES and op.name == "RESHAPE" and _bound(editor, first).x.rank <= 4:
+        if not (is_round_trip and editor.bypass(result, source)):
+            editor.keep(replace(operation, inputs=(source, *operation.inputs[1:])))
+        return "two reshapes as one"
+    return None
+
+
+def _sink(editor: Editor, operation: Operation, op: Op) -> str | None:
+    """Moves the transposes before an operation to after it, where they may meet their inverse."""
+    if op.name not in (*UNARY, *BROADCASTING, "CONCATENATION"):
+        return None
+    count = len(op.tensors)  # in all of these, the tensors come first
+    read = operation.inputs[:count]
+    writers = [editor.writers.get(i) for i in read if editor.operands[i].data is None]
+    if not writers or any(writer is None or writer.type != "TRANSPOSE" for writer in writers):
+        return None
+    order, *others = (_bound(editor, writer).order for writer in writers if writer)
+    if any(other != order for other in others) or len(order) != op.y.rank:
+        return None
+    if op.y.type not in {
+        row.types["T"] for row in STANDARD.declaration("TRANSPOSE").signature.rows
+    }:
+        return None
+    inverse = np.argsort(order)
+
+    def before(index: int) -> int:
+        operand = editor.operands[index]
+        if operand.data is None:
+            return editor.writers[index].inputs[0]
+        values = operand.value()
+        full = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
+        return editor.add_operand(operand.holding(full.transpose(inverse)))
+
+    if any(operand.channels for operand in editor.select(read)):
+        return None
+    parameters = operation.inputs[count:]
+    if op.name == "CONCATENATION":
+        parameters = (editor.add_operand(constant(order[op.axis], OperandType.INT32)),)
+    shape = tuple(op.y.dims[axis] for axis in inverse)
+    between = editor.add_operand(as_temporary(op.y.operand, shape=shape))
+    moved = Operation(op.name, (*map(before, read), *parameters), (between,))
+    editor.keep(derived(operation, moved))
+    perm = editor.add_operand(constant(order))
+    editor.keep(derived(operation, Operation("TRANSPOSE", (between, perm), operation.outputs)))
+    return ""

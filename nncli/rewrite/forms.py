@@ -1,0 +1,130 @@
+"""Short runs of operations that rules and importers build from."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nncli.graph import Builder, Ref
+from nncli.model import Array, Dims, Operand, constant, tensor
+from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
+from nncli.rewrite.editing import as_temporary
+from nncli.rewrite.rule import Inexpressible, dims_of, require
+
+BYTES = (Q8, Q8_SIGNED)
+
+
+def values_of(x: Ref) -> Array:
+    if x.operand.data is None:
+        raise Inexpressible("a tensor that must be constant is not")
+    return x.operand.value()
+
+
+def holding(builder: Builder, like: Ref, values: Array) -> Ref:
+    return builder.operand(like.operand.holding(values))
+
+
+def _is_plain_constant(x: Ref) -> bool:
+    return x.operand.data is not None and not x.operand.channels
+
+
+def convert(builder: Builder, type: str, x: Ref, like: Operand) -> Ref:
+    """CAST, QUANTIZE or DEQUANTIZE to the type and quantization of `like`."""
+    return builder.add(type, x, output=as_temporary(like, shape=None))
+
+
+def reshape(builder: Builder, x: Ref, dims: Sequence[int]) -> Ref:
+    dims = tuple(dims) or (1,)
+    if x.operand.shape == dims:
+        return x
+    if _is_plain_constant(x):
+        return holding(builder, x, values_of(x).reshape(dims))
+    return builder.add("RESHAPE", x, new_shape=dims)
+
+
+def transpose(builder: Builder, x: Ref, order: Sequence[int]) -> Ref:
+    if list(order) == sorted(order):
+        return x
+    if _is_plain_constant(x):
+        return holding(builder, x, values_of(x).transpose(order))
+    return builder.add("TRANSPOSE", x, perm=order)
+
+
+def take(builder: Builder, x: Ref, ranges: Sequence[range]) -> Ref:
+    """The elements at these indexes along each axis."""
+    if list(ranges) == list(map(range, dims_of(x))):
+        return x
+    require(all(ranges), "its result is empty, which NNAPI cannot declare")
+    if _is_plain_constant(x):
+        return holding(builder, x, values_of(x)[np.ix_(*ranges)])
+    ends = [taken[-1] + (1 if taken.step > 0 else -1) for taken in ranges]
+    return builder.add(
+        "STRIDED_SLICE",
+        x,
+        begin=[taken.start for taken in ranges],
+        end=[max(end, 0) for end in ends],
+        strides=[taken.step for taken in ranges],
+        end_mask=sum((end < 0) << axis for axis, end in enumerate(ends)),
+    )
+
+
+def take_along(builder: Builder, x: Ref, axis: int, taken: range) -> Ref:
+    return take(builder, x, [taken if i == axis else range(n) for i, n in enumerate(dims_of(x))])
+
+
+def concatenate(builder: Builder, xs: Sequence[Ref], axis: int) -> Ref:
+    return xs[0] if len(xs) == 1 else builder.add("CONCATENATION", *xs, axis=axis)
+
+
+def around(dims: Dims, axis: int) -> Dims:
+    """The shape as [everything before the axis, the axis, everything after it]."""
+    return math.prod(dims[:axis]), dims[axis], math.prod(dims[axis + 1 :])
+
+
+def zero_bias(x: Operand, filter: Operand, channels: int) -> Operand:
+    if x.quantized:
+        return constant(np.zeros(channels, np.int32), scale=x.scale * filter.scale)
+    return constant(np.zeros(channels), x.type)
+
+
+def stored_as_floats(builder: Builder, x: Ref, zero_point: int = 0) -> Ref:
+    """The stored values of an 8-bit tensor less `zero_point`, whatever its own quantization."""
+    if x.operand.type is Q8 and not zero_point:
+        return convert(builder, "CAST", x, tensor(F32))
+    plain = convert(builder, "CAST", x, tensor(x.operand.type, None, 1.0, zero_point))
+    return convert(builder, "DEQUANTIZE", plain, tensor(F32))
+
+
+def floats_as_stored(builder: Builder, x: Ref, like: Operand) -> Ref:
+    """Rounds floats, with ties away from zero, and makes them the stored values of `like`."""
+    plain = convert(builder, "QUANTIZE", x, tensor(like.type, None, 1.0))
+    return convert(builder, "CAST", plain, like)
+
+
+def truncated_as_stored(builder: Builder, x: Ref, like: Operand) -> Ref:
+    """Like `floats_as_stored`, but it rounds toward zero."""
+    whole = convert(builder, "CAST", x, tensor(I32))
+    return floats_as_stored(builder, convert(builder, "CAST", whole, tensor(F32)), like)
+
+
+def look_up(builder: Builder, x: Ref, table: Array, like: Operand) -> Ref:
+    """Any function of an 8-bit tensor. `table` has the result for each byte."""
+    if x.operand.type is Q8_SIGNED:
+        x, table = stored_as_floats(builder, x, -128), np.roll(table, 128)
+    indices = convert(builder, "CAST", x, tensor(I32))
+    return builder.add("GATHER", as_temporary(like).holding(table), indices)
+
+
+def range_quantization(like: Operand, low: float, high: float, **details: Any) -> Operand:
+    """A tensor of the 8-bit type of `like` that covers a real range, and 0 exactly."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    scale = max((high - low) / 255, float(np.finfo(np.float32).tiny)) if high > low else 1.0
+    zero_point = round(-low / scale) - (128 if like.type is Q8_SIGNED else 0)
+    return tensor(like.type, None, scale, zero_point, **details)
+
+
+def real_range(operand: Operand) -> tuple[float, float]:
+    """The lowest and highest real value of an 8-bit tensor."""
+    lowest = (-128 if operand.type is Q8_SIGNED else 0) - operand.zero_point
+    return lowest * operand.scale, (lowest + 255) * operand.scale

@@ -1,0 +1,217 @@
+"""The scheme of a rule, which replaces one operation with others that compute the same."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import partial
+from typing import Any, NamedTuple
+
+from nncli.graph import Builder, Ref
+from nncli.graph.builder import RuleBroken
+from nncli.graph.extraction import COMPUTED
+from nncli.model import Dims, Graph, Lifetime, Operand, OperandType, Operation, agree
+from nncli.ops import Op, Unknown, Violation, bind, check
+from nncli.ops.arguments import Parameter
+from nncli.rewrite.editing import as_temporary
+
+
+class Inexpressible(Exception):
+    """There is no form of an operation of the kind that was asked for. The message says why."""
+
+
+# What building a replacement raises when the replacement does not fit the operation.
+DOES_NOT_FIT = (Inexpressible, RuleBroken, Unknown, Violation)
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Inexpressible(reason)
+
+
+def dims_of(value: Ref | Operand) -> Dims:
+    dims = (value.operand if isinstance(value, Ref) else value).dims
+    if dims is None:
+        raise Inexpressible("a shape is not known before a run")
+    return dims
+
+
+def is_float(operand: Operand) -> bool:
+    return isinstance(operand.type, OperandType) and operand.type.dtype.kind == "f"
+
+
+class Fidelity(IntEnum):
+    IDENTICAL = 0
+    ROUNDING = 1  # the same arithmetic in another order, so floats may round differently
+    APPROXIMATE = 2
+
+
+class Change(NamedTuple):
+    """One rewrite of one operation."""
+
+    rewrite: str
+    fidelity: Fidelity
+    operation: str = ""  # its type
+    name: str = ""
+
+
+class Meaning(NamedTuple):
+    """What an operation computes, in NNAPI's words but free of its limits on types and ranks.
+
+    For what NNAPI lacks altogether, the type is ERF, GELU or GATHER_ND.
+    """
+
+    type: str
+    tensors: Sequence[int | Operand]  # positions among the operation's inputs, or constants
+    parameters: Mapping[str, Any] = {}
+
+
+# Gives the meaning of an extension operation, if it has one. The converters know their own.
+Explain = Callable[[Graph, Operation], Meaning | None]
+
+
+@dataclass
+class Site:
+    """An operation that is being replaced, and the builder of its replacement."""
+
+    builder: Builder
+    type: str
+    tensors: list[Ref]
+    parameters: dict[str, Any]
+    outputs: list[Operand]  # what the replacement must write
+    # The source's own descriptions. They differ only where tensors are stored in a new form.
+    source_tensors: list[Operand]
+    source_outputs: list[Operand]
+    bound: Op | None = None
+    largest: Mapping[Ref, int] = field(default_factory=dict)  # bounds on the size of integers
+
+    @property
+    def op(self) -> Op:
+        if self.bound is None:
+            raise Inexpressible("it is not a standard operation")
+        return self.bound
+
+    @property
+    def x(self) -> Ref:
+        return self.tensors[0]
+
+    @property
+    def y(self) -> Operand:
+        return self.outputs[0]
+
+    def again(self, *tensors: Ref | Operand, like: Operand | None = None, **changes: Any) -> Ref:
+        """The same operation on other tensors. Its result is like `like`, or like the source's."""
+        output = as_temporary(like or self.y, shape=None)
+        return self.builder.add(self.type, *tensors, output=output, **(self.parameters | changes))
+
+
+Results = Ref | Sequence[Ref]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str  # as reports show it
+    types: tuple[str, ...]
+    build: Callable[[Site], Results]
+    fidelity: Fidelity
+    takes_new_forms: bool = False  # it allows for tensors that are stored unlike the source's
+
+    def change(self, graph: Graph, operation: Operation) -> Change:
+        fidelity = self.fidelity
+        if fidelity is Fidelity.ROUNDING and not is_float(graph.operands[operation.outputs[0]]):
+            fidelity = Fidelity.IDENTICAL
+        return Change(self.name, fidelity, operation.type_name, operation.name)
+
+    def takes(self, type: str) -> bool:
+        return not self.types or type in self.types
+
+    def of_sizes(self, *sizes: int) -> list["Rule"]:
+        """One rule for each value of the `size` that `build` takes, to be tried in turn."""
+        build: Callable[..., Results] = self.build
+        return [replace(self, build=partial(build, size=size)) for size in sizes]
+
+
+def rule(
+    name: str, *types: str, fidelity: Fidelity = Fidelity.IDENTICAL, takes_new_forms: bool = False
+) -> Callable[[Callable[..., Results]], Rule]:
+    """Makes a function of a `Site` a rule for these operations, or for all if none is named."""
+    return lambda build: Rule(name, types, build, fidelity, takes_new_forms)
+
+
+class Replacement(NamedTuple):
+    fragment: Graph  # its outputs stand for the operation's
+    inputs: list[int]  # the operand that each of its inputs stands for
+
+
+def replacement(
+    graph: Graph,
+    operation: Operation,
+    rule: Rule,
+    meaning: Meaning | None = None,
+    stored: Mapping[int, Operand] | None = None,
+    largest: Mapping[int, int] | None = None,
+) -> Replacement | None:
+    """What the rule makes of an operation; None if it does not fit.
+
+    An extension operation needs its `meaning`. `stored` describes the operands that take a new
+    form, and `largest` bounds the size of integer operands.
+    """
+    builder, stored = Builder(), stored or {}
+    refs: dict[int, Ref] = {}
+    for index in dict.fromkeys(operation.inputs):
+        operand = stored.get(index, graph.operands[index])
+        if operand.lifetime in COMPUTED:
+            operand = as_temporary(operand, lifetime=Lifetime.SUBGRAPH_INPUT)
+        refs[index] = builder.operand(operand)
+    inputs = [refs[index] for index in operation.inputs]
+    try:
+        op = None if meaning else bind(graph, operation)
+        if op is not None:
+            require(not check(op), "it is not valid")
+            meaning = _meaning_of(op, inputs)
+        assert meaning is not None
+        sources = graph.select(operation.inputs)
+        site = Site(
+            builder,
+            meaning.type,
+            [inputs[t] if isinstance(t, int) else builder.operand(t) for t in meaning.tensors],
+            dict(meaning.parameters),
+            [as_temporary(stored.get(i, graph.operands[i])) for i in operation.outputs],
+            [sources[t] if isinstance(t, int) else t for t in meaning.tensors],
+            graph.select(operation.outputs),
+            op,
+            {refs[index]: largest[index] for index in refs if largest and index in largest},
+        )
+        built = rule.build(site)
+        results = zip([built] if isinstance(built, Ref) else built, site.outputs, strict=True)
+        fragment = builder.graph(*(_written(builder, *pair) for pair in results))
+    except DOES_NOT_FIT:
+        return None
+    read = [i for i, ref in refs.items() if ref.operand.lifetime is Lifetime.SUBGRAPH_INPUT]
+    return Replacement(fragment, read)
+
+
+def _meaning_of(op: Op, inputs: Sequence[Ref]) -> Meaning:
+    tensors, parameters = [], {}
+    for position, (argument, _) in enumerate(op.given):
+        if not isinstance(argument, Parameter):
+            tensors.append(position)
+        elif argument.name in op.pending:
+            parameters[argument.name] = inputs[position]
+        else:
+            parameters[argument.name] = getattr(op, argument.name)
+    return Meaning(op.name, tensors, parameters)
+
+
+def quantization_of(operand: Operand) -> tuple[object, ...]:
+    return operand.type, operand.scale, operand.zero_point, operand.channels
+
+
+def _written(builder: Builder, result: Ref, wanted: Operand) -> Ref:
+    """A graph's output must be written by an operation, so an input or a constant is copied."""
+    fits = quantization_of(result.operand) == quantization_of(wanted)
+    require(fits and agree(result.operand.shape, wanted.shape), "its result is of another kind")
+    if result.operand.lifetime is Lifetime.TEMPORARY_VARIABLE:
+        return result
+    if wanted.type is OperandType.TENSOR_INT32 or wanted.type is OperandType.TENSOR_BOOL8:
+        return builder.add("CAST", result, output=wanted)
+    return builder.add("RESHAPE", result, new_shape=dims_of(result))

@@ -1,0 +1,110 @@
+"""Rules for averages, which NNAPI rounds by the stored value and in several ways."""
+
+import numpy as np
+
+from nncli.model import constant, tensor
+from nncli.ops.arguments import F32, Q8, Q8_SIGNED
+from nncli.ops.numerics.activation import Activation
+from nncli.rewrite.editing import as_temporary
+from nncli.rewrite.forms import (
+    floats_as_stored,
+    reshape,
+    stored_as_floats,
+    truncated_as_stored,
+    zero_bias,
+)
+from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
+from nncli.rewrite.rules.windows import window_of
+
+# Each tap of an averaging filter. The bias is a quarter of it, which sends ties upward and keeps
+# every sum far enough from one that NNAPI's two roundings act as one.
+TAP = 64
+MOST_TAPS = 2048  # with more, the float32 error of the scales could outweigh that quarter
+MOST_AVERAGED = 2**16  # float32 holds a sum of so many bytes exactly
+
+
+def _as_depthwise(site: Site) -> Results:
+    window, x, depth = window_of(site), site.x.operand, site.op.x.extent(3)
+    count = window.rows.taps * window.columns.taps
+    require(count <= MOST_TAPS, "its kernel is too large")
+    require((site.op.counts == count).all(), "padding changes the count from place to place")
+    shape = (1, window.rows.taps, window.columns.taps, depth)
+    if is_float(x):
+        filter = constant(np.full(shape, 1 / count), x.type)
+        bias = zero_bias(x, filter, depth)
+    else:
+        filter = constant(np.full(shape, TAP), x.type, scale=1 / (TAP * count))
+        bias = zero_bias(x, filter, depth).holding(np.full(depth, TAP // 4))
+    named = {k: v for k, v in site.parameters.items() if not k.startswith("filter_")}
+    return site.builder.add("DEPTHWISE_CONV_2D", site.x, filter, bias, output=site.y, **named)
+
+
+@rule("AVERAGE_POOL_2D as DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", fidelity=Fidelity.ROUNDING)
+def average_as_depthwise(site: Site) -> Results:
+    has_ties = site.y.type is Q8_SIGNED and not (site.op.counts % 2).all()
+    require(not has_ties, "int8 rounds a negative tie downward")
+    return _as_depthwise(site)
+
+
+@rule(
+    "AVERAGE_POOL_2D as DEPTHWISE_CONV_2D, with ties upward",
+    "AVERAGE_POOL_2D",
+    fidelity=Fidelity.APPROXIMATE,
+)
+def signed_average_as_depthwise(site: Site) -> Results:
+    return _as_depthwise(site)
+
+
+@rule("an int8 average in floats, to keep its rounding", "AVERAGE_POOL_2D", "MEAN")
+def average_of_stored_values(site: Site) -> Results:
+    builder, op = site.builder, site.op
+    require(site.y.type is Q8_SIGNED, "it is not in int8")
+    count = op.count if site.type == "MEAN" else op.filter_h * op.filter_w
+    require(count <= MOST_AVERAGED, "it averages too many values")
+    stored = stored_as_floats(builder, site.x)
+    if site.type == "MEAN":
+        return truncated_as_stored(builder, site.again(stored, like=tensor(F32)), site.y)
+    means = site.again(stored, like=tensor(F32), activation=Activation.NONE)
+    y = floats_as_stored(builder, means, site.y)
+    return y if op.activation is Activation.NONE else builder.add(op.activation.name, y)
+
+
+def _as_pool(site: Site) -> Results:
+    dims, axes = dims_of(site.x), site.op.reduced_axes
+    require(axes == tuple(range(axes[0], axes[-1] + 1)), "its axes are not neighbours")
+    x = site.x
+    if len(dims) != 4 or axes != (1, 2):
+        outer = int(np.prod(dims[: axes[0]]))
+        x = reshape(site.builder, x, (outer, 1, site.op.count, -1))
+    _, height, width, _ = dims_of(x)
+    means = site.builder.add(
+        "AVERAGE_POOL_2D",
+        x,
+        output=as_temporary(site.y, shape=None),
+        padding="VALID",
+        filter_h=height,
+        filter_w=width,
+    )
+    return reshape(site.builder, means, dims_of(site.y))
+
+
+@rule("MEAN as AVERAGE_POOL_2D", "MEAN", fidelity=Fidelity.ROUNDING)
+def mean_as_pool(site: Site) -> Results:
+    require(is_float(site.y), "a quantized MEAN rounds toward zero, and a pool to nearest")
+    return _as_pool(site)
+
+
+@rule("MEAN as AVERAGE_POOL_2D, which rounds to nearest", "MEAN", fidelity=Fidelity.APPROXIMATE)
+def quantized_mean_as_pool(site: Site) -> Results:
+    require(site.y.type in (Q8, Q8_SIGNED), "it is not quantized")
+    return _as_pool(site)
+
+
+@rule("a pool of the whole image as MEAN", "AVERAGE_POOL_2D", fidelity=Fidelity.ROUNDING)
+def pool_as_mean(site: Site) -> Results:
+    require(is_float(site.y), "a quantized MEAN rounds toward zero, and a pool to nearest")
+    window, activation = window_of(site), site.op.activation
+    is_whole = all(s.taps == s.padded == s.extent for s in (window.rows, window.columns))
+    require(is_whole, "it is not of the whole image")
+    y = site.builder.add("MEAN", site.x, axes=[1, 2], keep_dims=1)
+    return y if activation is Activation.NONE else site.builder.add(activation.name, y)

@@ -1,0 +1,115 @@
+"""Rules for matrix products and their weights."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.graph import Ref
+from nncli.model import constant
+from nncli.ops.arguments import I32
+from nncli.ops.numerics.quantization import INT32_MAX, dequantize
+from nncli.rewrite.editing import as_temporary
+from nncli.rewrite.forms import concatenate, reshape, take_along, transpose, values_of, zero_bias
+from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
+from nncli.rewrite.rules.windows import CONVOLUTIONS, window_of
+from nncli.rewrite.weights import quantize_per_tensor
+
+MOST_MATRICES = 256  # of a BATCH_MATMUL; each becomes three operations
+MOST_PRODUCTS = 2**26  # that are held in memory at once
+
+
+def _as_rows(site: Site) -> tuple[Ref, Ref]:
+    """a and b, each with the summed axis last."""
+    a, b = site.tensors
+    *batch, rows, columns = range(len(dims_of(a)))
+    swapped = (*batch, columns, rows)
+    a = transpose(site.builder, a, swapped) if site.op.transpose_a else a
+    return a, b if site.op.transpose_b else transpose(site.builder, b, swapped)
+
+
+@rule(
+    "BATCH_MATMUL as a FULLY_CONNECTED for each matrix", "BATCH_MATMUL", fidelity=Fidelity.ROUNDING
+)
+def matmul_as_dense(site: Site) -> Results:
+    builder, (*batch, rows, columns) = site.builder, dims_of(site.y)
+    require(site.y.type is not I32, "FULLY_CONNECTED takes no int32")
+    require(math.prod(batch) <= MOST_MATRICES, "it has too many matrices")
+    a, b = (
+        reshape(builder, x, (math.prod(dims_of(x)[:-1]), site.op.depth)) for x in _as_rows(site)
+    )
+    bias = builder.operand(zero_bias(a.operand, b.operand, columns))
+    products = [
+        builder.add(
+            "FULLY_CONNECTED",
+            take_along(builder, a, 0, range(n * rows, (n + 1) * rows)),
+            take_along(builder, b, 0, range(n * columns, (n + 1) * columns)),
+            bias,
+            output=as_temporary(site.y, shape=None),
+        )
+        for n in range(math.prod(batch))
+    ]
+    return reshape(builder, concatenate(builder, products, 0), dims_of(site.y))
+
+
+@rule("BATCH_MATMUL as MUL and REDUCE_SUM", "BATCH_MATMUL", fidelity=Fidelity.ROUNDING)
+def matmul_as_sum(site: Site) -> Results:
+    """For a device that wants constant weights."""
+    builder, depth, (*_, rows, columns) = site.builder, site.op.depth, dims_of(site.y)
+    require(is_float(site.y), "it is not in floats")
+    require(site.op.multiply_accumulates() <= MOST_PRODUCTS, "its products need too much memory")
+    a, b = _as_rows(site)
+    a, b = reshape(builder, a, (-1, rows, 1, depth)), reshape(builder, b, (-1, 1, columns, depth))
+    sums = builder.add("REDUCE_SUM", builder.add("MUL", a, b), axes=[3])
+    return reshape(builder, sums, dims_of(site.y))
+
+
+@rule("FULLY_CONNECTED as a 1×1 CONV_2D", "FULLY_CONNECTED", fidelity=Fidelity.ROUNDING)
+def dense_as_convolution(site: Site) -> Results:
+    builder, (x, filter, bias) = site.builder, site.tensors
+    (rows, units), depth = dims_of(site.y), dims_of(filter)[1]
+    pixels, taps = (
+        reshape(builder, x, (rows, 1, 1, depth)),
+        reshape(builder, filter, (units, 1, 1, depth)),
+    )
+    output = as_temporary(site.y, shape=None)
+    y = builder.add(
+        "CONV_2D", pixels, taps, bias, padding="VALID", output=output, **site.parameters
+    )
+    return reshape(builder, y, (rows, units))
+
+
+@rule("a CONV_2D of the whole image as FULLY_CONNECTED", "CONV_2D", fidelity=Fidelity.ROUNDING)
+def convolution_as_dense(site: Site) -> Results:
+    builder, window, (x, filter, bias) = site.builder, window_of(site), site.tensors
+    is_whole = all(s.taps == s.padded == s.extent for s in (window.rows, window.columns))
+    require(is_whole and not filter.operand.channels, "it is not of the whole image")
+    units, *taps = dims_of(filter)
+    rows = reshape(builder, filter, (units, math.prod(taps)))
+    output = as_temporary(site.y, shape=None)
+    y = builder.add("FULLY_CONNECTED", x, rows, bias, activation=site.op.activation, output=output)
+    return reshape(builder, y, dims_of(site.y))
+
+
+@rule(
+    "per-channel weights as per-tensor",
+    *CONVOLUTIONS,
+    "TRANSPOSE_CONV_2D",
+    fidelity=Fidelity.APPROXIMATE,
+)
+def per_tensor_weights(site: Site) -> Results:
+    x, filter, bias = site.tensors
+    channels = filter.operand.channels
+    require(channels, "its weights are per tensor")
+    assert channels is not None
+    real_bias = values_of(bias) * np.array(channels.scales) * x.operand.scale
+    least_scale = np.abs(real_bias).max() / (INT32_MAX // 2 * x.operand.scale)
+    real = dequantize(values_of(filter), site.op.filter)
+    weights = replace(
+        quantize_per_tensor(real, x.operand.type, least_scale), name=filter.operand.name
+    )
+    scale = x.operand.scale * weights.scale
+    steps = constant(
+        np.rint(real_bias / scale).astype(np.int32), scale=scale, name=bias.operand.name
+    )
+    return site.again(x, weights, steps)

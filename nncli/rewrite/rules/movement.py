@@ -1,0 +1,176 @@
+"""Rules for operations that only move values."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.graph import Builder, Ref
+from nncli.model import Dims, constant, tensor
+from nncli.ops.arguments import F32, I32
+from nncli.ops.families.padding import Mirror
+from nncli.rewrite.forms import concatenate, convert, reshape, take, take_along, values_of
+from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
+
+FLOAT32_EXACT_INTEGERS = 2**24
+HALF_WORD = 2**16
+
+
+def pack(builder: Builder, xs: Sequence[Ref], axis: int) -> Ref:
+    dims = dims_of(xs[0])
+    stacked = (*dims[:axis], len(xs), *dims[axis:])
+    if axis < len(dims):
+        return reshape(builder, concatenate(builder, xs, axis), stacked)
+    columns = [reshape(builder, x, (math.prod(dims), 1)) for x in xs]
+    return reshape(builder, concatenate(builder, columns, 1), stacked)
+
+
+@rule("PACK as CONCATENATION and RESHAPE", "PACK")
+def pack_as_concatenation(site: Site) -> Results:
+    return pack(site.builder, site.tensors, site.op.axis)
+
+
+@rule("a change of shape as RESHAPE", "EXPAND_DIMS", "SQUEEZE")
+def as_reshape(site: Site) -> Results:
+    return reshape(site.builder, site.x, dims_of(site.y))
+
+
+@rule("RESHAPE of integers as EXPAND_DIMS", "RESHAPE")
+def reshape_as_expansion(site: Site) -> Results:
+    x, wanted = site.x, dims_of(site.y)
+    for axis, extent in enumerate(wanted):
+        if extent == 1 and dims_of(x)[axis : axis + 1] != (1,):
+            x = site.builder.add("EXPAND_DIMS", x, axis=axis)
+    require(dims_of(x) == wanted, "it does more than add axes")
+    return x
+
+
+def moved_as_floats(site: Site, move: Callable[[Site], Sequence[Ref]]) -> list[Ref]:
+    """Moves int32 values with operations that take only floats.
+
+    A float holds 24 bits, so integers that may be larger travel as two halves.
+    """
+    builder = site.builder
+
+    def is_small(x: Ref) -> bool:
+        if x.operand.data is not None:
+            return bool(np.abs(values_of(x).astype(np.int64)).max() <= FLOAT32_EXACT_INTEGERS)
+        return site.largest.get(x, math.inf) <= FLOAT32_EXACT_INTEGERS
+
+    def moved(xs: Sequence[Ref]) -> list[Ref]:
+        floats = [convert(builder, "CAST", x, tensor(F32)) for x in xs]
+        outputs = [replace(output, type=F32) for output in site.outputs]
+        results = move(replace(site, tensors=floats, outputs=outputs))
+        return [convert(builder, "CAST", result, tensor(I32)) for result in results]
+
+    if all(map(is_small, site.tensors)):
+        return moved(site.tensors)
+    highs = [builder.add("DIV", x, [HALF_WORD]) for x in site.tensors]
+    lows = [
+        builder.add("SUB", x, builder.add("MUL", high, [HALF_WORD]))
+        for x, high in zip(site.tensors, highs, strict=True)
+    ]
+    return [
+        builder.add("ADD", builder.add("MUL", high, [HALF_WORD]), low)
+        for high, low in zip(moved(highs), moved(lows), strict=True)
+    ]
+
+
+@rule("int32 moved as floats", "MIRROR_PAD", "PACK", "RESHAPE", "REVERSE")
+def integers_as_floats(site: Site) -> Results:
+    require(site.y.type is I32, "it does not move integers")
+    return moved_as_floats(site, lambda floats: [floats.again(*floats.tensors)])
+
+
+@rule("SLICE as STRIDED_SLICE", "SLICE")
+def slice_as_strided(site: Site) -> Results:
+    return take(site.builder, site.x, site.op.ranges)
+
+
+@rule("SPLIT as STRIDED_SLICE", "SPLIT")
+def split_as_slices(site: Site) -> Results:
+    axis = site.op.x.axis(site.op.axis)
+    size = dims_of(site.y)[axis]
+    starts = range(0, dims_of(site.x)[axis], size)
+    return [take_along(site.builder, site.x, axis, range(at, at + size)) for at in starts]
+
+
+@rule("REVERSE as STRIDED_SLICE", "REVERSE")
+def reverse_as_slice(site: Site) -> Results:
+    (axis,) = site.op.axes
+    return take_along(site.builder, site.x, axis, range(dims_of(site.x)[axis])[::-1])
+
+
+@rule("MIRROR_PAD as STRIDED_SLICE and CONCATENATION", "MIRROR_PAD")
+def mirror_as_slices(site: Site) -> Results:
+    builder, x, skip = site.builder, site.x, int(site.op.mode is Mirror.REFLECT)
+    for axis, (before, after) in enumerate(site.op.paddings):
+        whole = range(dims_of(x)[axis])
+        parts = (whole[skip : skip + before][::-1], whole, whole[::-1][skip : skip + after])
+        x = concatenate(builder, [take_along(builder, x, axis, p) for p in parts if p], axis)
+    return x
+
+
+@rule("TILE as CONCATENATION", "TILE")
+def tile_as_concatenation(site: Site) -> Results:
+    x = site.x
+    require(0 < min(site.op.multiples) <= max(site.op.multiples) <= 64, "it has too many copies")
+    for axis, times in enumerate(site.op.multiples):
+        x = concatenate(site.builder, [x] * times, axis)
+    return x
+
+
+@rule("PAD_V2 with zeros as PAD", "PAD_V2")
+def pad_with_zeros(site: Site) -> Results:
+    require(site.op.value == site.y.zero_point, "it pads with another value")
+    return site.builder.add("PAD", site.x, paddings=site.op.paddings)
+
+
+def gather_nd(builder: Builder, x: Ref, dims: Dims, indices: Ref, wraps: bool = False) -> Ref:
+    """A row for each position. The last axis of `indices` runs along the first of x's `dims`.
+
+    With `wraps`, a negative position counts from the end.
+    """
+    *_, depth = dims_of(indices)
+    indexed, rest = dims[:depth], dims[depth:]
+    require(math.prod(indexed) <= FLOAT32_EXACT_INTEGERS, "it has too many rows to count in floats")
+    strides = np.array([math.prod(indexed[axis + 1 :]) for axis in range(depth)], np.float32)
+    positions = reshape(builder, convert(builder, "CAST", indices, tensor(F32)), (-1, depth))
+    if wraps:
+        positions = _from_start(builder, positions, indexed)
+    offsets = builder.add("REDUCE_SUM", builder.add("MUL", positions, strides), axes=[1])
+    rows = reshape(builder, x, (math.prod(indexed), math.prod(rest)))
+    return builder.add("GATHER", rows, convert(builder, "CAST", offsets, tensor(I32)))
+
+
+def _from_start(builder: Builder, positions: Ref, extents: Dims) -> Ref:
+    """Adds the extent to each negative position. Positions are whole numbers in floats."""
+    negated = builder.add("MUL", positions, [-1.0], activation="RELU1")
+    lengths = builder.add("MUL", negated, np.array(extents, np.float32), activation="RELU")
+    return builder.add("ADD", positions, lengths)
+
+
+def gather(builder: Builder, x: Ref, indices: Ref, axis: int, wraps: bool = False) -> Ref:
+    """With `wraps`, a negative index counts from the end."""
+    extent = dims_of(x)[axis]
+    if wraps and indices.operand.data is not None:
+        values = values_of(indices)
+        indices = builder.operand(constant(np.where(values < 0, values + extent, values)))
+    elif wraps:
+        require(extent <= FLOAT32_EXACT_INTEGERS, "it has too many rows to count in floats")
+        positions = _from_start(builder, convert(builder, "CAST", indices, tensor(F32)), (extent,))
+        indices = convert(builder, "CAST", positions, tensor(I32))
+    return builder.add("GATHER", x, indices, axis=axis)
+
+
+@rule("NCHW as NHWC between transposes", fidelity=Fidelity.ROUNDING)
+def channels_last(site: Site) -> Results:
+    require(site.parameters.get("nchw") is True, "it is not NCHW")
+    builder, op = site.builder, site.op
+    tensors = [
+        builder.add("TRANSPOSE", x, perm=(0, 2, 3, 1)) if value and value.nchw else x
+        for x, value in zip(site.tensors, op.tensors, strict=True)
+    ]
+    require(len(site.outputs) == 1 and op.y.nchw, "its result is not one image")
+    return builder.add("TRANSPOSE", site.again(*tensors, nchw=False), perm=(0, 3, 1, 2))

@@ -1,0 +1,197 @@
+"""Saying an operation again in NNAPI's types and ranks.
+
+A tensor of a rank above 4 may be stored in any shape with the same elements. Each function here
+takes the true shapes from the site's source, and merges axes until at most four are left.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from nncli.graph import Builder, Ref
+from nncli.model import Dims
+from nncli.ops.arguments import I32
+from nncli.rewrite.editing import as_temporary
+from nncli.rewrite.forms import around, reshape, take_along, transpose
+from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
+from nncli.rewrite.rules import movement
+
+MAX_RANK = 4
+
+RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
+UNARY = (
+    *("ABS", "CAST", "DEQUANTIZE", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOG", "LOGICAL_NOT"),
+    *("LOGISTIC", "NEG", "QUANTIZE", "RELU", "RELU1", "RELU6", "RSQRT", "SIN", "SQRT", "TANH"),
+)
+BROADCASTING = (
+    *("ADD", "DIV", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND"),
+    *("LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL", "NOT_EQUAL", "POW", "PRELU", "SELECT", "SUB"),
+)
+REDUCTIONS = ("MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_SUM")
+
+
+def flattened(dims: Dims) -> Dims:
+    """The shape in which a tensor of any rank is stored: its leading axes are merged."""
+    return (
+        dims if len(dims) <= MAX_RANK else (math.prod(dims[: 1 - MAX_RANK]), *dims[1 - MAX_RANK :])
+    )
+
+
+def _viewed(site: Site, position: int, dims: Sequence[int]) -> Ref:
+    return reshape(site.builder, site.tensors[position], dims)
+
+
+def _shape(site: Site, position: int = 0) -> Dims:
+    return dims_of(site.source_tensors[position])
+
+
+def _axis(site: Site, rank: int | None = None) -> int:
+    return int(site.parameters.get("axis", -1)) % (rank or len(_shape(site)))
+
+
+def _same_elements(site: Site) -> Ref:
+    return site.x
+
+
+def _each_element(site: Site) -> Ref:
+    return site.again(site.x)
+
+
+def _broadcast(site: Site) -> Ref:
+    result = dims_of(site.source_outputs[0])
+    if len(result) <= MAX_RANK:
+        return site.again(*site.tensors)
+    shapes = [(1,) * (len(result) - len(dims)) + dims for dims in map(dims_of, site.source_tensors)]
+    # Neighbouring axes merge if the same inputs are broadcast along both.
+    axes = [axis for axis, extent in enumerate(result) if extent > 1]
+    runs = [list(run) for _, run in groupby(axes, lambda axis: [s[axis] > 1 for s in shapes])]
+    require(len(runs) <= MAX_RANK, "its inputs broadcast along too many separate axes")
+    merged = ([math.prod(shape[axis] for axis in run) for run in runs] for shape in shapes)
+    return site.again(*(_viewed(site, position, dims) for position, dims in enumerate(merged)))
+
+
+def permute(builder: Builder, x: Ref, dims: Dims, order: Sequence[int]) -> Ref:
+    """Transposes a tensor of any rank, whose true shape is `dims`."""
+    moved = [axis for axis in order if dims[axis] > 1]
+    ranks = {axis: rank for rank, axis in enumerate(sorted(moved))}
+    runs = [
+        [axis for _, axis in run]
+        for _, run in groupby(enumerate(moved), lambda pair: ranks[pair[1]] - pair[0])
+    ]
+    blocks = sorted(runs)  # axes that stay neighbours move as one
+
+    def sizes(some: Sequence[list[int]]) -> list[int]:
+        return [math.prod(dims[axis] for axis in block) for block in some]
+
+    if len(blocks) <= MAX_RANK:
+        return transpose(builder, reshape(builder, x, sizes(blocks)), list(map(blocks.index, runs)))
+    for place, block in enumerate(runs):  # each block in turn jumps forward to its place
+        at = blocks.index(block)
+        if at > place:
+            parts = (blocks[:place], blocks[place:at], [block], blocks[at + 1 :])
+            view = reshape(builder, x, [math.prod(sizes(part)) for part in parts])
+            x = transpose(builder, view, (0, 2, 1, 3))
+            blocks.insert(place, blocks.pop(at))
+    return x
+
+
+def _transpose(site: Site) -> Ref:
+    return permute(site.builder, site.x, _shape(site), site.parameters["perm"] or (1, 0))
+
+
+def _join(site: Site) -> Ref:
+    result = dims_of(site.source_outputs[0])
+    outer = math.prod(result[: _axis(site, len(result))])
+    rows = [
+        _viewed(site, position, (outer, math.prod(dims_of(x)) // outer))
+        for position, x in enumerate(site.tensors)
+    ]
+    return site.builder.add("CONCATENATION", *rows, axis=1, output=as_temporary(site.y, shape=None))
+
+
+def _along_axis(site: Site) -> Ref:
+    return site.again(_viewed(site, 0, around(_shape(site), _axis(site))), axis=1)
+
+
+def _split(site: Site) -> list[Ref]:
+    x = _viewed(site, 0, around(_shape(site), _axis(site)))
+    sizes = [dims_of(y)[_axis(site)] for y in site.source_outputs]
+    ends = np.cumsum(sizes).tolist()
+    return [
+        take_along(site.builder, x, 1, range(e - n, e)) for e, n in zip(ends, sizes, strict=True)
+    ]
+
+
+def _slice(site: Site) -> Ref:
+    ranges = site.parameters.get("ranges") or site.op.ranges
+    x, dims = site.x, list(_shape(site))
+    for axis, taken in enumerate(ranges):
+        if taken != range(dims[axis]):
+            view = reshape(site.builder, x, around(tuple(dims), axis))
+            x, dims[axis] = take_along(site.builder, view, 1, taken), len(taken)
+    return x
+
+
+def _tile(site: Site) -> Ref:
+    x, dims = site.x, list(_shape(site))
+    for axis, times in enumerate(site.parameters["multiples"]):
+        if times != 1:
+            view = reshape(site.builder, x, around(tuple(dims), axis))
+            x = site.builder.add("TILE", view, multiples=(1, times, 1))
+            dims[axis] *= times
+    return x
+
+
+def _gather(site: Site) -> Ref:
+    axis, (x, indices), wraps = _axis(site), site.tensors, site.parameters.get("wraps", False)
+    if len(dims_of(site.source_outputs[0])) > MAX_RANK or len(_shape(site)) > MAX_RANK:
+        x, axis = _viewed(site, 0, around(_shape(site), axis)), 1
+        indices = _viewed(site, 1, [math.prod(dims_of(indices))])
+    return movement.gather(site.builder, x, indices, axis, wraps)
+
+
+def _gather_nd(site: Site) -> Ref:
+    x, indices = site.tensors
+    return movement.gather_nd(site.builder, x, _shape(site), indices, **site.parameters)
+
+
+def _reduce(site: Site) -> Ref:
+    dims = _shape(site)
+    reduced = {axis % len(dims) for axis in site.parameters["axes"]}
+    runs = [(key, list(run)) for key, run in groupby(range(len(dims)), reduced.__contains__)]
+    x = _viewed(site, 0, [math.prod(dims[axis] for axis in run) for _, run in runs])
+    return site.again(x, axes=[axis for axis, (is_reduced, _) in enumerate(runs) if is_reduced])
+
+
+_FORMS: dict[str, Callable[[Site], Results]] = {
+    **dict.fromkeys(RESHAPES, _same_elements),
+    **dict.fromkeys(UNARY, _each_element),
+    **dict.fromkeys(BROADCASTING, _broadcast),
+    **dict.fromkeys(REDUCTIONS, _reduce),
+    **dict.fromkeys(("CONCATENATION", "PACK"), _join),
+    **dict.fromkeys(("ARGMAX", "ARGMIN", "LOG_SOFTMAX", "SOFTMAX"), _along_axis),
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), _slice),
+    "GATHER": _gather,
+    "GATHER_ND": _gather_nd,
+    "SPLIT": _split,
+    "TILE": _tile,
+    "TRANSPOSE": _transpose,
+}
+_ONLY_MOVE = ("CONCATENATION", "PACK", "SLICE", "SPLIT", "STRIDED_SLICE", "TRANSPOSE")
+
+
+@rule("in NNAPI's own types and ranks", *_FORMS, fidelity=Fidelity.ROUNDING, takes_new_forms=True)
+def restated(site: Site) -> Results:
+    is_fixed = not any(isinstance(value, Ref) for value in site.parameters.values())
+    require(is_fixed, "its parameters arrive at run time")
+    if site.type in _ONLY_MOVE and site.y.type is I32:
+        return movement.moved_as_floats(site, _in_stored_shapes)
+    return _in_stored_shapes(site)
+
+
+def _in_stored_shapes(site: Site) -> list[Ref]:
+    made = _FORMS[site.type](site)
+    pairs = zip([made] if isinstance(made, Ref) else made, site.outputs, strict=True)
+    return [reshape(site.builder, result, dims_of(wanted)) for result, wanted in pairs]

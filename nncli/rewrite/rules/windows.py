@@ -1,0 +1,289 @@
+"""Rules that bring a convolution's or a pool's kernel, stride and dilation within limits.
+
+A quantized convolution rounds once, after its whole sum. So these rules rearrange the image and
+the filter, and never split a quantized sum.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nncli.graph import Ref
+from nncli.model import Array, Operand
+from nncli.ops.common.window import Sweep, Window
+from nncli.ops.numerics.activation import Activation
+from nncli.rewrite.forms import concatenate, take, values_of, zero_bias
+from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
+
+CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D")
+POOLS = ("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
+MOST_TILES = 64  # of a kernel; each costs a slice of the image
+LARGEST_FILTER = 2**24  # elements, of one that a rule fills out with zeros
+
+
+def window_of(site: Site) -> Window:
+    require(not site.op.nchw, "it is NCHW")
+    window: Window = site.op.window
+    return window
+
+
+def _parameters(site: Site, rows: Sweep, columns: Sweep) -> dict[str, Any]:
+    """The operation's parameters, with those of its window set to these sweeps."""
+    named = {
+        name: value for name, value in site.parameters.items() if not name.startswith("pad")
+    } | {"stride_h": rows.stride, "stride_w": columns.stride}
+    if "dilation_h" in named:
+        named |= {"dilation_h": rows.dilation, "dilation_w": columns.dilation}
+    if site.type in POOLS:
+        named |= {"filter_h": rows.taps, "filter_w": columns.taps}
+    sides = {
+        "pad_top": rows.before,
+        "pad_bottom": rows.after,
+        "pad_left": columns.before,
+        "pad_right": columns.after,
+    }
+    return named | (sides if any(sides.values()) else {"padding": "VALID"})
+
+
+def _swept(
+    site: Site, tensors: Sequence[Ref | Operand], sweeps: Sequence[Sweep], **changes: Any
+) -> Ref:
+    named = _parameters(site, *sweeps) | changes
+    return site.builder.add(site.type, *tensors, output=replace(site.y, shape=None), **named)
+
+
+def _image_part(site: Site, x: Ref, rows: range, columns: range) -> Ref:
+    batch, _, _, depth = dims_of(x)
+    return take(site.builder, x, [range(batch), rows, columns, range(depth)])
+
+
+def _padded(site: Site, sweeps: Sequence[Sweep], extents: Sequence[int]) -> Ref:
+    """The image behind its leading padding, padded or cut at the end to these extents."""
+    x = site.x
+    widths = [
+        [s.before, max(0, n - s.before - s.extent)] for s, n in zip(sweeps, extents, strict=True)
+    ]
+    if np.any(widths):
+        x = site.builder.add("PAD", x, paddings=[[0, 0], *widths, [0, 0]])
+    return _image_part(site, x, *map(range, extents))
+
+
+def _zero_filled(filter: Ref, height: int, width: int, steps: Sequence[int] = (1, 1)) -> Array:
+    """The filter's taps, `steps` apart, in a larger kernel of real zeros."""
+    taps = values_of(filter)
+    shape = (taps.shape[0], height, width, taps.shape[3])
+    require(math.prod(shape) <= max(LARGEST_FILTER, 4 * taps.size), "its filter would be too large")
+    larger = np.full(shape, filter.operand.zero_point, taps.dtype)
+    larger[:, :: steps[0], :: steps[1]][:, : taps.shape[1], : taps.shape[2]] = taps
+    return larger
+
+
+def _require_dilated(site: Site) -> tuple[Sweep, Sweep]:
+    window = window_of(site)
+    require(max(window.rows.dilation, window.columns.dilation) > 1, "it is not dilated")
+    return window.rows, window.columns
+
+
+@rule("dilation as SPACE_TO_BATCH_ND and back", *CONVOLUTIONS, fidelity=Fidelity.ROUNDING)
+def dilation_as_batches(site: Site) -> Results:
+    builder, sweeps = site.builder, _require_dilated(site)
+    block = [sweep.dilation for sweep in sweeps]
+    widths = [[sweep.before, sweep.after + -sweep.padded % sweep.dilation] for sweep in sweeps]
+    x = builder.add("SPACE_TO_BATCH_ND", site.x, block_size=block, paddings=widths)
+    dense = _swept(site, [x, *site.tensors[1:]], [Sweep(s.extent, s.taps) for s in sweeps])
+    spread = builder.add("BATCH_TO_SPACE_ND", dense, block_size=block)
+    return _image_part(site, spread, *(range(0, s.positions * s.stride, s.stride) for s in sweeps))
+
+
+@rule("dilation as a larger filter", *CONVOLUTIONS, fidelity=Fidelity.ROUNDING)
+def dilation_as_zeros(site: Site) -> Results:
+    (rows, columns), (x, filter, bias) = _require_dilated(site), site.tensors
+    taps = _zero_filled(filter, rows.span, columns.span, (rows.dilation, columns.dilation))
+    sweeps = [replace(sweep, taps=sweep.span, dilation=1) for sweep in (rows, columns)]
+    return _swept(site, [x, filter.operand.holding(taps), bias], sweeps)
+
+
+@rule("a stride as SPACE_TO_DEPTH", "CONV_2D", fidelity=Fidelity.ROUNDING)
+def stride_as_depth(site: Site) -> Results:
+    """Each block of stride × stride pixels becomes one, so the kernel shrinks too."""
+    window, (_, filter, bias) = window_of(site), site.tensors
+    sweeps, block = (
+        (window.rows, window.columns),
+        math.gcd(window.rows.stride, window.columns.stride),
+    )
+    require(block > 1 and all(s.dilation == 1 for s in sweeps), "it has no common stride")
+    height, width = (-(-sweep.taps // block) for sweep in sweeps)
+    extents = [
+        (s.positions - 1) * s.stride + taps * block
+        for s, taps in zip(sweeps, (height, width), strict=True)
+    ]
+    x = site.builder.add("SPACE_TO_DEPTH", _padded(site, sweeps, extents), block_size=block)
+    taps = _zero_filled(filter, height * block, width * block)
+    blocks = taps.reshape(len(taps), height, block, width, block, -1).swapaxes(2, 3)
+    packed = filter.operand.holding(blocks.reshape(len(taps), height, width, -1))
+    coarse = [Sweep(0, 0, sweep.stride // block) for sweep in sweeps]
+    return _swept(site, [x, packed, bias], coarse)
+
+
+@rule(
+    "a stride as a smaller one and subsampling", *CONVOLUTIONS, *POOLS, fidelity=Fidelity.ROUNDING
+)
+def stride_in_steps(site: Site, size: int) -> Results:
+    window = window_of(site)
+    sweeps = (window.rows, window.columns)
+    require(max(sweep.stride for sweep in sweeps) > size, "its stride is small already")
+    first = [max(n for n in range(1, size + 1) if sweep.stride % n == 0) for sweep in sweeps]
+    fine = [replace(sweep, stride=stride) for sweep, stride in zip(sweeps, first, strict=True)]
+    steps = [sweep.stride // stride for sweep, stride in zip(sweeps, first, strict=True)]
+    kept = [range(0, s.positions * n, n) for s, n in zip(sweeps, steps, strict=True)]
+    return _image_part(site, _swept(site, site.tensors, fine), *kept)
+
+
+@rule("subsampling as pools of one pixel", "STRIDED_SLICE")
+def subsampling_as_pools(site: Site, size: int) -> Results:
+    x, dims, ranges = site.x, dims_of(site.x), site.op.ranges
+    steps = [taken.step for taken in ranges]
+    is_regular = ranges == [range(0, n, step) for n, step in zip(dims, steps, strict=True)]
+    require(len(dims) == 4 and is_regular and steps[0] == steps[3] == 1, "it does not subsample")
+    down, across = steps[1:3]
+    require(min(down, across) > 0 and not site.op.shrink_mask, "it does not subsample")
+    while max(down, across) > 1:
+        h, w = (max(n for n in range(1, size + 1) if left % n == 0) for left in (down, across))
+        require(max(h, w) > 1, "a step has no small factor")
+        x = site.builder.add(
+            "MAX_POOL_2D", x, padding="VALID", stride_h=h, stride_w=w, filter_h=1, filter_w=1
+        )
+        down, across = down // h, across // w
+    return x
+
+
+@rule("a large kernel as tiles", "CONV_2D", "DEPTHWISE_CONV_2D", fidelity=Fidelity.ROUNDING)
+def kernel_in_tiles(site: Site, size: int) -> Results:
+    """Each tile of the kernel reads its own shifted copy of the image."""
+    builder, window, (_, filter, bias) = site.builder, window_of(site), site.tensors
+    sweeps = (window.rows, window.columns)
+    require(max(s.taps for s in sweeps) > size, "its kernel is small already")
+    require(all(s.dilation == 1 for s in sweeps), "it is dilated")
+    counts = [-(-sweep.taps // size) for sweep in sweeps]
+    require(math.prod(counts) <= MOST_TILES, "it would have too many tiles")
+    tall, wide = (-(-s.taps // count) for s, count in zip(sweeps, counts, strict=True))
+    height, width = counts[0] * tall, counts[1] * wide
+    down, across = ((sweep.positions - 1) * sweep.stride for sweep in sweeps)
+    image = _padded(site, sweeps, (down + height, across + width))
+    taps = _zero_filled(filter, height, width)
+    corners = [(row, column) for row in range(0, height, tall) for column in range(0, width, wide)]
+    xs = [
+        _image_part(site, image, range(r, r + down + tall), range(c, c + across + wide))
+        for r, c in corners
+    ]
+    tiles = [taps[:, r : r + tall, c : c + wide] for r, c in corners]
+    unpadded = [Sweep(0, 0, sweep.stride) for sweep in sweeps]
+    if site.type == "CONV_2D":
+        stacked = filter.operand.holding(np.concatenate(tiles, 3))
+        return _swept(site, [concatenate(builder, xs, 3), stacked, bias], unpadded)
+
+    require(is_float(site.y), "adding quantized tiles would round each")
+    no_bias = builder.operand(zero_bias(site.y, filter.operand, taps.shape[3]))
+    *first, last = (
+        _swept(site, [x, filter.operand.holding(tile), b], unpadded, activation=Activation.NONE)
+        for x, tile, b in zip(xs, tiles, [bias, *[no_bias] * (len(xs) - 1)], strict=True)
+    )
+    total = reduce(lambda a, b: builder.add("ADD", a, b), first)
+    return builder.add("ADD", total, last, activation=site.op.activation)
+
+
+@rule(
+    "a grouped or depthwise convolution as a dense one",
+    *CONVOLUTIONS[1:],
+    fidelity=Fidelity.ROUNDING,
+)
+def groups_as_zeros(site: Site) -> Results:
+    x, filter, bias = site.tensors
+    taps, depth, operand = values_of(filter), site.op.x.extent(3), filter.operand
+    if site.type == "DEPTHWISE_CONV_2D":
+        taps = taps.transpose(3, 1, 2, 0)
+        operand = replace(operand, channels=operand.channels and replace(operand.channels, axis=0))
+    share = taps.shape[3]
+    require(taps.size // share * depth <= LARGEST_FILTER, "its filter would be too large")
+    dense = np.full((*taps.shape[:3], depth), operand.zero_point, taps.dtype)
+    per_group = len(taps) * share // depth
+    for group in range(depth // share):
+        outputs = slice(group * per_group, (group + 1) * per_group)
+        dense[outputs, :, :, group * share : (group + 1) * share] = taps[outputs]
+    named = {k: v for k, v in site.parameters.items() if k not in ("depth_multiplier", "groups")}
+    return site.builder.add("CONV_2D", x, operand.holding(dense), bias, output=site.y, **named)
+
+
+@rule("a large MAX_POOL_2D as several small ones", "MAX_POOL_2D")
+def maximum_in_steps(site: Site, size: int) -> Results:
+    """The maximum of overlapping maxima. Each step takes the padding that its window allows."""
+    window, x = window_of(site), site.x
+    sweeps = [window.rows, window.columns]
+    require(max(s.taps for s in sweeps) > size, "its kernel is small already")
+    require(max(s.taps for s in sweeps) <= MOST_TILES * (size - 1), "it needs too many steps")
+    while max(sweep.taps for sweep in sweeps) > size:
+        steps, sweeps = map(list, zip(*(_first_step(s, size) for s in sweeps), strict=True))
+        x = _swept(site, [x], steps, activation=Activation.NONE)
+    return _swept(site, [x], sweeps)
+
+
+def _first_step(sweep: Sweep, size: int) -> tuple[Sweep, Sweep]:
+    """A pool of at most `size` taps, and the pool that remains after it."""
+    if not (sweep.before or sweep.after) and (factor := _common_factor(sweep, size)) > 1:
+        return _factored(sweep, factor)
+    taps = min(size, sweep.taps - size + 1) if sweep.taps > size else 1
+    before, after = min(sweep.before, taps - 1), min(sweep.after, taps - 1)
+    step = Sweep(sweep.extent, taps, before=before, after=after)
+    left = (sweep.taps - taps + 1, sweep.stride, 1, sweep.before - before, sweep.after - after)
+    return step, Sweep(step.positions, *left)
+
+
+def _common_factor(sweep: Sweep, size: int) -> int:
+    """The largest block that divides both the kernel and the stride, if there is a second step."""
+    whole = math.gcd(sweep.taps, sweep.stride if sweep.positions > 1 else 0)
+    return max(n for n in range(1, size + 1) if whole % n == 0)
+
+
+def _factored(sweep: Sweep, factor: int) -> tuple[Sweep, Sweep]:
+    covered = (sweep.positions - 1) * sweep.stride + sweep.taps
+    stride = sweep.stride // factor if sweep.positions > 1 else 1
+    step = Sweep(sweep.extent, factor, factor)
+    require(sweep.positions > 1 or step.positions == covered // factor, "pixels are left over")
+    return step, Sweep(step.positions, sweep.taps // factor, stride)
+
+
+def _average_in_steps(site: Site, size: int) -> Ref:
+    window, x = window_of(site), site.x
+    sweeps = [window.rows, window.columns]
+    require(max(s.taps for s in sweeps) > size, "its kernel is small already")
+    require(not any(s.before or s.after for s in sweeps), "it is padded")
+    while max(sweep.taps for sweep in sweeps) > size:
+        factors = [_common_factor(sweep, size) for sweep in sweeps]
+        require(max(factors) > 1, "its kernel has no small factor")
+        steps, sweeps = map(list, zip(*map(_factored, sweeps, factors), strict=True))
+        x = _swept(site, [x], steps, activation=Activation.NONE)
+    return _swept(site, [x], sweeps)
+
+
+@rule("a large pool as several small ones", *POOLS[:2], fidelity=Fidelity.ROUNDING)
+def float_average_in_steps(site: Site, size: int) -> Results:
+    require(is_float(site.y), "each quantized step would round")
+    return _average_in_steps(site, size)
+
+
+@rule("a large pool as several that each round", "AVERAGE_POOL_2D", fidelity=Fidelity.APPROXIMATE)
+def rounded_average_in_steps(site: Site, size: int) -> Results:
+    return _average_in_steps(site, size)
+
+
+@rule("a stride that is never taken as 1", *CONVOLUTIONS, *POOLS, fidelity=Fidelity.ROUNDING)
+def idle_stride(site: Site) -> Results:
+    window = window_of(site)
+    sweeps = [window.rows, window.columns]
+    plain = [replace(s, stride=1) if s.padded == s.span else s for s in sweeps]
+    require(plain != sweeps, "its strides are taken")
+    return _swept(site, site.tensors, plain)

@@ -1,0 +1,101 @@
+"""Storing tensors in a form that NNAPI has: int32 for int64, and rank 4 for higher ranks.
+
+Such a tensor can change only if its writer and all its readers change with it. So the operations
+that these tensors connect are rewritten as a group, or not at all.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.graph.extraction import COMPUTED
+from nncli.model import ExtensionCode, Graph, Operand
+from nncli.ops.arguments import I32
+from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.editing import Editor
+from nncli.rewrite.lowering import Search, largest_integers
+from nncli.rewrite.rule import Change, Replacement
+from nncli.rewrite.rules.ranks import MAX_RANK, flattened
+
+# As the converters' extensions number int64.
+INT64 = (ExtensionCode("ai.onnx", 7), ExtensionCode("org.tensorflow.lite", 4))
+
+
+def new_form(operand: Operand) -> Operand | None:
+    """None if the operand needs none, or cannot have one."""
+    new = operand
+    if operand.type in INT64:
+        new = replace(operand, type=I32)
+        if operand.data is not None:
+            values = operand.value(np.dtype(np.int64))
+            if np.abs(values).max() > INT32_MAX:
+                return None
+            new = new.holding(values)
+    if new.dims is not None and len(new.dims) > MAX_RANK and not new.channels:
+        new = replace(new, shape=flattened(new.dims))
+    return None if new is operand else new
+
+
+def store_natively(
+    graph: Graph, search: Search, changes: list[Change], may_change_edges: bool
+) -> Graph:
+    """Rewrites each group in which the device refuses something."""
+    forms = {i: form for i, operand in enumerate(graph.operands) if (form := new_form(operand))}
+    if not forms:
+        return graph
+    refusals, largest = search.support(graph), largest_integers(graph)
+    editor = Editor(graph)
+    made: dict[int, Replacement] = {}
+    for group in _groups(graph, forms):
+        touched = {i for n in group for i in _operands(graph, n) if i in forms}
+        is_fixed = not may_change_edges and not touched.isdisjoint(graph.inputs + graph.outputs)
+        if is_fixed or not any(refusals[n] for n in group):
+            continue
+        steps: list[Change] = []
+        found = {}
+        for n in group:
+            if not (one := search.replace(graph, graph.operations[n], steps, largest, forms)):
+                break
+            found[n] = one
+        else:
+            made |= found
+            changes += steps
+            for index in touched:
+                if graph.operands[index].lifetime in COMPUTED:
+                    editor.operands[index] = forms[index]
+    for n, operation in enumerate(editor):
+        if n in made:
+            editor.splice(*made[n], operation)
+        else:
+            editor.keep(operation)
+    return editor.finish()
+
+
+def _operands(graph: Graph, n: int) -> tuple[int, ...]:
+    return graph.operations[n].inputs + graph.operations[n].outputs
+
+
+def _groups(graph: Graph, changing: Collection[int]) -> Iterator[list[int]]:
+    """The operations that touch changing operands, grouped by those that are not constant."""
+    users = defaultdict(list)
+    for n in range(len(graph.operations)):
+        for index in _operands(graph, n):
+            if index in changing:
+                users[index].append(n)
+    seen: set[int] = set()
+    for start in sorted({n for group in users.values() for n in group}):
+        if start in seen:
+            continue
+        seen.add(start)
+        group = [start]
+        for n in group:
+            for index in _operands(graph, n):
+                if graph.operands[index].lifetime in COMPUTED:
+                    met = [
+                        other for other in dict.fromkeys(users.pop(index, ())) if other not in seen
+                    ]
+                    seen.update(met)
+                    group += met
+        yield sorted(group)

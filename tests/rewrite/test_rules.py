@@ -1,0 +1,139 @@
+"""Each rule keeps what it promises, on the fuzzer's operations and on some rarer ones."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from nncli.graph import Builder
+from nncli.model import constant, tensor
+from nncli.ops import standard_operations
+from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
+from nncli.ops.numerics.quantization import dequantize
+from nncli.ops.value import Value
+from nncli.rewrite import signedness
+from nncli.rewrite.lowering import apply
+from nncli.rewrite.rule import Fidelity
+from nncli.rewrite.rules import RULES
+from nncli.tensors.random import random_inputs
+from tests.rewrite.harness import assert_same, run, single_uses
+
+GENERAL = ("CONV_2D", "INSTANCE_NORMALIZATION", "ADD")  # for a rule that names no operation
+
+
+def _made(type, x_type, dims, *tensors, **parameters):
+    b = Builder()
+    x = b.input("x", x_type, dims, *((0.1, 3) if x_type.is_quantized else ()))
+    model = b.model(b.add(type, x, *tensors, **parameters))
+    return model, random_inputs(model.main)
+
+
+def _rare_uses():
+    rng = np.random.default_rng(0)
+    for type in (F32, Q8, Q8_SIGNED):
+        for name, size in product(("AVERAGE_POOL_2D", "MAX_POOL_2D"), (4, 10, 21)):
+            window = {"filter_h": size, "filter_w": size, "stride_h": size, "stride_w": size}
+            yield _made(name, type, (1, size, 2 * size, 2), padding="VALID", **window)
+        yield _made("AVERAGE_POOL_2D", type, (2, 3, 4, 2), padding="VALID", filter_h=3, filter_w=4)
+        yield _made("RESIZE_BILINEAR", type, (1, 3, 5, 2), height=9, width=9, align_corners=True)
+        yield _made("PAD_V2", type, (2, 2), paddings=[[1, 0], [0, 2]], value=3 * type.is_quantized)
+        steps = {"begin": [0] * 4, "end": [1, 13, 12, 2], "strides": [1, 2, 4, 1]}
+        yield _made("STRIDED_SLICE", type, (1, 13, 12, 2), **steps)
+    yield _made("DEPTH_TO_SPACE", F32, (1, 8, 2, 3), block_size=2, nchw=True)
+    yield _made("DIV", F32, (2, 3), [3.0, -7, 0.1])
+    yield _made("RESHAPE", I32, (2, 3), new_shape=(2, 1, 3))
+    yield _made("MAX_POOL_2D", F32, (1, 9, 9, 1), padding="SAME", filter_h=8, filter_w=9)
+    for taps, stride in ((9, 6), (20, 1)):
+        filter, strides = (
+            rng.normal(size=(2, taps, taps, 2)),
+            {"stride_h": stride, "stride_w": stride},
+        )
+        yield _made("CONV_2D", F32, (1, 20, 20, 2), filter, [1.0, 2], padding="VALID", **strides)
+
+
+RARE_USES = list(_rare_uses())
+
+
+def _real(array, operand):
+    return dequantize(array, Value("", operand)).astype(np.float64)
+
+
+def _check(rule, count):
+    names = [name for name in rule.types or GENERAL if name in standard_operations()]
+    cases = [case for name in names for case in single_uses(name, count if len(names) < 9 else 1)]
+    applied = 0
+    for model, inputs in (*cases, *RARE_USES):
+        if not rule.takes(model.main.operations[0].type):
+            continue
+        rewritten = apply(model, rule)
+        if _content(rewritten) == _content(model):
+            continue
+        applied += 1
+        if rule.fidelity is not Fidelity.APPROXIMATE:
+            assert_same(model, rewritten, inputs, rule.fidelity)
+        elif "per-channel" not in rule.name:  # the fuzzer's channels differ without limit
+            (y,), (wanted,), (actual,) = (
+                model.outputs.values(),
+                run(model, inputs),
+                run(rewritten, inputs),
+            )
+            step = max(operand.scale for operand in (y, *model.inputs.values()))
+            margin = 3 * step + 0.02 * np.abs(_real(wanted, y)).max()
+            assert np.abs(_real(actual, y) - _real(wanted, y)).max() <= margin
+    assert applied
+
+
+def _content(model):
+    graph = model.main
+    return [
+        (o.type, [x.type for x in graph.select(o.inputs)], len(graph.operands))
+        for o in graph.operations
+    ]
+
+
+OF_STANDARD_OPERATIONS = [
+    pytest.param(rule, id=rule.name)
+    for rule in RULES
+    if not rule.types or set(rule.types) & set(standard_operations())
+]
+
+
+@pytest.mark.parametrize("rule", OF_STANDARD_OPERATIONS)
+def test_a_rule_keeps_its_fidelity(rule):
+    _check(rule, 8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", OF_STANDARD_OPERATIONS)
+def test_a_rule_keeps_its_fidelity_on_many_graphs(rule):
+    _check(rule, 300)
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(100, marks=pytest.mark.slow)])
+def test_every_int8_operation_gives_the_same_in_uint8(count):
+    converted = set()
+    for name in standard_operations():
+        for model, inputs in single_uses(name, count, Q8_SIGNED):
+            unsigned = signedness.to_unsigned(model, exactly=True)
+            assert_same(model, unsigned, inputs)
+            if all(o.type is not Q8_SIGNED for o in unsigned.main.operands):
+                converted.add(name)
+    assert len(converted) > 40
+
+
+def test_an_int8_pool_rounds_a_negative_tie_downward_and_a_uint8_pool_upward():
+    b = Builder()
+    x = b.input("x", Q8_SIGNED, (1, 1, 2, 1), 1.0)
+    model = b.model(b.add("AVERAGE_POOL_2D", x, padding="VALID", filter_h=1, filter_w=2))
+    pixels = np.array([128 - 3, 128 - 2], np.uint8).reshape(1, 1, 2, 1)
+    assert run(signedness.to_unsigned(model, exactly=True), [pixels])[0].item() == 128 - 3
+    assert run(signedness.to_unsigned(model), [pixels])[0].item() == 128 - 2
+
+
+def test_large_integers_survive_being_moved_as_floats():
+    b = Builder()
+    x = b.input("x", I32, (4,))
+    model = b.model(b.add("PACK", x, constant([1, 2, 3, 2**31 - 1]), axis=1, output=tensor(I32)))
+    rule = next(rule for rule in RULES if rule.name == "int32 moved as floats")
+    values = np.array([-(2**31), 2**24 + 1, -65537, 2**31 - 1], np.int32)
+    assert_same(model, apply(model, rule), [values])

@@ -6,18 +6,18 @@ from enum import Enum
 
 import numpy as np
 
+from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.conditioning import (
     FEED_NOTHING,
     FEW_ELEMENTS,
-    Sloppy,
+    NoisyInterpreter,
     is_tame,
     require_finite,
     require_stable,
 )
-from nncli.checking.fuzzing.dice import Unfit
-from nncli.checking.fuzzing.draft import Draft, Surroundings
+from nncli.checking.fuzzing.draft import OperationDraft, Surroundings
 from nncli.checking.fuzzing.generators import generate
-from nncli.checking.fuzzing.recipe import Node, Role, Sample, Step, assemble, free_inputs
+from nncli.checking.fuzzing.recipe import Node, RecipeStep, Role, Sample, assemble, free_inputs
 from nncli.checking.fuzzing.values import (
     ANY,
     Quantization,
@@ -38,8 +38,8 @@ OPTIONS = Options(max_memory=2**26)
 UNKNOWN_YET = np.empty(0)
 
 
-def build(step: Step, surroundings: Surroundings) -> Node:
-    draft = Draft(step, surroundings)
+def build(step: RecipeStep, surroundings: Surroundings) -> Node:
+    draft = OperationDraft(step, surroundings)
     try:
         generate(draft)
         for argument in draft.form.arguments:
@@ -50,13 +50,15 @@ def build(step: Step, surroundings: Surroundings) -> Node:
     except (Violation, NnapiError) as error:
         raise Unfit(str(error)) from None
 
-    is_exposed = draft.dice.chance("exposed", 0.15)
+    is_exposed = draft.choices.chance("exposed", 0.15)
     samples = draft.samples | {result.key[1]: result for result in results}
-    record = Step(step.kind, step.seed, draft.dice.rolls, samples, draft.bodies, _notable(draft))
+    record = RecipeStep(
+        step.kind, step.seed, draft.choices.draws, samples, draft.bodies, _notable(draft)
+    )
     return Node(record, inputs, results, is_exposed)
 
 
-def _notable(draft: Draft) -> dict[str, object]:
+def _notable(draft: OperationDraft) -> dict[str, object]:
     """The parameters that are not at their defaults, as plain data."""
     plain = {
         name: value.name if isinstance(value, Enum) else np.asarray(value).tolist()
@@ -67,7 +69,7 @@ def _notable(draft: Draft) -> dict[str, object]:
     return {a.name: plain[a.name] for a in draft.form.arguments if a.name in plain}
 
 
-def _arranged(draft: Draft, samples: Mapping[str, Sample]) -> list[Sample | Operand]:
+def _arranged(draft: OperationDraft, samples: Mapping[str, Sample]) -> list[Sample | Operand]:
     """The operation's inputs in NNAPI's order."""
     # Two arguments may be the same sample, or share an operand; the stand-ins are distinct.
     stand_ins = {name: replace(sample.operand) for name, sample in samples.items()}
@@ -79,15 +81,15 @@ def _arranged(draft: Draft, samples: Mapping[str, Sample]) -> list[Sample | Oper
 
 
 def _with_late_parameters(
-    draft: Draft, inputs: Sequence[Sample | Operand]
+    draft: OperationDraft, inputs: Sequence[Sample | Operand]
 ) -> list[Sample | Operand]:
     """Now and then, parameters are inputs of the model instead of constants."""
-    if draft.surroundings.kept is not None or not draft.dice.chance("late", 0.08):
+    if draft.surroundings.kept is not None or not draft.choices.chance("late", 0.08):
         return list(inputs)
 
     def late(position: int, given: Sample | Operand) -> Sample | Operand:
         name = f"parameter{position}"
-        if isinstance(given, Sample) or given.data is None or not draft.dice.chance(name, 0.6):
+        if isinstance(given, Sample) or given.data is None or not draft.choices.chance(name, 0.6):
             return given
         operand = tensor(given.type, given.shape, name=name)
         return Sample((draft.step.seed, name), operand, given.value(), Role.INPUT, may_feed=False)
@@ -95,14 +97,14 @@ def _with_late_parameters(
     return [late(position, given) for position, given in enumerate(inputs)]
 
 
-def _result_names(draft: Draft) -> list[str]:
+def _result_names(draft: OperationDraft) -> list[str]:
     form = next(form for form in draft.signature.output_forms if form.takes(draft.result_count))
     spread = enumerate(form.spread(draft.result_count))
     return [f"{a.name}[{position}]" if a is form.many else a.name for position, a in spread]
 
 
 def _alone(
-    step: Step, inputs: Sequence[Sample | Operand], outputs: Sequence[Operand]
+    step: RecipeStep, inputs: Sequence[Sample | Operand], outputs: Sequence[Operand]
 ) -> tuple[Graph, list[Sample]]:
     """The operation as a graph of its own, and that graph's inputs."""
     blanks = [Sample((0, ""), operand, UNKNOWN_YET, Role.RESULT) for operand in outputs]
@@ -111,7 +113,7 @@ def _alone(
     return assemble(nodes, free, blanks), free
 
 
-def _evaluated(draft: Draft, inputs: Sequence[Sample | Operand]) -> list[Sample]:
+def _evaluated(draft: OperationDraft, inputs: Sequence[Sample | Operand]) -> list[Sample]:
     names, exact = _result_names(draft), draft.surroundings.exact
     operands = draft.result_operands or [_result_operand(draft, name) for name in names]
     graph, free = _alone(draft.step, inputs, operands)
@@ -120,15 +122,15 @@ def _evaluated(draft: Draft, inputs: Sequence[Sample | Operand]) -> list[Sample]
         require_finite(value)
         if not 0 < value.size <= LARGEST_GROWTH * draft.surroundings.elements:
             raise Unfit(f"a result has {value.size} elements")
-    if not draft.dice.is_replay and draft.operation != "FILL" and all(map(_is_flat, values)):
+    if not draft.choices.is_replay and draft.operation != "FILL" and all(map(_is_flat, values)):
         raise Unfit("every element is the same, which would hide faults")
 
     reads_inexact = any(sample.nearby is not None for sample in free)
     nearby: Sequence[Array | None] = [None] * len(values)
     if not exact or any(s.type.dtype.kind == "f" for s in free) or _has_floats(values):
-        sloppy = Sloppy(graph, OPTIONS, draft.dice.stream("errors"), exact)
-        moved = sloppy.run([s.value if s.nearby is None else s.nearby for s in free], Clock())
-        nearby = moved if reads_inexact or sloppy.has_erred else nearby
+        noisy = NoisyInterpreter(graph, OPTIONS, draft.choices.stream("errors"), exact)
+        moved = noisy.run([s.value if s.nearby is None else s.nearby for s in free], Clock())
+        nearby = moved if reads_inexact or noisy.has_erred else nearby
 
     results = [
         _result(draft, *parts) for parts in zip(names, operands, values, nearby, strict=True)
@@ -147,7 +149,7 @@ def _has_floats(arrays: Sequence[Array]) -> bool:
 
 
 def _result(
-    draft: Draft, name: str, operand: Operand, value: Array, nearby: Array | None
+    draft: OperationDraft, name: str, operand: Operand, value: Array, nearby: Array | None
 ) -> Sample:
     is_compared = name not in draft.ignored
     operand = replace(operand, shape=value.shape)
@@ -156,16 +158,16 @@ def _result(
     return replace(result, may_feed=may_feed, is_compared=is_compared)
 
 
-def _result_operand(draft: Draft, name: str) -> Operand:
+def _result_operand(draft: OperationDraft, name: str) -> Operand:
     type = draft.type_of(name)
     quantization = _result_quantization(draft, name, type) if type.is_quantized else (0.0, 0)
     return tensor(type, None, *quantization, name=name.partition("[")[0])
 
 
-def _result_quantization(draft: Draft, name: str, type: OperandType) -> Quantization:
+def _result_quantization(draft: OperationDraft, name: str, type: OperandType) -> Quantization:
     if name in draft.fixed:
         return draft.fixed[name]
-    rng = draft.dice.stream(f"{name}.scale")
+    rng = draft.choices.stream(f"{name}.scale")
     if name not in draft.rescalings:
         alike = (sample.quantization for sample in draft.samples.values() if sample.type is type)
         return next(alike, None) or random_quantization(rng, type, ANY)
@@ -183,7 +185,7 @@ def _result_quantization(draft: Draft, name: str, type: OperandType) -> Quantiza
     return kept.quantization
 
 
-def _in_float(draft: Draft) -> dict[str, Array]:
+def _in_float(draft: OperationDraft) -> dict[str, Array]:
     """The results of the same operation on the real values."""
 
     def widened(name: str, sample: Sample) -> Sample:

@@ -78,8 +78,8 @@ class Campaign:
     def __init__(self, workers: Workers[Job, Any], settings: Settings) -> None:
         self._workers = workers
         self._settings = settings
-        self.menu = survey(workers, settings.operations)
-        if not self.menu.kinds:
+        self.operation_set = survey(workers, settings.operations)
+        if not self.operation_set.kinds:
             devices = ", ".join(device.name for device in settings.devices)
             raise BadData(
                 f"there is nothing to fuzz, as none of the operations runs on {devices}",
@@ -87,12 +87,14 @@ class Campaign:
             )
         self.tally = Tally(
             exact=workers.call(worker.is_exact) is True,
-            refused=sorted({*settings.operations} - {kind.operation for kind in self.menu.kinds}),
+            refused=sorted(
+                {*settings.operations} - {kind.operation for kind in self.operation_set.kinds}
+            ),
         )
 
     def run(self, seeds: range) -> Iterator[Finding | None]:
         """After each graph, the finding that it made, if that is a new one."""
-        jobs = (partial(worker.grow_and_run, self.menu, seed) for seed in seeds)
+        jobs = (partial(worker.grow_and_run, self.operation_set, seed) for seed in seeds)
         for seed, (_, answer) in zip(seeds, self._workers.map(jobs), strict=True):
             report = self._after_death(seed, answer) if isinstance(answer, Failure) else answer
             self.tally.graphs[report.status] += 1
@@ -102,9 +104,9 @@ class Campaign:
 
     def _after_death(self, seed: int, failure: Failure) -> Report:
         """The graph went down with its worker, and is grown again."""
-        recipe = self._workers.call(partial(worker.grow, self.menu, seed))
+        recipe = self._workers.call(partial(worker.grow, self.operation_set, seed))
         if isinstance(recipe, Failure):  # the driver died when it was asked what it supports
-            recipe = recipe_of(Grower(self.menu, self.tally.exact).grow(seed))
+            recipe = recipe_of(Grower(self.operation_set, self.tally.exact).grow(seed))
         return Report(Status.FAILED, uses_in(recipe), Fault(failure.kind, failure.message), recipe)
 
     def _run_again(self, recipe: Recipe) -> Fault | None:
@@ -115,7 +117,9 @@ class Campaign:
         # Each try at shrinking a hang may wait out the timeout, so a likely repeat is not tried.
         if fault.kind == "hang" and self._note_repeat(seed, recipe, fault):
             return None
-        shrinker = Shrinker(Grower(self.menu, self.tally.exact), self._run_again, recipe, fault)
+        shrinker = Shrinker(
+            Grower(self.operation_set, self.tally.exact), self._run_again, recipe, fault
+        )
         shrinker.drop_operations()
         if self._note_repeat(seed, shrinker.recipe, fault):
             return None

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
+from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.criteria import BY_OPERATION, SMALL_GRAPH, STRICT, breach
-from nncli.checking.fuzzing.dice import Unfit
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import stored_limits
 from nncli.devices import Interpreter, Options
@@ -47,7 +47,7 @@ LARGEST_FED_REAL, LARGEST_FED_INTEGER = 64, 2**12
 SMALLEST_FED_PEAK = 2**-6
 
 
-class Sloppy(Interpreter):
+class NoisyInterpreter(Interpreter):
     """The reference, with errors such as a correct device may make."""
 
     def __init__(self, graph: Graph, options: Options, rng: Generator, exact: bool) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nncli import limits
-from nncli.checking.fuzzing.dice import Dice, Unfit
-from nncli.checking.fuzzing.recipe import Key, Node, Recipe, Role, Sample, Step
+from nncli.checking.fuzzing.choices import Choices, Unfit
+from nncli.checking.fuzzing.recipe import Key, Node, Recipe, RecipeStep, Role, Sample
 from nncli.checking.fuzzing.values import (
     ANY,
     Domain,
@@ -53,17 +53,17 @@ class Rescaling:
     real: Array | None  # None for what the operation gives in float32
 
 
-class Draft:
+class OperationDraft:
     """Dimensions are in NHWC order here, whatever the layout. `xs[1]` names one of many."""
 
-    def __init__(self, step: Step, surroundings: Surroundings) -> None:
+    def __init__(self, step: RecipeStep, surroundings: Surroundings) -> None:
         self.step = step
         self.surroundings = surroundings
-        self.dice = Dice(step.seed, step.rolls)
+        self.choices = Choices(step.seed, step.draws)
         self.operation = step.kind.operation
         self.signature = step.kind.declaration.signature
         self.types = dict(step.kind.row.types)
-        self.form = self.dice.pick("form", self.signature.forms)
+        self.form = self.choices.pick("form", self.signature.forms)
 
         self.samples: dict[str, Sample] = {}
         self.parameters: dict[str, Any] = {}  # subgraphs too
@@ -102,22 +102,22 @@ class Draft:
     def real(self, name: str, low: float, high: float) -> float:
         """Sets a float parameter."""
         argument = self._argument(name)
-        value = float(np.float16(self.dice.stream(name).uniform(low, high)))
+        value = float(np.float16(self.choices.stream(name).uniform(low, high)))
         assert isinstance(argument, Parameter)
-        if argument.default is not None and not self.dice.chance(f"{name}.unusual", 0.7):
+        if argument.default is not None and not self.choices.chance(f"{name}.unusual", 0.7):
             value = argument.default
         self.parameters[name] = value
         return value
 
     def axis(self, label: str, rank: int, may_be_negative: bool = True) -> int:
         """An axis, which may count from the end. The last is the simplest."""
-        axis = rank - 1 - self.dice.integer(label, 0, rank - 1)
-        is_negative = may_be_negative and self.dice.chance(f"{label}.negative", 0.3)
+        axis = rank - 1 - self.choices.integer(label, 0, rank - 1)
+        is_negative = may_be_negative and self.choices.chance(f"{label}.negative", 0.3)
         return axis - rank if is_negative else axis
 
     def extent(self, label: str, beside: int = 1) -> int:
         """An extent of a tensor that has `beside` elements for each of its indexes."""
-        return self.dice.extent(label, self.surroundings.elements // beside)
+        return self.choices.extent(label, self.surroundings.elements // beside)
 
     def subject(self, name: str = "x", domain: Domain = ANY, multiples: Dims = ()) -> Dims:
         """The main input, whose dimensions the others follow. Each is a multiple as given."""
@@ -125,7 +125,7 @@ class Draft:
         source = self._subject_source(name)
         if source is None:
             dims = self._new_dims(name, ranks, multiples)
-            is_constant = self.surroundings.pool and self.dice.chance(f"{name}.constant", 0.4)
+            is_constant = self.surroundings.pool and self.choices.chance(f"{name}.constant", 0.4)
             self._add_new(name, dims, domain, Role.CONSTANT if is_constant else Role.INPUT)
             return dims
 
@@ -137,9 +137,9 @@ class Draft:
         factors = multiples or (1,) * len(dims)
         if np.remainder(dims, factors).any() or not domain.admits(source.real):
             raise Unfit(f"{name} has unsuitable extents or values")
-        self.dice.record(f"{name}.rank", len(dims), ranks[0])
+        self.choices.record(f"{name}.rank", len(dims), ranks[0])
         for axis in range(-len(dims), 0):
-            self.dice.record(f"{name}.extent{axis}", dims[axis] // factors[axis], 1)
+            self.choices.record(f"{name}.extent{axis}", dims[axis] // factors[axis], 1)
         self.samples[name] = source
         return dims
 
@@ -158,7 +158,7 @@ class Draft:
         if source := self._data_source(name, fitting):
             self.samples[name] = source
             return source
-        role = Role.CONSTANT if self.dice.chance(f"{name}.constant", 0.4) else Role.INPUT
+        role = Role.CONSTANT if self.choices.chance(f"{name}.constant", 0.4) else Role.INPUT
         return self._add_new(name, dims, domain, role, like.quantization if like else None)
 
     def has_twin(self, sample: Sample) -> bool:
@@ -219,16 +219,18 @@ class Draft:
     def _choose(self, argument: Parameter, most: int) -> Any:
         name = argument.name
         if isinstance(argument, Choice):
-            return self.dice.pick(name, list(argument.among))
+            return self.choices.pick(name, list(argument.among))
         if isinstance(argument, Bool):
-            return self.dice.chance(name, 0.25 if name == "nchw" else 0.5)
+            return self.choices.chance(name, 0.25 if name == "nchw" else 0.5)
         least = int(argument.min or 0)
-        if not self.dice.chance(f"{name}.unusual", 0.6):
+        if not self.choices.chance(f"{name}.unusual", 0.6):
             return least
-        return self.dice.integer(name, least, most if argument.max is None else int(argument.max))
+        return self.choices.integer(
+            name, least, most if argument.max is None else int(argument.max)
+        )
 
     def _role(self, name: str) -> Role:
-        return Role.INPUT if self.dice.chance(f"{name}.input", 0.15) else Role.CONSTANT
+        return Role.INPUT if self.choices.chance(f"{name}.input", 0.15) else Role.CONSTANT
 
     def _is_nchw(self, name: str) -> bool:
         return isinstance(self._argument(name), Image) and bool(self.parameter("nchw"))
@@ -243,32 +245,32 @@ class Draft:
         return earlier and self.surroundings.pool.get(earlier.key)
 
     def _data_source(self, name: str, fitting: Sequence[Sample]) -> Sample | None:
-        if self.dice.is_replay:
+        if self.choices.is_replay:
             earlier = self.step.samples.get(name)
             return next((s for s in fitting if earlier and s.key == earlier.key), None)
-        rng = self.dice.stream(f"{name}.source")
+        rng = self.choices.stream(f"{name}.source")
         others = [sample for sample in fitting if sample not in self.samples.values()]
         options = others or (fitting if rng.random() < 0.2 else [])
         is_linked = options and rng.random() < LINK_PROBABILITY
         return options[int(rng.integers(len(options)))] if is_linked else None
 
     def _new_dims(self, name: str, ranks: range, multiples: Dims) -> Dims:
-        if not self.dice.is_replay:
+        if not self.choices.is_replay:
             ranks = ranks[: HIGHEST_NEW_RANK - ranks[0] + 1]
         if 4 in ranks:
-            self.dice.favour(f"{name}.rank", 4, ranks[0], IMAGE_PROBABILITY)
-        rank = self.dice.integer(f"{name}.rank", ranks[0], ranks[-1], plain=4)
+            self.choices.favour(f"{name}.rank", 4, ranks[0], IMAGE_PROBABILITY)
+        rank = self.choices.integer(f"{name}.rank", ranks[0], ranks[-1], plain=4)
         dims = list(multiples or (1,) * rank)
         for axis in self._axes_by_priority(name, rank):
             room = self.surroundings.elements // math.prod(dims)
             if rank >= 4 and axis == -rank:
                 room = min(room, LARGEST_BATCH)
-            dims[axis] *= self.dice.extent(f"{name}.extent{axis}", room)
+            dims[axis] *= self.choices.extent(f"{name}.extent{axis}", room)
         return tuple(dims)
 
     def _axes_by_priority(self, name: str, rank: int) -> list[int]:
         """The first to be chosen has the most room."""
-        return [int(axis) - rank for axis in self.dice.stream(f"{name}.order").permutation(rank)]
+        return [int(axis) - rank for axis in self.choices.stream(f"{name}.order").permutation(rank)]
 
     def _add_new(
         self,
@@ -287,10 +289,10 @@ class Draft:
         elif type.is_quantized or quantization:
             scale, zero_point = quantization or self._quantization(name, domain)
             operand = replace(operand, scale=scale, zero_point=zero_point)
-        coarse = self.dice.chance("coarse", self.coarse_probability)
+        coarse = self.choices.chance("coarse", self.coarse_probability)
         value = self.recorded(name, dims)
         if value is None or value.dtype != type.dtype:
-            value = random_values(self.dice.stream(name), operand, domain, coarse)
+            value = random_values(self.choices.stream(name), operand, domain, coarse)
         may_feed = role is Role.INPUT and not operand.channels
         return self._add(name, operand, value, role, may_feed)
 
@@ -302,8 +304,8 @@ class Draft:
         type, earlier = self.type_of(name), self.step.samples.get(name)
         if earlier and earlier.type is type:
             return earlier.quantization
-        scale, zero_point = random_quantization(self.dice.stream(f"{name}.scale"), type, domain)
-        return scale, 0 if self.dice.is_replay else zero_point
+        scale, zero_point = random_quantization(self.choices.stream(f"{name}.scale"), type, domain)
+        return scale, 0 if self.choices.is_replay else zero_point
 
     def _channel_scales(self, name: str, count: int, domain: Domain) -> tuple[float, ...]:
         earlier = self.step.samples.get(name)
@@ -311,7 +313,7 @@ class Draft:
             scales = np.array(earlier.operand.channels.scales)
             scales = cropped(scales, (count,), self.step.keeps_end)
         else:
-            factors = 2 ** self.dice.stream(f"{name}.scale").uniform(-2, 1, count)
+            factors = 2 ** self.choices.stream(f"{name}.scale").uniform(-2, 1, count)
             scales = domain.most / 127 * factors
         return tuple(scales.tolist())
 

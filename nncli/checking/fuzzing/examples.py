@@ -3,28 +3,28 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from nncli.checking.fuzzing.dice import Unfit
-from nncli.checking.fuzzing.growing import SMALL_TENSOR, Grower, Menu, alone
-from nncli.checking.fuzzing.recipe import Kind, Step
+from nncli.checking.fuzzing.choices import Unfit
+from nncli.checking.fuzzing.growing import SMALL_TENSOR, Grower, OperationSet, alone
+from nncli.checking.fuzzing.recipe import Kind, RecipeStep
 from nncli.model import Model
 from nncli.ops import Op
 from nncli.ops.signature import TypeRow
 
 PLAIN_ATTEMPTS = 20
-_GROWER = Grower(Menu(()), exact=True)
+_GROWER = Grower(OperationSet(()), exact=True)
 
 
 def example_model(declaration: type[Op], row: TypeRow, seed: int = 0) -> Model:
     """The operation alone, with static shapes, constant weights and its plainest parameters."""
     kind = Kind(declaration.name, declaration.signature.rows.index(row))
-    return next(_models(Step(kind, seed + n, rolls={}) for n in range(PLAIN_ATTEMPTS)))
+    return next(_models(RecipeStep(kind, seed + n, draws={}) for n in range(PLAIN_ATTEMPTS)))
 
 
 def random_examples(kinds: Sequence[Kind], attempts: int) -> Iterator[Model]:
-    return _models(Step(kinds[seed % len(kinds)], seed) for seed in range(attempts))
+    return _models(RecipeStep(kinds[seed % len(kinds)], seed) for seed in range(attempts))
 
 
-def _models(steps: Iterator[Step]) -> Iterator[Model]:
+def _models(steps: Iterator[RecipeStep]) -> Iterator[Model]:
     for step in steps:
         with suppress(Unfit):
             yield alone(_GROWER.build(step, SMALL_TENSOR, {}))

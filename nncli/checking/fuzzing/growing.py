@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from nncli.checking.fuzzing.building import build
+from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.conditioning import FEED_NOTHING
-from nncli.checking.fuzzing.dice import Unfit
 from nncli.checking.fuzzing.draft import Surroundings
 from nncli.checking.fuzzing.recipe import (
     Key,
     Kind,
     Node,
     Recipe,
+    RecipeStep,
     Sample,
-    Step,
     assemble,
     every_step,
     free_inputs,
@@ -46,7 +46,7 @@ def alone(node: Node) -> Model:
 
 
 @dataclass(frozen=True)
-class Menu:
+class OperationSet:
     """What graphs are made of."""
 
     kinds: tuple[Kind, ...]
@@ -76,7 +76,7 @@ def _grouped(kinds: tuple[Kind, ...], is_inside: bool) -> dict[Type | None, dict
 
 @dataclass(frozen=True)
 class Grower:
-    menu: Menu
+    operation_set: OperationSet
     exact: bool
     accepts: Callable[[Model], bool] = lambda _: True  # whether the device takes this operation
 
@@ -103,7 +103,7 @@ class Grower:
 
     def build(
         self,
-        step: Step,
+        step: RecipeStep,
         elements: int,
         pool: dict[Key, Sample],
         anchor: Sample | None = None,
@@ -118,8 +118,8 @@ class Grower:
         for attempt in range(ATTEMPTS):
             anchor = _anchor(rng, list(pool.values())) if attempt < ATTEMPTS * 3 // 4 else None
             with suppress(Unfit):
-                kind = self.menu.choose(rng, anchor.type if anchor else None, depth=0)
-                node = self.build(Step(kind, rng.getrandbits(63)), elements, pool, anchor)
+                kind = self.operation_set.choose(rng, anchor.type if anchor else None, depth=0)
+                node = self.build(RecipeStep(kind, rng.getrandbits(63)), elements, pool, anchor)
                 if _count([*nodes, node]) <= MOST_OPERATIONS and self.accepts(alone(node)):
                     return node
         return None
@@ -133,7 +133,7 @@ class Grower:
         rng = random.Random(seed)
         nodes: list[Node] = []
 
-        def append(step: Step) -> None:
+        def append(step: RecipeStep) -> None:
             last = nodes[-1].results[0] if nodes else start
             node = self.build(step, elements, {start.key: start} | _pool(nodes), last, depth)
             if last not in node.reads or not _is_like(node.results[0], start):
@@ -148,7 +148,11 @@ class Grower:
         for _ in range(ATTEMPTS):
             if len(nodes) < length:
                 with suppress(Unfit):
-                    append(Step(self.menu.choose(rng, start.type, depth), rng.getrandbits(63)))
+                    append(
+                        RecipeStep(
+                            self.operation_set.choose(rng, start.type, depth), rng.getrandbits(63)
+                        )
+                    )
         if not nodes:
             raise Unfit("no operation can be the body")
         return nodes

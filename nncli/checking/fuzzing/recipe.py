@@ -6,7 +6,7 @@ from enum import Enum, auto
 from itertools import chain
 from typing import NamedTuple
 
-from nncli.checking.fuzzing.dice import Roll
+from nncli.checking.fuzzing.choices import Draw
 from nncli.graph import Builder, Ref
 from nncli.model import Array, Graph, Lifetime, Operand, OperandType, Type
 from nncli.ops import STANDARD, Op, Value
@@ -75,22 +75,22 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Step:
+class RecipeStep:
     """One operation. It keeps the tensors that it read, so it needs no other step to be built."""
 
     kind: Kind
     seed: int
-    rolls: Mapping[str, Roll] | None = None  # None until they are made
+    draws: Mapping[str, Draw] | None = None  # None until they are made
     samples: Mapping[str, Sample] = field(default_factory=dict)  # by argument, results too
-    bodies: Mapping[str, tuple["Step", ...]] = field(default_factory=dict)  # of IF and WHILE
+    bodies: Mapping[str, tuple["RecipeStep", ...]] = field(default_factory=dict)  # of IF and WHILE
     parameters: Mapping[str, object] = field(default_factory=dict)  # for reports only
     keeps_end: bool = False  # a tensor that has become smaller keeps its last values, not its first
 
 
-Recipe = tuple[Step, ...]
+Recipe = tuple[RecipeStep, ...]
 
 
-def every_step(steps: Iterable[Step]) -> list[Step]:
+def every_step(steps: Iterable[RecipeStep]) -> list[RecipeStep]:
     """With those inside IF and WHILE, but without the two that count a loop's iterations."""
     return [each for step in steps for each in (step, *every_step(chain(*step.bodies.values())))]
 
@@ -103,7 +103,7 @@ class Use(NamedTuple):
 
 
 def uses_in(recipe: Recipe) -> list[Use]:
-    def use(step: Step) -> Use:
+    def use(step: RecipeStep) -> Use:
         types = step.kind.row.types.values() or [step.samples["xs[0]"].type]
         return Use(step.kind.operation, tuple(dict.fromkeys(map(str, types))))
 
@@ -114,7 +114,7 @@ def uses_in(recipe: Recipe) -> list[Use]:
 class Node:
     """A step that has been built and run on the reference."""
 
-    step: Step
+    step: RecipeStep
     inputs: Sequence[Sample | Operand]
     results: Sequence[Sample]
     is_exposed: bool = False  # its results are outputs even where other operations read them

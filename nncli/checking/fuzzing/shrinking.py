@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from nncli import container
 from nncli.checking.case import Case
-from nncli.checking.fuzzing.dice import Roll, Unfit
+from nncli.checking.fuzzing.choices import Draw, Unfit
 from nncli.checking.fuzzing.growing import Grower
-from nncli.checking.fuzzing.recipe import Node, Recipe, Step, every_step, recipe_of
+from nncli.checking.fuzzing.recipe import Node, Recipe, RecipeStep, every_step, recipe_of
 from nncli.checking.fuzzing.trial import Fault, as_case
 from nncli.graph import validate
 
@@ -49,7 +49,7 @@ class Shrinker:
         while before is not self.nodes:
             before = self.nodes
             for step in every_step(self.recipe):
-                for label in sorted(step.rolls or (), key=lambda label: "extent" not in label):
+                for label in sorted(step.draws or (), key=lambda label: "extent" not in label):
                     while any(map(self._adopt, _lowered(self.recipe, step.seed, label))):
                         pass
 
@@ -87,11 +87,11 @@ def _digest(case: Case) -> bytes:
 def _size(nodes: Sequence[Node]) -> tuple[int, int, int]:
     steps = every_step(recipe_of(nodes))
     elements = sum(sample.value.size for step in steps for sample in step.samples.values())
-    rolls = [roll for step in steps for roll in (step.rolls or {}).values()]
-    return len(steps), elements, sum(roll.value - roll.least for roll in rolls)
+    draws = [draw for step in steps for draw in (step.draws or {}).values()]
+    return len(steps), elements, sum(draw.value - draw.least for draw in draws)
 
 
-def _edited(recipe: Recipe, edit: Callable[[Step], Step | None]) -> Recipe:
+def _edited(recipe: Recipe, edit: Callable[[RecipeStep], RecipeStep | None]) -> Recipe:
     """With `edit` applied to each step at any depth. Where it gives None, the step goes."""
     return tuple(
         replace(step, bodies={name: _edited(body, edit) for name, body in step.bodies.items()})
@@ -113,17 +113,17 @@ def _without(recipe: Recipe, seeds: Sequence[int]) -> Recipe:
 def _lowered(recipe: Recipe, seed: int, label: str) -> Iterator[Recipe]:
     """With one choice lower, and the first values of what is cut, or the last, or new ones."""
     step = next((step for step in every_step(recipe) if step.seed == seed), None)
-    if step is None or step.rolls is None or label not in step.rolls:
+    if step is None or step.draws is None or label not in step.draws:
         return
-    value, least = step.rolls[label]
+    value, least = step.draws[label]
     for lower in dict.fromkeys([least, (least + value) // 2, value - 1] if value > least else []):
-        smaller = replace(step, rolls={**step.rolls, label: Roll(lower, least)})
+        smaller = replace(step, draws={**step.draws, label: Draw(lower, least)})
         yield _replacing(recipe, smaller, keeps_end=False)
         yield _replacing(recipe, smaller, keeps_end=True)
         yield _replacing(recipe, replace(smaller, samples={}), keeps_end=False)
 
 
-def _replacing(recipe: Recipe, new: Step, keeps_end: bool) -> Recipe:
+def _replacing(recipe: Recipe, new: RecipeStep, keeps_end: bool) -> Recipe:
     return _edited(
         recipe, lambda step: replace(new if step.seed == new.seed else step, keeps_end=keeps_end)
     )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from nncli.checking.fuzzing import worker
-from nncli.checking.fuzzing.growing import CONTROL_FLOW, FILLING, Menu
+from nncli.checking.fuzzing.growing import CONTROL_FLOW, FILLING, OperationSet
 from nncli.checking.fuzzing.recipe import Kind, kinds_of
 from nncli.runtime.workers import Workers
 
@@ -17,7 +17,7 @@ SIMPLE_ARGUMENTS = 4  # results included
 Question = tuple[tuple[Kind, ...], int]  # whether it takes one of this many uses of these kinds
 
 
-def survey(workers: Workers[worker.Job, Any], operations: Sequence[str]) -> Menu:
+def survey(workers: Workers[worker.Job, Any], operations: Sequence[str]) -> OperationSet:
     needs_filling = not CONTROL_FLOW.isdisjoint(operations)
     names = dict.fromkeys([*operations, *(FILLING if needs_filling else ())])
     asked = [kind for name in names for kind in kinds_of(name)]
@@ -28,7 +28,7 @@ def survey(workers: Workers[worker.Job, Any], operations: Sequence[str]) -> Menu
     other_rows = [kind for kind in asked if kind not in plain and kind.operation not in refused]
     questions: list[Question] = [((kind,), FOR_ROW) for kind in asked if kind in promising]
     taken = plain | _taken(workers, questions + [((k,), FOR_REFUSED_TYPE) for k in other_rows])
-    return Menu(
+    return OperationSet(
         tuple(kind for kind in asked if kind in taken and kind.operation in operations),
         tuple(kind for kind in asked if kind in taken and kind.operation in FILLING),
     )

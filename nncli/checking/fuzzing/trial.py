@@ -41,7 +41,7 @@ def as_case(nodes: Sequence[Node], exact: bool, name: str = "") -> Case:
 
 
 @dataclass(frozen=True)
-class Bench:
+class DevicesUnderTest:
     """The devices under test. Several share a graph as they would any model."""
 
     drivers: Sequence[Driver]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from nncli.checking.fuzzing.dice import Unfit
+from nncli.checking.fuzzing.choices import Unfit
 from nncli.model import Array, Dims, Operand, OperandType, to_float32
 
 Quantization = tuple[float, int]

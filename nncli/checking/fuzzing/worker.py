@@ -6,17 +6,17 @@ from typing import Any
 
 from nncli.checking.case import Status
 from nncli.checking.fuzzing.examples import example_model, random_examples
-from nncli.checking.fuzzing.growing import Grower, Menu
+from nncli.checking.fuzzing.growing import Grower, OperationSet
 from nncli.checking.fuzzing.recipe import Kind, Recipe, Use, recipe_of, uses_in
-from nncli.checking.fuzzing.trial import Bench, Fault, Refused
+from nncli.checking.fuzzing.trial import DevicesUnderTest, Fault, Refused
 from nncli.runtime.workers import PortableDevice
 
-Job = Callable[[Bench], Any]
+Job = Callable[[DevicesUnderTest], Any]
 
 
 def set_up(devices: Sequence[PortableDevice], threads: int) -> Callable[[Job], Any]:
-    bench = Bench([device.open() for device in devices], threads)
-    return lambda job: job(bench)
+    under_test = DevicesUnderTest([device.open() for device in devices], threads)
+    return lambda job: job(under_test)
 
 
 @dataclass(frozen=True)
@@ -30,28 +30,28 @@ class Report:
     refusal: str = ""
 
 
-def is_exact(bench: Bench) -> bool:
-    return bench.exact
+def is_exact(devices: DevicesUnderTest) -> bool:
+    return devices.exact
 
 
-def takes(kinds: Sequence[Kind], uses: int, bench: Bench) -> bool:
+def takes(kinds: Sequence[Kind], uses: int, devices: DevicesUnderTest) -> bool:
     """Whether it takes one of this many random uses; or with 0, a plain example."""
     if not uses:
-        return any(bench.accepts(example_model(kind.declaration, kind.row)) for kind in kinds)
-    return any(map(bench.accepts, random_examples(kinds, uses)))
+        return any(devices.accepts(example_model(kind.declaration, kind.row)) for kind in kinds)
+    return any(map(devices.accepts, random_examples(kinds, uses)))
 
 
-def grow(menu: Menu, seed: int, bench: Bench) -> Recipe:
-    return recipe_of(Grower(menu, bench.exact, bench.accepts).grow(seed))
+def grow(operation_set: OperationSet, seed: int, devices: DevicesUnderTest) -> Recipe:
+    return recipe_of(Grower(operation_set, devices.exact, devices.accepts).grow(seed))
 
 
-def grow_and_run(menu: Menu, seed: int, bench: Bench) -> Report:
-    nodes = Grower(menu, bench.exact, bench.accepts).grow(seed)
+def grow_and_run(operation_set: OperationSet, seed: int, devices: DevicesUnderTest) -> Report:
+    nodes = Grower(operation_set, devices.exact, devices.accepts).grow(seed)
     if not nodes:
         return Report(Status.SKIPPED, refusal="the device refused every operation that was tried")
     recipe = recipe_of(nodes)
     try:
-        fault = bench.fault_in(nodes)
+        fault = devices.fault_in(nodes)
     except Refused as refusal:
         return Report(Status.SKIPPED, refusal=str(refusal))
     if fault is None:
@@ -59,8 +59,8 @@ def grow_and_run(menu: Menu, seed: int, bench: Bench) -> Report:
     return Report(Status.FAILED, uses_in(recipe), fault, recipe)
 
 
-def run_again(recipe: Recipe, bench: Bench) -> Fault | None:
+def run_again(recipe: Recipe, devices: DevicesUnderTest) -> Fault | None:
     try:
-        return bench.fault_in(Grower(Menu(()), bench.exact).rebuild(recipe))
+        return devices.fault_in(Grower(OperationSet(()), devices.exact).rebuild(recipe))
     except Refused:
         return None

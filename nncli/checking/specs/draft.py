@@ -35,14 +35,14 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class DraftOperand:
     """What an operand is in one draft."""
 
     name: str
     role: Role
     type: SpecType
     values: Array | None = None  # in the type's shape; None if omitted, ignored or computed
-    subgraph: "Draft | None" = None
+    subgraph: "ModelDraft | None" = None
     by_reference: bool = False  # a constant that Android would pass in shared memory
     line: int | None = None  # where its values were given
 
@@ -75,17 +75,19 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class ModelDraft:
     name: str
-    slots: Mapping[Operand, Slot]  # in the order of the graph's operands, inputs and outputs
+    slots: Mapping[
+        Operand, DraftOperand
+    ]  # in the order of the graph's operands, inputs and outputs
     calls: tuple[Call, ...]
     relaxed: bool = False
 
-    def changed(self, slots: Mapping[Operand, Slot], calls: Iterable[Call] = ()) -> Self:
+    def changed(self, slots: Mapping[Operand, DraftOperand], calls: Iterable[Call] = ()) -> Self:
         """With these slots replaced or added, and these calls added."""
         return replace(self, slots={**self.slots, **slots}, calls=(*self.calls, *calls))
 
-    def having(self, role: Role) -> dict[Operand, Slot]:
+    def having(self, role: Role) -> dict[Operand, DraftOperand]:
         return {handle: slot for handle, slot in self.slots.items() if slot.role is role}
 
     @cached_property

@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli import model
 from nncli.checking.case import Case
-from nncli.checking.specs.draft import Draft, Slot
+from nncli.checking.specs.draft import DraftOperand, ModelDraft
 from nncli.checking.specs.language import Example, Model, Spec, Values
 from nncli.checking.specs.lifetimes import AllInputsAsInternalCoverter, AllTensorsAsInputsConverter
 from nncli.checking.specs.mistakes import SpecMistake, blamed_on
@@ -84,8 +84,8 @@ def _groups(example: Example) -> list[tuple[Variation, ...]]:
 
 
 def _varied(
-    draft: Draft, groups: Sequence[Sequence[Variation]]
-) -> Iterator[tuple[list[str], Draft]]:
+    draft: ModelDraft, groups: Sequence[Sequence[Variation]]
+) -> Iterator[tuple[list[str], ModelDraft]]:
     """The draft under one variation from each group, in every combination that applies."""
     if not groups:
         yield [], draft
@@ -98,7 +98,7 @@ def _varied(
                 yield [label, *labels], result
 
 
-def _draft(written: Model, done: dict[Model, Draft | None]) -> Draft:
+def _draft(written: Model, done: dict[Model, ModelDraft | None]) -> ModelDraft:
     """`done` holds each subgraph that has been seen: as None until it is complete."""
     if written not in done:
         done[written] = None
@@ -106,15 +106,21 @@ def _draft(written: Model, done: dict[Model, Draft | None]) -> Draft:
             if not call.outputs:
                 raise SpecMistake(f"{call.type} has no result", "add .To(output)", call.line)
         slots = {handle: _slot(handle, shared, done) for handle, shared in written.operands.items()}
-        done[written] = Draft(str(written.name or ""), slots, tuple(written.calls), written.relaxed)
+        done[written] = ModelDraft(
+            str(written.name or ""), slots, tuple(written.calls), written.relaxed
+        )
     draft = done[written]
     if draft is None:
         raise SpecMistake("a model refers to itself")
     return draft
 
 
-def _slot(handle: Operand, by_reference: bool, done: dict[Model, Draft | None]) -> Slot:
-    slot = Slot(handle.name, handle.role, handle.type, by_reference=by_reference, line=handle.line)
+def _slot(
+    handle: Operand, by_reference: bool, done: dict[Model, ModelDraft | None]
+) -> DraftOperand:
+    slot = DraftOperand(
+        handle.name, handle.role, handle.type, by_reference=by_reference, line=handle.line
+    )
     with blamed_on(handle.line):
         if isinstance(handle, SubgraphReference):
             if not isinstance(handle.value, Model):
@@ -125,7 +131,7 @@ def _slot(handle: Operand, by_reference: bool, done: dict[Model, Draft | None]) 
     return slot
 
 
-def _fed(draft: Draft, values: Values, line: int | None) -> Draft:
+def _fed(draft: ModelDraft, values: Values, line: int | None) -> ModelDraft:
     fed = {}
     for handle, slot in (draft.having(Role.INPUT) | draft.having(Role.OUTPUT)).items():
         if isinstance(handle, IgnoredOutput):
@@ -153,7 +159,7 @@ def _shaped(handle: Operand, given: Any) -> Array | None:
     return values.reshape(type.dims)
 
 
-def _case(name: str, draft: Draft, example: Example) -> Case:
+def _case(name: str, draft: ModelDraft, example: Example) -> Case:
     outputs = draft.having(Role.OUTPUT).values()
     return Case(
         name,

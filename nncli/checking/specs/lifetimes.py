@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.checking.specs.draft import Call, Draft, Slot
+from nncli.checking.specs.draft import Call, DraftOperand, ModelDraft
 from nncli.checking.specs.operands import Operand, Parameter, Role
 from nncli.checking.specs.types import SpecType
 from nncli.checking.specs.variations import Variation
@@ -17,7 +17,7 @@ ADDABLE_TYPES = (
     OperandType.TENSOR_QUANT8_ASYMM,
     OperandType.TENSOR_QUANT8_ASYMM_SIGNED,
 )
-NO_ACTIVATION = Slot("param", Role.CONSTANT, SpecType(OperandType.INT32, ()), np.array(0))
+NO_ACTIVATION = DraftOperand("param", Role.CONSTANT, SpecType(OperandType.INT32, ()), np.array(0))
 
 
 class AllTensorsAsInputsConverter(Variation):
@@ -25,8 +25,8 @@ class AllTensorsAsInputsConverter(Variation):
 
     default_name = "all_tensors_as_inputs"
 
-    def apply(self, draft: Draft) -> Draft | None:
-        promoted: dict[Operand, Slot] = {
+    def apply(self, draft: ModelDraft) -> ModelDraft | None:
+        promoted: dict[Operand, DraftOperand] = {
             handle: replace(slot, role=Role.INPUT)
             for handle, slot in draft.having(Role.CONSTANT).items()
             if type(handle) is Parameter and slot.type.code.is_tensor and slot.values is not None
@@ -39,7 +39,7 @@ class _BehindAnAdd(Variation):
 
     role: Role
 
-    def apply(self, draft: Draft) -> Draft | None:
+    def apply(self, draft: ModelDraft) -> ModelDraft | None:
         chosen = {
             handle: slot
             for handle, slot in draft.having(self.role).items()
@@ -51,10 +51,12 @@ class _BehindAnAdd(Variation):
             draft = self._insert(draft, handle, slot)
         return draft
 
-    def _insert(self, draft: Draft, inner: Operand, slot: Slot) -> Draft:
+    def _insert(self, draft: ModelDraft, inner: Operand, slot: DraftOperand) -> ModelDraft:
         zero = np.array([slot.type.zero_point])
         edge = _declare(replace(slot, name=f"{slot.name}_new"))
-        addend = _declare(Slot("placeholder", Role.CONSTANT, replace(slot.type, dims=(1,)), zero))
+        addend = _declare(
+            DraftOperand("placeholder", Role.CONSTANT, replace(slot.type, dims=(1,)), zero)
+        )
         activation = _declare(NO_ACTIVATION)
         internal = {inner: replace(slot, role=Role.INTERNAL, values=None)}
         source, result = (edge, internal) if self.role is Role.INPUT else (internal, edge)
@@ -62,11 +64,11 @@ class _BehindAnAdd(Variation):
         return draft.changed(arguments | result, [Call("ADD", tuple(arguments), tuple(result))])
 
 
-def _declare(slot: Slot) -> dict[Operand, Slot]:
+def _declare(slot: DraftOperand) -> dict[Operand, DraftOperand]:
     return {Operand(slot.name, (slot.type.code.name, slot.type.dims)): slot}
 
 
-def _can_add(slot: Slot) -> bool:
+def _can_add(slot: DraftOperand) -> bool:
     is_there = slot.values is not None and slot.values.size > 0
     return is_there and slot.type.code in ADDABLE_TYPES and len(slot.type.dims) <= ADDABLE_RANK
 

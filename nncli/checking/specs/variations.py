@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nncli.checking.specs.draft import Draft, Slot
+from nncli.checking.specs.draft import DraftOperand, ModelDraft
 from nncli.checking.specs.mistakes import SpecMistake, current_line
 from nncli.checking.specs.operands import Operand, Role
 from nncli.checking.specs.types import spec_type
@@ -35,19 +35,19 @@ class Variation:
         """Its part of a case's name."""
         return self.default_name if self.name is None else self.name
 
-    def apply(self, draft: Draft) -> Draft | None:
+    def apply(self, draft: ModelDraft) -> ModelDraft | None:
         return self._convert_all(draft, self.targets)
 
-    def convert(self, slot: Slot, detail: Any) -> Slot:
+    def convert(self, slot: DraftOperand, detail: Any) -> DraftOperand:
         return slot
 
-    def _convert_all(self, draft: Draft, targets: Mapping[Operand, Any]) -> Draft:
+    def _convert_all(self, draft: ModelDraft, targets: Mapping[Operand, Any]) -> ModelDraft:
         for handle in targets:
             if handle not in draft.slots:
                 raise SpecMistake(f"{type(self).__name__} names {handle!r}, which the model lacks")
         return draft.changed({h: self.convert(draft.slots[h], d) for h, d in targets.items()})
 
-    def _refusal(self, slot: Slot, takes: str) -> SpecMistake:
+    def _refusal(self, slot: DraftOperand, takes: str) -> SpecMistake:
         return SpecMistake(f'"{slot.name}" is {slot.type}, but {type(self).__name__} takes {takes}')
 
 
@@ -97,10 +97,10 @@ class DataTypeConverter(Variation):
         labels = (label for type, label in self.LABELS.items() if type in types)
         return self._named or next(labels, "float32")
 
-    def apply(self, draft: Draft) -> Draft:
+    def apply(self, draft: ModelDraft) -> ModelDraft:
         return self._convert_all(draft, self.targets or self._every_float32(draft))
 
-    def convert(self, slot: Slot, detail: Any) -> Slot:
+    def convert(self, slot: DraftOperand, detail: Any) -> DraftOperand:
         if isinstance(detail, DataTypeConverter):
             if slot.subgraph is None:
                 raise self._refusal(slot, "another converter only for a subgraph")
@@ -111,7 +111,7 @@ class DataTypeConverter(Variation):
             return replace(slot, type=type)
         return replace(slot, type=type, values=type.encode(slot.type.decode(slot.values)))
 
-    def _every_float32(self, draft: Draft) -> dict[Operand, Any]:
+    def _every_float32(self, draft: ModelDraft) -> dict[Operand, Any]:
         if not self._named:
             raise SpecMistake("DataTypeConverter has no target type, and Identify names no operand")
         tensor, scalar = self.NAMED[self._named]
@@ -141,11 +141,11 @@ class RelaxedModeConverter(Variation):
         self._relaxed = bool(isRelaxed)
         self.default_name = "relaxed" if isRelaxed else "float"
 
-    def apply(self, draft: Draft) -> Draft:
+    def apply(self, draft: ModelDraft) -> ModelDraft:
         return replace(draft, relaxed=self._relaxed)
 
 
-def _rearranged(slot: Slot, axes: Sequence[int]) -> Slot:
+def _rearranged(slot: DraftOperand, axes: Sequence[int]) -> DraftOperand:
     """With these axes, in this order. Of any other axis, only the first element stays."""
     type, values = slot.type, slot.values
     if values is not None:
@@ -165,7 +165,7 @@ class DataLayoutConverter(Variation):
         super().__init__(name)
         self.default_name = self._layout = _choice(targetLayout, self.AXES, "layout")
 
-    def convert(self, slot: Slot, detail: Any) -> Slot:
+    def convert(self, slot: DraftOperand, detail: Any) -> DraftOperand:
         axes = self.AXES[self._layout]
         if len(slot.type.dims) == 4:
             return _rearranged(slot, axes)
@@ -203,7 +203,7 @@ class AxisConverter(Variation):
         self._parameter = position - rank if target < 0 else position
         self.default_name = f"dim{rank}_axis{position}" + ("_neg" if target < 0 else "")
 
-    def convert(self, slot: Slot, detail: Any) -> Slot:
+    def convert(self, slot: DraftOperand, detail: Any) -> DraftOperand:
         if slot.type.code is OperandType.INT32:
             return slot.holding(self._parameter)
         if len(slot.type.dims) == self._rank:
@@ -219,7 +219,7 @@ class ActivationConverter(Variation):
         super().__init__(name)
         self.default_name = self._activation = _choice(act, self.BOUNDS, "activation")
 
-    def convert(self, slot: Slot, detail: Any) -> Slot:
+    def convert(self, slot: DraftOperand, detail: Any) -> DraftOperand:
         if slot.type.code is OperandType.INT32:
             return slot.holding(list(self.BOUNDS).index(self._activation))
         if slot.role is not Role.OUTPUT:

@@ -74,7 +74,7 @@ def test_a_large_graph_is_shrunk_to_one_operation(tmp_path):
         return len(nodes) > 20 and any(s["a"].value.size < s["b"].value.size for s in subtractions)
 
     with campaign_on(Faulty(faulty.swaps_broadcast), ["SUB", "RELU", "ADD"], tmp_path) as campaign:
-        grower = Grower(campaign.menu, exact=True)
+        grower = Grower(campaign.operation_set, exact=True)
         seed = next(seed for seed in range(200) if is_large_and_affected(grower.grow(seed)))
         (finding,) = campaign.run(range(seed, seed + 1))
     assert finding.original_operations > 20

@@ -3,7 +3,7 @@ import pytest
 
 from nncli.checking.fuzzing import criteria
 from nncli.checking.fuzzing.criteria import MEDIUM, STRICT, breach, criteria_for
-from nncli.checking.fuzzing.recipe import Kind, Step
+from nncli.checking.fuzzing.recipe import Kind, RecipeStep
 from nncli.ops import standard_operations
 from nncli.ops.arguments import B8, F16, F32, I32, Q8
 
@@ -15,11 +15,11 @@ def judged(type, actual, expected, held_to=MEDIUM, exact=False):
 
 
 def test_criteria_follow_the_operation_or_the_size():
-    add, convolution = Step(Kind("ADD", 0), 0), Step(Kind("CONV_2D", 0), 0)
-    loop = Step(Kind("WHILE", 0), 0, bodies={"body": (add,) * 5})
+    add, convolution = RecipeStep(Kind("ADD", 0), 0), RecipeStep(Kind("CONV_2D", 0), 0)
+    loop = RecipeStep(Kind("WHILE", 0), 0, bodies={"body": (add,) * 5})
     assert criteria_for((add,)) is MEDIUM
     assert criteria_for((convolution,)) is criteria.CONVOLUTION
-    assert criteria_for((Step(Kind("POW", 0), 0),)) is criteria.RELAXED
+    assert criteria_for((RecipeStep(Kind("POW", 0), 0),)) is criteria.RELAXED
     assert criteria_for((add,) * 5) is criteria.SMALL_GRAPH
     assert criteria_for((add,) * 6) is criteria_for((loop,)) is criteria.LARGE_GRAPH
     assert criteria.BY_OPERATION.keys() <= standard_operations().keys()

@@ -9,12 +9,12 @@ import pytest
 import nncli
 from nncli import container
 from nncli.checking.fuzzing.campaign import operations_to_fuzz
+from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.conditioning import FEED_NOTHING
-from nncli.checking.fuzzing.dice import Unfit
 from nncli.checking.fuzzing.examples import example_model
-from nncli.checking.fuzzing.growing import Grower, Menu, alone
-from nncli.checking.fuzzing.recipe import Role, Step, every_step, kinds_of, recipe_of, uses_in
-from nncli.checking.fuzzing.trial import Bench, as_case
+from nncli.checking.fuzzing.growing import Grower, OperationSet, alone
+from nncli.checking.fuzzing.recipe import RecipeStep, Role, every_step, kinds_of, recipe_of, uses_in
+from nncli.checking.fuzzing.trial import DevicesUnderTest, as_case
 from nncli.graph import validate
 from nncli.model import FeatureLevel
 from nncli.ops import bind, standard_operations
@@ -25,7 +25,7 @@ from tests.checking.fuzzing import faulty
 
 def grower_of(*operations, exact=True, **details):
     kinds = (kind for name in operations_to_fuzz(operations) for kind in kinds_of(name))
-    return Grower(Menu(tuple(kinds)), exact, **details)
+    return Grower(OperationSet(tuple(kinds)), exact, **details)
 
 
 @cache
@@ -41,7 +41,7 @@ def uses_of(operation, type, count=60):
     grower, nodes = grower_of(operation), []
     for seed in range(count):
         with suppress(Unfit):
-            nodes.append(grower.build(Step(kinds[seed % len(kinds)], seed), 512, {}))
+            nodes.append(grower.build(RecipeStep(kinds[seed % len(kinds)], seed), 512, {}))
     assert len(nodes) > count * 0.6
     return nodes
 
@@ -72,7 +72,7 @@ def test_most_random_uses_of_each_operation_are_valid(operation):
     kinds, grower, built = kinds_of(operation), grower_of(operation), 0
     for seed in range(10):
         with suppress(Unfit):
-            node = grower.build(Step(kinds[seed % len(kinds)], seed), 256, {})
+            node = grower.build(RecipeStep(kinds[seed % len(kinds)], seed), 256, {})
             assert not validate(alone(node)).problems
             built += 1
     assert built >= 4
@@ -136,8 +136,8 @@ def test_a_device_that_is_slightly_off_everywhere_is_not_blamed():
 
     operations = ("ADD", "SUB", "MUL", "EXP", "LOG", "SIN", "SQRT", "RSQRT", "CONV_2D", "SOFTMAX")
     grower = grower_of(*operations, "FLOOR", "EQUAL", "CAST", "DIV", "WHILE")
-    bench = Bench([faulty.Faulty(nudges)])
-    assert not any(bench.fault_in(grower.grow(seed)) for seed in range(50))
+    devices = DevicesUnderTest([faulty.Faulty(nudges)])
+    assert not any(devices.fault_in(grower.grow(seed)) for seed in range(50))
 
 
 def test_either_input_broadcasts_at_every_rank():
@@ -169,7 +169,7 @@ def multiplier(samples):
 
 def test_multipliers_exceed_one_only_from_feature_level_3():
     assert max(map(multiplier, samples_of("FULLY_CONNECTED", Q8))) > 1
-    old = Bench([faulty.Faulty(faulty.none, level=FeatureLevel.FL1)])
+    old = DevicesUnderTest([faulty.Faulty(faulty.none, level=FeatureLevel.FL1)])
     grower = grower_of("FULLY_CONNECTED", accepts=old.accepts)
     uses = [node.step.samples for seed in range(20) for node in grower.grow(seed)]
     assert 0 < max(multiplier(s) for s in uses if s["x"].type is Q8) < 1

@@ -1,6 +1,6 @@
 """What a declaration cannot say: how an operation's dimensions and values relate."""
 
-from nncli.checking.fuzzing.draft import Draft
+from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators import (
     control_flow,
     elementwise,
@@ -16,5 +16,5 @@ _FAMILIES = (control_flow, elementwise, movement, recurrent, reducing, regions, 
 GENERATORS = {name: each for family in _FAMILIES for name, each in family.generates.table.items()}
 
 
-def generate(draft: Draft) -> None:
+def generate(draft: OperationDraft) -> None:
     GENERATORS[draft.operation](draft)

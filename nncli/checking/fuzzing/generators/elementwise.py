@@ -2,7 +2,7 @@
 
 import math
 
-from nncli.checking.fuzzing.draft import HIGHEST_NEW_RANK, Draft
+from nncli.checking.fuzzing.draft import HIGHEST_NEW_RANK, OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import ANY, NON_NEGATIVE, NON_ZERO, POSITIVE, Domain
@@ -18,64 +18,64 @@ generates = Generates()
 @generates(
     *("ABS", "CAST", "EXP", "FLOOR", "LOGICAL_NOT", "NEG", "RANK", "RELU", "RELU1", "RELU6", "SIN")
 )
-def unary(d: Draft) -> None:
+def unary(d: OperationDraft) -> None:
     d.subject(domain=Domain(most=8) if d.operation in ("RELU6", "CAST") else ANY)
 
 
 @generates("SQRT")
-def square_root(d: Draft) -> None:
+def square_root(d: OperationDraft) -> None:
     d.subject(domain=NON_NEGATIVE)
 
 
 @generates("LOG", "RSQRT")
-def of_positive(d: Draft) -> None:
+def of_positive(d: OperationDraft) -> None:
     d.subject(domain=POSITIVE)
     d.rescale()
 
 
 @generates("LOGISTIC")
-def logistic(d: Draft) -> None:
+def logistic(d: OperationDraft) -> None:
     d.subject(domain=Domain(most=4))
     d.fix("y", 1 / 256)
 
 
 @generates("TANH")
-def tanh(d: Draft) -> None:
+def tanh(d: OperationDraft) -> None:
     d.subject(domain=Domain(most=1.5))
     d.fix("y", 1 / 128, 128)
 
 
 @generates("HARD_SWISH")
-def hard_swish(d: Draft) -> None:
+def hard_swish(d: OperationDraft) -> None:
     d.subject(domain=Domain(most=4))
     d.rescale(least_scale=d.samples["x"].operand.scale / 2**SWISH_HEADROOM_BITS)
 
 
 @generates("ELU")
-def elu(d: Draft) -> None:
+def elu(d: OperationDraft) -> None:
     d.subject()
     d.real("alpha", 0, 4)
 
 
 @generates("QUANTIZE")
-def quantize(d: Draft) -> None:
+def quantize(d: OperationDraft) -> None:
     d.subject()
     d.rescale(real=d.samples["x"].real)
 
 
 @generates("DEQUANTIZE")
-def dequantize(d: Draft) -> None:
+def dequantize(d: OperationDraft) -> None:
     if d.type_of("x") is Q8_CHANNEL:
-        d.channel_axis = d.dice.integer("channel_axis", 0, 3)
+        d.channel_axis = d.choices.integer("channel_axis", 0, 3)
     d.subject()
 
 
-def _partner_dims(d: Draft, leader: Sample, most_rank: int) -> Dims:
+def _partner_dims(d: OperationDraft, leader: Sample, most_rank: int) -> Dims:
     """Dimensions that broadcast with its own: of any rank, stretched or stretching on any axis."""
     dims = leader.value.shape
-    if not d.dice.chance("broadcasts", 0.35 if d.has_twin(leader) else 0.75):  # twins make joins
+    if not d.choices.chance("broadcasts", 0.35 if d.has_twin(leader) else 0.75):  # twins make joins
         return dims
-    rank = d.dice.integer("partner.rank", 1, max(len(dims), min(most_rank, len(dims) + 2)))
+    rank = d.choices.integer("partner.rank", 1, max(len(dims), min(most_rank, len(dims) + 2)))
     partner, size = [], math.prod(dims)
     for axis in range(-rank, 0):
         own = dims[axis] if -axis <= len(dims) else 1
@@ -83,35 +83,35 @@ def _partner_dims(d: Draft, leader: Sample, most_rank: int) -> Dims:
             partner.append(d.extent(f"partner.extent{axis}", size))
             size *= partner[-1]
         else:
-            partner.append(own if d.dice.chance(f"partner.follows{axis}", 0.6) else 1)
+            partner.append(own if d.choices.chance(f"partner.follows{axis}", 0.6) else 1)
     return tuple(partner)
 
 
-def _pair(d: Draft, **domains: Domain) -> tuple[Sample, Sample]:
+def _pair(d: OperationDraft, **domains: Domain) -> tuple[Sample, Sample]:
     """Two inputs by name, either of which may be the one that the other follows."""
     names = list(domains)
-    leader, follower = reversed(names) if d.dice.chance("swapped", 0.4) else names
+    leader, follower = reversed(names) if d.choices.chance("swapped", 0.4) else names
     d.subject(leader, domains[leader])
     partner = _partner_dims(d, d.samples[leader], min(d.ranks(follower)[-1], HIGHEST_NEW_RANK))
     d.data(follower, partner, domains[follower], like=maybe_alike(d, follower, d.samples[leader]))
     return d.samples[names[0]], d.samples[names[1]]
 
 
-def maybe_alike(d: Draft, name: str, first: Sample) -> Sample | None:
+def maybe_alike(d: OperationDraft, name: str, first: Sample) -> Sample | None:
     """What a further input shares its quantization with, if anything."""
-    is_free = not first.type.is_quantized or d.dice.chance(f"{name}.own_scale", 0.7)
+    is_free = not first.type.is_quantized or d.choices.chance(f"{name}.own_scale", 0.7)
     return None if is_free else first
 
 
-def rescale_unless_alike(d: Draft) -> None:
+def rescale_unless_alike(d: OperationDraft) -> None:
     """For a result made of its inputs' own values, which may keep their quantization."""
     quantizations = {s.quantization for s in d.samples.values() if s.type.is_quantized}
-    if len(quantizations) > 1 or d.dice.chance("y.own_scale", 0.3):
+    if len(quantizations) > 1 or d.choices.chance("y.own_scale", 0.3):
         d.rescale()
 
 
 @generates("ADD", "SUB", "MUL", "DIV")
-def arithmetic(d: Draft) -> None:
+def arithmetic(d: OperationDraft) -> None:
     a, b = _pair(d, a=ANY, b=NON_ZERO if d.operation == "DIV" else ANY)
     if a.type is I32:
         d.set(activation=Activation.NONE)
@@ -121,18 +121,18 @@ def arithmetic(d: Draft) -> None:
 
 
 @generates("POW")
-def power(d: Draft) -> None:
+def power(d: OperationDraft) -> None:
     _pair(d, a=NON_NEGATIVE, b=ANY)
 
 
 @generates("PRELU")
-def prelu(d: Draft) -> None:
+def prelu(d: OperationDraft) -> None:
     _pair(d, x=ANY, alpha=Domain(most=1))
     d.rescale()
 
 
 @generates("MAXIMUM", "MINIMUM")
-def extremum(d: Draft) -> None:
+def extremum(d: OperationDraft) -> None:
     _pair(d, a=ANY, b=ANY)
     rescale_unless_alike(d)
 
@@ -141,13 +141,13 @@ def extremum(d: Draft) -> None:
     *("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"),
     *("LOGICAL_AND", "LOGICAL_OR"),
 )
-def comparison(d: Draft) -> None:
+def comparison(d: OperationDraft) -> None:
     d.coarse_probability = 0.7  # or no two values would ever be equal
     _pair(d, a=ANY, b=ANY)
 
 
 @generates("SELECT")
-def select(d: Draft) -> None:
+def select(d: OperationDraft) -> None:
     dims = d.subject("a")
     d.data("b", dims, like=maybe_alike(d, "b", d.samples["a"]))
     d.data("condition", dims)

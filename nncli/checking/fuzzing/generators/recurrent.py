@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from nncli.checking.fuzzing.draft import Draft
+from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.generators.weighted import gain_of_one
 from nncli.checking.fuzzing.values import Domain, Quantization
@@ -22,30 +22,30 @@ UNIT = Domain(most=1)
 CELL_SCALE = 2.0**-11
 
 
-def _layouts(d: Draft) -> dict[str, tuple[str, ...]]:
+def _layouts(d: OperationDraft) -> dict[str, tuple[str, ...]]:
     declaration = d.step.kind.declaration
     assert issubclass(declaration, Fitted)
     layouts = declaration.layouts.items()
     return {name: tuple(map(str, layout)) for name, layout in layouts if d.has(name)}
 
 
-def _absent_parts(d: Draft) -> set[str]:
+def _absent_parts(d: OperationDraft) -> set[str]:
     """The optional tensors that are left out. They come and go in groups."""
     words = {
-        "cell_to_": not d.dice.chance("peepholes", 0.4),
-        "_norm": not d.dice.chance("layer_norm", 0.3),
-        "projection": not d.dice.chance("projection", 0.4),
-        "projection_bias": not d.dice.chance("projection_bias", 0.5),
-        "aux": not d.dice.chance("aux", 0.4),
+        "cell_to_": not d.choices.chance("peepholes", 0.4),
+        "_norm": not d.choices.chance("layer_norm", 0.3),
+        "projection": not d.choices.chance("projection", 0.4),
+        "projection_bias": not d.choices.chance("projection_bias", 0.5),
+        "aux": not d.choices.chance("aux", 0.4),
     }
-    if d.dice.chance("coupled", 0.3):
+    if d.choices.chance("coupled", 0.3):
         words |= dict.fromkeys(("_to_input", "input_bias", "input_norm"), True)
     optional = [argument.name for argument in d.form.arguments if argument.optional]
     return {name for name in optional if any(words[word] for word in words if word in name)}
 
 
 def _add_parts(
-    d: Draft,
+    d: OperationDraft,
     extents: Mapping[str, int],
     absent: Collection[str] = (),
     quantizations: Mapping[str, Quantization] | None = None,
@@ -63,7 +63,7 @@ def _add_parts(
             d.weights(name, dims, gain_of_one(2 * dims[1]) if dims[1:] else UNIT, quantization)
 
 
-def _cell_extents(d: Draft, x: Dims, absent: Collection[str]) -> dict[str, int]:
+def _cell_extents(d: OperationDraft, x: Dims, absent: Collection[str]) -> dict[str, int]:
     *leading, inputs = x
     batch, time = [*leading, 1][:2]
     if d.parameter("time_major"):
@@ -71,17 +71,17 @@ def _cell_extents(d: Draft, x: Dims, absent: Collection[str]) -> dict[str, int]:
     extents = {"batch": batch, "time": time, "inputs": inputs}
     extents |= {"bw_inputs": inputs, "aux inputs": inputs}
     for side in SIDES if d.has("merge_outputs") else [""]:
-        units = d.dice.extent(f"{side}units", MOST_UNITS)
+        units = d.choices.extent(f"{side}units", MOST_UNITS)
         if d.has(f"{side}cell_norm") and f"{side}cell_norm" not in absent:
             units = max(units, FEWEST_NORMALIZED_UNITS)
         is_projected = d.has(f"{side}projection") and f"{side}projection" not in absent
-        outputs = d.dice.extent(f"{side}outputs", MOST_UNITS) if is_projected else units
+        outputs = d.choices.extent(f"{side}outputs", MOST_UNITS) if is_projected else units
         extents |= {f"{side}units": units, f"{side}outputs": outputs}
     return extents
 
 
 @generates("RNN", "LSTM")
-def one_step(d: Draft) -> None:
+def one_step(d: OperationDraft) -> None:
     absent = _absent_parts(d)
     _add_parts(d, _cell_extents(d, d.subject(), absent), absent)
     _set_clips(d)
@@ -92,11 +92,14 @@ def one_step(d: Draft) -> None:
     *("UNIDIRECTIONAL_SEQUENCE_RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
     *("BIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM"),
 )
-def sequence(d: Draft) -> None:
+def sequence(d: OperationDraft) -> None:
     # Errors grow with every step, so the sequence is a short one of its own.
-    time, batch = d.dice.integer("time", 1, LONGEST_SEQUENCE, plain=2), d.dice.extent("batch", 5)
+    time, batch = (
+        d.choices.integer("time", 1, LONGEST_SEQUENCE, plain=2),
+        d.choices.extent("batch", 5),
+    )
     leading = (time, batch) if d.parameter("time_major") else (batch, time)
-    x = d.input("x", (*leading, d.dice.extent("inputs", MOST_UNITS)))
+    x = d.input("x", (*leading, d.choices.extent("inputs", MOST_UNITS)))
     absent = _absent_parts(d)
     _add_parts(d, _cell_extents(d, x.value.shape, absent), absent)
     _set_clips(d)
@@ -106,32 +109,32 @@ def sequence(d: Draft) -> None:
         for form in d.signature.output_forms
         if any(argument.name == "bw_y" for argument in form.arguments) == has_bw_y
     ]
-    d.result_count = d.dice.pick("results", forms).least
+    d.result_count = d.choices.pick("results", forms).least
 
 
-def _set_clips(d: Draft) -> None:
+def _set_clips(d: OperationDraft) -> None:
     for name in ("cell_clip", "projection_clip"):
         if d.has(name):
             d.real(name, 0.25, 2)
 
 
 @generates("SVDF")
-def svdf(d: Draft) -> None:
+def svdf(d: OperationDraft) -> None:
     batch, inputs = d.subject()
-    units, memory = d.dice.extent("units", MOST_UNITS), d.dice.extent("memory", 10)
+    units, memory = d.choices.extent("units", MOST_UNITS), d.choices.extent("memory", 10)
     filters = units * d.parameter("rank")
     extents = {"batch": batch, "inputs": inputs, "units": units, "memory": memory}
     extents |= {"filters": filters, "filters × memory": filters * memory}
-    _add_parts(d, extents, ["bias"] if d.dice.chance("unbiased", 0.3) else [])
+    _add_parts(d, extents, ["bias"] if d.choices.chance("unbiased", 0.3) else [])
 
 
-def _new_x(d: Draft, quantization: Quantization | None) -> Dims:
-    dims = d.dice.extent("batch", 5), d.dice.extent("inputs", MOST_UNITS)
+def _new_x(d: OperationDraft, quantization: Quantization | None) -> Dims:
+    dims = d.choices.extent("batch", 5), d.choices.extent("inputs", MOST_UNITS)
     return d.input("x", dims, UNIT, quantization).value.shape
 
 
 @generates("QUANTIZED_16BIT_LSTM")
-def quantized_16bit_lstm(d: Draft) -> None:
+def quantized_16bit_lstm(d: OperationDraft) -> None:
     values, weights = (1 / 128, 128), (to_float32(1 / 300), 120)
     extents = _cell_extents(d, _new_x(d, values), absent=())
     quantizations = {
@@ -142,7 +145,7 @@ def quantized_16bit_lstm(d: Draft) -> None:
 
 
 @generates("QUANTIZED_LSTM")
-def quantized_lstm(d: Draft) -> None:
+def quantized_lstm(d: OperationDraft) -> None:
     absent = _absent_parts(d)
     extents = _cell_extents(d, _new_x(d, None), absent)
     state = (1 / 128, 0)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nncli.checking.fuzzing.draft import Draft
+from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.values import NON_NEGATIVE, Domain
 from nncli.model import Array, Dims
@@ -18,32 +18,32 @@ LARGEST_COORDINATE = 255  # float16 holds every eighth up to here
 DELTAS = Domain(most=0.5)
 
 
-def _coordinates(d: Draft, name: str, real: Array) -> None:
+def _coordinates(d: OperationDraft, name: str, real: Array) -> None:
     if d.type_of(name).is_quantized:
         d.given(name, real / COORDINATE_SCALE, COORDINATE_SCALE)
     else:
         d.given(name, real)
 
 
-def _boxes(d: Draft, name: str, dims: Dims, width: float, height: float) -> None:
+def _boxes(d: OperationDraft, name: str, dims: Dims, width: float, height: float) -> None:
     """Boxes with an area, as [x1, y1, x2, y2] in a row along the last axis."""
-    rng = d.dice.stream(name)
+    rng = d.choices.stream(name)
     far = (np.minimum([width, height], LARGEST_COORDINATE) / COORDINATE_SCALE).astype(int)
     low = rng.integers(0, far, (math.prod(dims) // 4, 2))
     high = rng.integers(low + 1, far, endpoint=True)
     _coordinates(d, name, np.hstack([low, high]).reshape(dims) * COORDINATE_SCALE)
 
 
-def _batches(d: Draft, count: int, images: int) -> None:
-    d.given("batches", np.sort(d.dice.stream("batches").integers(0, images, count)))
+def _batches(d: OperationDraft, count: int, images: int) -> None:
+    d.given("batches", np.sort(d.choices.stream("batches").integers(0, images, count)))
 
 
 @generates("ROI_ALIGN", "ROI_POOLING")
-def region_pooling(d: Draft) -> None:
+def region_pooling(d: OperationDraft) -> None:
     images, height, width, channels = d.subject()
     bins = d.parameter("height", most=5) * d.parameter("width", most=5)
     count = d.extent("boxes", bins * channels)
-    stride_h, stride_w = (d.dice.pick(f"stride_{axis}", [1.0, 2.0, 4.0, 0.5]) for axis in "hw")
+    stride_h, stride_w = (d.choices.pick(f"stride_{axis}", [1.0, 2.0, 4.0, 0.5]) for axis in "hw")
     d.set(stride_h=stride_h, stride_w=stride_w)
     _boxes(d, "boxes", (count, 4), width * stride_w, height * stride_h)
     _batches(d, count, images)
@@ -52,12 +52,12 @@ def region_pooling(d: Draft) -> None:
 
 
 @generates("HEATMAP_MAX_KEYPOINT")
-def heatmap_max_keypoint(d: Draft) -> None:
-    size = d.dice.integer("size", 2, 9, plain=4)
+def heatmap_max_keypoint(d: OperationDraft) -> None:
+    size = d.choices.integer("size", 2, 9, plain=4)
     boxes = d.extent("boxes", size * size * 4)
     keypoints = d.extent("keypoints", size * size * boxes)
     # One round hill in each heatmap, as the place of a peak in noise is ill-conditioned.
-    rng, each = d.dice.stream("heatmaps"), (2, boxes, 1, 1, keypoints)
+    rng, each = d.choices.stream("heatmaps"), (2, boxes, 1, 1, keypoints)
     peaks = rng.integers(0, size, each) + rng.uniform(-0.3, 0.3, each)
     pixels = np.indices((size, size))[:, None, ..., None]
     hills = np.exp(-np.square(pixels - peaks).sum(axis=0) / 2)
@@ -74,8 +74,8 @@ def heatmap_max_keypoint(d: Draft) -> None:
 
 
 @generates("AXIS_ALIGNED_BBOX_TRANSFORM")
-def bbox_transform(d: Draft) -> None:
-    classes, images = d.dice.integer("classes", 1, 4), d.dice.integer("images", 1, 3)
+def bbox_transform(d: OperationDraft) -> None:
+    classes, images = d.choices.integer("classes", 1, 4), d.choices.integer("images", 1, 3)
     count = d.extent("boxes", 4 * classes)
     _boxes(d, "boxes", (count, 4), IMAGE_SIZE, IMAGE_SIZE)
     d.input("deltas", (count, 4 * classes), DELTAS)
@@ -87,7 +87,7 @@ def bbox_transform(d: Draft) -> None:
 
 
 @generates("BOX_WITH_NMS_LIMIT")
-def box_with_nms_limit(d: Draft) -> None:
+def box_with_nms_limit(d: OperationDraft) -> None:
     count, classes = 4, 3
     d.input("scores", (count, classes), NON_NEGATIVE)
     _boxes(d, "boxes", (count, 4 * classes), IMAGE_SIZE, IMAGE_SIZE)
@@ -97,7 +97,7 @@ def box_with_nms_limit(d: Draft) -> None:
 
 
 @generates("GENERATE_PROPOSALS")
-def generate_proposals(d: Draft) -> None:
+def generate_proposals(d: OperationDraft) -> None:
     size, anchors = 2, 3
     d.input("scores", (1, size, size, anchors), NON_NEGATIVE)
     d.input("deltas", (1, size, size, 4 * anchors), DELTAS)
@@ -108,7 +108,7 @@ def generate_proposals(d: Draft) -> None:
 
 
 @generates("DETECTION_POSTPROCESSING")
-def detection_postprocessing(d: Draft) -> None:
+def detection_postprocessing(d: OperationDraft) -> None:
     anchors, classes = 4, 3
     d.input("scores", (1, anchors, classes), NON_NEGATIVE)
     d.input("deltas", (1, anchors, 4), DELTAS)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from nncli.checking.fuzzing.draft import Draft
+from nncli.checking.fuzzing.draft import OperationDraft
 
-Generator = Callable[[Draft], None]
+Generator = Callable[[OperationDraft], None]
 
 
 class Generates:

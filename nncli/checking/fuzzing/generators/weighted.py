@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nncli.checking.fuzzing.draft import Draft
+from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.generators.windows import SIDES, slide
 from nncli.checking.fuzzing.recipe import Sample
@@ -30,17 +30,17 @@ def gain_of_one(depth: int) -> Domain:
     return Domain(most=math.sqrt(3 / depth))
 
 
-def _channels(d: Draft, label: str, pixels: int, depth: int) -> int:
+def _channels(d: OperationDraft, label: str, pixels: int, depth: int) -> int:
     """As many output channels as the output and the filter have room for."""
     room = d.surroundings.elements * min(2 / pixels, MOST_MULTIPLIED_ELEMENTS / depth)
-    return d.dice.extent(label, min(int(room), MOST_CHANNELS))
+    return d.choices.extent(label, min(int(room), MOST_CHANNELS))
 
 
 def _typical_steps(sample: Sample) -> float:
     return math.sqrt(np.square(sample.value.astype(np.float64) - sample.operand.zero_point).mean())
 
 
-def _filter_and_bias(d: Draft, dims: Dims, channel_axis: int = 0) -> None:
+def _filter_and_bias(d: OperationDraft, dims: Dims, channel_axis: int = 0) -> None:
     channels = dims[channel_axis]
     depth = math.prod(dims) // channels
     d.channel_axis = channel_axis
@@ -51,58 +51,58 @@ def _filter_and_bias(d: Draft, dims: Dims, channel_axis: int = 0) -> None:
     stored = d.recorded("bias", (channels,))
     if stored is None:
         reach = math.ceil(_typical_steps(x) * _typical_steps(filter) * math.sqrt(depth))
-        stored = d.dice.stream("bias").integers(-reach, reach, channels, endpoint=True)
+        stored = d.choices.stream("bias").integers(-reach, reach, channels, endpoint=True)
     d.given("bias", stored, to_float32(x.operand.scale * filter.operand.scale))
     per_channel = filter.operand.channels
     scales = np.array(per_channel.scales if per_channel else filter.operand.scale)
     d.in_float["bias"] = stored * scales * x.operand.scale
     # A multiplier above 1 needs feature level 3, so it is a choice that a device can refuse.
-    may_exceed_one = d.dice.chance("multiplier_above_one", 0.8)
+    may_exceed_one = d.choices.chance("multiplier_above_one", 0.8)
     d.rescale(
         least_scale=x.operand.scale * scales.max() / (LARGEST_MULTIPLIER if may_exceed_one else 1)
     )
 
 
 @generates("FULLY_CONNECTED")
-def fully_connected(d: Draft) -> None:
+def fully_connected(d: OperationDraft) -> None:
     dims = d.subject()
     size = math.prod(dims)
     depth = dims[-1]
-    if d.dice.chance("regrouped", 0.5):
-        depth = d.dice.pick("depth", divisors(size)[::-1])
+    if d.choices.chance("regrouped", 0.5):
+        depth = d.choices.pick("depth", divisors(size)[::-1])
     _filter_and_bias(d, (_channels(d, "units", size // depth, depth), depth))
 
 
 @generates("CONV_2D", "GROUPED_CONV_2D")
-def convolution(d: Draft) -> None:
-    groups = d.dice.integer("groups", 1, 4, plain=2) if d.has("groups") else 1
+def convolution(d: OperationDraft) -> None:
+    groups = d.choices.integer("groups", 1, 4, plain=2) if d.has("groups") else 1
     batch, height, width, depth = d.subject(multiples=(1, 1, 1, groups))
     taps = slide(d, height, width)
     if depth <= MOST_CHANNELS:
-        d.dice.favour("channels", depth // groups, 1, 0.25)  # as in a residual block
+        d.choices.favour("channels", depth // groups, 1, 0.25)  # as in a residual block
     per_group = _channels(d, "channels", batch * height * width * groups, math.prod(taps) * depth)
     d.set(groups=groups)
     _filter_and_bias(d, (per_group * groups, *taps, depth // groups))
 
 
 @generates("DEPTHWISE_CONV_2D")
-def depthwise_convolution(d: Draft) -> None:
+def depthwise_convolution(d: OperationDraft) -> None:
     _, height, width, depth = d.subject()
     channels = depth * d.parameter("depth_multiplier", most=4)
     _filter_and_bias(d, (1, *slide(d, height, width), channels), channel_axis=3)
 
 
 @generates("TRANSPOSE_CONV_2D")
-def transposed_convolution(d: Draft) -> None:
+def transposed_convolution(d: OperationDraft) -> None:
     batch, height, width, depth = d.subject()
     taps, sizes = [], []
     for axis, extent in (("h", height), ("w", width)):
-        stride, count = d.parameter(f"stride_{axis}"), d.dice.integer(f"taps_{axis}", 1, 5)
+        stride, count = d.parameter(f"stride_{axis}"), d.choices.integer(f"taps_{axis}", 1, 5)
         size = (extent - 1) * stride + count
         if d.parameter("padding") is Padding.SAME:
-            size = extent * stride - d.dice.integer(f"short_{axis}", 0, stride - 1)
+            size = extent * stride - d.choices.integer(f"short_{axis}", 0, stride - 1)
         for side in () if d.has("padding") else SIDES[axis]:
-            d.parameters[side] = d.dice.integer(side, 0, min(count, size) - 1)
+            d.parameters[side] = d.choices.integer(side, 0, min(count, size) - 1)
             size -= d.parameters[side]
         taps.append(count)
         sizes.append(size)
@@ -113,7 +113,7 @@ def transposed_convolution(d: Draft) -> None:
 
 
 @generates("BATCH_MATMUL")
-def batch_matmul(d: Draft) -> None:
+def batch_matmul(d: OperationDraft) -> None:
     *batch, rows, depth = d.subject("a")
     if d.parameter("transpose_a"):
         rows, depth = depth, rows

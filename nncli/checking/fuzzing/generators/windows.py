@@ -2,7 +2,7 @@
 
 import math
 
-from nncli.checking.fuzzing.draft import Draft
+from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.ops.common.window import Padding
 
@@ -13,9 +13,9 @@ USUAL_TAPS = (1, 3, 3, 3, 2, 5)  # square filters of these sizes have kernels of
 MOST_TAPS = 7
 
 
-def slide(d: Draft, height: int, width: int) -> tuple[int, int]:
+def slide(d: OperationDraft, height: int, width: int) -> tuple[int, int]:
     """Sets the strides, dilations and padding of a window that fits; gives its height and width."""
-    is_square = not d.dice.chance("oblong", 0.5)
+    is_square = not d.choices.chance("oblong", 0.5)
     taps = []
     for axis, extent in (("h", height), ("w", width)):
         if is_square and axis == "w":
@@ -23,9 +23,9 @@ def slide(d: Draft, height: int, width: int) -> tuple[int, int]:
         d.parameter(f"stride_{axis}")
         dilation = d.parameter(f"dilation_{axis}") or 1
         if is_square:
-            count = d.dice.pick("taps", USUAL_TAPS)
+            count = d.choices.pick("taps", USUAL_TAPS)
         else:
-            count = d.dice.integer(f"taps_{axis}", 1, MOST_TAPS)
+            count = d.choices.integer(f"taps_{axis}", 1, MOST_TAPS)
         if d.parameter("padding") is Padding.VALID:
             count = min(count, (extent - 1) // dilation + 1)
         if not d.has("padding"):
@@ -34,17 +34,17 @@ def slide(d: Draft, height: int, width: int) -> tuple[int, int]:
     return taps[0], taps[1]
 
 
-def _pad_explicitly(d: Draft, axis: str, extent: int, span: int) -> None:
+def _pad_explicitly(d: OperationDraft, axis: str, extent: int, span: int) -> None:
     first, second = SIDES[axis]
-    before = d.dice.integer(first, 0, span - 1)
-    after = d.dice.integer(second, max(0, span - extent - before), span - 1)
+    before = d.choices.integer(first, 0, span - 1)
+    after = d.choices.integer(second, max(0, span - extent - before), span - 1)
     d.set(**{first: before, second: after})
 
 
 @generates("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
-def pool(d: Draft) -> None:
+def pool(d: OperationDraft) -> None:
     _, height, width, _ = d.subject()
-    if d.has("padding") and d.dice.chance("global", 0.2):
+    if d.has("padding") and d.choices.chance("global", 0.2):
         d.set(padding=Padding.VALID)
     else:
         height, width = slide(d, height, width)
@@ -52,12 +52,12 @@ def pool(d: Draft) -> None:
 
 
 @generates("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-def resize(d: Draft) -> None:
+def resize(d: OperationDraft) -> None:
     batch, height, width, channels = d.subject()
     beside = batch * channels
     for name, extent in (("height", height), ("width", width)):
-        if d.dice.chance(f"{name}.whole_factor", 0.3):
-            target = extent * d.dice.integer(f"{name}.factor", 1, 3)
+        if d.choices.chance(f"{name}.whole_factor", 0.3):
+            target = extent * d.choices.integer(f"{name}.factor", 1, 3)
         else:
             target = d.extent(name, math.ceil(beside / 2))
         beside *= target

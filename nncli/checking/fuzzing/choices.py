@@ -17,19 +17,19 @@ class Unfit(Exception):
     """These choices make no usable operation. Whoever made them tries others."""
 
 
-class Roll(NamedTuple):
+class Draw(NamedTuple):
     value: int
     least: int  # the simplest value, which shrinking aims for
 
 
-class Dice:
+class Choices:
     """With `replayed`, a choice is the recorded one, or the simplest if there is no record.
 
     So replaying no choices at all gives the plainest use of an operation.
     """
 
-    def __init__(self, seed: int, replayed: Mapping[str, Roll] | None) -> None:
-        self.rolls: dict[str, Roll] = {}
+    def __init__(self, seed: int, replayed: Mapping[str, Draw] | None) -> None:
+        self.draws: dict[str, Draw] = {}
         self._seed = seed
         self._replayed = replayed
         self._random = random.Random(seed)
@@ -41,10 +41,10 @@ class Dice:
     def integer(self, label: str, least: int, most: int, plain: int | None = None) -> int:
         if least > most:
             raise Unfit(f"there is no value for {label}")
-        return self._roll(label, least, most, lambda: self._random.randint(least, most), plain)
+        return self._draw(label, least, most, lambda: self._random.randint(least, most), plain)
 
     def chance(self, label: str, probability: float) -> bool:
-        return bool(self._roll(label, 0, 1, lambda: int(self._random.random() < probability)))
+        return bool(self._draw(label, 0, 1, lambda: int(self._random.random() < probability)))
 
     def pick(self, label: str, options: Sequence[T]) -> T:
         """One of the options, of which the first is the simplest."""
@@ -55,11 +55,11 @@ class Dice:
 
         `most` bounds only a new choice: a recorded one may be that of another step's result.
         """
-        return self._roll(label, 1, None, lambda: self._new_extent(max(most, 1)), PLAIN_EXTENT)
+        return self._draw(label, 1, None, lambda: self._new_extent(max(most, 1)), PLAIN_EXTENT)
 
     def record(self, label: str, value: int, least: int) -> None:
         """Notes a value that was settled elsewhere, for a replay that must choose it."""
-        self.rolls[label] = Roll(value, least)
+        self.draws[label] = Draw(value, least)
 
     def favour(self, label: str, value: int, least: int, probability: float) -> None:
         """Settles a new choice in advance, this often. It can be lowered like any other."""
@@ -70,7 +70,7 @@ class Dice:
         """For values that are not worth shrinking. It depends on no other choice."""
         return np.random.default_rng([self._seed, *label.encode()])
 
-    def _roll(
+    def _draw(
         self,
         label: str,
         least: int,
@@ -78,8 +78,8 @@ class Dice:
         draw: Callable[[], int],
         plain: int | None = None,
     ) -> int:
-        if label in self.rolls:
-            value = self.rolls[label].value
+        if label in self.draws:
+            value = self.draws[label].value
         elif self._replayed is None:
             value = draw()
         elif label in self._replayed:

@@ -4,10 +4,10 @@ from contextlib import suppress
 from functools import cache
 
 import numpy as np
+from nncli.checking.fuzzing.dice import Unfit
 
 import nncli
 from nncli.checking.fuzzing.campaign import operations_to_fuzz
-from nncli.checking.fuzzing.dice import Unfit
 from nncli.checking.fuzzing.growing import Grower, Menu
 from nncli.checking.fuzzing.recipe import Step, assemble, free_inputs, kinds_of
 from nncli.model import Model

@@ -1,11 +1,13 @@
 """From a step to a node: generating its operands, and running it on the reference."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from enum import Enum
 
 import numpy as np
 
+from nncli.checking.fuzzing.aiming import aimed_bias, aimed_scale
 from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.conditioning import (
     FEED_NOTHING,
@@ -29,8 +31,10 @@ from nncli.devices import Interpreter, Options
 from nncli.errors import NnapiError
 from nncli.graph.arrangement import arrange_inputs
 from nncli.model import Array, Graph, Operand, OperandType, tensor
-from nncli.ops import Clock, Violation
+from nncli.ops import Clock, Value, Violation
 from nncli.ops.arguments import F32, Parameter
+from nncli.ops.numerics.activation import Activation
+from nncli.ops.numerics.quantization import Multiplier, centred, product_multipliers
 
 LARGEST_GROWTH = 8  # of a result, over the limit on new tensors
 LEAST_SHARE_HELD = 0.9  # of a result whose quantization a loop or a branch imposes
@@ -45,8 +49,13 @@ def build(step: RecipeStep, surroundings: Surroundings) -> Node:
         for argument in draft.form.arguments:
             if isinstance(argument, Parameter):
                 draft.parameter(argument.name)
+        operands = draft.result_operands or [
+            _result_operand(draft, n) for n in _result_names(draft)
+        ]
+        if draft.aims_bias:
+            _aim_bias(draft, operands[0])
         inputs = _with_late_parameters(draft, _arranged(draft, draft.samples))
-        results = _evaluated(draft, inputs)
+        results = _evaluated(draft, inputs, operands)
     except (Violation, NnapiError) as error:
         raise Unfit(str(error)) from None
 
@@ -113,9 +122,10 @@ def _alone(
     return assemble(nodes, free, blanks), free
 
 
-def _evaluated(draft: OperationDraft, inputs: Sequence[Sample | Operand]) -> list[Sample]:
+def _evaluated(
+    draft: OperationDraft, inputs: Sequence[Sample | Operand], operands: Sequence[Operand]
+) -> list[Sample]:
     names, exact = _result_names(draft), draft.surroundings.exact
-    operands = draft.result_operands or [_result_operand(draft, name) for name in names]
     graph, free = _alone(draft.step, inputs, operands)
     values = Interpreter(graph, OPTIONS).run([sample.value for sample in free], Clock())
     for value in values:
@@ -179,10 +189,31 @@ def _result_quantization(draft: OperationDraft, name: str, type: OperandType) ->
     real = _in_float(draft)[name] if rescaling.real is None else rescaling.real
     require_finite(real)
     if kept is None:
-        return covering(rng, real, type, rescaling.least_scale)
+        scale, zero_point = covering(rng, real, type, rescaling.least_scale)
+        return aimed_scale(rng, scale, real, rescaling.product), zero_point
     if kept.type is not type or share_held(real, type, kept.quantization) < LEAST_SHARE_HELD:
         raise Unfit("the result would saturate")
     return kept.quantization
+
+
+def _aim_bias(draft: OperationDraft, y: Operand) -> None:
+    x, filter, bias = (draft.samples[name] for name in ("x", "filter", "bias"))
+    values = [Value("", operand) for operand in (x.operand, filter.operand, y)]
+    unscaled = copy(draft)  # in float, this one gives the accumulators without their bias
+    unscaled.parameters = draft.parameters | {"activation": Activation.NONE}
+    unscaled.in_float = {
+        "x": centred(x.value, values[0]),
+        "filter": centred(filter.value, values[1]),
+        "bias": np.zeros_like(bias.value),
+    }
+    sums = np.moveaxis(_in_float(unscaled)["y"], 1 if draft.parameter("nchw") else -1, -1)
+    aimed = aimed_bias(
+        draft.choices.stream("bias.aim"),
+        sums.reshape(-1, bias.value.size).astype(np.int64),
+        bias.value,
+        Multiplier.of(product_multipliers(*values)),
+    )
+    draft.samples["bias"] = replace(bias, value=aimed)
 
 
 def _in_float(draft: OperationDraft) -> dict[str, Array]:

@@ -51,6 +51,7 @@ class Rescaling:
 
     least_scale: float
     real: Array | None  # None for what the operation gives in float32
+    product: float | None  # of the input scales, if the result is a sum of products
 
 
 class OperationDraft:
@@ -74,6 +75,7 @@ class OperationDraft:
         self.rescalings: dict[str, Rescaling] = {}
         self.ignored: set[str] = set()  # results whose values NNAPI leaves open
         self.in_float: dict[str, Array] = {}  # real values that a tensor's own scale does not tell
+        self.aims_bias = False  # whether the bias is moved once the result's scale is known
         self.coarse_probability = 0.15
         self.channel_axis = 0  # of a new tensor with per-channel scales
 
@@ -200,9 +202,15 @@ class OperationDraft:
         earlier = self.step.samples.get(name)
         return cropped(earlier.value, dims, self.step.keeps_end) if earlier else None
 
-    def rescale(self, name: str = "y", least_scale: float = 0.0, real: Array | None = None) -> None:
+    def rescale(
+        self,
+        name: str = "y",
+        least_scale: float = 0.0,
+        real: Array | None = None,
+        product: float | None = None,
+    ) -> None:
         """Has a quantized result's scale and zero point fitted to its values."""
-        self.rescalings[name] = Rescaling(least_scale, real)
+        self.rescalings[name] = Rescaling(least_scale, real, product)
 
     def fix(self, name: str, scale: float, unsigned_zero_point: int = 0) -> None:
         """Gives a quantized result the scale and zero point that NNAPI prescribes."""

@@ -13,6 +13,7 @@ Quantization = tuple[float, int]
 
 INTEGERS_PER_UNIT = 128  # so that TENSOR_INT32 values reach ±256
 COARSE_STEPS = 2  # how far coarse stored values lie from the zero point
+EXTREME_PROBABILITY = 0.1  # that most of a quantized tensor lies at the ends of its range
 SMALLEST_SPAN = 2.0**-12
 
 
@@ -57,7 +58,7 @@ def random_quantization(rng: Generator, type: OperandType, domain: Domain) -> Qu
     if not domain.is_signed:
         high = middle
     anywhere = int(rng.integers(low, high, endpoint=True))
-    return scale, int(rng.choice([low, high, middle, anywhere], p=[0.15, 0.1, 0.2, 0.55]))
+    return scale, int(rng.choice([low, high, middle, anywhere], p=[0.2, 0.2, 0.2, 0.4]))
 
 
 def random_values(rng: Generator, operand: Operand, domain: Domain, coarse: bool) -> Array:
@@ -75,7 +76,10 @@ def random_values(rng: Generator, operand: Operand, domain: Domain, coarse: bool
             high = min(high, max(low, operand.zero_point) + COARSE_STEPS)
         if low > high:
             raise Unfit("the quantization holds no value of the domain")
-        return rng.integers(low, high, dims, endpoint=True).astype(type.dtype)
+        stored = rng.integers(low, high, dims, endpoint=True)
+        if rng.random() < EXTREME_PROBABILITY:  # these overflow a narrow intermediate
+            stored = np.where(rng.random(dims) < 0.8, rng.choice([low, high], dims), stored)
+        return stored.astype(type.dtype)
 
     sizes = rng.uniform(domain.least, domain.most, dims)
     if coarse:

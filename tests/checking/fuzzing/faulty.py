@@ -2,13 +2,16 @@
 
 import ctypes
 import time
+from copy import copy
 
 import numpy as np
 
 from nncli.devices import DeviceInfo, Interpreter, Refusal
 from nncli.model import FeatureLevel
 from nncli.ops import bind
-from nncli.ops.numerics.quantization import centred, saturate
+from nncli.ops.common.weighted import Weighted
+from nncli.ops.launch import launcher
+from nncli.ops.numerics.quantization import Multiplier, centred, saturate, scales_of
 
 
 class _Program(Interpreter):
@@ -48,6 +51,22 @@ def rounds_once(op, kernel):
         return saturate(np.clip(np.rint(steps) + op.y.zero_point, *op.bounds), op.y)
 
     return run
+
+
+def multiplies_scales_in_double(op, kernel):
+    """NNAPI rounds input scale × filter scale to float32, and this does not."""
+    if not isinstance(op, Weighted) or not op.y.quantized:
+        return None
+
+    class InDouble(type(op)):
+        @property
+        def multiplier(self):
+            scales = scales_of(self.filter.operand, 1).ravel().astype(np.float64)
+            return Multiplier.of(self.x.scale * scales / self.y.scale)
+
+    wrong = copy(op)
+    wrong.__class__ = InDouble
+    return launcher(wrong)
 
 
 def swaps_broadcast(op, kernel):

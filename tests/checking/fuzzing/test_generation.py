@@ -186,6 +186,25 @@ def test_convolutions_come_in_every_form():
     assert any(sample.key[1].startswith("parameter") for node in nodes for sample in node.reads)
 
 
+def test_sums_reach_the_limits_of_int32_and_never_pass_them():
+    ends, zero_points, multipliers = set(), set(), []
+    for s in samples_of("FULLY_CONNECTED", Q8, 120):
+        x, filter = (s[n].value.astype(np.int64) - s[n].operand.zero_point for n in ("x", "filter"))
+        sums = x.reshape(-1, filter.shape[1]) @ filter.T + s["bias"].value
+        ends |= {sums.min(), sums.max()}
+        zero_points.add(s["y"].operand.zero_point)
+        multipliers.append(np.float32(multiplier(s)))
+    assert (min(ends), max(ends)) == (-(2**31), 2**31 - 1)
+    assert {0, 255} <= zero_points
+    assert 0.5 in np.frexp(multipliers)[0]
+
+
+@pytest.mark.parametrize("operation", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
+def test_a_product_of_scales_in_double_shows_within_a_few_uses(operation):
+    devices = DevicesUnderTest([faulty.Faulty(faulty.multiplies_scales_in_double)])
+    assert any(devices.fault_in([node]) for node in uses_of(operation, Q8)[:25])
+
+
 def dense(s):
     bias = s["bias"].value * s["bias"].operand.scale
     return s["x"].real.reshape(-1, s["filter"].value.shape[1]) @ s["filter"].real.T + bias

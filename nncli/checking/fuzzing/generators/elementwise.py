@@ -6,7 +6,7 @@ from nncli.checking.fuzzing.draft import HIGHEST_NEW_RANK, OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import ANY, NON_NEGATIVE, NON_ZERO, POSITIVE, Domain
-from nncli.model import Dims
+from nncli.model import Dims, to_float32
 from nncli.ops.arguments import I32, Q8_CHANNEL
 from nncli.ops.families.activations import SWISH_HEADROOM_BITS
 from nncli.ops.families.arithmetic import SUM_HEADROOM_BITS
@@ -116,8 +116,10 @@ def arithmetic(d: OperationDraft) -> None:
     if a.type is I32:
         d.set(activation=Activation.NONE)
     scales = a.operand.scale, b.operand.scale
-    sum_bound = 2 * max(scales) / 2**SUM_HEADROOM_BITS
-    d.rescale(least_scale=math.prod(scales) if d.operation == "MUL" else sum_bound)
+    if d.operation == "MUL":
+        d.rescale(least_scale=math.prod(scales), product=to_float32(math.prod(scales)))
+    else:
+        d.rescale(least_scale=2 * max(scales) / 2**SUM_HEADROOM_BITS)
 
 
 @generates("POW")

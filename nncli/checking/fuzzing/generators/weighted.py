@@ -9,14 +9,18 @@ from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.generators.windows import SIDES, slide
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import Domain
-from nncli.model import Dims, to_float32
+from nncli.model import Array, Dims, to_float32
 from nncli.ops.common.window import Padding
+from nncli.ops.numerics.activation import Activation
+from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.ops.value import TO_NCHW
 
 generates = Generates()
 
 MOST_CHANNELS = 160
+VECTOR_LANES = 16
 LARGEST_MULTIPLIER = 64
+LARGE_BIAS_PROBABILITY, AIMED_BIAS_PROBABILITY = 0.2, 0.6  # a large one is always aimed
 MOST_MULTIPLIED_ELEMENTS = 8  # a filter has up to this many times the elements of other tensors
 
 
@@ -33,7 +37,11 @@ def gain_of_one(depth: int) -> Domain:
 def _channels(d: OperationDraft, label: str, pixels: int, depth: int) -> int:
     """As many output channels as the output and the filter have room for."""
     room = d.surroundings.elements * min(2 / pixels, MOST_MULTIPLIED_ELEMENTS / depth)
-    return d.choices.extent(label, min(int(room), MOST_CHANNELS))
+    most = min(int(room), MOST_CHANNELS)
+    if most > VECTOR_LANES:  # whole vectors and a part of one
+        ragged = [count for count in range(VECTOR_LANES, most + 1) if count % VECTOR_LANES]
+        d.choices.favour(label, int(d.choices.stream(label).choice(ragged)), 1, 0.25)
+    return d.choices.extent(label, most)
 
 
 def _typical_steps(sample: Sample) -> float:
@@ -51,16 +59,33 @@ def _filter_and_bias(d: OperationDraft, dims: Dims, channel_axis: int = 0) -> No
     stored = d.recorded("bias", (channels,))
     if stored is None:
         reach = math.ceil(_typical_steps(x) * _typical_steps(filter) * math.sqrt(depth))
-        stored = d.choices.stream("bias").integers(-reach, reach, channels, endpoint=True)
+        stored = _new_bias(d, channels, reach)
     d.given("bias", stored, to_float32(x.operand.scale * filter.operand.scale))
     per_channel = filter.operand.channels
     scales = np.array(per_channel.scales if per_channel else filter.operand.scale)
     d.in_float["bias"] = stored * scales * x.operand.scale
     # A multiplier above 1 needs feature level 3, so it is a choice that a device can refuse.
     may_exceed_one = d.choices.chance("multiplier_above_one", 0.8)
-    d.rescale(
-        least_scale=x.operand.scale * scales.max() / (LARGEST_MULTIPLIER if may_exceed_one else 1)
+    product = to_float32(x.operand.scale * scales.max())
+    # Scaling up must not overflow int32 either, since Android leaves that undefined.
+    largest = min(
+        LARGEST_MULTIPLIER if may_exceed_one else 1, 2**24 / (np.abs(stored * 1.0).max() + 1)
     )
+    d.rescale(least_scale=product / largest, product=product)
+
+
+def _new_bias(d: OperationDraft, channels: int, reach: int) -> Array:
+    """Mostly as large as the sums of products, and now and then up to the limits of int32."""
+    rng = d.choices.stream("bias")
+    kind = rng.random() if d.surroundings.kept is None else 1
+    d.aims_bias = kind < AIMED_BIAS_PROBABILITY
+    if kind >= LARGE_BIAS_PROBABILITY:
+        return rng.integers(-reach, reach, channels, endpoint=True)
+    d.choices.favour("activation", Activation.NONE, 0, 0.8)  # the others would clip most results
+    reach = round(2 ** rng.choice([32, rng.uniform(20, 31)]))
+    # A bias of one sign gives a result whose zero point is at an end of its range.
+    low, high = rng.choice([(-reach, reach), (-reach, reach), (0, reach), (-reach, 0)])
+    return rng.integers(low, high, channels).clip(INT32_MIN, INT32_MAX)
 
 
 @generates("FULLY_CONNECTED")
@@ -120,4 +145,5 @@ def batch_matmul(d: OperationDraft) -> None:
     columns = d.extent("columns", math.prod(batch) * max(rows, depth))
     matrix = (columns, depth) if d.parameter("transpose_b") else (depth, columns)
     b = d.data("b", (*batch, *matrix), gain_of_one(depth))
-    d.rescale(least_scale=d.samples["a"].operand.scale * b.operand.scale / LARGEST_MULTIPLIER)
+    product = to_float32(d.samples["a"].operand.scale * b.operand.scale)
+    d.rescale(least_scale=product / LARGEST_MULTIPLIER, product=product)

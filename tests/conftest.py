@@ -24,3 +24,13 @@ def shared() -> Path:
     if not SHARED.is_dir():
         pytest.skip("needs the published models and Android's test vectors in ../shared")
     return SHARED
+
+
+@pytest.fixture
+def target(request):
+    """For a test that is parametrized with `tests.isas.TARGET_NAMES`."""
+    from tests.isas import target_named
+
+    chosen = target_named(request.param, request.node.name)
+    print(f"instruction set: {chosen.isa}")
+    return chosen

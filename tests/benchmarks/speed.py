@@ -4,6 +4,7 @@ python -m tests.benchmarks.speed [-k TEXT] [--threads N]... [--seconds S] [SECTI
 """
 
 import argparse
+import ctypes
 import os
 import statistics
 import subprocess
@@ -22,11 +23,12 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import nncli
-from nncli.devices.jit.emit.function import Function, Module
-from nncli.devices.jit.emit.targets import host_targets
-from nncli.devices.jit.native.llvm import compile_object
-from nncli.devices.jit.native.loader import load
-from nncli.devices.jit.native.team import Native
+from nncli.compiler.codegen.function import Function, Module
+from nncli.compiler.codegen.llvm import compile_object
+from nncli.compiler.codegen.primitives import dot_product
+from nncli.compiler.targets.target import FLOAT_PRODUCT
+from nncli.devices.jit.host import chosen_target
+from nncli.devices.jit.loader import load
 from nncli.ops import Clock, bind
 from tests.onnx_models import save_light_model
 
@@ -231,30 +233,28 @@ def start_up(_arguments, folder):
 
 def peak_rate(integer):
     """Multiply-accumulates a second of one core, on values that never leave its registers."""
-    target, code, turns = host_targets()[0], Function(), 200_000
-    sum_type, lanes = np.int32 if integer else np.float32, target.lanes
-    memory = code.context.cast(sum_type)
+    target, code, turns = chosen_target(), Function(), 200_000
+    dot, lanes = target.integer_products[0] if integer else FLOAT_PRODUCT, target.lanes
+    memory = code.pointer_parameter(dot.total)
     sums = [(memory + lanes * number).load(lanes) for number in range(12)]
-    factor = memory.load(lanes)
+    weights = memory.cast(dot.weights).load(lanes * dot.group)
     for _ in code.loop(turns, sums):
-        if integer:  # each product needs its own input, or it would be hoisted out of the loop
-            pairs = [total.bitcast(np.int16) for total in sums]
-            products = [target.dot_pairs(pair, factor.bitcast(np.int16)) for pair in pairs]
-            sums[:] = [total + product for total, product in zip(sums, products, strict=True)]
-        else:
-            sums[:] = [factor.multiply_add(factor, total) for total in sums]
+        # A separate product needs its own input, or it would be hoisted out of the loop.
+        inputs = [weights if dot.accumulates else total.bitcast(dot.input) for total in sums]
+        pairs = zip(sums, inputs, strict=True)
+        sums[:] = [dot_product(target, dot, total, x, weights) for total, x in pairs]
     for number, total in enumerate(sums):
         (memory + lanes * number).store(total)
     module = Module()
-    symbol = module.add(code, "peak")
-    library, zeros = load(compile_object(module.text(), target.cpu)), np.zeros(12 * lanes, sum_type)
-    call = partial(Native(library.address(symbol)), np.ctypeslib.as_ctypes(zeros))
-    return turns * len(sums) * lanes * (1 + integer) / alternate([call], 0.5, 0)[0]
+    module.add(code, "peak", exported=True)
+    loaded, zeros = load(compile_object(module.text(), target.machine)), np.zeros(12 * lanes, "i4")
+    call = partial(ctypes.CFUNCTYPE(None)(loaded.address("peak")), np.ctypeslib.as_ctypes(zeros))
+    return turns * len(sums) * lanes * dot.group / alternate([call], 0.5, 0)[0]
 
 
 def share_of_peak(arguments, folder):
     peaks = {integer: peak_rate(integer) for integer in (False, True)}
-    print(f"peak of one core: float {peaks[False] / 1e9:.1f}, int16 {peaks[True] / 1e9:.1f} GMAC/s")
+    print(f"one core's peak: float {peaks[0] / 1e9:.1f}, integer {peaks[1] / 1e9:.1f} GMAC/s")
     print("(Winograd layers count a direct convolution's multiplications, so may pass 100%)")
     for work in chosen(arguments):
         model = nncli.load(work.make(folder))
@@ -290,7 +290,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=2.0, help="for each model")
     arguments = parser.parse_args()
     arguments.threads = arguments.threads or [1, 2]
-    print(f"target {host_targets()[0].name}, {os.cpu_count()} cores")
+    print(f"target {chosen_target().isa}, {os.cpu_count()} cores")
     with tempfile.TemporaryDirectory() as folder:
         for section in arguments.sections or SECTIONS:
             SECTIONS[section](arguments, Path(folder))

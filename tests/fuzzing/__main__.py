@@ -103,7 +103,7 @@ def main():
         for number, sample in enumerate(target.seeds()):
             (corpus / f"seed{number}").write_bytes(sample)
     if arguments.target != "tensors":
-        import nncli.devices.jit.assemble  # noqa: F401  (instrumenting it would look like a hang)
+        import nncli.devices.jit.compilation  # noqa: F401  (instrumenting it would look like a hang)
 
     signal.signal(signal.SIGPROF, _hang)
     campaign = Campaign(target, folder, arguments.minutes)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import platform
 import sys
 from functools import cache
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+import nncli.compiler
 import nncli.ops
+from nncli.compiler.targets.target import Target
 from nncli.container import digest
-from nncli.devices.jit.emit.targets import Target
 from nncli.model import Graph, Model
 from nncli.version import __version__
 
@@ -21,7 +21,7 @@ _DIGESTS: WeakKeyDictionary[Graph, bytes] = WeakKeyDictionary()
 def cache_key(graph: Graph, target: Target) -> bytes:
     if graph not in _DIGESTS:
         _DIGESTS[graph] = digest(Model(graph))
-    machine = (sys.platform, platform.machine(), target.name, target.cpu)
+    machine = (sys.platform, target.isa, target.machine, sorted(target.instructions))
     return repr((machine, _compiler_version(), _DIGESTS[graph])).encode()
 
 
@@ -29,7 +29,7 @@ def cache_key(graph: Graph, target: Target) -> bytes:
 def _compiler_version() -> bytes:
     """Covers the source itself, so that an edited compiler never meets its old output."""
     checksum = hashlib.sha256(__version__.encode())
-    for package in (Path(__file__).parent, Path(nncli.ops.__file__).parent):
-        for path in sorted(package.rglob("*.py")):
+    for module in (__file__, nncli.compiler.__file__, nncli.ops.__file__):
+        for path in sorted(Path(module).parent.rglob("*.py")):
             checksum.update(path.read_bytes())
     return checksum.digest()

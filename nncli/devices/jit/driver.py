@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from weakref import WeakKeyDictionary
 
+from nncli.compiler.targets.target import Target
 from nncli.devices.driver import (
     Cache,
     Capability,
@@ -19,7 +20,7 @@ from nncli.devices.driver import (
 )
 from nncli.devices.jit.artifact import Artifact
 from nncli.devices.jit.cache_key import cache_key
-from nncli.devices.jit.emit.targets import Target, host_targets
+from nncli.devices.jit.host import chosen_target
 from nncli.devices.jit.prepared import JitPrepared
 from nncli.graph.schedule import require_memory
 from nncli.model import Graph
@@ -37,21 +38,22 @@ class JitDriver:
     def __init__(self, target: Target | None = None) -> None:
         if find_spec("llvmlite") is None:
             raise ModuleNotFoundError("No module named 'llvmlite'")
-        self.target = target or host_targets()[0]
+        self.target = target or chosen_target()
         self.info = DeviceInfo(
             "cpu-jit",
             DeviceType.CPU,
             __version__,
             performance=Performance(Cost(time=0.1, power=0.1)),
             exact=True,
-            description=f"compiles to vector code for this CPU ({self.target.name})",
+            description=f"compiles to vector code for this CPU ({self.target.isa})",
         )
         self._found: WeakKeyDictionary[Graph, memoryview] = WeakKeyDictionary()
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        from nncli.devices.jit.lowering import refusal
+        from nncli.compiler.lowering import why_unsupported
 
-        return [refusal(graph, operation, self.target) for operation in graph.operations]
+        answers = (why_unsupported(graph, operation) for operation in graph.operations)
+        return [Refusal(why.reason, why.cause, why.fix) if why else None for why in answers]
 
     def has_compiled(self, graph: Graph, cache: Cache) -> bool:
         if (content := cache.get(cache_key(graph, self.target))) is not None:
@@ -62,7 +64,7 @@ class JitDriver:
         cache = options.cache
         if cache is not None and (graph in self._found or self.has_compiled(graph, cache)):
             artifact = Artifact.from_bytes(self._found.pop(graph))
-            require_memory(artifact.arena_size, options.max_memory)
+            require_memory(artifact.working_bytes, options.max_memory)
         else:
             artifact = self.compile(graph, options.max_memory)
             if cache is not None:
@@ -70,7 +72,6 @@ class JitDriver:
         return JitPrepared(artifact, graph, replace(options, threads=min(options.threads, cores())))
 
     def compile(self, graph: Graph, max_memory: int) -> Artifact:
-        from nncli.devices.jit.assemble import assemble
-        from nncli.devices.jit.lowering import lower
+        from nncli.devices.jit.compilation import compile_graph
 
-        return assemble(lower(graph, self.target), self.target, max_memory)
+        return compile_graph(graph, self.target, max_memory)

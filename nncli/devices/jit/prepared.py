@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from time import monotonic, perf_counter
 
 import numpy as np
 
+from nncli.compiler.image import PAUSED, Header, Host, StepWord
 from nncli.devices.driver import Options
 from nncli.devices.interpreter import Interpreter
 from nncli.devices.jit.artifact import Artifact
-from nncli.devices.jit.native.loader import load
-from nncli.devices.jit.native.scheduler import Row
-from nncli.devices.jit.native.session import Session, slot_memory
+from nncli.devices.jit.loader import load
+from nncli.devices.jit.pages import address_of, zeroed
+from nncli.devices.jit.workspace import Tensors, Workspace
 from nncli.errors import OpFailed
 from nncli.model import Array, Graph
 from nncli.ops import Clock
 
-FUEL = 30_000_000
-"""Cycles between looks at the clock, and so between chances for Ctrl-C: about 10 ms."""
-
-_copy: Callable[[Array], Array] = np.ndarray.copy
+CYCLES_BETWEEN_PAUSES = 30_000_000
+"""A pause lets Python look at the clock, and act on Ctrl-C. This is about 10 ms."""
 
 
 class JitPrepared:
@@ -28,38 +27,54 @@ class JitPrepared:
         self._graph = graph
         self._options = options
         self._artifact = artifact
-        self._libraries = load(artifact.kernels), load(artifact.scheduler)
-        self._idle = [self._new_session()]
+        self._code = load(artifact.kernels), load(artifact.runtime)
+        self._idle = [self._new_workspace()]
 
-    def _new_session(self) -> Session:
-        memory = slot_memory(self._artifact)
-        return Session(self._artifact, self._libraries, memory, self._options.threads)
+    def _new_workspace(self) -> Workspace:
+        graph, artifact = self._graph, self._artifact
+        tensors = Tensors(graph.select(graph.inputs)), Tensors(graph.select(graph.outputs))
+        memory = zeroed(artifact.workspace_bytes)
+        workspace = Workspace(*self._code, artifact.data, memory, tensors, self._options.threads)
+        workspace.host[Host.BUDGET] = CYCLES_BETWEEN_PAUSES
+        return workspace
 
-    def _begin(self, inputs: Sequence[Array | None]) -> Session:
-        """A session that holds the inputs. One that an exception leaves is never used again."""
+    def _begin(self, inputs: Sequence[Array | None]) -> tuple[Workspace, list[tuple[int, Array]]]:
+        """A workspace that is ready to run, and the outputs that it will write in place.
+
+        A workspace that an exception leaves is never used again.
+        """
         try:
-            session = self._idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            session = self._new_session()
-        for number, slot in session.inputs:
+            workspace = self._new_workspace()
+        for number, staging in workspace.inputs.staged:
             if (array := inputs[number]) is None:
-                raise OpFailed("an input that it needs was omitted")
-            slot[...] = array
-        return session
+                raise _omitted()
+            staging[...] = array
+        for number, _, _ in workspace.inputs.in_place:
+            if (array := inputs[number]) is None:
+                raise _omitted()
+            workspace.inputs.addresses[number] = address_of(array)
+        outputs = []
+        for number, shape, dtype in workspace.outputs.in_place:
+            outputs.append((number, array := np.empty(shape, dtype)))
+            workspace.outputs.addresses[number] = address_of(array)
+        return workspace, outputs
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> list[Array]:
         # Some models run in microseconds, so every Python operation on this path counts.
-        session = self._begin(inputs)
-        position = session.lead(session.handle, 0, FUEL)
-        if position != session.end:
-            watch = _LoopWatch(self._artifact, session, clock)
-            while position < session.end:
-                watch.check(position)
-                position = session.lead(session.handle, position, FUEL)
-            if position > session.end:
+        workspace, in_place = self._begin(inputs)
+        if status := workspace.run(*workspace.arguments):
+            watch = _LoopWatch(self._artifact, workspace, clock)
+            while status == PAUSED:
+                watch.check()
+                status = workspace.resume(*workspace.arguments)
+            if status:
                 self._explain_failure(inputs, clock)
-        outputs = [*map(_copy, session.outputs)]
-        self._idle.append(session)
+        outputs = [staging.copy() for _, staging in workspace.outputs.staged]
+        for number, array in in_place:
+            outputs.insert(number, array)
+        self._idle.append(workspace)
         return outputs
 
     def _explain_failure(self, inputs: Sequence[Array | None], clock: Clock) -> None:
@@ -71,17 +86,25 @@ class JitPrepared:
         self, inputs: Sequence[Array | None], clock: Clock
     ) -> list[tuple[tuple[int, ...], float]]:
         """The seconds that each group of fused operations takes in one run."""
-        session = self._begin(inputs)
-        watch = _LoopWatch(self._artifact, session, clock)
+        workspace, _outputs = self._begin(inputs)
+        watch = _LoopWatch(self._artifact, workspace, clock)
         seconds: dict[tuple[int, ...], float] = {}
-        position = 0
-        while position < session.end:
-            watch.check(position)
-            origins, start = self._artifact.instructions[position].origins, perf_counter()
-            position = session.lead(session.handle, position, 0)
+        workspace.host[Host.BUDGET] = -1  # pauses before the first step
+        status = workspace.run(*workspace.arguments)
+        workspace.host[Host.BUDGET] = 0  # and then after each
+        while status == PAUSED:
+            watch.check()
+            origins = self._artifact.origins[workspace.header[Header.POSITION]]
+            start = perf_counter()
+            status = workspace.resume(*workspace.arguments)
             seconds[origins] = seconds.get(origins, 0.0) + perf_counter() - start
-        self._idle.append(session)
+        workspace.host[Host.BUDGET] = CYCLES_BETWEEN_PAUSES
+        self._idle.append(workspace)
         return list(seconds.items())
+
+
+def _omitted() -> OpFailed:
+    return OpFailed("an input that it needs was omitted")
 
 
 class _LoopWatch:
@@ -90,17 +113,17 @@ class _LoopWatch:
     How often a loop has ended tells one entry into it from the next.
     """
 
-    def __init__(self, artifact: Artifact, session: Session, clock: Clock) -> None:
+    def __init__(self, artifact: Artifact, workspace: Workspace, clock: Clock) -> None:
         self._clock = clock
-        self._times_taken = session.rows[:, Row.TIMES_TAKEN]
+        self._workspace = workspace
         self._loops = artifact.loops
         self._deadlines: dict[int, tuple[int, float]] = {}
 
-    def check(self, position: int) -> None:
+    def check(self) -> None:
         self._clock.check()
         for top, exit_jump, bottom in self._loops:
-            if top <= position <= bottom:
-                entry = int(self._times_taken[exit_jump])
+            if top <= self._workspace.header[Header.POSITION] <= bottom:
+                entry = int(self._workspace.steps[exit_jump, StepWord.TIMES_TAKEN])
                 known_entry, deadline = self._deadlines.get(top, (-1, 0.0))
                 if entry != known_entry:
                     self._deadlines[top] = entry, self._clock.loop_deadline()

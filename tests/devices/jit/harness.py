@@ -9,21 +9,29 @@ import pytest
 
 import nncli
 from nncli import limits
+from nncli.compiler.codegen.module import generate
+from nncli.compiler.image import UNLIMITED, Host
+from nncli.compiler.linker import MemoryLayout, link
+from nncli.compiler.pipeline import optimize
 from nncli.devices import Options
+from nncli.devices.jit.compilation import assemble
 from nncli.devices.jit.driver import JitDriver
-from nncli.devices.jit.emit.targets import host_targets
-from nncli.devices.jit.native.loader import load
-from nncli.devices.jit.native.session import Session, slot_memory
+from nncli.devices.jit.host import chosen_target
+from nncli.devices.jit.loader import load
+from nncli.devices.jit.pages import address_of
 from nncli.devices.jit.prepared import JitPrepared
+from nncli.devices.jit.workspace import Tensors, Workspace
 from nncli.graph import Builder, validate
 from nncli.model import ChannelQuantization, OperandType, constant, tensor
 from nncli.ops import Clock
+from tests.isas import TARGET_NAMES
 
 F32, I32, BOOL = OperandType.TENSOR_FLOAT32, OperandType.TENSOR_INT32, OperandType.TENSOR_BOOL8
 U8, S8 = OperandType.TENSOR_QUANT8_ASYMM, OperandType.TENSOR_QUANT8_ASYMM_SIGNED
 PER_CHANNEL = OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL
 
-on_each_target = pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+PAGE = mmap.PAGESIZE
+on_each_target = pytest.mark.parametrize("target", TARGET_NAMES, indirect=True)
 
 
 class Net(Builder):
@@ -96,16 +104,17 @@ class Net(Builder):
 def check(model, inputs, target):
     """Compares with the reference: as users run it, then at each end of guarded buffers."""
     expected = list(nncli.compile(model, ["nnapi-reference"]).run(inputs).values())
-    graph, driver = validate(model).model.main, JitDriver(target)
-    assert driver.supports(graph) == [None] * len(graph.operations)
-    artifact = driver.compile(graph, limits.WORKING_MEMORY)
+    graph, target = validate(model).model.main, target or chosen_target()
+    assert JitDriver(target).supports(graph) == [None] * len(graph.operations)
+    generated = generate(optimize(graph, target), target)
+    artifact = assemble(generated, target, limits.WORKING_MEMORY)
     prepared = JitPrepared(artifact, graph, Options(threads=3))
-    for _ in range(2):  # the second run meets what the first left in the arena
+    for _ in range(2):  # the second run meets what the first left in the workspace
         assert_same(prepared.run(inputs, Clock()), expected)
     if sys.platform != "win32":
         for at_end in (True, False):
-            assert_same(run_guarded(artifact, inputs, at_end), expected)
-    return artifact
+            assert_same(run_guarded(graph, generated, artifact, inputs, at_end), expected)
+    return generated
 
 
 def assert_same(actual, expected):
@@ -116,31 +125,58 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(one, other, strict=True)
 
 
-def guarded(nbytes, at_end):
-    """Bytes that begin, or end, right beside a page that cannot be touched."""
-    page = mmap.PAGESIZE
-    inside = -(-nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
-    for guard in (memory, memory[page + inside :]):
-        address = ctypes.c_void_p(guard.ctypes.data)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    start = page + (inside - nbytes if at_end else 0)
-    return memory[start : start + nbytes]
+class GuardedMemory:
+    """Buffers that each begin, or end, right beside a page that cannot be touched."""
+
+    def __init__(self, buffers, at_end):
+        self.offsets, self._guards, end = {}, [0], PAGE
+        for buffer in buffers:
+            inside = -(-buffer.nbytes // PAGE) * PAGE
+            self.offsets[buffer] = end + (inside - buffer.nbytes if at_end else 0)
+            self._guards.append(end + inside)
+            end += inside + PAGE
+        self._size = end
+
+    def allocate(self, table_bytes=0, contents=None):
+        """Memory whose buffers follow a table. What nothing has written is NaN, or -1."""
+        start = -table_bytes % PAGE
+        pages = np.frombuffer(mmap.mmap(-1, start + table_bytes + self._size), np.uint8)
+        memory = pages[start:]
+        memory[:] = 0xFF
+        if contents is not None:
+            memory[: len(contents)] = contents
+        for guard in self._guards:
+            address = ctypes.c_void_p(address_of(memory) + table_bytes + guard)
+            assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(PAGE), 0) == 0
+        return memory
 
 
-def run_guarded(artifact, inputs, at_end):
-    """Any access outside a buffer crashes; what is read before it is written is NaN, or -1."""
-    memory = [guarded(slot.nbytes, at_end) for slot in artifact.slots]
-    for slot, own, usual in zip(artifact.slots, memory, slot_memory(artifact), strict=True):
-        own[:] = usual if slot.constant or slot.fill is not None else 0xFF
-    libraries = load(artifact.kernels), load(artifact.scheduler)
-    session = Session(artifact, libraries, memory, threads=1)
-    for number, port in session.inputs:
-        port[...] = inputs[number]
-    assert session.lead(session.handle, 0, 2**30) == session.end
-    return session.outputs
+def run_guarded(graph, generated, artifact, inputs, at_end):
+    """Any access outside a buffer crashes."""
+    usual, program = MemoryLayout.of(generated), generated.program
+    arena, constants = GuardedMemory(usual.arena, at_end), GuardedMemory(usual.constants, at_end)
+    image = link(generated, MemoryLayout(arena.offsets, constants.offsets))
+    tensors = Tensors(graph.select(graph.inputs)), Tensors(graph.select(graph.outputs))
+    arrays = []
+    for own, views in zip(tensors, (program.inputs, program.outputs), strict=True):
+        guarded = GuardedMemory([view.buffer for view in views], at_end)
+        memory = guarded.allocate()
+        places = [(v.shape, v.element.storage, memory, guarded.offsets[v.buffer]) for v in views]
+        arrays.append([np.ndarray(*place) for place in places])
+        own.addresses[: len(views)] = list(map(address_of, arrays[-1]))
+    for array, value in zip(arrays[0], inputs, strict=True):
+        array[...] = value
+    data = constants.allocate(image.constants_start, image.data)
+    code = load(artifact.kernels), load(artifact.runtime)
+    workspace = Workspace(*code, data, arena.allocate(image.arena_start), tensors, threads=1)
+    workspace.host[Host.BUDGET] = UNLIMITED
+    assert workspace.run(*workspace.arguments) == 0
+    return arrays[1]
 
 
-def kinds(artifact):
-    """The kind of each layer that runs."""
-    return [step.symbol.rstrip("0123456789") for step in artifact.instructions]
+def kinds(generated):
+    """The kind of each layer that runs, but for those that fill padding."""
+    names = (
+        type(layer).__name__.lower().removeprefix("tiled") for layer in generated.program.layers
+    )
+    return [name for name in names if name != "border"]

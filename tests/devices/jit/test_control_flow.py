@@ -116,7 +116,7 @@ def test_each_entry_into_a_loop_has_its_own_clock(monkeypatch):
     now = iter(range(10**9))
     for module in ("nncli.ops.clock", "nncli.devices.jit.prepared"):
         monkeypatch.setattr(f"{module}.monotonic", lambda: next(now) / 100)
-    monkeypatch.setattr("nncli.devices.jit.prepared.FUEL", 1000)
+    monkeypatch.setattr("nncli.devices.jit.prepared.CYCLES_BETWEEN_PAUSES", 1000)
     net = Net()
     y = net.feed((4,))
     for _ in range(6):

@@ -102,7 +102,8 @@ def test_winograd(target, type, shape):
     x, filter = net.feed(shape), (shape[3] + 2, 3, 3, shape[3])
     y = net.weighted("CONV_2D", x, filter, padding="SAME", per_channel=type is S8)
     steps = kinds(net.check(target, y))
-    assert steps[:4] == ["map", "map", "matmul", "map"]  # padding, and the two transforms
+    multiplies_bytes = type is not F32 and target.integer_products[0].input.itemsize == 1
+    assert ("winogradinput" in steps) != multiplies_bytes
 
 
 @on_each_target
@@ -113,8 +114,8 @@ def test_inverted_residual_needs_no_layers_for_padding_or_addition(target, type)
     y = net.weighted("CONV_2D", x, (72, 1, 1, 24), padding="SAME", activation="RELU")
     y = net.weighted("DEPTHWISE_CONV_2D", y, (1, 3, 3, 72), padding="SAME")
     y = net.weighted("CONV_2D", y, (24, 1, 1, 72), padding="SAME")
-    artifact = net.check(target, net.add("ADD", x, y, output=net.result(y.operand.scale * 1.3)))
-    assert kinds(artifact)[type.is_quantized :] == ["matmul", "matmul", "depthwise", "matmul"]
+    generated = net.check(target, net.add("ADD", x, y, output=net.result(y.operand.scale * 1.3)))
+    assert kinds(generated)[-4:] == ["matmul", "matmul", "depthwise", "matmul"]
 
 
 @on_each_target

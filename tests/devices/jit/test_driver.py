@@ -10,7 +10,7 @@ import pytest
 
 import nncli
 from nncli.devices.jit.driver import JitDriver
-from nncli.devices.jit.native.llvm import LinkedByLlvm
+from nncli.devices.jit.loader import LinkedByLlvm
 from nncli.errors import OutOfMemory
 from nncli.model import OperandType
 from nncli.ops import Clock
@@ -88,7 +88,7 @@ def test_a_warm_start_loads_neither_llvm_nor_the_compiler(tmp_path):
     nncli.save(network()[1], tmp_path / "m.nnm")
     nncli.compile(nncli.load(tmp_path / "m.nnm"), cache=tmp_path)
     script = "import nncli, sys; nncli.compile(nncli.load('m.nnm'), ['cpu-jit'], cache='.')"
-    script += "; print(bool({'llvmlite', 'nncli.devices.jit.lowering'} & set(sys.modules)))"
+    script += "; print(bool({'llvmlite', 'nncli.compiler.lowering'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"False"
 
 
@@ -106,7 +106,7 @@ def test_layers_of_one_shape_share_their_code():
     y = net.feed((4, 32))
     for _ in range(5):
         y = net.weighted("FULLY_CONNECTED", y, (32, 32))
-    assert len({step.symbol for step in net.check(None, y).instructions}) == 1
+    assert len(net.check(None, y).kernels) == 1
 
 
 def test_a_profile_names_the_operations_of_each_layer():

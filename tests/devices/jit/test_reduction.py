@@ -83,8 +83,6 @@ def test_normalizations(target):
 @each_type
 @pytest.mark.parametrize("mode", ["nchw", "align_corners", "half_pixel_centers"])
 def test_resizing(target, type, mode):
-    if type.name == "TENSOR_QUANT8_ASYMM_SIGNED":
-        pytest.xfail("cpu-jit rounds signed RESIZE_BILINEAR down, where Android truncates")
     net = Net(type)
     x = net.feed((2, 5, 7, 21))
     names, sizes = ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"], [(20, 9), (3, 4)]

@@ -8,7 +8,7 @@ import pytest
 import nncli
 from nncli.checking.case import Outcome, Status, run_case
 from nncli.devices.jit.driver import JitDriver
-from nncli.devices.jit.emit.targets import host_targets
+from nncli.devices.jit.host import host_targets
 from nncli.ops import STANDARD
 from nncli.tensors import random_inputs
 from tests import vectors
@@ -62,9 +62,9 @@ def run_vectors(every):
         case = vectors.case_from(record)
         for target in host_targets():
             outcome = verdict(case, target)
-            counts[target.name] += outcome.status is Status.PASSED and not case.expect_failure
+            counts[target.isa] += outcome.status is Status.PASSED and not case.expect_failure
             if outcome.status is Status.FAILED:
-                failures.append(f"{record['spec']}/{case.name}, {target.name}: {outcome.message}")
+                failures.append(f"{record['spec']}/{case.name}, {target.isa}: {outcome.message}")
     print(dict(counts))
     assert not failures
     return min(counts.values())

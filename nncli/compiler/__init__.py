@@ -1,0 +1,1 @@
+"""Compiles a graph to shape-specialised vector code, for any target. See docs/compiler.md."""

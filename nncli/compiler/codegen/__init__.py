@@ -1,0 +1,1 @@
+"""From scheduled layers to LLVM IR and machine code."""

@@ -1,0 +1,211 @@
+"""LLVM functions and modules, written as text with structured control flow.
+
+Loops carry their values in phi nodes from the start, so the result needs no optimisation
+passes before code generation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
+
+STATUS = np.dtype(np.int32)
+# A large frame touches its pages in turn, without calling the system's helper.
+ATTRIBUTES = 'nounwind "probe-stack"="inline-asm" "no-builtins"'
+
+
+class Function:
+    """A function that returns a C `int`. Its parameters are declared one by one, in order."""
+
+    def __init__(self) -> None:
+        self.declarations: set[str] = set()
+        self._parameters: list[str] = []
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = count()
+        self._block = "entry"
+
+    def pointer_parameter(self, dtype: DTypeLike = INDEX) -> Pointer:
+        return Pointer(self, self._parameter("ptr"), np.dtype(dtype))
+
+    def index_parameter(self) -> Value:
+        return Value(self, self._parameter("i64"), INDEX)
+
+    def _parameter(self, type_name: str) -> str:
+        name = f"%p{len(self._parameters)}"
+        self._parameters.append(f"{type_name} {name}")
+        return name
+
+    @property
+    def length(self) -> int:
+        return len(self._lines)
+
+    def definition(self) -> str:
+        """All that follows the function's name."""
+        body = "\n".join(["entry:", *self._prologue, *self._lines, "ret i32 0"])
+        return f"({', '.join(self._parameters)}) {ATTRIBUTES} {{\n{body}\n}}"
+
+    def write(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def assign(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is written meanwhile goes to the function's start, and so is valid everywhere."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
+
+    def index(self, number: Index) -> Value:
+        return number if isinstance(number, Value) else constant(self, number, INDEX)
+
+    def symbol(self, name: str, dtype: DTypeLike = INDEX) -> Pointer:
+        """The address of a function or a constant of the module."""
+        return Pointer(self, f"@{name}", np.dtype(dtype))
+
+    def stack(self, nbytes: int, dtype: DTypeLike = INDEX) -> Pointer:
+        with self.at_entry():
+            name = self.assign(f"alloca [{nbytes} x i8], align {64 if nbytes >= 64 else 8}")
+        return Pointer(self, name, np.dtype(dtype))
+
+    def variable(self, initial: Index) -> Pointer:
+        """A mutable integer."""
+        cell = self.stack(INDEX.itemsize)
+        cell.store(self.index(initial))
+        return cell
+
+    def call(self, function: Pointer, *arguments: Pointer | Index) -> Value:
+        texts = [str(a if isinstance(a, Pointer) else self.index(a)) for a in arguments]
+        return Value(self, self.assign(f"call i32 {function.name}({', '.join(texts)})"), STATUS)
+
+    def leave(self, status: Value | int) -> None:
+        """Returns from the function."""
+        self.write(f"ret {status}" if isinstance(status, Value) else f"ret i32 {int(status)}")
+        self._begin(self._label())
+
+    def loop(
+        self,
+        stop: Index,
+        carried: list[Value] | None = None,
+        *,
+        start: Index = 0,
+        may_be_empty: bool = False,
+    ) -> Iterator[Value]:
+        """Repeats the body of the `for` statement that it drives.
+
+        The body may replace the items of `carried`; the next iteration then sees them.
+        """
+        carried = [] if carried is None else carried
+        initial = [self.index(start), *carried]
+        before, head, after = self._block, self._label(), self._label()
+        if may_be_empty:
+            self.write(f"br {initial[0] < stop}, label %{head}, label %{after}")
+            self._begin(head)
+        else:
+            self._enter(head)
+        phis = [Value(self, self.assign(""), value.dtype, value.lanes) for value in initial]
+        phi_line = len(self._lines) - len(phis)
+        carried[:] = phis[1:]
+        yield phis[0]
+        finals = [phis[0] + 1, *carried]
+        sources = [
+            f"phi {first.type} [{first.name}, %{before}], [{last.name}, %{self._block}]"
+            for first, last in zip(initial, finals, strict=True)
+        ]
+        for line, source in enumerate(sources, start=phi_line):
+            self._lines[line] += source
+        self.write(f"br {finals[0].equals(stop)}, label %{after}, label %{head}")
+        self._begin(after)
+        if may_be_empty:
+            merged = zip(sources[1:], finals[1:], strict=True)
+            carried[:] = [Value(self, self.assign(s), v.dtype, v.lanes) for s, v in merged]
+
+    def repeat(
+        self, times: int, carried: list[Value] | None = None, *, unroll: int = 1
+    ) -> Iterator[Index]:
+        """A loop of known length, `unroll` iterations at a time; no loop if that is all."""
+        rounds = times // unroll if times >= 2 * unroll else 0
+        if rounds:
+            for turn in self.loop(rounds, carried):
+                first = turn * unroll if unroll > 1 else turn
+                yield from (first + step if step else first for step in range(unroll))
+        yield from range(rounds * unroll, times)
+
+    def nest(
+        self, extents: Sequence[int], carried: list[Value] | None = None, unroll: int = 1
+    ) -> Iterator[list[Index]]:
+        """Nested loops, of which the innermost is unrolled."""
+        if not extents:
+            yield []
+            return
+        for index in self.repeat(extents[0], carried, unroll=unroll if len(extents) == 1 else 1):
+            for rest in self.nest(extents[1:], carried, unroll):
+                yield [index, *rest]
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = self._label(), self._label()
+        self.write(f"br {condition}, label %{then}, label %{after}")
+        self._begin(then)
+        yield
+        self._enter(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """An endless loop. Gives the label to `jump` to in order to leave it."""
+        head, after = self._label(), self._label()
+        self._enter(head)
+        yield after
+        self.write(f"br label %{head}")
+        self._begin(after)
+
+    def jump(self, label: str, condition: Value) -> None:
+        otherwise = self._label()
+        self.write(f"br {condition}, label %{label}, label %{otherwise}")
+        self._begin(otherwise)
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _begin(self, label: str) -> None:
+        self.write(f"{label}:")
+        self._block = label
+
+    def _enter(self, label: str) -> None:
+        self.write(f"br label %{label}")
+        self._begin(label)
+
+
+class Module:
+    """Functions to compile together."""
+
+    def __init__(self) -> None:
+        self.declarations: set[str] = set()
+        self._definitions: list[str] = []
+        self._shared: dict[str, str] = {}
+
+    def add(self, function: Function, name: str, exported: bool = False) -> None:
+        self.declarations |= function.declarations
+        linkage = "" if exported else "internal "
+        self._definitions.append(f"define {linkage}i32 @{name}{function.definition()}")
+
+    def add_shared(self, function: Function, stem: str) -> str:
+        """Adds a function unless there is one like it. Returns the name that it goes by."""
+        definition = function.definition()
+        if definition not in self._shared:
+            self._shared[definition] = f"{stem}{len(self._shared)}"
+            self.add(function, self._shared[definition])
+        return self._shared[definition]
+
+    def text(self) -> str:
+        return "\n".join([*sorted(self.declarations), *self._definitions])

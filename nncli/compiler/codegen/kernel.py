@@ -1,0 +1,141 @@
+"""What every kernel shares: its arguments, its units of work, and evaluating formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from nncli.compiler.codegen import primitives
+from nncli.compiler.codegen.function import Function
+from nncli.compiler.codegen.indexing import unravel
+from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, constant
+from nncli.compiler.ir.elements import Element
+from nncli.compiler.ir.formulas import Expression, Formula
+from nncli.compiler.ir.layers import Computation
+from nncli.compiler.ir.views import Buffer, Table, View, literal
+from nncli.compiler.targets.target import Target
+
+ENOUGH_UNITS = 16
+
+
+def decode(element: Element, stored: Value) -> Value:
+    value = stored.astype(element.compute)
+    return value - element.zero_point if element.zero_point else value
+
+
+def encode(element: Element, value: Value) -> Value:
+    stored = value.astype(element.storage)
+    return stored + element.zero_point if element.zero_point else stored
+
+
+@dataclass
+class TableReader:
+    """What a formula gets for a `Table`."""
+
+    element: Element
+    origin: Pointer
+    lanes: int
+    stride: int
+
+    def at(self, offsets: Value) -> Value:
+        offsets = offsets.astype(np.int64)
+        if offsets.lanes == 1:
+            stored = (self.origin + offsets).load(self.lanes, self.stride)
+        else:
+            places = ((self.origin + offsets.lane(n) + n * self.stride) for n in range(self.lanes))
+            stored = concatenate([place.load() for place in places])
+        return decode(self.element, stored)
+
+
+def read(view: View, pointer: Pointer, lanes: int) -> Value | TableReader:
+    """A formula's argument: `lanes` elements along the last axis of `view`."""
+    stride = view.strides[-1] if lanes > 1 else 1
+    if isinstance(view, Table):
+        return TableReader(view.element, pointer, lanes, stride)
+    return decode(view.element, pointer.load(lanes, stride))
+
+
+class Kernel(Function):
+    """`kernel(addresses, first, stop)` computes the units `first` to `stop` of one layer.
+
+    Units are independent, so any thread may take any range of them. The addresses come as an
+    argument, which lets layers of the same shape share their code.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self._addresses = self.pointer_parameter()
+        self._first, self._stop = self.index_parameter(), self.index_parameter()
+        self._origins: dict[Buffer, tuple[Pointer, int]] = {}
+        self._byte_tables: dict[bytes, View] = {}
+        self.arguments: list[View] = []
+        self.units = 1
+        self.cycles = 0.0
+        """A rough cost, which decides how many threads the layer is worth."""
+
+    def address(self, view: View) -> Pointer:
+        """The address of a view's first element. Views of one buffer share an argument."""
+        if view.buffer not in self._origins:
+            with self.at_entry():
+                argument = (self._addresses + len(self.arguments)).follow(view.element.storage)
+            self._origins[view.buffer] = argument, view.offset
+            self.arguments.append(view)
+        origin, start = self._origins[view.buffer]
+        return origin + (view.offset - start)
+
+    def share(self, extents: Sequence[int]) -> Iterator[list[Index]]:
+        """Makes each point of a grid a unit, and loops over this call's units."""
+        self.units = prod(extents)
+        if self.units == 1:
+            yield [0] * len(extents)
+            return
+        for unit in self.loop(self._stop, start=self._first):
+            yield unravel(unit, extents)
+
+    def sweep(self, extents: Sequence[int], unroll: int = 1) -> Iterator[list[Index]]:
+        """Loops over a grid whose outer axes are shared out as units."""
+        outer = 1
+        while outer < len(extents) - 1 and prod(extents[:outer]) < ENOUGH_UNITS:
+            outer += 1
+        for head in self.share(extents[:outer]):
+            for tail in self.nest(extents[outer:], unroll=unroll):
+                yield head + tail
+
+    def evaluate(self, formula: Formula, *arguments: Value | TableReader) -> Value:
+        result = formula.fold(arguments, self._operation)
+        assert isinstance(result, Value)
+        return result
+
+    def _operation(self, node: Expression, arguments: list[Value | TableReader]) -> Value:
+        operands = [argument for argument in arguments if isinstance(argument, Value)]
+        match node.operation:
+            case "constant":
+                return constant(self, node.attribute, node.dtype)
+            case "call":
+                return self.evaluate(node.attribute, *operands)
+            case "at":
+                assert isinstance(arguments[0], TableReader)
+                return arguments[0].at(operands[0])
+            case "look_up":
+                entries = literal(primitives.byte_table(self.target, node.attribute))
+                table = self._byte_tables.setdefault(node.attribute.tobytes(), entries)
+                return primitives.look_up(self.target, self.address(table), operands[0])
+            case "doubling_high_multiply":
+                return primitives.doubling_high_multiply(self.target, *operands)
+            case "rounding_shift":
+                return primitives.rounding_shift(self.target, *operands)
+        return operands[0].make(node.operation, operands, node.dtype)
+
+    def finish(
+        self, layer: Computation, results: Sequence[Value], pointers: Sequence[Pointer], lanes: int
+    ) -> None:
+        """Applies a layer's epilogue and stores. `pointers` go with its output and its operands."""
+        output = layer.output
+        pairs = zip(layer.operands, pointers[1:], strict=True)
+        operands = (read(view, pointer, lanes) for view, pointer in pairs)
+        stored = encode(output.element, self.evaluate(layer.epilogue, *results, *operands))
+        pointers[0].store(stored.splat(lanes), output.strides[-1] if lanes > 1 else 1)

@@ -1,0 +1,32 @@
+"""One kernel for each kind of scheduled layer, specialised to the layer's shapes and strides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from nncli.compiler.codegen.kernel import Kernel
+from nncli.compiler.codegen.kernels.depthwise import emit_depthwise
+from nncli.compiler.codegen.kernels.elementwise import emit_border, emit_map
+from nncli.compiler.codegen.kernels.matmul import emit_matmul
+from nncli.compiler.codegen.kernels.reduction import emit_reduce
+from nncli.compiler.codegen.kernels.winograd import emit_winograd_input, emit_winograd_output
+from nncli.compiler.ir.layers import Border, Layer, Map, Reduce
+from nncli.compiler.ir.tiled import TiledDepthwise, TiledMatMul, WinogradInput, WinogradOutput
+from nncli.compiler.targets.target import Target
+
+_EMITTERS: dict[type[Layer], Callable[[Kernel, Any], None]] = {
+    Border: emit_border,
+    Map: emit_map,
+    Reduce: emit_reduce,
+    TiledMatMul: emit_matmul,
+    TiledDepthwise: emit_depthwise,
+    WinogradInput: emit_winograd_input,
+    WinogradOutput: emit_winograd_output,
+}
+
+
+def emit_kernel(layer: Layer, target: Target) -> Kernel:
+    kernel = Kernel(target)
+    _EMITTERS[type(layer)](kernel, layer)
+    return kernel

@@ -1,0 +1,200 @@
+"""The kernel for convolutions of every kind, FULLY_CONNECTED and BATCH_MATMUL.
+
+A tile of sums stays in registers while the kernel walks the taps and the depth. Each step
+broadcasts one group of inputs for each row, and multiplies it by vectors of weights. Rows are
+read in place, wherever they lie, so no patches are ever gathered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from nncli.compiler.codegen.indexing import moved, tile_start, unravel
+from nncli.compiler.codegen.kernel import Kernel, decode
+from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
+from nncli.compiler.codegen.primitives import dot_product
+from nncli.compiler.codegen.values import Index, Pointer, Value
+from nncli.compiler.ir.tiled import TiledMatMul
+from nncli.compiler.ir.views import View, ceil_div, collapse, literal
+
+CACHE_LINE = 64
+
+
+class _Rows:
+    """Finds a tile's rows in a view: by a stride where they are evenly spaced, else in a table."""
+
+    def __init__(self, kernel: Kernel, layer: TiledMatMul, view: View) -> None:
+        self._rows = collapse([view], layer.bias.rank - 2, layer.output.rank - 1)[0]
+        self._base, self._strides = kernel.address(view), view.strides
+        self._count = layer.tiling.rows
+        self._table: Pointer | None = None
+        if self._count > 1 and self._rows.shape[-1] % layer.tiling.line:
+            offsets = np.tensordot(self._rows.strides, np.indices(self._rows.shape), 1).reshape(-1)
+            dtype = np.int32 if view.buffer.size < 2**31 else np.int64
+            self._table = kernel.address(literal(offsets.astype(dtype)))
+
+    def find(self, batch: Sequence[Index], first: Index, channel: Index = 0) -> list[Pointer]:
+        start = moved(moved(self._base, batch, self._strides), [channel], self._strides[-1:])
+        if self._table is not None:
+            entries = self._table + first
+            return [start + (entries + row).load().astype(np.int64) for row in range(self._count)]
+        if not self._rows.shape:
+            return [start]
+        start = moved(start, unravel(first, self._rows.shape), self._rows.strides)
+        return [start + row * self._rows.strides[-1] for row in range(self._count)]
+
+
+class _Prefetch(NamedTuple):
+    start: Pointer
+    rate: int
+    """Elements for each step of the sum."""
+
+
+def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
+    target, tiling, weights = kernel.target, layer.tiling, layer.weights
+    *batch, blocks, width = layer.bias.shape
+    *leading, channels = layer.output.shape
+    lines, across = prod(leading[len(batch) :]) // tiling.line, ceil_div(tiling.line, tiling.rows)
+    tiles, chunks = lines * across, tiling.chunks
+    steps = prod(weights.shape[len(batch) + 1 : -2])
+    kernel.cycles = tiling.cycles
+
+    inputs, *ends = (_Rows(kernel, layer, v) for v in (layer.input, layer.output, *layer.operands))
+    # Rows go outermost if they can, so that a thread keeps to the part of an image that it has.
+    chunk_axis = 0 if weights.buffer.nbytes <= target.l2_bytes * 5 // 8 else len(batch)
+    for *group, number in kernel.share([*batch[:chunk_axis], chunks, *batch[chunk_axis:], blocks]):
+        chunk = group.pop(chunk_axis)
+        panel = moved(kernel.address(weights), [*group, number], weights.strides)
+        channel = tile_start(number, width, channels)
+        first_tile = chunk * tiles // chunks
+        for tile in kernel.loop((chunk + 1) * tiles // chunks, start=first_tile):
+            line, place = unravel(tile, [lines, across])
+            first_row = line * tiling.line + tile_start(place, tiling.rows, tiling.line)
+            ahead = None
+            if weights.buffer.nbytes > target.l1_bytes // 2 and tiles >= 2 * chunks:
+                # Each tile asks for its share of the next block's weights.
+                rate = ceil_div(width * layer.dot.group, tiles // chunks)
+                next_panel = panel + weights.strides[len(batch)]
+                ahead = _Prefetch(next_panel + (tile - first_tile) * (rate * steps), rate)
+            block = Block(kernel, layer, [*group, number])
+            sums = [block.bias(vector) for vector in range(tiling.vectors)] * tiling.rows
+            rows = inputs.find(group, first_row)
+            _add_products(kernel, layer, sums, rows, panel, ahead)
+            if layer.outliers:
+                _add_outliers(kernel, layer, sums, rows, [*group, number])
+            by_row = [sums[at : at + tiling.vectors] for at in range(0, len(sums), tiling.vectors)]
+            pointers = zip(*(end.find(group, first_row, channel) for end in ends), strict=True)
+            store_pixels(kernel, layer, block, by_row, list(pointers))
+
+
+def _add_products(
+    kernel: Kernel,
+    layer: TiledMatMul,
+    sums: list[Value],
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    ahead: _Prefetch | None,
+) -> None:
+    first_tap = layer.bias.rank - 1
+    *taps, steps = layer.weights.shape[first_tap:-2]
+    weight_strides = layer.weights.strides[first_tap:-2]
+    input_strides = (*layer.input.strides[layer.output.rank - 1 : -1], layer.dot.group)
+    together = layer.tiling.unroll
+    rounds, remainder = divmod(steps, together)
+
+    def add(tap: Sequence[Index], first: Index, count: int) -> None:
+        position = [*tap, first]
+        if ahead:
+            rates = [stride // weight_strides[-1] * ahead.rate for stride in weight_strides]
+            wanted = moved(ahead.start, position, rates)
+            for line in range(0, count * ahead.rate, CACHE_LINE // wanted.dtype.itemsize):
+                (wanted + line).prefetch()
+        inputs = _moved_rows(rows, position, input_strides)
+        _add_steps(kernel, layer, sums, inputs, moved(panel, position, weight_strides), count)
+
+    for tap in kernel.nest(taps, sums):
+        for turn in kernel.repeat(rounds, sums):
+            add(tap, turn * together, together)
+        if remainder:
+            add(tap, rounds * together, remainder)
+
+
+def _moved_rows(
+    rows: Sequence[Pointer], position: Sequence[Index], strides: Sequence[int]
+) -> list[Pointer]:
+    """Rows with one base keep one base, so that they need one register."""
+    bases = {row.base: Pointer(row.code, row.base, row.dtype) for row in rows}
+    shifted = {name: moved(base, position, strides) for name, base in bases.items()}
+    return [shifted[row.base] + row.displacement // row.dtype.itemsize for row in rows]
+
+
+def _add_outliers(
+    kernel: Kernel,
+    layer: TiledMatMul,
+    sums: list[Value],
+    rows: Sequence[Pointer],
+    block: Sequence[Index],
+) -> None:
+    ranges, offsets, weights = layer.outliers
+    own = moved(kernel.address(ranges), block, ranges.strides)
+    start, stop = ((own + end).load().astype(np.int64) for end in (0, 1))
+    for step in kernel.loop(stop, sums, start=start, may_be_empty=True):
+        offset = (kernel.address(offsets) + step).load().astype(np.int64)
+        factors = moved(kernel.address(weights), [step], weights.strides)
+        _add_steps(kernel, layer, sums, _moved_rows(rows, [offset], [1]), factors, 1)
+
+
+def _add_steps(
+    kernel: Kernel,
+    layer: TiledMatMul,
+    sums: list[Value],
+    rows: Sequence[Pointer],
+    weights: Pointer,
+    count: int,
+) -> None:
+    target, dot, vectors = kernel.target, layer.dot, layer.tiling.vectors
+    lanes = target.lanes * dot.group
+    cells = list(product(range(len(rows)), range(vectors)))
+    if len(rows) < vectors or target.multiplies_by_lane:  # the rows stay in registers
+        cells.sort(key=lambda cell: cell[1])
+    broadcast = _broadcaster(kernel, layer, rows, count)
+    each = target.vector_bytes // (lanes * dot.weights.itemsize)  # vectors in one register
+
+    @cache
+    def register(step: int, first: int) -> Value:
+        stored = (weights + (step * vectors + first) * lanes).load(
+            min(each, vectors - first) * lanes
+        )
+        return decode(layer.weights.element, stored)
+
+    for step in range(count):
+        for row, vector in cells:
+            factor = register(step, vector - vector % each).part(vector % each * lanes, lanes)
+            at = row * vectors + vector
+            sums[at] = dot_product(target, dot, sums[at], broadcast(row, step), factor)
+
+
+def _broadcaster(
+    kernel: Kernel, layer: TiledMatMul, rows: Sequence[Pointer], count: int
+) -> Callable[[int, int], Value]:
+    """Gives a row's group of inputs for one of `count` steps, in every lane."""
+    target, dot = kernel.target, layer.dot
+    word = dot.input if dot.group == 1 else np.dtype(np.int32)
+
+    @cache
+    def all_steps(row: int) -> Value:
+        return rows[row].cast(word).load(count)
+
+    @cache
+    def broadcast(row: int, step: int) -> Value:
+        if target.multiplies_by_lane and count > 1:
+            return all_steps(row).shuffle([step] * target.lanes).bitcast(dot.input)
+        return (rows[row].cast(word) + step).load().splat(target.lanes).bitcast(dot.input)
+
+    return broadcast

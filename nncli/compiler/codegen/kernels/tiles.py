@@ -1,0 +1,190 @@
+"""The start and the end of a tile of sums: the bias, requantization, the epilogue and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nncli.compiler.codegen.indexing import moved
+from nncli.compiler.codegen.kernel import Kernel, decode, encode
+from nncli.compiler.codegen.primitives import pack
+from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate
+from nncli.compiler.ir.tiled import Requantizer, Tiled
+
+
+class Run(NamedTuple):
+    """Lanes of a vector that belong to consecutive channels of one pixel."""
+
+    pointers: Sequence[Pointer]
+    """To the first of those channels, in the output and in each operand."""
+    first: int
+    lanes: int
+
+
+class Sums(NamedTuple):
+    """Registers of sums, and where their results go."""
+
+    registers: Sequence[Value]
+    vectors: Sequence[int]
+    """Each register's place in the block."""
+    runs: Sequence[Run]
+    """Lanes are counted through all the registers, in the order of the channels."""
+
+
+class Block:
+    """The code for one block of channels."""
+
+    def __init__(self, kernel: Kernel, layer: Tiled, position: Sequence[Index]) -> None:
+        self._kernel, self._layer, self._lanes = kernel, layer, kernel.target.lanes
+        self._bias = moved(kernel.address(layer.bias), position, layer.bias.strides)
+        if (view := layer.parameters) is not None:
+            self._parameters = moved(kernel.address(view), position, view.strides)
+        self._loaded: dict[int, list[Value]] = {}
+        self._stores_bytes = layer.epilogue.is_identity and layer.output.element.is_quantized
+
+    @property
+    def registers_per_store(self) -> int:
+        """How many registers of sums end as one register of results."""
+        return 1 if self._layer.requantizer is None else 4 if self._stores_bytes else 2
+
+    def bias(self, vector: int) -> Value:
+        return (self._bias + vector * self._lanes).load(self._lanes)
+
+    def forget_parameters(self) -> None:
+        """Frees the registers that hold the requantizer's parameters."""
+        self._loaded.clear()
+
+    def store(self, sums: Sums, is_interleaved: bool = False) -> None:
+        """Ends at most `registers_per_store` registers, or a whole interleaved block."""
+        layer, kernel = self._layer, self._kernel
+        if (requantizer := layer.requantizer) is None:
+            (result,) = sums.registers
+        else:
+            scaled = list(map(self._rescaled, sums.registers, sums.vectors))
+            scaled += [scaled[-1]] * (len(scaled) % 2)
+            pairs = zip(scaled[::2], scaled[1::2], strict=True)
+            words = [pack(kernel.target, low, high, np.int16) for low, high in pairs]
+            if self._stores_bytes:
+                stored = self._as_bytes(requantizer, words)
+                if not is_interleaved or len(words) == 1:
+                    stored = self._in_order(stored, len(scaled), is_interleaved)
+                self._scatter(stored, sums.runs)
+                return
+            result = concatenate(words)
+            if not is_interleaved or len(words) > 1:
+                result = self._words_in_order(result, is_interleaved)
+            low, high, offset = requantizer.low, requantizer.high, requantizer.offset
+            result = result.clamp(low + offset, high + offset) - offset
+        operands = [self._gather(n, sums.runs, result.lanes) for n in range(len(layer.operands))]
+        stored = encode(layer.output.element, kernel.evaluate(layer.epilogue, result, *operands))
+        self._scatter(stored.splat(result.lanes), sums.runs)
+
+    def _rescaled(self, total: Value, vector: int) -> Value:
+        view, requantizer = self._layer.parameters, self._layer.requantizer
+        assert view is not None and requantizer is not None
+        vector *= view.strides[-1]  # with one multiplier, all vectors share their parameters
+        if vector not in self._loaded:
+            first = self._parameters + vector * self._lanes
+            self._loaded[vector] = [
+                (first + number * view.strides[-2])
+                .cast(parameter.dtype)
+                .load(self._lanes, view.strides[-1])
+                .splat(self._lanes)
+                for number, parameter in enumerate(requantizer.formula.parameters[1:])
+            ]
+        return self._kernel.evaluate(requantizer.formula, total, *self._loaded[vector])
+
+    def _as_bytes(self, requantizer: Requantizer, words: Sequence[Value]) -> Value:
+        """Packing saturates, so only an activation narrower than the type needs a clamp."""
+        element = self._layer.output.element
+        if shift := element.zero_point - requantizer.offset:
+            words = [word.apply("sadd.sat", shift) for word in words]
+        stored = pack(self._kernel.target, words[0], words[-1], element.storage)
+        if requantizer.low > element.lowest:
+            stored = stored.maximum(requantizer.low + element.zero_point)
+        if requantizer.high < element.highest:
+            stored = stored.minimum(requantizer.high + element.zero_point)
+        return stored
+
+    def _in_order(self, stored: Value, count: int, is_interleaved: bool) -> Value:
+        """Bytes in the order of their channels, from `count` packed registers."""
+        target = self._kernel.target
+        places = np.array(target.packed_order(4)[: count * self._lanes])
+        if is_interleaved:
+            places = places[np.argsort(target.packed_order(count))]
+        # Four bytes stay together, so that the CPU can move whole lanes.
+        return stored.bitcast(np.int32).shuffle((places[::4] // 4).tolist()).bitcast(stored.dtype)
+
+    def _words_in_order(self, words: Value, is_interleaved: bool) -> Value:
+        target, size = self._kernel.target, 2 * self._lanes
+        starts = range(0, words.lanes, size)
+        places = np.array([start + place for start in starts for place in target.packed_order(2)])
+        if is_interleaved:
+            places = places[np.argsort(target.packed_order(words.lanes // self._lanes))]
+        return words.bitcast(np.int64).shuffle((places[::4] // 4).tolist()).bitcast(np.int16)
+
+    def _gather(self, number: int, runs: Sequence[Run], lanes: int) -> Value:
+        view = self._layer.operands[number]
+        joined = _joined(runs, number + 1, view.strides[-1])
+        stops = [*(first for _, first, _ in joined[1:]), lanes]
+        parts = [
+            pointer.load(count, view.strides[-1]).splat(count).resize(stop - first)
+            for (pointer, first, count), stop in zip(joined, stops, strict=True)
+        ]
+        return decode(view.element, concatenate(parts))
+
+    def _scatter(self, stored: Value, runs: Sequence[Run]) -> None:
+        stride = self._layer.output.strides[-1]
+        for pointer, first, count in _joined(runs, 0, stride):
+            pointer.store(stored.part(first, count), stride if count > 1 else 1)
+
+
+def _joined(runs: Sequence[Run], view: int, stride: int) -> list[tuple[Pointer, int, int]]:
+    """One view's runs, with those joined that follow one another in lanes and in memory."""
+    joined: list[tuple[Pointer, int, int]] = []
+    for run in runs:
+        if joined:
+            pointer, first, count = joined[-1]
+            if first + count == run.first and pointer + count * stride == run.pointers[view]:
+                joined[-1] = pointer, first, count + run.lanes
+                continue
+        joined.append((run.pointers[view], run.first, run.lanes))
+    return joined
+
+
+def store_pixels(
+    kernel: Kernel,
+    layer: Tiled,
+    block: Block,
+    sums: Sequence[Sequence[Value]],
+    pointers: Sequence[Sequence[Pointer]],
+) -> None:
+    """Ends a tile whose registers hold channels in order. Each pixel has sums and pointers."""
+    lanes, channels, together = (
+        kernel.target.lanes,
+        layer.output.shape[-1],
+        block.registers_per_store,
+    )
+    views, vectors = (layer.output, *layer.operands), len(sums[0])
+    # A few vectors at a time, so that their parameters stay in registers for all the pixels.
+    for start in range(0, vectors, together):
+        own = range(start, min(start + together, vectors))
+        cells = [(pixel, vector) for pixel in range(len(sums)) for vector in own]
+        for first in range(0, len(cells), together):
+            group = cells[first : first + together]
+            runs = [
+                Run(
+                    [
+                        pointer + vector * lanes * view.strides[-1]
+                        for pointer, view in zip(pointers[pixel], views, strict=True)
+                    ],
+                    number * lanes,
+                    min(lanes, channels - vector * lanes),
+                )
+                for number, (pixel, vector) in enumerate(group)
+            ]
+            registers = [sums[pixel][vector] for pixel, vector in group]
+            block.store(Sums(registers, [vector for _, vector in group], runs))
+        block.forget_parameters()

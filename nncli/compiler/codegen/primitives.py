@@ -1,0 +1,174 @@
+"""Vector operations that some CPUs have an instruction for.
+
+Each has a definition in plain LLVM operations, which is used wherever the target names no
+instruction for it. So any machine can run any target's layouts and schedules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from nncli.compiler.codegen.values import Pointer, Value, Writer, call_intrinsic, concatenate
+from nncli.compiler.targets.target import SHUFFLE_BYTES, DotProduct, Target
+
+
+def dot_product(target: Target, dot: DotProduct, total: Value, x: Value, weights: Value) -> Value:
+    """`total` plus, in each lane, the sum of `dot.group` neighbouring products."""
+    if total.dtype.kind == "f":
+        return x.multiply_add(weights, total)
+    if instruction := target.instructions.get(dot.name):
+        if dot.accumulates:
+            return call_intrinsic(instruction, [total, x, weights], np.int32, total.lanes)
+        return total + call_intrinsic(instruction, [x, weights], np.int32, total.lanes)
+    if dot.group == 4:  # each byte of a lane in turn, which needs no shuffles
+        pairs = zip(_bytes_of_lanes(x), _bytes_of_lanes(weights), strict=True)
+        return reduce(add, (a * b for a, b in pairs), total)
+    products = x.astype(np.int32) * weights.astype(np.int32)
+    members = (products.shuffle(range(n, x.lanes, dot.group)) for n in range(dot.group))
+    return total + reduce(add, members)
+
+
+def _bytes_of_lanes(vector: Value) -> list[Value]:
+    lanes = vector.bitcast(f"{vector.dtype.kind}4")
+    return [(lanes << 24 - shift >> 24).astype(np.int32) for shift in range(0, 32, 8)]
+
+
+def pack(target: Target, low: Value, high: Value, dtype: DTypeLike) -> Value:
+    """Saturates two registers into one of half-width elements, 16 bytes at a time."""
+    goal = np.dtype(dtype)
+    if instruction := target.instructions.get(f"pack_{goal}"):
+        return call_intrinsic(instruction, [low, high], goal, 2 * low.lanes)
+    each = SHUFFLE_BYTES // low.dtype.itemsize
+    order = [
+        side * low.lanes + first + lane
+        for first in range(0, low.lanes, each)
+        for side in (0, 1)
+        for lane in range(each)
+    ]
+    return low.saturate(goal).shuffle(order, high.saturate(goal))
+
+
+def interleave(dot: DotProduct, members: Sequence[Value]) -> list[Value]:
+    """From one register of channels for each member of a group, to inputs for `dot_product`.
+
+    The channels come out in `Target.packed_order`, so packing the sums restores their order.
+    """
+    first = members[0]
+    if dot.group == 1:
+        lanes = first.lanes // dot.sums_per_register
+        return [first.part(lane, lanes) for lane in range(0, first.lanes, lanes)]
+    # A missing member meets zero weights, so any value will do.
+    padded = [*members, *[members[-1]] * (dot.group - len(members))]
+    if dot.group == 2:
+        return _zip(*padded)
+    halves = zip(_zip(*padded[:2]), _zip(*padded[2:]), strict=True)
+    return [
+        quads.bitcast(first.dtype)
+        for left, right in halves
+        for quads in _zip(left.bitcast(np.int16), right.bitcast(np.int16))
+    ]
+
+
+def _zip(a: Value, b: Value) -> list[Value]:
+    """Alternates the elements of the lower, and of the upper, half of each 16 bytes."""
+    each = SHUFFLE_BYTES // a.dtype.itemsize
+    return [
+        a.shuffle(
+            (
+                side * a.lanes + first + lane
+                for first in range(half, a.lanes, each)
+                for lane in range(each // 2)
+                for side in (0, 1)
+            ),
+            b,
+        )
+        for half in (0, each // 2)
+    ]
+
+
+def doubling_high_multiply(target: Target, x: Value, q: Value) -> Value:
+    """`(x * q + 2 ** 30) >> 31`, for a `q` above the lowest int32."""
+    if instruction := target.instructions.get("doubling_high_multiply"):
+        return _on_int32_registers(target, instruction, x, q)
+    return (x.astype(np.int64) * q.astype(np.int64) + 2**30 >> 31).astype(np.int32)
+
+
+def rounding_shift(target: Target, x: Value, exponent: Value) -> Value:
+    """`x * 2 ** exponent` for an exponent from -31 to 0, to nearest with ties upward."""
+    if instruction := target.instructions.get("rounding_shift"):
+        return _on_int32_registers(target, instruction, x, exponent)
+    return (x >> -exponent) + (x << 1 >> -exponent & 1)
+
+
+def _on_int32_registers(target: Target, instruction: str, a: Value, b: Value) -> Value:
+    def call(*parts: Value) -> Value:
+        return call_intrinsic(instruction, parts, np.int32, target.lanes)
+
+    return _in_parts(target.lanes, call, a, b)
+
+
+def _in_parts(size: int, function: Callable[..., Value], *vectors: Value) -> Value:
+    """Applies a function of `size` lanes to vectors of any length."""
+    lanes = max(vector.lanes for vector in vectors)
+    padded = [vector.splat(lanes).resize(lanes + -lanes % size) for vector in vectors]
+    parts = [function(*(v.part(first, size) for v in padded)) for first in range(0, lanes, size)]
+    return concatenate(parts).resize(lanes)
+
+
+def byte_table(target: Target, entries: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Lays out a table of 256 bytes for `look_up`."""
+    if "shuffle_bytes" not in target.instructions:
+        return entries
+    # Neighbouring 16 bytes of a register serve the two halves of the table, 16 entries a round.
+    # An index takes part in every round up to its own, so a round holds its change from the last.
+    rounds = entries.reshape(2, 8, 1, SHUFFLE_BYTES).transpose(1, 2, 0, 3).copy()
+    rounds[1:] ^= rounds[:-1].copy()
+    return rounds.repeat(target.vector_bytes // (2 * SHUFFLE_BYTES), axis=1).reshape(-1)
+
+
+def look_up(target: Target, table: Pointer, indexes: Value) -> Value:
+    """The entry of each uint8 index."""
+    width = target.vector_bytes
+
+    def by_shuffles(part: Value) -> Value:
+        """A shuffle gives 0 for a negative index."""
+        signed, parts = part.astype(np.int8), range(0, part.lanes, SHUFFLE_BYTES)
+        sixteens = [signed.part(first, SHUFFLE_BYTES) for first in parts]
+        remaining = concatenate([half for own in sixteens for half in (own, own ^ -128)])
+        found = part.like(0).splat(width)
+        for turn in range(8):
+            arguments = [(table + turn * width).load(width), remaining]
+            found ^= call_intrinsic(
+                target.instructions["shuffle_bytes"], arguments, np.uint8, width
+            )
+            remaining = remaining.apply("ssub.sat", SHUFFLE_BYTES)
+        lower = [2 * first + lane for first in parts for lane in range(SHUFFLE_BYTES)]
+        return found.shuffle(lower) ^ found.shuffle(lane + SHUFFLE_BYTES for lane in lower)
+
+    def by_quarters(part: Value) -> Value:
+        """The instruction leaves a lane as it is where the index is above 63."""
+        found = part
+        for first in range(0, 256, 64):
+            quarter = [(table + first + start).load(width) for start in range(0, 64, width)]
+            arguments = [found, *quarter, part ^ first]
+            found = call_intrinsic(target.instructions["look_up_64"], arguments, np.uint8, width)
+        return found
+
+    if "look_up_64" in target.instructions:
+        return _in_parts(width, by_quarters, indexes)
+    if "shuffle_bytes" in target.instructions:
+        return _in_parts(width // 2, by_shuffles, indexes)
+    places = (indexes.lane(lane).astype(np.int64) for lane in range(indexes.lanes))
+    return concatenate([(table + place).load() for place in places])
+
+
+def pause(target: Target, code: Writer) -> None:
+    """Tells the CPU that this thread is waiting for another."""
+    if instruction := target.instructions.get("pause"):
+        code.declarations.add(f"declare void @{instruction}()")
+        code.write(f"call void @{instruction}()")

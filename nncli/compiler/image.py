@@ -1,0 +1,79 @@
+"""A compiled program's read-only data, and the layout of the table that drives its kernels.
+
+The data starts with the table, as pairs of a base and an offset, so it holds no address and may
+lie anywhere. `init` adds each pair up into a word at the start of the workspace.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+WORD_BYTES = 8
+PAUSED = -1
+"""The status of a run that has used up its budget, and can be resumed."""
+FAILURE = -1
+"""The target of a jump that ends the run with an error."""
+UNLIMITED = 2**63 - 1
+
+
+class Base(IntEnum):
+    ZERO = 0
+    WORKSPACE = 1
+    DATA = 2
+    FIRST_KERNEL = 3
+
+
+class Header(IntEnum):
+    """The table's first words."""
+
+    POSITION = 0
+    STEP_COUNT = 1
+    BINDINGS = 2
+    BINDING_COUNT = 3
+    STEPS = 4
+
+
+class StepWord(IntEnum):
+    """The words of a step. One without a kernel is a jump, taken unless its argument is true."""
+
+    KERNEL = 0
+    ADDRESSES = 1
+    UNITS = 2
+    CYCLES = 3
+    TARGET = 4
+    TIMES_TAKEN = 5
+    TIMES_PASSED = 6  # since it was last taken
+    MOST_TIMES_PASSED = 7
+
+
+class Binding(IntEnum):
+    """The words that tell `run` where to put the address of a place in an input or output."""
+
+    DESTINATION = 0
+    IS_OUTPUT = 1
+    NUMBER = 2
+    OFFSET = 3
+
+
+class Host(IntEnum):
+    """The words of what the caller lends to a run."""
+
+    PARALLEL_FOR = 0  # null, or `(pool, kernel, addresses, units, cycles)`
+    POOL = 1
+    BUDGET = 2  # the estimated cycles after which the run pauses
+
+
+@dataclass(frozen=True)
+class Image:
+    data: Bytes
+    constants_start: int
+    """Where in the data the table ends."""
+    arena_start: int
+    """Where in the workspace the table ends."""
+    workspace_bytes: int

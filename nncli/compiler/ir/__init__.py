@@ -1,0 +1,1 @@
+"""The compiler's intermediate representation: layers that read and write views of buffers."""

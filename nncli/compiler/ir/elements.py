@@ -1,0 +1,67 @@
+"""How a buffer's elements are stored, and the type in which they are computed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+DType = np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Element:
+    """A load gives `stored - zero_point` in the compute type, and a store does the opposite.
+
+    Formulas see only the computed values, so a pass may change a buffer's storage freely.
+    """
+
+    storage: DType
+    compute: DType
+    zero_point: int = 0
+
+    @classmethod
+    def of(cls, dtype: Element | DTypeLike) -> Element:
+        """An element that is stored just as it is computed."""
+        return dtype if isinstance(dtype, Element) else cls(np.dtype(dtype), np.dtype(dtype))
+
+    @classmethod
+    def quantized(cls, storage: DTypeLike, zero_point: int) -> Element:
+        """Less its zero point, an 8-bit value needs 9 bits, so it is computed in int16."""
+        return cls(np.dtype(storage), np.dtype(np.int16), zero_point)
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.storage != self.compute and self.compute.kind == "i"
+
+    @property
+    def lowest(self) -> float:
+        """The lowest computed value that can be stored."""
+        if self.storage.kind == "f":
+            return -np.inf
+        return int(np.iinfo(self.storage).min) - self.zero_point
+
+    @property
+    def highest(self) -> float:
+        if self.storage.kind == "f":
+            return np.inf
+        return int(np.iinfo(self.storage).max) - self.zero_point
+
+    def stored_as(self, storage: DType) -> Element:
+        """The same values in another storage type: the compute type, or the other 8-bit type."""
+        if storage == self.compute:
+            return Element.of(storage)
+        assert self.is_quantized
+        return Element(storage, self.compute, int(np.iinfo(storage).min - self.lowest))
+
+    def encode(self, values: NDArray[Any]) -> NDArray[Any]:
+        """What memory holds for these computed values."""
+        return np.asarray(values + self.zero_point if self.zero_point else values, self.storage)
+
+    def __str__(self) -> str:
+        if self.storage == self.compute:
+            return self.storage.name
+        shift = f" - {self.zero_point}".replace("- -", "+ ") if self.zero_point else ""
+        return f"{self.storage}{shift} as {self.compute}"

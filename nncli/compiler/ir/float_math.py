@@ -1,0 +1,114 @@
+"""Transcendental functions as plain arithmetic, for float32 and float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncli.compiler.ir.formulas import Expression, named
+
+LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
+LN2_LOW = math.log(2) - LN2_HIGH
+
+
+def largest(a: Expression, b: Expression) -> Expression:
+    """The maximum, which is NaN if either is."""
+    return b.equals(b).select(a.maximum(b), b) if a.dtype.kind == "f" else a.maximum(b)
+
+
+def smallest(a: Expression, b: Expression) -> Expression:
+    return b.equals(b).select(a.minimum(b), b) if a.dtype.kind == "f" else a.minimum(b)
+
+
+@named
+def round_half_away(x: Expression) -> Expression:
+    nearly_half = float(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)))
+    return (x + x.like(nearly_half).apply("copysign", x)).apply("trunc")
+
+
+@named
+def exp(x: Expression) -> Expression:
+    """`2 ** n * e ** r`, with `r` so small that a short Taylor series gives `e ** r`."""
+    info = np.finfo(x.dtype)
+    limit = 1.5 * math.log(info.max)
+    n, r = _split_exponent(x.clamp(-limit, limit))
+    # Two factors, so that results may overflow or become subnormal.
+    first = n >> 1
+    return (_expm1_series(r) + 1) * _power_of_two(first, x) * _power_of_two(n - first, x)
+
+
+@named
+def expm1(x: Expression) -> Expression:
+    """`e ** x - 1`, accurate near 0. Past 80 either way it stays as it is there."""
+    n, r = _split_exponent(x.clamp(-80, 80))
+    scale = _power_of_two(n, x)
+    return _expm1_series(r).multiply_add(scale, scale - 1)
+
+
+@named
+def logistic(x: Expression) -> Expression:
+    return 1 / (exp(-x) + 1)
+
+
+@named
+def tanh(x: Expression) -> Expression:
+    decay = expm1(abs(x) * -2)
+    return (decay / (decay + 2)).apply("copysign", x)
+
+
+@named
+def log(x: Expression) -> Expression:
+    """Computed in float64, where no value that came from float32 is subnormal."""
+    if x.dtype == np.float32:
+        return log(x.astype(np.float64)).astype(np.float32)
+    root_half = int(np.float64(math.sqrt(0.5)).view(np.int64))
+    bits = x.bitcast(np.int64)
+    n = bits - root_half >> 52
+    mantissa = (bits - (n << 52)).bitcast(np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(7)])
+    finite = n.astype(np.int32).astype(np.float64).multiply_add(math.log(2), series)
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(finite, special)
+
+
+@named
+def power(base: Expression, exponent: Expression) -> Expression:
+    """C's `powf`, through float64 so that large results keep their last digits."""
+    size = abs(base)
+    result = exp(log(size.astype(np.float64)) * exponent.astype(np.float64)).astype(np.float32)
+    result = size.equals(1).select(1, result)
+    is_whole = exponent.apply("trunc").equals(exponent)
+    is_odd = is_whole & ~(exponent * 0.5).apply("trunc").equals(exponent * 0.5)
+    signed = is_odd.select(result.apply("copysign", base), result)
+    undefined = (base < 0) & (size < math.inf) & ~is_whole
+    return exponent.equals(0).select(1, undefined.select(math.nan, signed))
+
+
+def _split_exponent(x: Expression) -> tuple[Expression, Expression]:
+    """An integer `n` and a remainder `r`, with `x = n * ln 2 + r`."""
+    # Adding this pushes the fraction out of the mantissa, and leaves `n` in its low bits.
+    magic = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
+    shifted = x.multiply_add(1 / math.log(2), magic)
+    n = shifted - magic
+    remainder = n.multiply_add(-LN2_LOW, n.multiply_add(-LN2_HIGH, x))
+    integer = f"i{x.dtype.itemsize}"
+    return shifted.bitcast(integer) - magic.bitcast(integer), remainder
+
+
+def _power_of_two(n: Expression, like: Expression) -> Expression:
+    info = np.finfo(like.dtype)
+    return (n + (info.maxexp - 1) << info.nmant).bitcast(like.dtype)
+
+
+def _expm1_series(r: Expression) -> Expression:
+    return r * _polynomial(r, [1 / math.factorial(k) for k in range(1, 8)])
+
+
+def _polynomial(x: Expression, coefficients: Sequence[float]) -> Expression:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.multiply_add(x, coefficient)
+    return total

@@ -1,0 +1,173 @@
+"""A program, and the steps that lowering makes: layers and jumps. They suit any target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from nncli.compiler.ir.formulas import Formula
+from nncli.compiler.ir.views import View
+from nncli.ops.numerics.quantization import Multiplier
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer:
+    """Writes one view, and does not read what it writes."""
+
+    output: View
+    origins: tuple[int, ...] = ()
+    """The operations of the main graph that this layer computes."""
+
+    @cached_property
+    def views(self) -> dict[str, View | tuple[View, ...]]:
+        """The fields that hold a view or a tuple of views, by name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if _as_views(value)}
+
+    @cached_property
+    def reads(self) -> tuple[View, ...]:
+        read = (value for name, value in self.views.items() if name != "output")
+        return tuple(view for value in read for view in _as_views(value))
+
+    def with_views(self, change: Callable[[View], View]) -> Self:
+        changed: dict[str, Any] = {
+            name: change(value) if isinstance(value, View) else tuple(map(change, value))
+            for name, value in self.views.items()
+        }
+        return replace(self, **changed)
+
+
+def _as_views(value: object) -> tuple[View, ...]:
+    items = value if isinstance(value, tuple) else (value,)
+    return tuple(item for item in items if isinstance(item, View))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Border(Layer):
+    """Fills the padding of its output, and leaves the inside to other layers."""
+
+    widths: tuple[tuple[int, int], ...]
+    """The padding before and after, on each axis."""
+    fill: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Computation(Layer):
+    """A layer that passes each element through a formula just before storing it.
+
+    The formula takes the layer's own result, if it has one, and then an element of each operand.
+    Fusing an elementwise layer into another layer is composing their formulas.
+    """
+
+    epilogue: Formula
+    operands: tuple[View, ...] = ()
+    """Views of the output's shape."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Map(Computation):
+    """`output = epilogue(*operands)`, element by element."""
+
+    @property
+    def is_copy(self) -> bool:
+        return self.epilogue.is_identity
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduce(Computation):
+    """Combines `term(*inputs)` over the axes that the inputs have after the output's."""
+
+    inputs: tuple[View, ...]
+    term: Formula
+    combine: Formula
+    initial: float
+    """The identity of `combine`."""
+
+
+class Requantization(NamedTuple):
+    """Brings an int32 sum to the output's scale, and clamps it."""
+
+    multiplier: Multiplier
+    """One for the layer, or one for each element of the bias."""
+    low: int
+    high: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Computation):
+    """A bias plus sums of products: in float32, or of quantized values in wrapping int32."""
+
+    input: View
+    """Its last axis is contiguous."""
+    weights: View
+    bias: View
+    requantization: Requantization | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatMul(Product):
+    """A convolution or a matrix product.
+
+        input    [*batch, *rows, *taps, depth]
+        weights  [*batch, channels, *taps, depth]
+        bias     [*batch, channels]
+        output   [*batch, *rows, channels]
+
+    The weights and the bias may have extent 1 on any batch axis.
+    """
+
+    @property
+    def batch_rank(self) -> int:
+        return self.bias.rank - 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Depthwise(Product):
+    """A convolution of each channel by itself.
+
+    input    [batch, y, x, tap y, tap x, channels]
+    weights  [tap y, tap x, channels]
+    bias     [channels]
+    output   [batch, y, x, channels]
+    """
+
+
+@dataclass(eq=False)
+class Label:
+    """A place to jump to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    """Goes to `label`, unless there is a condition and it is true."""
+
+    label: Label | None
+    """None ends the run with an error: the data breaks one of the operation's rules."""
+    unless: View | None = None
+
+
+Step = Layer | Label | Jump
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: list[Step]
+    inputs: list[View]
+    outputs: list[View]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [step for step in self.steps if isinstance(step, Layer)]
+
+    @property
+    def loops(self) -> list[tuple[int, int]]:
+        """The first and last position of each loop, inner loops first."""
+        labels = {step: at for at, step in enumerate(self.steps) if isinstance(step, Label)}
+        jumps = [
+            (labels[step.label], at)
+            for at, step in enumerate(self.steps)
+            if isinstance(step, Jump) and step.label
+        ]
+        return [(first, last) for first, last in jumps if first < last]

@@ -1,0 +1,174 @@
+"""The layers that scheduling makes of a product: tiled, and packed for one target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nncli.compiler.ir.formulas import Formula
+from nncli.compiler.ir.layers import Computation, Layer
+from nncli.compiler.ir.views import View, ceil_div
+from nncli.compiler.targets.target import DotProduct
+
+
+@dataclass(frozen=True)
+class Requantizer:
+    """A requantization as the target computes it: `formula(sum, *parameters) - offset`, clamped."""
+
+    formula: Formula
+    offset: int
+    low: int
+    high: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tiled(Computation):
+    """Keeps a tile of sums in registers: a few pixels by one block of channels.
+
+    If the channels do not fill the last block, it overlaps its neighbour. So do the last tiles.
+    """
+
+    input: View
+    bias: View
+    """`[*batch, block, lane]`: what each sum starts from."""
+    requantizer: Requantizer | None = None
+    parameters: View | None = None
+    """`[*batch, block, parameter, lane]`: the bits of the requantizer's parameters."""
+
+
+@dataclass(frozen=True)
+class MatMulTiling:
+    rows: int
+    vectors: int
+    line: int
+    """Tiles do not cross a multiple of so many rows, such as the end of an image's line."""
+    unroll: int
+    """The steps of the sum in each turn of the inner loop."""
+    chunks: int
+    """Into how many runs the tiles are cut. Every block of channels passes over a whole run."""
+    cycles: float
+    """An estimate for the whole layer."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TiledMatMul(Tiled):
+    weights: View
+    """`[*batch, block, *taps, step, lane, group]`, where a step takes `dot.group` of the depth."""
+    dot: DotProduct
+    tiling: MatMulTiling
+    outliers: tuple[View, ...] = ()
+    """Further steps, for weights too large for their type. Three views: where each block's steps
+    start, each step's offset into the input, and each step's `[lane, group]` weights."""
+
+
+class TapGroup(NamedTuple):
+    """Neighbouring inputs along a row of the image, which one dot product takes together."""
+
+    offsets: tuple[int, ...]
+    uses: tuple[tuple[int, int], ...]
+    """Each column of the tile that needs them, and the pattern of weights that it applies."""
+
+
+@dataclass(frozen=True)
+class DepthwiseTiling:
+    rows: int
+    columns: int
+    row_step: int
+    column_step: int
+    """The distance between the tile's rows or columns. Dilated windows overlap a dilation apart."""
+    merged: int
+    """So many neighbouring pixels count as one with more channels, where memory allows that."""
+    split: int
+    """Or else each vector holds so many neighbouring pixels, and fewer channels of each."""
+    holds_weights: bool = False
+    """Whether the weights stay in registers while the inputs pass, or the other way round."""
+    rolled: bool = False
+    """Whether the window is so large that the kernel loops over its rows."""
+    cycles: float = 0
+    """An estimate for the whole layer."""
+
+    @property
+    def span(self) -> int:
+        """The pixels in one column of a tile."""
+        return self.merged * self.split
+
+    def grid(self, height: int, width: int) -> tuple[int, int]:
+        """How many tiles cover an image, down and across."""
+        down = ceil_div(height, self.rows * self.row_step) * self.row_step
+        across = ceil_div(width, self.columns * self.span * self.column_step) * self.column_step
+        return down, across
+
+
+@dataclass(frozen=True)
+class TapGrouping:
+    """Which inputs of one row a depthwise tile reads, and which weights meet them."""
+
+    columns: int
+    column_stride: int
+    taps: int
+    tap_stride: int
+    group: int
+
+    @cached_property
+    def _layout(self) -> tuple[list[TapGroup], list[tuple[int, ...]]]:
+        windows = [
+            [column * self.column_stride + tap * self.tap_stride for tap in range(self.taps)]
+            for column in range(self.columns)
+        ]
+        offsets = sorted({offset for window in windows for offset in window})
+        patterns: dict[tuple[int, ...], int] = {}
+        groups = []
+        for first in range(0, len(offsets), self.group):
+            members, uses = offsets[first : first + self.group], []
+            for column, window in enumerate(windows):
+                taps = [window.index(at) if at in window else self.taps for at in members]
+                if min(taps) < self.taps:
+                    pattern = (*taps, *[self.taps] * (self.group - len(taps)))
+                    uses.append((column, patterns.setdefault(pattern, len(patterns))))
+            groups.append(TapGroup(tuple(members), tuple(uses)))
+        return groups, list(patterns)
+
+    @property
+    def groups(self) -> list[TapGroup]:
+        return self._layout[0]
+
+    @property
+    def patterns(self) -> list[tuple[int, ...]]:
+        """For each member of a group, the tap whose weight it takes; `taps` stands for zero."""
+        return self._layout[1]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TiledDepthwise(Tiled):
+    weights: View
+    """`[block, tap y, pattern, term, lane, group]`. Large weights are a sum of several terms."""
+    dot: DotProduct
+    tiling: DepthwiseTiling
+    grouping: TapGrouping
+
+
+Matrix = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WinogradInput(Layer):
+    """From images `[batch, y, x, channels]` to points `[point, batch, tile y, tile x, channels]`.
+
+    Each tile `T` becomes `matrix @ T @ matrix.T`. Neighbouring tiles share two rows or columns.
+    """
+
+    input: View
+    matrix: Matrix
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WinogradOutput(Tiled):
+    """From points back to images, in the same way."""
+
+    matrix: Matrix
+    shift: int
+    """Integer results are too large by a factor of 2 to this power."""

@@ -1,0 +1,38 @@
+"""Which steps of a program touch each buffer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from nncli.compiler.ir.layers import Jump, Layer, Program
+from nncli.compiler.ir.views import Buffer
+
+
+class Uses:
+    """Positions in `program.steps`. The caller writes before the first and reads after the last."""
+
+    def __init__(self, program: Program) -> None:
+        self.readers: defaultdict[Buffer, set[int]] = defaultdict(set)
+        self.writers: defaultdict[Buffer, set[int]] = defaultdict(set)
+        for view in program.inputs:
+            self.writers[view.buffer].add(-1)
+        for view in program.outputs:
+            self.readers[view.buffer].add(len(program.steps))
+        for position, step in enumerate(program.steps):
+            if isinstance(step, Layer):
+                self.add(position, step)
+            elif isinstance(step, Jump) and step.unless is not None:
+                self.readers[step.unless.buffer].add(position)
+
+    def add(self, position: int, layer: Layer) -> None:
+        for view in layer.reads:
+            self.readers[view.buffer].add(position)
+        self.writers[layer.output.buffer].add(position)
+
+    def remove(self, position: int, layer: Layer) -> None:
+        for view in layer.reads:
+            self.readers[view.buffer].discard(position)
+        self.writers[layer.output.buffer].discard(position)
+
+    def of(self, buffer: Buffer) -> set[int]:
+        return self.readers[buffer] | self.writers[buffer]

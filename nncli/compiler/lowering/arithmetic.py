@@ -1,0 +1,83 @@
+"""Broadcast arithmetic."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from nncli.compiler.ir.fixed_point import rescale_by
+from nncli.compiler.ir.float_math import largest, power, smallest
+from nncli.compiler.ir.formulas import Expression, Function
+from nncli.compiler.ir.views import View
+from nncli.compiler.lowering.context import Context, clamp, element_of, lowers
+from nncli.compiler.lowering.sums import quantized_sum
+from nncli.compiler.lowering.tables import requantized
+from nncli.ops.families.arithmetic import Arithmetic, Mul, Sum
+from nncli.ops.families.binary import Extremum, Pow, Prelu
+from nncli.ops.numerics.quantization import stored_range
+
+PLAIN: dict[str, Function] = {
+    "ADD": operator.add,
+    "SUB": operator.sub,
+    "MUL": operator.mul,
+    "DIV": operator.truediv,
+}
+
+
+@lowers(*PLAIN)
+def arithmetic(context: Context, op: Arithmetic) -> View:
+    a, b = context[op.a], context[op.b]
+    if a.dtype == np.int32:
+        return context.map(np.int32, _floor_divide if op.name == "DIV" else PLAIN[op.name], a, b)
+    combine, activate = PLAIN[op.name], clamp(op.bounds, op.y)
+    if op.y.quantized:
+        if isinstance(op, Sum):
+            combine = quantized_sum(op, may_search=not context.is_dry_run)
+        else:
+            combine = _quantized_product(op)
+    return context.map(element_of(op.y), lambda a, b: activate(combine(a, b)), a, b)
+
+
+def _floor_divide(a: Expression, b: Expression) -> Expression:
+    # float64 holds every such quotient closely enough for its floor to be exact.
+    quotient = (a.astype(np.float64) / b.astype(np.float64)).apply("floor")
+    return b.equals(0).select(0, quotient).astype(np.int64).astype(np.int32)
+
+
+def _quantized_product(op: Arithmetic) -> Function:
+    assert isinstance(op, Mul)
+    multiplier = op.multiplier
+    return lambda a, b: rescale_by(a.astype(np.int32) * b.astype(np.int32), multiplier).saturate(
+        np.int16
+    )
+
+
+@lowers("MAXIMUM", "MINIMUM")
+def extremum(context: Context, op: Extremum) -> View:
+    a, b = (requantized(context, context[x], x, op.y) for x in (op.a, op.b))
+    return context.map(element_of(op.y), largest if op.name == "MAXIMUM" else smallest, a, b)
+
+
+@lowers("POW")
+def pow_(context: Context, op: Pow) -> View:
+    a, b, exponent = context[op.a], context[op.b], op.b.constant
+    if exponent is not None and (exponent == 2).all():
+        return context.map(np.float32, lambda a, _: a * a, a, b)
+    return context.map(np.float32, power, a, b)
+
+
+@lowers("PRELU")
+def prelu(context: Context, op: Prelu) -> View:
+    x, alpha = context[op.x], context[op.alpha]
+    if not op.y.quantized:
+        return context.map(np.float32, lambda x, alpha: (x >= 0).select(x, x * alpha), x, alpha)
+    for_positive, for_negative = op.multipliers
+    saturate = clamp(stored_range(op.y), op.y)
+
+    def formula(x: Expression, alpha: Expression) -> Expression:
+        x, alpha = x.astype(np.int32), alpha.astype(np.int32)
+        steps = (x >= 0).select(rescale_by(x, for_positive), rescale_by(x * alpha, for_negative))
+        return saturate(steps).astype(np.int16)
+
+    return context.map(element_of(op.y), formula, x, alpha)

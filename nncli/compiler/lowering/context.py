@@ -1,0 +1,168 @@
+"""What a lowering works with, and how NNAPI's types become the IR's.
+
+A quantized value is computed with its zero point already subtracted. So uint8 and int8 share
+all lowerings, and padding is always 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nncli.compiler.ir.builder import ProgramBuilder
+from nncli.compiler.ir.elements import Element
+from nncli.compiler.ir.formulas import Expression, Function
+from nncli.compiler.ir.views import Role, View, allocate, deferred
+from nncli.model import Array, Graph, Operand, OperandType, Operation
+from nncli.ops import Op, Value, bind
+from nncli.ops.launch import launcher
+from nncli.ops.value import TO_NCHW, TO_NHWC
+
+PLAIN_TYPES = {
+    OperandType.TENSOR_FLOAT32,
+    OperandType.TENSOR_INT32,
+    OperandType.TENSOR_BOOL8,
+    OperandType.FLOAT32,
+    OperandType.INT32,
+    OperandType.BOOL,
+}
+QUANTIZED_TYPES = {
+    OperandType.TENSOR_QUANT8_ASYMM,
+    OperandType.TENSOR_QUANT8_ASYMM_SIGNED,
+    OperandType.TENSOR_QUANT8_SYMM,
+    OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL,
+}
+
+# Weights that a model stores narrow are widened once, so that they are packed as constants.
+FOLDED = ("DEQUANTIZE", "CAST")
+
+LONGEST_TABLE = 2**22
+
+# Takes a `Context` and a bound operation, and returns the view of each result.
+Lowering = Callable[[Any, Any], View | Sequence[View]]
+LOWERINGS: dict[str, Lowering] = {}
+L = TypeVar("L", bound=Lowering)
+
+
+def lowers(*names: str) -> Callable[[L], L]:
+    def register(lowering: L) -> L:
+        LOWERINGS.update(dict.fromkeys(names, lowering))
+        return lowering
+
+    return register
+
+
+class Unsupported(Exception):
+    """Why the compiler does not take an operation."""
+
+    def __init__(self, reason: str, cause: str = "", fix: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.cause, self.fix = reason, cause, fix
+
+
+class Context(ProgramBuilder):
+    def __init__(self, is_dry_run: bool = False) -> None:
+        super().__init__()
+        self.is_dry_run = is_dry_run
+        """Whether the steps will be thrown away, so that no effort should go into their speed."""
+        self.dequantized: dict[View, tuple[View, Value]] = {}
+        """What each result of DEQUANTIZE was made from."""
+        self._arguments: dict[Value, View] = {}
+
+    def __getitem__(self, value: Value) -> View:
+        """An argument of the operation that is being lowered; an image in NHWC order."""
+        view = self._arguments[value]
+        return view.transpose(TO_NHWC) if value.nchw else view
+
+    def lower_graph(
+        self, graph: Graph, inputs: Sequence[View], is_main: bool = False
+    ) -> list[View]:
+        views = dict(zip(graph.inputs, inputs, strict=True))
+        for index, operation in enumerate(graph.operations):
+            if is_main:
+                self.origins = (index,)
+            results = self.lower_operation(graph, operation, views)
+            views.update(zip(operation.outputs, results, strict=True))
+        return [views[index] for index in graph.outputs]
+
+    def lower_operation(
+        self, graph: Graph, operation: Operation, views: dict[int, View]
+    ) -> list[View]:
+        """Any input that is missing from `views` is a constant or, in a dry run, a stand-in."""
+        if not isinstance(operation.type, str) or operation.type not in LOWERINGS:
+            reason = operation.reason or f"it has no kernel for {operation.type_name}"
+            raise Unsupported(reason, "no kernel")
+        op = bind(graph, operation)
+        if op.pending:
+            name, why = next(iter(op.pending.items()))
+            raise Unsupported(f"{name} {why}", "an argument is known only at run time")
+        for y in op.results:
+            _require_supported(y)
+        if op.name in FOLDED and (x := op.x.constant) is not None:
+            return [_constant(op.y.operand, lambda: _folded(op, x))]
+        for value, index in zip(op.tensors, op.tensor_indexes, strict=True):
+            if value is not None:
+                _require_supported(value)
+                self._arguments[value] = views.get(index) or view_of(value.operand, Role.INPUT)
+        lowered = LOWERINGS[operation.type](self, op)
+        results = [lowered] if isinstance(lowered, View) else lowered
+        return [self._conformed(*pair) for pair in zip(results, op.results, strict=True)]
+
+    def _conformed(self, view: View, y: Value) -> View:
+        """A result in its declared shape and layout, and in 8 bits if it is quantized."""
+        if element_of(y).is_quantized and not view.element.is_quantized:
+            view = self.map(element_of(y), lambda value: value, view)
+        view = self.reshape(view, y.dims)
+        return view.transpose(TO_NCHW) if y.nchw else view
+
+
+def require_short_table(entries: int) -> None:
+    """Tables are made even to answer a support query, which has no memory budget."""
+    if entries > LONGEST_TABLE:
+        raise Unsupported(f"it would need a table of {entries:,} entries", "too large a table")
+
+
+def _require_supported(value: Value) -> None:
+    if value.type not in PLAIN_TYPES and value.type not in QUANTIZED_TYPES:
+        raise Unsupported(f"{value.name} is {value.type}, which it lacks", f"no {value.type}")
+    if not value.size:
+        raise Unsupported(f"{value.name} is empty", "an empty tensor")
+
+
+def element_of(tensor: Value | Operand) -> Element:
+    assert isinstance(tensor.type, OperandType)
+    if tensor.type in QUANTIZED_TYPES:
+        return Element.quantized(tensor.type.dtype, tensor.zero_point)
+    return Element.of(tensor.type.dtype)
+
+
+def view_of(operand: Operand, role: Role) -> View:
+    """A constant's view, or else a new buffer with this role."""
+    if operand.data is None:
+        return allocate(element_of(operand), operand.dims or (), role=role)
+    return _constant(operand, operand.value)
+
+
+def _constant(operand: Operand, stored: Callable[[], Array]) -> View:
+    element, dims = element_of(operand), operand.dims or ()
+    if not element.is_quantized:
+        return deferred(element, dims, stored)
+    return deferred(element, dims, lambda: stored().astype(element.compute) - element.zero_point)
+
+
+def _folded(op: Op, x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(launcher(op)(x))
+
+
+def clamp(bounds: tuple[float, float], y: Value) -> Function:
+    """Limits computed values of `y` to bounds that are given as stored values."""
+    low, high = (bound - y.zero_point for bound in bounds)
+    return lambda value: value.clamp(low, high)
+
+
+def real(value: Expression, x: Value) -> Expression:
+    """The float32 that a computed value of `x` stands for; other types pass through."""
+    return value.astype(np.float32) * x.scale if x.quantized else value

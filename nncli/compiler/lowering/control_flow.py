@@ -1,0 +1,78 @@
+"""IF and WHILE: their subgraphs are inlined, between jumps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nncli.compiler.ir.layers import Jump, Label
+from nncli.compiler.ir.views import Role, View, allocate
+from nncli.compiler.lowering.context import Context, Unsupported, element_of, lowers
+from nncli.model import Graph
+from nncli.ops import Value
+from nncli.ops.families.control_flow import ControlFlow, If, While
+
+MOST_INLINED_OPERATIONS = 1_000
+
+
+@lowers("IF")
+def if_(context: Context, op: If) -> list[View]:
+    _require_inlinable(op)
+    xs, ys = [context[x] for x in op.xs], [_variable(y) for y in op.ys]
+    otherwise, end = Label(), Label()
+    context.steps.append(Jump(otherwise, unless=context[op.condition]))
+    _assign_all(context, ys, context.lower_graph(op.then_graph, xs))
+    context.steps += [Jump(end), otherwise]
+    _assign_all(context, ys, context.lower_graph(op.else_graph, xs))
+    context.steps.append(end)
+    return ys
+
+
+@lowers("WHILE")
+def while_(context: Context, op: While) -> list[View]:
+    _require_inlinable(op)
+    xs, count = [context[x] for x in op.xs], len(op.body.outputs)
+    carried = [_variable(x) for x in op.xs[:count]]
+    _assign_all(context, carried, xs[:count])
+    values = carried + xs[count:]
+    top, end = Label(), Label()
+    context.steps.append(top)
+    context.steps.append(Jump(end, unless=context.lower_graph(op.cond, values)[0]))
+    _assign_all(context, carried, context.lower_graph(op.body, values))
+    context.steps += [Jump(top), end]
+    return carried[: len(op.ys)]
+
+
+def _variable(like: Value) -> View:
+    return allocate(element_of(like), like.dims, role=Role.VARIABLE)
+
+
+def _assign_all(context: Context, variables: Sequence[View], values: Sequence[View]) -> None:
+    """Assigns all at once: a value may be a view of a variable that is about to change."""
+    changing = {variable.buffer for variable in variables}
+    saved = [
+        context.copy(allocate(value.element, value.shape), value)
+        if value.buffer in changing
+        else value
+        for value in values
+    ]
+    for variable, value in zip(variables, saved, strict=True):
+        context.copy(variable, value)
+
+
+def _require_inlinable(op: ControlFlow) -> None:
+    if not op.has_known_shapes:
+        raise Unsupported("a shape in its subgraphs is not known until run time", "unknown shapes")
+    size = sum(map(_inlined_size, op.graphs))
+    if size > MOST_INLINED_OPERATIONS:
+        raise Unsupported(
+            f"its subgraphs come to {size} operations, but the limit is {MOST_INLINED_OPERATIONS}",
+            "subgraphs too large",
+        )
+
+
+def _inlined_size(root: Graph) -> int:
+    sizes: dict[Graph, int] = {}
+    for graph in root.family():
+        branches = (branch for step in graph.operations for branch in graph.branches(step))
+        sizes[graph] = len(graph.operations) + sum(sizes[branch] for branch in branches)
+    return sizes[root]

@@ -1,0 +1,142 @@
+"""Convolutions and matrix products."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.compiler.ir.formulas import Formula, identity
+from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Requantization
+from nncli.compiler.ir.views import View, allocate, ceil_div, literal
+from nncli.compiler.lowering.context import Context, Unsupported, clamp, element_of, lowers
+from nncli.compiler.lowering.windows import patches, require_little_padding
+from nncli.ops import Value
+from nncli.ops.common.weighted import Weighted
+from nncli.ops.common.window import Sweep, Window
+from nncli.ops.families.convolution import Conv2D, DepthwiseConv2D, GroupedConv2D
+from nncli.ops.families.linear import BatchMatMul, FullyConnected
+from nncli.ops.families.transposed_convolution import TransposeConv2D
+from nncli.ops.numerics.quantization import stored_range
+
+
+@lowers("CONV_2D")
+def conv_2d(context: Context, op: Conv2D) -> View:
+    x = patches(context, context[op.x], op.window)
+    return context.add(_product(MatMul, context, op, x, context[op.filter]))
+
+
+@lowers("DEPTHWISE_CONV_2D")
+def depthwise_conv_2d(context: Context, op: DepthwiseConv2D) -> View:
+    return _depthwise(context, op, op.window, context[op.filter].pick(0, 0))
+
+
+def _depthwise(context: Context, op: Weighted, window: Window, weights: View) -> View:
+    x = context[op.x]
+    repeated = context.reshape(x.insert(4, op.channels // x.shape[3]), (*x.shape[:3], op.channels))
+    windows = patches(context, repeated, window)
+    return context.add(_product(Depthwise, context, op, windows, weights))
+
+
+@lowers("GROUPED_CONV_2D")
+def grouped_conv_2d(context: Context, op: GroupedConv2D) -> View:
+    weights = context[op.filter]
+    if weights.shape[3] == 1:
+        return _depthwise(context, op, op.window, weights.pick(3, 0).transpose((1, 2, 0)))
+
+    def by_group(view: View, axis: int) -> View:
+        """Splits an axis into groups, which become the first axis."""
+        each = view.shape[axis] // op.groups
+        return view.slice(axis, 0, each).insert(0, op.groups, view.strides[axis] * each)
+
+    x = by_group(patches(context, context[op.x], op.window), 5)
+    layer = _product(MatMul, context, op, x, by_group(weights, 0))
+    context.add(replace(layer, bias=by_group(layer.bias, 0), output=by_group(layer.output, 3)))
+    return layer.output
+
+
+@lowers("TRANSPOSE_CONV_2D")
+def transpose_conv_2d(context: Context, op: TransposeConv2D) -> View:
+    """Outputs a stride apart use the same taps: each such phase is an ordinary convolution."""
+    x, rows, columns = context[op.x], op.window.rows, op.window.columns
+    window = Window(_phase_sweep(rows, x.shape[1]), _phase_sweep(columns, x.shape[2]))
+    (height, width), phases = window.positions, (rows.stride, columns.stride)
+    require_little_padding(
+        height * width * rows.stride * columns.stride, rows.extent * columns.extent
+    )
+
+    widths = [(0, 0), *((0, -sweep.taps % sweep.stride) for sweep in (rows, columns)), (0, 0)]
+    weights = context.pad(context[op.filter], widths)
+    for axis, sweep, stride in (1, window.rows, rows.stride), (3, window.columns, columns.stride):
+        phase_stride = weights.strides[axis]
+        weights = weights.slice(axis, (sweep.taps - 1) * stride, sweep.taps, -stride)
+        weights = weights.insert(axis + 1, stride, phase_stride)
+
+    shape = (x.shape[0], height, rows.stride, width, columns.stride, op.channels)
+    y, windows = allocate(element_of(op.y), shape), patches(context, x, window)
+    phases_first = (2, 4, 0, 1, 3, 5)
+    windows = windows.broadcast(phases + windows.shape)
+    layer = _product(MatMul, context, op, windows, weights.transpose(phases_first))
+    bias = layer.bias.insert(0).insert(0)
+    context.add(replace(layer, bias=bias, output=y.transpose(phases_first)))
+    y = y.reshape((x.shape[0], height * rows.stride, width * columns.stride, op.channels))
+    return y.slice(1, rows.before, rows.extent).slice(2, columns.before, columns.extent)
+
+
+def _phase_sweep(sweep: Sweep, extent: int) -> Sweep:
+    """How each phase's taps move over the input, to reach every output that `sweep` keeps."""
+    taps, positions = (
+        ceil_div(sweep.taps, sweep.stride),
+        ceil_div(sweep.before + sweep.extent, sweep.stride),
+    )
+    return Sweep(extent, taps, before=taps - 1, after=max(positions - extent, 0))
+
+
+@lowers("FULLY_CONNECTED")
+def fully_connected(context: Context, op: FullyConnected) -> View:
+    x = context.reshape(context[op.x], (op.y.extent(0), op.filter.extent(1)))
+    x = context.with_contiguous_rows(x)
+    return context.add(_product(MatMul, context, op, x, context[op.filter]))
+
+
+@lowers("BATCH_MATMUL")
+def batch_matmul(context: Context, op: BatchMatMul) -> View:
+    a, b = context[op.a], context[op.b]
+    if a.dtype == np.int32:
+        raise Unsupported(f"a is {op.a.type}, which it does not multiply", f"no {op.a.type}")
+    swap = (*range(a.rank - 2), a.rank - 1, a.rank - 2)
+    y = allocate(element_of(op.y), op.y.dims)
+    zeros = np.zeros((*[1] * (a.rank - 2), y.shape[-1]), np.int32 if op.y.quantized else a.dtype)
+    requantization = None
+    if op.y.quantized:
+        requantization = Requantization(op.multiplier, *_centred(stored_range(op.y), op.y))
+    layer = MatMul(
+        output=y,
+        input=context.with_contiguous_rows(a.transpose(swap) if op.transpose_a else a),
+        weights=b if op.transpose_b else b.transpose(swap),
+        bias=literal(zeros),
+        requantization=requantization,
+        epilogue=Formula.trace(identity, y.dtype),
+    )
+    return context.add(layer)
+
+
+def _product(
+    kind: type[Product], context: Context, op: Weighted, x: View, weights: View
+) -> Product:
+    """A layer with the operation's bias, activation and output."""
+    y, requantization = allocate(element_of(op.y), op.y.dims), None
+    if op.x.quantized:
+        requantization = Requantization(op.multiplier, *_centred(op.bounds, op.y))
+    return kind(
+        output=y,
+        input=x,
+        weights=weights,
+        bias=context[op.bias],
+        requantization=requantization,
+        epilogue=Formula.trace(identity if requantization else clamp(op.bounds, op.y), y.dtype),
+    )
+
+
+def _centred(bounds: tuple[float, float], y: Value) -> tuple[int, int]:
+    return int(bounds[0]) - y.zero_point, int(bounds[1]) - y.zero_point

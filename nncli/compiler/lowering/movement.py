@@ -1,0 +1,139 @@
+"""Operations that move elements. Most are only views; passes remove most of the other copies."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nncli.compiler.ir.layers import Jump
+from nncli.compiler.ir.views import Table, View, allocate
+from nncli.compiler.lowering.context import Context, element_of, lowers
+from nncli.compiler.lowering.tables import through_table
+from nncli.ops import Op, Value
+from nncli.ops.families.joining import Concatenation, Pack, Tile
+from nncli.ops.families.lookup import Indexing
+from nncli.ops.families.padding import ConstantPad, Mirror, MirrorPad
+from nncli.ops.families.rearranging import (
+    BlockMove,
+    ChannelShuffle,
+    Reverse,
+    SpaceToBatch,
+    Transpose,
+)
+from nncli.ops.families.slicing import Slicing, Split
+
+
+@lowers("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+def reshape(context: Context, op: Op) -> View:
+    return context[op.x]  # every result is brought to its declared shape
+
+
+@lowers("TRANSPOSE")
+def transpose(context: Context, op: Transpose) -> View:
+    return context[op.x].transpose(op.order)
+
+
+@lowers("REVERSE")
+def reverse(context: Context, op: Reverse) -> View:
+    axis = op.axes[0]
+    return context[op.x].slice(axis, op.x.extent(axis) - 1, op.x.extent(axis), -1)
+
+
+@lowers("SLICE", "STRIDED_SLICE")
+def slice_(context: Context, op: Slicing) -> View:
+    x = context[op.x]
+    for axis, taken in enumerate(op.ranges):
+        x = x.slice(axis, taken.start, len(taken), taken.step)
+    return x
+
+
+@lowers("SPLIT")
+def split(context: Context, op: Split) -> list[View]:
+    axis, length = op.x.axis(op.axis), op.x.extent(op.axis) // op.count
+    return [context[op.x].slice(axis, part * length, length) for part in range(op.count)]
+
+
+@lowers("TILE")
+def tile(context: Context, op: Tile) -> View:
+    x = context[op.x]
+    for axis, times in enumerate(op.multiples):
+        x = x.insert(2 * axis, times)
+    return x
+
+
+@lowers("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND")
+def move_blocks(context: Context, op: BlockMove) -> View:
+    x = context[op.x]
+    if isinstance(op, SpaceToBatch):
+        x = context.pad(x, op.widths)
+    shape, order = op.regrouping
+    return x.reshape(shape).transpose(order)
+
+
+@lowers("CHANNEL_SHUFFLE")
+def channel_shuffle(context: Context, op: ChannelShuffle) -> View:
+    x, axis = context[op.x], op.x.axis(op.axis)
+    each = x.shape[axis] // op.groups
+    grouped = x.slice(axis, 0, each).insert(axis + 1, op.groups, x.strides[axis] * each)
+    y = allocate(x.element, x.shape, x.memory_order())
+    context.copy(y.reshape(grouped.shape), grouped)
+    return y
+
+
+@lowers("CONCATENATION")
+def concatenation(context: Context, op: Concatenation) -> View:
+    parts = [
+        through_table(context, context[x], x, op.y, op.rescale_table(x))
+        if op.rescales(x)
+        else context[x]
+        for x in op.xs
+    ]
+    return _join(context, parts, op.axis, op.y)
+
+
+@lowers("PACK")
+def pack(context: Context, op: Pack) -> View:
+    return _join(context, [context[x].insert(op.axis) for x in op.xs], op.axis, op.y)
+
+
+def _join(context: Context, parts: list[View], axis: int, result: Value) -> View:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    order = max(parts, key=lambda part: part.size).memory_order()
+    y, start = allocate(element_of(result), shape, order), 0
+    for part in parts:
+        context.copy(y.slice(axis, start, part.shape[axis]), part)
+        start += part.shape[axis]
+    return y
+
+
+@lowers("PAD", "PAD_V2")
+def pad(context: Context, op: ConstantPad) -> View:
+    x = context[op.x]
+    return context.pad(x, op.paddings, op.fill - op.x.zero_point, x.memory_order())
+
+
+@lowers("MIRROR_PAD")
+def mirror_pad(context: Context, op: MirrorPad) -> View:
+    x, skipped = context[op.x], int(op.mode is Mirror.REFLECT)
+    for axis, (before, after) in enumerate(op.paddings):
+        if before or after:
+            head = x.slice(axis, before - 1 + skipped, before, -1)
+            tail = x.slice(axis, x.shape[axis] - 1 - skipped, after, -1)
+            x = _join(context, [head, x, tail], axis, op.y)
+    return x
+
+
+@lowers("GATHER", "EMBEDDING_LOOKUP")
+def gather(context: Context, op: Indexing) -> View:
+    x, axis = context[op.x], op.along
+    indices = context.reshape(context[op.indices], (op.indices.size,))
+    extent, stride = x.shape[axis], x.strides[axis]
+    if op.indices.constant is None:
+        all_inside = context.reduce(
+            [0], lambda a, b: a & b, True, indices, term=lambda i: (i >= 0) & (i < extent)
+        )
+        context.steps.append(Jump(None, unless=all_inside))
+    table = Table.of(x.pick(axis, 0).insert(axis, indices.size))
+    along = indices.reshape([indices.size] + [1] * (x.rank - axis - 1))
+    y = allocate(x.element, table.shape)
+    return context.assign(y, lambda t, i: t.at(i.astype(np.int64) * stride), table, along)

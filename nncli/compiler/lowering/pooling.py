@@ -1,0 +1,77 @@
+"""Pooling is a reduction over a view of sliding windows."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from nncli.compiler.ir.float_math import largest
+from nncli.compiler.ir.formulas import Expression, Function, identity
+from nncli.compiler.ir.views import View, literal
+from nncli.compiler.lowering.context import Context, clamp, element_of, lowers, require_short_table
+from nncli.compiler.lowering.windows import patches
+from nncli.ops.common.window import Sweep, Window
+from nncli.ops.families.pooling import Pool
+
+TAP_AXES = (3, 4)
+TAPS_TO_SEPARATE = 5
+MOST_TAPS_FOR_FLOAT32 = 2**15
+
+
+@lowers("MAX_POOL_2D")
+def max_pool(context: Context, op: Pool) -> View:
+    x = context[op.x]
+    maxima = _fold(context, x, op.window, largest, x.element.lowest)
+    return context.map(element_of(op.y), clamp(op.bounds, op.y), maxima)
+
+
+@lowers("AVERAGE_POOL_2D", "L2_POOL_2D")
+def average_pool(context: Context, op: Pool) -> View:
+    require_short_table(op.y.extent(1) * op.y.extent(2))
+    x, counts = context[op.x], op.counts
+    if counts.min() == counts.max():
+        counts = counts[:1, :1]
+    dtype = "float32"
+    term: Function = identity
+    mean: Function = operator.truediv
+    if op.name == "L2_POOL_2D":
+        term, mean = lambda x: x * x, lambda total, count: (total / count).apply("sqrt")
+    elif op.y.quantized:
+        dtype = "int32" if counts.max() <= MOST_TAPS_FOR_FLOAT32 else "int64"
+        term, mean = lambda x: x.astype(dtype), _rounded_mean(op.y.zero_point)
+    totals = _fold(context, x, op.window, operator.add, 0, term)
+    activate, divisors = clamp(op.bounds, op.y), literal(counts.astype(dtype))
+    return context.map(element_of(op.y), lambda t, n: activate(mean(t, n)), totals, divisors)
+
+
+def _fold(
+    context: Context,
+    x: View,
+    window: Window,
+    combine: Function,
+    initial: float,
+    term: Function = identity,
+) -> View:
+    rows, columns = window.rows, window.columns
+    overlaps = columns.positions > 1 and columns.taps > 2 * columns.stride
+    if overlaps and min(rows.taps, columns.taps) >= TAPS_TO_SEPARATE:
+        # Large windows that overlap share the work down their columns.
+        x = _fold(context, x, Window(rows, Sweep(columns.extent, 1)), combine, initial, term)
+        return _fold(context, x, Window(Sweep(rows.positions, 1), columns), combine, initial)
+    windows = patches(context, x, window, initial)
+    return context.reduce(TAP_AXES, combine, initial, windows, term=term).pick(4, 0).pick(3, 0)
+
+
+def _rounded_mean(zero_point: int) -> Function:
+    """It is the stored values that round away from zero, so the zero point goes back in."""
+
+    def mean(total: Expression, count: Expression) -> Expression:
+        stored = total + count * zero_point
+        nudged = (stored < 0).select(stored - (count >> 1), stored + (count >> 1))
+        # A float of the integers' own width divides them exactly enough to truncate.
+        wide = f"f{total.dtype.itemsize}"
+        quotient = (nudged.astype(wide) / count.astype(wide)).astype(np.int32)
+        return quotient.astype(np.int16) - zero_point
+
+    return mean

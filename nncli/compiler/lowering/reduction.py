@@ -1,0 +1,120 @@
+"""Reductions, and the normalizations that are made of them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from nncli.compiler.ir.builder import along
+from nncli.compiler.ir.float_math import largest, smallest
+from nncli.compiler.ir.formulas import Expression, Function, identity
+from nncli.compiler.ir.views import View
+from nncli.compiler.lowering.context import Context, Unsupported, element_of, lowers
+from nncli.ops.families.normalization import SMALLEST_NORM, InstanceNormalization, L2Normalization
+from nncli.ops.families.ranking import ArgExtremum
+from nncli.ops.families.reduction import Mean, Reduction
+
+
+@lowers("REDUCE_MAX", "REDUCE_MIN")
+def extremum(context: Context, op: Reduction) -> View:
+    x = context[op.x]
+    if op.name == "REDUCE_MAX":
+        return context.reduce(op.reduced_axes, largest, x.element.lowest, x)
+    return context.reduce(op.reduced_axes, smallest, x.element.highest, x)
+
+
+@lowers("REDUCE_ALL", "REDUCE_ANY")
+def all_or_any(context: Context, op: Reduction) -> View:
+    combine, initial = (operator.and_, True) if op.name == "REDUCE_ALL" else (operator.or_, False)
+    return context.reduce(op.reduced_axes, combine, initial, context[op.x])
+
+
+@lowers("REDUCE_PROD")
+def product(context: Context, op: Reduction) -> View:
+    def multiply(a: Expression, b: Expression) -> Expression:
+        return (a.equals(0) | b.equals(0)).select(0, a * b)
+
+    # In float64 a partial product rarely overflows, so the order of the factors does not matter.
+    products = context.reduce(op.reduced_axes, multiply, 1, context[op.x], term=_widen)
+    return context.map(np.float32, lambda total: total.astype(np.float32), products)
+
+
+@lowers("REDUCE_SUM")
+def sum_(context: Context, op: Reduction) -> View:
+    return _float_sum(context, op.reduced_axes, context[op.x])
+
+
+@lowers("MEAN")
+def mean(context: Context, op: Mean) -> View:
+    x, count, zero_point = context[op.x], op.count, op.x.zero_point
+    if not op.x.quantized:
+        return _float_sum(context, op.reduced_axes, x, divisor=count)
+    dtype = np.int32 if count * 255 < 2**31 else np.int64
+    sums = context.reduce(op.reduced_axes, operator.add, 0, x, term=lambda x: x.astype(dtype))
+
+    def truncated_mean(total: Expression) -> Expression:
+        stored = (_widen(total) + count * zero_point) / count
+        return stored.astype(np.int32).astype(np.int16) - zero_point
+
+    return context.map(element_of(op.y), truncated_mean, sums)
+
+
+@lowers("ARGMAX", "ARGMIN")
+def arg_extremum(context: Context, op: ArgExtremum) -> View:
+    """One maximum over keys that hold the value above the complement of its index."""
+    x, axis = context[op.x], op.x.axis(op.axis)
+    is_short = op.x.quantized and x.shape[axis] <= 2**16
+    dtype, bits = (np.dtype(np.int32), 16) if is_short else (np.dtype(np.int64), 32)
+    mask = 2**bits - 1
+    complements = along(mask - np.arange(x.shape[axis], dtype=dtype), axis, x.rank)
+
+    def key(value: Expression, complement: Expression) -> Expression:
+        return _rank(value, op.name == "ARGMAX").astype(dtype) << bits | complement
+
+    keys = context.reduce([axis], largest, np.iinfo(dtype).min, x, complements, term=key)
+    return context.map(np.int32, lambda best: (~best & mask).astype(np.int32), keys)
+
+
+def _rank(value: Expression, ascending: bool) -> Expression:
+    """An integer that orders as `value` does. NaN beats everything."""
+    if value.dtype.kind != "f":
+        return value if ascending else ~value
+    bits = (value + 0).bitcast(np.int32)  # adding turns −0 into 0
+    ordered = _rank(bits ^ (bits >> 31 & 2**31 - 1), ascending)
+    return value.equals(value).select(ordered, ordered.like(2**31 - 1))
+
+
+@lowers("L2_NORMALIZATION")
+def l2_normalization(context: Context, op: L2Normalization) -> View:
+    if op.x.quantized:
+        raise Unsupported(f"x is {op.x.type}, but it normalizes only floats", "a quantized type")
+    squares = _float_sum(context, [op.x.axis(op.axis)], context[op.x], lambda x: x * x)
+    norms = context.map(np.float32, lambda s: s.apply("sqrt").maximum(SMALLEST_NORM), squares)
+    return context.map(np.float32, operator.truediv, context[op.x], norms)
+
+
+@lowers("INSTANCE_NORMALIZATION")
+def instance_normalization(context: Context, op: InstanceNormalization) -> View:
+    x, axes = context[op.x], (1, 2)
+    area = prod(x.shape[1:3])
+    deviations = context.map(
+        np.float32, operator.sub, x, _float_sum(context, axes, x, divisor=area)
+    )
+    variance = _float_sum(context, axes, deviations, lambda d: d * d, area)
+    spread = context.map(np.float32, lambda v: (v + op.epsilon).apply("sqrt"), variance)
+    return context.map(np.float32, lambda d, s: d * op.gamma / s + op.beta, deviations, spread)
+
+
+def _widen(x: Expression) -> Expression:
+    return x.astype(np.float64)
+
+
+def _float_sum(
+    context: Context, axes: Sequence[int], x: View, term: Function = identity, divisor: int = 1
+) -> View:
+    """Summed in float64, as the reference does."""
+    sums = context.reduce(axes, operator.add, 0, x, term=lambda x: _widen(term(x)))
+    return context.map(np.float32, lambda total: (total / divisor).astype(np.float32), sums)

@@ -1,0 +1,64 @@
+"""Softmax: a maximum, exponentials, their sum, and a scaling."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from nncli.compiler.ir.fixed_point import doubling_high_multiply
+from nncli.compiler.ir.float_math import exp, largest, log
+from nncli.compiler.ir.formulas import Expression, named
+from nncli.compiler.ir.views import View
+from nncli.compiler.lowering.context import Context, element_of, lowers
+from nncli.compiler.lowering.tables import table_of
+from nncli.ops.families.softmax import OUTPUT_BITS, SUM_INTEGER_BITS, Exponential, Softmax
+from nncli.ops.numerics.fixed_point import WORD32
+
+
+@lowers("SOFTMAX", "LOG_SOFTMAX")
+def softmax(context: Context, op: Exponential) -> View:
+    x, axes = context[op.x], [op.x.axis(op.axis)]
+    peaks = context.reduce(axes, largest, x.element.lowest, x)
+    if isinstance(op, Softmax) and op.x.quantized:
+        return _quantized(context, op, x, peaks)
+    logits = context.map(np.float32, lambda x, peak: (x - peak) * op.beta, x, peaks)
+    powers = context.map(np.float32, exp, logits)
+    sums = context.reduce(axes, operator.add, 0, powers)
+    if op.name == "SOFTMAX":
+        return context.map(np.float32, operator.truediv, powers, sums)
+    return context.map(np.float32, operator.sub, logits, context.map(np.float32, log, sums))
+
+
+def _quantized(context: Context, op: Softmax, x: View, peaks: View) -> View:
+    table = table_of(op.exponentials.astype(np.int32))
+    powers = context.map(np.int32, lambda x, peak, table: table.at(peak - x), x, peaks, table)
+    sums = context.reduce([op.x.axis(op.axis)], operator.add, 0, powers, term=_summand)
+    reciprocals = context.map(np.int64, _reciprocal, sums)
+    return context.map(element_of(op.y), _scale, powers, reciprocals)
+
+
+def _summand(power: Expression) -> Expression:
+    return power.astype(np.int64) + (1 << SUM_INTEGER_BITS - 1) >> SUM_INTEGER_BITS
+
+
+@named
+def _reciprocal(total: Expression) -> Expression:
+    """`Softmax.reciprocal`, as a right shift in the upper half and a mantissa in the lower."""
+
+    def multiply(a: Expression, b: Expression | int) -> Expression:
+        return a * b + 2**30 >> 31
+
+    length = (total.astype(np.float64).bitcast(np.int64) >> 52) - 1022
+    divisor = total << 63 - length >> 32
+    estimate = multiply(divisor, WORD32.constant(-32 / 17, 2)) + WORD32.constant(48 / 17, 2)
+    for _ in range(3):
+        estimate += multiply(estimate, WORD32.constant(1, 2) - multiply(divisor, estimate)) << 2
+    shift = length + (SUM_INTEGER_BITS - OUTPUT_BITS - 1)
+    return shift << 32 | (estimate << 1).minimum(WORD32.one)
+
+
+def _scale(power: Expression, reciprocal: Expression) -> Expression:
+    high = doubling_high_multiply(power, reciprocal.astype(np.int32))
+    halves = high >> ((reciprocal >> 32).astype(np.int32) - 1).minimum(31)
+    return (halves + 1 >> 1).minimum(2**OUTPUT_BITS - 1).astype(np.int16)

@@ -1,0 +1,100 @@
+"""Activations, mathematical functions and conversions of one tensor."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from nncli.compiler.ir import float_math
+from nncli.compiler.ir.builder import along
+from nncli.compiler.ir.formulas import Expression, Function
+from nncli.compiler.ir.views import View
+from nncli.compiler.lowering.context import Context, clamp, element_of, lowers, real
+from nncli.compiler.lowering.tables import through_table
+from nncli.ops.common.elementwise import Curve, SameShape
+from nncli.ops.families.activations import Clamp, Elu
+from nncli.ops.families.conversion import Cast, Dequantize, Quantize
+from nncli.ops.numerics.activation import FLOAT32_MAX
+from nncli.ops.numerics.quantization import stored_range
+
+FUNCTIONS: dict[str, Function] = {
+    "ABS": abs,
+    "EXP": float_math.exp,
+    "FLOOR": lambda x: x.apply("floor"),
+    "HARD_SWISH": lambda x: x * (x + 3).clamp(0, 6) * (1 / 6),
+    "LOG": float_math.log,
+    "LOGISTIC": float_math.logistic,
+    "NEG": operator.neg,
+    "RSQRT": lambda x: 1 / x.apply("sqrt"),
+    "SQRT": lambda x: x.apply("sqrt"),
+    "TANH": float_math.tanh,
+}
+
+
+@lowers(*FUNCTIONS)
+def function(context: Context, op: SameShape) -> View:
+    x = context[op.x]
+    if isinstance(op, Curve) and op.x.quantized:
+        return through_table(context, x, op.x, op.y, op.table)
+    return context.map(x.dtype, FUNCTIONS[op.name], x)
+
+
+@lowers("RELU", "RELU1", "RELU6")
+def relu(context: Context, op: Clamp) -> View:
+    return context.map(element_of(op.y), clamp(op.bounds, op.y), context[op.x])
+
+
+@lowers("ELU")
+def elu(context: Context, op: Elu) -> View:
+    def formula(x: Expression) -> Expression:
+        curve = float_math.expm1(x) * op.alpha
+        return x.maximum(0) + x.like(0).minimum(curve)
+
+    return context.map(np.float32, formula, context[op.x])
+
+
+@lowers("DEQUANTIZE")
+def dequantize(context: Context, op: Dequantize) -> View:
+    x, channels = context[op.x], op.x.operand.channels
+    if channels is None:
+        y = context.map(np.float32, lambda value: real(value, op.x), x)
+        context.dequantized[y] = x, op.x
+        return y
+    scales = along(np.array(channels.scales, np.float32), channels.axis, x.rank)
+    return context.map(np.float32, lambda value, scale: value.astype(np.float32) * scale, x, scales)
+
+
+@lowers("QUANTIZE")
+def quantize(context: Context, op: Quantize) -> View:
+    saturate = clamp(stored_range(op.y), op.y)
+    source, quantized = context.dequantized.get(context[op.x], (None, op.y))
+    if source and quantized.scale == op.y.scale and op.y.scale * 256 < FLOAT32_MAX:
+        # How models change between uint8 and int8. The computed values stay the same.
+        return context.map(element_of(op.y), saturate, source)
+
+    def formula(x: Expression) -> Expression:
+        steps = float_math.round_half_away(saturate(_without_nan(x / op.y.scale)))
+        return steps.astype(np.int32).astype(np.int16)
+
+    return context.map(element_of(op.y), formula, context[op.x])
+
+
+@lowers("CAST")
+def cast(context: Context, op: Cast) -> View:
+    x, dtype = context[op.x], element_of(op.y).compute
+    if op.x.type == op.y.type and op.x.zero_point == op.y.zero_point:
+        return x
+
+    def formula(value: Expression) -> Expression:
+        stored = value + op.x.zero_point if op.x.quantized else value
+        if dtype.kind == "f":
+            return stored.astype(dtype)
+        limited = _without_nan(stored.astype(np.float64)).clamp(*stored_range(op.y))
+        return limited.astype(np.int32).astype(dtype) - op.y.zero_point
+
+    return context.map(element_of(op.y), formula, x)
+
+
+def _without_nan(x: Expression) -> Expression:
+    return x.equals(x).select(x, x.like(0))

@@ -1,0 +1,30 @@
+"""The passes from a graph to a scheduled program, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from nncli.compiler.ir.layers import Program
+from nncli.compiler.ir.verifier import verify
+from nncli.compiler.lowering import lower
+from nncli.compiler.passes.fusion import fuse
+from nncli.compiler.passes.placement import place
+from nncli.compiler.passes.pruning import prune
+from nncli.compiler.schedule import schedule
+from nncli.compiler.targets.target import Target
+from nncli.model import Graph
+
+Pass = Callable[[Program], Program]
+
+
+def passes(target: Target) -> list[Pass]:
+    return [prune, fuse, place, partial(schedule, target=target)]
+
+
+def optimize(graph: Graph, target: Target) -> Program:
+    program = lower(graph)
+    for run in passes(target):
+        program = run(program)
+    verify(program)
+    return program

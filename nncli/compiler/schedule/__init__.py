@@ -1,0 +1,44 @@
+"""Passes for one target: the storage of activations, tiles, packed weights and Winograd."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nncli.compiler.ir.builder import ProgramBuilder
+from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Program
+from nncli.compiler.schedule.depthwise import tile_depthwise
+from nncli.compiler.schedule.matmul import tile_matmul
+from nncli.compiler.schedule.requantization import plan_sums
+from nncli.compiler.schedule.storage import Storage
+from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
+from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
+
+
+def schedule(program: Program, target: Target) -> Program:
+    """Replaces each product with layers that the target's kernels compute."""
+    build, storage = ProgramBuilder(), Storage()
+    for step in program.steps:
+        if not isinstance(step, Product):
+            build.steps.append(step)
+            continue
+        build.origins = step.origins
+        dot = _dot_product(target, step)
+        plan = plan_sums(target, step, dot)
+        layer = replace(step, input=storage.input_for(build, step, dot))
+        if isinstance(layer, Depthwise):
+            tile_depthwise(build, target, layer, dot, plan)
+            continue
+        assert isinstance(layer, MatMul)
+        if size := winograd_size(layer, dot, plan):
+            tile_winograd(build, target, layer, dot, plan, size)
+        else:
+            tile_matmul(build, target, layer, dot, plan)
+    return storage.apply(replace(program, steps=build.steps))
+
+
+def _dot_product(target: Target, layer: Product) -> DotProduct:
+    if layer.requantization is None:
+        return FLOAT_PRODUCT
+    # A product of bytes needs the zero points folded into constants.
+    is_constant = layer.weights.is_constant and layer.bias.is_constant
+    return target.integer_products[0 if is_constant else -1]

@@ -1,0 +1,57 @@
+"""Cuts a product's output channels into blocks, and packs per-channel values to match."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nncli.compiler.ir.builder import ProgramBuilder
+from nncli.compiler.ir.views import View, ceil_div, literal
+from nncli.compiler.schedule.requantization import SumPlan
+
+
+@dataclass(frozen=True)
+class ChannelBlocks:
+    channels: int
+    width: int
+    """The lanes of one block."""
+    merged: int = 1
+    split: int = 1
+    """As in `DepthwiseTiling`."""
+    order: Sequence[int] | None = None
+    """Which of the block's channels each lane holds, if they are not in order."""
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.channels * self.merged, self.width // self.split)
+
+    @cached_property
+    def channel_of_lane(self) -> NDArray[np.intp]:
+        """`[block, lane]`. Spare lanes repeat the last channel."""
+        each, extent = self.width // self.split, self.channels * self.merged
+        starts = np.minimum(np.arange(self.count) * each, max(extent - each, 0))
+        lanes = np.array(self.order or range(self.width)) % each
+        return np.asarray(np.minimum(starts[:, None] + lanes, extent - 1) % self.channels)
+
+    def split_axis(self, build: ProgramBuilder, view: View, axis: int) -> View:
+        """Replaces an axis of channels with `[block, lane]`."""
+        taken = build.take(view, axis, self.channel_of_lane.reshape(-1))
+        return taken.reshape((*view.shape[:axis], self.count, self.width, *view.shape[axis + 1 :]))
+
+    def packed(self, build: ProgramBuilder, view: View) -> View:
+        """From `[*batch, channels]` to a dense `[*batch, block, lane]`."""
+        return build.dense(self.split_axis(build, view, view.rank - 1))
+
+    def parameters(self, plan: SumPlan) -> View | None:
+        """`[*batch, block, parameter, lane]`. One multiplier's parameters are stored once."""
+        if not plan.parameters:
+            return None
+        bits = np.stack([array.view(np.int32) for array in plan.parameters])
+        if bits[0].size == 1:
+            shape = (*plan.bias.shape[:-1], self.count, len(bits), self.width)
+            return literal(bits.reshape(-1, 1)).broadcast(shape)
+        return literal(np.moveaxis(bits[..., self.channel_of_lane], 0, -2))

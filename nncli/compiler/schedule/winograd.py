@@ -1,0 +1,122 @@
+"""Winograd's algorithm for 3×3 convolutions, as Lavin and Gray apply it.
+
+Each tile of `size + 2` squared inputs is transformed, multiplied point by point with the
+transformed filter, and transformed back into `size` squared outputs. That takes 4 (for size 2)
+or 2.25 (for size 4) multiplications for each output instead of 9.
+
+Size 2 only adds and subtracts, but for a division of the filter by 4. Leaving that out keeps
+integers exact: their results are 4 times too large, and are shifted down at the end.
+"""
+
+from __future__ import annotations
+
+from math import sqrt
+
+import numpy as np
+
+from nncli.compiler.ir.builder import ProgramBuilder
+from nncli.compiler.ir.formulas import Formula, identity
+from nncli.compiler.ir.layers import MatMul
+from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
+from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal
+from nncli.compiler.schedule.blocks import ChannelBlocks
+from nncli.compiler.schedule.matmul import tile_matmul
+from nncli.compiler.schedule.requantization import SumPlan
+from nncli.compiler.targets.target import DotProduct, Target
+from nncli.model import Array
+
+# Points that are near 1 in magnitude keep the rounding error near a direct convolution's.
+POINTS = {2: (0, 1, -1), 4: (0, sqrt(0.5), -sqrt(0.5), sqrt(2), -sqrt(2))}
+INTEGER_SHIFT = 2
+FEWEST_CHANNELS = 16
+TRANSFORM_COST = 6
+"""Of moving one point of one channel through a transform, in multiplications."""
+WEIGHT_COST = 12
+"""Of fetching one weight from beyond the caches, in multiplications."""
+
+
+def winograd_size(layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
+    """The best size of tile. None where a direct convolution is as quick, or is needed."""
+    x = layer.input
+    is_3x3 = layer.batch_rank == 0 and x.rank == 6 and x.shape[3:5] == (3, 3)
+    if not is_3x3 or x.strides[1:3] != x.strides[3:5] or not layer.weights.is_constant:
+        return None
+    (batch, height, width, channels), depth = layer.output.shape, x.shape[-1]
+    if min(depth, channels) < FEWEST_CHANNELS or dot.input.itemsize == 1:
+        return None
+    if layer.requantization is None:
+        sizes = list(POINTS)
+    else:
+        sizes = [2] if plan.largest_sum << INTEGER_SHIFT < 2**31 else []
+
+    def cost(size: int | None) -> float:
+        if size is None:
+            return 9 * depth * channels * (batch * height * width + WEIGHT_COST)
+        tiles = batch * ceil_div(height, size) * ceil_div(width, size)
+        products = depth * channels * (tiles + WEIGHT_COST)
+        return 1.1 * (size + 2) ** 2 * (products + TRANSFORM_COST * tiles * (depth + channels))
+
+    return min([None, *(size for size in sizes if size <= min(height, width))], key=cost)
+
+
+def tile_winograd(
+    build: ProgramBuilder, target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan, size: int
+) -> None:
+    to_points, filter_to_points, from_points = _matrices(size)
+    batch, height, width, channels = layer.output.shape
+    grid, depth = (batch, ceil_div(height, size), ceil_div(width, size)), layer.input.shape[-1]
+    image = layer.input.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
+    shift = INTEGER_SHIFT if layer.requantization else 0
+
+    def points(dtype: np.dtype[np.generic], channels: int) -> View:
+        """`[point, *grid, channels]`. A spare point keeps tiles out of each other's cache sets."""
+        spaced = allocate(dtype, (len(to_points) ** 2 + 1, *grid, channels), (1, 2, 3, 0, 4))
+        return spaced.slice(0, 0, len(to_points) ** 2)
+
+    spread = points(layer.input.dtype, depth)
+    build.add(WinogradInput(output=spread, input=image, matrix=to_points))
+    products = MatMul(
+        output=points(dot.total, channels),
+        input=spread,
+        weights=_filter_points(layer.weights, filter_to_points, 1 << shift),
+        bias=literal(np.zeros((1, channels), dot.total)),
+        epilogue=Formula.trace(identity, dot.total),
+    )
+    tile_matmul(build, target, products, dot, SumPlan(products.bias))
+    vectors = min(dot.sums_per_register, ceil_div(channels, target.lanes))
+    blocks = ChannelBlocks(channels, vectors * target.lanes)
+    inverse = WinogradOutput(
+        output=layer.output,
+        input=products.output,
+        matrix=from_points,
+        shift=shift,
+        epilogue=layer.epilogue,
+        operands=layer.operands,
+        bias=blocks.packed(build, plan.bias),
+        requantizer=plan.requantizer,
+        parameters=blocks.parameters(plan),
+    )
+    build.add(inverse)
+
+
+def _filter_points(weights: View, to_points: Matrix, gain: int) -> View:
+    both_axes = np.kron(to_points, to_points) * gain
+
+    def transform() -> Array:
+        taps = weights.array().transpose(1, 2, 0, 3).reshape(9, -1)
+        return np.asarray(both_axes.astype(np.float32) @ taps, weights.dtype)
+
+    return deferred(weights.dtype, (len(both_axes), weights.shape[0], weights.shape[3]), transform)
+
+
+def _matrices(size: int) -> tuple[Matrix, Matrix, Matrix]:
+    """The transforms of the input, the filter and the output, by Toom-Cook interpolation."""
+
+    def evaluation(terms: int) -> Matrix:
+        at_infinity = np.eye(terms)[-1]
+        return np.vstack([np.vander(POINTS[size], terms, increasing=True), at_infinity])
+
+    interpolation = np.linalg.inv(evaluation(size + 2)).T.round(12)
+    # Each row's last factor moves to the filter, whose transform is free.
+    factors = np.array([[row[row != 0][-1]] for row in interpolation])
+    return interpolation / factors, evaluation(3) * factors, evaluation(size).T

@@ -1,0 +1,46 @@
+"""From a graph to an artifact. Only this module loads the compiler and LLVM."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from nncli.compiler.codegen.entry_points import add_entry_points
+from nncli.compiler.codegen.function import Module
+from nncli.compiler.codegen.llvm import compile_object
+from nncli.compiler.codegen.module import Generated, generate
+from nncli.compiler.linker import MemoryLayout, extent, link
+from nncli.compiler.pipeline import optimize
+from nncli.compiler.targets.target import Target
+from nncli.devices.jit.artifact import Artifact
+from nncli.devices.jit.pages import zeroed
+from nncli.devices.jit.thread_pool_code import add_thread_pool
+from nncli.graph.schedule import require_memory
+from nncli.model import Graph
+
+
+def compile_graph(graph: Graph, target: Target, max_memory: int) -> Artifact:
+    return assemble(generate(optimize(graph, target), target), target, max_memory)
+
+
+def assemble(generated: Generated, target: Target, max_memory: int) -> Artifact:
+    layout = MemoryLayout.of(generated)
+    working_bytes = extent(layout.arena) + sum(y.buffer.nbytes for y in generated.program.outputs)
+    require_memory(working_bytes, max_memory)
+    image = link(generated, layout, allocate=zeroed)
+    return Artifact(
+        kernels=compile_object(generated.module.text(), target.machine),
+        runtime=_runtime(target),
+        workspace_bytes=image.workspace_bytes,
+        working_bytes=working_bytes,
+        origins=[call.origins for call in generated.calls],
+        loops=generated.loops,
+        data=image.data,
+    )
+
+
+@cache
+def _runtime(target: Target) -> bytes:
+    module = Module()
+    add_entry_points(module, exported=True)
+    add_thread_pool(module, target)
+    return compile_object(module.text(), target.machine)

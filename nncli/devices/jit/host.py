@@ -1,0 +1,80 @@
+"""Which instruction sets this machine can run, and which of them `cpu-jit` uses."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+from functools import cache
+from importlib import import_module
+
+from nncli.compiler.targets import ISAS, targets_for, x86
+from nncli.compiler.targets.arm import AARCH64
+from nncli.compiler.targets.target import Target
+from nncli.devices.jit.loader import LINKS_WITHOUT_LLVM, map_executable
+from nncli.errors import UnavailableDevice
+
+ISA_VARIABLE = "NNCLI_ISA"
+_MACHINE = platform.machine().lower()
+ARCHITECTURE = {"amd64": x86.X86_64, "arm64": AARCH64}.get(_MACHINE, _MACHINE)
+
+
+def host_targets() -> list[Target]:
+    """Fastest first."""
+    return [target for target in targets_for(ARCHITECTURE) if not _missing_features(target)]
+
+
+def chosen_target() -> Target:
+    """The one that `NNCLI_ISA` names, or else the fastest."""
+    targets, name = targets_for(ARCHITECTURE), os.environ.get(ISA_VARIABLE, "").strip().lower()
+    available = host_targets()
+    if not available:
+        raise UnavailableDevice(f"this CPU lacks {', '.join(_missing_features(targets[-1]))}")
+    if not name:
+        return available[0]
+    fix = f"unset {ISA_VARIABLE}, or set it to one of {', '.join(t.isa for t in available)}"
+    if name not in ISAS:
+        raise UnavailableDevice(f"{ISA_VARIABLE} is {name!r}, which is no instruction set", fix)
+    target = next((target for target in targets if target.isa == name), None)
+    if target is None:
+        raise UnavailableDevice(f"{ISA_VARIABLE} is {name}, but this CPU is {ARCHITECTURE}", fix)
+    if missing := _missing_features(target):
+        lacks = f"this CPU lacks {', '.join(missing)}"
+        raise UnavailableDevice(f"{ISA_VARIABLE} is {name}, but {lacks}", fix)
+    return target
+
+
+def _missing_features(target: Target) -> list[str]:
+    return [feature for feature in target.machine.features if feature not in cpu_features()]
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """By LLVM's names. It is asked only where it is needed anyway, as it is slow to load."""
+    if ARCHITECTURE == AARCH64:
+        has_dot = import_module("numpy._core._multiarray_umath").__cpu_features__["ASIMDDP"]
+        return frozenset(["dotprod"] if has_dot else [])
+    if LINKS_WITHOUT_LLVM:
+        return _x86_features()
+    features = import_module("llvmlite.binding").get_host_cpu_features()
+    return frozenset(name for name, is_present in features.items() if is_present)
+
+
+def _x86_features() -> frozenset[str]:
+    _memory, start = map_executable(x86.CPUID_CODE + x86.XGETBV_CODE)
+
+    def ask(offset: int, eax: int, ecx: int) -> list[int]:
+        registers = (ctypes.c_uint32 * 4)(eax, 0, ecx, 0)
+        ctypes.CFUNCTYPE(None)(start + offset)(registers, registers, registers)
+        return list(registers)
+
+    cpuid = cache(lambda leaf, subleaf: ask(0, leaf, subleaf))
+
+    def is_reported(feature: x86.CpuidBit) -> bool:
+        highest_leaf = cpuid(feature.leaf & x86.EXTENDED_LEAVES, 0)[x86.EAX]
+        registers = cpuid(feature.leaf, feature.subleaf)
+        return feature.leaf <= highest_leaf and bool(registers[feature.register] >> feature.bit & 1)
+
+    state = ask(len(x86.CPUID_CODE), 0, 0)[x86.EAX] if is_reported(x86.CPUID_BITS["xsave"]) else 0
+    bits = x86.CPUID_BITS.items()
+    return frozenset(name for name, bit in bits if is_reported(bit) and not bit.state & ~state)

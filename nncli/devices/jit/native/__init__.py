@@ -1,1 +1,0 @@
-"""From IR text to running code: LLVM, loading, scheduling and threads."""

@@ -1,0 +1,79 @@
+"""The memory and the threads for one run at a time of a compiled graph."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nncli.compiler.image import Bytes, Header, Host, StepWord
+from nncli.devices.jit.loader import LoadedCode
+from nncli.devices.jit.pages import address_of, zeroed
+from nncli.devices.jit.thread_pool import ThreadPool
+from nncli.model import Array, Operand, OperandType
+
+LARGEST_STAGED_BYTES = 16 << 10
+"""Up to this size, copying a tensor takes Python less time than finding its address."""
+CYCLES_WORTH_THREADS = 60_000
+
+# Takes pointers. Declaring them would double the time that a call takes.
+_EntryPoint = ctypes.CFUNCTYPE(ctypes.c_int)
+
+
+class Tensors:
+    """The addresses of a run's inputs or outputs."""
+
+    def __init__(self, operands: Sequence[Operand]) -> None:
+        self.addresses = np.zeros(len(operands) + 1, np.int64)
+        self.staged: list[tuple[int, Array]] = []
+        self.in_place: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
+        for number, operand in enumerate(operands):
+            assert isinstance(operand.type, OperandType)
+            shape, dtype = operand.dims or (), operand.type.dtype
+            nbytes = np.prod(shape, dtype=np.int64) * dtype.itemsize
+            if nbytes > LARGEST_STAGED_BYTES:
+                self.in_place.append((number, shape, dtype))
+            else:
+                array: Array = np.ndarray(shape, dtype, zeroed(int(nbytes)))
+                self.staged.append((number, array))
+                self.addresses[number] = address_of(array)
+
+
+class Workspace:
+    """Set the tensors' addresses, call `run(*arguments)`, and `resume` while it says `PAUSED`."""
+
+    def __init__(
+        self,
+        kernels: LoadedCode,
+        runtime: LoadedCode,
+        data: Bytes,
+        memory: Bytes,
+        tensors: tuple[Tensors, Tensors],
+        threads: int,
+    ) -> None:
+        list_kernels = ctypes.c_void_p(kernels.address("list_kernels"))
+        _EntryPoint(runtime.address("init"))(_pointer(memory), _pointer(data), list_kernels)
+        self.run, self.resume = (_EntryPoint(runtime.address(name)) for name in ("run", "resume"))
+        self.header: Array = np.ndarray(Header.STEPS, np.int64, memory)
+        shape = self.header[Header.STEP_COUNT], len(StepWord)
+        self.steps: Array = np.ndarray(shape, np.int64, memory, self.header.nbytes)
+        self.inputs, self.outputs = tensors
+        self.host = np.zeros(len(Host), np.int64)
+        arrays: list[Array] = [memory, self.host, self.inputs.addresses, self.outputs.addresses]
+        self.arguments = tuple(map(_pointer, arrays))
+
+        divisible = self.steps[self.steps[:, StepWord.UNITS] > 1, StepWord.CYCLES].sum()
+        pool = (
+            ThreadPool(runtime, threads)
+            if threads > 1 and divisible >= CYCLES_WORTH_THREADS
+            else None
+        )
+        if pool:
+            self.host[Host.PARALLEL_FOR], self.host[Host.POOL] = pool.parallel_for, pool.address
+        self._held = kernels, runtime, data, pool
+
+
+def _pointer(array: Array) -> Any:
+    return ctypes.byref(ctypes.c_char.from_buffer(array.data))

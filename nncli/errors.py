@@ -11,6 +11,7 @@ from enum import IntEnum
 class ResultCode(IntEnum):
     NO_ERROR = 0
     OUT_OF_MEMORY = 1
+    UNEXPECTED_NULL = 3
     BAD_DATA = 4
     OP_FAILED = 5
     BAD_STATE = 6

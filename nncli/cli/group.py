@@ -28,6 +28,7 @@ COMMANDS = {
     "fuzz": "Check a device against the reference on random graphs.",
     "compare": "Find where a device's results first differ from the reference's.",
     "bench": "Measure compile time and latency, and profile by operation.",
+    "c-library": "Write libneuralnetworks.so, so that NNAPI's clients run on nncli.",
 }
 
 
@@ -37,9 +38,8 @@ class LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            command: click.Command = resolve_name(
-                f"nncli.cli.commands.{cmd_name}:{cmd_name}_command"
-            )
+            name = cmd_name.replace("-", "_")
+            command: click.Command = resolve_name(f"nncli.cli.commands.{name}:{name}_command")
             return command
         if not ctx.resilient_parsing and (fix := suggest(cmd_name, COMMANDS)):
             ctx.fail(f"there is no command {cmd_name!r}; {fix}")

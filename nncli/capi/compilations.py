@@ -1,0 +1,214 @@
+"""Compilations: a model, its devices and options, and then the compiled model."""
+
+import os
+from collections.abc import Sequence
+from time import monotonic_ns
+from typing import Any
+
+import nncli
+from nncli.capi import messages, settings
+from nncli.capi.abi import (
+    Address,
+    Handle,
+    HandleArray,
+    Int32,
+    NewHandle,
+    OptionalAddress,
+    RawHandle,
+    Size,
+    String,
+    Uint16,
+    Uint32,
+    Uint32Pointer,
+    Uint64,
+    UnexpectedNull,
+    Void,
+    export,
+    ffi,
+    text,
+)
+from nncli.capi.devices import NANOSECONDS, platform, read_drivers
+from nncli.capi.models import ClientModel
+from nncli.capi.operands import port_at
+from nncli.devices import Driver, Preference
+from nncli.devices.reference import REFERENCE
+from nncli.errors import BadData, BadState, MissedDeadline, OpFailed, UnavailableDevice, either
+from nncli.model import Array
+from nncli.runtime import CompiledModel
+
+PREFERENCES = (Preference.LOW_POWER, Preference.FAST_SINGLE_ANSWER, Preference.SUSTAINED_SPEED)
+PRIORITIES = (90, 100, 110)
+CACHE_LINE_BYTES = 64  # the preferred alignment and padding of every buffer
+
+
+class Compilation(Handle):
+    noun = "compilation"
+
+    def __init__(self, model: ClientModel, drivers: Sequence[Driver] | None) -> None:
+        super().__init__()
+        model.finished()
+        self.model = model
+        self._named_drivers = drivers
+        self._preference = Preference.FAST_SINGLE_ANSWER
+        self._cache: str | bool = True
+        self._timeout = 0  # in nanoseconds; 0 is none
+        self._attributes: set[int] = set()
+        self._is_open = True
+        self._compiled: CompiledModel | None = None
+        # To the runtime, NNCLI_DEVICES are named devices, so the fallback from them is made here.
+        self._may_fall_back = False
+
+    @property
+    def is_ready(self) -> bool:
+        return self._compiled is not None
+
+    def require_ready(self) -> CompiledModel:
+        if self._compiled is None:
+            state = "is not finished" if self._is_open else "has failed"
+            raise BadState(f"the compilation {state}")
+        return self._compiled
+
+    def require_one_device(self) -> None:
+        if len(self._named_drivers or ()) != 1:
+            raise BadData(
+                "this needs a compilation for exactly one device",
+                "create it with ANeuralNetworksCompilation_createForDevices",
+            )
+
+    def add_attribute(self, attributes: set[int], name: Any, code: int) -> None:
+        """Checks an extension attribute. The driver interface has no way to pass it on."""
+        self.require_one_device()
+        attribute = platform().encode(text(name), code)
+        if attribute in attributes:
+            raise BadData(f"attribute {code} of {text(name)} is already set")
+        attributes.add(attribute)
+
+    @export("Compilation_setPreference")
+    def set_preference(self, preference: Int32) -> None:
+        self._require_open()
+        if not 0 <= preference < len(PREFERENCES):
+            raise BadData(f"the preference is {preference}, but must be 0, 1 or 2")
+        self._preference = PREFERENCES[preference]
+
+    @export("Compilation_setPriority", since=4)
+    def set_priority(self, priority: Int32) -> None:
+        self._require_open()
+        if priority not in PRIORITIES:
+            raise BadData(f"the priority is {priority}, but must be {either(PRIORITIES)}")
+
+    @export("Compilation_setCaching", since=3)
+    def set_caching(self, folder: String, token: Address) -> None:
+        """The token goes unused, because the cache is keyed by the model's content."""
+        self._require_open()
+        self._cache = os.fsdecode(ffi.string(folder)) or True
+
+    @export("Compilation_setTimeout", since=4)
+    def set_timeout(self, duration: Uint64) -> None:
+        self._require_open()
+        self.require_one_device()
+        self._timeout = duration
+
+    @export("Compilation_addExtensionAttribute", since=8)
+    def add_extension_attribute(
+        self, name: String, code: Uint16, data: OptionalAddress, length: Size
+    ) -> None:
+        if length and not data:
+            raise UnexpectedNull("the data")
+        self._require_open()
+        self.add_attribute(self._attributes, name, code)
+
+    @export("Compilation_finish")
+    def finish(self) -> None:
+        self._require_open()
+        self._is_open = False
+        started = monotonic_ns()
+        if self._named_drivers is None and settings.current().devices:
+            compiled = self._compile_for_platform()
+        else:
+            compiled = self._compile(self._named_drivers)
+        if 0 < self._timeout < (taken := monotonic_ns() - started):
+            raise MissedDeadline(
+                f"compiling took {taken / NANOSECONDS:.3g} s, "
+                f"but the timeout is {self._timeout / NANOSECONDS:.3g} s"
+            )
+        self._compiled = compiled
+
+    def _compile(self, devices: Sequence[Driver | str] | None) -> CompiledModel:
+        return nncli.compile(
+            self.model.finished(),
+            devices,
+            threads=settings.current().threads,
+            preference=self._preference,
+            cache=self._cache,
+        )
+
+    def _compile_for_platform(self) -> CompiledModel:
+        self._may_fall_back = not self.model.finished().used_extensions()
+        try:
+            compiled = self._compile([device.driver for device in platform().devices])
+        except (OpFailed, UnavailableDevice) as error:
+            if not self._may_fall_back:
+                raise
+            self._may_fall_back = False
+            messages.show_warning(f"{error.message}; {REFERENCE} takes the whole model")
+            return self._compile([REFERENCE])
+        steps = compiled.plan.steps
+        on_cpu = sum(len(step.operations) for step in steps if step.device == REFERENCE)
+        if on_cpu and len(platform().devices) > 1:
+            total = sum(len(step.operations) for step in steps)
+            messages.show_warning(
+                f"{REFERENCE} takes {on_cpu} of the {total} operations; "
+                "`nncli devices` on the captured model says why"
+            )
+        self._may_fall_back &= compiled.plan.devices != {REFERENCE}
+        return compiled
+
+    def run(
+        self, inputs: list[Array | None], timeout: float | None, loop_timeout: float | None
+    ) -> dict[str, Array]:
+        may_fall_back = self._may_fall_back
+        try:
+            return self.require_ready().run(inputs, timeout=timeout, loop_timeout=loop_timeout)
+        except (OpFailed, UnavailableDevice) as error:
+            if not may_fall_back:
+                raise
+            reference = self._compile([REFERENCE])
+            outputs = reference.run(inputs, timeout=timeout, loop_timeout=loop_timeout)
+            self._compiled, self._may_fall_back = reference, False
+            messages.show_warning(f"{error.message}; {REFERENCE} takes the whole model")
+            return outputs
+
+    @export("Compilation_getPreferredMemoryAlignmentForInput", since=5)
+    @export("Compilation_getPreferredMemoryPaddingForInput", since=5)
+    def get_input_preference(self, index: Uint32, result: Uint32Pointer) -> None:
+        self.require_ready()
+        port_at(self.model.inputs, index, "input")
+        result[0] = CACHE_LINE_BYTES
+
+    @export("Compilation_getPreferredMemoryAlignmentForOutput", since=5)
+    @export("Compilation_getPreferredMemoryPaddingForOutput", since=5)
+    def get_output_preference(self, index: Uint32, result: Uint32Pointer) -> None:
+        self.require_ready()
+        port_at(self.model.outputs, index, "output")
+        result[0] = CACHE_LINE_BYTES
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise BadState("the compilation is finished, and cannot be changed")
+
+
+@export("Compilation_create")
+def create(model: ClientModel, compilation: NewHandle) -> None:
+    compilation[0] = Compilation(model, None).new_handle()
+
+
+@export("Compilation_createForDevices", since=3)
+def create_for_devices(
+    model: ClientModel, devices: HandleArray, count: Uint32, compilation: NewHandle
+) -> None:
+    compilation[0] = Compilation(model, read_drivers(devices, count)).new_handle()
+
+
+@export("Compilation_free")
+def free(compilation: RawHandle) -> Void:
+    Compilation.release(compilation)

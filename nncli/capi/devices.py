@@ -1,0 +1,178 @@
+"""The devices that a C program sees, and the extensions that they offer."""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from nncli import limits
+from nncli.capi import messages, settings
+from nncli.capi.abi import (
+    BoolPointer,
+    Handle,
+    Int32Pointer,
+    Int64,
+    Int64Pointer,
+    NewHandle,
+    String,
+    StringPointer,
+    Uint32,
+    Uint32Pointer,
+    Uint64,
+    export,
+    ffi,
+    text,
+)
+from nncli.devices import DeviceType, Driver
+from nncli.devices.discovery import JIT, open_device, plug_ins
+from nncli.devices.reference import REFERENCE
+from nncli.errors import BadData, NnapiError, suggest
+from nncli.model import ExtensionCode
+from nncli.ops import Catalog
+from nncli.version import __version__
+
+NANOSECONDS = 10**9  # in a second
+PREFIX_SHIFT = 16  # an extension's type is its prefix, and then 16 bits of code
+TYPE_CODES = {DeviceType.OTHER: 1, DeviceType.CPU: 2, DeviceType.GPU: 3, DeviceType.ACCELERATOR: 4}
+
+
+def level_code(level: int) -> int:
+    """NNAPI gives feature levels 1 to 5 as Android's API levels."""
+    return 26 + level if level <= 5 else 1_000_000 + level
+
+
+class Device(Handle):
+    noun = "device"
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__()
+        self.driver = driver
+        self.handle = self.new_handle()
+        self._name = ffi.new("char[]", driver.info.name.encode())
+        self._version = ffi.new("char[]", (driver.info.version or __version__).encode())
+
+    @export("Device_getName", since=3)
+    def get_name(self, name: StringPointer) -> None:
+        name[0] = self._name
+
+    @export("Device_getVersion", since=3)
+    def get_version(self, version: StringPointer) -> None:
+        version[0] = self._version
+
+    @export("Device_getType", since=3)
+    def get_type(self, type: Int32Pointer) -> None:
+        type[0] = TYPE_CODES[self.driver.info.type]
+
+    @export("Device_getFeatureLevel", since=3)
+    def get_feature_level(self, level: Int64Pointer) -> None:
+        level[0] = level_code(min(self.driver.info.feature_level, settings.current().feature_level))
+
+    @export("Device_getExtensionSupport", since=3)
+    def get_extension_support(self, name: String, supported: BoolPointer) -> None:
+        supported[0] = text(name) in (extension.name for extension in self.driver.info.extensions)
+
+    @export("Device_wait", since=4)
+    def wait(self) -> None:
+        """A device that has loaded is always ready."""
+
+
+class Platform:
+    """The devices in NNAPI's order, the CPU last, and the prefixes of their extensions."""
+
+    def __init__(self, drivers: Sequence[Driver]) -> None:
+        self.devices = [Device(driver) for driver in drivers]
+        self.catalog = Catalog(e for driver in drivers for e in driver.info.extensions)
+        self._extensions = dict(enumerate(self.catalog.extensions, 1))
+
+    def encode(self, extension: str, code: int) -> int:
+        for prefix, name in self._extensions.items():
+            if name == extension:
+                return prefix << PREFIX_SHIFT | code
+        fix = suggest(extension, self.catalog.extensions) or "add its device to NNCLI_DEVICES"
+        raise BadData(f'no device offers the extension "{extension}"', fix)
+
+    def decode(self, number: int) -> ExtensionCode | None:
+        name = self._extensions.get(number >> PREFIX_SHIFT)
+        return ExtensionCode(name, number % (1 << PREFIX_SHIFT)) if name else None
+
+
+_loading = threading.Lock()
+
+
+def platform() -> Platform:
+    with _loading:
+        return _load()
+
+
+@cache
+def _load() -> Platform:
+    named = settings.current().devices
+    drivers = _named_drivers(named) if named else _default_drivers()
+    return Platform([*drivers, open_device(REFERENCE)])
+
+
+def _named_drivers(names: Sequence[str]) -> list[Driver]:
+    try:
+        drivers = [open_device(name) for name in names if name != REFERENCE]
+        _require_distinct(drivers)
+    except NnapiError as error:
+        error.locate("NNCLI_DEVICES")
+        raise
+    return drivers
+
+
+def _default_drivers() -> list[Driver]:
+    drivers = []
+    for name in dict.fromkeys([JIT, "sample-fibonacci", *(source.name for source in plug_ins())]):
+        try:
+            drivers.append(open_device(name))
+        except NnapiError as error:
+            messages.show_warning(f"{error.message}; {error.fix}")
+    return drivers
+
+
+def _require_distinct(drivers: Sequence[Driver]) -> None:
+    names = [driver.info.name for driver in drivers]
+    for name in names:
+        if names.count(name) > 1:
+            raise BadData(f"the device {name} is listed more than once")
+
+
+def read_drivers(handles: Any, count: int) -> list[Driver]:
+    """A C array of devices."""
+    if not count:
+        raise BadData("the list of devices is empty")
+    drivers: list[Driver] = []
+    for position in range(count):
+        drivers.append(Device.of(handles[position]).driver)
+        _require_distinct(drivers)
+    return drivers
+
+
+@export("_getDeviceCount", since=3)
+def get_device_count(count: Uint32Pointer) -> None:
+    count[0] = len(platform().devices)
+
+
+@export("_getDevice", since=3)
+def get_device(index: Uint32, device: NewHandle) -> None:
+    devices = platform().devices
+    if index >= len(devices):
+        raise BadData(f"the index is {index}, but must be below {len(devices)}")
+    device[0] = devices[index].handle
+
+
+# It came with level 5, but is how a program learns of a lower NNCLI_FEATURE_LEVEL.
+@export("_getRuntimeFeatureLevel")
+def get_runtime_feature_level() -> Int64:
+    return level_code(settings.current().feature_level)
+
+
+@export("_getDefaultLoopTimeout", since=4)
+def get_default_loop_timeout() -> Uint64:
+    return round(limits.DEFAULT_LOOP_SECONDS * NANOSECONDS)
+
+
+@export("_getMaximumLoopTimeout", since=4)
+def get_maximum_loop_timeout() -> Uint64:
+    return round(limits.MAX_LOOP_SECONDS * NANOSECONDS)

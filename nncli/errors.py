@@ -49,6 +49,10 @@ class OpFailed(NnapiError):
     code = ResultCode.OP_FAILED
 
 
+class BrokenPromise(OpFailed):
+    """A driver does not keep to the driver interface."""
+
+
 class OutOfMemory(NnapiError):
     code = ResultCode.OUT_OF_MEMORY
 
@@ -59,6 +63,14 @@ class UnavailableDevice(NnapiError):
 
 class MissedDeadline(NnapiError):
     code = ResultCode.MISSED_DEADLINE_TRANSIENT
+
+
+class DriverCrashed(OpFailed):
+    """It ended the worker process that it ran in."""
+
+
+class DriverHung(MissedDeadline):
+    """It overran its time, and its worker process was ended."""
 
 
 class NnapiWarning(UserWarning):

@@ -1,16 +1,22 @@
 """A test case: a model, its inputs, and what must come of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
 
-from nncli.checking.tolerance import EXACT, Mismatch, Tolerance, android_tolerance, mismatch
-from nncli.devices import Driver, Options
-from nncli.errors import NnapiError
+from nncli.checking.contract import audit, require_answers
+from nncli.checking.criteria import Criteria
+from nncli.checking.judge import Judge
+from nncli.checking.tolerance import Mismatch, Tolerance, mismatch
+from nncli.devices import Driver
+from nncli.devices.reference import REFERENCE
+from nncli.errors import BrokenPromise, NnapiError, either
 from nncli.model import Array, Model
-from nncli.runtime import CompiledModel, Planner
+from nncli.runtime import Compiler, Planner
+from nncli.runtime.assignment import assign, work
+from nncli.runtime.execution.inputs import InputBinder
 
 # Android's tests give a loop that must time out this long.
 EXPECTED_TIMEOUT_SECONDS = 0.005
@@ -25,10 +31,10 @@ class Case:
     expect_failure: bool = False
     multinomial_tolerance: float = 0.0  # if set, class frequencies are compared instead
     exact: bool = False  # integer outputs may not be off by the one step that Android allows
+    criteria: Criteria | None = None  # for a random graph, in place of the usual tolerances
 
     def tolerance(self, expected: Array) -> Tolerance:
-        is_exact = self.exact and expected.dtype.kind != "f"
-        return EXACT if is_exact else android_tolerance(self.model, expected)
+        return Judge(self.model).tolerance(expected, self.exact)
 
     def with_unknown_output_shapes(self) -> "Case | None":
         """The second way in which Android runs a passing case that has no scalar output."""
@@ -55,32 +61,86 @@ class Outcome:
     message: str = ""
     output: str = ""  # the one that differs
     mismatch: Mismatch | None = None
+    fault: str = ""  # of a failed case: "mismatch", "error" or "contract"
+    reason: str = ""  # of a skipped case: the message without what alike cases do not share
 
 
-def run_case(case: Case, devices: Sequence[str | Driver], threads: int = 1) -> Outcome:
-    """Runs on exactly these devices; a case that they refuse is skipped."""
+def run_case(
+    case: Case, devices: Sequence[str | Driver], threads: int = 1, audited: bool = True
+) -> Outcome:
+    """Runs on exactly these devices. A case that does not reach the target device is skipped.
+
+    With `audited`, a driver that `open_checked` gave is audited after its run.
+    """
+    compiler = Compiler(threads, targets_first=True)
     try:
-        planner = Planner(case.model, devices)
-        if problems := planner.unplaced():
-            return Outcome(Status.SKIPPED, str(problems[0]))
-        compiled = CompiledModel(planner, Options(threads, relaxed=case.model.relaxed))
-        loop_timeout = EXPECTED_TIMEOUT_SECONDS if case.expect_failure else None
-        outputs = compiled.run(list(case.inputs), loop_timeout=loop_timeout)
+        planner = compiler.plan(case.model, devices)
+        inputs = InputBinder(planner.model.main, planner.selection.catalog).bind(list(case.inputs))
     except NnapiError as error:
-        status = Status.PASSED if case.expect_failure else Status.FAILED
-        return Outcome(status, f"{error.code.name}: {error}")
-    if case.expect_failure:
-        return Outcome(Status.FAILED, "it ran, but was expected to fail")
+        return _rejected(case, devices, error)
+    try:
+        require_answers(planner)
+        if skipped := _skip_unless_placed(planner):
+            return skipped
+        compiled = compiler.prepare(planner)
+        loop_timeout = EXPECTED_TIMEOUT_SECONDS if case.expect_failure else None
+        outputs = compiled.run(inputs, loop_timeout=loop_timeout)
+        if case.expect_failure:
+            return Outcome(Status.FAILED, "it ran, but was expected to fail", fault="mismatch")
+        outcome = _judged(case, outputs)
+        if audited:  # a broken promise may be the cause of a wrong result, so it comes first
+            audit(compiled)
+    except BrokenPromise as error:
+        return Outcome(Status.FAILED, str(error), fault="contract")
+    except NnapiError as error:
+        return _after_error(case, error)
+    return outcome
 
+
+def _after_error(case: Case, error: NnapiError) -> Outcome:
+    message = f"{error.code.name}: {error}"
+    if case.expect_failure:
+        return Outcome(Status.PASSED, message)
+    return Outcome(Status.FAILED, message, fault="error")
+
+
+def _rejected(case: Case, devices: Sequence[str | Driver], error: NnapiError) -> Outcome:
+    """The runtime refused the model or its inputs, which says nothing about a driver."""
+    names = [device if isinstance(device, str) else device.info.name for device in devices]
+    if case.expect_failure and names != [REFERENCE]:
+        return _skipped("it must fail, and the runtime rejects it before any driver sees it")
+    return _after_error(case, error)
+
+
+def _skipped(message: str, reason: str = "") -> Outcome:
+    return Outcome(Status.SKIPPED, message, reason=reason or message)
+
+
+def _skip_unless_placed(planner: Planner) -> Outcome | None:
+    for problem in planner.unplaced():
+        operation = planner.model.graphs[problem.subgraph].operations[problem.operation or 0]
+        return _skipped(str(problem), f"{operation.type_name}: {problem.message}")
+    targets = planner.selection.targets
+    if all(device not in targets for device, _, _ in work(assign(planner, None))):
+        return _skipped(f"every operation falls back: none runs on {either(targets)}")
+    return None
+
+
+def _judged(case: Case, outputs: Mapping[str, Array]) -> Outcome:
+    judge, operands = Judge(case.model, criteria=case.criteria), case.model.outputs
     for (name, actual), expected in zip(outputs.items(), case.expected, strict=True):
         if case.multinomial_tolerance:
             found = _frequency_mismatch(case, actual)
         elif expected is not None:
-            found = mismatch(actual, expected, case.tolerance(expected))
+            found = judge.measure(actual, expected, operands[name], case.exact).mismatch
         else:
             continue
         if found:
-            return Outcome(Status.FAILED, f'output "{name}": {found.message}', name, found)
+            message = f'output "{name}": {found.message}'
+            if case.criteria:
+                is_exact = case.exact and actual.dtype.kind != "f"
+                message += " (exact results)" if is_exact else f" ({case.criteria.name} criteria)"
+            return Outcome(Status.FAILED, message, name, found, "mismatch")
     return Outcome(Status.PASSED)
 
 

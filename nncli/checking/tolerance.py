@@ -55,12 +55,15 @@ def errors(actual: Array, expected: Array) -> Array:
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, difference)
 
 
-def mismatch(actual: Array, expected: Array, tolerance: Tolerance) -> Mismatch | None:
+def mismatch(
+    actual: Array, expected: Array, tolerance: Tolerance, slack: Array | float = 0.0
+) -> Mismatch | None:
+    """`slack` is added to what the tolerance allows each element."""
     if actual.shape != expected.shape:
         shapes = format_shape(actual.shape), format_shape(expected.shape)
         return Mismatch(f"shape is {shapes[0]}, but {shapes[1]} was expected")
     magnitude = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
-    allowed = np.asarray(tolerance.atol + tolerance.rtol * magnitude)
+    allowed = np.asarray(tolerance.atol + tolerance.rtol * magnitude + slack)
     excess = errors(actual, expected) - allowed
     count = int(np.count_nonzero(excess > 0))
     if not count:

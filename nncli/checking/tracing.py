@@ -26,9 +26,8 @@ class Tracer:
     loop_timeout: float | None = None
     _extractors: dict[Graph, Extractor] = field(default_factory=dict, init=False, repr=False)
 
-    def unmodified(self, devices: Devices) -> Probe:
-        main = self.model.main
-        return self._probe(self.model, devices, main.inputs, main.outputs)
+    def unmodified(self, compiled: CompiledModel) -> Probe:
+        return self._probe(compiled, self.model.main.inputs, self.model.main.outputs)
 
     def exposed(self, graph: Graph, devices: Devices) -> Probe:
         """The whole graph, with every result made an output."""
@@ -41,7 +40,7 @@ class Tracer:
         written = {i for index in indexes for i in graph.operations[index].outputs}
         part = self.extractor(graph).extract(indexes, written if expose else ())
         model = Model(part.graph, relaxed=self.model.relaxed)
-        return self._probe(model, devices, part.inputs, part.outputs)
+        return self._probe(self.compile(model, devices), part.inputs, part.outputs)
 
     def extractor(self, graph: Graph) -> Extractor:
         if graph not in self._extractors:
@@ -54,10 +53,9 @@ class Tracer:
         return given | self.exposed(self.model.main, devices)(given)
 
     def _probe(
-        self, model: Model, devices: Devices, inputs: Sequence[int], outputs: Sequence[int]
+        self, compiled: CompiledModel, inputs: Sequence[int], outputs: Sequence[int]
     ) -> Probe:
-        compiled = self.compile(model, devices)
-        operands = model.main.select(model.main.outputs)
+        operands = list(compiled.model.outputs.values())
 
         def run(trace: Trace) -> dict[int, Array]:
             arrays = [trace[index] for index in inputs]

@@ -36,6 +36,14 @@ def fail() -> NoReturn:
     raise click.exceptions.Exit(FAILED)
 
 
+def fail_unchecked(reason: str) -> NoReturn:
+    """A check that checked nothing does not pass. Its report is out, so this goes to stderr."""
+    from nncli.report.messages import show_error
+
+    show_error(OpFailed(f"nothing was checked: {reason}"))
+    fail()
+
+
 class _Command(click.Command):
     allow_extra_args = True  # to be refused below, with the likely fix
 

@@ -14,6 +14,7 @@ import click
 
 import nncli
 from nncli import limits
+from nncli.cli.supervision import isolated, must_isolate, open_supervised
 from nncli.cli.values import PATH, complete_device, named_shape, non_negative, seconds, size
 from nncli.devices import Driver, Preference
 from nncli.errors import needs_extra
@@ -63,7 +64,7 @@ def _compiler(
     threads: int, preference: str, cache_dir: Path | None, no_cache: bool, max_memory: int
 ) -> Compiler:
     cache = False if no_cache else cache_dir or True
-    return Compiler(threads, Preference(preference), cache, max_memory)
+    return Compiler(threads, Preference(preference), cache, max_memory, open_supervised)
 
 
 class Tolerances(NamedTuple):
@@ -78,10 +79,12 @@ def _devices(device_names: Sequence[str], delegate: str | None) -> Devices:
         return list(device_names) or None
     if LITERT_CPU not in device_names:
         raise click.UsageError(f"--delegate needs --device {LITERT_CPU}")
+    isolate = must_isolate()
     with needs_extra("litert", LITERT_CPU):
         from nncli.devices.litert.cpu import LitertCpuDriver
 
-        driver = LitertCpuDriver(delegate=delegate)
+        driver: Driver = LitertCpuDriver(delegate=delegate)
+    driver = isolated(driver) if isolate else driver
     return [driver if name == LITERT_CPU else name for name in device_names]
 
 
@@ -194,6 +197,12 @@ tolerances = group(
         metavar="X",
         help="The relative tolerance, in place of Android's.",
     ),
+)
+min_sqnr = click.option(
+    "--min-sqnr",
+    type=non_negative,
+    metavar="DB",
+    help="Judge each tensor by this signal-to-noise ratio, and not by its elements.",
 )
 seed = click.option(
     "--seed",

@@ -11,6 +11,7 @@ from nncli.devices.driver import DeviceInfo, Driver
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, UnavailableDevice, needs_extra, suggest
 from nncli.files import PathLike
+from nncli.ops import Extension
 
 JIT = "cpu-jit"
 ENTRY_POINT_GROUP = "nncli.drivers"
@@ -26,6 +27,8 @@ class Source:
     extra: str | None = None
     # What it is loaded for when no device is named. None: it must be loaded to find out.
     extensions: tuple[str, ...] | None = ()
+
+    in_engine: bool = False  # it runs another project's native code, which may abort the process
 
     @property
     def is_plug_in(self) -> bool:
@@ -64,13 +67,17 @@ BUILT_IN = (
         "nncli.devices.litert.cpu:LitertCpuDriver",
         extra="litert",
         extensions=("org.tensorflow.lite",),
+        in_engine=True,
     ),
-    Source("litert-gpu", "nncli.devices.litert.gpu:LitertGpuDriver", extra="litert"),
+    Source(
+        "litert-gpu", "nncli.devices.litert.gpu:LitertGpuDriver", extra="litert", in_engine=True
+    ),
     Source(
         "onnxruntime",
         "nncli.devices.onnxruntime:OnnxRuntimeDriver",
         extra="onnx",
         extensions=("ai.onnx",),
+        in_engine=True,
     ),
     Source(REFERENCE, "nncli.devices.reference:ReferenceDriver"),
 )
@@ -113,12 +120,36 @@ def open_device(device: PathLike | Driver) -> Driver:
     raise BadData(f'there is no device "{device}"', fix)
 
 
+def runs_foreign_code(name: str) -> bool:
+    """Whether the device is an engine or a plug-in, and so may crash whatever we do."""
+    source = (
+        None
+        if name.lower().endswith(".toml")
+        else next((s for s in sources() if s.name == name), None)
+    )
+    return source is not None and (source.in_engine or source.is_plug_in)
+
+
 def extension_sources(extensions: Iterable[str]) -> list[Source]:
     """The devices that may offer any of these extensions."""
     wanted = set(extensions)
     if not wanted:
         return []
     return [s for s in sources() if s.extensions is None or wanted.intersection(s.extensions)]
+
+
+def installed_extension(name: str) -> Extension:
+    """An extension's declarations, from the first installed driver that has them."""
+    for source in extension_sources([name]):
+        loaded = _try_loading(source)
+        for extension in () if isinstance(loaded, Unavailable) else loaded.info.extensions:
+            if extension.name == name and extension.operations:
+                return extension
+    known = [offered for source in sources() for offered in source.extensions or ()]
+    raise BadData(
+        f'no installed driver declares the operations of the extension "{name:.60}"',
+        (name not in known and suggest(name, known)) or "install a plug-in that does",
+    )
 
 
 @dataclass(frozen=True)

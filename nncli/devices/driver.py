@@ -151,7 +151,7 @@ class ProfilingPrepared(Prepared, Protocol):
 
 def raised_at(cause: BaseException, driver: Driver) -> str:
     """The plug-in's last line before an exception, to end a message with; otherwise ""."""
-    package = type(driver).__module__.partition(".")[0]
+    package = type(getattr(driver, "__wrapped__", driver)).__module__.partition(".")[0]
     places = [
         f", at {Path(frame.f_code.co_filename).name}:{line} in {frame.f_code.co_name}"
         for frame, line in walk_tb(cause.__traceback__)

@@ -84,6 +84,15 @@ class Catalog:
             raise Violation(message, rule="known_operation")
         raise Violation(f"the extension {type.extension} is not offered", rule="extension")
 
+    def operation_named(self, name: str) -> str | ExtensionCode:
+        """What a graph calls the operation that is written NAME or EXTENSION:NAME."""
+        if ":" not in name:
+            return name
+        known = {f"{code.extension}:{op.name}": code for code, op in self._operations.items()}
+        if name not in known:
+            raise Violation(f"there is no operation {name}", suggest(name, known))
+        return known[name]
+
     def bind(self, graph: Graph, operation: Operation) -> Op:
         """The operation with its arguments by name. Raises a `Violation` if no form fits."""
         declaration = self.declaration(operation.type)

@@ -8,6 +8,7 @@ from pathlib import Path
 from nncli.checking.comparison import Cause, Comparison, Difference, Divergence, Flag, Row
 from nncli.devices.reference import REFERENCE
 from nncli.errors import shortened
+from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import counted
 
@@ -31,16 +32,15 @@ def show_comparison(path: Path, subject: str, seed: int | None, comparison: Comp
     terminal = Terminal()
     inputs = "" if seed is None else f", on random inputs (seed {seed})"
     terminal.line_of((str(path), HEADING), ": ", (subject, NAME), f" against {REFERENCE}{inputs}")
+    _show_verdict(terminal, comparison)
+    _show_outputs(terminal, comparison)
     _show_operations(terminal, comparison)
     _show_flags(terminal, comparison.rows)
-    _show_outputs(terminal, comparison)
     if comparison.notes:
         terminal.heading("Notes")
         for note in comparison.notes[:MOST_NOTES]:
             terminal.line_of(note, indent=2)
         terminal.rest(len(comparison.notes) - MOST_NOTES)
-    terminal.line()
-    _show_verdict(terminal, comparison)
 
 
 def _measured(row: Row) -> list[Difference]:
@@ -52,7 +52,7 @@ def _is_identical(row: Row) -> bool:
 
 
 def _show_operations(terminal: Terminal, comparison: Comparison) -> None:
-    if all(map(_is_identical, comparison.rows)):
+    if not any(d.differing for row in comparison.rows for d in _measured(row)):
         return
     groups = list(_grouped(comparison.rows))
     divergence = comparison.first_divergence
@@ -140,18 +140,37 @@ def _summary(difference: Difference) -> str:
 
 
 def _show_verdict(terminal: Terminal, comparison: Comparison) -> None:
-    if comparison.failure:
-        terminal.line_of(("The run failed", BAD), f": {comparison.failure}")
+    faults = {
+        "Broken promise": comparison.broken_promise,
+        "The run failed": comparison.failure,
+        "Nothing was checked": comparison.unchecked,
+    }
+    for heading, message in faults.items():
+        if message:
+            terminal.line_of((heading, BAD), f": {message}")
     if comparison.first_divergence:
         _show_divergence(terminal, comparison.first_divergence, comparison.rows)
     elif comparison.passed:
-        differences = [d for row in comparison.rows for d in _measured(row)]
-        differs = any(d.differing for d in [*differences, *comparison.outputs.values()])
-        count = sum(1 for row in comparison.rows if _measured(row))
-        state = "within the tolerance" if differs else "identical to the reference's"
-        terminal.line_of(("Passed", GOOD), f": {counted(count, 'result')} {state}.")
-    elif not comparison.failure:
-        terminal.line_of(("Failed", BAD), ": the outputs differ, but no operation could be blamed.")
+        _show_pass(terminal, comparison)
+    elif not any(faults.values()):
+        blame = ", but no operation could be blamed" if comparison.rows else ""
+        terminal.line_of(("Failed", BAD), f": the outputs differ{blame}.")
+
+
+def _show_pass(terminal: Terminal, comparison: Comparison) -> None:
+    rows, outputs = comparison.rows, comparison.outputs.values()
+    differs = any(d.differing for d in [*(d for row in rows for d in _measured(row)), *outputs])
+    state = "within the tolerance" if differs else "identical to the reference's"
+    measured = [row for row in rows if row.own]
+    on_devices = [row for row in measured if row.device != REFERENCE] or measured
+    what = counted(len(on_devices), "result") if measured else counted(len(outputs), "output")
+    terminal.line_of(("Passed", GOOD), f": {what} {state}.")
+    if others := len(measured) - len(on_devices):
+        remark = f"{counted(others, 'other result')} came from the reference itself."
+        terminal.line_of((remark, FAINT), indent=2)
+    if drifted := [row for row in rows if row.accumulated and row.accumulated.mismatch]:
+        remark = f"Small errors add up beyond it in {counted(len(drifted), 'result')} on the way."
+        terminal.line_of((remark, FAINT), indent=2)
 
 
 def _show_divergence(terminal: Terminal, divergence: Divergence, rows: Sequence[Row]) -> None:
@@ -159,8 +178,13 @@ def _show_divergence(terminal: Terminal, divergence: Divergence, rows: Sequence[
     device = f" on {row.device}" if row.device else ""
     terminal.line_of(("First divergence", BAD), ": ", (str(row), HEADING), device)
     terminal.line_of(_explanation(divergence), indent=2)
-    tensor = "" if row.tensor == row.name else f'"{shortened(row.tensor)}": '
+    seen_at = divergence.seen_at or row
+    if divergence.seen_at:
+        terminal.line_of(f"It shows at {seen_at}, which the reference ran.", indent=2)
+    tensor = "" if seen_at.tensor == seen_at.name else f'"{shortened(seen_at.tensor)}": '
     terminal.line_of(tensor, divergence.mismatch.message, indent=2)
+    if divergence.cause is Cause.ACCUMULATED:
+        show_fix(terminal, "if such rounding is acceptable, judge by --min-sqnr", indent=2)
     drifted = next((r for r in rows if r.accumulated and r.accumulated.mismatch), row)
     if not row.subgraph and drifted.index < row.index:
         remark = f"Smaller errors add up beyond the tolerance earlier, at {drifted}."
@@ -171,6 +195,8 @@ def _explanation(divergence: Divergence) -> str:
     row = divergence.operation
     if divergence.cause is Cause.FUSION:
         return "It is wrong only while the tensors before it stay hidden: look for a fusion."
+    if divergence.cause is Cause.CONTEXT:
+        return "It is right alone, but wrong within the model: look at the reuse of buffers."
     if row.own is None:
         return "Its own error is unknown, so the cause may lie here or earlier."
     if divergence.cause is Cause.INPUT:

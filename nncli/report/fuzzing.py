@@ -71,7 +71,7 @@ def _row(finding: Finding) -> list[Piece]:
 
 def _column(use: Use) -> str:
     """That of the first tensor, unless the filter has a scale for each channel."""
-    first = next(type for type in use.types if type.startswith("TENSOR_"))
+    first = next((type for type in use.types if type.startswith("TENSOR_")), OTHER)
     return COLUMNS.get(PER_CHANNEL if PER_CHANNEL in use.types else first, OTHER)
 
 

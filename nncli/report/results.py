@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nncli.checking.expectation import Verdict
+from nncli.checking.judge import Difference
 from nncli.model import Array
 from nncli.report.lines import BAD, FAINT, GOOD, HEADING, NAME, Lines, Piece
 from nncli.report.wording import counted, duration, listed, tensor_type
@@ -19,7 +19,7 @@ MOST_BATCH_ITEMS = 8
 
 def show_run(
     results: Sequence[Result],
-    verdicts: Mapping[str, Verdict],
+    verdicts: Mapping[str, Difference],
     operations: Mapping[str, int],
     seconds: float,
     saved: Sequence[str],
@@ -98,10 +98,10 @@ def _statistics(array: Array) -> str:
     return ", ".join(facts)
 
 
-def _show_verdict(terminal: Lines, verdict: Verdict) -> None:
+def _show_verdict(terminal: Lines, verdict: Difference) -> None:
     if verdict.mismatch:
         terminal.line_of(("not as expected", BAD), f": {verdict.mismatch.message}", indent=2)
     else:
-        atol, rtol = verdict.tolerance
+        atol, rtol = verdict.atol, verdict.rtol
         within = f", within atol {atol:.3g} and rtol {rtol:.3g}" if atol or rtol else ", exactly"
         terminal.line_of(("as expected", GOOD), within, indent=2)

@@ -42,7 +42,7 @@ def test_a_device_that_cannot_take_the_model_is_told_how_to_fall_back():
     assert "--device nnapi-reference" in words(cli("compare", DIGITS, "-d", NPU, status=1).stderr)
     report = cli("compare", DIGITS, "-d", NPU, "-d", "nnapi-reference", "--atol", 0).stdout
     assert "toy-npu + nnapi-reference against" in report
-    assert "Passed: 6 results identical" in report
+    assert "Passed: 4 results identical" in report
 
 
 def test_a_long_table_is_cut_to_the_rows_around_the_divergence(tmp_path):
@@ -55,7 +55,7 @@ def test_a_long_table_is_cut_to_the_rows_around_the_divergence(tmp_path):
     assert "120 MUL ! inf" in words(report)
     assert 'float16 overflow: at operation 120 MUL "\\x1b[2J[red]"' in report
     assert "more; --json lists them all" in report
-    assert max(map(len, report.splitlines()[2:80])) <= 80
+    assert max(map(len, report.partition("Operations")[2].splitlines()[:80])) <= 80
 
 
 def test_against_takes_the_place_of_a_device(golden):

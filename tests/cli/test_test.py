@@ -100,3 +100,29 @@ def test_the_help_says_that_specs_are_executed():
     assert "A spec is a Python program, and this command executes it" in words(
         cli("test", "--help").stdout
     )
+
+
+def test_a_run_in_which_no_case_reached_the_driver_fails(tmp_path):
+    invalid = NEGATION.replace('"NEG", x', '"NEG", x, x')
+    must_fail = "Example({x: [1, 2], y: [0, 0]}).DisableLifeTimeVariation().ExpectFailure()"
+    (tmp_path / "invalid.mod.py").write_text(invalid + must_fail)
+    negation(tmp_path / "fallback.mod.py", plain=([1, 2], [-1, -2]))
+    result = cli("test", tmp_path, "-d", "feature-level-1", "-d", "nnapi-reference", status=1)
+    assert "0 passed, 0 failed, 2 skipped" in result.stdout
+    assert "before any driver sees it" in words(result.stdout)
+    assert "nothing was checked" in result.stderr
+
+
+def test_a_spec_names_the_operations_and_types_of_an_extension(tmp_path):
+    (tmp_path / "s.mod.py").write_text(
+        """
+import struct
+n = Input("n", ("com.example.fibonacci:INT64", []))
+params = struct.pack("<dq", 0.5, 10)
+y = Output("y", ("com.example.fibonacci:TENSOR_QUANT64_ASYMM", [3]), extraParams=params)
+Model().Operation("com.example.fibonacci:FIBONACCI", n).To(y)
+Example({n: [3], y: [12, 12, 14]}, {n: [3], y: [12, 12, 16]})
+"""
+    )
+    report = cli_json("test", tmp_path, "-d", "sample-fibonacci", status=1)
+    assert [case["status"] for case in report["cases"]] == ["passed", "failed"]

@@ -7,10 +7,17 @@ what then differs is an operation's own error.
 from collections.abc import Callable
 from dataclasses import replace
 
-from nncli.checking.comparison.difference import Judge
 from nncli.checking.comparison.flags import flags_of
 from nncli.checking.comparison.reference import Reference
-from nncli.checking.comparison.results import Cause, Comparison, Row, first_divergence
+from nncli.checking.comparison.results import (
+    Cause,
+    Comparison,
+    Row,
+    first_accumulated_error,
+    first_own_error,
+)
+from nncli.checking.comparison.rounding import RoundingJudge
+from nncli.checking.judge import Judge
 from nncli.checking.tolerance import EXACT, mismatch
 from nncli.checking.tracing import Trace, result_in, tensor_names
 from nncli.errors import NnapiError
@@ -22,6 +29,7 @@ def compare_capture(
     reference: Reference,
     judge: Judge,
     advance: Callable[[], None] = lambda: None,
+    outputs_only: bool = False,
 ) -> Comparison:
     """`captured` is by operand index. `advance` is called after each operation."""
     model, trace = reference.tracer.model, reference.trace
@@ -29,6 +37,15 @@ def compare_capture(
     names = tensor_names(main)
     other_inputs = _other_inputs(main, captured, trace)
     notes = other_inputs + reference.notes()
+    rounding = RoundingJudge(judge, reference.tracer, trace)
+    outputs = {
+        name: rounding.accumulated(index, captured[index])
+        for name, index in zip(main.output_names, main.outputs, strict=True)
+        if index in captured
+    }
+    if outputs_only:
+        unchecked = None if outputs else "none of the model's outputs was captured"
+        return Comparison([], outputs, None, notes, unchecked=unchecked)
 
     rows = []
     # Captured values where there are any, and elsewhere what the reference makes of those.
@@ -41,27 +58,30 @@ def compare_capture(
         except NnapiError as error:
             notes.append(f"the reference cannot run on the captured values: {error.message}")
             expected = {}
+        read = {index: followed.get(index) for index in operation.inputs}
         before = 0
         for index in operation.inputs:
             before |= hidden.get(index, 0)
 
         for index in operation.outputs:
-            operand, actual = main.operands[index], captured.get(index)
+            actual = captured.get(index)
             if actual is None:
                 followed[index] = expected.get(index, trace[index])
                 hidden[index] = before | 1 << number
                 continue
             followed[index] = _either(actual, trace[index])
+            own = None
+            if expected and before:
+                own = rounding.accumulated(index, actual, expected=expected[index])
+            elif expected:
+                own = rounding.own(main, number, index, actual, {**read, **expected})
             row = Row(
-                0,
-                number,
-                operation.type_name,
-                operation.name,
-                names[index],
-                None,
-                judge.measure(actual, expected[index], operand) if expected else None,
-                judge.measure(actual, result_in(trace, index), operand),
-                flags_of(main, operation, index, [actual], trace, model.relaxed),
+                **vars(main.place(number)),
+                tensor=names[index],
+                device=None,
+                own=own,
+                accumulated=rounding.accumulated(index, actual),
+                flags=flags_of(main, operation, index, [actual], trace, model.relaxed),
                 uncaptured=before.bit_count(),
             )
             rows.append(row)
@@ -69,12 +89,12 @@ def compare_capture(
 
     if hidden:
         notes.append(f"{len(hidden):,} of {len(hidden) + len(rows):,} results were not captured")
-    outputs = {
-        name: judge.measure(captured[index], result_in(trace, index), main.operands[index])
-        for name, index in zip(main.output_names, main.outputs, strict=True)
-        if index in captured
-    }
-    divergence = first_divergence(rows)
+    # Small errors may add up on the way, provided that all the outputs are there and pass.
+    outputs_pass = sum(output.mismatch is None for output in outputs.values()) == len(main.outputs)
+    excused = outputs_pass and not other_inputs
+    divergence = first_own_error(rows) or first_accumulated_error(
+        row for row in rows if row.own is None or not excused
+    )
     if other_inputs and divergence and divergence.cause is Cause.ACCUMULATED:
         divergence = replace(divergence, cause=Cause.INPUT)
     return Comparison(rows, outputs, divergence, notes)

@@ -6,17 +6,32 @@ accumulated errors; and an operation at a time on the reference's values, for th
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
-from nncli.checking.comparison.difference import Difference, Judge
 from nncli.checking.comparison.flags import flags_of
 from nncli.checking.comparison.reference import ITERATIONS, Reference
-from nncli.checking.comparison.results import Cause, Comparison, Divergence, Row, first_divergence
+from nncli.checking.comparison.results import (
+    Cause,
+    Comparison,
+    Divergence,
+    Row,
+    first_accumulated_error,
+    first_own_error,
+)
+from nncli.checking.comparison.rounding import FLOATS, RoundingJudge
+from nncli.checking.contract import audit
+from nncli.checking.judge import Difference, Judge
 from nncli.checking.tracing import Devices, Trace, result_in, tensor_names
 from nncli.devices.reference import REFERENCE
-from nncli.errors import NnapiError
-from nncli.model import Array, Graph
+from nncli.errors import BrokenPromise, DriverCrashed, DriverHung, NnapiError, either
+from nncli.model import Array, Graph, Place
 from nncli.runtime import Planner
+from nncli.runtime.assignment import assign, work
+
+# After one of these, nothing more is asked of the devices.
+_FATAL = (BrokenPromise, DriverCrashed, DriverHung)
 
 
 def compare_devices(
@@ -24,82 +39,158 @@ def compare_devices(
     reference: Reference,
     judge: Judge,
     advance: Callable[[], None] = lambda: None,
+    outputs_only: bool = False,
 ) -> Comparison:
     """`advance` is called after each operation of the main graph."""
-    return _Examination(planner, reference, judge).run(advance)
+    return _Examination(planner, reference, judge).run(advance, outputs_only)
 
 
 class _Examination:
     def __init__(self, planner: Planner, reference: Reference, judge: Judge) -> None:
         self._planner = planner
         self._reference = reference
-        self._judge = judge
         self._tracer = reference.tracer
+        self._judge = RoundingJudge(judge, self._tracer, reference.trace)
         self._main = planner.model.main
         self._devices: Devices = (
             None if planner.selection.automatic else [*planner.selection.drivers]
         )
         self._numbers = planner.model.numbers
         self._names = cache(tensor_names)
+        self._inexact = self._inexact_results()
         self._entered: set[Graph] = set()
         self._accumulated: dict[int, Array] = {}
+        self._rows: list[Row] = []
+        self._outputs: dict[str, Difference] = {}
         self._notes = reference.notes()
 
-    def run(self, advance: Callable[[], None]) -> Comparison:
-        main, trace = self._main, self._reference.trace
-        unmodified = self._tracer.unmodified(self._devices)
-        outputs, failure = {}, None
+    def run(self, advance: Callable[[], None], outputs_only: bool) -> Comparison:
+        divergence = failure = broken_promise = None
         try:
-            results = unmodified(trace)
-            for name, index in zip(main.output_names, main.outputs, strict=True):
-                outputs[name] = self._measure(main, index, results[index], trace)
-            self._accumulated = self._with_every_result()
-        except NnapiError as error:
-            failure = error.message  # a wrong value may be what broke it, so go on looking
+            failure = self._run_unmodified()
+            if not outputs_only:  # a wrong value may be what made it fail, so go on looking
+                self._accumulated = {} if failure else self._with_every_result()
+                for index, device in enumerate(self._planner.plan().chosen):
+                    self._rows += self._examine(self._main, index, device, [self._reference.trace])
+                    advance()
+                divergence = self._first_divergence()
+        except BrokenPromise as error:
+            broken_promise = error.message
+        except (DriverCrashed, DriverHung) as error:
+            failure = error.message
+        unchecked = None if failure or broken_promise else self._unchecked()
+        notes = list(dict.fromkeys(self._notes))
+        return Comparison(
+            self._rows, self._outputs, divergence, notes, failure, broken_promise, unchecked
+        )
 
-        rows: list[Row] = []
-        for index, device in enumerate(self._planner.plan().chosen):
-            rows += self._examine(main, index, device, [trace])
-            advance()
-        divergence = first_divergence(rows)
-        if divergence is None and any(output.mismatch for output in outputs.values()):
-            divergence = self._find_fusion(rows)
-        return Comparison(rows, outputs, divergence, list(dict.fromkeys(self._notes)), failure)
+    def _run_unmodified(self) -> str | None:
+        """Judges the outputs, and audits the drivers. Gives the error if the run fails."""
+        compiled = self._tracer.compile(self._tracer.model, self._devices)
+        try:
+            results = self._tracer.unmodified(compiled)(self._reference.trace)
+        except _FATAL:
+            raise
+        except NnapiError as error:
+            return error.message
+        for name, index in zip(self._main.output_names, self._main.outputs, strict=True):
+            self._outputs[name] = self._carried(index, results[index])
+        audit(compiled)
+        # A device that the runtime chose falls back when it fails, which must not hide that.
+        return next(iter(compiled.fallbacks), None)
 
     def _with_every_result(self) -> dict[int, Array]:
-        try:
+        with self._noting("accumulated errors are unknown"):
             return self._tracer.exposed(self._main, self._devices)(self._reference.trace)
+        return {}
+
+    @contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except _FATAL:
+            raise
         except NnapiError as error:
-            self._notes.append(f"accumulated errors are unknown: {error.message}")
-            return {}
+            self._notes.append(f"{what}: {error.message}")
+
+    def _unchecked(self) -> str | None:
+        """Why the comparison says nothing about a target device, if that is so."""
+        placed: list[tuple[str | None, Place]] = [(row.device, row) for row in self._rows] or [
+            (device, graph.place(index, self._numbers[graph]))
+            for device, graph, index in work(assign(self._planner, None))
+        ]
+        busy = {device for device, _ in placed}
+        checked = {device for device, place in placed if not self._is_own_reference(device, place)}
+        selection = self._planner.selection
+        idle = [name for name in self._planner.drivers if name not in busy and name != REFERENCE]
+        missed = [name for name in selection.targets if name not in checked]
+        if selection.targets == [REFERENCE]:
+            self._notes.append("the reference was compared with itself")
+        if selection.automatic:
+            if len(missed) < len(selection.targets):
+                return None
+            return "no operation ran on a device that has a reference other than itself"
+        self._notes += [f"no operation ran on {name}" for name in idle if name not in missed]
+        if not missed:
+            return None
+        if busy.isdisjoint(missed):
+            return f"no operation ran on {either(missed)}"
+        return f"{either(missed)} ran only extension operations whose declarations have no kernel"
+
+    def _is_own_reference(self, device: str | None, place: Place) -> bool:
+        return self._reference.is_computed_by(self._planner.drivers[device or REFERENCE], place)
+
+    def _is_exact(self, graph: Graph, index: int, device: str | None) -> bool:
+        """Whether, given the reference's inputs, its integer results must be the reference's."""
+        operation, drivers = graph.operations[index], self._planner.drivers
+        inside = [member for branch in graph.branches(operation) for member in branch.family()]
+        read = graph.select(operation.inputs) if self._planner.model.relaxed else []
+        if any(o.type in FLOATS for o in (*read, *(o for g in inside for o in g.operands))):
+            return False
+        used = drivers if inside and device == REFERENCE else [device or REFERENCE]
+        return all(drivers[name].info.exact for name in used)
+
+    def _inexact_results(self) -> set[int]:
+        """The main graph's results that a computed float or an inexact device has a part in."""
+        main, inexact = self._main, set[int]()
+        for index, device in enumerate(self._planner.plan().chosen):
+            operation = main.operations[index]
+            is_exact = inexact.isdisjoint(operation.inputs) and self._is_exact(main, index, device)
+            inexact.update(
+                i for i in operation.outputs if not is_exact or main.operands[i].type in FLOATS
+            )
+        return inexact
+
+    def _carried(self, result: int, actual: Array) -> Difference:
+        return self._judge.accumulated(result, actual, exact=result not in self._inexact)
 
     def _examine(
         self, graph: Graph, index: int, device: str | None, traces: Sequence[Trace]
     ) -> Iterator[Row]:
-        operation = graph.operations[index]
+        operation, place = graph.operations[index], graph.place(index, self._numbers[graph])
         if graph.branches(operation):
             yield from self._examine_inside(graph, index, device, traces[0])
-        alone = self._run_alone(graph, index, device, traces)
+        is_comparable = not self._is_own_reference(device, place)
+        alone = self._run_alone(graph, index, device, traces) if is_comparable else []
+        exact = self._is_exact(graph, index, device)
         for result in operation.outputs:
             errors = [
-                self._measure(graph, result, written[result], trace)
+                self._judge.own(graph, index, result, written[result], trace, exact)
                 for written, trace in zip(alone, traces, strict=False)
             ]
             shown = _most_telling(errors)
             own = [written[result] for written in alone[shown : shown + 1]]
             actual = self._accumulated.get(result) if graph is self._main else None
             seen = own if actual is None else [*own, actual]
+            relaxed = self._tracer.model.relaxed
             yield Row(
-                self._numbers[graph],
-                index,
-                operation.type_name,
-                operation.name,
-                self._names(graph)[result],
-                device,
-                errors[shown] if errors else None,
-                None if actual is None else self._measure(graph, result, actual, traces[0]),
-                flags_of(graph, operation, result, seen, traces[shown], self._tracer.model.relaxed),
-                None if graph is self._main else shown,
+                **vars(place),
+                tensor=self._names(graph)[result],
+                device=device,
+                own=errors[shown] if errors else None,
+                accumulated=None if actual is None else self._carried(result, actual),
+                flags=flags_of(graph, operation, result, seen, traces[shown], relaxed),
+                iteration=None if graph is self._main else shown,
             )
 
     def _examine_inside(
@@ -138,34 +229,69 @@ class _Examination:
             self._notes.append(f"{place} cannot run alone: a model's input is never empty")
             return []
         devices: Devices = self._devices if device == REFERENCE else [self._planner.drivers[device]]
-        try:
+        with self._noting(f"{place} cannot run alone"):
             return list(map(self._tracer.part(graph, [index], devices), traces))
-        except NnapiError as error:
-            self._notes.append(f"{place} cannot run alone: {error.message}")
-            return []
+        return []
+
+    def _first_divergence(self) -> Divergence | None:
+        """An error that accumulates counts only if it fails an output, or cannot be explained."""
+        rows = [row for row in self._rows if not row.subgraph]
+        found = first_own_error(self._rows) or self._first_unexplained(rows)
+        if found or not any(output.mismatch for output in self._outputs.values()):
+            return found
+        if first_accumulated_error(row for row in rows if row.tensor in self._outputs):
+            found = first_accumulated_error(rows)
+        else:
+            found = self._find_fusion(rows) or first_accumulated_error(rows)
+        return found and self._off_the_reference(found, rows)
+
+    def _first_unexplained(self, rows: list[Row]) -> Divergence | None:
+        """Runs the reference on the devices' own values, wherever the error is too large."""
+        main, values = self._main, {**self._reference.trace, **self._accumulated}
+        results = {name: index for index, name in self._names(main).items()}
+        for row in rows:
+            if not (row.accumulated and row.accumulated.mismatch) or row.device == REFERENCE:
+                continue
+            try:
+                expected = self._tracer.part(main, [row.index], self._reference.devices)(values)
+            except NnapiError:
+                return first_accumulated_error([row])
+            result, exact = results[row.tensor], self._is_exact(main, row.index, row.device)
+            actual, trace = self._accumulated[result], {**values, **expected}
+            if mismatch := self._judge.own(main, row.index, result, actual, trace, exact).mismatch:
+                return Divergence(Cause.CONTEXT, row, mismatch)
+        return None
+
+    def _off_the_reference(self, divergence: Divergence, rows: list[Row]) -> Divergence:
+        """The reference only passes an error on, so the blame goes to the latest source of one."""
+        seen_at, operations = divergence.operation, self._main.operations
+        if seen_at.device != REFERENCE or self._main.branches(operations[seen_at.index]):
+            return divergence
+        needed, sources = set(operations[seen_at.index].inputs), []
+        for row in reversed(rows):
+            if row.index < seen_at.index and not needed.isdisjoint(operations[row.index].outputs):
+                needed.update(operations[row.index].inputs)
+                sources += [row] if row.device != REFERENCE else []
+        erring = [row for row in sources if row.own and row.own.differing] or sources
+        return replace(divergence, operation=erring[0], seen_at=seen_at) if erring else divergence
 
     def _find_fusion(self, rows: list[Row]) -> Divergence | None:
         """Bisects for a last operation at which the model, cut short, goes wrong."""
         main, trace = self._main, self._reference.trace
-        by_tensor = {row.tensor: row for row in rows if not row.subgraph}
+        by_tensor = {row.tensor: row for row in rows}
 
         @cache
         def divergence(last: int) -> Divergence | None:
             probe = self._tracer.part(main, range(last + 1), self._devices, expose=False)
             for index, actual in probe(trace).items():
-                if mismatch := self._measure(main, index, actual, trace).mismatch:
+                if mismatch := self._carried(index, actual).mismatch:
                     return Divergence(Cause.FUSION, by_tensor[self._names(main)[index]], mismatch)
             return None
 
         candidates = range(len(main.operations) - 1)
-        try:
+        with self._noting("the model could not be cut short"):
             return divergence(bisect_left(candidates, True, key=lambda n: bool(divergence(n))))
-        except NnapiError as error:
-            self._notes.append(f"the model could not be cut short: {error.message}")
-            return None
-
-    def _measure(self, graph: Graph, index: int, actual: Array, trace: Trace) -> Difference:
-        return self._judge.measure(actual, result_in(trace, index), graph.operands[index])
+        return None
 
 
 def _most_telling(errors: Sequence[Difference]) -> int:

@@ -6,51 +6,64 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
+from nncli.checking.extensions import DECLARED_KERNELS, DeclaredKernels
 from nncli.checking.tracing import Probe, Trace, Tracer
-from nncli.devices import Driver, Interpreter, Options, Performance, Prepared, Refusal
-from nncli.devices.discovery import extension_sources
+from nncli.devices import DeviceType, Driver, Interpreter, Options, Performance, Prepared, Refusal
+from nncli.devices.discovery import extension_sources, open_device
 from nncli.devices.reference import REFERENCE
 from nncli.errors import NnapiError, ProblemsFound, warn
-from nncli.model import Array, ExtensionCode, Graph, Model
-from nncli.ops import Clock
+from nncli.model import Array, ExtensionCode, Graph, Model, Place
+from nncli.ops import Clock, Extension
 from nncli.ops.families.control_flow import Runner
-from nncli.runtime import Planner
+from nncli.runtime import Compiler
+from nncli.runtime.planning.selection import Opener
 
 ITERATIONS = 32  # of a WHILE, whose operations are compared one by one
 
 
-class _ExtensionsOnly:
-    """Lends the reference the operations that it lacks, and takes none that it has."""
+class _StandIn:
+    """Stands in for the reference on extension operations that have no kernel, and on no others."""
 
     def __init__(self, driver: Driver) -> None:
-        self.info = replace(driver.info, performance=Performance())
-        self._driver = driver
+        self.info = replace(driver.info, type=DeviceType.CPU, performance=Performance())
+        self.driver = driver
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        answers = zip(graph.operations, self._driver.supports(graph), strict=True)
+        answers = zip(graph.operations, self.driver.supports(graph), strict=True)
         return [
             answer if isinstance(operation.type, ExtensionCode) else Refusal("it is standard")
             for operation, answer in answers
         ]
 
     def prepare(self, graph: Graph, options: Options) -> Prepared:
-        return self._driver.prepare(graph, replace(options, relaxed=False))
+        return self.driver.prepare(graph, replace(options, relaxed=False))
 
 
-def reference_devices(model: Model, tested: Sequence[Driver] = ()) -> list[str | Driver]:
-    """The reference, and for each extension the device that a plain run uses, or else `tested`."""
+def reference_devices(
+    model: Model, tested: Sequence[Driver] = (), opener: Opener | None = None
+) -> list[str | Driver]:
+    """The reference, the kernels that extensions declare, and stand-ins where they declare none.
+
+    The device that a plain run uses is preferred to a tested one, as declarer and as stand-in.
+    """
     used = set(model.used_extensions())
+    if not used:
+        return [REFERENCE]
     usual = []
     for source in extension_sources(used):
         try:
-            usual.append(source.load())
+            usual.append((opener or open_device)(source.name))
         except NnapiError as error:
             warn(f"{error.message}; {error.fix}")
-    lenders: dict[str, Driver] = {}
+    stand_ins: dict[str, Driver] = {}
+    declared: dict[str, Extension] = {}
     for driver in [*usual, *tested]:
-        if any(extension.name in used for extension in driver.info.extensions):
-            lenders.setdefault(driver.info.name, _ExtensionsOnly(driver))
-    return [*lenders.values(), REFERENCE]
+        for extension in (each for each in driver.info.extensions if each.name in used):
+            stand_ins.setdefault(driver.info.name, _StandIn(driver))
+            if extension.operations:
+                declared.setdefault(extension.name, extension)
+    # All are CPUs of equal cost, so the earliest one that supports an operation gets it.
+    return [DeclaredKernels(declared.values()), *stand_ins.values(), REFERENCE]
 
 
 class _EnoughIterations(Exception):
@@ -65,18 +78,26 @@ class Reference:
     ) -> None:
         self.tracer = tracer
         self.devices = devices
-        self._planner = Planner(tracer.model, devices)
+        self._planner = Compiler().plan(tracer.model, devices)
         if problems := self._planner.unplaced():
             raise ProblemsFound("no device supports these operations", problems=problems)
         self.catalog = self._planner.selection.catalog
         self.trace = tracer.trace(inputs, devices)
 
     def notes(self) -> list[str]:
-        lenders = sorted(filter(None, self._planner.plan().devices - {REFERENCE}))
+        stand_ins = filter(None, self._planner.plan().devices - {REFERENCE, DECLARED_KERNELS})
         return [
-            f"{REFERENCE} has no extension operations, so {lender} stands in for it on those"
-            for lender in lenders
+            f"some extension operations have no reference, so {stand_in} stands in on those"
+            for stand_in in sorted(stand_ins)
         ]
+
+    def is_computed_by(self, driver: Driver, place: Place) -> bool:
+        """Whether this very driver stands in for the reference on the operation."""
+        graph = self._planner.model.graphs[place.subgraph]
+        if isinstance(graph.operations[place.index].type, str):
+            return False
+        stand_in = self._planner.drivers.get(self._planner.plan(graph).chosen[place.index] or "")
+        return isinstance(stand_in, _StandIn) and stand_in.driver.info == driver.info
 
     def runs_inside(self, graph: Graph, index: int, trace: Trace) -> dict[Graph, list[Trace]]:
         """A trace of each of the first runs of the subgraphs of an IF or WHILE."""

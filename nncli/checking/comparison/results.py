@@ -1,11 +1,11 @@
 """What a comparison finds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from nncli.checking.comparison.difference import Difference
 from nncli.checking.comparison.flags import Flag
+from nncli.checking.judge import Difference
 from nncli.checking.tolerance import Mismatch
 from nncli.model import Place
 
@@ -28,6 +28,7 @@ class Row(Place):
 class Cause(StrEnum):
     OWN = "own"
     ACCUMULATED = "accumulated"
+    CONTEXT = "context"  # it is right alone, and wrong on the same inputs within the whole model
     INPUT = "input"  # the hardware was given other inputs
     FUSION = "fusion"  # it differs only while the tensors before it stay hidden
 
@@ -37,6 +38,8 @@ class Divergence:
     cause: Cause
     operation: Row
     mismatch: Mismatch
+    # Where the mismatch is, if that is a later operation on a fallback, which only passed it on.
+    seen_at: Row | None = None
 
 
 @dataclass(frozen=True)
@@ -46,18 +49,24 @@ class Comparison:
     first_divergence: Divergence | None
     notes: list[str]  # what could not be measured, and why
     failure: str | None = None  # why the devices could not run the model as it is
+    broken_promise: str | None = None  # of the driver interface
+    unchecked: str | None = None  # why the comparison says nothing about what it was to check
 
     @property
     def passed(self) -> bool:
         outputs_pass = not any(output.mismatch for output in self.outputs.values())
-        return outputs_pass and self.first_divergence is None and self.failure is None
+        faults = self.first_divergence, self.failure, self.broken_promise, self.unchecked
+        return outputs_pass and not any(faults)
 
 
-def first_divergence(rows: list[Row]) -> Divergence | None:
-    """The first operation that is wrong by itself or, failing that, where errors add up."""
+def first_own_error(rows: Iterable[Row]) -> Divergence | None:
     for row in rows:
         if row.own and row.own.mismatch:
             return Divergence(Cause.OWN, row, row.own.mismatch)
+    return None
+
+
+def first_accumulated_error(rows: Iterable[Row]) -> Divergence | None:
     for row in rows:
         if row.accumulated and row.accumulated.mismatch:
             return Divergence(Cause.ACCUMULATED, row, row.accumulated.mismatch)

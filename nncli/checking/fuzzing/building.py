@@ -10,7 +10,6 @@ import numpy as np
 from nncli.checking.fuzzing.aiming import aimed_bias, aimed_scale
 from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.conditioning import (
-    FEED_NOTHING,
     FEW_ELEMENTS,
     NoisyInterpreter,
     is_tame,
@@ -27,6 +26,7 @@ from nncli.checking.fuzzing.values import (
     random_quantization,
     share_held,
 )
+from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Interpreter, Options
 from nncli.errors import NnapiError
 from nncli.graph.arrangement import arrange_inputs
@@ -56,7 +56,7 @@ def build(step: RecipeStep, surroundings: Surroundings) -> Node:
             _aim_bias(draft, operands[0])
         inputs = _with_late_parameters(draft, _arranged(draft, draft.samples))
         results = _evaluated(draft, inputs, operands)
-    except (Violation, NnapiError) as error:
+    except (Violation, NnapiError, NotImplementedError) as error:  # the last if it has no kernel
         raise Unfit(str(error)) from None
 
     is_exposed = draft.choices.chance("exposed", 0.15)
@@ -127,7 +127,8 @@ def _evaluated(
 ) -> list[Sample]:
     names, exact = _result_names(draft), draft.surroundings.exact
     graph, free = _alone(draft.step, inputs, operands)
-    values = Interpreter(graph, OPTIONS).run([sample.value for sample in free], Clock())
+    extensions = draft.step.kind.extensions
+    values = Interpreter(graph, OPTIONS, extensions).run([sample.value for sample in free], Clock())
     for value in values:
         require_finite(value)
         if not 0 < value.size <= LARGEST_GROWTH * draft.surroundings.elements:
@@ -138,7 +139,7 @@ def _evaluated(
     reads_inexact = any(sample.nearby is not None for sample in free)
     nearby: Sequence[Array | None] = [None] * len(values)
     if not exact or any(s.type.dtype.kind == "f" for s in free) or _has_floats(values):
-        noisy = NoisyInterpreter(graph, OPTIONS, draft.choices.stream("errors"), exact)
+        noisy = NoisyInterpreter(graph, OPTIONS, draft.choices.stream("errors"), exact, extensions)
         moved = noisy.run([s.value if s.nearby is None else s.nearby for s in free], Clock())
         nearby = moved if reads_inexact or noisy.has_erred else nearby
 
@@ -146,7 +147,7 @@ def _evaluated(
         _result(draft, *parts) for parts in zip(names, operands, values, nearby, strict=True)
     ]
     if reads_inexact or draft.bodies:
-        require_stable(draft.operation, results, exact)
+        require_stable(draft.step.kind.code, results, exact)
     return results
 
 
@@ -164,7 +165,9 @@ def _result(
     is_compared = name not in draft.ignored
     operand = replace(operand, shape=value.shape)
     result = Sample((draft.step.seed, name), operand, value, Role.RESULT, nearby)
-    may_feed = is_compared and draft.operation not in FEED_NOTHING and is_tame(result)
+    may_feed = (
+        is_compared and not has_trait(draft.step.kind.code, Trait.UNBOUNDED) and is_tame(result)
+    )
     return replace(result, may_feed=may_feed, is_compared=is_compared)
 
 

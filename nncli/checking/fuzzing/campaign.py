@@ -17,37 +17,45 @@ from nncli.checking.fuzzing.shrinking import Shrinker
 from nncli.checking.fuzzing.survey import survey
 from nncli.checking.fuzzing.trial import Fault
 from nncli.checking.fuzzing.worker import Job, Report
-from nncli.errors import BadData, suggest
-from nncli.ops import standard_operations
+from nncli.checking.traits import Trait, has_trait
+from nncli.errors import BadData, suggest, warn
+from nncli.ops import Extension, standard_operations
 from nncli.runtime.workers import Failure, PortableDevice, Workers, open_workers
 
-_SUPPRESSES = "near a threshold or a tie, more than one set of boxes is right"
 NOT_FUZZED = {
-    "BOX_WITH_NMS_LIMIT": _SUPPRESSES,
-    "DETECTION_POSTPROCESSING": _SUPPRESSES,
-    "GENERATE_PROPOSALS": _SUPPRESSES,
-    "RANDOM_MULTINOMIAL": "a device may draw other samples than the reference",
+    Trait.SUPPRESSES: "near a threshold or a tie, more than one set of boxes is right",
+    Trait.RANDOM: "a device may draw other samples than the reference",
 }
 
 
-def operations_to_fuzz(names: Iterable[str]) -> list[str]:
-    """Those that are named, or else all, in order of code."""
-    known = standard_operations()
-    wanted = [name.upper() for name in names]
+def operations_to_fuzz(names: Iterable[str], extensions: Iterable[Extension] = ()) -> list[str]:
+    """Those that are named, or else all: the standard ones in order of code, then the others."""
+    standard = standard_operations()
+    obstacles = {
+        name: why
+        for name in standard
+        for trait, why in NOT_FUZZED.items()
+        if has_trait(name, trait)
+    }
+    others = dict.fromkeys(f"{e.name}:{op.name}" for e in extensions for op in e.operations)
+    known = [*standard, *others]
+    spellings = {name.rpartition(":")[2].upper(): name for name in others}
+    spellings |= {name.upper(): name for name in known}
+    wanted = [spellings.get(name.upper(), name.upper()) for name in names]
     for name in wanted:
         if name not in known:
             raise BadData(f"NNAPI has no operation {name}", suggest(name, known))
-        if name in NOT_FUZZED:
+        if name in obstacles:
             raise BadData(
-                f"{name} cannot be fuzzed: {NOT_FUZZED[name]}", "test it with `nncli test`"
+                f"{name} cannot be fuzzed: {obstacles[name]}", "test it with `nncli test`"
             )
-    return [name for name in known if name in (wanted or known) and name not in NOT_FUZZED]
+    return [name for name in known if name in (wanted or known) and name not in obstacles]
 
 
 @dataclass(frozen=True)
 class Settings:
     devices: Sequence[PortableDevice]
-    operations: Sequence[str]
+    operations: Sequence[str]  # as the user names them; none means all
     folder: Path  # for findings
     threads: int = 1
     jobs: int = 1
@@ -78,7 +86,12 @@ class Campaign:
     def __init__(self, workers: Workers[Job, Any], settings: Settings) -> None:
         self._workers = workers
         self._settings = settings
-        self.operation_set = survey(workers, settings.operations)
+        extensions = workers.call(worker.offered_extensions)
+        if isinstance(extensions, Failure):
+            warn(f"the device's extensions are not fuzzed: {extensions.message}")
+            extensions = []
+        operations = operations_to_fuzz(settings.operations, extensions)
+        self.operation_set = survey(workers, operations, extensions)
         if not self.operation_set.kinds:
             devices = ", ".join(device.name for device in settings.devices)
             raise BadData(
@@ -87,9 +100,7 @@ class Campaign:
             )
         self.tally = Tally(
             exact=workers.call(worker.is_exact) is True,
-            refused=sorted(
-                {*settings.operations} - {kind.operation for kind in self.operation_set.kinds}
-            ),
+            refused=sorted({*operations} - {kind.operation for kind in self.operation_set.kinds}),
         )
 
     def run(self, seeds: range) -> Iterator[Finding | None]:
@@ -109,17 +120,19 @@ class Campaign:
             recipe = recipe_of(Grower(self.operation_set, self.tally.exact).grow(seed))
         return Report(Status.FAILED, uses_in(recipe), Fault(failure.kind, failure.message), recipe)
 
-    def _run_again(self, recipe: Recipe) -> Fault | None:
-        answer: Fault | Failure | None = self._workers.call(partial(worker.run_again, recipe))
+    def _run_again(self, audited: bool, recipe: Recipe) -> Fault | None:
+        answer: Fault | Failure | None = self._workers.call(
+            partial(worker.run_again, recipe, audited)
+        )
         return Fault(answer.kind, answer.message) if isinstance(answer, Failure) else answer
 
     def _investigate(self, seed: int, recipe: Recipe, fault: Fault) -> Finding | None:
         # Each try at shrinking a hang may wait out the timeout, so a likely repeat is not tried.
         if fault.kind == "hang" and self._note_repeat(seed, recipe, fault):
             return None
-        shrinker = Shrinker(
-            Grower(self.operation_set, self.tally.exact), self._run_again, recipe, fault
-        )
+        # An audit takes several runs, and is not what finds a wrong result or an error.
+        run = partial(self._run_again, fault.kind not in ("mismatch", "error"))
+        shrinker = Shrinker(Grower(self.operation_set, self.tally.exact), run, recipe, fault)
         shrinker.drop_operations()
         if self._note_repeat(seed, shrinker.recipe, fault):
             return None

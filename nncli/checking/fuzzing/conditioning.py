@@ -9,34 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
+from nncli.checking.criteria import SMALL_GRAPH, STRICT, breach
 from nncli.checking.fuzzing.choices import Unfit
-from nncli.checking.fuzzing.criteria import BY_OPERATION, SMALL_GRAPH, STRICT, breach
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import stored_limits
+from nncli.checking.traits import Trait, arithmetic_of, has_trait
 from nncli.devices import Interpreter, Options
-from nncli.model import Array, Graph, OperandType
-from nncli.ops import Kernel, Op
-
-# Android keeps the results of these from other operations, as they may be infinite or NaN.
-FEED_NOTHING = frozenset({"DIV", "POW", "REDUCE_PROD", "L2_NORMALIZATION"})
-# These jump, so the slightest error in an input can change a result by any amount.
-DISCONTINUOUS = frozenset({"FLOOR", "HEATMAP_MAX_KEYPOINT", "LSH_PROJECTION"})
-# Like those that are held to the strict criteria, these compute no new float.
-ONLY_CHOOSE = frozenset(
-    {
-        *(
-            "ABS",
-            "CONCATENATION",
-            "FLOOR",
-            "MAX_POOL_2D",
-            "MAXIMUM",
-            "MINIMUM",
-            "NEG",
-            "REDUCE_MAX",
-        ),
-        *("REDUCE_MIN", "RELU", "RELU1", "RELU6", "SELECT", "SPLIT"),
-    }
-)
+from nncli.model import Array, ExtensionCode, Graph, OperandType
+from nncli.ops import Extension, Kernel, Op, standard_operation
 
 RELATIVE_ERROR = {4: 1e-5, 2: 1e-3}  # by the bytes of a float
 OFF_BY_ONE_SHARE = 0.25
@@ -50,11 +30,18 @@ SMALLEST_FED_PEAK = 2**-6
 class NoisyInterpreter(Interpreter):
     """The reference, with errors such as a correct device may make."""
 
-    def __init__(self, graph: Graph, options: Options, rng: Generator, exact: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        options: Options,
+        rng: Generator,
+        exact: bool,
+        extensions: Sequence[Extension] = (),
+    ) -> None:
         self.has_erred = False
         self._rng = rng
         self._exact = exact
-        super().__init__(graph, options)
+        super().__init__(graph, options, extensions)
 
     def wrap(self, op: Op, kernel: Kernel) -> Kernel:
         types = [result.type for result in op.results]
@@ -65,11 +52,13 @@ class NoisyInterpreter(Interpreter):
         return lambda *arrays: list(map(self._disturbed, kernel(*arrays), types))
 
     def _may_round(self, op: Op) -> bool:
-        if op.name in ONLY_CHOOSE:
-            return op.results[0].quantized  # which may take requantizing
-        if op.name == "DEQUANTIZE":
-            return not self._exact
-        return BY_OPERATION.get(op.name) is not STRICT
+        if standard_operation(op.name) is not type(op):
+            return True
+        criteria, traits = arithmetic_of(op.name)
+        if Trait.SELECTS in traits:
+            is_copy = criteria is STRICT and op.name != "SELECT"
+            return op.results[0].quantized and not is_copy  # it may have to requantize
+        return op.name != "DEQUANTIZE" or not self._exact
 
     def _disturbed(self, array: Array, type: object) -> Array:
         assert isinstance(type, OperandType)
@@ -95,9 +84,9 @@ def require_finite(array: Array) -> None:
         raise Unfit("a result is not finite")
 
 
-def require_stable(operation: str, results: Sequence[Sample], exact: bool) -> None:
+def require_stable(operation: str | ExtensionCode, results: Sequence[Sample], exact: bool) -> None:
     """For an operation that reads an inexact tensor."""
-    if operation in DISCONTINUOUS:
+    if has_trait(operation, Trait.JUMPS):
         raise Unfit("it jumps, and its input is inexact")
     for result in results:
         if result.nearby is None or not result.is_compared:

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from nncli.checking.criteria import STRICT
 from nncli.checking.export import export_case
-from nncli.checking.fuzzing.criteria import STRICT, criteria_for
 from nncli.checking.fuzzing.recipe import Node, Recipe, Use, every_step, recipe_of, uses_in
-from nncli.checking.fuzzing.trial import Fault, as_case
+from nncli.checking.fuzzing.trial import Fault, as_case, criteria_for
 from nncli.checking.specs.writing import write_spec
 from nncli.checking.tolerance import Mismatch
 from nncli.model import Dims

@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 
 from nncli.checking.fuzzing.building import build
 from nncli.checking.fuzzing.choices import Unfit
-from nncli.checking.fuzzing.conditioning import FEED_NOTHING
 from nncli.checking.fuzzing.draft import Surroundings
 from nncli.checking.fuzzing.recipe import (
     Key,
@@ -24,6 +23,7 @@ from nncli.checking.fuzzing.recipe import (
     kinds_of,
     recipe_of,
 )
+from nncli.checking.traits import Trait, has_trait
 from nncli.model import Model, Type
 
 MOST_OPERATIONS = 40
@@ -67,7 +67,7 @@ def _grouped(kinds: tuple[Kind, ...], is_inside: bool) -> dict[Type | None, dict
     groups: dict[Type | None, dict[str, list[Kind]]] = defaultdict(lambda: defaultdict(list))
     every_type = dict.fromkeys(kind.main_type for kind in kinds if kind.main_type is not None)
     for kind in kinds:
-        if is_inside and kind.operation in FEED_NOTHING:
+        if is_inside and has_trait(kind.code, Trait.UNBOUNDED):
             continue  # a body's results all feed something
         for type in (None, *(every_type if kind.main_type is None else [kind.main_type])):
             groups[type][kind.operation].append(kind)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from nncli.checking.fuzzing.choices import Draw
 from nncli.graph import Builder, Ref
-from nncli.model import Array, Graph, Lifetime, Operand, OperandType, Type
-from nncli.ops import STANDARD, Op, Value
+from nncli.model import Array, ExtensionCode, Graph, Lifetime, Operand, OperandType, Type
+from nncli.ops import Catalog, Extension, Op, Value
 from nncli.ops.numerics.quantization import dequantize
 from nncli.ops.signature import TypeRow
 
@@ -19,12 +19,18 @@ Key = tuple[int, str]  # the seed of the step that made a tensor, and its name t
 class Kind(NamedTuple):
     """An operation with one of its rows of types."""
 
-    operation: str
+    operation: str  # that of an extension is written EXTENSION:NAME
     row_index: int
+    extensions: tuple[Extension, ...] = ()  # the one that declares it, unless it is standard
 
     @property
     def declaration(self) -> type[Op]:
-        return STANDARD.declaration(self.operation)
+        return Catalog(self.extensions).declaration(self.code)
+
+    @property
+    def code(self) -> str | ExtensionCode:
+        """What a graph calls the operation."""
+        return Catalog(self.extensions).operation_named(self.operation)
 
     @property
     def row(self) -> TypeRow:
@@ -36,9 +42,16 @@ class Kind(NamedTuple):
         return self.row.types.get("T")
 
 
-def kinds_of(operation: str) -> list[Kind]:
-    rows = STANDARD.declaration(operation).signature.rows
-    return [Kind(operation, index) for index in range(len(rows))]
+def kinds_of(operation: str, extensions: Sequence[Extension] = ()) -> list[Kind]:
+    """Without those that have an extension's types, whose parameters only it understands."""
+    own = tuple(e for e in extensions if e.name == operation.rpartition(":")[0])
+    signature = Kind(operation, 0, own).declaration.signature
+    fixed = [argument.type for argument in signature.arguments.values()]
+    return [
+        Kind(operation, index, own)
+        for index, row in enumerate(signature.rows)
+        if not any(isinstance(type, ExtensionCode) for type in (*fixed, *row.types.values()))
+    ]
 
 
 class Role(Enum):
@@ -104,7 +117,8 @@ class Use(NamedTuple):
 
 def uses_in(recipe: Recipe) -> list[Use]:
     def use(step: RecipeStep) -> Use:
-        types = step.kind.row.types.values() or [step.samples["xs[0]"].type]
+        first = step.samples.get("xs[0]") or next(iter(step.samples.values()))
+        types = step.kind.row.types.values() or [first.type]
         return Use(step.kind.operation, tuple(dict.fromkeys(map(str, types))))
 
     return list(map(use, every_step(recipe)))
@@ -148,8 +162,10 @@ def assemble(
 
     for node in nodes:
         results = [result.operand for result in node.results]
+        kind = node.step.kind
+        label = kind.declaration.name if kind.extensions else ""
         written = builder.operation(
-            node.step.kind.operation, list(map(resolved, node.inputs)), results
+            kind.code, list(map(resolved, node.inputs)), results, label=label
         )
         refs.update(zip(node.results, written, strict=True))
     return builder.graph(*(refs[sample] for sample in outputs))

@@ -1,23 +1,36 @@
 """Finding out which operations and types a device takes, before any graph is grown."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from nncli.checking.fuzzing import worker
 from nncli.checking.fuzzing.growing import CONTROL_FLOW, FILLING, OperationSet
 from nncli.checking.fuzzing.recipe import Kind, kinds_of
+from nncli.ops import Extension
 from nncli.runtime.workers import Workers
 
 # A device that refuses an operation's plain example may take it in other forms. These are how
 # many random ones it is asked about, before an operation or one of its rows of types is given up.
 FOR_SIMPLE_OPERATION, FOR_OPERATION, FOR_ROW, FOR_REFUSED_TYPE = 4, 16, 20, 2
+FOR_EXTENSION = 100
 SIMPLE_ARGUMENTS = 4  # results included
 
 Question = tuple[tuple[Kind, ...], int]  # whether it takes one of this many uses of these kinds
 
 
-def survey(workers: Workers[worker.Job, Any], operations: Sequence[str]) -> OperationSet:
+def survey(
+    workers: Workers[worker.Job, Any], operations: Sequence[str], extensions: Sequence[Extension]
+) -> OperationSet:
+    standard = _standard(workers, [name for name in operations if ":" not in name])
+    # An extension's operation has no plain example, and many of its random ones are not valid.
+    others = [kind for name in operations if ":" in name for kind in kinds_of(name, extensions)]
+    taken = _taken(workers, [((kind,), FOR_EXTENSION) for kind in others])
+    return replace(standard, kinds=(*standard.kinds, *(kind for kind in others if kind in taken)))
+
+
+def _standard(workers: Workers[worker.Job, Any], operations: Sequence[str]) -> OperationSet:
     needs_filling = not CONTROL_FLOW.isdisjoint(operations)
     names = dict.fromkeys([*operations, *(FILLING if needs_filling else ())])
     asked = [kind for name in names for kind in kinds_of(name)]

@@ -1,21 +1,29 @@
 """Running a random graph on a device, and judging what comes back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nncli.checking.case import Case
-from nncli.checking.fuzzing.criteria import breach, criteria_for
-from nncli.checking.fuzzing.recipe import Node, Sample, assemble, free_inputs, recipe_of
+from nncli.checking.case import Case, Status, run_case
+from nncli.checking.criteria import Criteria, criteria_of_graph
+from nncli.checking.fuzzing.recipe import (
+    Node,
+    Recipe,
+    Sample,
+    assemble,
+    every_step,
+    free_inputs,
+    recipe_of,
+)
 from nncli.checking.tolerance import Mismatch
-from nncli.devices import Driver, Options
-from nncli.errors import NnapiError
+from nncli.checking.traits import arithmetic_of
+from nncli.devices import Driver
 from nncli.model import Model
-from nncli.runtime import CompiledModel, Planner
+from nncli.runtime import Compiler
 
 
 @dataclass(frozen=True)
 class Fault:
-    kind: str  # "mismatch", "error", "crash" or "hang"
+    kind: str  # "mismatch", "error", "contract", "crash" or "hang"
     message: str
     mismatch: Mismatch | None = None
 
@@ -27,6 +35,13 @@ class Refused(Exception):
 def outputs_of(nodes: Sequence[Node]) -> list[Sample]:
     read = {sample for node in nodes for sample in node.reads}
     return [r for node in nodes for r in node.results if node.is_exposed or r not in read]
+
+
+def criteria_for(recipe: Recipe) -> Criteria:
+    steps = every_step(recipe)
+    if len(steps) == 1:
+        return arithmetic_of(steps[0].kind.code).criteria
+    return criteria_of_graph(len(steps))
 
 
 def as_case(nodes: Sequence[Node], exact: bool, name: str = "") -> Case:
@@ -52,24 +67,18 @@ class DevicesUnderTest:
         return all(driver.info.exact for driver in self.drivers)
 
     def accepts(self, model: Model) -> bool:
-        return not Planner(model, self.drivers).unplaced()
+        """Whether a target takes the model's one operation, or fails when it is asked."""
+        planner = Compiler(targets_first=True).plan(model, self.drivers)
+        if planner.failed_queries():
+            return True  # so that it becomes a finding
+        devices = planner.plan().devices
+        return None not in devices and not devices.isdisjoint(planner.selection.targets)
 
-    def fault_in(self, nodes: Sequence[Node]) -> Fault | None:
-        case = as_case(nodes, self.exact)
-        planner = Planner(case.model, self.drivers)
-        if problems := planner.unplaced():
-            raise Refused(str(problems[0]))
-        inputs = [None if array is None else array.copy() for array in case.inputs]
-        try:
-            outputs = CompiledModel(planner, Options(self.threads)).run(inputs)
-        except NnapiError as error:
-            return Fault("error", f"{error.code.name}: {error}")
-
-        criteria = criteria_for(recipe_of(nodes))
-        for (name, actual), expected in zip(outputs.items(), outputs_of(nodes), strict=True):
-            found = breach(actual, expected.value, expected.type, criteria, self.exact)
-            if found and expected.is_compared:
-                is_exact = self.exact and actual.dtype.kind != "f"
-                held_to = "exact results" if is_exact else f"{criteria.name} criteria"
-                return Fault("mismatch", f'output "{name}": {found.message} ({held_to})', found)
+    def fault_in(self, nodes: Sequence[Node], audited: bool = True) -> Fault | None:
+        case = replace(as_case(nodes, self.exact), criteria=criteria_for(recipe_of(nodes)))
+        outcome = run_case(case, self.drivers, self.threads, audited)
+        if outcome.status is Status.SKIPPED:
+            raise Refused(outcome.message)
+        if outcome.status is Status.FAILED:
+            return Fault(outcome.fault, outcome.message, outcome.mismatch)
         return None

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from nncli.checking.case import Status
+from nncli.checking.contract import open_checked
 from nncli.checking.fuzzing.examples import example_model, random_examples
 from nncli.checking.fuzzing.growing import Grower, OperationSet
 from nncli.checking.fuzzing.recipe import Kind, Recipe, Use, recipe_of, uses_in
 from nncli.checking.fuzzing.trial import DevicesUnderTest, Fault, Refused
+from nncli.ops import Extension
 from nncli.runtime.workers import PortableDevice
 
 Job = Callable[[DevicesUnderTest], Any]
 
 
 def set_up(devices: Sequence[PortableDevice], threads: int) -> Callable[[Job], Any]:
-    under_test = DevicesUnderTest([device.open() for device in devices], threads)
+    under_test = DevicesUnderTest(list(map(open_checked, devices)), threads)
     return lambda job: job(under_test)
 
 
@@ -32,6 +34,14 @@ class Report:
 
 def is_exact(devices: DevicesUnderTest) -> bool:
     return devices.exact
+
+
+def offered_extensions(devices: DevicesUnderTest) -> list[Extension]:
+    return [
+        Extension(extension.name, tuple(extension.operand_types), tuple(extension.operations))
+        for driver in devices.drivers
+        for extension in driver.info.extensions
+    ]
 
 
 def takes(kinds: Sequence[Kind], uses: int, devices: DevicesUnderTest) -> bool:
@@ -59,8 +69,8 @@ def grow_and_run(operation_set: OperationSet, seed: int, devices: DevicesUnderTe
     return Report(Status.FAILED, uses_in(recipe), fault, recipe)
 
 
-def run_again(recipe: Recipe, devices: DevicesUnderTest) -> Fault | None:
+def run_again(recipe: Recipe, audited: bool, devices: DevicesUnderTest) -> Fault | None:
     try:
-        return devices.fault_in(Grower(OperationSet(()), devices.exact).rebuild(recipe))
+        return devices.fault_in(Grower(OperationSet(()), devices.exact).rebuild(recipe), audited)
     except Refused:
         return None

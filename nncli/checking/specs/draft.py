@@ -9,6 +9,7 @@ import numpy as np
 
 from nncli import model
 from nncli.checking.specs.mistakes import SpecMistake, blamed_on
+from nncli.checking.specs.names import operation_named
 from nncli.checking.specs.operands import Operand, Role
 from nncli.checking.specs.types import SpecType
 from nncli.graph.ordering import in_execution_order
@@ -100,7 +101,13 @@ class ModelDraft:
         graph = Graph(
             tuple(slot.operand for slot in self.slots.values()),
             tuple(
-                model.Operation(call.type, indexes(call.inputs), indexes(call.outputs), call.name)
+                model.Operation(
+                    operation_named(call.type),
+                    indexes(call.inputs),
+                    indexes(call.outputs),
+                    call.name,
+                    label=call.type.partition(":")[2],
+                )
                 for call in self.calls
             ),
             indexes(self.having(Role.INPUT)),

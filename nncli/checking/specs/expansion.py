@@ -77,7 +77,8 @@ def _in_naming_order(examples: Sequence[Example]) -> Iterator[Example]:
 def _groups(example: Example) -> list[tuple[Variation, ...]]:
     if not example.varies_lifetimes or example.multinomial_tolerance:
         return example.groups
-    if len(example.model.calls) != 1:
+    # The automatic variations add standard operations, which an extension's driver need not have.
+    if len(example.model.calls) != 1 or ":" in example.model.calls[0].type:
         return example.groups
     automatic = AllTensorsAsInputsConverter(), AllInputsAsInternalCoverter()
     return example.groups + [(DefaultVariation(), variation) for variation in automatic]

@@ -9,6 +9,7 @@ import numpy as np
 from nncli.checking.specs import lifetimes, operands, variations
 from nncli.checking.specs.draft import Call
 from nncli.checking.specs.mistakes import SPEC_MARK, SPEC_MODULE, SpecMistake, current_line
+from nncli.checking.specs.names import operation_named
 from nncli.checking.specs.operands import Operand, Role, SubgraphReference, implicit_parameter
 from nncli.checking.specs.types import SymmPerChannelQuantParams
 from nncli.checking.specs.variations import (
@@ -19,9 +20,7 @@ from nncli.checking.specs.variations import (
     Variation,
     as_variation,
 )
-from nncli.errors import suggest
 from nncli.model import OperandType
-from nncli.ops import standard_operations
 
 Values = Mapping[Operand, Any]
 
@@ -72,9 +71,7 @@ class Model:
         self.spec.models.append(self)
 
     def Operation(self, op_name: str, *arguments: Any) -> Self:
-        if op_name not in standard_operations():
-            fix = suggest(str(op_name), standard_operations())
-            raise SpecMistake(f"there is no operation {op_name}", fix)
+        operation_named(op_name)  # so that a mistake is reported at this line
         inputs = self._use(map(_as_operand, arguments))
         self.calls.append(Call(op_name, inputs, line=current_line()))
         return self

@@ -27,7 +27,7 @@ class Operand:
         opType: str | Sequence[Any],
         value: Any = None,
         backward: Any = None,
-        extraParams: SymmPerChannelQuantParams | None = None,
+        extraParams: SymmPerChannelQuantParams | bytes | None = None,
     ) -> None:
         self.name = str(name)
         self.line = current_line()
@@ -36,7 +36,9 @@ class Operand:
             self.type, self.value = parse_type(opType, value), backward
         else:
             self.type, self.value = spec_type(*opType), value
-        if extraParams is not None:
+        if isinstance(extraParams, bytes):
+            self.type = replace(self.type, extension_params=extraParams)
+        elif extraParams is not None:
             self.type = replace(self.type, channels=extraParams)
 
     def __repr__(self) -> str:

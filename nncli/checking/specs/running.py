@@ -1,7 +1,6 @@
 """Running spec files on a device. Both the specs and the driver run in worker processes."""
 
 import os
-import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,19 +11,21 @@ from typing import Any
 
 from nncli import limits
 from nncli.checking.case import Case, Outcome, Status, run_case
+from nncli.checking.contract import open_checked
 from nncli.checking.export import export_case, file_name
+from nncli.checking.extensions import DeclaredKernels
 from nncli.checking.specs.expansion import SpecCase, UniqueNames, expand
 from nncli.checking.specs.mistakes import SpecMistake
 from nncli.checking.tolerance import Mismatch
 from nncli.devices import Driver
+from nncli.devices.discovery import installed_extension
+from nncli.devices.reference import is_reference
 from nncli.errors import BadData
 from nncli.files import reading, real_path
 from nncli.graph import validate
 from nncli.runtime.workers import Failure, PortableDevice, Workers, open_workers
 
 ENDING = ".mod.py"
-
-_OPERATION = re.compile(r'^(?:subgraph \d+, )?operation \d+ (\w+)(?: "line \d+")?')
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,11 @@ class Result:
     output: str | None = None
     mismatch: Mismatch | None = None
     seconds: float = 0.0
+    reason: str = ""  # why it was skipped, in words that alike cases share
 
     @property
     def place(self) -> str:
         return f"{self.spec}:{self.line}" if self.line else str(self.spec)
-
-    @property
-    def reason(self) -> str:
-        """The message without the place of the operation, which alike cases do not share."""
-        return _OPERATION.sub(r"\1", self.message)
 
 
 def count_by_operation(results: Iterable[Result]) -> dict[str, Counter[Status]]:
@@ -183,11 +180,12 @@ def _result(spec: Path, each: SpecCase, answer: tuple[Outcome, float] | Failure)
         output=outcome.output or None,
         mismatch=outcome.mismatch,
         seconds=seconds,
+        reason=outcome.reason,
     )
 
 
 def _set_up(devices: Sequence[PortableDevice], threads: int) -> Callable[[_Source | Case], object]:
-    drivers = [device.open() for device in devices]
+    drivers = list(map(open_checked, devices))
 
     def work(item: _Source | Case) -> object:
         if isinstance(item, Case):
@@ -203,6 +201,8 @@ def _set_up(devices: Sequence[PortableDevice], threads: int) -> Callable[[_Sourc
 
 def _run_both_ways(case: Case, drivers: Sequence[Driver], threads: int) -> Outcome:
     """As Android does, runs a passing case again with its output shapes undeclared."""
+    if all(map(is_reference, drivers)) and (used := case.model.used_extensions()):
+        drivers = [DeclaredKernels(map(installed_extension, used)), *drivers]
     outcome = run_case(case, drivers, threads)
     unknown = case.with_unknown_output_shapes() if outcome.status is Status.PASSED else None
     if unknown is None:

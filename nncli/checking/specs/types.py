@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nncli.checking.specs.mistakes import SpecMistake
-from nncli.errors import suggest
+from nncli.checking.specs.names import ExtensionOperandType, type_named
 from nncli.model import Array, ChannelQuantization, Dims, Operand, OperandType, format_shape, tensor
 
 
@@ -23,11 +23,12 @@ class SymmPerChannelQuantParams:
 
 @dataclass(frozen=True)
 class SpecType:
-    code: OperandType
+    code: OperandType | ExtensionOperandType
     dims: Dims  # 0 is an unknown extent, and on an output also an empty one
     scale: float = 0.0
     zero_point: int = 0
     channels: SymmPerChannelQuantParams | None = None
+    extension_params: bytes | None = None
 
     def __str__(self) -> str:
         return f"{self.code} {format_shape(self.dims)}"
@@ -41,6 +42,9 @@ class SpecType:
         if self.channels and not self.channels.hide:
             shown = ChannelQuantization(self.channels.channelDim, tuple(self.channels.scales))
         shape = [extent or None for extent in self.dims] or None
+        if isinstance(self.code, ExtensionOperandType):
+            own = shape if self.code.is_tensor else ()
+            return tensor(self.code.code, own, name=name, extension_params=self.extension_params)
         return tensor(self.code, shape, self.scale, self.zero_point, name=name, channels=shown)
 
     def decode(self, values: Array) -> Array:
@@ -62,7 +66,7 @@ class SpecType:
         """The values in the type's own representation. An integer type drops fractions."""
         dtype = self.code.dtype
         if dtype.kind == "f":
-            return values.astype(np.float32).astype(dtype)
+            return values.astype(np.promote_types(dtype, np.float32)).astype(dtype)
         if dtype.kind != "b":
             lowest, highest = self._range()
             outside = ~((values > lowest - 1) & (values < highest + 1))
@@ -94,15 +98,13 @@ def spec_type(
     channels: SymmPerChannelQuantParams | None = None,
 ) -> SpecType:
     """From the tuple syntax: ("TENSOR_QUANT8_ASYMM", [2, 3], 0.5, 128)."""
-    if name not in OperandType.__members__:
-        fix = suggest(str(name), OperandType.__members__)
-        raise SpecMistake(f"there is no operand type {name}", fix)
+    code = type_named(name)
     if not isinstance(dims, list | tuple):
         raise SpecMistake(f"the shape is {dims!r}, but must be a list such as [2, 3]")
     extents = tuple(map(operator.index, dims))
     if min(extents, default=0) < 0:
         raise SpecMistake(f"the shape is {format_shape(extents)}, but no extent may be negative")
-    return SpecType(OperandType[name], extents, float(scale), int(zero_point), channels)
+    return SpecType(code, extents, float(scale), int(zero_point), channels)
 
 
 def parse_type(name: str, description: Any) -> SpecType:

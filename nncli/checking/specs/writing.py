@@ -11,7 +11,7 @@ import numpy as np
 from nncli.checking.case import Case
 from nncli.errors import BadData
 from nncli.files import PathLike, write_atomically
-from nncli.model import Array, Graph, Lifetime, Operand, OperandType
+from nncli.model import Array, ExtensionCode, Graph, Lifetime, Operand, OperandType
 
 WIDTH = 100
 # Python looks for an encoding in the first two lines, so a caller's comment must come later.
@@ -30,8 +30,12 @@ def write_spec(case: Case, path: PathLike, comment: str = "") -> None:
 
 def spec_text(case: Case, comment: str = "") -> str:
     """A spec that expands to this one case. Its main inputs and outputs get their actual shapes."""
-    if extensions := case.model.used_extensions():
-        raise BadData(f"a spec cannot express the extension {extensions[0]}")
+    for graph in case.model.graphs:
+        unnamed = [o.type for o in graph.operands] + [
+            o.type for o in graph.operations if not o.label
+        ]
+        if codes := [type for type in unnamed if isinstance(type, ExtensionCode)]:
+            raise BadData(f"a spec needs a name for {codes[0]}, which the model does not hold")
     main = case.model.main
     values = dict(zip(main.inputs + main.outputs, [*case.inputs, *case.expected], strict=True))
     *subgraphs, _ = main.family()
@@ -71,7 +75,7 @@ class _Section:
         yield from _wrap(f"{name}.IdentifyOutputs({self._listed(graph.outputs)})")
         for operation in graph.operations:
             inputs, outputs = self._listed(operation.inputs), self._listed(operation.outputs)
-            yield from _wrap(f'{name}.Operation("{operation.type}", {inputs}).To({outputs})')
+            yield from _wrap(f'{name}.Operation("{operation.type_name}", {inputs}).To({outputs})')
 
     def example(self, case: Case) -> Iterator[str]:
         if case.exact:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import click
@@ -12,16 +13,24 @@ from nncli.checking.comparison import (
     compare_devices,
     reference_devices,
 )
+from nncli.checking.contract import open_checked, require_answers
 from nncli.checking.tracing import Tracer
-from nncli.cli import options
+from nncli.cli import options, parallel
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs, plan_for_shapes
 from nncli.cli.values import PATH
+from nncli.devices import Driver
+from nncli.devices.discovery import JIT, open_device, runs_foreign_code
+from nncli.files import PathLike
 from nncli.model import Array, Model
 from nncli.report.comparison import show_comparison
 from nncli.report.progress import progress
 from nncli.report.strict_json import print_json
 from nncli.runtime import Planner
+from nncli.runtime.assignment import assign, work
+from nncli.runtime.planning.selection import Opener
+from nncli.runtime.workers import PortableDevice
+from nncli.runtime.workers.isolation import IsolatedDriver
 
 
 @command(
@@ -37,22 +46,28 @@ from nncli.runtime import Planner
     type=PATH,
     help="Compare tensors that were captured on hardware, or by run --dump, and not a device.",
 )
+@click.option("--outputs-only", is_flag=True, help="Judge the outputs alone, and no operation.")
+@options.min_sqnr
 @options.tolerances
 @options.seed
 @inputs
 @options.timeout
 @options.loop_timeout
+@parallel.hang_timeout
 @options.compiler
 @options.loader
 def compare_command(
     path: Path,
     devices: options.Devices,
     against: Path | None,
+    outputs_only: bool,
+    min_sqnr: float | None,
     tolerances: options.Tolerances,
     seed: int,
     inputs: Inputs,
     timeout: float | None,
     loop_timeout: float | None,
+    hang_timeout: float,
     compiler: options.Compiler,
     loader: options.Loader,
     as_json: bool,
@@ -66,24 +81,32 @@ def compare_command(
     if against and devices:
         raise click.UsageError("--against takes the place of --device")
     model = loader.load(path)
+    opener = _checking_opener(hang_timeout)
+    compiler = replace(compiler, opener=opener, targets_first=True)
+    devices = devices and [
+        opener(d) if isinstance(d, str) else _isolated(d, hang_timeout) for d in devices
+    ]
     if against:
-        baseline = reference_devices(model)
+        baseline = reference_devices(model, opener=opener)
         capture, planner, arrays = _open_capture(against, model, baseline, inputs, compiler)
     else:
         planner, arrays = inputs.plan(model, devices, compiler, seed)
+        require_answers(planner)
         planner.require_complete()
-        baseline = reference_devices(model, planner.selection.drivers)
+        baseline = reference_devices(model, planner.selection.drivers, opener)
 
-    judge = Judge(planner.model, *tolerances)
+    judge = Judge(planner.model, *tolerances, min_sqnr)
     with progress("comparing", len(planner.model.main.operations)) as advance:
         tracer = Tracer(planner.model, compiler.compile, timeout, loop_timeout)
         reference = Reference(tracer, baseline, arrays)
         if against:
-            comparison = compare_capture(capture.read(reference.trace), reference, judge, advance)
+            captured = capture.read(reference.trace)
+            comparison = compare_capture(captured, reference, judge, advance, outputs_only)
         else:
-            comparison = compare_devices(planner, reference, judge, advance)
+            comparison = compare_devices(planner, reference, judge, advance, outputs_only)
 
-    used = list(dict.fromkeys(row.device for row in comparison.rows if row.device))
+    placed = [] if against else work(assign(planner, None))
+    used = list(dict.fromkeys(device for device, _, _ in placed if device))
     if as_json:
         subject = {"model": path, "devices": used, "against": against, "seed": seed}
         print_json(subject | _comparison_data(comparison))
@@ -93,6 +116,24 @@ def compare_command(
         show_comparison(path, " + ".join(subjects), seed if is_random else None, comparison)
     if not comparison.passed:
         fail()
+
+
+def _isolated(device: str | Driver, hang_timeout: float) -> Driver:
+    return IsolatedDriver(partial(open_checked, PortableDevice.named(device)), hang_timeout)
+
+
+def _checking_opener(hang_timeout: float) -> Opener:
+    """Opens each device once. One with native or foreign code gets a worker, and is audited."""
+
+    @cache
+    def by_name(name: str) -> Driver:
+        may_crash = name == JIT or runs_foreign_code(name)
+        return _isolated(name, hang_timeout) if may_crash else open_device(name)
+
+    def opener(device: PathLike | Driver) -> Driver:
+        return by_name(device) if isinstance(device, str) else open_device(device)
+
+    return opener
 
 
 def _open_capture(
@@ -115,6 +156,8 @@ def _comparison_data(comparison: Comparison) -> dict[str, object]:
         "passed": comparison.passed,
         "first_divergence": comparison.first_divergence,
         "failure": comparison.failure,
+        "broken_promise": comparison.broken_promise,
+        "unchecked": comparison.unchecked,
         "outputs": comparison.outputs,
         "operations": comparison.rows,
         "notes": comparison.notes,

@@ -5,6 +5,7 @@ import click
 
 from nncli.cli import options, plans
 from nncli.cli.command import command
+from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH
 from nncli.devices import Driver, Preference
 from nncli.devices.discovery import LEVEL_PROFILES, Unavailable, inventory
@@ -47,7 +48,9 @@ def devices_command(
     if path is not None:
         if with_ops:
             raise click.UsageError("--ops takes no MODEL")
-        planner = Compiler(preference=Preference(preference)).plan(loader.load(path), devices)
+        planner = Compiler(preference=Preference(preference), opener=open_supervised).plan(
+            loader.load(path), devices
+        )
         _explain(path, planner, gates, as_json)
     elif gates.is_set:
         raise click.UsageError("--max-partitions and --max-fallback need a MODEL")

@@ -4,9 +4,9 @@ from pathlib import Path
 import click
 
 from nncli.checking.case import Status
-from nncli.checking.fuzzing.campaign import Settings, Tally, open_campaign, operations_to_fuzz
+from nncli.checking.fuzzing.campaign import Settings, Tally, open_campaign
 from nncli.cli import options, parallel
-from nncli.cli.command import command, fail
+from nncli.cli.command import command, fail, fail_unchecked
 from nncli.report.fuzzing import show_finding, show_summary
 from nncli.report.progress import progress
 from nncli.report.strict_json import print_json
@@ -67,7 +67,7 @@ def fuzz_command(
     """
     if not devices:
         raise click.UsageError("name the device to test with --device")
-    operations = operations_to_fuzz(",".join(ops).replace(",", " ").split())
+    operations = ",".join(ops).replace(",", " ").split()
     portable = [PortableDevice.named(device) for device in devices]
     settings = Settings(portable, operations, folder, threads, jobs, cluster, hang_timeout)
 
@@ -85,6 +85,8 @@ def fuzz_command(
         show_summary(tally, names, range(seed, seed + count))
     if tally.graphs[Status.FAILED]:
         fail()
+    if not tally.graphs[Status.PASSED]:
+        fail_unchecked("every graph was skipped")
 
 
 def _data(tally: Tally) -> dict[str, object]:

@@ -5,6 +5,7 @@ import click
 import nncli
 from nncli.cli import options
 from nncli.cli.command import command, fail
+from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import TargetFile
 from nncli.devices import Preference
 from nncli.graph.description import describe
@@ -48,7 +49,7 @@ def inspect_command(
         from nncli.report.page import require_drawable, write_page
 
         require_drawable(validation.model)
-        compiler = options.Compiler(preference=Preference(preference))
+        compiler = options.Compiler(preference=Preference(preference), opener=open_supervised)
         planner = compiler.plan(validation.model, devices) if validation.valid else None
         write_page(html, path.name, validation, planner)
     if as_json:

@@ -5,7 +5,7 @@ from time import perf_counter
 
 import click
 
-from nncli.checking.expectation import Verdict, judge
+from nncli.checking.judge import Difference, Judge
 from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.each import Each, each
@@ -125,7 +125,7 @@ def run_command(
     seconds = perf_counter() - start
 
     expected = read_expected(expectations, outputs, main, compiled.catalog, inputs.reading)
-    verdicts = judge(planner.model, outputs, expected, *tolerances)
+    verdicts = Judge(planner.model, *tolerances).outputs(outputs, expected)
     passed = not any(verdict.mismatch for verdict in verdicts.values())
     save_outputs(targets, outputs, main, real=dequantize)
     if dump:
@@ -158,7 +158,7 @@ def run_command(
         fail()
 
 
-def _result_data(result: Result, verdict: Verdict | None) -> dict[str, object]:
+def _result_data(result: Result, verdict: Difference | None) -> dict[str, object]:
     data = asdict(result.tensor) | {"values": json_values(result.stored)}
     if result.real is not None:
         data["real_values"] = json_values(result.real)
@@ -168,5 +168,5 @@ def _result_data(result: Result, verdict: Verdict | None) -> dict[str, object]:
             for classes in result.top
         ]
     if verdict:
-        data |= verdict.tolerance._asdict() | {"mismatch": verdict.mismatch}
+        data |= {"atol": verdict.atol, "rtol": verdict.rtol, "mismatch": verdict.mismatch}
     return data

@@ -13,7 +13,7 @@ from nncli.checking.specs.running import (
     run_specs,
 )
 from nncli.cli import options, parallel
-from nncli.cli.command import command, fail
+from nncli.cli.command import command, fail, fail_unchecked
 from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH
 from nncli.devices.reference import REFERENCE
@@ -107,6 +107,8 @@ def test_command(
         show_summary(results, names, everything)
     if totals[Status.FAILED]:
         fail()
+    if not totals[Status.PASSED]:
+        fail_unchecked("every case was skipped")
 
 
 def _counts(totals: Counter[Status]) -> dict[str, object]:

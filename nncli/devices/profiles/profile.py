@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from nncli.container.records import Fields, Record, items_of, within
-from nncli.devices.discovery import extension_sources, sources
+from nncli.devices.discovery import installed_extension, sources
 from nncli.devices.driver import Cost, DeviceInfo, DeviceType, Performance
 from nncli.devices.profiles.restrictions import Restrictions
 from nncli.errors import BadData, either, suggest
 from nncli.files import PathLike, map_file, reading
 from nncli.model import FeatureLevel, OperandType
-from nncli.ops import Extension, standard_operations
+from nncli.ops import standard_operations
 from nncli.tensors.text import decode
 
 # Cheaper than any built-in device, so that a profile gets all that it accepts.
@@ -88,7 +88,7 @@ def _info(fields: Fields, default_name: str) -> DeviceInfo:
         DeviceType(_known("device type", fields.get("type", "accelerator"), types)),
         fields.get("version", ""),
         FeatureLevel(level),
-        tuple(map(_installed_extension, extensions)),
+        tuple(map(installed_extension, extensions)),
         _performance(fields.get("cost", {})),
         exact=True,
         description=fields.get("description", "a profile"),
@@ -100,19 +100,6 @@ def _known(what: str, name: str, known: Collection[str]) -> str:
         fix = f"use {either(known)}" if len(known) < 5 else suggest(name, known)
         raise BadData(f'there is no {what} "{name:.60}"', fix)
     return name
-
-
-def _installed_extension(name: str) -> Extension:
-    """A profile holds no code, so an extension's arithmetic comes from a driver that has it."""
-    for source in extension_sources([name]):
-        for extension in source.load().info.extensions:
-            if extension.name == name and extension.operations:
-                return extension
-    known = [offered for source in sources() for offered in source.extensions or ()]
-    raise BadData(
-        f'no installed driver declares the operations of the extension "{name:.60}"',
-        (name not in known and suggest(name, known)) or "install a plug-in that does",
-    )
 
 
 def _operations(table: Fields) -> dict[OperandType, Collection[str]]:

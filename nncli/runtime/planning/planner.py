@@ -11,7 +11,7 @@ from nncli.devices.reference import REFERENCE
 from nncli.errors import Problem, ProblemsFound
 from nncli.graph import validate
 from nncli.graph.ordering import operation_sorter
-from nncli.model import Graph, Model, Operation
+from nncli.model import Graph, Model, Operation, Place
 from nncli.runtime.planning.costs import CostModel
 from nncli.runtime.planning.selection import Devices, Opener, select
 from nncli.runtime.planning.support import Answers, FailedQuery, ask, is_dynamic_control_flow
@@ -117,13 +117,13 @@ class Planner:
         """Each operation that no device takes, with every device's reason."""
         return list(self._unplaced()) if None in self.plan().devices else []
 
-    def failed_queries(self) -> dict[str, str]:
-        """By device, how its `supports` failed. A run takes that as a refusal; a check must not."""
+    def failed_queries(self) -> dict[str, tuple[Place, str]]:
+        """By device, an operation for which its `supports` failed, and how."""
         return {
-            device: answer.reason
+            device: (plan.graph.place(index, self.model.numbers[plan.graph]), answer.reason)
             for plan in self.plan().family()
             for device, answers in plan.answers.items()
-            for answer in answers
+            for index, answer in reversed(list(enumerate(answers)))
             if isinstance(answer, FailedQuery)
         }
 

@@ -41,12 +41,13 @@ def ask(
     shown = [index for index, answer in enumerate(answers) if answer is None]
     if shown:
         visible = graph if len(shown) == len(answers) else Extractor(graph).extract(shown).graph
-        for index, answer in zip(shown, _query(driver, visible, cache), strict=True):
+        for index, answer in zip(shown, query(driver, visible, cache), strict=True):
             answers[index] = answer
     return answers
 
 
-def _query(driver: Driver, graph: Graph, cache: Cache | None) -> Sequence[Refusal | None]:
+def query(driver: Driver, graph: Graph, cache: Cache | None) -> Sequence[Refusal | None]:
+    """The driver's own answers. If it fails, each is a `FailedQuery`."""
     count = len(graph.operations)
     try:
         caches = Capability.CACHING in capabilities_of(driver)

@@ -102,13 +102,16 @@ class ProcessPool:
         self._busy: set[_Process] = set()
         self._closed = False
 
-    def call(self, item: bytes) -> Reply | Failure:
-        """Raises only if a worker cannot be set up, since then no item could succeed."""
+    def call(self, item: bytes, timeout: float | None = None) -> Reply | Failure:
+        """Raises only if a worker cannot be set up, since then no item could succeed.
+
+        `timeout` replaces the pool's for this item.
+        """
         process, is_new = self._take()
         sound = False
         try:
             warnings = self._prepare(process) if is_new else ()
-            reply = process.ask(item, self._timeout)
+            reply = process.ask(item, timeout or self._timeout)
             if isinstance(reply, Failure):
                 return reply
             sound = True

@@ -44,7 +44,7 @@ class Fusing(Faulty):
 
 
 def compare(model, *devices, inputs=None, **tolerances):
-    planner = Planner(model, list(devices) or None)
+    planner = Planner(model, list(devices) or None, targets_first=True)
     main, catalog = planner.model.main, planner.selection.catalog
     inputs = InputBinder(main, catalog).bind(inputs or random_inputs(main, catalog))
     baseline = reference_devices(model, planner.selection.drivers)

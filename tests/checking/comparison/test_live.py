@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from nncli.checking.comparison import Cause, Flag, Judge
 from nncli.devices.fibonacci import EXTENSION
 from nncli.errors import OpFailed
 from nncli.graph import Builder
-from nncli.model import tensor
-from nncli.ops.arguments import F16, F32, Q8
+from nncli.model import ExtensionCode, tensor
+from nncli.ops import Extension, Op, Tensor, operation
+from nncli.ops.arguments import F16, F32, FL3, Q8
 from tests import graphs
 from tests.checking.comparison.faulty import Faulty, Fusing, compare
 from tests.cli.models import DIGITS, REFERENCE, SAMPLES, Picky
@@ -128,12 +130,91 @@ def test_a_loop_whose_tensor_grows_is_compared_on_the_devices_that_its_body_uses
     assert found.first_divergence.mismatch.message == "shape is [1], but [2] was expected"
 
 
-def test_an_extension_operation_is_held_to_the_device_that_usually_runs_it():
+def test_an_extension_operation_is_held_to_the_kernel_of_its_declaration():
     device = Faulty(FIBONACCI=lambda y: y + 1)
     device.info = replace(device.info, extensions=(EXTENSION,))
     found = compare(nncli.load(SAMPLES / "fibonacci_extension.nnm"), device)
     assert found.rows[0].own.max == 1
-    assert "sample-fibonacci stands in" in found.notes[0]
+    assert not found.notes
+
+
+def test_an_extension_operation_with_no_kernel_is_not_held_against_itself():
+    @operation("TWICE", code=0)
+    class Twice(Op):
+        inputs = (Tensor("x", "T"),)
+        types = {FL3: [F32]}
+
+        def shape(self):
+            return self.x.dims
+
+        def kernel(self):
+            raise NotImplementedError
+
+    device = Faulty()
+    device.info = replace(device.info, extensions=(Extension("com.example.twice", (), (Twice,)),))
+    device.prepare = lambda *_: SimpleNamespace(run=lambda inputs, _: [inputs[0] * 3])
+    b = Builder()
+    x = b.input("x", F32, [2])
+    twice = b.operation(ExtensionCode("com.example.twice", 0), [x], [tensor(F32, [2])])
+    found = compare(b.model(*twice), device)
+    assert found.rows[0].own is None
+    assert "have no kernel" in found.unchecked and not found.passed
+
+
+def test_a_device_that_gets_no_operation_has_not_passed():
+    found = compare(graphs.chain("ADD"), Picky("ADD"), REFERENCE)
+    assert (found.passed, found.unchecked) == (False, "no operation ran on picky")
+
+
+def test_a_device_that_claims_to_be_exact_is_held_to_it():
+    device = Faulty(CONV_2D=stepped(1))
+    device.info = replace(device.info, exact=True)
+    found = compare(nncli.load(DIGITS), device).first_divergence
+    assert (found.cause, found.operation.index, found.mismatch.allowed) == (Cause.OWN, 0, 0)
+
+
+def test_the_reference_is_not_blamed_for_the_rounding_that_it_passes_on():
+    b = Builder()
+    model = b.model(b.add("MUL", b.add("ADD", b.input("x", F32, [2]), [1.0]), [100.0]))
+    device = Faulty(ADD=lambda y: y + np.float32(5e-6))
+    device.supports = Picky("MUL").supports
+    found = compare(model, device, REFERENCE).first_divergence
+    assert (found.operation.device, found.seen_at.device) == ("faulty", REFERENCE)
+
+
+def test_errors_that_add_up_on_the_way_do_not_fail_outputs_that_pass():
+    model = graphs.chain("ADD", "ADD", "ADD", "MINIMUM")
+    found = compare(model, Faulty(ADD=lambda y: y + 0.25), inputs=[floats(1, 2)], atol=0.6)
+    assert found.rows[2].accumulated.mismatch and found.passed
+
+
+def test_a_fault_that_shows_only_among_other_results_is_no_rounding():
+    class Overwriting(Faulty):
+        def faults_in(self, graph):
+            return self.faults if len(graph.outputs) > 1 else {}
+
+    found = compare(graphs.chain("ADD", "MUL"), Overwriting(ADD=lambda y: y + 1))
+    assert (found.first_divergence.cause, found.first_divergence.operation.index) == (
+        Cause.CONTEXT,
+        0,
+    )
+
+
+@pytest.mark.parametrize(("dtype", "passed"), [(np.float32, True), (np.float16, False)])
+def test_a_float_sum_is_judged_against_its_terms(dtype, passed):
+    rng, b = np.random.default_rng(0), Builder()
+    weights, x = (rng.normal(0, 3, (n, 2048)).astype(np.float32) for n in (64, 1))
+    model = b.model(b.add("FULLY_CONNECTED", b.input("x", F32, x.shape), weights, [0.0] * 64))
+    in_order = np.cumsum(x.astype(dtype).astype(np.float32) * weights, axis=1)[None, :, -1]
+    device = Faulty(FULLY_CONNECTED=lambda _: in_order)
+    assert compare(model, device, inputs=[x]).passed is passed
+    assert not compare(model, device, inputs=[x], rtol=5 * 2**-23).passed
+
+
+@pytest.mark.parametrize(("min_sqnr", "passed"), [(39, True), (41, False)])
+def test_a_minimum_sqnr_takes_the_place_of_the_tolerance(min_sqnr, passed):
+    device = Faulty(ADD=lambda y: y * np.float32(1.01))
+    assert compare(graphs.chain("ADD"), device, min_sqnr=min_sqnr).passed is passed
 
 
 def test_each_result_of_an_operation_has_a_row():

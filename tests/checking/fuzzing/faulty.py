@@ -7,6 +7,7 @@ from copy import copy
 import numpy as np
 
 from nncli.devices import DeviceInfo, Interpreter, Refusal
+from nncli.devices.fibonacci import FibonacciDriver
 from nncli.model import FeatureLevel
 from nncli.ops import bind
 from nncli.ops.common.weighted import Weighted
@@ -151,3 +152,14 @@ class CrashesWhenAsked(Faulty):
         if any(operation.type == "LOGICAL_NOT" for operation in graph.operations):
             ctypes.string_at(0)
         return super().supports(graph)
+
+
+class WrongFibonacci(FibonacciDriver):
+    """Its fourth number and all after it are wrong."""
+
+    def prepare(self, graph, options):
+        class Program(Interpreter):
+            def wrap(self, op, kernel):
+                return lambda n: np.minimum(kernel(n), 2)
+
+        return Program(graph, options, self.info.extensions)

@@ -7,7 +7,7 @@ import pytest
 
 import nncli
 from nncli.checking.case import Status, run_case
-from nncli.checking.fuzzing.campaign import Settings, open_campaign, operations_to_fuzz
+from nncli.checking.fuzzing.campaign import Settings, open_campaign
 from nncli.checking.fuzzing.growing import Grower
 from nncli.checking.specs.expansion import expand
 from nncli.runtime.workers import PortableDevice
@@ -19,7 +19,7 @@ OPERATIONS = ["ADD", "SUB", "MUL", "CONV_2D", "FULLY_CONNECTED", "RELU", "TRANSP
 
 def campaign_on(driver, operations, folder, timeout=None):
     devices = [PortableDevice.named(driver)]
-    return open_campaign(Settings(devices, operations_to_fuzz(operations), folder, timeout=timeout))
+    return open_campaign(Settings(devices, operations, folder, timeout=timeout))
 
 
 def tally_of(driver, operations, folder, count, timeout=None):
@@ -127,6 +127,17 @@ def test_a_crash_when_asked_for_support_is_a_finding(tmp_path, monkeypatch):
     (finding,) = first_findings(faulty.CrashesWhenAsked(), ["LOGICAL_NOT"], tmp_path)
     assert finding.kind == "crash"
     assert [sketch.operation for sketch in finding.operations] == ["LOGICAL_NOT"]
+
+
+def test_an_extension_is_fuzzed_against_the_kernel_of_its_declaration(tmp_path):
+    driver = faulty.WrongFibonacci()
+    (finding,) = first_findings(driver, ["fibonacci"], tmp_path)
+    assert [sketch.operation for sketch in finding.operations] == [
+        "com.example.fibonacci:FIBONACCI"
+    ]
+    (spec,) = expand(finding.spec.read_bytes(), str(finding.spec))
+    assert run_case(spec.case, [driver]).status is Status.FAILED
+    assert run_case(spec.case, ["sample-fibonacci"]).status is Status.PASSED
 
 
 def test_graphs_are_made_of_what_the_device_takes(tmp_path):

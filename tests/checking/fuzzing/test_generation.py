@@ -10,7 +10,6 @@ import nncli
 from nncli import container
 from nncli.checking.fuzzing.campaign import operations_to_fuzz
 from nncli.checking.fuzzing.choices import Unfit
-from nncli.checking.fuzzing.conditioning import FEED_NOTHING
 from nncli.checking.fuzzing.examples import example_model
 from nncli.checking.fuzzing.growing import Grower, OperationSet, alone
 from nncli.checking.fuzzing.recipe import RecipeStep, Role, every_step, kinds_of, recipe_of, uses_in
@@ -21,6 +20,8 @@ from nncli.ops import bind, standard_operations
 from nncli.ops.arguments import F32, I32, Q8, Q8_CHANNEL
 from nncli.ops.numerics.activation import REAL_BOUNDS, Activation
 from tests.checking.fuzzing import faulty
+
+FEED_NOTHING = {"DIV", "POW", "REDUCE_PROD", "L2_NORMALIZATION"}
 
 
 def grower_of(*operations, exact=True, **details):

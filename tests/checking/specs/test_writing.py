@@ -8,8 +8,7 @@ import nncli
 from nncli.checking.case import Case, Status, run_case
 from nncli.checking.specs import expand
 from nncli.checking.specs.writing import spec_text
-from nncli.errors import BadData
-from tests import vectors
+from tests import ROOT, vectors
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 
@@ -71,6 +70,8 @@ def test_an_exact_case_stays_exact():
     assert statuses == [Status.PASSED, Status.FAILED]
 
 
-def test_an_extension_is_refused():
-    with pytest.raises(BadData, match="cannot express the extension"):
-        spec_text(Case("", nncli.load(SAMPLES / "fibonacci_extension.nnm"), [None], [None]))
+def test_an_extension_operation_is_written_by_name():
+    model = nncli.load(ROOT / "samples" / "fibonacci_extension.nnm")
+    case = Case("c", model, [np.float32([3])], [np.float32([1, 1, 2])])
+    (again,) = expand(spec_text(case), "c.mod.py")
+    assert run_case(again.case, ["sample-fibonacci"]).status is Status.PASSED

@@ -4,6 +4,7 @@ from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators import (
     control_flow,
     elementwise,
+    extension,
     movement,
     recurrent,
     reducing,
@@ -17,4 +18,7 @@ GENERATORS = {name: each for family in _FAMILIES for name, each in family.genera
 
 
 def generate(draft: OperationDraft) -> None:
-    GENERATORS[draft.operation](draft)
+    generator = (
+        extension.from_declaration if draft.step.kind.extensions else GENERATORS[draft.operation]
+    )
+    generator(draft)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.checking.fuzzing.recipe import Recipe, every_step
 from nncli.checking.tolerance import EXACT, ONE_STEP, Mismatch, Tolerance, mismatch
 from nncli.model import Array, OperandType
 
@@ -39,34 +38,17 @@ CONVOLUTION = _criteria("convolution", (4e-4, 1e-5, 2e-2), (5e-2, 1e-2, 1), (1.5
 SMALL_GRAPH = _criteria("small graph", (4e-4, 1e-5, 1e-2), (5e-2, 1e-2, 1), (2, 2, 12))
 LARGE_GRAPH = _criteria("large graph", (1e-2, 1e-4, 1e-1), (1e-1, 5e-2, 1), (2, 2, 12))
 
-# All other operations are held to RELAXED.
-_OPERATIONS = {
-    STRICT: """
-        ARGMAX ARGMIN BATCH_TO_SPACE_ND CHANNEL_SHUFFLE DEPTH_TO_SPACE EMBEDDING_LOOKUP EQUAL
-        EXPAND_DIMS FILL GATHER GREATER GREATER_EQUAL HASHTABLE_LOOKUP LESS LESS_EQUAL LOGICAL_AND
-        LOGICAL_NOT LOGICAL_OR MIRROR_PAD NOT_EQUAL PACK PAD PAD_V2 RANK RESHAPE REVERSE SELECT
-        SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE""",
-    MEDIUM: """
-        ABS ADD CAST CONCATENATION DEQUANTIZE ELU FLOOR HARD_SWISH MAXIMUM MINIMUM MUL NEG PRELU
-        QUANTIZE RELU RELU1 RELU6 SPLIT SUB""",
-    CONVOLUTION: "CONV_2D DEPTHWISE_CONV_2D GROUPED_CONV_2D TRANSPOSE_CONV_2D",
-}
-BY_OPERATION = {name: each for each, names in _OPERATIONS.items() for name in names.split()}
 
-
-def criteria_for(recipe: Recipe) -> Criteria:
-    kinds = [step.kind for step in every_step(recipe)]
-    if len(kinds) == 1:
-        return BY_OPERATION.get(kinds[0].operation, RELAXED)
-    return SMALL_GRAPH if len(kinds) <= SMALL_GRAPH_OPERATIONS else LARGE_GRAPH
+def criteria_of_graph(operations: int) -> Criteria:
+    return SMALL_GRAPH if operations <= SMALL_GRAPH_OPERATIONS else LARGE_GRAPH
 
 
 def breach(
-    actual: Array, expected: Array, type: OperandType, criteria: Criteria, exact: bool = False
+    actual: Array, expected: Array, type: OperandType, criteria: Criteria
 ) -> Mismatch | None:
-    """How a tensor misses the criteria. With `exact`, one that is not of floats must be equal."""
+    """How a tensor misses the criteria."""
     kind = type.dtype.kind
-    if actual.shape != expected.shape or (exact and kind != "f"):
+    if actual.shape != expected.shape:
         return mismatch(actual, expected, EXACT)
     if kind == "b":
         found = mismatch(actual, expected, EXACT)

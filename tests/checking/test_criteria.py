@@ -1,16 +1,20 @@
 import numpy as np
 import pytest
 
-from nncli.checking.fuzzing import criteria
-from nncli.checking.fuzzing.criteria import MEDIUM, STRICT, breach, criteria_for
+from nncli.checking import criteria, traits
+from nncli.checking.criteria import MEDIUM, STRICT
 from nncli.checking.fuzzing.recipe import Kind, RecipeStep
+from nncli.checking.fuzzing.trial import criteria_for
+from nncli.checking.judge import Judge
+from nncli.model import tensor
 from nncli.ops import standard_operations
 from nncli.ops.arguments import B8, F16, F32, I32, Q8
+from tests.graphs import chain
 
 
 def judged(type, actual, expected, held_to=MEDIUM, exact=False):
     arrays = (np.array(values, type.dtype) for values in (actual, expected))
-    found = breach(*arrays, type, held_to, exact)
+    found = Judge(chain("ADD"), criteria=held_to).measure(*arrays, tensor(type), exact).mismatch
     return found and found.message
 
 
@@ -22,7 +26,10 @@ def test_criteria_follow_the_operation_or_the_size():
     assert criteria_for((RecipeStep(Kind("POW", 0), 0),)) is criteria.RELAXED
     assert criteria_for((add,) * 5) is criteria.SMALL_GRAPH
     assert criteria_for((add,) * 6) is criteria_for((loop,)) is criteria.LARGE_GRAPH
-    assert criteria.BY_OPERATION.keys() <= standard_operations().keys()
+
+
+def test_the_table_of_traits_has_each_operation_once():
+    assert sorted(" ".join(traits.TABLE.values()).split()) == sorted(standard_operations())
 
 
 def test_a_float_may_be_off_by_the_absolute_plus_the_relative_tolerance():

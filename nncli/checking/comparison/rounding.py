@@ -1,0 +1,146 @@
+"""Judging float sums against their conditioning.
+
+Android's tolerances are relative to a result. A sum's rounding error is relative to its terms,
+which are far larger where they cancel, and it depends on the order of summation, which NNAPI leaves
+open. So a float that misses the tolerance is judged again, with room for that error.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from nncli.checking.judge import Difference, Judge
+from nncli.checking.tolerance import FLOAT16, android_tolerance
+from nncli.checking.tracing import Trace, Tracer, result_in
+from nncli.checking.traits import Trait, has_trait
+from nncli.devices import Interpreter, Options
+from nncli.errors import NnapiError
+from nncli.graph.description import multiply_accumulates
+from nncli.model import Array, Graph, Operand, OperandType
+from nncli.ops import Clock, bind
+from nncli.ops.numerics.activation import Activation
+
+FLOAT32_EPSILON, FLOAT16_EPSILON = 2.0**-23, 2.0**-10
+FLOATS = (OperandType.TENSOR_FLOAT32, OperandType.TENSOR_FLOAT16)
+
+
+class RoundingJudge:
+    """`trace` is the reference's, of the main graph."""
+
+    def __init__(self, judge: Judge, tracer: Tracer, trace: Trace) -> None:
+        self._judge, self._tracer, self._trace = judge, tracer, trace
+        self._main = tracer.model.main
+        self._in_halves = android_tolerance(tracer.model, np.zeros(0, np.float32)) == FLOAT16
+
+    def own(
+        self,
+        graph: Graph,
+        index: int,
+        result: int,
+        actual: Array,
+        trace: Trace,
+        exact: bool = False,
+    ) -> Difference:
+        """Of one result of an operation that read the values in `trace`."""
+        expected = result_in(trace, result)
+
+        def rounding() -> Array | float:
+            terms = self._terms(graph, index, trace)
+            relative = self._relative_error(_term_count(graph, index, trace))
+            return relative * (_peak(expected) if terms is None else terms)
+
+        return self._measure(actual, expected, graph.operands[result], exact, rounding)
+
+    def accumulated(
+        self, result: int, actual: Array, exact: bool = False, expected: Array | None = None
+    ) -> Difference:
+        """Of a result in the main graph that carries the errors of the sums before it."""
+        wanted = result_in(self._trace, result) if expected is None else expected
+
+        def rounding() -> float:
+            return self._carried[result] * _peak(wanted)
+
+        return self._measure(actual, wanted, self._main.operands[result], exact, rounding)
+
+    def _measure(
+        self,
+        actual: Array,
+        expected: Array,
+        operand: Operand,
+        exact: bool,
+        rounding: Callable[[], Array | float],
+    ) -> Difference:
+        plain = self._judge.measure(actual, expected, operand, exact)
+        if plain.mismatch is None or operand.type not in FLOATS:
+            return plain
+        return self._judge.measure(actual, expected, operand, exact, rounding())
+
+    def _relative_error(self, terms: float) -> float:
+        """Independent roundings add up as a square root. Float16 sums have a wider accumulator."""
+        if not terms:
+            return 0.0
+        return FLOAT16_EPSILON if self._in_halves else FLOAT32_EPSILON * math.sqrt(terms)
+
+    @cached_property
+    def _carried(self) -> dict[int, float]:
+        """For each result, the error along its worst path, as a share of its largest value."""
+        main, trace = self._main, self._trace
+        carried: dict[int, float] = {}
+        for index, operation in enumerate(main.operations):
+            own = self._relative_error(_term_count(main, index, trace))
+            terms = None if self._in_halves else self._terms(main, index, trace)
+            if terms is not None and (peak := _peak(result_in(trace, operation.outputs[0]))):
+                own = max(own, FLOAT32_EPSILON * _peak(terms) / peak)  # its terms cancel
+            before = max((carried.get(i, 0.0) for i in operation.inputs), default=0.0)
+            carried |= dict.fromkeys(operation.outputs, math.hypot(before, own))
+        return carried
+
+    def _terms(self, graph: Graph, index: int, trace: Trace) -> Array | None:
+        """If the operation is a float sum, the sum of the magnitudes of each result's terms."""
+        operation = graph.operations[index]
+        if not has_trait(operation.type, Trait.SUMS) or not _computes_floats(graph, index):
+            return None
+        part = self._tracer.extractor(graph).extract([index])
+        operands = [
+            o.holding(np.abs(o.value())) if o.type in FLOATS and o.data is not None else o
+            for o in part.graph.operands
+        ]
+        inputs = dict(zip(part.graph.inputs, (trace[i] for i in part.inputs), strict=True))
+        for argument, i in bind(part.graph, part.graph.operations[0]).input_indexes:
+            if argument.name == "activation" and i in inputs:
+                inputs[i] = np.array(Activation.NONE, np.int32)
+            elif argument.name == "activation":
+                operands[i] = operands[i].holding(Activation.NONE)
+        magnitudes = [a if a is None or a.dtype.kind != "f" else np.abs(a) for a in inputs.values()]
+        try:
+            interpreter = Interpreter(replace(part.graph, operands=tuple(operands)), Options())
+            (terms,) = interpreter.run(magnitudes, Clock())
+        except NnapiError:
+            return None
+        return np.nan_to_num(terms.astype(np.float64), posinf=0)
+
+
+def _computes_floats(graph: Graph, index: int) -> bool:
+    return any(o.type in FLOATS for o in graph.select(graph.operations[index].outputs))
+
+
+def _term_count(graph: Graph, index: int, trace: Trace) -> float:
+    """How many terms an element of the operation's float result sums; 0 if it is no sum."""
+    operation = graph.operations[index]
+    if not _computes_floats(graph, index):
+        return 0
+    inside = (member for branch in graph.branches(operation) for member in branch.family())
+    products = multiply_accumulates(graph, operation) or sum(
+        multiply_accumulates(member, each) or 0 for member in inside for each in member.operations
+    )
+    if not products and has_trait(operation.type, Trait.SUMS):
+        summed = trace.get(operation.inputs[0])
+        products = 1 if summed is None else summed.size
+    return products and max(1, products / max(1, result_in(trace, operation.outputs[0]).size))
+
+
+def _peak(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))

@@ -1,0 +1,357 @@
+"""Checking that a driver keeps the promises of the driver interface, apart from its arithmetic.
+
+Every run is checked for changed inputs and for outputs that are not new. `audit` then repeats a
+prepared graph's first run with other inputs and from two threads. Those results are held against
+the driver's own, so a difference in rounding is never reported as a broken promise.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from time import perf_counter
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nncli.checking.extensions import has_reference
+from nncli.checking.tolerance import Mismatch, Tolerance, mismatch
+from nncli.checking.traits import Trait, has_trait
+from nncli.devices import Driver, Interpreter, Options, Prepared, Refusal
+from nncli.devices.reference import is_reference
+from nncli.errors import BrokenPromise, NnapiError, as_nnapi_error
+from nncli.model import Array, Graph
+from nncli.ops import Clock
+from nncli.runtime import CompiledModel, Planner
+from nncli.runtime.workers import PortableDevice
+from nncli.runtime.workers.isolation import IsolatedPrepared
+
+Inputs = Sequence[Array | None]
+
+KEEPS_INPUTS = "run must leave its inputs unchanged"
+NEW_OUTPUTS = "run must return new arrays"
+STATELESS = "a run must not depend on earlier runs"
+THREAD_SAFE = "run must allow several threads to call it at once"
+
+# How far two runs of one driver may differ, as a share of a float tensor's largest value.
+FLOAT32_NOISE, FLOAT16_NOISE = 1e-4, 1e-2
+TRIAL_LOOP_SECONDS = 0.1  # other inputs may keep a loop from ending
+FEWEST_PAUSES, MOST_PAUSES, PAUSING_SECONDS = 3, 12, 0.003
+LEAST_WAIT_SECONDS = 0.01  # for the other thread, which a lock may rightly hold up
+UNTRACED = ("numpy", "nncli.ops", "nncli.model", "nncli.checking")
+
+
+def open_checked(device: PortableDevice) -> Driver:
+    driver = device.open()
+    return driver if is_reference(driver) else CheckedDriver(driver)
+
+
+def require_answers(planner: Planner) -> None:
+    """A run takes a `supports` that fails as a refusal. A check does not."""
+    for device, (place, reason) in planner.failed_queries().items():
+        error = _broken("supports must answer for every operation", reason)
+        error.locate(f"{device}, at {place}")
+        raise error
+
+
+def audit(compiled: CompiledModel) -> None:
+    """After a run, raises `BrokenPromise` for the first promise that a checked driver breaks."""
+    for step in compiled.steps.values():
+        try:
+            if isinstance(step.prepared, IsolatedPrepared):
+                step.prepared.apply(_audit)
+            else:
+                _audit(step.prepared)
+        except NnapiError as error:
+            error.locate(step.device)
+            raise
+
+
+def _audit(prepared: Prepared) -> None:
+    if isinstance(prepared, _CheckedPrepared):
+        prepared.audit()
+
+
+def _broken(promise: str, evidence: str) -> BrokenPromise:
+    return BrokenPromise(f"it breaks the driver interface: {promise}, but {evidence}")
+
+
+class CheckedDriver:
+    """It declares no capabilities, so the runtime takes no short cut with the driver inside."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.__wrapped__ = driver
+        self.info = driver.info
+
+    def supports(self, graph: Graph) -> list[Refusal | None]:
+        return self.__wrapped__.supports(graph)
+
+    def prepare(self, graph: Graph, options: Options) -> Prepared:
+        return _CheckedPrepared(self.__wrapped__, graph, options)
+
+
+class _CheckedPrepared:
+    def __init__(self, driver: Driver, graph: Graph, options: Options) -> None:
+        self._driver, self._graph, self._options = driver, graph, options
+        self._prepared = driver.prepare(graph, options)
+        self._latest: Sequence[Array] = ()  # kept alive, so that new arrays cannot take their place
+        self._first_run: tuple[Inputs, list[Array]] | None = None
+
+    def run(self, inputs: Inputs, clock: Clock) -> Sequence[Array]:
+        outputs = self._run_on(_copies(inputs), inputs, clock)
+        if self._first_run is None and _are_arrays(outputs):
+            self._first_run = _copies(inputs), _copies(outputs)
+        return outputs
+
+    def _run_on(self, given: Inputs, originals: Inputs, clock: Clock) -> Sequence[Array]:
+        outputs = self._prepared.run(given, clock)
+        for name, array, original in zip(self._graph.input_names, given, originals, strict=True):
+            if original is not None and not _is_unchanged(array, original):
+                raise _broken(KEEPS_INPUTS, f'it wrote into "{name}"')
+        if _are_arrays(outputs):  # otherwise the runtime reports what they are
+            self._require_new(outputs, given)
+            self._latest = list(outputs)
+        return outputs
+
+    def _require_new(self, outputs: Sequence[Array], inputs: Inputs) -> None:
+        graph = self._graph
+        constants = [np.frombuffer(o.data, np.uint8) for o in graph.operands if o.data]
+        others = {"an input": inputs, "a constant": constants, "an earlier output": self._latest}
+        named = list(zip(graph.output_names, outputs, strict=False))
+        for name, output in named:
+            for what, arrays in others.items():
+                if any(array is not None and np.shares_memory(output, array) for array in arrays):
+                    raise _broken(NEW_OUTPUTS, f'"{name}" shares its memory with {what}')
+        for (name, output), (other, array) in combinations(named, 2):
+            if np.shares_memory(output, array):
+                raise _broken(NEW_OUTPUTS, f'"{name}" shares its memory with "{other}"')
+
+    def audit(self) -> None:
+        if self._first_run is None:
+            return  # it lies in a branch that did not run
+        inputs, outputs = self._first_run
+        buffers, other_inputs, other_outputs = self._run_on_other_inputs(inputs, outputs)
+        # The same arrays hold the first values again, for a driver that goes by their addresses.
+        for buffer, array in zip(buffers, inputs, strict=True):
+            if buffer is not None:
+                buffer[...] = array
+        start = perf_counter()
+        again = self._attempt(
+            STATELESS, "a later run", lambda: self._run_on(buffers, inputs, Clock())
+        )
+        self._require_alike(again, outputs, STATELESS, "in a later run on the same inputs")
+        self._run_on_two_threads(
+            [(inputs, outputs), (other_inputs, other_outputs)], perf_counter() - start
+        )
+
+    def _run_on_other_inputs(
+        self, inputs: Inputs, outputs: list[Array]
+    ) -> tuple[Inputs, Inputs, list[Array]]:
+        """Gives the arrays that the driver saw, their values and its outputs.
+
+        If the other inputs turn out not to be valid, the first ones stand in for them.
+        """
+        graph, extensions = self._graph, self._driver.info.extensions
+        varied, expected = _varied(graph, inputs), None
+        buffers = _copies(varied)
+        if has_reference(graph, extensions):
+            try:
+                reference = Interpreter(graph, self._options, extensions)
+                expected = reference.run(varied, Clock(loop_timeout=TRIAL_LOOP_SECONDS))
+            except NnapiError:
+                return buffers, inputs, outputs
+
+        failure, second = None, []
+        try:
+            second = _copies(self._run_on(buffers, varied, Clock()))
+        except BrokenPromise:
+            raise
+        except Exception as error:
+            failure = as_nnapi_error(error)
+        # Preparing again is slow, and needless if the second run agrees with the reference.
+        if failure or expected is None or self._difference(second, expected):
+            try:
+                fresh = self._driver.prepare(graph, self._options).run(_copies(varied), Clock())
+            except Exception:
+                return buffers, inputs, outputs
+            if failure:
+                raise _broken(STATELESS, f"its second run failed: {failure}")
+            self._require_alike(second, fresh, STATELESS, "in its second run, and not in a first")
+        return buffers, varied, second
+
+    def _run_on_two_threads(self, runs: list[tuple[Inputs, list[Array]]], seconds: float) -> None:
+        def runner(inputs: Inputs, expected: list[Array]) -> Callable[[], None]:
+            def run() -> None:
+                beside = "while another thread was running"
+                outputs = self._attempt(
+                    THREAD_SAFE,
+                    f"a run {beside}",
+                    lambda: self._prepared.run(_copies(inputs), Clock()),
+                )
+                self._require_alike(outputs, expected, THREAD_SAFE, beside)
+
+            return run
+
+        first, second = (runner(*run) for run in runs)
+        _run_interleaved(first, second, seconds)
+        _run_at_once(first, second)
+
+    def _attempt(
+        self, promise: str, which: str, run: Callable[[], Sequence[Array]]
+    ) -> Sequence[Array]:
+        try:
+            return run()
+        except BrokenPromise:
+            raise
+        except Exception as error:
+            raise _broken(promise, f"{which} failed: {as_nnapi_error(error)}") from error
+
+    def _require_alike(
+        self, actual: Sequence[Array], expected: Sequence[Array], promise: str, when: str
+    ) -> None:
+        if found := self._difference(actual, expected):
+            raise _broken(promise, f'"{found[0]}" differs {when}: {found[1].message}')
+
+    def _difference(
+        self, actual: Sequence[Array], expected: Sequence[Array]
+    ) -> tuple[str, Mismatch] | None:
+        graph = self._graph
+        operations = [operation for member in graph.family() for operation in member.operations]
+        if any(has_trait(operation.type, Trait.RANDOM) for operation in operations):
+            return None
+        scratch = {o.outputs[0] for o in graph.operations if o.type == "LSTM"}  # may hold anything
+        edges = zip(graph.outputs, graph.output_names, actual, expected, strict=False)
+        for index, name, array, wanted in edges:
+            if index in scratch or wanted.dtype.kind not in "biuf" or _is_unchanged(array, wanted):
+                continue
+            if found := mismatch(array, wanted, Tolerance(self._noise(wanted), 0)):
+                return name, found
+        return None
+
+    def _noise(self, output: Array) -> float:
+        """What a driver whose order of summation varies from run to run may differ by."""
+        if output.dtype.kind != "f":
+            return float(output.dtype.kind != "b" and not self._driver.info.exact)
+        in_halves = self._options.relaxed or output.itemsize == 2
+        peak = np.abs(output[np.isfinite(output)]).max(initial=0)
+        return float(peak) * (FLOAT16_NOISE if in_halves else FLOAT32_NOISE)
+
+
+def _are_arrays(outputs: object) -> bool:
+    return isinstance(outputs, list | tuple) and all(isinstance(o, np.ndarray) for o in outputs)
+
+
+def _copies(arrays: Inputs) -> list[Any]:
+    return [None if array is None else np.array(array, order="C") for array in arrays]
+
+
+def _is_unchanged(array: Array | None, original: Array) -> bool:
+    if array is None or (array.shape, array.dtype) != (original.shape, original.dtype):
+        return False
+    return array.tobytes() == original.tobytes()
+
+
+def _varied(graph: Graph, inputs: Inputs) -> Inputs:
+    """Other values of the same range. Integers often steer the graph, so they change last."""
+
+    def vary(array: Array) -> Array:
+        rolled = np.roll(array, 1)
+        if not _is_unchanged(rolled, array):
+            return rolled
+        if array.dtype.kind == "f":
+            return np.asarray(array + 1, array.dtype)
+        return np.asarray(array ^ array.dtype.type(32 if array.itemsize == 1 else 1))
+
+    present = {n: a for n, a in enumerate(inputs) if a is not None and a.dtype.kind in "biuf"}
+    operands = graph.select(graph.inputs)
+    tensors = [n for n, array in present.items() if array.ndim]
+    data = [n for n in tensors if present[n].dtype.kind == "f" or operands[n].quantized]
+    return [vary(present[n]) if n in (data or present) else a for n, a in enumerate(inputs)]
+
+
+class _Thread(threading.Thread):
+    """`finish` raises what the function raised."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        super().__init__(daemon=True)
+        self._function = function
+        self._error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._function()
+        except Exception as error:
+            self._error = error
+
+    def finish(self) -> None:
+        self.join()
+        if self._error is not None:
+            raise self._error
+
+
+def _run_interleaved(first: Callable[[], None], second: Callable[[], None], seconds: float) -> None:
+    """Pauses `first` at lines spread over its Python code, and runs `second` in each pause.
+
+    Left to themselves, Python's threads would hardly ever switch within so short a run.
+    """
+    visited: list[_Line] = []
+    _trace_lines(first, visited.append)
+    # A plug-in's own lines count, and not those of our interpreter that it may call.
+    own = [line for line in visited if not line.module.startswith("nncli.")] or visited
+    lines = list(dict.fromkeys(own))
+    count = int(np.clip(PAUSING_SECONDS / seconds, FEWEST_PAUSES, MOST_PAUSES))
+    pauses = {lines[len(lines) * n // (count + 1)] for n in range(1, count + 1) if lines}
+    threads: list[_Thread] = []
+
+    def pause(line: _Line) -> None:
+        if line in pauses and not (threads and threads[-1].is_alive()):
+            pauses.remove(line)
+            threads.append(_Thread(second))
+            threads[-1].join(LEAST_WAIT_SECONDS + 2 * seconds)
+
+    try:
+        _trace_lines(first, pause)
+    finally:
+        for thread in threads:
+            thread.finish()
+
+
+class _Line(NamedTuple):
+    module: str
+    number: int
+
+
+def _trace_lines(function: Callable[[], None], on_line: Callable[[_Line], None]) -> None:
+    """Calls `on_line` before each line of the driver's code."""
+
+    def trace(frame: FrameType, event: str, _: object) -> Any:
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(UNTRACED) or module.partition(".")[0] in sys.stdlib_module_names:
+            return None
+        if event == "line":
+            on_line(_Line(module, frame.f_lineno))
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function()
+    finally:
+        sys.settrace(previous)
+
+
+def _run_at_once(first: Callable[[], None], second: Callable[[], None]) -> None:
+    """For a race inside native code, which no pause can reach."""
+    barrier = threading.Barrier(2)
+
+    def after_barrier(function: Callable[[], None]) -> None:
+        barrier.wait()
+        function()
+
+    thread = _Thread(lambda: after_barrier(second))
+    try:
+        after_barrier(first)
+    finally:
+        thread.finish()

@@ -1,0 +1,62 @@
+"""What the checks must know about each operation's arithmetic. A test keeps the table complete."""
+
+from enum import Flag, auto
+from typing import NamedTuple
+
+from nncli.checking.criteria import CONVOLUTION, MEDIUM, RELAXED, STRICT, Criteria
+from nncli.model import ExtensionCode
+
+
+class Trait(Flag):
+    NONE = 0
+    SELECTS = auto()  # it computes no new float: each is an input's, or that one negated
+    SUMS = auto()  # each result is a sum of inputs, or of their products, and nothing else
+    JUMPS = auto()  # the slightest error in an input can change a result by any amount
+    UNBOUNDED = auto()  # a result may be infinite or NaN, so Android feeds it to no operation
+    SUPPRESSES = auto()  # near a threshold or a tie, more than one set of boxes is right
+    RANDOM = auto()  # a device may draw other samples than the reference
+
+
+class Arithmetic(NamedTuple):
+    criteria: Criteria  # Android's, for a random graph of this operation alone
+    traits: Trait = Trait.NONE
+
+
+TABLE = {
+    Arithmetic(STRICT, Trait.SELECTS): """
+        ARGMAX ARGMIN BATCH_TO_SPACE_ND CHANNEL_SHUFFLE DEPTH_TO_SPACE EMBEDDING_LOOKUP EQUAL
+        EXPAND_DIMS FILL GATHER GREATER GREATER_EQUAL HASHTABLE_LOOKUP LESS LESS_EQUAL LOGICAL_AND
+        LOGICAL_NOT LOGICAL_OR MIRROR_PAD NOT_EQUAL PACK PAD PAD_V2 RANK RESHAPE REVERSE SELECT
+        SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE""",
+    Arithmetic(
+        MEDIUM, Trait.SELECTS
+    ): "ABS CONCATENATION MAXIMUM MINIMUM NEG RELU RELU1 RELU6 SPLIT",
+    Arithmetic(MEDIUM, Trait.SELECTS | Trait.JUMPS): "FLOOR",
+    Arithmetic(MEDIUM): "ADD CAST DEQUANTIZE ELU HARD_SWISH MUL PRELU QUANTIZE SUB",
+    Arithmetic(CONVOLUTION, Trait.SUMS): """
+        CONV_2D DEPTHWISE_CONV_2D GROUPED_CONV_2D TRANSPOSE_CONV_2D""",
+    Arithmetic(RELAXED, Trait.SUMS): "AVERAGE_POOL_2D BATCH_MATMUL FULLY_CONNECTED MEAN REDUCE_SUM",
+    Arithmetic(RELAXED, Trait.SELECTS): "MAX_POOL_2D REDUCE_MAX REDUCE_MIN",
+    Arithmetic(RELAXED, Trait.JUMPS): "HEATMAP_MAX_KEYPOINT LSH_PROJECTION",
+    Arithmetic(RELAXED, Trait.UNBOUNDED): "DIV L2_NORMALIZATION POW REDUCE_PROD",
+    Arithmetic(RELAXED, Trait.SUPPRESSES): """
+        BOX_WITH_NMS_LIMIT DETECTION_POSTPROCESSING GENERATE_PROPOSALS""",
+    Arithmetic(RELAXED, Trait.RANDOM): "RANDOM_MULTINOMIAL",
+    Arithmetic(RELAXED): """
+        AXIS_ALIGNED_BBOX_TRANSFORM BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN EXP IF
+        INSTANCE_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOG LOGISTIC LOG_SOFTMAX LSTM
+        QUANTIZED_16BIT_LSTM QUANTIZED_LSTM REDUCE_ALL REDUCE_ANY RESIZE_BILINEAR
+        RESIZE_NEAREST_NEIGHBOR RNN ROI_ALIGN ROI_POOLING RSQRT SIN SOFTMAX SQRT SVDF TANH
+        UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN WHILE""",
+}
+_BY_OPERATION = {name: row for row, names in TABLE.items() for name in names.split()}
+# Nothing is known about an extension's operation, so the checks assume the worst.
+_OF_EXTENSIONS = Arithmetic(RELAXED, Trait.JUMPS | Trait.UNBOUNDED)
+
+
+def arithmetic_of(operation: str | ExtensionCode) -> Arithmetic:
+    return _BY_OPERATION[operation] if isinstance(operation, str) else _OF_EXTENSIONS
+
+
+def has_trait(operation: str | ExtensionCode, trait: Trait) -> bool:
+    return trait in arithmetic_of(operation).traits

@@ -1,0 +1,184 @@
+"""A driver in a worker process, where a crash or hang becomes an error naming the operation."""
+
+import math
+import pickle
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+from time import monotonic
+from typing import Any, NamedTuple
+
+from nncli.devices import DeviceInfo, Driver, Options, Prepared, Refusal
+from nncli.devices.driver import raised_at
+from nncli.errors import DriverCrashed, DriverHung, NnapiError, as_nnapi_error, warn
+from nncli.graph import Extractor
+from nncli.model import Array, Graph
+from nncli.ops import Clock
+from nncli.runtime.planning.support import FailedQuery, query
+from nncli.runtime.workers.process import Failure, ProcessPool
+
+GRACE_SECONDS = 1.0  # past an inference's timeout, for a driver that watches the clock itself
+
+
+DRIVER_LOST = (DriverCrashed, DriverHung)
+
+
+class _Worker:
+    """The inside of the worker process."""
+
+    def __init__(self, open_driver: Callable[[], Driver]) -> None:
+        self.driver = open_driver()
+        self.prepared: dict[int, Prepared] = {}
+
+    def __call__(self, request: "_Request") -> Any:
+        for key in request.released:
+            self.prepared.pop(key, None)
+        try:
+            return request.function(self)
+        except NnapiError:
+            raise
+        except Exception as cause:
+            error = as_nnapi_error(cause)
+            error.message += raised_at(cause, self.driver)
+            raise error from None
+
+
+class _Request(NamedTuple):
+    function: Callable[[_Worker], Any]
+    released: list[int]  # the keys of prepared graphs that are no longer needed
+
+
+def _info(worker: _Worker) -> DeviceInfo:
+    return worker.driver.info
+
+
+def _supports(graph: Graph, worker: _Worker) -> Sequence[Refusal | None]:
+    return query(worker.driver, graph, None)
+
+
+def _prepare(key: int, graph: Graph, options: Options, worker: _Worker) -> None:
+    worker.prepared[key] = worker.driver.prepare(graph, options)
+
+
+def _apply(key: int, function: Callable[[Prepared], Any], worker: _Worker) -> Any:
+    return function(worker.prepared[key])
+
+
+def _run(inputs: Sequence[Array | None], clock: Clock, prepared: Prepared) -> Sequence[Array]:
+    return prepared.run(inputs, clock)
+
+
+class IsolatedDriver:
+    """`open_driver` is pickled, and called in the worker. A worker that is lost is replaced."""
+
+    def __init__(self, open_driver: Callable[[], Driver], hang_timeout: float | None) -> None:
+        self._pool = ProcessPool(pickle.dumps(partial(_Worker, open_driver)), hang_timeout)
+        self.close = weakref.finalize(self, self._pool.close)
+        self.lock = threading.RLock()  # one request at a time, so that all reach the same worker
+        self.workers_lost = 0
+        self.keys = count()
+        self.released: list[int] = []
+        self._arguments = open_driver, hang_timeout
+        self.request(_ready)
+        try:
+            self.info: DeviceInfo = self.request(_info)
+        except NnapiError:  # the declarations of its extensions cannot be pickled
+            self.info = open_driver().info
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IsolatedDriver, self._arguments  # a copy starts a worker of its own
+
+    def supports(self, graph: Graph) -> list[Refusal | None]:
+        try:
+            return list(self.request(partial(_supports, graph)))
+        except DRIVER_LOST as error:
+            if len(graph.operations) == 1 or isinstance(error, DriverHung):
+                return [FailedQuery(f"it failed when asked: {error}")] * len(graph.operations)
+        extractor = Extractor(graph)
+        return [
+            self.supports(extractor.extract([n]).graph)[0] for n in range(len(graph.operations))
+        ]
+
+    def prepare(self, graph: Graph, options: Options) -> "IsolatedPrepared":
+        try:
+            return IsolatedPrepared(self, graph, options)
+        except DRIVER_LOST as error:
+            raise self.blamed(error, graph, options) from None
+
+    def request(self, function: Callable[[_Worker], Any], timeout: float | None = None) -> Any:
+        with self.lock:
+            released = [self.released.pop() for _ in range(len(self.released))]
+            reply = self._pool.call(pickle.dumps(_Request(function, released)), timeout)
+            if isinstance(reply, Failure):
+                self.workers_lost += 1
+                raise (DriverHung if reply.kind == "hang" else DriverCrashed)(reply.message)
+        for message in reply.warnings:
+            warn(message)
+        if reply.error is not None:
+            raise reply.error
+        return reply.result
+
+    def blamed(
+        self,
+        error: NnapiError,
+        graph: Graph,
+        options: Options,
+        inputs: Sequence[Array | None] | None = None,
+        timeout: float | None = None,
+    ) -> NnapiError:
+        """The error, at the first operation that also ends the worker when it runs alone."""
+        if len(graph.operations) == 1:
+            error.locate(graph.describe_operation(0))
+            return error
+        extractor, values = Extractor(graph), dict(zip(graph.inputs, inputs or (), strict=False))
+        for index, operation in enumerate(graph.operations):
+            part = extractor.extract([index], operation.outputs)
+            try:
+                alone = IsolatedPrepared(self, part.graph, options)
+                if inputs is not None:
+                    run = partial(_run, [values[i] for i in part.inputs], Clock())
+                    values.update(zip(part.outputs, alone.apply(run, timeout), strict=True))
+            except DRIVER_LOST as again:
+                again.locate(graph.describe_operation(index))
+                return again
+            except NnapiError:
+                break
+        first, last = (graph.place(index).index for index in (0, len(graph.operations) - 1))
+        error.locate(f"operations {first} to {last}, together")
+        return error
+
+
+def _ready(_: _Worker) -> None:
+    """Raises what kept the driver from loading, if anything did."""
+
+
+class IsolatedPrepared:
+    def __init__(self, driver: IsolatedDriver, graph: Graph, options: Options) -> None:
+        self._driver, self._graph, self._options = driver, graph, options
+        self._key = next(driver.keys)
+        self._prepared_after: int | None = None  # this many lost workers
+        weakref.finalize(self, driver.released.append, self._key)
+        self._prepare_if_lost()
+
+    def run(self, inputs: Sequence[Array | None], clock: Clock) -> Sequence[Array]:
+        remaining = max(clock.deadline - monotonic(), 0)
+        timeout = round(remaining + GRACE_SECONDS, 1) if remaining < math.inf else None
+        try:
+            outputs: Sequence[Array] = self.apply(partial(_run, inputs, clock), timeout)
+        except DRIVER_LOST as error:
+            raise self._driver.blamed(error, self._graph, self._options, inputs, timeout) from None
+        return outputs
+
+    def apply(self, function: Callable[[Prepared], Any], timeout: float | None = None) -> Any:
+        """Calls a function, which is pickled, on the prepared graph in the worker."""
+        with self._driver.lock:
+            self._prepare_if_lost()
+            return self._driver.request(partial(_apply, self._key, function), timeout)
+
+    def _prepare_if_lost(self) -> None:
+        driver = self._driver
+        if self._prepared_after != driver.workers_lost:
+            driver.request(partial(_prepare, self._key, self._graph, self._options))
+            self._prepared_after = driver.workers_lost

@@ -1,45 +1,49 @@
 """The report of `nncli bench`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from nncli.errors import NnapiError, in_subgraph
+from nncli.errors import in_subgraph
 from nncli.report.messages import show_error
 from nncli.report.terminal import FAINT, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import (
+    byte_size,
     counted,
     duration,
     index_ranges,
     share,
     tallied,
 )
-from nncli.runtime.bench import Benchmark
+from nncli.runtime.bench import Benchmark, ModelTimings
 from nncli.runtime.profiling import ProfileEntry
 
 SLOWEST = 15
 
 
-def show_bench(
-    path: Path, threads: int, results: Sequence[Benchmark], failures: Mapping[str, NnapiError]
-) -> None:
-    terminal = Terminal()
-    if results:
-        terminal.line_of((str(path), HEADING), f" on {counted(threads, 'thread')}")
+def show_bench(models: Sequence[ModelTimings], threads: int) -> None:
+    terminal, several = Terminal(), len(models) > 1
+    results = [result for model in models for result in model.results]
+    for model in (model for model in models if model.results):
+        size = f" ({byte_size(model.bytes)})" if several else ""
+        terminal.line_of((str(model.path), HEADING), f"{size} on {counted(threads, 'thread')}")
         terminal.line()
-        _show_latencies(terminal, results)
-        for result in results:
+        _show_latencies(terminal, model.results, results)
+        for result in model.results:
             if result.profile is not None:
                 _show_profile(terminal, result.device, result.profile)
         terminal.line()
+    if results:
         terminal.line_of(("These are this machine's timings, and not a phone's.", FAINT))
-    for device, error in failures.items():
-        error.locate(device)
-        show_error(error)
+    for model in models:
+        for device, error in model.failures.items():
+            error.locate(f"{model.path}: {device}" if several else device)
+            show_error(error)
 
 
-def _show_latencies(terminal: Terminal, results: Sequence[Benchmark]) -> None:
-    fastest = min(result.median_seconds for result in results)
+def _show_latencies(
+    terminal: Terminal, results: Sequence[Benchmark], of_all_models: Sequence[Benchmark]
+) -> None:
+    first, has_rivals = of_all_models[0].median_seconds, len(of_all_models) > 1
 
     def row(result: Benchmark) -> list[Piece]:
         cells: list[Piece] = [
@@ -50,10 +54,10 @@ def _show_latencies(terminal: Terminal, results: Sequence[Benchmark]) -> None:
             f"{result.per_second:,.{0 if result.per_second >= 100 else 1}f}",
             f"{result.runs:,}",
         ]
-        return [*cells, f"{result.median_seconds / fastest:.2f}×"] if len(results) > 1 else cells
+        return [*cells, f"{result.median_seconds / first:.2f}×"] if has_rivals else cells
 
     headers = ["device", ">compile", ">median", ">p90", ">per second", ">runs"]
-    terminal.table([*headers, ">time"] if len(results) > 1 else headers, map(row, results))
+    terminal.table([*headers, ">time"] if has_rivals else headers, map(row, results))
 
 
 def _show_profile(terminal: Terminal, device: str, entries: Sequence[ProfileEntry]) -> None:

@@ -1,12 +1,14 @@
 """Timing compiled models against each other."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean, median
 from time import perf_counter
 
 import numpy as np
 
+from nncli.errors import NnapiError
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.execution.compilation import CompiledModel
 from nncli.runtime.profiling import Inference, ProfileEntry, profile
@@ -38,6 +40,14 @@ class Benchmark:
     min_seconds: float
     per_second: float
     profile: list[ProfileEntry] | None
+
+
+@dataclass(frozen=True)
+class ModelTimings:
+    path: Path
+    bytes: int  # of its file
+    results: list[Benchmark] = field(default_factory=list)
+    failures: dict[str, NnapiError] = field(default_factory=dict)  # by device
 
 
 def benchmark(

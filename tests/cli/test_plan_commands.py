@@ -1,5 +1,7 @@
 """devices, compile and bench."""
 
+import json
+
 import pytest
 
 from nncli.devices import discovery
@@ -112,3 +114,22 @@ def test_a_plan_that_falls_back_fails_its_gates(command):
     assert "33.3% of the operations fall back" in gated(DIGITS, "--max-fallback", 33, status=1)
     assert "none runs on toy-npu" in gated(LOOP, "--max-partitions", 1, status=1)
     assert "100% of the multiply-accumulates" in gated(LOOP, "--max-fallback", 99, status=1)
+
+
+def test_bench_gates_several_models_on_size_and_relative_time(tmp_path):
+    small = saved(chain("NEG"), tmp_path)
+
+    def bench(*arguments, status):
+        return cli("bench", *arguments, "-d", REFERENCE, "--runs", 20, status=status)
+
+    lines = bench(DIGITS, small, "--max-time-ratio", 1, "--max-size-ratio", 1, "--json", status=0)
+    sizes = [json.loads(line)["bytes"] for line in lines.stdout.splitlines()]
+    assert sizes == [DIGITS.stat().st_size, small.stat().st_size]
+    errors = bench(small, DIGITS, "--max-time-ratio", 1, "--max-size-ratio", 1, status=1).stderr
+    assert "times as long as" in words(errors) and "times the size of" in words(errors)
+    bench(small, "--max-time-ratio", 1, status=2)
+
+
+def test_bench_does_not_time_a_fallback_alone():
+    error = cli_json("bench", LOOP, "-d", NPU, "--fallback", REFERENCE, status=1)["error"]
+    assert "only its fallback" in error["message"]

@@ -8,6 +8,7 @@ DESCRIPTION_BYTES = GIB // 4  # of a .nnm file, apart from its large constants
 JSON_MODEL_BYTES = GIB // 2
 OPERAND_BYTES = 2**32 - 1  # NNAPI's own limit
 IMPLIED_BYTES = GIB // 16  # of a bias or a state whose zeros a TFLite file leaves out
+ATTACHED_BYTES = GIB // 16  # of a TFLite file's metadata, and again of the files packed with it
 OPERANDS = 2_000_000  # in all subgraphs together
 SPEC_BYTES = GIB // 16  # of a .mod.py file
 RANK = 32

@@ -1,5 +1,6 @@
 """TFLite files for tests, made with LiteRT's own classes, and LiteRT's results for them."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from nncli.convert.formats import extension_operations
 from nncli.devices.quiet import quiet
 
 REFERENCE_KERNELS, USUAL_KERNELS = OpResolverType.BUILTIN_REF, OpResolverType.AUTO
+PLAIN_KERNELS = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 RANDOM = np.random.default_rng(5)
 
 
@@ -223,7 +225,8 @@ def check_file(file, folder, steps=0, **settings):
     """The imported model gives LiteRT's results, and so does the file written from it."""
     expected = litert_outputs(file.to_bytes(), file.values)
     model = nncli.load(file.save(folder), **settings)
-    nncli.save(model, folder / "model.nnm")
+    with warnings.catch_warnings(action="ignore", category=nncli.NnapiWarning):
+        nncli.save(model, folder / "model.nnm")
     model = nncli.load(folder / "model.nnm")
     assert_agree(our_outputs(model, file.values), expected, steps)
     nncli.save(model, folder / "again.tflite")

@@ -1,6 +1,6 @@
 """--input and the options that say how tensor files are read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -9,8 +9,8 @@ import click
 from nncli.cli import options
 from nncli.cli.values import numbers
 from nncli.errors import ProblemsFound, warn
-from nncli.graph import with_input_shapes
-from nncli.model import Array, Model
+from nncli.graph.resizing import needs_resizing, resized
+from nncli.model import Array, Dims, Model
 from nncli.runtime import Planner
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
 from nncli.tensors.formats import image_formats
@@ -27,14 +27,21 @@ class Inputs:
         devices: options.Devices,
         compiler: options.Compiler,
         seed: int | None = None,
+        reload: Callable[[dict[str, Dims]], Model] | None = None,
     ) -> tuple[Planner, list[Array | None]]:
-        """Reads the inputs, and plans the model for their shapes. `seed` fills in the missing."""
+        """Reads the inputs, and plans the model for their shapes. `seed` fills in the missing.
+
+        `reload` imports the model again, for inputs that change a dynamic extent.
+        """
         planner = compiler.plan(model, devices)
         main, catalog = planner.model.main, planner.selection.catalog
         reading = replace(self.reading, max_memory=compiler.max_memory)
         arrays = read_inputs(self.arguments, main, catalog, reading, seed=seed)
         if (reading.mean or reading.std or reading.bgr) and not self._may_have_image():
             warn("--mean, --std and --bgr have no effect, as no input is an image")
+        given = {n: a.shape for n, a in zip(main.input_names, arrays, strict=True) if a is not None}
+        if reload and any(needs_resizing(model.inputs[name], given[name]) for name in given):
+            return compiler.plan(reload(given), devices), arrays
         return plan_for_shapes(planner, model, arrays, devices, compiler), arrays
 
     def _may_have_image(self) -> bool:
@@ -48,15 +55,17 @@ def plan_for_shapes(
     devices: options.Devices,
     compiler: options.Compiler,
 ) -> Planner:
-    """Plans again, if the arrays fix extents that the model leaves unknown."""
-    main = planner.model.main
-    if all(operand.dims is not None for operand in main.select(main.inputs)):
-        return planner
+    """Plans again, if the arrays fix extents that the model leaves unknown or dynamic."""
+    operands = planner.model.inputs.values()
     shapes = [None if array is None else array.shape for array in arrays]
-    fixed = replace(model, main=with_input_shapes(model.main, shapes))
+    is_resized = any(map(needs_resizing, operands, shapes))
+    if not is_resized and all(operand.dims is not None for operand in operands):
+        return planner
     try:
-        planner = compiler.plan(fixed, devices)
+        planner = compiler.plan(resized(model, shapes), devices)
     except ProblemsFound:
+        if is_resized:
+            raise
         return planner  # the model is sound, so it is for the run to blame the inputs
     _advise_input_shapes(planner.model)
     return planner

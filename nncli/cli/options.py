@@ -5,8 +5,9 @@ Some come as a group, which reaches the command as one argument.
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from nncli import limits
 from nncli.cli.supervision import isolated, must_isolate, open_supervised
 from nncli.cli.values import PATH, complete_device, named_shape, non_negative, seconds, size
 from nncli.devices import Driver, Preference
-from nncli.errors import needs_extra
+from nncli.errors import NnapiWarning, needs_extra
 from nncli.model import Dims, Model
 from nncli.runtime import Compiler as Compiler
 
@@ -50,14 +51,24 @@ class Loader:
     input_shapes: Sequence[tuple[str, Dims]]
     expose_state: bool
     strict: bool
+    signature: str | None = None
+    relaxed: bool = False
 
-    def load(self, path: Path) -> Model:
+    def load(self, path: Path, *, one_size: bool = False) -> Model:
         return nncli.load(
             path,
             input_shapes=dict(self.input_shapes),
             expose_state=self.expose_state,
             strict=self.strict,
+            signature=self.signature,
+            relaxed=self.relaxed,
+            one_size=one_size,
         )
+
+    def reload(self, path: Path, shapes: Mapping[str, Dims]) -> Model:
+        """The model for these input shapes, without the warnings that loading it gave before."""
+        with warnings.catch_warnings(action="ignore", category=NnapiWarning):
+            return replace(self, input_shapes=list(shapes.items())).load(path)
 
 
 def _compiler(
@@ -108,6 +119,14 @@ loader = group(
     ),
     click.option(
         "--strict", is_flag=True, help="Refuse a model with operations that NNAPI cannot express."
+    ),
+    click.option(
+        "--signature",
+        metavar="NAME",
+        help="Read this signature of a TFLite model, and use its names for the inputs and outputs.",
+    ),
+    click.option(
+        "--relaxed", is_flag=True, help="Let devices compute the model's float32 as float16."
     ),
 )
 

@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import NamedTuple
 
 from nncli.convert.options import ImportOptions
-from nncli.errors import BadData, Problem, ProblemsFound, either, needs_extra, suggest
+from nncli.errors import BadData, Problem, ProblemsFound, either, needs_extra, suggest, warn
 from nncli.files import PathLike, reading, write_atomically
-from nncli.graph import with_input_shapes
+from nncli.graph.resizing import resized
 from nncli.model import ExtensionCode, Model
 
 __all__ = ["FORMATS", "ImportOptions", "extension_operations", "load", "save"]
@@ -39,11 +39,19 @@ def load(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     expose_state: bool = False,
     strict: bool = False,
+    signature: str | None = None,
+    relaxed: bool = False,
+    one_size: bool = False,
 ) -> Model:
     """Reads a model. With `strict`, one that has extension operations is refused."""
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     with reading(path):
-        model: Model = _module(path, "reader").read(Path(path), ImportOptions(shapes, expose_state))
+        options = ImportOptions(shapes, expose_state, signature, one_size)
+        model: Model = _module(path, "reader").read(Path(path), options)
+        if signature is not None:
+            model = _named_by_signature(model, signature)
+        if relaxed:
+            model = replace(model, relaxed=True)
         if shapes:
             model = _with_shapes(model, shapes)
         if strict and (problems := extension_operations(model)):
@@ -52,11 +60,16 @@ def load(
 
 
 def save(model: Model, path: PathLike) -> None:
-    """Writes a model. An existing file is replaced only once the new one is complete."""
+    """Writes a model, and warns of what the conversion drops or makes inexact.
+
+    An existing file is replaced only once the new one is complete.
+    """
     with reading(path):
         writer = _module(path, "writer")
     with write_atomically(path) as file:
         writer.write(model, file)
+    for loss in model.source.losses:
+        warn(loss)
 
 
 def extension_operations(model: Model) -> list[Problem]:
@@ -81,8 +94,26 @@ def _module(path: PathLike, role: str) -> ModuleType:
         return import_module(f"nncli.convert.{getattr(able[ending], role)}")
 
 
+def _named_by_signature(model: Model, signature: str) -> Model:
+    """Swaps the name and the alias of each input and output, unless that was done before."""
+    source, main = model.source, model.main
+    if not source.signature or signature != source.signature:
+        fix = f'it has only "{source.signature}"' if source.signature else "leave out --signature"
+        raise BadData(f'the model has no signature "{signature}"', fix)
+    if source.named_by_signature:
+        return model
+    edges = {*main.inputs, *main.outputs}
+    operands = tuple(
+        replace(o, name=o.alias, alias=o.name) if index in edges and o.alias else o
+        for index, o in enumerate(main.operands)
+    )
+    source = replace(source, named_by_signature=True)
+    return replace(model, main=replace(main, operands=operands), source=source)
+
+
 def _with_shapes(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> Model:
-    names = model.main.input_names
-    for name in shapes.keys() - set(names):
-        raise BadData(f'the model has no input "{name}"', suggest(name, names))
-    return replace(model, main=with_input_shapes(model.main, [shapes.get(n) for n in names]))
+    aliases = model.main.input_aliases
+    for name in shapes.keys() - aliases.keys():
+        raise BadData(f'the model has no input "{name}"', suggest(name, aliases))
+    by_name = {aliases[name]: shape for name, shape in shapes.items()}
+    return resized(model, [by_name.get(name) for name in model.main.input_names])

@@ -10,3 +10,5 @@ from nncli.model import Dims
 class ImportOptions:
     input_shapes: Mapping[str, Dims] = field(default_factory=dict)  # fixes dynamic sizes
     expose_state: bool = False  # recurrent state becomes inputs and outputs
+    signature: str | None = None  # of a TFLite file; its names replace those of the tensors
+    one_size: bool = False  # saves the time of making the model work at other dynamic extents

@@ -118,8 +118,8 @@ def shared_inputs(
     arguments: Sequence[str], graph: Graph, catalog: Catalog, options: ReadOptions
 ) -> dict[str, Array | None]:
     """The inputs that `NAME=FILE` arguments give to every file's run."""
-    names = graph.input_names
-    given = [split_name(argument, names)[0] for argument in arguments]
+    names, aliases = graph.input_names, graph.input_aliases
+    given = [aliases.get(split_name(argument, list(aliases))[0] or "") for argument in arguments]
     if None in given:
         raise BadData(
             f"{arguments[given.index(None)]}: with --each, an --input must begin with its name",

@@ -43,6 +43,8 @@ class Destination:
     def fit(self, dims: Dims, dtype: np.dtype[Any]) -> Dims:
         """The shape for an array that has one. Only outer extents of 1 may come or go."""
         fitted = self.with_outer_ones(dims)
+        if fitted is None and self.role == "input" and agree(self.operand.open_shape, dims):
+            fitted = dims  # a dynamic extent differs, so the caller resizes the model
         if fitted is None or (0 in dims and self.role == "input"):
             raise self.mismatch(f"{dtype} {format_shape(dims)}", self._shape_fix(dims))
         return fitted
@@ -67,7 +69,9 @@ class Destination:
         dims = tuple(count // max(known, 1) if extent is None else extent for extent in shape)
         if math.prod(dims) != count:
             wanted = f"a multiple of {known:,}" if None in shape else f"{known:,}"
-            raise self.mismatch(f"{count:,} value{'s' * (count != 1)}", f"give {wanted} in all")
+            other = ", or set another size with --input-shape" * bool(self.operand.dynamic_axes)
+            given = f"{count:,} value{'s' * (count != 1)}"
+            raise self.mismatch(given, f"give {wanted} in all{other}")
         return self.fit(dims, self.dtype)
 
     def _shape_fix(self, dims: Dims) -> str:

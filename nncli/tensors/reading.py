@@ -47,7 +47,7 @@ def read_inputs(
 ) -> list[Array | None]:
     """None is an omitted input. With `seed`, those that are not given are random."""
     destinations = input_destinations(graph, catalog)
-    given = _assign(arguments, graph.input_names, "input")
+    given = _assign(arguments, graph.input_aliases, "input")
     arrays = []
     for position, destination in enumerate(destinations):
         if destination.name in given:
@@ -70,7 +70,7 @@ def read_expected(
     options: ReadOptions = DEFAULTS,
 ) -> dict[str, Array]:
     """What some of a run's `outputs` should be, in their type and shape."""
-    given = _assign(arguments, graph.output_names, "output")
+    given = _assign(arguments, graph.output_aliases, "output")
     expected = {}
     for destination in output_destinations(graph, catalog):
         if destination.name in given:
@@ -96,27 +96,29 @@ def read_tensor(
         return source(Destination("tensor", name, operand, catalog.dtype(operand)), options)
 
 
-def _assign(arguments: Sequence[str], names: Sequence[str], role: str) -> dict[str, _Given]:
+def _assign(arguments: Sequence[str], aliases: Mapping[str, str], role: str) -> dict[str, _Given]:
     """Named tensors go to their places; the others fill the rest in order."""
+    known, names = list(aliases), list(dict.fromkeys(aliases.values()))
     named: list[tuple[str, _Given]] = []
     unnamed: list[_Given] = []
     for argument in arguments:
-        name, text = _split(argument, names, role)
+        name, text = _split(argument, known, role)
         is_literal = _is_literal(text)
         origin = f"{argument:.60}" if is_literal else text
         with reading(origin):
             content = _open_literal(text) if is_literal else open_file(text)
             if name is not None:
-                named.append((name, _Given(origin, _pick(content, name))))
+                spellings = [other for other in known if aliases[other] == aliases[name]]
+                named.append((aliases[name], _Given(origin, _pick(content, name, *spellings))))
             elif not isinstance(content, Mapping):
                 unnamed.append(_Given(origin, content))
-            elif content.keys().isdisjoint(names) and (keys := _keys_in_order(content, names)):
+            elif content.keys().isdisjoint(known) and (keys := _keys_in_order(content, names)):
                 unnamed += [_Given(origin, content[key]) for key in keys]
             else:
                 for key, source in content.items():
-                    if key not in names:
-                        raise unknown_name(role, key, names)
-                    named.append((key, _Given(origin, source)))
+                    if key not in aliases:
+                        raise unknown_name(role, key, known)
+                    named.append((aliases[key], _Given(origin, source)))
 
     assigned: dict[str, _Given] = {}
     for name, given in named:
@@ -170,11 +172,12 @@ def _keys_in_order(bundle: Bundle, names: Sequence[str]) -> list[str]:
     return keys if bundle.keys() == set(keys) else []
 
 
-def _pick(content: Source | Bundle | None, name: str) -> Source | None:
+def _pick(content: Source | Bundle | None, name: str, *aliases: str) -> Source | None:
     if not isinstance(content, Mapping):
         return content
-    if name in content:
-        return content[name]
+    for key in (name, *aliases):
+        if key in content:
+            return content[key]
     if len(content) != 1:
         raise BadData(f'it has no "{name}" among its {len(content)} tensors: {listed([*content])}')
     return next(iter(content.values()))

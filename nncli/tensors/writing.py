@@ -71,8 +71,9 @@ def save_tensors(path: PathLike, arrays: Mapping[str, Array]) -> None:
 
 def output_files(arguments: Sequence[str], graph: Graph) -> dict[str, list[str]]:
     """Which outputs each `[NAME=]FILE` gets. Call it before a run, to refuse a mistake early."""
-    names = graph.output_names
-    pairs = [split_name(argument, names) for argument in arguments]
+    names, aliases = graph.output_names, graph.output_aliases
+    given = (split_name(argument, list(aliases)) for argument in arguments)
+    pairs = [(name and aliases[name], path) for name, path in given]
     singles = [path for name, path in pairs if name is None and ending(path) in _SINGLE_WRITERS]
     free = [name for name in names if all(name != taken for taken, _ in pairs)]
     in_order = iter(free if len(singles) == len(free) else [])

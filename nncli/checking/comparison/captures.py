@@ -122,6 +122,7 @@ class Capture:
             {o.outputs[0]: o.name for o in graph.operations if len(o.outputs) == 1 and o.name},
             tensor_places(graph),
             tensor_places(graph, padded=False),
+            *_source_names(graph),
         ]
         aliases: dict[str, list[int]] = {}
         for spelling in spellings:
@@ -140,6 +141,23 @@ class Capture:
             raise BadData(f"{self._path} holds none of the model's results{only}", close or fix)
         if strays:
             warn(f"{self._path}: no tensor of the model goes by {listed(strays)}")
+
+
+def _source_names(graph: Graph) -> Iterator[dict[int, str]]:
+    """What the source file calls tensors: by a signature's names, and by its nodes' numbers."""
+    yield {i: alias for i in graph.inputs + graph.outputs if (alias := graph.operands[i].alias)}
+    # Where two results stand for one output of a node, the later is in the source's type.
+    results = {
+        (operation.source_node, position): index
+        for operation in graph.operations
+        for position, index in zip(operation.source_outputs, operation.outputs, strict=False)
+        if position is not None
+    }
+    for width in (1, 2, 3, 4):
+        yield {
+            index: f"node{node:0{width}}" + (f"-{position}" if position else "")
+            for (node, position), index in results.items()
+        }
 
 
 def _contents(path: Path) -> Iterator[_Found]:

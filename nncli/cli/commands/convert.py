@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 import click
@@ -8,7 +9,7 @@ from nncli.cli.command import command
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
 from nncli.convert.formats import extension_operations
-from nncli.errors import ProblemsFound, warn
+from nncli.errors import NnapiWarning, ProblemsFound, warn
 from nncli.files import release_source
 from nncli.graph.description import describe
 from nncli.report.model import show_conversion
@@ -39,6 +40,11 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
     if source.suffix.lower() == target.suffix.lower() in (".nnm", ".json"):
         release_source(source)  # these formats hold the whole model, so rewriting loses nothing
     nncli.save(model, target)
+    if target.suffix.lower() == ".tflite":
+        # Writing can add operators, so the report is about the file as a later command reads it.
+        with warnings.catch_warnings(action="ignore", category=NnapiWarning):
+            model = nncli.load(target)
+        validation = nncli.validate(model)
 
     foreign = extension_operations(model)
     if as_json:

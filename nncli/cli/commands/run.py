@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -100,7 +101,7 @@ def run_command(
 
         run_each(
             each,
-            loader.load(path),
+            loader.load(path, one_size=True),
             inputs,
             devices,
             compiler,
@@ -114,7 +115,8 @@ def run_command(
         )
         return
 
-    planner, arrays = inputs.plan(loader.load(path), devices, compiler)
+    model = loader.load(path, one_size=True)
+    planner, arrays = inputs.plan(model, devices, compiler, reload=partial(loader.reload, path))
     main = planner.model.main
     saved = list(output_files(targets, main))
     planner.validation.issue_warnings()

@@ -6,23 +6,24 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import ai_edge_litert
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
+from nncli.convert.tflite.exporter.differences import difference
 from nncli.convert.tflite.format.schema import EXTENSION
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
-from nncli.devices.litert.differences import difference
-from nncli.devices.litert.loops import Stepped
+from nncli.devices.litert.kernels import known_crash, needs_reference_kernel
 from nncli.devices.litert.omitting import Omitting
+from nncli.devices.litert.stepping import Stepped
 from nncli.devices.litert.support import answers, engine_errors, model_bytes
 from nncli.devices.quiet import quiet
 from nncli.errors import OpFailed, UnavailableDevice
 from nncli.files import PathLike
 from nncli.graph.schedule import require_memory
-from nncli.model import Array, ExtensionCode, Graph
+from nncli.model import Array, ExtensionCode, Graph, Operation
 
 DELEGATE_SYMBOLS = ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate")
 MOST_GLUE_OPERATIONS = 4  # of those that NNAPI lacks, in a step that gets only one thread
@@ -43,7 +44,7 @@ class LitertCpuDriver:
         )
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        return answers(graph, self._load, difference)
+        return answers(graph, self._load, _objection)
 
     def prepare(self, graph: Graph, options: Options) -> Prepared:
         return Stepped(graph, options, lambda part: self._session(part, options))
@@ -55,8 +56,10 @@ class LitertCpuDriver:
         is_glue = len(graph.operations) <= MOST_GLUE_OPERATIONS and all(
             isinstance(operation.type, ExtensionCode) for operation in graph.operations
         )
-        load = partial(self._load, threads=1 if is_glue else options.threads)
-        return Omitting(graph, lambda variant: Session(variant, load))
+        load: Callable[..., Any] = partial(self._load, threads=1 if is_glue else options.threads)
+        if any(needs_reference_kernel(graph, operation) for operation in graph.operations):
+            load = partial(self._interpreter, threads=1, kernels=OpResolverType.BUILTIN_REF)
+        return Omitting(graph, lambda variant: CpuSession(variant, load))
 
     def _new_delegates(self) -> list[Any]:
         """An instance serves one interpreter only."""
@@ -103,7 +106,11 @@ class LitertCpuDriver:
         return interpreter
 
 
-class Session:
+def _objection(graph: Graph, operation: Operation) -> str | None:
+    return known_crash(graph, operation) or difference(graph, operation)
+
+
+class CpuSession:
     def __init__(self, graph: Graph, load: Callable[..., Any]) -> None:
         self._load = partial(load, model_bytes(graph))
         self._lock = threading.Lock()
@@ -140,7 +147,16 @@ class Session:
             for index, array in zip(self._inputs, arrays, strict=True):
                 interpreter.set_tensor(index, array)
             interpreter.invoke()
-            return [interpreter.get_tensor(index) for index in self._outputs]
+            return list(map(self._result, self._outputs))
+
+    def _result(self, index: int) -> Array:
+        try:
+            return cast(Array, self._interpreter.get_tensor(index))
+        except ValueError:  # LiteRT cannot hand over an empty tensor
+            details = next(d for d in self._interpreter.get_output_details() if d["index"] == index)
+            if details["shape"].all():
+                raise
+            return np.empty(details["shape"], details["dtype"])
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         self._shapes = []

@@ -14,11 +14,11 @@ from ai_edge_litert.hardware_accelerator import HardwareAccelerator
 from ai_edge_litert.options import GpuOptions
 from ai_edge_litert.options import Options as LitertOptions
 
-from nncli.convert.tflite.exporter.writer import SIGNATURE
+from nncli.convert.tflite.exporter.differences import difference
+from nncli.convert.tflite.exporter.translation import SIGNATURE
 from nncli.convert.tflite.format.schema import EXTENSION
 from nncli.convert.tflite.format.tensors import dtype_of
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
-from nncli.devices.litert.differences import difference
 from nncli.devices.litert.omitting import Omitting
 from nncli.devices.litert.support import answers, engine_errors, model_bytes
 from nncli.devices.quiet import quiet
@@ -53,7 +53,7 @@ class LitertGpuDriver:
         return answers(graph, Compiled, _objection)
 
     def prepare(self, graph: Graph, options: Options) -> Prepared:
-        return Omitting(graph, lambda variant: Session(variant, options))
+        return Omitting(graph, lambda variant: GpuSession(variant, options))
 
 
 def _objection(graph: Graph, operation: Operation) -> str | None:
@@ -113,7 +113,7 @@ def _release(held: dict[str, Any]) -> None:
             held.popitem()
 
 
-class Session:
+class GpuSession:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._compiled = Compiled(model_bytes(graph), options.relaxed)
         self._compiled.allocate(graph.input_names, graph.output_names)

@@ -10,14 +10,14 @@ from nncli.model import Array, Graph, Lifetime, Model
 from nncli.ops import Clock
 
 
-class Session(Protocol):
+class LoadedModel(Protocol):
     def run(self, arrays: Sequence[Array]) -> list[Array]: ...
 
 
 class Omitting:
     """Prepares the graph again for each set of inputs that a caller omits."""
 
-    def __init__(self, graph: Graph, session: Callable[[Graph], Session]) -> None:
+    def __init__(self, graph: Graph, session: Callable[[Graph], LoadedModel]) -> None:
         self._graph = graph
         self._whole = session(graph)
         self._variant = cache(lambda omitted: session(_without(graph, omitted)))

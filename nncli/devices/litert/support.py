@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nncli.convert.tflite.exporter.writer import Translation
+from nncli.convert.tflite.exporter.translation import Translation
 from nncli.convert.tflite.format.schema import DTYPES, EXTENSION, type_name
 from nncli.devices.driver import Refusal
 from nncli.errors import OpFailed

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nncli.errors import BadData, OpFailed, suggest
+from nncli.graph.resizing import needs_resizing, shape_flags
 from nncli.model import Array, Graph, Operand, agree, format_shape
 from nncli.ops import Catalog, bind
 
@@ -62,13 +63,17 @@ class InputBinder:
     def _in_order(self, inputs: Inputs) -> Sequence[ArrayLike | None]:
         names = self._names
         if isinstance(inputs, Mapping):
-            for name in inputs:
-                if name not in names:
-                    raise BadData(f'the model has no input "{name}"', suggest(str(name), names))
+            aliases, given = self._graph.input_aliases, {}
+            for name, value in inputs.items():
+                if name not in aliases:
+                    raise BadData(f'the model has no input "{name}"', suggest(str(name), aliases))
+                if aliases[name] in given:
+                    raise BadData(f'input "{aliases[name]}" is given under both of its names')
+                given[aliases[name]] = value
             for name in names:
-                if name not in inputs:
+                if name not in given:
                     raise BadData(f'input "{name}" is missing')
-            return [inputs[name] for name in names]
+            return [given[name] for name in names]
         if not isinstance(inputs, Sequence):
             raise BadData("inputs must be a list or a mapping by name", "write run([array])")
         if len(inputs) != len(names):
@@ -88,14 +93,18 @@ def _fit(name: str, value: ArrayLike, operand: Operand, dtype: np.dtype[Any]) ->
     if given.size == 1 and given.ndim <= 1 and operand.shape in ((), (1,)):
         shape = operand.dims or ()
 
-    def mismatch(detail: str = "") -> BadData:
+    def mismatch(detail: str = "", fix: str = "") -> BadData:
         return BadData(
             f'input "{name}" is {given.dtype} {format_shape(given.shape)}{detail}, '
-            f"but the model takes {dtype} {format_shape(operand.shape)} ({operand.type})"
+            f"but the model takes {dtype} {format_shape(operand.shape)} ({operand.type})",
+            fix,
         )
 
     if 0 in shape:
         raise mismatch(" and so empty, which NNAPI forbids")
+    if needs_resizing(operand, shape):
+        flags = shape_flags({name: shape})
+        raise mismatch(fix=f"load it with {flags}; in Python, input_shapes={ {name: shape} }")
     if not agree(operand.shape, shape) or (not shape and operand.shape is None):
         raise mismatch()
     if given.dtype != dtype and not {given.dtype.kind, dtype.kind} <= set("biuf"):

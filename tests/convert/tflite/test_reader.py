@@ -42,7 +42,10 @@ def test_names_order_and_types_of_edges_are_kept(tmp_path):
     main = check_file(file, tmp_path).main
     assert main.input_names == ("b", "a", "unused")
     assert main.output_names == ("a", "negated", "fixed", "negated_3", "b")
-    assert nncli.load(tmp_path / "again.tflite").main.output_names == main.output_names
+    # Tensors get unique names, and the signature keeps those that an input has too.
+    again = tmp_path / "again.tflite"
+    assert nncli.load(again).main.output_names == ("a_1", "negated", "fixed", "negated_3", "b_1")
+    assert nncli.load(again, signature="serving_default").main.output_names == main.output_names
 
 
 def flattening(batch):

@@ -15,6 +15,7 @@ from nncli.errors import MissedDeadline, OpFailed, ProblemsFound, UnavailableDev
 from nncli.graph import Builder
 from nncli.model import OperandType, tensor
 from tests import vectors
+from tests.convert.tflite.test_writer import WITHOUT_COUNTERPART
 from tests.ops.examples import all_examples
 from tests.tflite_files import (
     assert_agree,
@@ -44,11 +45,30 @@ def stays_finite(example):
     return all((abs(value) < 1e38).all() for value in values)
 
 
+# The only operations of which an example may be refused, each with a part of the reason.
+REFUSALS = {
+    **dict.fromkeys(WITHOUT_COUNTERPART, "TFLite has no counterpart"),
+    "BATCH_MATMUL": "no BATCH_MATMUL of int32",
+    "BIDIRECTIONAL_SEQUENCE_LSTM": "cannot project 4 units to more outputs",
+    "BIDIRECTIONAL_SEQUENCE_RNN": "bw_input_weights",
+    "DETECTION_POSTPROCESSING": "several classes for one box",
+    "DIV": "integer divisor of 0",
+    "LSH_PROJECTION": "SPARSE_DEPRECATED",
+    "QUANTIZED_16BIT_LSTM": "16-bit cell state",
+    "QUANTIZED_LSTM": "without layer normalization",
+    "RANDOM_MULTINOMIAL": "other samples",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "cannot project 4 units to more outputs",
+}
+
+
 @pytest.mark.parametrize("example", all_examples(), ids=str)
-def test_an_example_passes_or_is_refused(example):
+def test_an_example_passes_unless_it_is_known_to_be_refused(example):
     expected = [result.value() if stays_finite(example) else None for result in example.results]
     outcome = run_case(Case(str(example), example.model(), [], expected), DEVICES)
-    assert outcome.status is not Status.FAILED, outcome.message
+    if outcome.status is Status.SKIPPED and example.type in REFUSALS:
+        assert REFUSALS[example.type] in outcome.message
+    else:
+        assert outcome.status is Status.PASSED, outcome.message
 
 
 @pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])

@@ -13,7 +13,7 @@ from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BUILTINS, fields_of, new_options
 from nncli.convert.tflite.format.tensors import quantization_of, retyped
 from nncli.model import Graph, Operand, Operation, Shape, Type, constant
-from nncli.ops import Op, Tensor, Value
+from nncli.ops import Op, Value
 from nncli.ops.arguments import F16, F32, Q8, Q8_SIGNED
 from nncli.ops.value import TO_NCHW, TO_NHWC, permuted
 
@@ -49,10 +49,8 @@ class Emitter:
         self.subgraph = subgraph
         self.counterpart = BUILTINS.get(op.name, op.name)
         self._operation = operation
-        given = list(zip(op.match.inputs, operation.inputs, strict=True))
-        self._parameters = {argument.name: index for argument, index in given}
-        indexes = (index for argument, index in given if isinstance(argument, Tensor))
-        self._indexes = dict(zip(op.tensors, indexes, strict=True))
+        self._parameters = {argument.name: index for argument, index in op.input_indexes}
+        self._indexes = dict(zip(op.tensors, op.tensor_indexes, strict=True))
 
     def write(self, export: Export) -> None:
         given = export(self, self.op)
@@ -143,8 +141,10 @@ class Emitter:
         like = shaped(x.operand, permuted(x.operand.shape, tuple(order)))
         return self.emit("TRANSPOSE", x, self.constant(list(order)), like=like)
 
-    def reshape(self, x: TensorRef, dims: Sequence[int]) -> TensorRef:
-        return self.emit("RESHAPE", x, self.constant(list(dims)), like=shaped(x.operand, dims))
+    def reshape(self, x: TensorRef, dims: Sequence[int | None]) -> TensorRef:
+        require(dims.count(None) <= 1, "more than one extent is not known before a run")
+        extents = [-1 if extent is None else extent for extent in dims]
+        return self.emit("RESHAPE", x, self.constant(extents), like=shaped(x.operand, dims))
 
     def dequantized(self, x: TensorRef) -> TensorRef:
         if not x.operand.quantized:
@@ -184,5 +184,5 @@ def as_type(operand: Operand, type: Type) -> Operand:
     return replace(operand, type=type, zero_point=zero_point)
 
 
-def shaped(operand: Operand, shape: Shape | Sequence[int]) -> Operand:
+def shaped(operand: Operand, shape: Shape | Sequence[int | None]) -> Operand:
     return replace(operand, shape=None if shape is None else tuple(shape), rank0=False)

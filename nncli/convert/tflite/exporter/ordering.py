@@ -10,7 +10,6 @@ from itertools import pairwise
 
 from nncli.convert.tflite.format.schema import ABSENT, Table
 
-METADATA_NAME = "model_control_dependencies"
 METADATA_VERSION = 1
 
 

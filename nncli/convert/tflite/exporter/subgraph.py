@@ -64,6 +64,13 @@ class SubgraphBuilder:
             self._refs[index, rank0] = ref
         return self._refs[index, rank0]
 
+    def set_default_sizes(self, sized: Graph) -> None:
+        """Gives each dynamic extent the size that it has in `sized`, which is the same graph."""
+        for (index, rank0), ref in self._refs.items():
+            dims, table = sized.operands[index].dims, self.table(ref)
+            if dims and not rank0 and len(dims) == len(table.shape):
+                table.shape = list(dims)
+
     def _reshape(self, source: TensorRef, target: TensorRef) -> None:
         shape = self.new(constant([1]))
         if target.operand.rank0:  # no operand is empty, so this one is made so afterwards

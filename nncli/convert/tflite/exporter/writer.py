@@ -1,135 +1,125 @@
-"""Writing a model as a TFLite file."""
+"""Writing a model as a TFLite file, with what its source carried."""
 
-from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from nncli.convert.importing import Inexpressible, as_result, require
-from nncli.convert.tflite.exporter import ordering
-from nncli.convert.tflite.exporter.emitter import Emitter
-from nncli.convert.tflite.exporter.lowerings import EXPORTS
-from nncli.convert.tflite.exporter.subgraph import SubgraphBuilder
-from nncli.convert.tflite.format.assembly import Assembly, Copier
-from nncli.convert.tflite.format.parsing import parse
-from nncli.convert.tflite.format.schema import EXTENSION, TYPE_NAMES, generated
-from nncli.errors import BadData, Problem, ProblemsFound
+from nncli.convert.tflite.exporter import versions
+from nncli.convert.tflite.exporter.differences import export_warnings
+from nncli.convert.tflite.exporter.translation import SIGNATURE, Translation, has_tensor_type
+from nncli.convert.tflite.format import metadata
+from nncli.convert.tflite.format.assembly import Assembly
+from nncli.convert.tflite.format.schema import Table, generated, text
+from nncli.errors import Problem, ProblemsFound, warn
 from nncli.graph import validate
-from nncli.model import ExtensionCode, Graph, Lifetime, Model, Operand, Operation
-from nncli.ops import STANDARD, Op, Unknown, Violation
-
-SIGNATURE = "serving_default"
+from nncli.graph.resizing import opened
+from nncli.model import Model
 
 
 def write(model: Model, file: BinaryIO) -> None:
     validation = validate(model)
     validation.require_valid()
-    translation = Translation(validation.model.main, keeps_rank0=True)
+    model, source = validation.model, model.source
+    is_dynamic = any(operand.dynamic_axes for operand in model.inputs.values())
+    translation = _dynamic_translation(model) if is_dynamic else None
+    warnings = list(export_warnings(model))
+    if is_dynamic and translation is None and not (source.sizes_folded and source.losses):
+        warnings.append(
+            "the dynamic extents are fixed at their default size, as some operations depend on it"
+        )
+    assembly = (translation or _translation(model)).assembly
+
+    assembly.model.description = source.description or "nncli"
+    _name_edges(assembly.model, model)
+    _make_names_unique(assembly.model)
+    versions.set_versions(assembly)
+    _add_metadata(assembly, model)
+    assembly.write(file)
+    is_described = any(entry.name == metadata.MODEL_METADATA for entry in source.metadata)
+    if source.files or is_described:
+        metadata.append_files(file, source.files)
+    if is_described and source.interface != metadata.interface_of(model.main):
+        warnings.append(
+            f"{metadata.MODEL_METADATA} is kept, but it describes other inputs or outputs than "
+            "the model now has; update it before a library relies on it"
+        )
+    for message in warnings:
+        warn(message)
+
+
+def _translation(model: Model) -> Translation:
+    translation = Translation(model.main, keeps_rank0=True)
     problems = [
-        validation.model.problem_at(graph, index, "tflite_counterpart", reason)
-        for graph in validation.model.graphs
+        model.problem_at(graph, index, "tflite_counterpart", reason)
+        for graph in model.graphs
         for index, reason in translation.refusals.get(graph, {}).items()
     ]
     problems = problems or [
         Problem(f'input "{o.name}"', "tflite_counterpart", f"TFLite has no counterpart of {o.type}")
-        for o in model.main.select(model.main.inputs)
-        if not _has_tensor_type(o)
+        for o in model.inputs.values()
+        if not has_tensor_type(o)
     ]
     if problems:
         is_unshaped = any(operand.dims is None for operand in model.inputs.values())
         fix = "give the inputs' unknown extents with --input-shape" if is_unshaped else ""
-        raise ProblemsFound("TFLite cannot express these operations", fix, problems)
-    translation.assembly.write(file)
+        raise ProblemsFound("these operations cannot be written as TFLite", fix, problems)
+    return translation
 
 
-@dataclass
-class Translation:
-    """A valid graph as a TFLite model, which is complete if there are no refusals."""
-
-    main: Graph
-    keeps_rank0: bool = False  # at the edges; otherwise they have NNAPI's shape, [1]
-    assembly: Assembly = field(default_factory=Assembly)
-    refusals: dict[Graph, dict[int, str]] = field(default_factory=dict)  # by operation
-    _numbers: dict[tuple[Graph, int], int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._subgraph(self.main, 0)
-        model = self.assembly.model
-        inputs = map(generated.TensorMapT, self.main.input_names, model.subgraphs[0].inputs)
-        outputs = map(generated.TensorMapT, self.main.output_names, model.subgraphs[0].outputs)
-        model.signatureDefs = [generated.SignatureDefT(list(inputs), list(outputs), SIGNATURE)]
-        model.description = "nncli"
-        if dependencies := ordering.control_dependencies(model.subgraphs):
-            self.assembly.add_metadata(ordering.METADATA_NAME, dependencies)
-
-    def _subgraph(self, graph: Graph, unchanged: int) -> int:
-        if (graph, unchanged) in self._numbers:
-            return self._numbers[graph, unchanged]
-        builder = SubgraphBuilder(self.assembly, graph)
-        self._numbers[graph, unchanged] = builder.number
-        as_source = self.keeps_rank0 and graph is self.main
-
-        def edges(indexes: tuple[int, ...]) -> list[int]:
-            return [builder.tensor_of(index, as_source=as_source).index for index in indexes]
-
-        inputs = builder.subgraph.inputs = edges(graph.inputs)
-        for index, operation in enumerate(graph.operations):
-            try:
-                self._operation(builder, operation)
-            except (BadData, Inexpressible, Unknown, Violation) as refusal:
-                self.refusals.setdefault(graph, {})[index] = str(refusal)
-        builder.subgraph.outputs = edges(graph.outputs) + inputs[len(inputs) - unchanged :]
-        return builder.number
-
-    def _operation(self, builder: SubgraphBuilder, operation: Operation) -> None:
-        type = operation.type
-        is_known = type in EXPORTS if isinstance(type, str) else type.extension == EXTENSION.name
-        require(is_known, f"TFLite has no counterpart of {operation.type_name}")
-        for operand in builder.graph.select(operation.inputs + operation.outputs):
-            require(_has_tensor_type(operand), f"TFLite has no counterpart of {operand.type}")
-        if isinstance(type, str):
-            emitter = Emitter(builder, operation, _bind(builder.graph, operation), self._subgraph)
-            emitter.write(EXPORTS[type])
-        else:
-            _splice(builder, operation)
+def _dynamic_translation(model: Model) -> Translation | None:
+    """With the dynamic extents open, unless some operation needs to know them."""
+    if (unsized := opened(model)) is None:
+        return None
+    try:
+        translation = _translation(unsized)
+    except ProblemsFound:
+        return None
+    translation.builders[0].set_default_sizes(model.main)
+    return translation
 
 
-def _bind(graph: Graph, operation: Operation) -> Op:
-    """TFLite cannot omit an input at run time, so one with a known shape counts as given."""
-    inputs = [
-        as_result(operand)
-        if operand.lifetime is Lifetime.SUBGRAPH_INPUT and operand.dims
-        else operand
-        for operand in graph.select(operation.inputs)
-    ]
-    return STANDARD.declaration(operation.type)(inputs, graph.select(operation.outputs))
+def _name_edges(file: Table, model: Model) -> None:
+    """Of an operand's name and its alias, one is for the tensor and one for the signature."""
+    main, subgraph, source = model.main, file.subgraphs[0], model.source
+    sides = []
+    for names, indexes, tensors in (
+        (main.input_names, main.inputs, subgraph.inputs),
+        (main.output_names, main.outputs, subgraph.outputs),
+    ):
+        maps, keys = [], _Names()
+        for name, operand, tensor in zip(names, main.select(indexes), tensors, strict=True):
+            alias = operand.alias or name
+            name, key = (alias, name) if source.named_by_signature else (name, alias)
+            subgraph.tensors[tensor].name = name
+            maps.append(generated.TensorMapT(keys.unique(key), tensor))
+        sides.append(maps)
+    file.signatureDefs = [generated.SignatureDefT(*sides, source.signature or SIGNATURE)]
 
 
-def _has_tensor_type(operand: Operand) -> bool:
-    type = operand.type
-    if not isinstance(type, ExtensionCode):
-        return True
-    return type.extension == EXTENSION.name and type.code in TYPE_NAMES
+def _make_names_unique(file: Table) -> None:
+    """The model's inputs and outputs have the first choice, then the tensors that have a name."""
+    main, names = file.subgraphs[0], _Names()
+    edges = [main.tensors[index] for index in (*main.inputs, *main.outputs)]
+    others = (table for subgraph in file.subgraphs for table in subgraph.tensors)
+    for table in dict.fromkeys([*edges, *sorted(others, key=lambda table: not table.name)]):
+        name = table.name if isinstance(table.name, str) else text(table.name)
+        table.name = names.unique(name or "tensor")
 
 
-def _splice(builder: SubgraphBuilder, operation: Operation) -> None:
-    """Puts back the operator that an extension operation carries."""
-    graph = builder.graph
-    content = graph.operands[operation.inputs[0]].data if operation.inputs else None
-    if content is None:
-        raise Inexpressible("its first input does not hold a TFLite operator")
-    model = parse(content)
-    fragment = model.subgraphs[0]
-    require(
-        (len(fragment.inputs) + 1, len(fragment.outputs))
-        == (len(operation.inputs), len(operation.outputs)),
-        "its operands are not those of the TFLite operator that it holds",
-    )
-    copier = Copier(builder.assembly, model, fragment, builder.subgraph)
-    operands = operation.inputs[1:] + operation.outputs
-    for index, tensor in zip(operands, fragment.inputs + fragment.outputs, strict=True):
-        operand = graph.operands[index]
-        ref = builder.tensor_of(index, as_source=True)
-        if isinstance(operand.type, ExtensionCode):  # only the fragment knows its quantization
-            builder.table(ref).quantization = fragment.tensors[tensor].quantization
-        copier.bound[tensor] = ref.index
-    for operator in fragment.operators:
-        copier.operator(operator)
+class _Names:
+    def __init__(self) -> None:
+        self._last_suffix: dict[str, int] = {}  # of each name that is taken
+
+    def unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self._last_suffix:
+            self._last_suffix[wanted] += 1
+            name = f"{wanted}_{self._last_suffix[wanted]}"
+        self._last_suffix[name] = 0
+        return name
+
+
+def _add_metadata(assembly: Assembly, model: Model) -> None:
+    for entry in model.source.metadata:
+        content = entry.content
+        if entry.name == metadata.MIN_RUNTIME_VERSION:
+            content = versions.min_runtime_version(content, assembly.model.operatorCodes)
+        assembly.add_metadata(entry.name, content)

@@ -95,6 +95,12 @@ class Assembly:
             self.model.operatorCodes.append(table)
         return self._codes[key]
 
+    def take_codes(self) -> list[Table]:
+        """Empties the table of operator codes, for a caller that gives each operator a new one."""
+        codes: list[Table] = self.model.operatorCodes
+        self.model.operatorCodes, self._codes = [], {}
+        return codes
+
     def copy_subgraph(self, model: Table, index: int, depth: int) -> int:
         source = model.subgraphs[index]
         if depth > limits.NESTING:
@@ -109,8 +115,12 @@ class Assembly:
         return self._copied[source]
 
     def add_metadata(self, name: str, content: bytes) -> None:
-        entry = generated.MetadataT(name, len(self.model.buffers))
-        self.model.metadata = [*(self.model.metadata or ()), entry]
+        """Without a name, the content goes into the deprecated list of buffers."""
+        model, buffer = self.model, len(self.model.buffers)
+        if name:
+            model.metadata = [*(model.metadata or ()), generated.MetadataT(name, buffer)]
+        else:
+            model.metadataBuffer = [*(model.metadataBuffer or ()), buffer]
         self.model.buffers.append(_Buffer(memoryview(content)))
 
     def write(self, file: BinaryIO) -> None:

@@ -47,6 +47,14 @@ def parse(content: bytes | memoryview) -> Table:
             buffer.data = _outside(content, buffer.offset, buffer.size)
     for subgraph in model.subgraphs:
         _check_subgraph(model, subgraph, content)
+    metadata = [entry.buffer for entry in listed(model.metadata)] + listed(model.metadataBuffer)
+    _check_indexes(metadata, len(model.buffers), "buffer")
+    model.signatureDefs = listed(model.signatureDefs)
+    for signature in model.signatureDefs:
+        _check_indexes([signature.subgraphIndex], len(model.subgraphs), "subgraph")
+        signature.inputs, signature.outputs = listed(signature.inputs), listed(signature.outputs)
+        edges = (edge.tensorIndex for edge in signature.inputs + signature.outputs)
+        _check_indexes(edges, len(model.subgraphs[signature.subgraphIndex].tensors), "tensor")
     return model
 
 

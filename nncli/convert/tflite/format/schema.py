@@ -1,5 +1,7 @@
 """TFLite's schema, as LiteRT ships it, and the extension that carries what NNAPI lacks."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -61,6 +63,11 @@ def operator_name(operator_code: Table) -> str:
 
 def type_name(code: int) -> str:
     return TYPE_NAMES.get(code, f"type {code}").lower()
+
+
+def tally(names: Iterable[str]) -> str:
+    """How many operators there are of each kind, as in "2 ADD, 1 MEAN"."""
+    return ", ".join(f"{count:,} {name}" for name, count in Counter(names).most_common())
 
 
 def text(field: bytes | None) -> str:

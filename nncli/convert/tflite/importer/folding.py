@@ -1,6 +1,6 @@
 """Working out shape arithmetic while importing, so that shapes reach NNAPI as constants."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ def _binary(function: np.ufunc) -> Callable[..., Any]:
 
 
 def _reshape(node: Node, x: Any, shape: Any = None) -> Any:
-    return x.reshape(listed(node.options.newShape) if shape is None else shape)
+    return x.reshape(listed(node.options.newShape) if shape is None else shape.ravel())
 
 
 def _gather(node: Node, x: Any, indexes: Any) -> Any:
@@ -37,7 +37,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "FLOOR_MOD": _binary(np.mod),
     "MAXIMUM": _binary(np.maximum),
     "MINIMUM": _binary(np.minimum),
-    "BROADCAST_ARGS": lambda _, a, b: np.broadcast_shapes(a, b),
+    "BROADCAST_ARGS": lambda _, a, b: np.broadcast_shapes(a.ravel(), b.ravel()),
     "CAST": lambda _, x: x,
     "CONCATENATION": lambda node, *xs: np.concatenate(xs, node.options.axis),
     "EXPAND_DIMS": lambda _, x, axis: np.expand_dims(x, axis.item()),
@@ -47,6 +47,14 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "RESHAPE": _reshape,
     "STRIDED_SLICE": lambda node, x, *_: x[strided_index(node)],
 }
+# Where a builtin does not take two.
+INPUT_COUNTS: dict[str, Container[int]] = {
+    "CAST": (1,),
+    "CONCATENATION": range(1, MOST_ELEMENTS),
+    "PACK": range(1, MOST_ELEMENTS),
+    "RESHAPE": (1, 2),
+    "STRIDED_SLICE": (4,),
+}
 
 
 def fold(node: Node) -> Operand | None:
@@ -54,9 +62,8 @@ def fold(node: Node) -> Operand | None:
     if len(node.operator.outputs) != 1 or node.output_table().type not in INTEGERS:
         return None
     try:
-        with np.errstate(all="raise"):
-            value = _compute(node)
-    except (ArithmeticError, Inexpressible, LookupError, TypeError, ValueError):
+        value = _compute(node)
+    except Inexpressible:
         return None  # it is imported like any other, and fails, if at all, with a reason
     if value is None or not np.size(value):
         return None
@@ -73,6 +80,12 @@ def _compute(node: Node) -> Any:
     if node.builtin not in FOLDS:
         return None
     values = [node.constant(position) for position in range(len(node.operator.inputs))]
+    if len(values) not in INPUT_COUNTS.get(node.builtin, (2,)):
+        return None
     if any(value.dtype.kind != "i" or value.size > MOST_ELEMENTS for value in values):
         return None
-    return FOLDS[node.builtin](node, *values)
+    try:
+        with np.errstate(all="raise"):
+            return FOLDS[node.builtin](node, *values)
+    except (ArithmeticError, IndexError, ValueError):  # how NumPy refuses these values
+        return None

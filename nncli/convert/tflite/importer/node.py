@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,10 +12,11 @@ from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import (
     OPERATION_NAMES,
     PADDINGS,
+    REDUCTIONS,
     fields_of,
     new_options,
 )
-from nncli.convert.tflite.format.schema import ABSENT, Table, operator_name, text, type_name
+from nncli.convert.tflite.format.schema import ABSENT, Table, listed, operator_name, text, type_name
 from nncli.convert.tflite.format.tensors import BYTES, retyped
 from nncli.convert.tflite.importer.scope import Scope
 from nncli.graph import Ref
@@ -26,6 +28,25 @@ T = TypeVar("T")
 
 # The value of each output, in order. A constant may be a bare operand.
 Results = Ref | Operand | Sequence[Ref | Operand]
+
+
+THROUGH_FLOAT = "quantized values are computed in float32, which can move a result by one step"
+WEIGHT_ONLY = "8-bit weights are computed in float32, where LiteRT would quantize the input too"
+
+# The inputs whose values decide the shape of a builtin's result.
+SIZING_INPUTS = {
+    **dict.fromkeys(("FILL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"), (0,)),
+    **dict.fromkeys((*REDUCTIONS, "ARG_MAX", "ARG_MIN", "EXPAND_DIMS", "ONE_HOT", "RFFT2D"), (1,)),
+    **dict.fromkeys(("BROADCAST_TO", "MIRROR_PAD", "PAD", "PADV2", "RESHAPE", "TILE"), (1,)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TOPK_V2", "TRANSPOSE"), (1,)),
+    **dict.fromkeys(("BATCH_TO_SPACE_ND", "SLICE", "SPACE_TO_BATCH_ND", "SPLIT_V"), (1, 2)),
+    **dict.fromkeys(("MULTINOMIAL", "SEGMENT_SUM", "SPARSE_TO_DENSE"), (1,)),
+    **dict.fromkeys(("SCATTER_ND", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), (2,)),
+    **dict.fromkeys((f"UNSORTED_SEGMENT_{how}" for how in ("MAX", "MIN", "PROD", "SUM")), (2,)),
+    **dict.fromkeys(("CONV_3D_TRANSPOSE", "SPLIT", "TRANSPOSE_CONV"), (0,)),
+    "RANGE": (0, 1, 2),
+    "STRIDED_SLICE": (1, 2, 3),
+}
 
 
 class Import(NamedTuple):
@@ -64,6 +85,7 @@ class Node:
         # What the scope learns if the import succeeds.
         self.new_state: dict[int, Ref] = {}
         self.widened_weights: dict[int, Ref] = {}
+        self.changes: list[str] = []  # each way in which the import is not exact
 
     @property
     def options(self) -> Table:
@@ -95,6 +117,7 @@ class Node:
         return self.scope.subgraph.tensors[self.index(position)]
 
     def output_table(self, position: int = 0) -> Table:
+        require(position < len(self.operator.outputs), f"output {position} is missing")
         return self.scope.subgraph.tensors[self.operator.outputs[position]]
 
     def given(self, position: int) -> Ref:
@@ -111,14 +134,18 @@ class Node:
             return self.add("DEQUANTIZE", ref, output=retyped(ref.operand, F32))
         return ref
 
-    def tensors(self) -> list[Ref]:
-        return [self.tensor(position) for position in range(len(self.operator.inputs))]
+    def tensors(self, count: int | None = None) -> list[Ref]:
+        """Every input. There must be `count` of them, or without it at least one."""
+        given = len(self.operator.inputs)
+        require(given == (count or given or 1), f"it has {given} inputs, but needs {count or 1}")
+        return [self.tensor(position) for position in range(given)]
 
     def weights(self, position: int, type: Type) -> Ref:
         """An input that may be stored as bytes although the operator computes in a float `type`."""
         stored, index = self.tensor(position), self.index(position)
         if type not in (F32, F16) or tensors.dtype_of(stored.operand).itemsize != 1:
             return stored
+        self.changes.append(WEIGHT_ONLY)
         if index not in self.scope.widened_weights:
             operand = stored.operand
             # For these, early converters wrote signed values and called them uint8.
@@ -141,7 +168,21 @@ class Node:
         return tensors.value_of(self.given(position).operand)
 
     def number(self, position: int) -> Any:
-        return self.constant(position).item()
+        value = self.constant(position)
+        require(value.size == 1, f"input {position} has {value.size} values, but must have one")
+        require(value.dtype.kind != "c", f"input {position} is a complex number")
+        return value.item()
+
+    def integer(self, position: int) -> int:
+        return self.integer_list(position, 1)[0]
+
+    def integer_list(self, position: int, count: int | None = None) -> list[int]:
+        """A constant's values in one list, which must have `count` of them if that is given."""
+        values = self.constant(position)
+        require(values.dtype.kind in "iu", f"input {position} is {values.dtype}, not integers")
+        is_whole = count in (None, values.size)
+        require(is_whole, f"input {position} has {values.size} values, but must have {count}")
+        return listed(values.ravel())
 
     def integers(self, position: int) -> Ref | Array:
         """An input of any integer type as int32: its values if it is a constant."""
@@ -159,10 +200,11 @@ class Node:
             raise Inexpressible(f"the rank of input {position} is not known before a run")
         return shape
 
-    def dims(self, position: int) -> Dims:
+    def dims(self, position: int, rank: int | None = None) -> Dims:
         dims = known_dims(self.shape(position))
         if dims is None:
             raise Inexpressible(f"the shape of input {position} is not known before a run")
+        require(rank in (None, len(dims)), f"input {position} has rank {len(dims)}, not {rank}")
         return dims
 
     def extent(self, position: int, axis: int) -> int:
@@ -177,8 +219,25 @@ class Node:
         table = self.output_table(position)
         # Without the flag, no extents may also mean that the converter did not know the rank.
         is_ranked = table.hasRank or table.shape or self._inputs_are_ranked()
-        shape = tensors.open_shape(table) if is_ranked and self._trusts_shapes else None
-        return tensors.describe(table, shape)
+        if not (is_ranked and self._trusts_shapes):
+            return tensors.describe(table, None)
+        # A file that marks no dynamic extent here gives the shape for one size of the inputs.
+        is_current = table.shapeSignature or self._has_declared_sizes
+        shape = tensors.open_shape(table)
+        return tensors.describe(table, shape if is_current else [None] * len(shape))
+
+    @cached_property
+    def _has_declared_sizes(self) -> bool:
+        """Whether the inputs have their declared shapes, and those alone decide the results'."""
+        for position, index in enumerate(self.operator.inputs):
+            if (ref := self.scope.find(index)) is None or ref.operand.data is not None:
+                continue
+            if position in SIZING_INPUTS.get(self.builtin, ()):
+                return False
+            table = self.scope.subgraph.tensors[index]
+            if source_shape(ref.operand) not in (None, tuple(table.shape)):
+                return False
+        return True
 
     def _inputs_are_ranked(self) -> bool:
         given = (self.scope.values.get(index) for index in self.operator.inputs)
@@ -206,6 +265,7 @@ class Node:
 
     def reshape(self, x: Ref, shape: Sequence[int | None], output: Operand | None = None) -> Ref:
         extents = [-1 if extent is None else extent for extent in shape] or [1]
+        require(all(abs(extent) <= INT32_MAX for extent in extents), "an extent exceeds 32 bits")
         if output and x.operand.shape == tuple(extents):  # only rank 0 tells the two apart
             return copy(self.builder, x, output)
         return self.add("RESHAPE", x, new_shape=extents, output=output)
@@ -213,8 +273,12 @@ class Node:
     def broadcast(self, x: Ref, wanted: Dims, output: Operand | None = None) -> Ref:
         given = x.operand.dims or ()
         dims = (1,) * (len(wanted) - len(given)) + given
-        pairs = list(zip(dims, wanted, strict=True))
-        fits = given and all(extent in (1, target) for extent, target in pairs)
+        pairs = list(zip(dims, wanted, strict=False))
+        fits = (
+            given
+            and len(dims) == len(wanted)
+            and all(extent in (1, target) for extent, target in pairs)
+        )
         require(fits, f"{format_shape(x.operand.shape)} may not broadcast to {list(wanted)}")
         if dims != given:
             x = self.reshape(x, dims)

@@ -12,13 +12,16 @@ from nncli.convert.tflite.format.tensors import BYTES
 from nncli.convert.tflite.importer import fragments
 from nncli.convert.tflite.importer.folding import fold
 from nncli.convert.tflite.importer.lowerings import IMPORTS
-from nncli.convert.tflite.importer.node import Import, Node
+from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Import, Node
 from nncli.convert.tflite.importer.scope import Scope
 from nncli.errors import BadData
 from nncli.graph import Ref
 from nncli.model import Operand, OperandType, Shape, agree, merge
 
 BUILTINS = frozenset(BUILTIN_NAMES.values())
+
+STATE_IS_RESET = "state starts afresh on each run; --expose-state makes it inputs and outputs"
+WEIGHTS_GROW = "sparse or 4-bit constants become dense ones, of at least a byte a value"
 
 # What is known of the result of an operator that NNAPI's shape rules do not cover.
 KEEPS_SHAPE = {
@@ -41,8 +44,8 @@ def import_operator(scope: Scope, number: int, operator: Table) -> None:
                 scope.load(index)
         natively_or(scope.builder, lambda: _natively(node), lambda why: _carry(node, why))
     except BadData as error:
-        if not error.message.startswith("operator "):  # the innermost one is enough
-            error.locate(f"operator {number} {node.builtin}" + f' "{node.name}"' * bool(node.name))
+        if not error.message.startswith("node "):  # the innermost one is enough
+            error.locate(f"node {number} {node.builtin}" + f' "{node.name}"' * bool(node.name))
         raise
 
 
@@ -72,19 +75,34 @@ def _natively(node: Node) -> None:
 
 
 def _apply(way: Import, node: Node) -> None:
-    try:
-        given = way.function(node)
-        results = [given] if isinstance(given, Ref | Operand) else given
-        refs = [_stored(node, position, result) for position, result in enumerate(results)]
-        written = dict(zip(node.operator.outputs, refs, strict=False))  # scratch is left out
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise Inexpressible(f"its tensors or options are not as TFLite defines ({error})") from None
+    given = way.function(node)
+    results = [given] if isinstance(given, Ref | Operand) else given
+    refs = [_stored(node, position, result) for position, result in enumerate(results)]
+    written = dict(zip(node.operator.outputs, refs, strict=False))  # scratch is left out
     scope = node.scope
     for index, ref in (written | node.new_state).items():
         is_wide = scope.subgraph.tensors[index].type == TensorType.INT64
         is_narrowed = is_wide and ref.operand.type is OperandType.TENSOR_INT32
         (scope.narrowed if is_narrowed else scope.values)[index] = ref
     scope.widened_weights |= node.widened_weights
+    _record_changes(node)
+
+
+def _record_changes(node: Node) -> None:
+    scope, changes = node.scope, node.changes
+    tables = [scope.subgraph.tensors[index] for index in node.operator.inputs if index != ABSENT]
+    is_stateful = node.builtin == "ASSIGN_VARIABLE" or any(table.isVariable for table in tables)
+    if is_stateful and not (scope.state and scope.state.is_exposed):
+        changes.append(STATE_IS_RESET)
+    for index in node.operator.inputs:
+        if (ref := scope.find(index)) and ref.operand.data is not None:
+            table = scope.subgraph.tensors[index]
+            if table.sparsity or table.type == TensorType.INT4:
+                changes.append(WEIGHTS_GROW)
+    if node.in_float:
+        changes.append(THROUGH_FLOAT)
+    for change in changes:
+        scope.subgraphs.changes.setdefault(change, {})[node.operator] = node.builtin
 
 
 def _stored(node: Node, position: int, result: Ref | Operand) -> Ref:
@@ -115,6 +133,7 @@ def _carry(node: Node, reason: str) -> None:
         scope.builder, scope.model, scope.subgraph, operator, inputs, outputs, reason
     )
     scope.values.update(zip((index for index, _ in outputs), refs, strict=True))
+    _record_changes(node)
 
 
 def _stays_inside(scope: Scope, index: int) -> bool:
@@ -127,9 +146,13 @@ def _result(node: Node, position: int, is_custom: bool) -> Operand:
         return tensors.describe(table, None)
     if node.builtin in ("UNIQUE", "WHERE") and position == 0:  # the values decide its length
         return tensors.describe(table, [None, *table.shape[1:]] if table.shape else None)
-    if declared.dims is not None:
-        return declared
     inferred = _inferred_shape(node, declared.shape)
+    if inferred is not None and node.builtin in KEEPS_SHAPE | BROADCASTS:
+        inputs = (
+            node.scope.find(index)
+            for index in node.operator.inputs[: 1 if node.builtin in KEEPS_SHAPE else None]
+        )
+        return replace(declared, shape=inferred, rank0=all(x and x.operand.rank0 for x in inputs))
     fits = agree(declared.shape, inferred)
     return replace(declared, shape=merge(declared.shape, inferred)) if fits else declared
 
@@ -141,9 +164,11 @@ def _inferred_shape(node: Node, declared: Shape) -> Shape:
     first = shapes[0] if shapes else None
     if first is None or node.builtin in KEEPS_SHAPE:
         return first
-    if node.builtin in BROADCASTS and None not in shapes:
+    if node.builtin in BROADCASTS:
+        if None in shapes:
+            return None
         known = [shape for shape in shapes if shape]
-        rank = max(map(len, known))
+        rank = max(map(len, known), default=0)
         return tuple(map(max, zip(*[(1,) * (rank - len(s)) + s for s in known], strict=True)))
     if not declared or declared.count(None) != 1:
         return None

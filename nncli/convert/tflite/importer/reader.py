@@ -7,29 +7,133 @@ from functools import partial
 from pathlib import Path
 
 from nncli import limits
-from nncli.convert.importing import Output, as_result, finish_graph
+from nncli.convert.importing import Output, as_result, finish_graph, require
 from nncli.convert.options import ImportOptions
-from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format import metadata, tensors
 from nncli.convert.tflite.format.parsing import damaged, parse
-from nncli.convert.tflite.format.schema import Table, text
+from nncli.convert.tflite.format.schema import Table, tally, text
 from nncli.convert.tflite.importer import fragments
+from nncli.convert.tflite.importer.checks import bias_scale_warning
+from nncli.convert.tflite.importer.dynamic import SizeFolded, for_any_size, with_dynamic_axes
 from nncli.convert.tflite.importer.operators import import_operator
 from nncli.convert.tflite.importer.scope import Scope, State
+from nncli.convert.tflite.importer.signatures import EntryPoint, entry_point, list_keys
 from nncli.errors import BadData, warn
 from nncli.files import read_file
 from nncli.graph import Builder, Ref
-from nncli.model import Dims, Graph, Lifetime, Model, Operand, agree, format_shape
+from nncli.graph.resizing import probe_shape
+from nncli.model import (
+    Attachment,
+    Graph,
+    Lifetime,
+    Model,
+    Operand,
+    Source,
+    agree,
+    format_shape,
+)
 
 NEXT_STATE_SUFFIX = ":next"
 
 
 def read(path: Path, options: ImportOptions) -> Model:
-    source = parse(read_file(path))
-    others = [text(s.signatureKey) for s in source.signatureDefs or () if s.subgraphIndex]
-    if others:
-        message = f"only the first subgraph is read, and not the signatures {', '.join(others)}"
+    content = read_file(path)
+    file = parse(content)
+    entry = entry_point(file, options.signature)
+    importer = _Importer(file)
+    inputs = _inputs(file, entry, options)
+    main = importer.main(entry, inputs, options.expose_state)
+    losses = importer.losses()
+
+    is_dynamic = any(operand.dynamic_axes for operand in inputs)
+    sizes_folded = is_dynamic and options.one_size
+    if is_dynamic and not options.one_size:
+        try:
+            main = for_any_size(main, _probe(file, entry, inputs, options))
+        except SizeFolded as cause:
+            sizes_folded = True
+            losses.append(
+                f"the dynamic extents are fixed at their default size, as {cause} depends on "
+                "them; --input-shape chooses another size"
+            )
+    if entry.other_signatures:
+        read = f'the signature "{entry.signature}"' if entry.signature else "the first subgraph"
+        others = f"only {read} is read, and not the signatures {list_keys(entry.other_signatures)}"
+        if options.signature is None:
+            warn(f"{others}; --signature chooses one")
+        else:
+            losses.append(others)
+    if message := bias_scale_warning(file):
         warn(message)
-    return Model(_Importer(source).main(options))
+
+    entries, files = _attachments(file, content, losses)
+    is_described = entries and not entry.subgraph  # metadata is about the first subgraph
+    source = Source(
+        "tflite",
+        text(file.description),
+        entry.signature,
+        sizes_folded=sizes_folded,
+        metadata=tuple(entries),
+        files=tuple(files),
+        interface=metadata.interface_of(main, len(inputs), len(entry.outputs))
+        if is_described
+        else "",
+        losses=tuple(losses),
+    )
+    return Model(main, source=source)
+
+
+def _inputs(file: Table, entry: EntryPoint, options: ImportOptions) -> list[Operand]:
+    """As in LiteRT, a dynamic extent has the size that the file gives it, unless one is asked."""
+    tables = [file.subgraphs[entry.subgraph].tensors[edge.tensor] for edge in entry.inputs]
+    names = [text(table.name) or f"input{position}" for position, table in enumerate(tables)]
+    aliases = [edge.alias for edge in entry.inputs]
+    first, second = (names, aliases) if options.signature is None else (aliases, names)
+    operands = []
+    for table, alias, name, other in zip(tables, aliases, first, second, strict=True):
+        wanted = options.input_shapes.get(name)
+        if wanted is None and other not in first:
+            wanted = options.input_shapes.get(other)
+        allowed = tuple(tensors.open_shape(table))
+        if wanted is None:
+            is_sized = min(table.shape, default=0) >= 0
+            operand = tensors.describe(table, table.shape if is_sized else allowed)
+            operand = with_dynamic_axes(operand, tensors.describe(table, allowed))
+        elif agree(allowed, wanted) or (allowed, wanted) == ((), (1,)):
+            operand = tensors.describe(table, wanted if allowed else ())
+        else:
+            raise BadData(
+                f'input "{name or other}" cannot have shape {format_shape(wanted)}: '
+                f"the model takes {format_shape(allowed)}"
+            )
+        operands.append(replace(operand, alias=alias))
+    return operands
+
+
+def _probe(file: Table, entry: EntryPoint, inputs: list[Operand], options: ImportOptions) -> Graph:
+    """The graph at another size."""
+    larger = [replace(operand, shape=probe_shape(operand) or operand.shape) for operand in inputs]
+    try:
+        return _Importer(file).main(entry, larger, options.expose_state)
+    except BadData as error:
+        raise SizeFolded(error.message.partition(":")[0]) from None
+
+
+def _attachments(
+    file: Table, content: memoryview, losses: list[str]
+) -> tuple[list[Attachment], list[Attachment]]:
+    """The metadata entries and packed files that can be kept. Adds the others to `losses`."""
+    entries = []
+    for entry in metadata.read_entries(file):
+        if entry.name in metadata.NUMBERED:
+            losses.append(f'the metadata "{entry.name}" is dropped, as tensors get new numbers')
+        elif entry.name not in metadata.REGENERATED:
+            entries.append(entry)
+    try:
+        return entries, metadata.read_files(content)
+    except BadData as error:
+        losses.append(f"the files that are packed with the model are dropped: {error.message}")
+        return entries, []
 
 
 class _Importer:
@@ -38,23 +142,30 @@ class _Importer:
         self._graphs: dict[object, Graph] = {}
         self._open: list[int] = []  # the subgraphs that are being imported, outermost first
         self._operators_left = limits.OPERANDS
+        self.changes: dict[str, dict[Table, str]] = {}
 
-    def main(self, options: ImportOptions) -> Graph:
-        subgraph, state = self._model.subgraphs[0], State(options.expose_state)
-        if not subgraph.outputs:
+    def main(self, entry: EntryPoint, inputs: Sequence[Operand], expose_state: bool) -> Graph:
+        subgraph, state = self._model.subgraphs[entry.subgraph], State(expose_state)
+        if not entry.outputs:
             raise BadData("the model has no outputs")
         if len(set(subgraph.inputs)) != len(subgraph.inputs):
             raise damaged("it lists an input twice")
-        scope = Scope(self._model, 0, Builder(text(subgraph.name)), self, state)
-        for position, index in enumerate(subgraph.inputs):
-            table = subgraph.tensors[index]
-            name = text(table.name) or f"input{position}"
-            shape = _input_shape(name, table, options.input_shapes.get(name))
-            scope.values[index] = _input(scope.builder, tensors.describe(table, shape))
-        self._run(scope, 0)
-        outputs = _outputs(scope, range(len(subgraph.outputs)))
+        scope = Scope(self._model, entry.subgraph, Builder(text(subgraph.name)), self, state)
+        for edge, operand in zip(entry.inputs, inputs, strict=True):
+            scope.values[edge.tensor] = _input(scope.builder, operand)
+        self._run(scope, entry.subgraph)
+        outputs = _outputs(scope, [edge.tensor for edge in entry.outputs])
         outputs += [Output(final(), name + NEXT_STATE_SUFFIX) for name, final in state.exposed]
-        return _finish(scope, outputs)
+        graph = _finish(scope, outputs)
+
+        operands = list(graph.operands)
+        for index, edge in zip(graph.outputs, entry.outputs, strict=False):
+            operands[index] = replace(operands[index], alias=edge.alias)
+        return replace(graph, operands=tuple(operands))
+
+    def losses(self) -> list[str]:
+        """A sentence for each way in which the graph is not the file's."""
+        return [f"{tally(found.values())}: {how}" for how, found in self.changes.items()]
 
     def graph(
         self, index: int, inputs: Sequence[tuple[int, Operand]], outputs: Sequence[int]
@@ -62,28 +173,38 @@ class _Importer:
         key = index, tuple(outputs), *((i, *_traits(operand)) for i, operand in inputs)
         if key not in self._graphs:
             subgraph = self._model.subgraphs[index]
+            fits = len(inputs) == len(subgraph.inputs) and max(outputs, default=-1) < len(
+                subgraph.outputs
+            )
+            require(fits, f"subgraph {index} has other inputs or outputs than the operator")
             scope = Scope(self._model, index, Builder(text(subgraph.name)), self, None)
             for position, operand in inputs:
                 tensor = subgraph.inputs[position]
                 named = as_result(operand, text(subgraph.tensors[tensor].name))
                 scope.values[tensor] = _input(scope.builder, named)
             self._run(scope, index)
-            self._graphs[key] = _finish(scope, _outputs(scope, outputs))
+            self._graphs[key] = _finish(
+                scope, _outputs(scope, [subgraph.outputs[i] for i in outputs])
+            )
         return self._graphs[key]
 
     def inline(self, parent: Scope, index: int, arguments: Sequence[Ref]) -> list[Ref]:
         scope = Scope(self._model, index, parent.builder, self, parent.state)
+        require(len(arguments) == len(scope.subgraph.inputs), "its subgraph takes other inputs")
         scope.values.update(zip(scope.subgraph.inputs, arguments, strict=True))
-        self._run(scope, index)
+        self._run(scope, index, is_inlined=True)
         return [scope.value(tensor) for tensor in scope.subgraph.outputs]
 
-    def _run(self, scope: Scope, index: int) -> None:
+    def _run(self, scope: Scope, index: int, *, is_inlined: bool = False) -> None:
         self._operators_left -= len(scope.subgraph.operators) + 1
         if self._operators_left < 0:
             raise BadData(f"the model unfolds to more than {limits.OPERANDS:,} operators")
         with self._inside(index):
             for number, operator in enumerate(scope.subgraph.operators):
-                import_operator(scope, number, operator)
+                # What is inlined belongs to the node that calls it.
+                with scope.builder.source_node(None if is_inlined else number) as results:
+                    import_operator(scope, number, operator)
+                    results += map(scope.find, operator.outputs)
 
     @contextmanager
     def _inside(self, index: int) -> Iterator[None]:
@@ -98,19 +219,6 @@ class _Importer:
             self._open.pop()
 
 
-def _input_shape(name: str, table: Table, wanted: Dims | None) -> Sequence[int | None]:
-    """As in LiteRT, a dynamic extent has the size that the file gives it, unless one is asked."""
-    allowed = tuple(tensors.open_shape(table))
-    if wanted is None:
-        return allowed if min(table.shape, default=0) < 0 else table.shape
-    if not agree(allowed, wanted):
-        raise BadData(
-            f'input "{name}" cannot have shape {format_shape(wanted)}: '
-            f"the model takes {format_shape(allowed)}"
-        )
-    return wanted
-
-
 def _input(builder: Builder, operand: Operand) -> Ref:
     return builder.operand(replace(operand, lifetime=Lifetime.SUBGRAPH_INPUT))
 
@@ -119,8 +227,7 @@ def _traits(operand: Operand) -> tuple[object, ...]:
     return operand.type, operand.shape, operand.rank0, operand.scale, operand.zero_point
 
 
-def _outputs(scope: Scope, positions: Sequence[int]) -> list[Output]:
-    indexes = [scope.subgraph.outputs[position] for position in positions]
+def _outputs(scope: Scope, indexes: Sequence[int]) -> list[Output]:
     return [Output(scope.value(i), text(scope.subgraph.tensors[i].name)) for i in indexes]
 
 

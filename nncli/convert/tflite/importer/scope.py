@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 from nncli.convert.importing import Inexpressible, as_result
@@ -16,6 +17,9 @@ from nncli.model import Graph, Lifetime, Operand
 
 class Subgraphs(Protocol):
     """How an operator has another subgraph imported."""
+
+    # For each way in which an import is not exact: the operators, each with its builtin's name.
+    changes: dict[str, dict[Table, str]]
 
     def inline(self, parent: "Scope", index: int, arguments: Sequence[Ref]) -> list[Ref]:
         """Adds its operators to the parent's graph, and returns its outputs."""
@@ -58,6 +62,18 @@ class Scope:
         self._reads = Counter(i for operator in self.subgraph.operators for i in operator.inputs)
         self._reads.update(self.subgraph.outputs)
 
+    @cached_property
+    def _writers(self) -> dict[int, tuple[int, int]]:
+        """For each computed tensor: the number of its operator, and which output it is."""
+        return {
+            index: (number, position)
+            for number, operator in enumerate(self.subgraph.operators)
+            for position, index in enumerate(operator.outputs)
+        }
+
+    def is_read(self, index: int) -> bool:
+        return self._reads[index] > 0
+
     def load(self, index: int) -> None:
         """Gives a constant or a variable its operand, where it can have one."""
         table = self.subgraph.tensors[index]
@@ -92,6 +108,10 @@ class Scope:
         is_zero = operand.data is not None and not tensors.value_of(operand).any()
         return self._reads[index] == 1 and (is_zero or index in self._untouched)
 
+    def find(self, index: int) -> Ref | None:
+        """A tensor's value, if it has one. That of an int64 tensor may be int32."""
+        return self.values.get(index) or self.narrowed.get(index)
+
     def has_operand(self, index: int) -> bool:
         return index in self.values or index in self.narrowed
 
@@ -103,7 +123,10 @@ class Scope:
         self.load(index)
         if index not in self.values and index in self.narrowed:
             table = self.subgraph.tensors[index]
-            self.values[index] = fragments.widen(self.builder, self.narrowed[index], table)
+            number, position = self._writers.get(index, (None, 0))
+            with self.builder.source_node(number) as results:
+                self.values[index] = fragments.widen(self.builder, self.narrowed[index], table)
+                results += [None] * position + [self.values[index]]
         if index not in self.values:
             raise damaged(self.why_no_operand(index))
         return self.values[index]

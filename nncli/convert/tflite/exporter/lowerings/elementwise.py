@@ -61,6 +61,10 @@ def elu(emitter: Emitter, op: Op) -> TensorRef:
     x = emitter.read(op.x)
     if op.alpha == 1:
         return emitter.as_counterpart(x)
+    if op.alpha < 0:  # NNAPI's formula then bends the positive side, and is 0 on the other
+        above = emitter.emit("RELU", x)
+        growth = emitter.emit("SUB", emitter.emit("EXP", above), emitter.constant(1.0))
+        return emitter.emit("ADD", above, emitter.emit("MUL", growth, emitter.constant(op.alpha)))
     below = emitter.emit("ELU", emitter.emit("MINIMUM", x, emitter.constant(0.0)))
     return emitter.emit(
         "ADD", emitter.emit("RELU", x), emitter.emit("MUL", below, emitter.constant(op.alpha))

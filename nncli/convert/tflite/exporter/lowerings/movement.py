@@ -8,7 +8,7 @@ from nncli.convert.tflite.exporter.lowerings.reductions import scalar_if
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.model import OperandType, tensor
 from nncli.ops import Op
-from nncli.ops.arguments import F16
+from nncli.ops.arguments import F16, Q8
 
 # Those whose parameters follow x as tensors.
 TENSOR_PARAMETERS = {
@@ -74,13 +74,21 @@ def strided_slice(emitter: Emitter, op: Op) -> TensorRef:
     bounds = list(map(emitter.parameter, ("begin", "end", "strides")))
     masks = {field: mask & every_axis for field, mask in emitter.fields().items()}
     if op.shrink_mask & every_axis:  # TFLite takes `begin` itself on such an axis, unclamped
-        bounds[0] = emitter.constant([max(taken.start, 0) for taken in op.ranges])
+        bounds[0] = emitter.constant([_first_index(op, axis) for axis in range(op.x.rank)])
     return emitter.as_counterpart(emitter.read(op.x), *bounds, like=like, **masks)
+
+
+def _first_index(op: Op, axis: int) -> int:
+    if not op.shrink_mask >> axis & 1:
+        return int(op.begin[axis])
+    return range(op.x.extent(axis))[0 if op.begin_mask >> axis & 1 else op.begin[axis] :].start
 
 
 @exports("CONCATENATION", "PACK")
 def join(emitter: Emitter, op: Op) -> TensorRef:
-    xs = [emitter.quantized_like(emitter.read(x), emitter.result()) for x in op.xs]
+    xs = list(map(emitter.read, op.xs))
+    if (op.name, op.y.type) != ("CONCATENATION", Q8):  # the only case that TFLite rescales itself
+        xs = [emitter.quantized_like(x, emitter.result()) for x in xs]
     if op.name == "PACK":
         return emitter.as_counterpart(*xs, valuesCount=len(xs))
     return emitter.as_counterpart(*xs)

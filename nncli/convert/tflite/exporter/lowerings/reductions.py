@@ -42,8 +42,14 @@ def position_of_extreme(emitter: Emitter, op: Op) -> TensorRef:
 
 @exports("TOPK_V2")
 def top_k(emitter: Emitter, op: Op) -> list[TensorRef]:
-    inputs = emitter.read(op.x), emitter.parameter("k")
-    return emitter.emit_many("TOPK_V2", inputs, list(map(emitter.result, op.results)))
+    """Of equal elements NNAPI gives the later first, and TFLite the earlier."""
+    x, k, results = emitter.read(op.x), emitter.parameter("k"), [*map(emitter.result, op.results)]
+    if not emitter.is_used(op.indices):
+        return emitter.emit_many("TOPK_V2", [x, k], results)
+    mirrored = emitter.emit("REVERSE_V2", x, emitter.constant([op.x.rank - 1]))
+    values, positions = emitter.emit_many("TOPK_V2", [mirrored, k], results)
+    last = emitter.constant(op.x.extent(-1) - 1)
+    return [values, emitter.emit("SUB", last, positions, like=positions.operand)]
 
 
 @exports("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION")

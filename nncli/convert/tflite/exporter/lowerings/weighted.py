@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from nncli.convert.importing import require
 from nncli.convert.tflite.exporter.emitter import Emitter, as_type, exports, shaped
 from nncli.convert.tflite.exporter.subgraph import TensorRef
@@ -39,7 +37,8 @@ def padded(emitter: Emitter, x: TensorRef, fill: float | None = None) -> TensorR
     """An image with the operation's explicit padding, of real zeros or of the stored `fill`."""
     op = emitter.op
     widths = [[0, 0], [op.pad_top, op.pad_bottom], [op.pad_left, op.pad_right], [0, 0]]
-    like = shaped(x.operand, (np.add(op.x.dims, np.sum(widths, axis=1))).tolist())
+    pairs = zip(op.x.shape or [None] * len(widths), widths, strict=True)
+    like = shaped(x.operand, [extent and extent + sum(added) for extent, added in pairs])
     if fill is None:
         return emitter.emit("PAD", x, emitter.constant(widths), like=like)
     return emitter.emit(
@@ -118,7 +117,7 @@ def transposed_convolution(emitter: Emitter, op: Op) -> TensorRef:
 def fully_connected(emitter: Emitter, op: Op) -> TensorRef:
     x, filter, bias, y = _factors(emitter, op)
     if op.x.rank > 2 or op.x.extent(1) != op.filter.extent(1):
-        x = emitter.reshape(x, (op.x.size // op.filter.extent(1), op.filter.extent(1)))
+        x = emitter.reshape(x, (y.shape[0] if y.shape else None, op.filter.extent(1)))
     return emitter.as_bytes(emitter.as_counterpart(x, filter, bias, like=y), emitter.result().type)
 
 

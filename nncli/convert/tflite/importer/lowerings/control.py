@@ -47,6 +47,8 @@ def loop(node: Node) -> Results:
     """TFLite carries every value round the loop; NNAPI need not copy those that never change."""
     arguments, options, subgraphs = _arguments(node), node.options, node.scope.subgraphs
     body = node.scope.model.subgraphs[options.bodySubgraphIndex]
+    fits = 0 < len(arguments) == len(body.inputs) == len(body.outputs)
+    require(fits, "its body takes or gives other values than the loop has")
     changes = [before != after for before, after in zip(body.inputs, body.outputs, strict=True)]
     carried = [position for position, changed in enumerate(changes) if changed] or [0]
     order = list(dict.fromkeys([*carried, *range(len(arguments))]))
@@ -103,20 +105,26 @@ def initialize(node: Node) -> Results:
 @imports("VAR_HANDLE")
 def name_variable(node: Node) -> Results:
     _state(node)
+    require(node.operator.outputs, "output 0 is missing")
     parts = map(text, (node.options.container, node.options.sharedName))
     node.scope.handles[node.operator.outputs[0]] = "/".join(filter(None, parts))
     return []
 
 
+def _variable_name(node: Node) -> str:
+    require(node.index(0) in node.scope.handles, "input 0 does not come from a VAR_HANDLE")
+    return node.scope.handles[node.index(0)]
+
+
 @imports("ASSIGN_VARIABLE")
 def assign_variable(node: Node) -> Results:
-    _state(node).current[node.scope.handles[node.index(0)]] = node.given(1)
+    _state(node).current[_variable_name(node)] = node.given(1)
     return []
 
 
 @imports("READ_VARIABLE")
 def read_variable(node: Node) -> Results:
-    state, name = _state(node), node.scope.handles[node.index(0)]
+    state, name = _state(node), _variable_name(node)
     if name in state.current:
         return state.current[name]
     if state.is_exposed:

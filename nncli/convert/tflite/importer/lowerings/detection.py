@@ -21,9 +21,12 @@ DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}
 
 def _options(node: Node) -> dict[str, Any]:
     try:
-        return DEFAULTS | dict(flexbuffers.Loads(node.operator.customOptions.tobytes()))
+        options = DEFAULTS | dict(flexbuffers.Loads(node.operator.customOptions.tobytes()))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error):
         raise damaged("its options cannot be read") from None
+    for key in (*DETECTION_PARAMETERS, "nms_iou_threshold", "nms_score_threshold", "num_classes"):
+        require(isinstance(options.get(key), int | float), f"its option {key} is not a number")
+    return options
 
 
 @imports(DETECTION_POSTPROCESS)
@@ -38,13 +41,17 @@ def detection(node: Node) -> Results:
         classes_per_box == 1,
         f"max_classes_per_detection is {classes_per_box}, which NNAPI lays out differently",
     )
-    require(options["nms_score_threshold"] > 0, "NNAPI cannot keep a score that is not above 0")
-    deltas, scores, anchors = map(real, node.tensors())
+    require(
+        options["nms_score_threshold"] > 0,
+        f"nms_score_threshold is {options['nms_score_threshold']:g}, but NNAPI drops every box "
+        "whose score is 0 or less; export the model with a threshold above 0, such as 1e-8",
+    )
+    deltas, scores, anchors = map(real, node.tensors(3))
     if node.extent(1, 2) == options["num_classes"]:  # NNAPI always skips a background class
         scores = node.add("PAD", scores, paddings=[[0, 0], [0, 0], [1, 0]])
 
     boxes_out, classes_out, scores_out, count_out = (
-        replace(result, shape=None, rank0=False) for result in node.results()
+        replace(result, shape=None, rank0=False) for result in map(node.result, range(4))
     )
     best, boxes, classes, count = node.builder.add_many(
         "DETECTION_POSTPROCESSING",

@@ -9,7 +9,7 @@ from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE
 from nncli.convert.tflite.format.schema import TensorType
 from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
-from nncli.convert.tflite.importer.node import Node, Results, imports
+from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Node, Results, imports
 from nncli.graph import Ref
 from nncli.model import constant
 from nncli.ops.arguments import F16, F32, I32, Q8, Q8_SIGNED
@@ -30,7 +30,7 @@ def divide(node: Node) -> Results:
 
 @imports("FLOOR_DIV")
 def floor_divide(node: Node) -> Results:
-    a, b = node.tensors()
+    a, b = node.tensors(2)
     if a.operand.type is I32:
         return node.finish("DIV", a, b)
     return node.finish("FLOOR", node.add("DIV", a, b))
@@ -38,14 +38,14 @@ def floor_divide(node: Node) -> Results:
 
 @imports("MAXIMUM", "MINIMUM")
 def extreme(node: Node) -> Results:
-    a, b = node.tensors()
+    a, b = node.tensors(2)
     _require_alike(node, a, b)
     return node.as_counterpart(a, b)
 
 
 @imports("SELECT", "SELECT_V2")
 def select(node: Node) -> Results:
-    condition, a, b = node.tensors()
+    condition, a, b = node.tensors(3)
     _require_alike(node, a, b)
     if node.builtin == "SELECT_V2" and (dims := condition.operand.dims):
         a, b = (x if x.operand.shape == dims else node.broadcast(x, dims) for x in (a, b))
@@ -62,6 +62,7 @@ def _require_alike(node: Node, *xs: Ref) -> None:
 @imports("ADD_N")
 def add_all(node: Node) -> Results:
     *first, last = node.tensors()
+    require(first, "it has one input, but needs two")
     return node.finish("ADD", reduce(lambda a, b: node.add("ADD", a, b), first), last)
 
 
@@ -73,7 +74,7 @@ def square(node: Node) -> Results:
 
 @imports("SQUARED_DIFFERENCE", through_float=True)
 def squared_difference(node: Node) -> Results:
-    a, b = _real_tensors(node)
+    a, b = _real_tensors(node, 2)
     difference = node.add("SUB", a, b)
     return node.finish("MUL", difference, difference)
 
@@ -90,19 +91,19 @@ def elu(node: Node) -> Results:
 
 @imports("LEAKY_RELU", through_float=True)
 def leaky_relu(node: Node) -> Results:
-    (x,) = _real_tensors(node)
+    (x,) = _real_tensors(node, 1)
     return node.finish("PRELU", x, [node.options.alpha])
 
 
 @imports("RELU_0_TO_1", through_float=True)
 def clamp_to_unit(node: Node) -> Results:
-    (x,) = _real_tensors(node)
+    (x,) = _real_tensors(node, 1)
     return node.finish("RELU1", node.add("RELU", x))
 
 
-def _real_tensors(node: Node) -> list[Ref]:
+def _real_tensors(node: Node, count: int) -> list[Ref]:
     """For a rewrite in several steps, between which bytes would lose too much."""
-    xs = node.tensors()
+    xs = node.tensors(count)
     require(all(x.operand.type not in BYTES for x in xs), f"NNAPI has no quantized {node.builtin}")
     return xs
 
@@ -135,6 +136,8 @@ def quantize(node: Node) -> Results:
         return node.finish("DEPTHWISE_CONV_2D", x, ones, zeros, padding="VALID")
 
     def in_floats() -> Ref:
+        if x.operand.scale != y.scale:
+            node.changes.append(THROUGH_FLOAT)
         return node.finish("QUANTIZE", node.add("DEQUANTIZE", x, output=retyped(x.operand, F32)))
 
     return node.first_of(in_integers, in_floats, reason_of_last=True)

@@ -1,5 +1,7 @@
 """Pooling, resizing and moving blocks of pixels."""
 
+import numpy as np
+
 from nncli.convert.importing import require
 from nncli.convert.tflite.format.counterparts import POOLS
 from nncli.convert.tflite.importer.lowerings.slicing import take
@@ -16,7 +18,7 @@ def one_image(node: Node) -> Results:
 def resize(node: Node) -> Results:
     if node.options.alignCorners and node.options.halfPixelCenters:  # nor would LiteRT run it
         raise BadData("align_corners and half_pixel_centers are both true, but only one may be")
-    height, width = node.constant(1).tolist()
+    height, width = node.integer_list(1, 2)
     return node.as_counterpart(node.tensor(0), width=width, height=height)
 
 
@@ -29,7 +31,8 @@ def space_to_batch(node: Node) -> Results:
 
 @imports("BATCH_TO_SPACE_ND")
 def batch_to_space(node: Node) -> Results:
-    x, block_size, crops = node.tensor(0), node.integers(1), node.constant(2)
+    x, block_size = node.tensor(0), node.integers(1)
+    crops = np.reshape(node.integer_list(2, 4), (2, 2))
     if not crops.any():
         return node.as_counterpart(x, block_size=block_size)
     require(crops.min() >= 0, f"crops is {crops.tolist()}, but must not be negative")

@@ -33,6 +33,8 @@ def recurrent(node: Node) -> Results:
     )
     positions = {name: i for i, name in enumerate(recurrent_inputs(node.builtin)) if node.has(i)}
     states = {name: position for name, position in positions.items() if is_state(name)}
+    needed = filter(is_state, recurrent_inputs(node.builtin))
+    require(states.keys() == set(needed), "one of its state tensors is missing")
     if x.operand.type is Q8_SIGNED:
         require(node.builtin == "LSTM", f"NNAPI has no int8 {node.builtin}")
         return _quantized_lstm(node, positions, states)
@@ -95,12 +97,14 @@ def _quantized_lstm(node: Node, positions: Mapping[str, int], states: Mapping[st
 
 def _basic_lstm(node: Node) -> Results:
     """The kernel whose gates share one matrix, [4 × units, inputs + units]."""
-    x, output_state, weights, biases, cell_state = node.tensors()
+    x, output_state, weights, biases, cell_state = node.tensors(5)
     arguments: dict[str, Any] = {"x": x, "output_state": output_state, "cell_state": cell_state}
     # QUANTIZED_16BIT_LSTM joins its two matrices the other way round, as it does on Android.
     is_quantized = x.operand.type is Q8
     left, right = ("recurrent", "input") if is_quantized else ("input", "recurrent")
     cut = node.extent(1 if is_quantized else 0, 1)
+    (rows, _), (bias_rows,) = node.dims(2, rank=2), node.dims(3, rank=1)
+    require(rows == bias_rows and rows % len(GATES) == 0, "its weights do not divide into gates")
     parts = (np.split(node.constant(position), len(GATES)) for position in (2, 3))
     for gate, matrix, bias in zip(BASIC_LSTM_GATES, *parts, strict=True):
         arguments[f"{left}_to_{gate}"] = weights.operand.holding(matrix[:, :cut])

@@ -1,11 +1,15 @@
 """Reductions and rankings."""
 
+import math
+from functools import partial
+
 import numpy as np
 
 from nncli.convert.importing import copy, require
+from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import REDUCTIONS
-from nncli.convert.tflite.format.tensors import BYTES, retyped, unshaped
-from nncli.convert.tflite.importer.node import Node, Results, imports
+from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped, unshaped
+from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.ops.arguments import I32
 
@@ -13,26 +17,39 @@ from nncli.ops.arguments import I32
 @imports(*REDUCTIONS, through_float=True)
 def reduction(node: Node) -> Results:
     x, axes = node.tensor(0), node.integers(1)
-    if isinstance(axes, np.ndarray) and not (axes.size and node.shape(0)):
-        return copy(node.builder, x, node.result())
+    if isinstance(axes, np.ndarray):
+        axes = axes.ravel()
+        if not (axes.size and node.shape(0)):
+            return copy(node.builder, x, node.result())
     if node.builtin == "MEAN" and x.operand.type in BYTES:
-        return node.first_of(
-            lambda: _mean_of_pixels(node, x),
-            lambda: node.as_counterpart(x, axes=axes),
-            reason_of_last=True,
-        )
+        return _rounded_mean(node, x)
     return node.as_counterpart(x, axes=axes)
 
 
-def _mean_of_pixels(node: Node, x: Ref) -> Ref:
+def _rounded_mean(node: Node, x: Ref) -> Ref:
     """Pooling rounds to nearest, as TFLite's MEAN does; NNAPI's MEAN rounds toward zero."""
-    is_spatial = len(node.shape(0)) == 4 and set(node.constant(1).ravel() % 4) == {1, 2}
-    require(is_spatial and node.given(0).operand.dims, "it is not over known height and width")
-    batch, height, width, channels = node.dims(0)
-    y, keeps_dims = node.result(), node.options.keepDims
+    dims, y = node.dims(0), node.result()
+    require(quantization_of(x.operand) == quantization_of(y), "NNAPI's MEAN cannot rescale")
+    axes = sorted({axis_of(axis, len(dims)) for axis in node.integer_list(1)})
+    kept = [axis for axis in range(len(dims)) if axis not in axes]
+    shape = [dims[axis] for axis in kept]
+    if node.options.keepDims:
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(dims)]
+
+    if axes[-1] - axes[0] >= len(axes):  # other axes lie between them
+        order = [*kept, *axes]
+        x, dims = node.add("TRANSPOSE", x, perm=order), tuple(dims[axis] for axis in order)
+        axes = list(range(len(kept), len(dims)))
+    first, last = axes[0], axes[-1]
+    runs = dims[:first], dims[first:last], dims[last : last + 1], dims[last + 1 :]
+    image = batch, height, width, channels = tuple(map(math.prod, runs))
+    if image != dims:
+        x = node.reshape(x, image)
+    is_final = shape == [batch, 1, 1, channels]
     window = {"padding": "VALID", "filter_h": height, "filter_w": width}
-    means = node.add("AVERAGE_POOL_2D", x, output=y if keeps_dims else unshaped(y), **window)
-    return means if keeps_dims else node.reshape(means, (batch, channels), y)
+    means = node.add("AVERAGE_POOL_2D", x, output=y if is_final else unshaped(y), **window)
+    node.changes.append("it becomes AVERAGE_POOL_2D, which can round a result one step otherwise")
+    return means if is_final else node.reshape(means, shape, y)
 
 
 @imports("ARG_MAX", "ARG_MIN")
@@ -40,11 +57,18 @@ def position_of_extreme(node: Node) -> Results:
     # An int64 result is widened later, and only if something needs it as one.
     declared = node.declared()
     output = declared if declared.type is I32 else retyped(declared, I32)
-    return node.add(node.counterpart, node.tensor(0), axis=node.number(1), output=output)
+    return node.add(node.counterpart, node.tensor(0), axis=node.integer(1), output=output)
 
 
 @imports("TOPK_V2")
 def top_k(node: Node) -> Results:
-    return node.builder.add_many(
-        "TOPK_V2", node.tensor(0), k=node.number(1), outputs=node.results(), name=node.name
-    )
+    """Of equal elements TFLite gives the earlier first, and NNAPI the later."""
+    x, values, indices = node.tensor(0), node.result(0), node.result(1)
+    top = partial(node.builder.add_many, "TOPK_V2", k=node.integer(1), name=node.name)
+    if not node.scope.is_read(node.operator.outputs[1]):
+        return top(x, outputs=[values, indices])
+    length = node.extent(0, -1)
+    backward = node.builder.constant(length - tensors.implied(length, np.int32, 1).cumsum())
+    mirrored = node.add("GATHER", x, backward, axis=len(node.shape(0)) - 1)
+    best, positions = top(mirrored, outputs=[values, unshaped(indices)])
+    return best, node.add("GATHER", backward, positions, axis=0, output=indices)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nncli.convert.importing import require
+from nncli.convert.importing import copy, require
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.schema import listed
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
@@ -17,7 +17,7 @@ def reshape(node: Node) -> Results:
         # Early converters wrote a scalar's shape as [0].
         return node.reshape(x, [] if shape == [0] else shape, node.result())
     if node.is_constant(1):
-        return node.reshape(x, node.constant(1).tolist(), node.result())
+        return node.reshape(x, node.integer_list(1), node.result())
     return node.finish("RESHAPE", x, new_shape=node.integers(1))
 
 
@@ -31,21 +31,24 @@ def expand_dims(node: Node) -> Results:
     x = node.tensor(0)
     if x.operand.rank0:
         return node.reshape(x, [1], node.result())
-    return node.as_counterpart(x, axis=node.number(1))
+    return node.as_counterpart(x, axis=node.integer(1))
 
 
 @imports("TRANSPOSE")
 def transpose(node: Node) -> Results:
     order = node.integers(1)
     if isinstance(order, np.ndarray):
-        order = np.array([axis_of(axis, len(order)) for axis in order.tolist()] or [0])
+        order = np.array([axis_of(axis, order.size) for axis in order.ravel().tolist()] or [0])
     return node.as_counterpart(node.tensor(0), perm=order)
 
 
 @imports("REVERSE_V2")
 def reverse(node: Node) -> Results:
     x, rank = node.tensor(0), len(node.shape(0))
-    *first, last = (axis_of(axis, rank) for axis in node.constant(1).ravel().tolist())
+    axes = [axis_of(axis, rank) for axis in node.integer_list(1)]
+    if not axes:
+        return copy(node.builder, x, node.result())
+    *first, last = axes
     for axis in first:
         x = node.add("REVERSE", x, axes=[axis])
     return node.as_counterpart(x, axes=[last])
@@ -55,6 +58,7 @@ def reverse(node: Node) -> Results:
 def concatenate(node: Node) -> Results:
     require(not node.options.fusedActivationFunction, "NNAPI fuses no activation with it")
     given = [position for position in range(len(node.operator.inputs)) if node.has(position)]
+    require(given, "its result is empty, which NNAPI cannot declare")
     axis = node.options.axis
     if axis < 0:
         axis = axis_of(axis, len(node.shape(given[0])) or 1)
@@ -77,7 +81,7 @@ def tile(node: Node) -> Results:
 
 @imports("BROADCAST_TO")
 def broadcast(node: Node) -> Results:
-    return node.broadcast(node.tensor(0), tuple(node.constant(1).tolist()), node.result())
+    return node.broadcast(node.tensor(0), tuple(node.integer_list(1)), node.result())
 
 
 @imports("FILL")

@@ -29,7 +29,9 @@ def take(node: Node, x: Ref, index: Index, y: Operand) -> Ref:
             shape.append(len(ranges[-1]))
         else:
             shrink_mask |= 1 << len(ranges)
-            position = range(next(extents))[part]
+            extent = next(extents)
+            require(-extent <= part < extent, f"index {part} is outside an extent of {extent}")
+            position = part % extent
             ranges.append(range(position, position + 1))
     require(0 not in shape, "its result is empty, which NNAPI cannot declare")
     begin = [taken.start for taken in ranges]
@@ -71,7 +73,8 @@ def _spelt_out(index: Index, rank: int) -> list[int | slice | None]:
 
 def strided_index(node: Node) -> Index:
     options = node.options
-    bounds = zip(*(node.constant(i).ravel().tolist() for i in (1, 2, 3)), strict=True)
+    count = len(node.integer_list(1))
+    bounds = zip(*(node.integer_list(position, count) for position in (1, 2, 3)), strict=True)
     index: list[int | slice | EllipsisType | None] = []
     for position, (begin, end, stride) in enumerate(bounds):
         bit = 1 << position
@@ -84,7 +87,13 @@ def strided_index(node: Node) -> Index:
         elif options.shrinkAxisMask & bit:
             index.append(start or 0)
         else:
+            require(stride, "a stride is 0")
             index.append(slice(start, stop, stride))
+    if ... in index[:-1]:
+        named = sum(part is not None and part is not ... for part in index)
+        require(
+            named < len(node.shape(0)), "its ellipsis stands for no axis, which LiteRT miscounts"
+        )
     return tuple(index)
 
 
@@ -109,7 +118,7 @@ def slice_(node: Node) -> Results:
 
 @imports("SPLIT")
 def split(node: Node) -> Results:
-    named = {"axis": node.number(0), **node.parameters()}
+    named = {"axis": node.integer(0), **node.parameters()}
     return node.builder.add_many(
         "SPLIT", node.tensor(1), outputs=node.results(), name=node.name, **named
     )
@@ -117,8 +126,8 @@ def split(node: Node) -> Results:
 
 @imports("SPLIT_V")
 def split_unevenly(node: Node) -> Results:
-    x, axis = node.tensor(0), axis_of(node.number(2), len(node.shape(0)))
-    given, extent = node.constant(1).tolist(), node.extent(0, axis)
+    x, axis = node.tensor(0), axis_of(node.integer(2), len(node.shape(0)))
+    given, extent = node.integer_list(1), node.extent(0, axis)
     sizes = [extent - sum(given) - 1 if size == -1 else size for size in given]
     require(sum(sizes) == extent, f"the sizes {given} do not add up to {extent}")
     parts = [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
@@ -167,7 +176,7 @@ def embedding_lookup(node: Node) -> Results:
 @imports("HASHTABLE_LOOKUP")
 def hashtable_lookup(node: Node) -> Results:
     return node.builder.add_many(
-        node.counterpart, *node.tensors(), outputs=node.results(), name=node.name
+        node.counterpart, *node.tensors(3), outputs=node.results(), name=node.name
     )
 
 
@@ -175,5 +184,6 @@ def hashtable_lookup(node: Node) -> Results:
 def lsh_projection(node: Node) -> Results:
     weights = node.tensor(2) if node.has(2) else None
     is_sparse = node.options.type == generated.LSHProjectionType.SPARSE
+    require(not (is_sparse and weights), "NNAPI's sparse LSH_PROJECTION takes no weights")
     mode = "SPARSE" if is_sparse else "DENSE"
     return node.as_counterpart(node.tensor(0), node.tensor(1), weights, mode=mode)

@@ -67,15 +67,17 @@ def depthwise_convolution(node: Node) -> Results:
 @imports("TRANSPOSE_CONV")
 def transposed_convolution(node: Node) -> Results:
     is_same = node.options.padding == generated.Padding.SAME
-    return _spread(node, (2, 1, 3), node.constant(0).tolist(), is_same, **node.parameters())
+    return _spread(node, (2, 1, 3), node.integer_list(0, 4), is_same, **node.parameters())
 
 
 @imports("Convolution2DTransposeBias")
 def transposed_convolution_of_mediapipe(node: Node) -> Results:
     """A custom operator from before TRANSPOSE_CONV had a bias. Its options are a C struct."""
-    padding, stride_w, stride_h = np.frombuffer(node.operator.customOptions, "<i4", 3).tolist()
-    is_same = Padding(padding) is Padding.SAME
-    (batch, *extents, _), (channels, *taps, _) = node.dims(0), node.dims(1)
+    options = node.operator.customOptions
+    require(options is not None and len(options) >= 12, "its options are missing")
+    padding, stride_w, stride_h = np.frombuffer(options, "<i4", 3).tolist()
+    is_same = padding == Padding.SAME
+    (batch, *extents, _), (channels, *taps, _) = node.dims(0, rank=4), node.dims(1, rank=4)
     size = [
         extent * stride if is_same else (extent - 1) * stride + tap
         for extent, stride, tap in zip(extents, (stride_h, stride_w), taps, strict=True)
@@ -89,6 +91,7 @@ def _spread(
 ) -> Ref:
     """A transposed convolution of the input, filter and bias at `positions`."""
     at_x, at_filter, at_bias = positions
+    require(min(parameters["stride_h"], parameters["stride_w"]) > 0, "a stride is not positive")
     x = node.tensor(at_x)
     filter = node.weights(at_filter, x.operand.type)
     bias = _bias(node, at_bias, x, filter.operand, node.extent(at_filter, 0))
@@ -134,6 +137,7 @@ def _dense(
     **parameters: object,
 ) -> Ref:
     """Rows of x times a filter [units, inputs], in the given shape."""
+    require(len(filter.operand.dims or ()) == 2, "its weights are not a matrix of known size")
     y, (units, inputs) = node.result(), filter.operand.dims or ()
     if filter.operand.channels:  # NNAPI has per-channel weights only in convolutions
         pixels = node.reshape(x, (None, 1, 1, inputs))
@@ -158,6 +162,7 @@ def batch_matmul(node: Node) -> Results:
 
     def by_one_matrix() -> Ref:
         """NNAPI's BATCH_MATMUL does not broadcast."""
+        require(len(node.dims(1)) >= 2, "input 1 is not a matrix")
         *batch, rows, columns = node.dims(1)
         is_plain = math.prod(batch) == 1 and len(batch) + 2 <= len(node.shape(0))
         require(is_plain and not options.adjX and a.operand.type is not I32, "it broadcasts")

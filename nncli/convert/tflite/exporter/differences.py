@@ -1,0 +1,101 @@
+"""Operations that TFLite can express, but for which LiteRT does not give NNAPI's result."""
+
+from collections.abc import Callable, Iterator
+
+from nncli.convert.tflite.format.schema import tally
+from nncli.convert.tflite.format.tensors import quantization_of
+from nncli.model import Graph, Model, Operation
+from nncli.ops import Op, Unknown, bind
+from nncli.ops.arguments import I32
+from nncli.ops.numerics.quantization import stored_range
+
+SUM_STEPS = 2**15 - 2**8  # its vector kernels narrow to 16 bits, with the zero point, then clamp
+
+
+def _division(op: Op) -> str | None:
+    if op.b.type is I32 and (op.b.constant is None or not op.b.constant.all()):
+        return "LiteRT fails on an integer divisor of 0, where NNAPI gives 0"
+    return None
+
+
+def _sum(op: Op) -> str | None:
+    if not op.y.quantized:
+        return None
+    reach = sum(
+        x.scale * max(abs(bound - x.zero_point) for bound in stored_range(x)) for x in (op.a, op.b)
+    )
+    steps = reach / op.y.scale
+    if steps > SUM_STEPS:
+        return f"a result can lie {steps:,.0f} steps from zero, and LiteRT wraps past {SUM_STEPS:,}"
+    return None
+
+
+def _cell_state(op: Op) -> str | None:
+    return "LiteRT's 16-bit cell state differs from NNAPI's by several steps"
+
+
+def _random(op: Op) -> str | None:
+    return "LiteRT draws other samples from the same seeds, and new ones on every run"
+
+
+DIFFERENCES: dict[str, Callable[[Op], str | None]] = {
+    "ADD": _sum,
+    "SUB": _sum,
+    "QUANTIZED_16BIT_LSTM": _cell_state,
+    "DIV": _division,
+    "RANDOM_MULTINOMIAL": _random,
+}
+
+
+# These only move or pick stored values, so they round nothing unless they change the quantization.
+PICKING = {
+    *("BATCH_TO_SPACE_ND", "CAST", "CHANNEL_SHUFFLE", "CONCATENATION", "DEPTH_TO_SPACE"),
+    *("EMBEDDING_LOOKUP", "EXPAND_DIMS", "GATHER", "MAXIMUM", "MAX_POOL_2D", "MINIMUM"),
+    *("MIRROR_PAD", "PACK", "PAD", "PAD_V2", "REDUCE_MAX", "REDUCE_MIN", "RELU", "RELU1", "RELU6"),
+    *("RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE", "SELECT", "SLICE", "SPACE_TO_BATCH_ND"),
+    *("SPACE_TO_DEPTH", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TILE", "TOPK_V2", "TRANSPOSE"),
+}
+
+
+def export_warnings(model: Model) -> Iterator[str]:
+    """How LiteRT's results for the written file can differ from the model's own."""
+    rounding: list[str] = []
+    by_cause: dict[str, list[str]] = {}
+    for graph in model.graphs:
+        for operation in graph.operations:
+            if model.source.format == "tflite" and operation.source_node is not None:
+                continue  # it goes back to the arithmetic that its file meant
+            if cause := difference(graph, operation):
+                by_cause.setdefault(operation.type_name, []).append(cause)
+            elif _rounds(graph, operation):
+                rounding.append(operation.type_name)
+    for type, causes in by_cause.items():
+        yield f"{len(causes):,} {type}: {causes[0]}"
+    if rounding:
+        yield (
+            f"{tally(rounding)}: LiteRT can round a quantized result one step otherwise than "
+            "NNAPI, and later operations or a loop can widen that; "
+            "`nncli compare --device litert-cpu` measures it"
+        )
+    if model.relaxed:
+        yield "the model is relaxed, which a TFLite file cannot say; an app allows float16 itself"
+
+
+def _rounds(graph: Graph, operation: Operation) -> bool:
+    if not isinstance(operation.type, str) or graph.branches(operation):
+        return False
+    if not any(operand.quantized for operand in graph.select(operation.outputs)):
+        return False
+    operands = graph.select(operation.inputs + operation.outputs)
+    kinds = {quantization_of(operand) for operand in operands if operand.quantized}
+    return operation.type not in PICKING or len(kinds) > 1
+
+
+def difference(graph: Graph, operation: Operation) -> str | None:
+    """Why LiteRT can be further than a step from NNAPI on this operation, if it can."""
+    if not isinstance(operation.type, str) or operation.type not in DIFFERENCES:
+        return None
+    try:
+        return DIFFERENCES[operation.type](bind(graph, operation))
+    except Unknown as unknown:
+        return str(unknown)

@@ -1,0 +1,116 @@
+"""A graph as TFLite's tables, with the reason for each operation that has none."""
+
+from dataclasses import dataclass, field
+
+from nncli.convert.importing import Inexpressible, as_result, require
+from nncli.convert.tflite.exporter import ordering
+from nncli.convert.tflite.exporter.emitter import Emitter
+from nncli.convert.tflite.exporter.lowerings import EXPORTS
+from nncli.convert.tflite.exporter.subgraph import SubgraphBuilder
+from nncli.convert.tflite.format.assembly import Assembly, Copier
+from nncli.convert.tflite.format.metadata import CONTROL_DEPENDENCIES
+from nncli.convert.tflite.format.parsing import parse
+from nncli.convert.tflite.format.schema import EXTENSION, TYPE_NAMES, generated
+from nncli.errors import BadData
+from nncli.model import ExtensionCode, Graph, Lifetime, Operand, Operation
+from nncli.ops import STANDARD, Op, Unknown, Violation
+
+SIGNATURE = "serving_default"
+
+
+@dataclass
+class Translation:
+    """A valid graph as a TFLite model, which is complete if there are no refusals."""
+
+    main: Graph
+    keeps_rank0: bool = False  # at the edges; otherwise they have NNAPI's shape, [1]
+    assembly: Assembly = field(default_factory=Assembly)
+    refusals: dict[Graph, dict[int, str]] = field(default_factory=dict)  # by operation
+    builders: list[SubgraphBuilder] = field(default_factory=list)  # the main graph's first
+    _numbers: dict[tuple[Graph, int], int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._subgraph(self.main, 0)
+        model = self.assembly.model
+        inputs = map(generated.TensorMapT, self.main.input_names, model.subgraphs[0].inputs)
+        outputs = map(generated.TensorMapT, self.main.output_names, model.subgraphs[0].outputs)
+        model.signatureDefs = [generated.SignatureDefT(list(inputs), list(outputs), SIGNATURE)]
+        if dependencies := ordering.control_dependencies(model.subgraphs):
+            self.assembly.add_metadata(CONTROL_DEPENDENCIES, dependencies)
+
+    def _subgraph(self, graph: Graph, unchanged: int) -> int:
+        if (graph, unchanged) in self._numbers:
+            return self._numbers[graph, unchanged]
+        builder = SubgraphBuilder(self.assembly, graph)
+        self._numbers[graph, unchanged] = builder.number
+        self.builders.append(builder)
+        as_source = self.keeps_rank0 and graph is self.main
+
+        def edges(indexes: tuple[int, ...]) -> list[int]:
+            return [builder.tensor_of(index, as_source=as_source).index for index in indexes]
+
+        inputs = builder.subgraph.inputs = edges(graph.inputs)
+        for index, operation in enumerate(graph.operations):
+            try:
+                self._operation(builder, operation)
+            except (BadData, Inexpressible, Unknown, Violation) as refusal:
+                self.refusals.setdefault(graph, {})[index] = str(refusal)
+        builder.subgraph.outputs = edges(graph.outputs) + inputs[len(inputs) - unchanged :]
+        return builder.number
+
+    def _operation(self, builder: SubgraphBuilder, operation: Operation) -> None:
+        type = operation.type
+        is_known = type in EXPORTS if isinstance(type, str) else type.extension == EXTENSION.name
+        require(is_known, f"TFLite has no counterpart of {operation.type_name}")
+        for operand in builder.graph.select(operation.inputs + operation.outputs):
+            require(has_tensor_type(operand), f"TFLite has no counterpart of {operand.type}")
+        if isinstance(type, str):
+            emitter = Emitter(builder, operation, _bind(builder.graph, operation), self._subgraph)
+            emitter.write(EXPORTS[type])
+        else:
+            _splice(builder, operation)
+
+
+def _bind(graph: Graph, operation: Operation) -> Op:
+    """TFLite cannot omit an input at run time, so one with a known shape counts as given."""
+    inputs = [
+        as_result(operand)
+        if operand.lifetime is Lifetime.SUBGRAPH_INPUT and operand.dims
+        else operand
+        for operand in graph.select(operation.inputs)
+    ]
+    return STANDARD.declaration(operation.type)(
+        inputs, graph.select(operation.outputs), operation.inputs
+    )
+
+
+def has_tensor_type(operand: Operand) -> bool:
+    type = operand.type
+    if not isinstance(type, ExtensionCode):
+        return True
+    return type.extension == EXTENSION.name and type.code in TYPE_NAMES
+
+
+def _splice(builder: SubgraphBuilder, operation: Operation) -> None:
+    """Puts back the operator that an extension operation carries."""
+    graph = builder.graph
+    content = graph.operands[operation.inputs[0]].data if operation.inputs else None
+    if content is None:
+        raise Inexpressible("its first input does not hold a TFLite operator")
+    model = parse(content)
+    fragment = model.subgraphs[0]
+    require(
+        (len(fragment.inputs) + 1, len(fragment.outputs))
+        == (len(operation.inputs), len(operation.outputs)),
+        "its operands are not those of the TFLite operator that it holds",
+    )
+    copier = Copier(builder.assembly, model, fragment, builder.subgraph)
+    operands = operation.inputs[1:] + operation.outputs
+    for index, tensor in zip(operands, fragment.inputs + fragment.outputs, strict=True):
+        operand = graph.operands[index]
+        ref = builder.tensor_of(index, as_source=True)
+        if isinstance(operand.type, ExtensionCode):  # only the fragment knows its quantization
+            builder.table(ref).quantization = fragment.tensors[tensor].quantization
+        copier.bound[tensor] = ref.index
+    for operator in fragment.operators:
+        copier.operator(operator)

@@ -1,0 +1,168 @@
+"""The version that each written operator needs, by which an older runtime knows to refuse it.
+
+The numbers are those that LiteRT 2.2's converter gives (op_version.cc and runtime_version.cc), for
+the builtins and types that the exporter writes. A carried operator keeps at least its own.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from nncli.convert.tflite.format.assembly import Assembly
+from nncli.convert.tflite.format.counterparts import new_options
+from nncli.convert.tflite.format.schema import (
+    ABSENT,
+    Table,
+    builtin_code,
+    generated,
+    listed,
+    operator_name,
+    type_name,
+)
+
+_NO_TENSOR = generated.TensorT(shape=[], type=ABSENT)
+
+
+@dataclass(frozen=True)
+class Use:
+    """One operator, with the tables of its tensors."""
+
+    inputs: list[Table]
+    outputs: list[Table]
+    options: Table
+
+    def input(self, position: int) -> Table:
+        return self.inputs[position] if position < len(self.inputs) else _NO_TENSOR
+
+    def type(self, position: int) -> str:
+        return type_name(self.input(position).type)
+
+    def rank(self, position: int = 0) -> int:
+        return len(self.input(position).shape)
+
+    def scales(self, position: int) -> list[float]:
+        return _scales(self.input(position))
+
+
+def _scales(table: Table) -> list[float]:
+    return listed(table.quantization and table.quantization.scale)
+
+
+def _each(builtins: str, **versions: int) -> dict[str, dict[str, int]]:
+    return dict.fromkeys(builtins.split(), versions)
+
+
+# By the type of the data, which is input 0 unless `DATA_INPUT` says otherwise.
+BY_TYPE = {
+    **_each("ADD AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CONCATENATION", int8=2),
+    **_each("DEPTH_TO_SPACE EQUAL EXP GREATER GREATER_EQUAL L2_NORMALIZATION LESS", int8=2),
+    **_each("LESS_EQUAL LOG LOGISTIC LOG_SOFTMAX MAXIMUM MAX_POOL_2D MEAN MINIMUM", int8=2),
+    **_each("MIRROR_PAD MUL NOT_EQUAL PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RELU6", int8=2),
+    **_each("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RSQRT SLICE SOFTMAX", int8=2),
+    **_each("SPACE_TO_BATCH_ND SPACE_TO_DEPTH SUB SUM TANH TOPK_V2 TRANSPOSE_CONV", int8=2),
+    **_each("ARG_MAX ARG_MIN GATHER STRIDED_SLICE TRANSPOSE", int8=2, bool=3),
+    **_each("CONV_2D DEPTHWISE_CONV_2D SVDF TILE", int8=3),
+    "ABS": {"int8": 2, "uint8": 2, "int32": 5},
+    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
+    "FILL": {"bool": 2, "int8": 3, "float16": 4},
+    "FLOOR_DIV": {"float32": 2},
+    "FULLY_CONNECTED": {"int8": 4},
+    "RELU": {"int8": 2, "uint8": 2},
+    "REVERSE_V2": {"bool": 2, "int8": 3},
+    "SPLIT": {"int8": 2, "int32": 3},
+}
+DATA_INPUT = {"FILL": 1, "SPLIT": 1, "TRANSPOSE_CONV": 1}
+CAST_TYPES = {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5}  # on either side
+
+
+def _is_grouped(use: Use) -> bool:
+    is_image = use.rank(0) == use.rank(1) == 4 and -1 not in listed(use.input(0).shapeSignature)[3:]
+    return is_image and use.input(0).shape[3] != use.input(1).shape[3]
+
+
+def _is_dilated(use: Use) -> bool:
+    return (use.options.dilationHFactor, use.options.dilationWFactor) != (1, 1)
+
+
+def _multiplier_reaches_1(use: Use) -> bool:
+    a, b, y = (sum(_scales(t)[:1]) for t in (use.input(0), use.input(1), *use.outputs[:1]))
+    return bool(a and b and y and a * b / y >= 1)
+
+
+def _broadcasts_above_rank_4(use: Use) -> bool:
+    return use.input(0).shape != use.input(1).shape and max(use.rank(0), use.rank(1)) > 4
+
+
+# Each pair is a version, and the condition under which it is needed.
+BY_FEATURE: dict[str, list[tuple[int, Callable[[Use], object]]]] = {
+    "CONV_2D": [(6, _is_grouped)],
+    "DEPTHWISE_CONV_2D": [(2, _is_dilated)],
+    "DEQUANTIZE": [(5, lambda use: use.type(0) == "int8" and len(use.scales(0)) > 1)],
+    "DIV": [(2, _broadcasts_above_rank_4)],
+    "LSTM": [(2, lambda use: use.options.kernelType == generated.LSTMKernelType.BASIC)],
+    "MUL": [(3, _multiplier_reaches_1)],
+    "RESIZE_BILINEAR": [(3, lambda use: use.options.halfPixelCenters)],
+    "RESIZE_NEAREST_NEIGHBOR": [
+        (3, lambda use: use.options.halfPixelCenters or use.options.alignCorners)
+    ],
+    "SELECT": [(3, lambda use: 5 in map(use.rank, range(3)))],
+    "SLICE": [(5, lambda use: use.rank() > 4)],
+    "TRANSPOSE": [(4, lambda use: use.rank() > 4), (6, lambda use: use.rank() > 5)],
+    "TRANSPOSE_CONV": [
+        (3, lambda use: use.input(3) is not _NO_TENSOR),
+        (4, lambda use: use.options.fusedActivationFunction),
+    ],
+    **{name: [(3, _broadcasts_above_rank_4)] for name in ("MAXIMUM", "MINIMUM", "SUB")},
+    **{name: [(4, lambda use: use.rank() > 4)] for name in ("PAD", "PADV2", "STRIDED_SLICE")},
+}
+
+# The TensorFlow release that first ran each of those versions, where it is later than 1.14.
+RELEASES = {
+    "1.15.0": "DEQUANTIZE:3 GATHER:3 HARD_SWISH:1 IF:1 MUL:3 SUM:2 TRANSPOSE:3 WHILE:1",
+    "2.1.0": "DEPTH_TO_SPACE:1 RELU:2 STRIDED_SLICE:3",
+    "2.2.0": "RESIZE_BILINEAR:3 REVERSE_V2:2 SELECT_V2:1 STRIDED_SLICE:4 SVDF:3",
+    "2.3.0": "BATCH_MATMUL:1 BATCH_MATMUL:2 DIV:2 FILL:2 MAXIMUM:3 MINIMUM:3 MIRROR_PAD:2 "
+    "RESIZE_NEAREST_NEIGHBOR:3 SUB:3 TRANSPOSE:4 TRANSPOSE_CONV:3",
+    "2.5.0": "DEPTH_TO_SPACE:2 FILL:3 REVERSE_V2:3 SLICE:5",
+    "2.6.0": "PAD:4 PADV2:4 REDUCE_ALL:1",
+    "2.7.0": "DEQUANTIZE:5",
+    "2.8.0": "CAST:3 MULTINOMIAL:1 TILE:3",
+    "2.9.0": "CAST:4 CONV_2D:6",
+    "2.12.0": "ABS:5 CAST:5 FILL:4 SELECT:3 TRANSPOSE:6",
+    "2.13.0": "TRANSPOSE_CONV:4",
+}
+
+
+def version_of(builtin: str, use: Use) -> int:
+    versions = [BY_TYPE.get(builtin, {}).get(use.type(DATA_INPUT.get(builtin, 0)), 1)]
+    versions += [version for version, applies in BY_FEATURE.get(builtin, ()) if applies(use)]
+    if builtin == "CAST":
+        versions += [CAST_TYPES.get(type_name(t.type), 1) for t in use.inputs + use.outputs]
+    return max(versions)
+
+
+def set_versions(assembly: Assembly) -> None:
+    codes = assembly.take_codes()
+    for subgraph in assembly.model.subgraphs:
+        tensors = [*subgraph.tensors, _NO_TENSOR]  # the index of an absent input is -1
+        for operator in subgraph.operators:
+            code = codes[operator.opcodeIndex]
+            builtin, options = operator_name(code), operator.builtinOptions
+            defaults = new_options(builtin)
+            use = Use(
+                [tensors[index] for index in operator.inputs],
+                [tensors[index] for index in operator.outputs] or [_NO_TENSOR],
+                options if type(options) is type(defaults) else defaults,
+            )
+            version = code.version if code.customCode else version_of(builtin, use)
+            operator.opcodeIndex = assembly.code(
+                builtin_code(code), code.customCode, max(version, code.version)
+            )
+
+
+def min_runtime_version(stated: bytes, codes: Iterable[Table]) -> bytes:
+    """The source's own metadata entry, raised if a rewrite needs a later release."""
+    used = {f"{operator_name(code)}:{code.version}" for code in codes}
+    needed = [name.encode() for name, ops in RELEASES.items() if used.intersection(ops.split())]
+    latest = max([stated, *needed], key=lambda name: [*map(int, re.findall(rb"\d{1,9}", name))])
+    return latest.ljust(len(stated), b"\0")

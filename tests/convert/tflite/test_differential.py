@@ -1,0 +1,68 @@
+"""Random attributes of every builtin that is lowered, against LiteRT, in and out again."""
+
+import zlib
+
+import pytest
+
+import nncli
+from nncli.convert.tflite.importer.lowerings import IMPORTS
+from tests.convert.tflite.random_operators import GENERATORS, Draw
+from tests.tflite_files import (
+    PLAIN_KERNELS,
+    REFERENCE_KERNELS,
+    assert_agree,
+    litert_outputs,
+    one_operator,
+    our_outputs,
+    reasons,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
+
+# These have no attributes to draw, or need subgraphs. Other files here test each.
+WITHOUT_GENERATOR = {
+    *("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE", "DENSIFY"),
+    *("IF", "WHILE", "STABLEHLO_COMPOSITE"),
+    *("Convolution2DTransposeBias", "TFLite_Detection_PostProcess"),
+}
+# The reference kernels refuse int8 TILE and DEPTH_TO_SPACE by their versions, and the one for
+# LOCAL_RESPONSE_NORMALIZATION leaves out the last channel of each window.
+ON_PLAIN_KERNELS = (
+    "BROADCAST_TO",
+    "DEPTH_TO_SPACE",
+    "LOCAL_RESPONSE_NORMALIZATION",
+    "SELECT_V2",
+    "TILE",
+)
+
+
+def check(builtin, seed, folder):
+    """Returns whether the operator became standard operations."""
+    use = GENERATORS[builtin](builtin, Draw([zlib.crc32(builtin.encode()), seed]))
+    file = one_operator(builtin, use.inputs, use.outputs, use.options)
+    file.settle_shapes()
+    kernels = PLAIN_KERNELS if builtin in ON_PLAIN_KERNELS else REFERENCE_KERNELS
+    expected = litert_outputs(file.to_bytes(), file.values, kernels)
+    model = nncli.load(file.save(folder))
+    assert_agree(our_outputs(model, file.values), expected, use.steps)
+    nncli.save(model, folder / "again.tflite")
+    again = litert_outputs((folder / "again.tflite").read_bytes(), file.values, kernels)
+    assert_agree(again, expected, use.steps)
+    return not reasons(model)
+
+
+@pytest.mark.parametrize("count", [4, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("builtin", GENERATORS)
+def test_random_attributes_give_the_results_of_litert(builtin, count, tmp_path):
+    standard = 0
+    for seed in range(count):
+        try:
+            standard += check(builtin, seed, tmp_path)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+    assert standard >= count / 2
+
+
+def test_every_lowered_builtin_has_a_generator():
+    assert IMPORTS.keys() - GENERATORS.keys() == WITHOUT_GENERATOR

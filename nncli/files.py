@@ -1,5 +1,6 @@
 """Reading files, and writing them without leaving half of one or replacing a source."""
 
+import errno
 import mmap
 import os
 import stat
@@ -8,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,7 +19,7 @@ from nncli.errors import BadData, NnapiError, OpFailed
 PathLike = str | os.PathLike[str]
 
 PARTIAL_FILES = ".nncli-*.partial"  # the names of files that are still being written
-_ALIGNMENT = 64  # of a file's content in memory, so that constants stay as aligned as in the file
+_SMALL_BYTES = 2**20  # copying this much costs no more than mapping it
 
 # The files that the current command reads, each with the name that it was given by.
 _sources: ContextVar[dict[tuple[int, ...], str] | None] = ContextVar("sources", default=None)
@@ -29,7 +31,9 @@ def reading(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise BadData(f"{path}: {error.strerror or error}") from error
+        is_missing = isinstance(error, FileNotFoundError)  # Windows has several wordings for it
+        cause = os.strerror(errno.ENOENT) if is_missing else error.strerror or error
+        raise BadData(f"{path}: {cause}") from error
     except NnapiError as error:
         error.locate(str(path))
         raise
@@ -40,27 +44,19 @@ def read_file(path: PathLike) -> memoryview:
 
     A file that is larger than `limits.COPIED_BYTES` is mapped instead.
     """
-    import numpy as np
-
-    with _open_source(path) as (file, size):
-        if size > limits.COPIED_BYTES:
-            return _map(file, size)
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-        content = memory[-memory.ctypes.data % _ALIGNMENT :][:size].data
-        return content[: file.readinto(content)].toreadonly()  # type: ignore[attr-defined]
+    return _content(path, limits.COPIED_BYTES)
 
 
 def map_file(path: PathLike) -> memoryview:
-    """The file's bytes, read from the disk only as they are used.
+    """The file's bytes. Unless it is small, they are read from the disk only as they are used.
 
     The file must not be overwritten in place while any slice of them is in use.
     """
-    with _open_source(path) as (file, size):
-        return _map(file, size)
+    return _content(path, _SMALL_BYTES)
 
 
-@contextmanager
-def _open_source(path: PathLike) -> Iterator[tuple[BinaryIO, int]]:
+def _content(path: PathLike, most_copied: int) -> memoryview:
+    """Either way, the content begins at the start of a page, so it is as aligned as in the file."""
     status = Path(path).stat()
     if not stat.S_ISREG(status.st_mode):
         raise BadData("not a regular file")
@@ -70,10 +66,18 @@ def _open_source(path: PathLike) -> Iterator[tuple[BinaryIO, int]]:
         raise BadData(f"the file has {status.st_size:,} bytes; the limit is {limits.FILE_BYTES:,}")
     protect_source(path)
     with Path(path).open("rb") as file:
-        yield file, status.st_size
+        return (_copy if status.st_size <= most_copied else _map)(file, status.st_size)
 
 
-def _map(file: BinaryIO, size: int) -> memoryview:
+def _copy(file: BufferedReader, size: int) -> memoryview:
+    import numpy as np
+
+    memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    content = memory[-memory.ctypes.data % mmap.PAGESIZE :][:size].data
+    return content[: file.readinto(content)].toreadonly()
+
+
+def _map(file: BufferedReader, size: int) -> memoryview:
     if sys.platform == "win32":
         return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
     # Before Python 3.13, the mmap module keeps a descriptor open for as long as the mapping lives.
@@ -116,9 +120,10 @@ def release_source(path: PathLike) -> None:
 def refuse_source(target: PathLike) -> None:
     """Raises if replacing or deleting `target` would destroy a source, under any of its names."""
     if source := (_sources.get() or {}).get(_identity(target)):
-        what = "it" if Path(source) == Path(target) else f"the same file, as {source}"
+        subject = "the output" if Path(source) == Path(target) else f"writing {target}"
         raise BadData(
-            f"cannot write {target}: the command reads {what}", "choose another name for the output"
+            f"{subject} would overwrite {source}, which the command reads",
+            "choose another name for the output",
         )
 
 

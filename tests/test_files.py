@@ -3,6 +3,7 @@ import errno
 import os
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -78,7 +79,7 @@ def test_overwriting_a_loaded_file_does_not_change_the_model(tmp_path, ending):
     assert digest(model) == before
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc")
 @pytest.mark.parametrize("is_huge", [False, True])
 def test_a_loaded_model_holds_no_descriptor_and_its_mapping_ends_with_it(
     tmp_path, monkeypatch, is_huge

@@ -1,6 +1,7 @@
 """What all commands share: --json, an example, and how errors and warnings reach the user."""
 
 import errno
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -90,8 +91,10 @@ def _as_nnapi_errors() -> Iterator[None]:
     except MemoryError as error:
         raise as_nnapi_error(error) from error
     except OSError as error:
-        if error.errno == errno.EPIPE:
-            raise  # click ends quietly once the reader of a pipe has gone
+        is_windows_pipe = os.name == "nt" and error.errno == errno.EINVAL and not error.filename
+        if error.errno == errno.EPIPE or is_windows_pipe:
+            # click ends quietly once the reader of a pipe has gone.
+            raise BrokenPipeError(errno.EPIPE, error.strerror) from error
         place = f"{error.filename}: " if error.filename else ""
         raise OpFailed(f"{place}{error.strerror or error}") from error
 

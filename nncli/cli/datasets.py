@@ -1,7 +1,6 @@
 """`run --each`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -10,6 +9,7 @@ import click
 
 import nncli
 from nncli import container
+from nncli.answers import PICTURE_ENDINGS, AnswerOptions, OutputReader
 from nncli.cli import options
 from nncli.cli.command import fail
 from nncli.cli.each import Each
@@ -24,8 +24,9 @@ from nncli.datasets import (
     shared_inputs,
     write_summary,
 )
-from nncli.datasets.scoring import RANKS
+from nncli.datasets.scoring import RANKS, scores_output
 from nncli.datasets.summary import DEFAULT_SUMMARY
+from nncli.errors import warn
 from nncli.model import Model
 from nncli.report.datasets import show_failure, show_totals
 from nncli.report.progress import progress
@@ -41,8 +42,7 @@ def run_each(
     compiler: options.Compiler,
     *,
     targets: Sequence[str],
-    labels: Path | None,
-    top: int | None,
+    answering: AnswerOptions,
     dequantize: bool,
     as_json: bool,
     **timeouts: float | None,
@@ -53,14 +53,15 @@ def run_each(
     validation.require_valid()
     main = validation.model.main
 
+    labels = Path(answering.labels.name) if answering.labels else None
     truth_file = Path(each.true_labels) if each.true_labels else None
     data = find_files(each.source, folder, [labels, truth_file])
     data.refuse_as_target(summary)
-    scorer = Scorer(main, labels) if labels or top or each.true_labels else None
+    scorer = _scorer(validation.model, answering, each)
     if scorer and each.true_labels:
         scorer.learn_truth(each.true_labels, data.names)
 
-    reading = replace(inputs.reading, max_memory=compiler.max_memory)
+    reading = inputs.reading_for(model, compiler)
     shared = {}
     if inputs.arguments:
         catalog = compiler.plan(model, devices).selection.catalog
@@ -71,15 +72,20 @@ def run_each(
         reading,
         shared,
         dequantize,
-        max(top or 0, RANKS),
+        max(answering.top or 0, RANKS),
         _compile_options(compiler, is_remote=each.cluster is not None),
         timeouts,
+        answering,
+        each.pictures,
     )
 
     with DataSetRun.open(data, inference, folder, each.restart) as run:
         summary.parent.mkdir(parents=True, exist_ok=True)
         _finish(run, each)
-        totals = write_summary(summary, run.records(), scorer, top or 1)
+        has_answers = run.has_answers
+        totals = write_summary(summary, run.records(), scorer, answering.top or 1, has_answers)
+    if answering.labels and not (scorer or has_answers):
+        warn("--labels had no effect, as no output was recognised; --show names an output's kind")
     resumed, seconds = totals.files - len(run.remaining), perf_counter() - start
 
     if as_json:
@@ -103,9 +109,21 @@ def run_each(
         fail()
 
 
+def _scorer(model: Model, answering: AnswerOptions, each: Each) -> Scorer | None:
+    """None unless the model is a classifier whose classes have been asked for, or have labels."""
+    reader, scores = OutputReader(model, answering), scores_output(model.main)
+    packed = reader.metadata_labels(scores) if scores else ()
+    is_wanted = answering.labels or answering.top or packed or answering.kinds
+    if each.true_labels or (is_wanted and scores and reader.may_be_classifier):
+        return Scorer(model.main, answering.labels, packed)
+    return None
+
+
 def _destinations(targets: Sequence[str], summary: Path | None) -> tuple[Path, Path]:
     if len(targets) != 1:
         raise click.UsageError("--each needs one --output, which names a folder")
+    if Path(targets[0]).suffix.lower() in PICTURE_ENDINGS:
+        raise click.UsageError("with --each, --output names a folder, and --pictures draws in it")
     if summary is not None and summary.suffix.lower() not in SUMMARY_ENDINGS:
         raise click.UsageError(f"--summary must end in {' or '.join(SUMMARY_ENDINGS)}")
     return Path(targets[0]), summary or Path(targets[0], DEFAULT_SUMMARY)

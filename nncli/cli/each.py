@@ -16,6 +16,7 @@ class Each:
     summary: Path | None
     true_labels: str | None
     restart: bool
+    pictures: bool
     jobs: int
     cluster: str | None
     hang_timeout: float
@@ -26,6 +27,7 @@ def _each(
     summary: Path | None,
     true_labels: str | None,
     restart: bool,
+    pictures: bool,
     jobs: int,
     cluster: str | None,
     hang_timeout: float,
@@ -34,7 +36,7 @@ def _each(
         _refuse("needs --each", *Each.__annotations__)
         return None
     _refuse("cannot be used with --each", "expectations", "atol", "rtol", "dump")
-    return Each(source, summary, true_labels, restart, jobs, cluster, hang_timeout)
+    return Each(source, summary, true_labels, restart, pictures, jobs, cluster, hang_timeout)
 
 
 def _refuse(reason: str, *names: str) -> None:
@@ -72,6 +74,9 @@ each = options.group(
         "--restart",
         is_flag=True,
         help="With --each: delete the earlier results, and run every file.",
+    ),
+    click.option(
+        "--pictures", is_flag=True, help="With --each: also draw each file's answer as a .png."
     ),
     parallel.jobs,
     parallel.cluster,

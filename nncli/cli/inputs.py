@@ -14,12 +14,18 @@ from nncli.model import Array, Dims, Model
 from nncli.runtime import Planner
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
 from nncli.tensors.formats import image_formats
+from nncli.tensors.media import Media
+from nncli.tensors.metadata import read_metadata
 
 
 @dataclass(frozen=True)
 class Inputs:
     arguments: Sequence[str]
     reading: ReadOptions
+
+    def reading_for(self, model: Model, compiler: options.Compiler) -> ReadOptions:
+        metadata = read_metadata(model).inputs
+        return replace(self.reading, max_memory=compiler.max_memory, metadata=metadata)
 
     def plan(
         self,
@@ -28,6 +34,7 @@ class Inputs:
         compiler: options.Compiler,
         seed: int | None = None,
         reload: Callable[[dict[str, Dims]], Model] | None = None,
+        media: Media | None = None,
     ) -> tuple[Planner, list[Array | None]]:
         """Reads the inputs, and plans the model for their shapes. `seed` fills in the missing.
 
@@ -35,8 +42,8 @@ class Inputs:
         """
         planner = compiler.plan(model, devices)
         main, catalog = planner.model.main, planner.selection.catalog
-        reading = replace(self.reading, max_memory=compiler.max_memory)
-        arrays = read_inputs(self.arguments, main, catalog, reading, seed=seed)
+        reading = self.reading_for(model, compiler)
+        arrays = read_inputs(self.arguments, main, catalog, reading, seed=seed, media=media)
         if (reading.mean or reading.std or reading.bgr) and not self._may_have_image():
             warn("--mean, --std and --bgr have no effect, as no input is an image")
         given = {n: a.shape for n, a in zip(main.input_names, arrays, strict=True) if a is not None}
@@ -92,13 +99,14 @@ def _inputs(
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
     bgr: bool,
+    sample_rate: int | None,
 ) -> Inputs:
     if 0 in (std or ()):
         raise click.BadParameter("it divides, so it must not be 0", param_hint="'--std'")
     reading = ReadOptions(
         Values(values), Resize(resize), ImageLayout(layout), mean or (), std or (), bgr
     )
-    return Inputs(input_arguments, reading)
+    return Inputs(input_arguments, replace(reading, sample_rate=sample_rate))
 
 
 def _choice(name: str, default: StrEnum, about: str) -> options.Decorator:
@@ -115,8 +123,8 @@ inputs = options.group(
         "input_arguments",
         metavar="[NAME=]FILE",
         multiple=True,
-        help="An input, by name or in order: a tensor file, an image, a literal such as n=5, or - "
-        "for standard input. Repeatable.",
+        help="An input, by name or in order: a tensor file, an image, a sound file, a literal such "
+        "as n=5, or - for standard input. Repeatable.",
     ),
     _choice(
         "--values",
@@ -134,4 +142,10 @@ inputs = options.group(
     ),
     click.option("--std", type=numbers, metavar="S[,S,S]", help="See --mean."),
     click.option("--bgr", is_flag=True, help="Give an image's channels as blue, green, red."),
+    click.option(
+        "--sample-rate",
+        type=click.IntRange(1000, 768_000),
+        metavar="HZ",
+        help="Resample sound to this rate. Default: the rate in the model's metadata, if any.",
+    ),
 )

@@ -47,9 +47,13 @@ class TargetFile(click.Path):
         self.in_place = in_place
 
     def check(self, value: str | Path, option: str) -> None:
-        if not self.in_place:
-            for path in _possible_paths(value):
+        try:
+            for path in () if self.in_place else _possible_paths(value):
                 refuse_source(path)
+        except BadData as error:
+            if self.named:  # like every other mistake in NAME=FILE, it has exit status 1
+                raise
+            raise click.UsageError(f"{option}: {error.message}") from error
         ending = Path(value).suffix.lower()
         if ending in _KIND_BY_ENDING and ending not in self.endings:
             raise BadData(

@@ -36,6 +36,12 @@ def percentage(value: str) -> float:
     return number
 
 
+def finite(value: str) -> float:
+    if not math.isfinite(number := float(value)):
+        raise click.BadParameter(f"{value!r} is not a finite number")
+    return number
+
+
 def seconds(value: str | float) -> float:
     return min(non_negative(value), limits.MAX_SECONDS)
 

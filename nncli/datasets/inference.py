@@ -10,6 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from nncli import container, runtime
+from nncli.answers import AnswerOptions, OutputReader
+from nncli.answers.kinds import in_a_line
 from nncli.datasets.scoring import RANKS, scores_output
 from nncli.errors import BadData, NnapiError
 from nncli.model import Array, Graph
@@ -17,6 +19,7 @@ from nncli.ops import Catalog
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.workers import PortableDevice
 from nncli.tensors import ReadOptions, read_inputs, real_values, top_classes
+from nncli.tensors.media import Media, first_photo, warn_of_changed_clips
 from nncli.tensors.naming import listed, split_name
 from nncli.tensors.reading import OMITTED
 
@@ -27,10 +30,12 @@ class Sample(NamedTuple):
     content: bytes | None  # for a worker that cannot read the path
 
 
-class Answer(NamedTuple):
+class SampleResult(NamedTuple):
     outputs: dict[str, Array]
     top: list[tuple[int, float]]  # the best classes with their scores, if it is a classifier
     seconds: float
+    answer: str | None = None  # any detections, mask or keypoints, in a line
+    picture: bytes | None = None  # as PNG
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,14 @@ class Inference:
     ranks: int = RANKS
     compile_options: Mapping[str, Any] = field(default_factory=dict)
     run_options: Mapping[str, Any] = field(default_factory=dict)
+    answering: AnswerOptions = field(default_factory=AnswerOptions)
+    pictures: bool = False
+
+    def answer_fingerprint(self) -> str:
+        """Of what decides a file's answer and picture, given its outputs."""
+        labels = self.answering.labels and self.answering.labels.content
+        settings = self.answering._replace(labels=None, top=None), labels
+        return hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def fingerprint(self) -> str:
         """Of all that decides a file's results."""
@@ -57,7 +70,7 @@ class Inference:
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()
 
-    def set_up(self) -> Callable[[Sample | None], Answer | dict[str, int]]:
+    def set_up(self) -> Callable[[Sample | None], SampleResult | dict[str, int]]:
         """The worker's function. Given None, it tells how many operations each device has."""
         worker = _Worker(self)
         return lambda sample: worker.placement() if sample is None else worker.infer(sample)
@@ -72,12 +85,14 @@ class _Worker:
         self._main = main = self._compiled.model.main
         self._operands = dict(zip(main.output_names, main.select(main.outputs), strict=True))
         self._scores = scores_output(main)
+        self._reader = OutputReader(self._compiled.model, inference.answering)
 
     def placement(self) -> dict[str, int]:
         return operations_by_device(self._compiled)
 
-    def infer(self, sample: Sample) -> Answer:
-        inputs = self._read(sample)
+    def infer(self, sample: Sample) -> SampleResult:
+        media: Media = {}
+        inputs = self._read(sample, media)
         start = time.perf_counter()
         outputs = self._compiled.run(inputs, **self._inference.run_options)
         seconds = time.perf_counter() - start
@@ -85,21 +100,29 @@ class _Worker:
         if name := self._scores:
             (best,) = top_classes(outputs[name], self._operands[name], (), self._inference.ranks)
             top = [(each.position, each.score) for each in best]
+        photo = first_photo(media)
+        answers = self._reader.answers(outputs, photo)
+        line = "; ".join(filter(None, map(in_a_line, answers))) if answers else None
+        wanted = self._inference.pictures
+        picture = self._reader.picture(outputs, answers, photo, ".png") if wanted else None
         if self._inference.dequantize:
             outputs = {name: real_values(a, self._operands[name]) for name, a in outputs.items()}
-        return Answer(outputs, top, seconds)
+        return SampleResult(outputs, top, seconds, line, picture)
 
-    def _read(self, sample: Sample) -> dict[str, Array | None]:
+    def _read(self, sample: Sample, media: Media) -> dict[str, Array | None]:
         shared, options = self._inference.shared, self._inference.reading
         with _on_this_disk(sample) as path:
             arguments = [*_omitting(shared), str(path)]
             try:
-                arrays = read_inputs(arguments, self._main, self._compiled.catalog, options)
+                arrays = read_inputs(
+                    arguments, self._main, self._compiled.catalog, options, media=media
+                )
             except NnapiError as error:
                 error.message = error.message.removeprefix(f"{path}: ").replace(
                     str(path), sample.name
                 )
                 raise
+        warn_of_changed_clips(media)
         return dict(zip(self._main.input_names, arrays, strict=True)) | dict(shared)
 
 

@@ -31,6 +31,9 @@ class Record(NamedTuple):
     seconds: float | None = None
     error: str | None = None
     fix: str = ""
+    answer: str | None = None
+    answer_fingerprint: str = ""  # of the options that the answer and any picture came from
+    has_picture: bool = False
 
 
 class Journal:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from nncli.datasets.files import DataSet
-from nncli.datasets.inference import Answer, Inference, Sample
+from nncli.datasets.inference import Inference, Sample, SampleResult
 from nncli.datasets.journal import Journal, Record, open_journal
 from nncli.datasets.summary import DEFAULT_SUMMARY, is_summary
 from nncli.errors import NnapiError, OpFailed, warn
-from nncli.files import map_file, real_path, refuse_source
+from nncli.files import map_file, real_path, refuse_source, write_atomically
 from nncli.runtime.workers import Failure, open_workers
 from nncli.tensors import save_tensors
 
@@ -26,6 +26,7 @@ class DataSetRun:
         self._folder = folder
         self._journal = journal
         self._stamps: dict[str, str] = {}  # of the files in flight, taken before they were read
+        self._answer_fingerprint = inference.answer_fingerprint()
         self.remaining = [name for name in data.names if not self._is_done(name)]
         self.placement: dict[str, int] = {}  # operations by device, once anything has run
 
@@ -55,9 +56,7 @@ class DataSetRun:
         """Runs the files that remain: those that are new, have changed, or failed last time."""
 
         def keep(record: Record) -> None:
-            if record.error is not None:
-                with suppress(OSError):
-                    _delete(self._output(record.name))  # it came of an earlier version of the file
+            self._delete_stale(record)
             self._journal.put(record)
             on_record(record)
 
@@ -68,14 +67,21 @@ class DataSetRun:
             # One worker goes first, so that the others find its compiled code in the cache.
             placement = workers.call(None)
             self.placement = {} if isinstance(placement, Failure) else placement
-            for sample, answer in workers.map(self._samples(cluster is not None, keep)):
-                keep(self._save(sample.name, answer))
+            for sample, result in workers.map(self._samples(cluster is not None, keep)):
+                keep(self._save(sample.name, result))
+
+    @property
+    def has_answers(self) -> bool:
+        return any(record.answer is not None for record in self.records())
 
     def records(self) -> Iterator[Record]:
         return filter(None, map(self._journal.get, self._data.names))
 
     def _output(self, name: str) -> Path:
         return self._folder / f"{name}.npz"
+
+    def _picture(self, name: str) -> Path:
+        return self._folder / f"{name}.png"
 
     def _stamp(self, name: str) -> str:
         """Files out of one archive can share a name, a size and a time of modification."""
@@ -85,9 +91,16 @@ class DataSetRun:
 
     def _is_done(self, name: str) -> bool:
         record = self._journal.get(name)
-        if record is not None and record.error is None:
-            with suppress(OSError):
-                return record.stamp == self._stamp(name) and self._output(name).is_file()
+        if record is None or record.error is not None:
+            return False
+        has_answer = record.answer is not None or record.has_picture
+        depends_on_options = has_answer or self._inference.answering.kinds
+        if depends_on_options and record.answer_fingerprint != self._answer_fingerprint:
+            return False
+        if self._inference.pictures and not (record.has_picture and self._picture(name).is_file()):
+            return False
+        with suppress(OSError):
+            return record.stamp == self._stamp(name) and self._output(name).is_file()
         return False
 
     def _samples(self, with_content: bool, keep: Callable[[Record], None]) -> Iterator[Sample]:
@@ -104,27 +117,49 @@ class DataSetRun:
                 self._stamps[name] = stamp
                 yield Sample(name, path, content)
 
-    def _save(self, name: str, answer: Answer | Failure) -> Record:
+    def _save(self, name: str, result: SampleResult | Failure) -> Record:
         stamp, output = self._stamps.pop(name), self._output(name)
-        if isinstance(answer, Failure):
-            return Record(name, stamp, error=answer.message, fix=answer.fix)
+        if isinstance(result, Failure):
+            return Record(name, stamp, error=result.message, fix=result.fix)
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
-            save_tensors(output, answer.outputs)
+            save_tensors(output, result.outputs)
+            if result.picture:
+                with write_atomically(self._picture(name)) as file:
+                    file.write(result.picture)
         except OpFailed as error:
             if getattr(error.__cause__, "errno", None) != errno.ENAMETOOLONG:
                 raise  # such as a full disk, on which every later file would fail too
             return Record(name, stamp, error=error.message)
-        return Record(name, stamp, answer.top, answer.seconds)
+        return Record(
+            name,
+            stamp,
+            result.top,
+            result.seconds,
+            answer=result.answer,
+            answer_fingerprint=self._answer_fingerprint,
+            has_picture=bool(result.picture),
+        )
+
+    def _delete_stale(self, record: Record) -> None:
+        """Deletes what an earlier run wrote for the file, and this one has not replaced."""
+        earlier = self._journal.get(record.name)
+        with suppress(OSError):
+            if earlier and earlier.has_picture and not record.has_picture:
+                _delete(self._picture(record.name))
+            if record.error is not None:
+                _delete(self._output(record.name))
 
 
 def _delete_results(folder: Path, journal: Journal) -> None:
     """Deletes what earlier runs wrote, and nothing else that is in the folder."""
     folder = real_path(folder)
     for name in journal.names():
-        output = folder / f"{name}.npz"
-        if real_path(output.parent).is_relative_to(folder) and os.path.lexists(output):
+        record, output = journal.get(name), folder / f"{name}.npz"
+        if real_path(output.parent).is_relative_to(folder):
             _delete(output)
+            if record and record.has_picture:
+                _delete(output.with_suffix(".png"))
             with suppress(OSError):  # it stops at the first folder that is not empty
                 os.removedirs(output.parent)
     if is_summary(folder / DEFAULT_SUMMARY):
@@ -134,4 +169,5 @@ def _delete_results(folder: Path, journal: Journal) -> None:
 
 def _delete(path: Path) -> None:
     refuse_source(path)
-    path.unlink()
+    if os.path.lexists(path):  # false too for a name that is too long
+        path.unlink()

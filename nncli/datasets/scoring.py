@@ -3,12 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from nncli.errors import BadData, suggest, warn
 from nncli.files import map_file, reading
 from nncli.model import Graph
-from nncli.tensors import read_labels
+from nncli.tensors.labels import LabelFile
 from nncli.tensors.table import split_rows
 from nncli.tensors.text import decode
 
@@ -32,7 +32,8 @@ def _vectors(graph: Graph) -> dict[str, int]:
 
 
 class Scorer:
-    def __init__(self, graph: Graph, labels: Path | None) -> None:
+    def __init__(self, graph: Graph, labels: LabelFile | None, packed: Sequence[str] = ()) -> None:
+        """`packed` are the labels from the model's metadata, which a file overrides."""
         count = next(iter(_vectors(graph).values()), None)
         if count is None:
             raise BadData(
@@ -40,7 +41,9 @@ class Scorer:
                 "leave out --labels, --top and --true-labels",
             )
         self._count = count
-        self._labels = read_labels(labels, count) if labels else []
+        self._labels = (
+            labels.for_classes(count) if labels else packed if len(packed) == count else ()
+        )
         self._by_label: dict[str, Classes] = defaultdict(tuple)
         for position, label in enumerate(self._labels):
             # ImageNet's labels list synonyms, and data sets go by the first.

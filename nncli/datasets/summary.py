@@ -80,7 +80,11 @@ def is_summary(path: Path) -> bool:
 
 
 def write_summary(
-    path: Path, records: Iterable[Record], scorer: Scorer | None = None, ranks: int = 1
+    path: Path,
+    records: Iterable[Record],
+    scorer: Scorer | None = None,
+    ranks: int = 1,
+    answers: bool = False,
 ) -> Totals:
     totals = Totals()
     with write_atomically(path) as file:
@@ -92,6 +96,7 @@ def write_summary(
             row = {
                 "file": record.name,
                 **classes,
+                **({"answer": record.answer} if answers else {}),
                 "milliseconds": milliseconds,
                 "error": record.error,
             }

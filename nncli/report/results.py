@@ -6,37 +6,50 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nncli.answers import Answer, Detections
 from nncli.checking.judge import Difference
 from nncli.model import Array
-from nncli.report.lines import BAD, FAINT, GOOD, HEADING, NAME, Lines, Piece
+from nncli.report.answers import show_answer, show_classes
+from nncli.report.lines import BAD, FAINT, GOOD, NAME, Lines
 from nncli.report.wording import counted, duration, listed, tensor_type
 from nncli.runtime.results import Result
-from nncli.tensors import ScoredClass
+from nncli.tensors.media import Clip, Media, first_photo
 
 MOST_VALUES = 128
-MOST_BATCH_ITEMS = 8
 
 
 def show_run(
     results: Sequence[Result],
+    answers: Sequence[Answer],
+    media: Media,
     verdicts: Mapping[str, Difference],
     operations: Mapping[str, int],
     seconds: float,
     saved: Sequence[str],
 ) -> None:
     terminal = _stdout()
+    in_photo = first_photo(media) is not None
+    by_output = {name: answer for answer in answers for name in answer.outputs}
+    for answer in answers:
+        if isinstance(answer, Detections):  # they stand for several outputs at once
+            show_answer(terminal, answer, in_photo)
+            terminal.line()
     for result in results:
-        terminal.line_of((result.tensor.name, NAME), (f"  {tensor_type(result.tensor)}", FAINT))
-        if result.top is not None:
-            _show_classes(terminal, result.top)
-        elif result.real is None:
-            _show_values(terminal, "", result.stored)
-        else:
-            _show_values(terminal, "stored ", result.stored)
-            _show_values(terminal, "real   ", result.real)
-        if result.tensor.name in verdicts:
-            _show_verdict(terminal, verdicts[result.tensor.name])
+        name = result.tensor.name
+        is_shown = isinstance(by_output.get(name), Detections)
+        if is_shown and name not in verdicts:
+            continue
+        terminal.line_of((name, NAME), (f"  {tensor_type(result.tensor)}", FAINT))
+        if name not in by_output:
+            _show_result(terminal, result)
+        elif not is_shown:
+            show_answer(terminal, by_output[name], in_photo)
+        if name in verdicts:
+            _show_verdict(terminal, verdicts[name])
         terminal.line()
+    for name, clip in media.items():
+        if isinstance(clip, Clip):
+            terminal.line_of("Input ", (name, NAME), f": {clip.describe()}")
     places = (f"{counted(n, 'operation')} on {device}" for device, n in operations.items())
     terminal.line_of(f"Ran {', '.join(places)}", (f" in {duration(seconds)}", FAINT))
     if saved:
@@ -52,19 +65,14 @@ def _stdout() -> Lines:
     return Terminal()
 
 
-def _show_classes(terminal: Lines, batch: Sequence[Sequence[ScoredClass]]) -> None:
-    for item, classes in enumerate(batch[:MOST_BATCH_ITEMS]):
-        if len(batch) > 1:
-            terminal.line_of((f"item {item}", FAINT), indent=2)
-        scores = [f"{scored.score:.4f}" for scored in classes]
-        width = max(map(len, scores), default=0)
-        for rank, (scored, score) in enumerate(zip(classes, scores, strict=True)):
-            place = f"class {scored.position}"
-            pieces: list[Piece] = [(scored.label or place, "" if rank else HEADING)]
-            if scored.label:
-                pieces.append((f"  ({place})", FAINT))
-            terminal.line_of(f"{score:>{width}}  ", *pieces, indent=2)
-    terminal.rest(len(batch) - MOST_BATCH_ITEMS)
+def _show_result(terminal: Lines, result: Result) -> None:
+    if result.top is not None:
+        show_classes(terminal, result.top)
+    elif result.real is None:
+        _show_values(terminal, "", result.stored)
+    else:
+        _show_values(terminal, "stored ", result.stored)
+        _show_values(terminal, "real   ", result.real)
 
 
 def _show_values(terminal: Lines, prefix: str, array: Array) -> None:

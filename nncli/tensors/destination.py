@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from nncli.errors import BadData
 from nncli.model import Array, Dims, Graph, Operand, Shape, agree, format_shape
 from nncli.ops import Catalog
+from nncli.tensors.media import Media
 from nncli.tensors.options import ReadOptions
 
 _MOST_BYTES_PER_VALUE = 256
@@ -22,6 +23,7 @@ class Destination:
     name: str
     operand: Operand
     dtype: np.dtype[Any]
+    media: Media = field(default_factory=dict)  # where a reader notes how it fitted the file
 
     def __str__(self) -> str:
         return f'{self.role} "{self.name}"'

@@ -13,6 +13,7 @@ from nncli.tensors.binary import open_npy, open_npz, open_onnx, open_raw
 from nncli.tensors.destination import Bundle, Source
 from nncli.tensors.images import open_image
 from nncli.tensors.nested import open_json
+from nncli.tensors.sound import SOUND_ENDINGS, open_sound
 from nncli.tensors.table import open_table
 
 Opener = Callable[[memoryview], Source | Bundle]
@@ -24,6 +25,7 @@ OPENERS: dict[str, Opener] = {
     ".pb": open_onnx,
     **dict.fromkeys((".csv", ".tsv", ".txt"), open_table),
     **dict.fromkeys((".bin", ".raw"), open_raw),
+    **dict.fromkeys(SOUND_ENDINGS, open_sound),
     **dict.fromkeys(images.COMMON_ENDINGS, open_image),
 }
 ENDINGS = tuple(OPENERS)
@@ -32,6 +34,7 @@ ENDINGS = tuple(OPENERS)
 _SIGNATURES: dict[bytes, Opener] = {
     rb"\x93NUMPY": open_npy,
     rb"PK\x03\x04": open_npz,
+    rb"RIFF....WAVE|fLaC|OggS": open_sound,
     rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|BM....\0\0|II\*\0|MM\0\*|P[56]\s": open_image,
     rb"(\xef\xbb\xbf)?\s*[\[{]": open_json,
 }

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 import numpy as np
@@ -12,9 +15,10 @@ from nncli import limits
 from nncli.errors import BadData, needs_extra, warn
 from nncli.model import Array
 from nncli.tensors.destination import Destination, Source, require_room
+from nncli.tensors.media import Photo
 from nncli.tensors.options import ImageLayout, ReadOptions, Resize, Values
 from nncli.tensors.stream import Stream
-from nncli.tensors.values import stored_values
+from nncli.tensors.values import real_values, stored_values
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -66,7 +70,8 @@ def _read(
     pixels = _pixels(image, size, channels, options.resize)
     if options.bgr and channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
-    values, meaning = _normalized(pixels, destination, options)
+    destination.media[destination.name] = Photo(image, _seen(image, size, options.resize), size)
+    values, meaning = _normalized(pixels, destination, _with_metadata(destination, options))
     if held.channels_first:
         values = values.transpose(2, 0, 1)
     elif destination.with_outer_ones(values.shape) is None:
@@ -137,8 +142,7 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
     if image.mode.startswith("I"):
         image = Image.fromarray(_deep_grey_levels(image))
     elif image.has_transparency_data and channels < 4:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA")).convert(MODES[channels])
+        image = on_white(image).convert(MODES[channels])
     else:
         try:
             image = image.convert(MODES[channels])
@@ -153,6 +157,24 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
     if pixels.shape[-1] < channels:  # deep grey, which Pillow cannot hold in colour
         pixels = np.dstack([pixels] * 3 + [np.full_like(pixels, WHITE)])[..., :channels]
     return pixels
+
+
+def _seen(image: Image, size: tuple[int, int], resize: Resize) -> tuple[float, float, float, float]:
+    if resize != Resize.CROP:
+        return 0, 0, image.width, image.height
+    scale = min(image.width / size[0], image.height / size[1])
+    width, height = scale * size[0], scale * size[1]
+    return (image.width - width) / 2, (image.height - height) / 2, width, height
+
+
+def on_white(image: Image) -> Image:
+    """The image in RGB, as a viewer shows it."""
+    from PIL import Image
+
+    if image.mode.startswith("I"):
+        image = Image.fromarray(_deep_grey_levels(image)).convert("L")
+    paper = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
 
 
 def _deep_grey_levels(image: Image) -> Array:
@@ -171,13 +193,37 @@ def _deep_grey_levels(image: Image) -> Array:
     return levels.astype(np.float32) / 257
 
 
+def _with_metadata(destination: Destination, options: ReadOptions) -> ReadOptions:
+    """Applies the normalization that the model asks for, or says that it is not applied."""
+    wanted = options.described(destination.name)
+    if options.mean or options.std or not (wanted.mean and wanted.std and all(wanted.std)):
+        return options
+    ends = np.array([0, WHITE], np.float32).reshape(2, 1, 1)
+    usual = _normalized(ends, destination, options)[0].astype(destination.dtype)
+    usual = real_values(usual, destination.operand)
+    pairs = product(wanted.mean, wanted.std)
+    if all(abs(usual * std + mean - ends).max() < 1.5 for mean, std in pairs):
+        return options  # the same, but for the rounding of a quantized input
+    if options.normalize_by_metadata:
+        return replace(options, mean=wanted.mean, std=wanted.std)
+    warn(
+        f"the model's metadata asks for {_as_flags(wanted.mean, wanted.std)}; "
+        f"without them, black to white is {usual.flat[0]:.4g} to {usual.flat[1]:.4g}"
+    )
+    return options
+
+
+def _as_flags(mean: Iterable[float], std: Iterable[float]) -> str:
+    means, stds = (",".join(f"{number:.6g}" for number in numbers) for numbers in (mean, std))
+    return f"--mean {means} --std {stds}"
+
+
 def _warn_of_fractions(mean: Array, std: Array) -> None:
     """torchvision and timm state their values for pixels from 0 to 1."""
     if std.max() <= 1 and abs(mean).max() <= 1 and (std.min() < 1 or mean.any()):
-        scaled = [",".join(f"{n * WHITE:.6g}" for n in numbers) for numbers in (mean, std)]
         warn(
             "--mean and --std apply to pixels from 0 to 255, but these look meant for 0 to 1; "
-            f"if so, use --mean {scaled[0]} --std {scaled[1]}"
+            f"if so, use {_as_flags(mean * WHITE, std * WHITE)}"
         )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nncli.errors import BadData, warn
 from nncli.files import PathLike, map_file, reading
@@ -24,24 +24,40 @@ _HEADING = re.compile(r"(?i)(?:\W*+(?:label|class|name|category|index|id|display
 _LABEL_COLUMN = re.compile(r"(?i)(\w+[ _])?(label|name)")
 _INDEX_COLUMN = re.compile(r"(?i)(\w+[ _])?(index|idx|id|class|label|target)|(class|label)id")
 _WHOLE = re.compile(r"\d{1,9}(\.0+)?")
-_PLACEHOLDERS = (BACKGROUND, "dummy", "unknown")
-_UNUSED = (*_PLACEHOLDERS, "???", "n/a", "unused")
+_PLACEHOLDERS = (BACKGROUND, "dummy", "unknown", "???")
+_UNUSED = (*_PLACEHOLDERS, "n/a", "unused")
 _GIVE_INDEXES = 'begin each line with its index alone, as in "0: cat"'
 
 
-def read_labels(path: PathLike, classes: int | None) -> list[str]:
-    """Exactly one label for each class, or all that the file has if the count is not known."""
-    with reading(path):
-        data = map_file(path)
-        labels: Labels
-        if ending(path) == ".json":
-            labels = _from_json(data)
-        elif ending(path) in (".csv", ".tsv"):
-            labels = _from_table(split_rows(decode(data), "\t;,")[0], classes)
-        else:
-            lines = re.split(r"\r*\n|\r", decode(data))
-            labels = _from_lines([line for line in lines if not line.startswith("# ")], classes)
-        return _one_for_each_class(labels, classes)
+class LabelFile(NamedTuple):
+    """It is parsed only once the number of classes is known, since that settles how to read it."""
+
+    name: str
+    content: bytes
+
+    @classmethod
+    def read(cls, path: PathLike) -> "LabelFile":
+        with reading(path):
+            data = map_file(path)
+            require_text_size(data)
+            return cls(str(path), bytes(data))
+
+    def for_classes(self, classes: int | None) -> list[str]:
+        """Exactly one label for each class, or all that the file has if the count is not known."""
+        with reading(self.name):
+            labels: Labels
+            if ending(self.name) == ".json":
+                labels = _from_json(self.content)
+            elif ending(self.name) in (".csv", ".tsv"):
+                labels = _from_table(split_rows(decode(self.content), "\t;,")[0], classes)
+            else:
+                lines = re.split(r"\r*\n|\r", decode(self.content))
+                labels = _from_lines([each for each in lines if not each.startswith("# ")], classes)
+            return _one_for_each_class(labels, classes)
+
+
+def read_labels(path: PathLike, classes: int) -> list[str]:
+    return LabelFile.read(path).for_classes(classes)
 
 
 def _one_for_each_class(labels: Labels, classes: int | None) -> list[str]:
@@ -248,8 +264,7 @@ def _index_column(columns: list[tuple[str, list[int]]], classes: int | None) -> 
     return min((numbers for _, numbers in candidates), key=min)
 
 
-def _from_json(data: memoryview) -> Labels:
-    require_text_size(data)
+def _from_json(data: bytes) -> Labels:
     content = parse_json(data)
     if isinstance(content, dict):  # Hugging Face's config.json holds both
         nested = (content.get(key) for key in ("id2label", "label2id"))

@@ -1,9 +1,11 @@
 """What a user can say about how tensor files are read."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from nncli import limits
+from nncli.tensors.metadata import TensorMetadata
 
 
 class Values(StrEnum):
@@ -36,6 +38,13 @@ class ReadOptions:
     std: tuple[float, ...] = ()
     bgr: bool = False
     max_memory: int = limits.WORKING_MEMORY
+    sample_rate: int | None = None  # that a sound clip is resampled to
+    metadata: Mapping[str, TensorMetadata] = field(default_factory=dict)  # by the input's name
+    # Whether the metadata's mean and std apply. If not, a warning says where they would matter.
+    normalize_by_metadata: bool = False
+
+    def described(self, name: str) -> TensorMetadata:
+        return self.metadata.get(name, TensorMetadata())
 
 
 DEFAULTS = ReadOptions()

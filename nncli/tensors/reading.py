@@ -18,6 +18,7 @@ from nncli.tensors.destination import (
     output_destinations,
 )
 from nncli.tensors.formats import is_standard_input, is_tensor_file, open_file
+from nncli.tensors.media import Media, warn_of_changed_clips
 from nncli.tensors.naming import listed, positional_keys, split_name, unknown_name
 from nncli.tensors.nested import open_json
 from nncli.tensors.options import DEFAULTS, ReadOptions
@@ -44,14 +45,20 @@ def read_inputs(
     options: ReadOptions = DEFAULTS,
     *,
     seed: int | None = None,
+    media: Media | None = None,
 ) -> list[Array | None]:
-    """None is an omitted input. With `seed`, those that are not given are random."""
+    """None is an omitted input. With `seed`, those that are not given are random.
+
+    `media` receives each photo and sound clip. Without it, a clip that does not fit gets a warning.
+    """
     destinations = input_destinations(graph, catalog)
     given = _assign(arguments, graph.input_aliases, "input")
     arrays = []
+    found: Media = {} if media is None else media
     for position, destination in enumerate(destinations):
         if destination.name in given:
             arrays.append(given[destination.name].read(destination, options))
+            found |= destination.media
         elif seed is not None:
             arrays.append(random_input(graph, position, catalog, seed, options))
         else:
@@ -59,6 +66,8 @@ def read_inputs(
                 f"{destination} ({destination.operand.describe()}) is missing",
                 f"add --input {destination.name}=FILE",
             )
+    if media is None:
+        warn_of_changed_clips(found)
     return arrays
 
 

@@ -69,19 +69,25 @@ def save_tensors(path: PathLike, arrays: Mapping[str, Array]) -> None:
             _SINGLE_WRITERS[ending(path)](next(iter(arrays.values())), file)
 
 
+def split_target(argument: str, graph: Graph) -> tuple[str | None, str]:
+    """The output and the file of `[NAME=]FILE`."""
+    names, aliases = graph.output_names, graph.output_aliases
+    name, path = split_name(argument, list(aliases))
+    guess, equals, _ = path.partition("=")
+    if name is None and equals and suggest(guess, names):  # any other `=` is the file's own
+        raise unknown_name("output", guess, names)
+    return name and aliases[name], path
+
+
 def output_files(arguments: Sequence[str], graph: Graph) -> dict[str, list[str]]:
     """Which outputs each `[NAME=]FILE` gets. Call it before a run, to refuse a mistake early."""
-    names, aliases = graph.output_names, graph.output_aliases
-    given = (split_name(argument, list(aliases)) for argument in arguments)
-    pairs = [(name and aliases[name], path) for name, path in given]
+    names = graph.output_names
+    pairs = [split_target(argument, graph) for argument in arguments]
     singles = [path for name, path in pairs if name is None and ending(path) in _SINGLE_WRITERS]
     free = [name for name in names if all(name != taken for taken, _ in pairs)]
     in_order = iter(free if len(singles) == len(free) else [])
     files: dict[str, list[str]] = {}
     for name, path in pairs:
-        guess, equals, _ = path.partition("=")
-        if name is None and equals and suggest(guess, names):  # any other `=` is the file's own
-            raise unknown_name("output", guess, names)
         if name is None and path in singles:
             name = next(in_order, None)
         files[path] = list(dict.fromkeys([*files.get(path, []), *([name] if name else names)]))

@@ -15,6 +15,7 @@ from nncli import OperandType
 from nncli.datasets import Scorer, find_files
 from nncli.datasets.journal import open_journal
 from nncli.errors import BadData, NnapiWarning
+from nncli.tensors.labels import LabelFile
 from tests.cli import fragile
 from tests.cli.harness import cli, cli_json, words
 
@@ -235,7 +236,9 @@ def test_earlier_results_are_inputs_only_when_named(folder, sample):
 
 def test_true_labels_drop_no_row_in_silence(folder):
     (folder / "labels.txt").write_text("\n".join("stuvwxyz"))
-    scorer = Scorer(nncli.validate(nncli.load("model.nnm")).model.main, folder / "labels.txt")
+    scorer = Scorer(
+        nncli.validate(nncli.load("model.nnm")).model.main, LabelFile.read("labels.txt")
+    )
 
     def learn(text):
         (folder / "truth.csv").write_text(text)

@@ -137,7 +137,7 @@ def test_a_report_that_cannot_be_written_is_one_line_on_stderr():
     with Path("/dev/full").open("wb") as full:
         result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=buffered)
     assert result.returncode == 1
-    assert result.stderr == b"error (OP_FAILED): No space left on device\n"
+    assert result.stderr.splitlines() == [b"error (OP_FAILED): No space left on device"]
 
 
 def test_a_warning_is_shown_once_on_stderr(monkeypatch):

@@ -36,20 +36,24 @@ def contents():
     [
         ("test --junit specs/dense.mod.py specs/max_pool.mod.py", "that of a spec"),
         ("inspect --html a.nnm b.nnm", "that of a model"),
-        ("inspect a.nnm --html a.nnm", "the command reads it"),
-        ("run a.json -i n=5 -o a.json", "the command reads it"),
+        ("inspect a.nnm --html a.nnm", "which the command reads"),
+        ("run a.json -i n=5 -o a.json", "which the command reads"),
         ("run a.nnm -i n=5 -o b.nnm", "that of a model"),
-        ("run a.nnm -i n=n.txt -o data/../n.txt", "reads the same file, as n.txt"),
-        ("run a.nnm -i n.txt -o alias.txt", "reads the same file, as n.txt"),
-        ("run a.nnm -i n=5 --expect n.txt -o n.txt", "the command reads it"),
-        ("run a.nnm -i n=5 --labels n.txt -o n.txt", "the command reads it"),
-        ("run a.nnm --each data -o out --true-labels truth.csv --summary truth.csv", "reads it"),
+        ("run a.nnm -i n=n.txt -o data/../n.txt", "overwrite n.txt"),
+        ("run a.nnm -i n.txt -o alias.txt", "overwrite n.txt"),
+        ("run a.nnm -i n=5 --expect n.txt -o n.txt", "which the command reads"),
+        ("run a.nnm -i n=5 --labels n.txt -o n.txt", "which the command reads"),
+        (
+            "run a.nnm --each data -o out --true-labels truth.csv --summary truth.csv",
+            "which the command reads",
+        ),
         ("convert a.nnm n.txt", "that of a tensor or label file"),
     ],
 )
 def test_a_target_is_refused_before_anything_is_written(line, cause):
     before = contents()
-    assert cause in words(cli(*line.split(), status=1).stderr)
+    is_usage = "that of" not in cause and ("--html" in line or "--summary" in line)
+    assert cause in words(cli(*line.split(), status=2 if is_usage else 1).stderr)
     assert contents() == before
 
 
@@ -58,7 +62,7 @@ def test_a_dump_does_not_replace_its_own_input():
     cli("run", "a.nnm", "-i", "n=6", "--dump", "dump")
     before, (given,) = contents(), Path("dump").glob("input0*")
     refusal = cli("run", "a.nnm", "-i", given, "--dump", "dump", status=1)
-    assert "the command reads it" in words(refusal.stderr)
+    assert "which the command reads" in words(refusal.stderr)
     assert contents() == before
 
 

@@ -6,45 +6,46 @@ from time import perf_counter
 
 import click
 
+from nncli.answers import PICTURE_ENDINGS, AnswerOptions, OutputReader
+from nncli.answers.interpreting import TOP_CLASSES
 from nncli.checking.judge import Difference, Judge
 from nncli.cli import options
+from nncli.cli.answers import answers
 from nncli.cli.command import command, fail
 from nncli.cli.each import Each, each
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.targets import TargetFile
-from nncli.cli.values import PATH
+from nncli.files import write_atomically
+from nncli.report.answers import answer_data
 from nncli.report.results import show_run
 from nncli.report.strict_json import print_json
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.results import Result, results
 from nncli.tensors import OUTPUT_ENDINGS, json_values, output_files, read_expected, save_outputs
-
-TOP_CLASSES = 5
+from nncli.tensors.formats import ending
+from nncli.tensors.media import Clip, Media, first_photo
+from nncli.tensors.writing import split_target
 
 
 @command(
     "nncli run model.nnm --input photo.jpg --labels labels.txt",
+    "nncli run detector.tflite --input photo.jpg --output boxes.png",
     "nncli run fibonacci.nnm --input n=10",
     "nncli run model.tflite -i x.npy --output y.npz --expect golden.npz",
     "nncli run model.nnm --each photos --output results --true-labels truth.csv --jobs 4",
 )
 @options.model
 @inputs
-@click.option("--labels", metavar="FILE", type=PATH, help="Show the top classes by these names.")
-@click.option(
-    "--top",
-    type=click.IntRange(1),
-    metavar="N",
-    help=f"Show this many classes: {TOP_CLASSES} by default with --labels.",
-)
+@answers
 @click.option(
     "-o",
     "--output",
     "targets",
-    type=TargetFile(*OUTPUT_ENDINGS, named=True),
+    type=TargetFile(*OUTPUT_ENDINGS, *PICTURE_ENDINGS, named=True),
     metavar="[NAME=]FILE",
     multiple=True,
-    help="Save the outputs as .npz or .json, or one as .npy, .bin, .csv, .tsv or .txt. Repeatable.",
+    help="Save the outputs as .npz or .json, or one as .npy, .bin, .csv, .tsv or .txt; "
+    "or draw the answer as .png or .jpg. Repeatable.",
 )
 @click.option("--dequantize", is_flag=True, help="Save quantized outputs as real values.")
 @click.option(
@@ -75,8 +76,7 @@ TOP_CLASSES = 5
 def run_command(
     path: Path,
     inputs: Inputs,
-    labels: Path | None,
-    top: int | None,
+    answering: AnswerOptions,
     targets: Sequence[str],
     dequantize: bool,
     dump: Path | None,
@@ -106,8 +106,7 @@ def run_command(
             devices,
             compiler,
             targets=targets,
-            labels=labels,
-            top=top,
+            answering=answering,
             dequantize=dequantize,
             as_json=as_json,
             timeout=timeout,
@@ -116,9 +115,14 @@ def run_command(
         return
 
     model = loader.load(path, one_size=True)
-    planner, arrays = inputs.plan(model, devices, compiler, reload=partial(loader.reload, path))
+    media: Media = {}
+    reload = partial(loader.reload, path)
+    planner, arrays = inputs.plan(model, devices, compiler, reload=reload, media=media)
     main = planner.model.main
-    saved = list(output_files(targets, main))
+    reader = OutputReader(planner.model, answering)
+    pictures = [split_target(t, main) for t in targets if ending(t) in PICTURE_ENDINGS]
+    targets = [target for target in targets if ending(target) not in PICTURE_ENDINGS]
+    saved = [*output_files(targets, main), *(file for _, file in pictures)]
     planner.validation.issue_warnings()
     compiled = compiler.prepare(planner)
 
@@ -138,7 +142,17 @@ def run_command(
         manifest = write_dump(dump, planner, tracer.trace(arrays, devices), dump_format or "npy")
         saved.append(str(manifest))
 
-    found = results(compiled, outputs, labels, top or (TOP_CLASSES if labels else 0))
+    photo = first_photo(media)
+    answered = reader.answers(outputs, photo)
+    for name, file in pictures:
+        content = reader.picture(outputs, answered, photo, ending(file), name)
+        with write_atomically(file) as picture:
+            picture.write(content)
+
+    labels = reader.class_labels(outputs, answered)
+    if not as_json:  # the report shows the answer, and not the best classes of each pixel too
+        labels = {n: labels[n] for n in labels if all(n not in each.outputs for each in answered)}
+    found = results(compiled, outputs, labels, answering.top or TOP_CLASSES)
     operations = operations_by_device(compiled)
     if as_json:
         print_json(
@@ -147,6 +161,8 @@ def run_command(
                 "outputs": {
                     r.tensor.name: _result_data(r, verdicts.get(r.tensor.name)) for r in found
                 },
+                "answers": list(map(answer_data, answered)),
+                "clips": {n: clip._asdict() for n, clip in media.items() if isinstance(clip, Clip)},
                 "passed": passed if verdicts else None,
                 "devices": operations,
                 "fallbacks": compiled.fallbacks,
@@ -155,7 +171,7 @@ def run_command(
             }
         )
     else:
-        show_run(found, verdicts, operations, seconds, saved)
+        show_run(found, answered, media, verdicts, operations, seconds, saved)
     if not passed:
         fail()
 

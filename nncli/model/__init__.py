@@ -16,7 +16,7 @@ from nncli.model.graph import (
 )
 from nncli.model.shape import Dims, Shape, agree, common, format_shape, known_dims, merge
 from nncli.model.source import Attachment, Source
-from nncli.model.types import Array, ExtensionCode, FeatureLevel, OperandType, Type
+from nncli.model.types import Array, ExtensionCode, FeatureLevel, OperandType, Type, readable_type
 
 __all__ = [
     "CONSTANT_COPY_BYTES",
@@ -43,6 +43,7 @@ __all__ = [
     "known_dims",
     "merge",
     "node_note",
+    "readable_type",
     "tensor",
     "to_float32",
 ]

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from nncli.errors import BadData, Problem, in_subgraph, shortened
 from nncli.model.shape import Dims, Shape, format_shape, known_dims
 from nncli.model.source import Source
-from nncli.model.types import Array, ExtensionCode, OperandType, Type
+from nncli.model.types import Array, ExtensionCode, OperandType, Type, readable_type
 
 CONSTANT_COPY_BYTES = 128
 
@@ -130,7 +130,8 @@ class Operand:
 
     def describe(self) -> str:
         """The type and shape, as messages write them."""
-        return str(self.type) if self.shape == () else f"{self.type} {format_shape(self.shape)}"
+        type = readable_type(self.type)
+        return type if self.shape == () else f"{type} {format_shape(self.shape)}"
 
 
 def _exactly(values: Array, type: OperandType) -> Array:

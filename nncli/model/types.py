@@ -82,4 +82,31 @@ class ExtensionCode(NamedTuple):
         return f"{self.extension}:{self.code}"
 
 
+# The importers' extensions number their operand types as their own formats do. These are the ones
+# that NNAPI lacks, so that a report can name them without loading either library.
+_IMPORTED_TYPES = {
+    "ai.onnx": {
+        0: "OPAQUE", 4: "TENSOR_UINT16", 5: "TENSOR_INT16", 7: "TENSOR_INT64", 11: "TENSOR_DOUBLE",
+        12: "TENSOR_UINT32", 13: "TENSOR_UINT64", 14: "TENSOR_COMPLEX64", 15: "TENSOR_COMPLEX128",
+        16: "TENSOR_BFLOAT16", 17: "TENSOR_FLOAT8E4M3FN", 18: "TENSOR_FLOAT8E4M3FNUZ",
+        19: "TENSOR_FLOAT8E5M2", 20: "TENSOR_FLOAT8E5M2FNUZ", 21: "TENSOR_UINT4", 22: "TENSOR_INT4",
+    },
+    "org.tensorflow.lite": {
+        0: "FLOAT32", 1: "FLOAT16", 2: "INT32", 3: "UINT8", 4: "INT64", 5: "STRING", 6: "BOOL",
+        7: "INT16", 8: "COMPLEX64", 9: "INT8", 10: "FLOAT64", 11: "COMPLEX128", 12: "UINT64",
+        13: "RESOURCE", 14: "VARIANT", 15: "UINT32", 16: "UINT16", 17: "INT4", 18: "BFLOAT16",
+    },
+}  # fmt: skip
+_READABLE_TYPES = {
+    str(ExtensionCode(extension, code)): f"{extension}:{name}"
+    for extension, names in _IMPORTED_TYPES.items()
+    for code, name in names.items()
+}
+
+
+def readable_type(type: object) -> str:
+    """An operand's type, or its name in a description, as a report writes it."""
+    return _READABLE_TYPES.get(str(type), str(type))
+
+
 Type = OperandType | ExtensionCode

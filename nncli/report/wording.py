@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from nncli.graph.description import TensorDescription
-from nncli.model import format_shape
+from nncli.model import format_shape, readable_type
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -61,7 +61,8 @@ def tallied(counts: Mapping[str, int], most: int) -> str:
 def tensor_type(tensor: TensorDescription) -> str:
     """The type, shape and quantization in one phrase."""
     is_scalar = tensor.shape == () and not tensor.type.startswith("TENSOR_")
-    written = tensor.type if is_scalar else f"{tensor.type} {format_shape(tensor.shape)}"
+    type = readable_type(tensor.type)
+    written = type if is_scalar else f"{type} {format_shape(tensor.shape)}"
     if tensor.channels:
         return f"{written}, a scale for each index of axis {tensor.channels.axis}"
     if tensor.scale:

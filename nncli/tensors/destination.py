@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nncli.errors import BadData
-from nncli.model import Array, Dims, Graph, Operand, Shape, agree, format_shape
+from nncli.model import Array, Dims, Graph, Operand, Shape, agree, format_shape, readable_type
 from nncli.ops import Catalog
 from nncli.tensors.media import Media
 from nncli.tensors.options import ReadOptions
@@ -33,7 +33,7 @@ class Destination:
         return self.operand.shape
 
     def mismatch(self, given: str, fix: str = "") -> BadData:
-        wanted = f"{self.dtype} {format_shape(self.shape)} ({self.operand.type})"
+        wanted = f"{self.dtype} {format_shape(self.shape)} ({readable_type(self.operand.type)})"
         return BadData(f"it holds {given}, but {self} is {wanted}", fix)
 
     def require_plausible_size(self, size: int) -> None:

@@ -9,13 +9,19 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 from itertools import combinations
+from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
-from nncli import limits
+import nncli
+from nncli import OperandType, limits
+from nncli.model import ExtensionCode, readable_type
 from nncli.report.page.layout import Point, lay_out
 from tests.cli.harness import cli, cli_json, words
 from tests.cli.models import DIGITS, LOOP, NPU, REFERENCE, SAMPLES, broken, chain, saved
+
+pytest.importorskip("pygraphviz")
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'&amp;$script<!--\x1b"
 
@@ -49,7 +55,7 @@ def test_a_card_shows_its_device_shape_quantization_and_refusal(tmp_path):
     drawn = words(" ".join(page.texts))
     assert (
         "2 AVERAGE_POOL_2D pool [1,4,4,32] QUANT8_ASYMM scale 0.0793, zero point 0 "
-        "on nnapi-reference ✕ toy-npu: it has no AVERAGE_POOL_2D 3 RESHAPE"
+        "partition 2 on nnapi-reference ✕ toy-npu: it has no AVERAGE_POOL_2D 3 RESHAPE"
     ) in drawn
     classes = [attributes.get("class", "") for _, attributes in page.tags]
     assert (classes.count("card device0"), classes.count("card reference refused")) == (4, 2)
@@ -70,6 +76,74 @@ def test_subgraphs_are_drawn_with_their_own_refusals(tmp_path):
     assert titles == ["main graph", "subgraph 1 condition", "subgraph 2 body"]
     assert [port["links"] for port in page.cards["g0-op0"]["inputs"][:2]] == [["g1"], ["g2"]]
     assert page.cards["g1-op0"]["objections"][0]["reason"] == "it has no LESS"
+    assert [graph["callers"] for graph in page.data["graphs"]] == [[], ["g0-op0"], ["g0-op0"]]
+    assert page.texts.count("↑ run by 0 WHILE") == 2
+
+
+def interleaved(folder):
+    """Two branches whose operations alternate by index, though each runs as one partition."""
+    builder = nncli.Builder()
+    x = a = b = builder.input("x", OperandType.TENSOR_QUANT8_ASYMM, [1, 70, 4, 2], 0.5, 0)
+    for _ in range(15):
+        a, b = builder.add("RELU", a), builder.add("MAXIMUM", b, x)
+    return saved(builder.model(a, b), folder)
+
+
+@pytest.mark.parametrize("is_loop", [False, True])
+def test_the_partitions_are_the_planners(tmp_path, is_loop):
+    model, device = LOOP if is_loop else interleaved(tmp_path), tmp_path / "npu.toml"
+    floats = '[operations]\nTENSOR_FLOAT32 = ["FULLY_CONNECTED"]'
+    device.write_text(Path(NPU).read_text("utf-8").replace("[operations]", floats))
+    steps = cli_json("compile", model, "-d", device, "-d", REFERENCE)["steps"]
+    page = page_of(model, tmp_path, device, REFERENCE)
+    expected = [
+        {"device": s["device"], "cards": [f"g{s['subgraph']}-op{n}" for n in s["operations"]]}
+        for s in steps
+    ]
+    assert len(expected) > 1
+    assert page.data["partitions"] == expected
+    for number, partition in enumerate(expected, 1):
+        assert {page.cards[card]["partition"] for card in partition["cards"]} == {number}
+
+
+def test_a_loop_that_one_device_takes_whole_is_one_partition(tmp_path):
+    page = page_of(LOOP, tmp_path, REFERENCE)
+    assert {card["partition"] for card in page.cards.values() if card["device"]} == {1}
+
+
+def test_a_refusal_by_a_device_that_would_have_lost_anyway_is_not_drawn(tmp_path):
+    profile = tmp_path / "slow.toml"
+    profile.write_text(re.sub(r"(?m)\b(time = )[\d.]+", r"\g<1>9.0", Path(NPU).read_text("utf-8")))
+    page = page_of(DIGITS, tmp_path, profile, REFERENCE)
+    assert [each["matters"] for each in page.cards["g0-op2"]["objections"]] == [False]
+    assert "✕" not in "".join(page.texts)
+
+
+def test_an_imported_extension_operation(tmp_path):
+    parser = pytest.importorskip("onnx.parser")
+    pytest.importorskip("onnxruntime")
+    source = """<ir_version: 9, opset_import: ["" : 17]>
+        g (float[3] x) => (int64[1, N] y) { r = Relu(x) y = NonZero(r) }"""
+    model = tmp_path / "m.onnx"
+    model.write_bytes(parser.parse_model(source).SerializeToString())
+    page = page_of(model, tmp_path, "onnxruntime", REFERENCE)
+    assert "✕" not in "".join(page.texts)
+    card = page.cards["g0-op1"]
+    assert [port["links"] for port in card["inputs"]] == [["g0-op0"]]
+    assert card["outputs"][0]["description"].startswith("ai.onnx:TENSOR_INT64 [1,")
+    assert "ai.onnx:TENSOR_INT64" in cli("inspect", model).stdout
+
+
+@pytest.mark.parametrize(
+    ("package", "module"), [("onnx", "onnx.extension"), ("ai_edge_litert", "tflite.format.schema")]
+)
+def test_imported_types_have_the_names_that_their_extensions_declare(package, module):
+    pytest.importorskip(package)
+    extension = resolve_name(f"nncli.convert.{module}:EXTENSION")
+    for declared in extension.operand_types:
+        if declared.code <= 18:
+            code = ExtensionCode(extension.name, declared.code)
+            assert readable_type(code) == f"{extension.name}:{declared.name}"
 
 
 def test_operations_that_no_device_takes_are_drawn_too(tmp_path):
@@ -186,3 +260,43 @@ def test_a_thousand_operations_can_be_searched_panned_zoomed_and_selected(tmp_pa
     assert (seen["dragged"], seen["zoomed"]) == (50, pytest.approx(1.4, abs=0.05))
     assert seen["clicked"].startswith(f"701 NEG{MARKUP[:-1]}")
     assert (seen["fits"], seen["images"]) == (True, 0)
+
+
+SIDEBAR = """
+const seen = {};
+const $ = (selector) => document.querySelector(selector);
+const press = (key, shiftKey) =>
+  $("#search").dispatchEvent(new KeyboardEvent("keydown", { key, shiftKey, bubbles: true }));
+const type = (text) => {
+  $("#search").value = text;
+  $("#search").dispatchEvent(new Event("input"));
+  return $("#count").value;
+};
+seen.segments = $("#strip").children.length;
+$("#overview .more").click();
+const refused = document.querySelectorAll("#overview .link");
+seen.listed = refused.length;
+$("#overview").style.height = "60px";
+$("#overview").scrollTop = 40;
+refused[14].click();
+seen.place = [$("#overview").scrollTop, $("#details h2").textContent];
+
+$("#search").focus();
+const queries = ["70", "#70", "70x4", "toy-npu: it has", "refused by toy-npu", "partition 2"];
+seen.counts = queries.map(type);
+seen.steps = [true, false, false, true, true].map((back) => {
+  press("Enter", back);
+  return $("#count").value;
+});
+press("Escape");
+seen.after = [document.activeElement.id, $("#matches").children.length];
+document.body.textContent = JSON.stringify(seen);
+"""
+
+
+def test_the_sidebar_keeps_its_place_and_the_search_steps_both_ways(tmp_path):
+    seen = visit(page_of(interleaved(tmp_path), tmp_path, NPU, REFERENCE), SIDEBAR)
+    assert (seen["segments"], seen["listed"], seen["place"]) == (2, 15, [40, "29 MAXIMUM"])
+    assert seen["counts"] == [f"{count} matches" for count in (31, 0, 31, 15, 15, 15)]
+    assert seen["steps"] == [f"{position} of 15" for position in (15, 1, 2, 1, 15)]
+    assert seen["after"] == ["canvas", 0]

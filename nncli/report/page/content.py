@@ -6,28 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nncli.errors import Problem
 from nncli.graph import Validation
 from nncli.graph.description import describe_tensor, multiply_accumulates
-from nncli.model import Graph, Operand, OperandType, Operation, format_shape
+from nncli.model import Graph, Operand, OperandType, Operation, format_shape, readable_type
 from nncli.ops import Violation, bind
 from nncli.ops.arguments import Argument, Choice
+from nncli.report.page.placement import Objection, Placed, Placements
 from nncli.report.wording import byte_size, magnitude, tensor_type
-from nncli.runtime import Planner
-from nncli.runtime.assignment import assign, work
-from nncli.runtime.summary import Placement, cause_of, is_expected
 
-NO_DEVICE = "no device"
 MOST_VALUES = 8  # of a constant that is written out
-
-
-class Objection(NamedTuple):
-    """A device's refusal, or a broken rule."""
-
-    source: str
-    reason: str
-    cause: str
-    fix: str
 
 
 class Port(NamedTuple):
@@ -47,6 +34,7 @@ class Card:
     summary: list[str]  # shape and quantization, short enough for the picture
     index: int | None = None  # None for an input or output
     device: str = ""
+    partition: int | None = None  # counted from 1, as in `nncli compile`
     objections: list[Objection] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)
     inputs: list[Port] = field(default_factory=list)
@@ -55,58 +43,32 @@ class Card:
 
 @dataclass(frozen=True)
 class Panel:
-    """One graph. Its cards are in execution order."""
+    """One graph. Its cards are in the model's order."""
 
     id: str
     title: str
     cards: list[Card]
     edges: list[tuple[str, str]]
+    callers: list[str]  # the ids of the IF and WHILE cards that run it
 
 
-class _Placed(NamedTuple):
-    device: str
-    objections: list[Objection]
-
-
-Places = Mapping[tuple[int, int], _Placed]  # by subgraph and operation
-
-
-def panels(validation: Validation, planner: Planner | None) -> list[Panel]:
-    """An invalid model has no plan, and its cards show its problems instead."""
-    places = _problems(validation.problems) if planner is None else _placements(planner)
+def panels(validation: Validation, placed: Placements) -> list[Panel]:
     numbers = validation.model.numbers
-    return [_Cards(graph, numbers, places, validation.valid).panel() for graph in numbers]
+    callers = defaultdict(list)
+    for graph, number in numbers.items():
+        for index, operation in enumerate(graph.operations):
+            for branch in dict.fromkeys(graph.branches(operation)):
+                callers[branch].append(card_id(number, "op", index))
+    return [_Cards(g, numbers, placed, validation.valid).panel(callers[g]) for g in numbers]
 
 
-def _problems(problems: tuple[Problem, ...]) -> Places:
-    places: dict[tuple[int, int], _Placed] = defaultdict(lambda: _Placed("", []))
-    for problem in problems:
-        if problem.operation is not None:
-            objection = Objection("invalid", problem.message, problem.message, problem.fix)
-            places[problem.subgraph, problem.operation].objections.append(objection)
-    return places
-
-
-def _placements(planner: Planner) -> Places:
-    numbers = planner.model.numbers
-    places: dict[tuple[int, int], _Placed] = {}
-    for device, graph, index in work(assign(planner, None)):
-        operation = graph.operations[index]
-        answers = planner.plan(graph).answers
-        refusals = {name: no for name, said in answers.items() if (no := said[index])}
-        placed = Placement(numbers[graph], index, operation.type_name, "", device, refusals)
-        objections = [
-            Objection(name, refusal.reason, cause_of(refusal), refusal.fix)
-            for name, refusal in refusals.items()
-            if not is_expected(planner, name, placed)
-        ]
-        places.setdefault((numbers[graph], index), _Placed(device or NO_DEVICE, objections))
-    return places
+def card_id(subgraph: int, kind: str, position: int) -> str:
+    return f"g{subgraph}-{kind}{position}"
 
 
 class _Cards:
     def __init__(
-        self, graph: Graph, numbers: Mapping[Graph, int], places: Places, valid: bool
+        self, graph: Graph, numbers: Mapping[Graph, int], places: Placements, valid: bool
     ) -> None:
         self._graph, self._numbers, self._places, self._valid = graph, numbers, places, valid
         self._number = numbers[graph]
@@ -119,16 +81,16 @@ class _Cards:
         for n, index in enumerate(graph.outputs):
             self._readers[index][self._id("out", n)] = None
 
-    def panel(self) -> Panel:
+    def panel(self, callers: list[str]) -> Panel:
         graph = self._graph
         cards = [*self._inputs(), *map(self._operation, range(len(graph.operations)))]
         cards += self._outputs()
         edges = ((writer, to) for i, writer in self._writers.items() for to in self._readers[i])
         title = _title(graph, self._number)
-        return Panel(f"g{self._number}", title, cards, list(dict.fromkeys(edges)))
+        return Panel(f"g{self._number}", title, cards, list(dict.fromkeys(edges)), callers)
 
     def _id(self, kind: str, position: int) -> str:
-        return f"g{self._number}-{kind}{position}"
+        return card_id(self._number, kind, position)
 
     def _inputs(self) -> Iterator[Card]:
         for n, index in enumerate(self._graph.inputs):
@@ -145,7 +107,7 @@ class _Cards:
     def _operation(self, index: int) -> Card:
         graph = self._graph
         operation = graph.operations[index]
-        placed = self._places.get((self._number, index), _Placed("", []))
+        placed = self._places.get((self._number, index), Placed("", None, []))
         summary = [
             line for result in graph.select(operation.outputs[:1]) for line in _summary(result)
         ]
@@ -155,6 +117,9 @@ class _Cards:
         facts = [f"Not a standard operation: {operation.reason}"] if operation.reason else []
         if self._valid and (products := multiply_accumulates(graph, operation)):
             facts.append(f"{magnitude(products)} multiply-accumulates")
+        inputs = list(map(self._read, _arguments(graph, operation), operation.inputs))
+        if operation.is_imported_extension:
+            del inputs[:1]  # the source model's node, serialized, is no input to a user
         return Card(
             self._id("op", index),
             operation.type_name,
@@ -163,7 +128,7 @@ class _Cards:
             index,
             *placed,
             facts,
-            list(map(self._read, _arguments(graph, operation), operation.inputs)),
+            inputs,
             [self._written(str(n), result) for n, result in enumerate(operation.outputs)],
         )
 
@@ -208,7 +173,7 @@ def _title(graph: Graph, number: int) -> str:
 
 def _summary(operand: Operand) -> list[str]:
     tensor = describe_tensor(operand)
-    lines = [f"{format_shape(tensor.shape)} {tensor.type.removeprefix('TENSOR_')}"]
+    lines = [f"{format_shape(tensor.shape)} {readable_type(tensor.type).removeprefix('TENSOR_')}"]
     if tensor.scale:
         lines.append(f"scale {tensor.scale:.4g}, zero point {tensor.zero_point}")
     return lines

@@ -17,13 +17,18 @@ from nncli.files import write_atomically
 from nncli.graph import Validation
 from nncli.model import Model
 from nncli.report.lines import escape
-from nncli.report.page.content import NO_DEVICE, panels
+from nncli.report.page.content import card_id, panels
 from nncli.report.page.drawing import draw, text
+from nncli.report.page.placement import (
+    NO_DEVICE,
+    partitions_of,
+    placements_of,
+    problems_by_operation,
+)
 from nncli.report.wording import counted
 from nncli.runtime import Planner
 
 DEVICE_COLOURS = 6  # the style has .device0 and up
-MOST_PROBLEMS = 50
 
 
 def require_drawable(model: Model) -> None:
@@ -39,18 +44,30 @@ def require_drawable(model: Model) -> None:
 
 def write_page(path: Path, title: str, validation: Validation, planner: Planner | None) -> None:
     """`planner` is None for an invalid model."""
-    drawn = panels(validation, planner)
+    partitions = partitions_of(planner) if planner else []
+    placed = (
+        placements_of(planner, partitions)
+        if planner
+        else problems_by_operation(validation.problems)
+    )
+    drawn = panels(validation, placed)
     cards = [card for panel in drawn for card in panel.cards]
     shares = Counter(card.device for card in cards if card.device)
     colours = _colours(planner.drivers if planner else ())
     data = {
-        "graphs": [{"id": panel.id, "title": panel.title} for panel in drawn],
+        "graphs": [
+            {"id": panel.id, "title": panel.title, "callers": panel.callers} for panel in drawn
+        ],
+        "partitions": [
+            {"device": device, "cards": [card_id(graph, "op", index) for graph, index in members]}
+            for device, members in partitions
+        ],
         "cards": [vars(card) for card in cards],
         "devices": [
             {"name": name, "colour": colours[name], "operations": count}
             for name, count in shares.most_common()
         ],
-        "problems": list(map(str, validation.problems[:MOST_PROBLEMS])),
+        "problems": list(map(str, validation.problems)),
     }
     script = _asset("page.js")
     page = Template(_asset("page.html")).substitute(

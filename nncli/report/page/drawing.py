@@ -8,17 +8,19 @@ from nncli.errors import shortened
 from nncli.report.lines import escape
 from nncli.report.page.content import Card, Panel
 from nncli.report.page.layout import Edge, Layout, Point, lay_out
+from nncli.report.page.placement import Objection
 
 # A card's text is monospaced, so that its size is known without a browser.
 COLUMNS = 36
 CARD_WIDTH = 256
 INSET = 9
+FLAG_WIDTH = 40  # of the mark on a refused card, when its text is too small to show
 BAND = 24  # the height of the title
 LINE = 15
 REASON_LINES = 3
 MOST_OBJECTIONS = 2
 PADDING = 24  # inside a panel
-PANEL_TITLE = 22
+PANEL_TITLE = 34
 PANEL_GAP = 24
 
 
@@ -30,6 +32,7 @@ def text(string: str) -> str:
 def draw(panels: Sequence[Panel], colours: Mapping[str, str]) -> Iterator[str]:
     """`colours` has each device's CSS class."""
     left = top = 0.0
+    titles = {card.id: _title(card) for panel in panels for card in panel.cards}
     for panel in panels:
         lines = {card.id: _lines(card) for card in panel.cards}
         sizes = {card: Point(CARD_WIDTH, _height(len(found))) for card, found in lines.items()}
@@ -40,6 +43,11 @@ def draw(panels: Sequence[Panel], colours: Mapping[str, str]) -> Iterator[str]:
         yield f'<g class="panel" transform="translate({left:.0f} {top:.0f})">'
         yield f'<rect id="{panel.id}" class="frame" width="{width:.0f}" height="{height:.0f}"/>'
         yield f'<text class="caption" x="{PADDING}" y="{PADDING + 3}">{_cut(panel.title)}</text>'
+        for caller in panel.callers[:1]:
+            yield (
+                f'<text class="caller" data-goto="{caller}" x="{PADDING}" y="{PADDING + 3 + LINE}">'
+                f"↑ run by {_cut(titles[caller])}</text>"
+            )
         yield f'<g transform="translate({PADDING} {PADDING + PANEL_TITLE})">'
         yield from (_edge(edge, layout, sizes) for edge in panel.edges)
         for card in panel.cards:
@@ -59,36 +67,46 @@ def _cut(string: str, columns: int = COLUMNS) -> str:
     return html.escape(shortened(escape(string), columns))
 
 
+def _title(card: Card) -> str:
+    return f"{card.title} {card.name}" if card.index is None else f"{card.index} {card.title}"
+
+
+def _shown(card: Card) -> list[Objection]:
+    return [objection for objection in card.objections if objection.matters]
+
+
 def _lines(card: Card) -> list[tuple[str, str]]:
     """Each line below the title, with its CSS class."""
     lines = [("name", card.name)] if card.name and card.index is not None else []
     lines += [("", line) for line in card.summary]
     if card.device:
-        lines.append(("device", f"on {card.device}"))
-    for objection in card.objections[:MOST_OBJECTIONS]:
+        lines.append(("device", f"partition {card.partition} on {card.device}"))
+    for objection in _shown(card)[:MOST_OBJECTIONS]:
         reason = escape(f"✕ {objection.source}: {objection.reason}")
         wrapped = textwrap.wrap(reason, COLUMNS, max_lines=REASON_LINES, placeholder=" …")
         lines += [("refusal", line) for line in wrapped]
-    if (rest := len(card.objections) - MOST_OBJECTIONS) > 0:
+    if (rest := len(_shown(card)) - MOST_OBJECTIONS) > 0:
         lines.append(("refusal", f"✕ and {rest} more"))
     return lines
 
 
 def _card(card: Card, lines: list[tuple[str, str]], corner: Point, colour: str) -> str:
     is_edge = card.index is None
-    title = f"{card.title} {card.name}" if is_edge else f"{card.index} {card.title}"
-    classes = f"card {colour}{' terminal' * is_edge}{' refused' * bool(card.objections)}"
+    classes = f"card {colour}{' terminal' * is_edge}{' refused' * bool(_shown(card))}"
     size = f'width="{CARD_WIDTH}" height="{_height(len(lines))}"'
     body = "".join(
         f'<text class="{style}" x="{INSET}" y="{BAND + LINE * row}">{_cut(line)}</text>'
         for row, (style, line) in enumerate(lines, 1)
     )
+    title = _cut(_title(card), COLUMNS - 3)
+    flag = f'<rect class="flag" width="{FLAG_WIDTH}" height="{_height(len(lines))}"/>'
     # The inner <svg> clips characters that are wider than their column.
     return (
         f'<g class="{classes}" transform="translate({corner.x:.1f} {corner.y:.1f})">'
         f'<rect class="body" {size}/><rect class="band" width="{CARD_WIDTH}" height="{BAND}"/>'
-        f'<svg {size}><text class="title" x="{INSET}" y="16">{_cut(title, COLUMNS - 3)}</text>'
-        f'{body}</svg><rect id="{card.id}" class="outline" {size}/></g>'
+        f'<svg {size}><text class="title" x="{INSET}" y="16">{title}</text>'
+        f"{body}</svg>{flag * bool(_shown(card))}"
+        f'<rect id="{card.id}" class="outline" {size}/></g>'
     )
 
 

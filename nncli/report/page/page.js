@@ -8,7 +8,8 @@ const ZOOM_STEP = 1.4;
 const KEY_STEP = 80;
 const DRAG_THRESHOLD = 4;
 const MOST_LINKS = 12;
-const MOST_MATCHES = 200;
+const MOST_ROWS = 200;
+const HELP = "Click a card for its details. Drag or scroll to move, and Ctrl+scroll to zoom.";
 
 const byId = (id) => document.getElementById(id);
 const canvas = byId("canvas");
@@ -114,10 +115,18 @@ function link(id, text = label(id)) {
   return button;
 }
 
+// The first items, and a button that shows the rest.
+function expandable(items, render, most) {
+  const rest = items.length - most;
+  if (rest <= 0) return items.map(render);
+  const button = make("button", "link more", `and ${rest} more`);
+  button.addEventListener("click", () =>
+    button.replaceWith(...items.slice(most).map((item, n) => render(item, most + n))));
+  return [...items.slice(0, most).map(render), button];
+}
+
 function links(ids) {
-  const rest = ids.length - MOST_LINKS;
-  const shown = ids.slice(0, MOST_LINKS).map((id) => link(id));
-  return make("div", "", shown, rest > 0 && make("span", "faint", `and ${rest} more`));
+  return make("div", "", expandable(ids, (id) => link(id), MOST_LINKS));
 }
 
 function goTo(id) {
@@ -138,93 +147,170 @@ function ports(title, list) {
   return list.length > 0 && section(title, make("dl", "", rows));
 }
 
-function objection({ source, reason, fix }) {
+function objection({ source, reason, fix, matters }) {
   const remedy = fix && make("p", "faint", `Fix: ${fix}`);
-  return make("div", "objection", make("b", "", source), `: ${reason}`, remedy);
+  const style = matters ? "objection" : "objection harmless";
+  return make("div", style, make("b", "", source), `: ${reason}`, remedy);
+}
+
+function callers({ callers: ids }) {
+  return ids.length > 0 && make("div", "callers", make("span", "faint", "run by "), links(ids));
+}
+
+function placeOf(card) {
+  return card.device && `partition ${card.partition} on ${card.device}`;
 }
 
 function details(card) {
+  const graph = graphs.get(graphOf(card));
+  const harmless = card.objections.filter(({ matters }) => !matters);
   return make(
     "div", "",
     make("h2", "", label(card.id)),
     card.index !== null && make("p", "", card.name),
-    graphs.size > 1 && make("p", "faint", `in ${label(graphOf(card))}`),
-    card.device && make("p", `swatch ${colours.get(card.device)}`, `on ${card.device}`),
+    graphs.size > 1 && make("p", "faint", `in ${graph.title}`),
+    callers(graph),
+    card.device && make("p", `swatch ${colours.get(card.device)}`, placeOf(card)),
     card.facts.map((fact) => make("p", "faint", fact)),
-    card.objections.map(objection),
+    card.objections.filter(({ matters }) => matters).map(objection),
+    harmless.length > 0 && make(
+      "details", "",
+      make("summary", "", "Refusals that did not change the plan"), harmless.map(objection),
+    ),
     ports("Inputs", card.inputs),
     ports("Outputs", card.outputs),
   );
 }
 
+const marker = Object.assign(make("div", ""), { id: "position" });
+
+function markOnStrip(card) {
+  if (!card?.partition) return marker.remove();
+  const members = model.partitions[card.partition - 1].cards;
+  marker.style.left = `${(100 * members.indexOf(card.id)) / members.length}%`;
+  marker.style.width = `${100 / members.length}%`;
+  byId("strip").children[card.partition - 1].append(marker);
+}
+
 function select(id) {
   for (const element of world.querySelectorAll(".selected")) element.classList.remove("selected");
-  byId("details").replaceChildren(id ? details(cards.get(id)) : "");
-  const position = operations.indexOf(cards.get(id));
-  byId("position").hidden = position < 0;
-  byId("position").style.left = `${(100 * position) / operations.length}%`;
+  const help = () => section("Details", make("p", "faint", HELP));
+  byId("details").replaceChildren(id ? details(cards.get(id)) : help());
+  byId("details").scrollTop = 0;
+  markOnStrip(cards.get(id));
   if (!id) return;
   const edges = world.querySelectorAll(`[data-from="${id}"], [data-to="${id}"]`);
   for (const element of [byId(id).parentNode, ...edges]) element.classList.add("selected");
-  byId("sidebar").scrollTop = 0;
 }
 
 // Searching
 
+// So that 1, 224, 224 and 1x224x224 both find [1,224,224,3].
+function folded(text) {
+  return text.toLowerCase().replace(/(?<=[\d?])\s*[,x×]\s*(?=[\d?])/g, ",");
+}
+
 const haystacks = model.cards.map((card) => {
-  const tensors = card.outputs.flatMap((port) => [port.name, port.description]);
-  const reasons = card.objections.flatMap(Object.values);
-  return [label(card.id), card.name, card.device, ...tensors, ...reasons].join("\n").toLowerCase();
+  const weights = card.inputs.filter((port) => port.description.startsWith("constant"));
+  const tensors = [...card.outputs, ...weights].flatMap((port) => [port.name, port.description]);
+  const refusals = card.objections.filter(({ matters }) => matters).flatMap(
+    ({ source, reason, cause, fix }) =>
+      [`${source}: ${reason}`, `${source}: ${cause}`, `refused by ${source}`, fix]);
+  const harmless = card.objections.map(({ reason }) => reason);
+  const branches = card.inputs.flatMap((port) => port.links).filter((id) => graphs.has(id));
+  const titles = [graphOf(card), ...branches].filter((id) => id !== "g0").map(label);
+  const parts = [label(card.id), card.name, placeOf(card), ...tensors, ...refusals, ...titles];
+  return folded([...parts, ...harmless].join("\n"));
 });
+const shapes = haystacks.map((text) => (text.match(/\[[\d?,]+\]/g) ?? []).join(""));
 let matches = [];
 let current = -1;
 
+function matchesOf(query) {
+  const among = (texts, pattern) => model.cards.filter((_, n) => pattern.test(texts[n]));
+  if (/^#?\d+$/.test(query)) {
+    const number = Number(query.replace("#", ""));
+    const indexed = operations.filter((card) => card.index === number);
+    const shaped = query.startsWith("#") ? [] : among(shapes, new RegExp(`\\b${number}\\b`));
+    return [...new Set([...indexed, ...shaped])];
+  }
+  const partition = query.match(/^partition (\d+)$/);
+  if (partition) return operations.filter((card) => card.partition === Number(partition[1]));
+  const whole = model.cards.filter((_, n) => haystacks[n].includes(query));
+  const words = query.split(/\s+/);
+  const hasWords = (_, n) => words.every((word) => haystacks[n].includes(word));
+  return whole.length ? whole : model.cards.filter(hasWords);
+}
+
 function find() {
-  const query = search.value.trim().toLowerCase();
-  const isIndex = /^#?\d+$/.test(query);
-  const isMatch = (card, n) =>
-    isIndex ? card.index === Number(query.replace("#", "")) : haystacks[n].includes(query);
-  matches = query ? model.cards.filter(isMatch) : [];
+  const query = folded(search.value.trim());
+  matches = query ? matchesOf(query) : [];
   current = -1;
 
   canvas.classList.toggle("searching", query !== "");
   for (const element of world.querySelectorAll(".match")) element.classList.remove("match");
   for (const card of matches) byId(card.id).parentNode.classList.add("match");
-  const items = matches.slice(0, MOST_MATCHES).map((card) => {
+  const row = (card, n) => {
     const name = card.index === null ? "" : card.name.slice(0, 60);
-    return make("li", "", link(card.id), make("span", "faint", name));
-  });
-  const title = matches.length === 1 ? "1 match" : `${matches.length} matches`;
-  byId("matches").replaceChildren(query && section(title, make("ul", "", items)));
+    const button = make("button", "link", label(card.id));
+    button.addEventListener("click", () => goToMatch(n));
+    return make("li", "", button, make("span", "faint", name));
+  };
+  const list = make("ul", "", expandable(matches, row, MOST_ROWS));
+  byId("matches").replaceChildren(...(query ? [section("Matches", list)] : []));
+  byId("matches").scrollTop = 0;
+  byId("count").value = query && (matches.length === 1 ? "1 match" : `${matches.length} matches`);
+}
+
+function goToMatch(position) {
+  current = position;
+  byId("count").value = `${current + 1} of ${matches.length}`;
+  const pane = byId("matches");
+  if (current >= MOST_ROWS) pane.querySelector(".more")?.click();
+  pane.querySelector(".current")?.classList.remove("current");
+  const row = pane.querySelectorAll("li")[current];
+  row.classList.add("current");
+  row.scrollIntoView({ block: "nearest" });
+  goTo(matches[current].id);
 }
 
 function nextMatch(step) {
-  if (!matches.length) return;
-  current = (Math.max(current, -step) + step + matches.length) % matches.length;
-  goTo(matches[current].id);
+  const from = current < 0 && step < 0 ? 0 : current;
+  if (matches.length) goToMatch((from + step + matches.length) % matches.length);
+}
+
+function endSearch() {
+  search.value = "";
+  find();
+  canvas.focus();
 }
 
 // What is there from the start
 
 function showDevices() {
   for (const { name, colour, operations: count } of model.devices) {
-    byId("legend").append(make("li", `swatch ${colour}`, name, make("span", "faint", ` ${count}`)));
+    const entry = make("li", `swatch ${colour}`, name, make("span", "faint", ` ${count}`));
+    byId("legend").append(entry);
   }
-  let run = null;
-  for (const card of operations) {
-    const colour = colours.get(card.device) ?? (card.objections.length ? "nowhere" : "");
-    if (run?.className !== colour) run = byId("strip").appendChild(make("span", colour));
-    run.style.flexGrow = Number(run.style.flexGrow) + 1;
-  }
-  const position = byId("strip").appendChild(make("span", ""));
-  Object.assign(position, { id: "position", hidden: true });
-  position.style.width = `${100 / operations.length}%`;
+  model.partitions.forEach(({ device, cards: ids }, n) => {
+    const segment = make("div", `partition ${colours.get(device)}`, make("span", "", `${n + 1}`));
+    const count = ids.length === 1 ? "1 operation" : `${ids.length} operations`;
+    segment.title = `Partition ${n + 1} of ${model.partitions.length}: ${count} on ${device}`;
+    segment.style.flexGrow = ids.length;
+    segment.addEventListener("click", (event) => {
+      const { left, width } = segment.getBoundingClientRect();
+      const position = Math.floor(((event.clientX - left) / width) * ids.length);
+      goTo(ids[Math.max(0, Math.min(position, ids.length - 1))]);
+    });
+    byId("strip").append(segment);
+  });
+  byId("strip").style.setProperty("--share", `${100 / model.partitions.length}%`);
 }
 
 function showOverview() {
   const causes = new Map();
   for (const card of model.problems.length ? [] : operations) {
-    for (const { source, cause } of card.objections) {
+    for (const { source, cause } of card.objections.filter(({ matters }) => matters)) {
       const key = JSON.stringify([source, cause]);
       if (!causes.has(key)) causes.set(key, { source, cause, ids: [] });
       causes.get(key).ids.push(card.id);
@@ -234,15 +320,15 @@ function showOverview() {
     .sort((a, b) => b.ids.length - a.ids.length)
     .map(({ source, cause, ids }) =>
       make("div", "objection", make("b", "", source), `: ${cause}`, links(ids)));
-  const problems = model.problems.map((problem) => make("div", "objection", problem));
-  const subgraphs = model.graphs.map(({ id }) => make("li", "", link(id)));
-  const help = "Drag or scroll to move, Ctrl+scroll to zoom, click for details.";
+  const problems = expandable(model.problems, (text) => make("div", "objection", text), MOST_ROWS);
+  const subgraphs = model.graphs.map((graph) => make("li", "", link(graph.id), callers(graph)));
+  const none = make("p", "faint", "There are none.");
   byId("overview").append(make(
     "div", "",
-    problems.length > 0 && section("Problems", problems),
-    refusals.length > 0 && section("All refusals", refusals),
+    problems.length > 0
+      ? section("Problems", problems)
+      : section("Refusals that changed the plan", refusals.length ? refusals : none),
     graphs.size > 1 && section("Graphs", make("ul", "", subgraphs)),
-    section("Moving around", make("p", "faint", help)),
   ));
 }
 
@@ -253,7 +339,8 @@ let drag = null;
 canvas.addEventListener("pointerdown", (event) => {
   if (event.button !== 0) return;
   const card = event.target.closest(".card")?.querySelector(".outline").id;
-  drag = { x: event.clientX, y: event.clientY, card, moved: false };
+  const link = event.target.dataset.goto;
+  drag = { x: event.clientX, y: event.clientY, card, link, moved: false };
   canvas.setPointerCapture(event.pointerId);
 });
 canvas.addEventListener("pointermove", (event) => {
@@ -264,7 +351,9 @@ canvas.addEventListener("pointermove", (event) => {
   pan(dx, dy);
 });
 canvas.addEventListener("pointerup", () => {
-  if (drag && !drag.moved) (drag.card && view.scale < DISTANT_SCALE ? goTo : select)(drag.card);
+  if (!drag || drag.moved) return;
+  if (drag.link) goTo(drag.link);
+  else (drag.card && view.scale < DISTANT_SCALE ? goTo : select)(drag.card);
 });
 canvas.addEventListener("lostpointercapture", () => (drag = null));
 canvas.addEventListener("wheel", (event) => {
@@ -275,17 +364,13 @@ canvas.addEventListener("wheel", (event) => {
   zoom(ZOOM_STEP ** turn, event.clientX - origin.x, event.clientY - origin.y);
 }, { passive: false });
 
-byId("strip").addEventListener("click", (event) => {
-  const share = event.clientX / byId("strip").clientWidth;
-  const card = operations[Math.floor(share * operations.length)];
-  if (card) goTo(card.id);
-});
 byId("zoom-in").addEventListener("click", () => zoom(ZOOM_STEP));
 byId("zoom-out").addEventListener("click", () => zoom(1 / ZOOM_STEP));
 byId("fit").addEventListener("click", fit);
 search.addEventListener("input", find);
 search.addEventListener("keydown", (event) => {
   if (event.key === "Enter") nextMatch(event.shiftKey ? -1 : 1);
+  if (event.key === "Escape") endSearch();
 });
 
 addEventListener("resize", () => pan(0, 0));
@@ -311,5 +396,6 @@ document.addEventListener("keydown", (event) => {
 
 showDevices();
 showOverview();
+select(null);
 if (fittingScale() >= READABLE_SCALE) fit();
 else revealGraph("g0");

@@ -99,6 +99,12 @@ class Planner:
 
         return replan(self.model.main)
 
+    def would_choose(self, device: str, graph: Graph, index: int) -> bool:
+        """Whether the device would get the operation, if it did not refuse it."""
+        answers = self.plan(graph).answers
+        supporters = [n for n in self.drivers if n == device or answers[n][index] is None]
+        return self._choose(supporters, graph, graph.operations[index]) == device
+
     def require_complete(self) -> None:
         problems = self.unplaced()
         if not problems:

@@ -1,0 +1,103 @@
+"""The plan as the page shows it: partitions in execution order, and the refusals that shaped it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from nncli.devices import Refusal
+from nncli.devices.reference import REFERENCE
+from nncli.errors import Problem
+from nncli.model import ExtensionCode, Graph
+from nncli.runtime import Planner
+from nncli.runtime.assignment import assign, work
+
+NO_DEVICE = "no device"
+
+
+class Objection(NamedTuple):
+    """A device's refusal, or a broken rule."""
+
+    source: str
+    reason: str
+    cause: str
+    fix: str
+    matters: bool = True  # without it, the plan would be different
+
+
+class Placed(NamedTuple):
+    device: str
+    partition: int | None
+    objections: list[Objection]
+
+
+class Partition(NamedTuple):
+    device: str
+    operations: list[tuple[int, int]]  # including those in an IF or WHILE that it takes whole
+
+
+Placements = Mapping[tuple[int, int], Placed]  # by subgraph and operation
+
+
+def problems_by_operation(problems: Iterable[Problem]) -> Placements:
+    """An invalid model has no plan, so its cards show its problems instead."""
+    placed: dict[tuple[int, int], Placed] = defaultdict(lambda: Placed("", None, []))
+    for problem in problems:
+        if problem.operation is not None:
+            objection = Objection("invalid", problem.message, problem.message, problem.fix)
+            placed[problem.subgraph, problem.operation].objections.append(objection)
+    return placed
+
+
+def partitions_of(planner: Planner) -> list[Partition]:
+    numbers = planner.model.numbers
+    return [
+        Partition(
+            assignment.device or NO_DEVICE,
+            [(numbers[graph], index) for _, graph, index in work([assignment])],
+        )
+        for assignment in assign(planner, None)
+    ]
+
+
+def placements_of(planner: Planner, partitions: list[Partition]) -> Placements:
+    graphs, engines = planner.model.graphs, _extension_engines(planner)
+    placed: dict[tuple[int, int], Placed] = {}
+    for number, (device, operations) in enumerate(partitions, 1):
+        for subgraph, index in operations:
+            if (subgraph, index) not in placed:  # a shared subgraph shows its first use
+                objections = _objections(planner, engines, graphs[subgraph], index, device)
+                placed[subgraph, index] = Placed(device, number, list(objections))
+    return placed
+
+
+def _extension_engines(planner: Planner) -> set[str]:
+    """The devices that are there only for extension operations, such as onnxruntime."""
+    taken = {
+        (device, isinstance(operation.type, ExtensionCode))
+        for graph in planner.model.graphs
+        for device, answers in planner.plan(graph).answers.items()
+        for operation, refusal in zip(graph.operations, answers, strict=True)
+        if refusal is None
+    }
+    engines = {device for device, _ in taken if (device, False) not in taken}
+    return engines | planner.selection.extensions_only
+
+
+def _objections(
+    planner: Planner, engines: set[str], graph: Graph, index: int, device: str
+) -> Iterator[Objection]:
+    is_standard = isinstance(graph.operations[index].type, str)
+    for name, answers in planner.plan(graph).answers.items():
+        if refusal := answers[index]:
+            is_expected = name in engines if is_standard else name == REFERENCE
+            matters = device == NO_DEVICE or (
+                not is_expected and planner.would_choose(name, graph, index)
+            )
+            yield Objection(name, refusal.reason, _cause(refusal), refusal.fix, matters)
+
+
+def _cause(refusal: Refusal) -> str:
+    """A reason that comes without its cause is grouped with those that differ only in tensors."""
+    without_names = re.sub(r'"[^"]*"', '"…"', refusal.cause or refusal.reason)
+    return re.sub(r"\[[\d?,. ]+\]", "[…]", without_names)

@@ -26,7 +26,9 @@ def answering(metadata=None, files=None, shape=(1, SIDE, SIDE, 3), **outputs):
     model = builder.model(*results)
     if metadata:
         packed = tuple(Attachment(name, text.encode()) for name, text in (files or {}).items())
-        source = Source(metadata=(Attachment("TFLITE_METADATA", metadata),), files=packed)
+        source = Source(
+            metadata=(Attachment("TFLITE_METADATA", metadata),), files=packed, interface="x -> y"
+        )
         model = replace(model, source=source)
     nncli.save(model, "model.nnm")
 

@@ -17,6 +17,7 @@ import nncli
 from nncli import limits
 from nncli.cli.supervision import isolated, must_isolate, open_supervised
 from nncli.cli.values import PATH, complete_device, named_shape, non_negative, seconds, size
+from nncli.convert.options import Delegation
 from nncli.devices import Driver, Preference
 from nncli.errors import NnapiWarning, needs_extra
 from nncli.model import Dims, Model
@@ -53,6 +54,7 @@ class Loader:
     strict: bool
     signature: str | None = None
     relaxed: bool = False
+    delegation: Delegation | None = None
 
     def load(self, path: Path, *, one_size: bool = False) -> Model:
         return nncli.load(
@@ -63,12 +65,23 @@ class Loader:
             signature=self.signature,
             relaxed=self.relaxed,
             one_size=one_size,
+            delegation=self.delegation,
         )
 
     def reload(self, path: Path, shapes: Mapping[str, Dims]) -> Model:
         """The model for these input shapes, without the warnings that loading it gave before."""
         with warnings.catch_warnings(action="ignore", category=NnapiWarning):
             return replace(self, input_shapes=list(shapes.items())).load(path)
+
+
+def _loader(
+    input_shapes: Sequence[tuple[str, Dims]],
+    expose_state: bool,
+    strict: bool,
+    signature: str | None,
+    relaxed: bool,
+) -> Loader:
+    return Loader(input_shapes, expose_state, strict, signature, relaxed)
 
 
 def _compiler(
@@ -103,7 +116,7 @@ model = click.argument("path", metavar="MODEL", type=PATH)
 
 loader = group(
     "loader",
-    Loader,
+    _loader,
     click.option(
         "--input-shape",
         "input_shapes",

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from nncli.convert.options import ImportOptions
+from nncli.convert.options import Delegation, ImportOptions
 from nncli.errors import BadData, Problem, ProblemsFound, either, needs_extra, suggest, warn
 from nncli.files import PathLike, reading, write_atomically
 from nncli.graph.resizing import resized
@@ -42,11 +42,14 @@ def load(
     signature: str | None = None,
     relaxed: bool = False,
     one_size: bool = False,
+    delegation: Delegation | None = None,
 ) -> Model:
     """Reads a model. With `strict`, one that has extension operations is refused."""
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     with reading(path):
-        options = ImportOptions(shapes, expose_state, signature, one_size)
+        options = ImportOptions(shapes, expose_state, signature, one_size, delegation)
+        if delegation and Path(path).suffix.lower() != ".tflite":
+            raise BadData("TFLite's delegate takes only .tflite files", "convert the model first")
         model: Model = _module(path, "reader").read(Path(path), options)
         if signature is not None:
             model = _named_by_signature(model, signature)

@@ -130,6 +130,7 @@ class Capability(Flag):
     # Its outputs have the declared types and shapes by construction, so a plain run skips that
     # check, which would take a tenth of a tiny model's time.
     WELL_FORMED_OUTPUTS = auto()
+    EXTENSIONS_ONLY = auto()  # it is never offered a standard operation
 
 
 def capabilities_of(driver: Driver) -> Capability:

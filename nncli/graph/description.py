@@ -29,6 +29,7 @@ class OperationDescription:
     constant_bytes: int
     multiply_accumulates: int | None  # None where only a run can tell
     reason: str  # why an importer could not make it a standard operation
+    source_node: int | None  # its node's number in the source file
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ def describe(validation: Validation) -> ModelDescription:
             sum(len(operand.data or b"") for operand in inputs),
             multiply_accumulates(graph, operation) if validation.valid else None,
             operation.reason,
+            operation.source_node,
         )
 
     graphs = [

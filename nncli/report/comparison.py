@@ -8,6 +8,7 @@ from pathlib import Path
 from nncli.checking.comparison import Cause, Comparison, Difference, Divergence, Flag, Row
 from nncli.devices.reference import REFERENCE
 from nncli.errors import shortened
+from nncli.model import node_note
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import counted
@@ -87,6 +88,8 @@ def _table_row(group: list[Row]) -> list[Piece]:
     kind: Piece = first.type.rpartition(":")[2]
     if last.index != first.index:
         number, kind = f"{number}-{last.index}", ("identical", FAINT)
+    else:
+        number += node_note(first.index, first.source_node)
     return [number, kind, *_cells(first.own), *_cells(first.accumulated)]
 
 

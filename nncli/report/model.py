@@ -10,7 +10,7 @@ from nncli.graph.description import (
     ModelDescription,
     OperationDescription,
 )
-from nncli.model import format_shape
+from nncli.model import format_shape, node_note
 from nncli.report.messages import show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, HEADING, NAME, Piece, Terminal, text
 from nncli.report.validation import level_name
@@ -123,7 +123,8 @@ def _show_operations(terminal: Terminal, graph: GraphDescription) -> None:
             for side in (operation.inputs, operation.outputs)
         )
         entered = f" over subgraphs {listed(operation.subgraphs)}" if operation.subgraphs else ""
-        line = text(f"{operation.index:>{width}} ", (operation.type, NAME), entered)
+        node = node_note(operation.index, operation.source_node)
+        line = text(f"{operation.index:>{width}} ", (operation.type, NAME), node, entered)
         terminal.line_of(line, f" {inputs} -> {outputs} ", (operation.name, FAINT), indent=2)
 
 

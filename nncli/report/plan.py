@@ -8,6 +8,7 @@ from nncli.devices.reference import REFERENCE
 from nncli.errors import in_subgraph
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
+from nncli.report.validation import android_release
 from nncli.report.wording import (
     byte_size,
     counted,
@@ -17,7 +18,7 @@ from nncli.report.wording import (
     share,
     tallied,
 )
-from nncli.runtime.summary import Cause, Partition, Placement, PlanSummary, cause_of
+from nncli.runtime.summary import Cause, LevelSummary, Partition, Placement, PlanSummary, cause_of
 
 MOST_PARTITIONS = 24
 MOST_CAUSES = 20
@@ -42,6 +43,43 @@ def show_plan(path: Path, summary: PlanSummary, by_operation: bool = False) -> N
                 f"Extents of {listed(summary.unshaped_inputs)} are unknown. "
                 "Devices may take more once --input-shape fixes them."
             )
+
+
+def show_client_note(client: str | None) -> None:
+    terminal = Terminal()
+    terminal.line()
+    if client is None:
+        note = "This shows NNAPI's limits, not the TFLite delegate's: see --client tflite."
+    else:
+        note = "As TFLite's NNAPI delegate (LiteRT 2.2.0) would; litert-cpu runs the rest."
+    terminal.line_of((note, FAINT))
+
+
+def show_levels(path: Path, levels: Sequence[LevelSummary]) -> None:
+    terminal = Terminal()
+    terminal.line_of((str(path), HEADING), ": what a device of each feature level can take")
+    has_work = any(level.total_multiply_accumulates for level in levels)
+
+    def row(level: LevelSummary) -> list[Piece]:
+        is_whole = level.operations == level.total_operations
+        taken = f"{level.operations:,} of {level.total_operations:,}"
+        work = [share(level.multiply_accumulates, level.total_multiply_accumulates)]
+        return [
+            str(level.feature_level),
+            android_release(level.feature_level),
+            (taken, GOOD if is_whole else CAUTION),
+            *(work if has_work else []),
+            str(level.partitions),
+            tallied(level.left, most=2),
+        ]
+
+    terminal.line()
+    headers = [">level", "Android", ">operations", *([">MACs"] if has_work else []), ">partitions"]
+    terminal.table([*headers, "left out"], map(row, levels))
+    terminal.line()
+    terminal.line_of(
+        ("For the reasons at level N, give --device feature-level-N in place of --levels.", FAINT)
+    )
 
 
 def show_unplaced(summary: PlanSummary, fix: str) -> None:

@@ -11,6 +11,11 @@ from nncli.report.wording import counted, listed, tallied
 ANDROID_RELEASES = {1: "8.1", 2: "9", 3: "10", 4: "11", 5: "12"}
 
 
+def android_release(level: int) -> str:
+    """The first release that ships with this level. Android 13 has levels 6 to 8."""
+    return ANDROID_RELEASES.get(level, "13")
+
+
 def level_name(level: int) -> str:
     release = ANDROID_RELEASES.get(level)
     shipped = f"Android {release}" if release else "after Android 12"

@@ -86,6 +86,39 @@ class PlanSummary:
         return self.causes[0] if after is not None and after < len(self.steps) else None
 
 
+@dataclass(frozen=True)
+class LevelSummary:
+    """How much of a model a device takes that has all of one feature level."""
+
+    feature_level: int
+    operations: int
+    total_operations: int
+    multiply_accumulates: int
+    total_multiply_accumulates: int
+    partitions: int  # on that device
+    left: Mapping[str, int]  # the other operations, by type
+
+
+def summarize_level(level: int, device: str, planner: Planner) -> LevelSummary:
+    assignments = assign(planner, None)
+    shares = _shares(assignments)
+    taken = next((part for part in shares if part.device == device), Share(device, 0, 0))
+    left = Counter(
+        graph.operations[index].type_name.rpartition(":")[2]
+        for chosen, graph, index in work(assignments)
+        if chosen != device
+    )
+    return LevelSummary(
+        level,
+        taken.operations,
+        sum(part.operations for part in shares),
+        taken.multiply_accumulates,
+        sum(part.multiply_accumulates for part in shares),
+        sum(chosen == device for _, _, chosen in assignments),
+        dict(left.most_common()),
+    )
+
+
 def total(amounts: Iterable[int | None]) -> int | None:
     listed = list(amounts)
     return None if None in listed else sum(amount or 0 for amount in listed)

@@ -15,7 +15,7 @@ from nncli.checking.comparison import (
 )
 from nncli.checking.contract import open_checked, require_answers
 from nncli.checking.tracing import Tracer
-from nncli.cli import options, parallel
+from nncli.cli import clients, options, parallel
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs, plan_for_shapes
 from nncli.cli.values import PATH
@@ -40,6 +40,7 @@ from nncli.runtime.workers.isolation import IsolatedDriver
 )
 @options.model
 @options.devices
+@clients.client
 @click.option(
     "--against",
     metavar="FILE_OR_DIR",
@@ -59,6 +60,7 @@ from nncli.runtime.workers.isolation import IsolatedDriver
 def compare_command(
     path: Path,
     devices: options.Devices,
+    client: str | None,
     against: Path | None,
     outputs_only: bool,
     min_sqnr: float | None,
@@ -80,12 +82,13 @@ def compare_command(
     """
     if against and devices:
         raise click.UsageError("--against takes the place of --device")
-    model = loader.load(path)
     opener = _checking_opener(hang_timeout)
     compiler = replace(compiler, opener=opener, targets_first=True)
     devices = devices and [
         opener(d) if isinstance(d, str) else _isolated(d, hang_timeout) for d in devices
     ]
+    loader, devices = clients.as_client(client, loader, devices, compiler)
+    model = loader.load(path)
     if against:
         baseline = reference_devices(model, opener=opener)
         capture, planner, arrays = _open_capture(against, model, baseline, inputs, compiler)
@@ -114,6 +117,8 @@ def compare_command(
         is_random = bool(arrays) and not (against or inputs.arguments)
         subjects = [str(against)] if against else used
         show_comparison(path, " + ".join(subjects), seed if is_random else None, comparison)
+        if devices or client:
+            clients.note_limits(client, path)
     if not comparison.passed:
         fail()
 

@@ -1,9 +1,10 @@
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nncli.cli import options, plans
+from nncli.cli import clients, options, plans
 from nncli.cli.command import command
 from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH
@@ -12,22 +13,27 @@ from nncli.devices.discovery import LEVEL_PROFILES, Unavailable, inventory
 from nncli.errors import ProblemsFound
 from nncli.ops import standard_operations
 from nncli.report.devices import show_devices
-from nncli.report.plan import show_plan, show_unplaced
+from nncli.report.plan import show_levels, show_plan, show_unplaced
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.runtime import Compiler, Planner
-from nncli.runtime.summary import summarize
+from nncli.runtime.summary import summarize, summarize_level
 
 
 @command(
     "nncli devices",
     "nncli devices --ops --device cpu-jit",
     "nncli devices model.tflite --device feature-level-2 --device nnapi-reference",
+    "nncli devices model.tflite --levels --client tflite",
 )
 @click.argument("path", metavar="[MODEL]", type=PATH, required=False)
 @options.devices
+@clients.client
 @click.option(
     "--ops", "with_ops", is_flag=True, help="List the operations and types that each device takes."
+)
+@click.option(
+    "--levels", "by_level", is_flag=True, help="Show how much of MODEL each feature level takes."
 )
 @plans.gates
 @options.preference
@@ -35,7 +41,9 @@ from nncli.runtime.summary import summarize
 def devices_command(
     path: Path | None,
     devices: options.Devices,
+    client: str | None,
     with_ops: bool,
+    by_level: bool,
     gates: plans.Gates,
     preference: str,
     loader: options.Loader,
@@ -48,10 +56,16 @@ def devices_command(
     if path is not None:
         if with_ops:
             raise click.UsageError("--ops takes no MODEL")
-        planner = Compiler(preference=Preference(preference), opener=open_supervised).plan(
-            loader.load(path), devices
-        )
-        _explain(path, planner, gates, as_json)
+        compiler = Compiler(preference=Preference(preference), opener=open_supervised)
+        if by_level and (devices or gates.is_set):
+            raise click.UsageError("--levels takes the place of --device, and has no gates")
+        if by_level:
+            _list_levels(path, client, loader, compiler, as_json)
+        else:
+            loader, devices = clients.as_client(client, loader, devices, compiler)
+            _explain(path, compiler.plan(loader.load(path), devices), client, gates, as_json)
+    elif client or by_level:
+        raise click.UsageError("--client and --levels need a MODEL")
     elif gates.is_set:
         raise click.UsageError("--max-partitions and --max-fallback need a MODEL")
     elif with_ops:
@@ -60,17 +74,39 @@ def devices_command(
         _list(inventory(devices), as_json)
 
 
-def _explain(path: Path, planner: Planner, gates: plans.Gates, as_json: bool) -> None:
+def _explain(
+    path: Path, planner: Planner, client: str | None, gates: plans.Gates, as_json: bool
+) -> None:
     summary = summarize(planner)
     if as_json:
-        print_json(plans.plan_data(path, summary) | {"operations": summary.operations})
+        print_json(
+            plans.plan_data(path, summary) | {"operations": summary.operations, "client": client}
+        )
     else:
         show_plan(path, summary, by_operation=True)
         try:
             planner.require_complete()
         except ProblemsFound as error:
             show_unplaced(summary, error.fix)
+        clients.note_limits(client, path)
     gates.enforce(summary)
+
+
+def _list_levels(
+    path: Path, client: str | None, loader: options.Loader, compiler: Compiler, as_json: bool
+) -> None:
+    load = cache(lambda: loader.load(path, one_size=True))  # only a client's model differs by level
+    levels = []
+    for level, profile in enumerate(LEVEL_PROFILES, 1):
+        view = clients.as_client(client, loader, [profile.name], compiler)
+        model = view.loader.load(path) if client else load()
+        planner = compiler.plan(model, view.devices)
+        levels.append(summarize_level(level, profile.name, planner))
+    if as_json:
+        print_json({"model": path, "client": client, "levels": levels})
+    else:
+        show_levels(path, levels)
+        clients.note_limits(client, path)
 
 
 def _list(found: list[Driver | Unavailable], as_json: bool) -> None:

@@ -9,7 +9,7 @@ import click
 from nncli.answers import PICTURE_ENDINGS, AnswerOptions, OutputReader
 from nncli.answers.interpreting import TOP_CLASSES
 from nncli.checking.judge import Difference, Judge
-from nncli.cli import options
+from nncli.cli import clients, options
 from nncli.cli.answers import answers
 from nncli.cli.command import command, fail
 from nncli.cli.each import Each, each
@@ -69,6 +69,7 @@ from nncli.tensors.writing import split_target
 @options.tolerances
 @each
 @options.devices
+@clients.client
 @options.timeout
 @options.loop_timeout
 @options.compiler
@@ -85,6 +86,7 @@ def run_command(
     tolerances: options.Tolerances,
     each: Each | None,
     devices: options.Devices,
+    client: str | None,
     timeout: float | None,
     loop_timeout: float | None,
     compiler: options.Compiler,
@@ -96,6 +98,9 @@ def run_command(
         raise click.UsageError("--dump-format needs --dump")
     if tolerances != (None, None) and not expectations:
         raise click.UsageError("--atol and --rtol need --expect")
+    if each is not None and client:
+        raise click.UsageError("--client does not work with --each")
+    loader, devices = clients.as_client(client, loader, devices, compiler)
     if each is not None:
         from nncli.cli.datasets import run_each
 
@@ -172,6 +177,8 @@ def run_command(
         )
     else:
         show_run(found, answered, media, verdicts, operations, seconds, saved)
+        if devices or client:
+            clients.note_limits(client, path)
     if not passed:
         fail()
 

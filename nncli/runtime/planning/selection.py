@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from nncli import limits
-from nncli.devices import DeviceType, Driver
+from nncli.devices import Capability, DeviceType, Driver
 from nncli.devices.discovery import JIT, extension_sources, open_device
+from nncli.devices.driver import capabilities_of
 from nncli.devices.reference import REFERENCE, is_reference
 from nncli.errors import BadData, NnapiError, warn
 from nncli.files import PathLike
@@ -30,7 +31,10 @@ class Selection:
     def extensions_only(self) -> frozenset[str]:
         """The devices that get no standard operation, so that default results are exact."""
         names = frozenset(driver.info.name for driver in self.drivers)
-        return names - {JIT, REFERENCE} if self.automatic else frozenset()
+        if self.automatic:
+            return names - {JIT, REFERENCE}
+        declared = (d for d in self.drivers if Capability.EXTENSIONS_ONLY in capabilities_of(d))
+        return frozenset(driver.info.name for driver in declared)
 
     @cached_property
     def targets(self) -> list[str]:

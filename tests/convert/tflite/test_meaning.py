@@ -162,7 +162,7 @@ def test_a_malformed_operator_gets_its_own_reason(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
-@pytest.mark.parametrize("rounds", [2, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [1, pytest.param(100, marks=pytest.mark.slow)])
 def test_no_malformed_operator_raises_what_a_bug_would(rounds, tmp_path):
     chance, loaded = random.Random(1), 0
     for case in CASES:

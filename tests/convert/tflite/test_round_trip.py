@@ -350,3 +350,22 @@ def test_relaxed_marks_an_imported_model(tmp_path):
     assert not nncli.load(path).relaxed
     cli("convert", path, tmp_path / "model.nnm", "--relaxed")
     assert nncli.load(tmp_path / "model.nnm").relaxed
+
+
+def test_reports_and_captures_go_by_the_numbers_of_the_source_nodes(tmp_path):
+    file = File()
+    ceiling = file.main.add("CEIL", [fed([0.5, 1.5], name="x")], out(shape=[2]))  # three operations
+    halves = [out(shape=[1]), out(shape=[1])]
+    file.main.gives(*file.main.add("SPLIT", [0, ceiling], halves, options("Split", numSplits=2)))
+    path = file.save(tmp_path)
+    assert "3 SPLIT (node 1)" in cli("inspect", path, "--operations").stdout
+    placed = cli_json("devices", path, "-d", "nnapi-reference")["operations"]
+    assert [operation["source_node"] for operation in placed] == [0, 0, 0, 1]
+
+    captured = {"x": [0.5, 1.5], "node0": [1, 2], "node001": [1], "node1-1": [7]}
+    np.savez(tmp_path / "captured.npz", **{k: np.float32(v) for k, v in captured.items()})
+    report = cli_json("compare", path, "--against", tmp_path / "captured.npz", status=1)
+    assert [(row["index"], row["source_node"]) for row in report["operations"]] == [
+        *((2, 0), (3, 1), (3, 1))
+    ]
+    assert report["first_divergence"]["operation"]["tensor"] == "t4"

@@ -1,9 +1,10 @@
 """Importing one operator: as a constant, as standard operations, or through the extension."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
-from nncli.convert.importing import Inexpressible, natively_or
+from nncli.convert.importing import Inexpressible, natively_or, source_shape
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE, POOLS
 from nncli.convert.tflite.format.parsing import damaged
@@ -36,20 +37,24 @@ KEEPS_BATCH = {
 }
 
 
-def import_operator(scope: Scope, number: int, operator: Table) -> None:
+# Adds standard operations for a node, given its number, or raises `Inexpressible`.
+Lowering = Callable[[Node, int], None]
+
+
+def import_operator(scope: Scope, number: int, operator: Table, lowering: Lowering) -> None:
     node = Node(scope, operator)
     try:
         for index in operator.inputs:
             if index != ABSENT:
                 scope.load(index)
-        natively_or(scope.builder, lambda: _natively(node), lambda why: _carry(node, why))
+        natively_or(scope.builder, lambda: lowering(node, number), lambda why: _carry(node, why))
     except BadData as error:
         if not error.message.startswith("node "):  # the innermost one is enough
             error.locate(f"node {number} {node.builtin}" + f' "{node.name}"' * bool(node.name))
         raise
 
 
-def _natively(node: Node) -> None:
+def keeping_meaning(node: Node, number: int) -> None:
     if (constant := fold(node)) is not None:
         node.scope.values[node.operator.outputs[0]] = node.builder.operand(constant)
         return
@@ -57,7 +62,10 @@ def _natively(node: Node) -> None:
     if way is None:
         kind = "operation" if node.builtin in BUILTINS else "counterpart of the custom operation"
         raise Inexpressible(f"NNAPI has no {kind} {node.builtin}")
+    lower(node, way)
 
+
+def lower(node: Node, way: Import) -> None:
     def attempt(in_float: bool) -> None:
         # LiteRT works out every result's shape anew, so files get away with stale ones.
         node.first_of(
@@ -142,6 +150,8 @@ def _stays_inside(scope: Scope, index: int) -> bool:
 
 def _result(node: Node, position: int, is_custom: bool) -> Operand:
     table, declared = node.output_table(position), node.declared(position)
+    if known := node.scope.known_shapes.get(node.operator.outputs[position]):
+        return tensors.describe(table, source_shape(known))
     if is_custom and not (table.shape or table.hasRank):
         return tensors.describe(table, None)
     if node.builtin in ("UNIQUE", "WHERE") and position == 0:  # the values decide its length

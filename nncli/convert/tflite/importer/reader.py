@@ -1,6 +1,6 @@
 """Reading a TFLite file as a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from nncli.convert.tflite.format.schema import Table, tally, text
 from nncli.convert.tflite.importer import fragments
 from nncli.convert.tflite.importer.checks import bias_scale_warning
 from nncli.convert.tflite.importer.dynamic import SizeFolded, for_any_size, with_dynamic_axes
-from nncli.convert.tflite.importer.operators import import_operator
+from nncli.convert.tflite.importer.operators import Lowering, import_operator, keeping_meaning
 from nncli.convert.tflite.importer.scope import Scope, State
 from nncli.convert.tflite.importer.signatures import EntryPoint, entry_point, list_keys
 from nncli.errors import BadData, warn
@@ -45,9 +45,18 @@ def read(path: Path, options: ImportOptions) -> Model:
     main = importer.main(entry, inputs, options.expose_state)
     losses = importer.losses()
 
+    if options.delegation:
+        from nncli.convert.tflite.importer.delegate.importing import delegated
+
+        def lower(lowering: Lowering) -> Graph:
+            again = _Importer(file, lowering, importer.results)
+            return again.main(entry, inputs, options.expose_state)
+
+        main = delegated(file, file.subgraphs[entry.subgraph], options.delegation, lower)
+
     is_dynamic = any(operand.dynamic_axes for operand in inputs)
-    sizes_folded = is_dynamic and options.one_size
-    if is_dynamic and not options.one_size:
+    sizes_folded = is_dynamic and (options.one_size or options.delegation is not None)
+    if is_dynamic and not sizes_folded:
         try:
             main = for_any_size(main, _probe(file, entry, inputs, options))
         except SizeFolded as cause:
@@ -137,8 +146,17 @@ def _attachments(
 
 
 class _Importer:
-    def __init__(self, model: Table) -> None:
+    """`lowering` and `known_shapes` are for the main subgraph."""
+
+    def __init__(
+        self,
+        model: Table,
+        lowering: Lowering = keeping_meaning,
+        known_shapes: Mapping[int, Operand] | None = None,
+    ) -> None:
         self._model = model
+        self._lowering = lowering
+        self.results = dict(known_shapes or {})  # of the main subgraph, by tensor
         self._graphs: dict[object, Graph] = {}
         self._open: list[int] = []  # the subgraphs that are being imported, outermost first
         self._operators_left = limits.OPERANDS
@@ -153,7 +171,9 @@ class _Importer:
         scope = Scope(self._model, entry.subgraph, Builder(text(subgraph.name)), self, state)
         for edge, operand in zip(entry.inputs, inputs, strict=True):
             scope.values[edge.tensor] = _input(scope.builder, operand)
-        self._run(scope, entry.subgraph)
+        scope.known_shapes = self.results
+        self._run(scope, entry.subgraph, self._lowering)
+        self.results = {i: ref.operand for i, ref in (scope.narrowed | scope.values).items()}
         outputs = _outputs(scope, [edge.tensor for edge in entry.outputs])
         outputs += [Output(final(), name + NEXT_STATE_SUFFIX) for name, final in state.exposed]
         graph = _finish(scope, outputs)
@@ -195,7 +215,14 @@ class _Importer:
         self._run(scope, index, is_inlined=True)
         return [scope.value(tensor) for tensor in scope.subgraph.outputs]
 
-    def _run(self, scope: Scope, index: int, *, is_inlined: bool = False) -> None:
+    def _run(
+        self,
+        scope: Scope,
+        index: int,
+        lowering: Lowering = keeping_meaning,
+        *,
+        is_inlined: bool = False,
+    ) -> None:
         self._operators_left -= len(scope.subgraph.operators) + 1
         if self._operators_left < 0:
             raise BadData(f"the model unfolds to more than {limits.OPERANDS:,} operators")
@@ -203,7 +230,7 @@ class _Importer:
             for number, operator in enumerate(scope.subgraph.operators):
                 # What is inlined belongs to the node that calls it.
                 with scope.builder.source_node(None if is_inlined else number) as results:
-                    import_operator(scope, number, operator)
+                    import_operator(scope, number, operator, lowering)
                     results += map(scope.find, operator.outputs)
 
     @contextmanager

@@ -1,7 +1,7 @@
 """The values of a TFLite subgraph's tensors, as its operators are imported in turn."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -58,6 +58,7 @@ class Scope:
         self.narrowed: dict[int, Ref] = {}  # int64 tensors whose values are known as int32
         self.widened_weights: dict[int, Ref] = {}
         self.handles: dict[int, str] = {}  # the variable that each resource tensor names
+        self.known_shapes: Mapping[int, Operand] = {}  # of results, from an earlier import
         self._untouched: set[int] = set()  # variables that were read before any was written
         self._reads = Counter(i for operator in self.subgraph.operators for i in operator.inputs)
         self._reads.update(self.subgraph.outputs)

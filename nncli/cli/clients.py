@@ -1,0 +1,40 @@
+"""--client: a model and its devices as a client of NNAPI would prepare them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from nncli.cli import options
+from nncli.report.plan import show_client_note
+
+client = click.option(
+    "--client",
+    type=click.Choice(["tflite"]),
+    help="Give NNAPI only what TFLite's NNAPI delegate would, and leave the rest to litert-cpu.",
+)
+
+
+class ClientView(NamedTuple):
+    loader: options.Loader
+    devices: options.Devices
+
+
+def as_client(
+    client: str | None, loader: options.Loader, devices: options.Devices, compiler: options.Compiler
+) -> ClientView:
+    if client is None:
+        return ClientView(loader, devices)
+    from nncli.runtime.delegation import delegate_to
+
+    delegation, drivers = delegate_to(devices, compiler.opener)
+    return ClientView(
+        replace(loader, delegation=delegation), None if drivers is None else [*drivers]
+    )
+
+
+def note_limits(client: str | None, path: Path) -> None:
+    """Ends a report on what devices take of a TFLite file, with whose view it gave."""
+    if path.suffix.lower() == ".tflite":
+        show_client_note(client)

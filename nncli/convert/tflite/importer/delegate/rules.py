@@ -1,0 +1,404 @@
+"""Which operators the delegate offers to NNAPI, at each feature level."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from nncli.convert.options import Delegation
+from nncli.convert.tflite.format.schema import ABSENT, Table, listed, type_name
+from nncli.convert.tflite.format.tensors import has_data
+from nncli.convert.tflite.importer.node import Node
+
+# What an operator does that the delegate objects to, and the level from which it no longer does.
+Objection = tuple[str, int]
+Check = Callable[["Operator"], Iterator[Objection]]
+NEVER = 99
+
+
+class Operator:
+    """A node as the delegate sees it: by the file's own tables."""
+
+    def __init__(self, node: Node, delegation: Delegation) -> None:
+        self._model = node.scope.model
+        tables = node.scope.subgraph.tensors
+        self.inputs = [None if index == ABSENT else tables[index] for index in node.operator.inputs]
+        self.output = node.output_table()
+        self.options = node.options
+        self.version = self._model.operatorCodes[node.operator.opcodeIndex].version
+        self.names_accelerator = delegation.names_accelerator
+
+    def input(self, position: int) -> Table:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def type(self, position: int = 0) -> str:
+        return type_name(table.type) if (table := self.input(position)) else "absent"
+
+    def shape(self, position: int = 0) -> list[int]:
+        return listed(table.shape) if (table := self.input(position)) else []
+
+    def is_constant(self, position: int) -> bool:
+        return bool(table := self.input(position)) and has_data(self._model, table)
+
+    def has_nonzero(self, position: int) -> bool:
+        return bool(self._model.buffers[self.input(position).buffer].data.any())
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.type() in ("int8", "uint8")
+
+
+def _scales(table: Table) -> list[float]:
+    return listed(table and table.quantization and table.quantization.scale) or [0.0]
+
+
+def _zero_point(table: Table) -> int:
+    return sum(listed(table and table.quantization and table.quantization.zeroPoint)[:1])
+
+
+def when(condition: Callable[[Operator], object], words: str, level: int = NEVER) -> Check:
+    def check(operator: Operator) -> Iterator[Objection]:
+        if condition(operator):
+            yield words, level
+
+    return check
+
+
+def constant(position: int, role: str) -> Check:
+    return when(lambda o: not o.is_constant(position), f"with {role} that is not a constant")
+
+
+def int32(position: int, role: str) -> Check:
+    return when(lambda o: o.type(position) != "int32", f"with {role} that is not int32")
+
+
+def hybrid(weights: int, level: int) -> Check:
+    return when(
+        lambda o: o.type() == "float32" and o.type(weights) in ("int8", "uint8"),
+        "of floats with 8-bit weights",
+        level,
+    )
+
+
+def result_types(**levels: int) -> Check:
+    def check(operator: Operator) -> Iterator[Objection]:
+        type = type_name(operator.output.type)
+        yield f"with a result of {type}", levels.get(type, NEVER)
+
+    return check
+
+
+def _last_axis(rank_change: int) -> Callable[[Operator], bool]:
+    return lambda o: o.options.axis in (-1, len(o.shape()) + rank_change)
+
+
+RANK_4 = when(lambda o: max(len(o.shape(0)), len(o.shape(1))) > 4, "above rank 4")
+NO_ACTIVATION = when(lambda o: o.options.fusedActivationFunction, "with an activation")
+INTEGER_ACTIVATION = when(
+    lambda o: o.type() == "int32" and o.options.fusedActivationFunction,
+    "of int32 with an activation",
+)
+NO_SCALAR_RESULT = when(lambda o: not o.output.shape, "with a scalar result")
+SMALL_OUTPUT_SCALE = when(
+    lambda o: (
+        o.type() == "uint8"
+        and _scales(o.input(0))[0] * _scales(o.input(1))[0] >= _scales(o.output)[0]
+    ),
+    "with an output scale of at most input scale × filter scale",
+    3,
+)
+DILATION = when(
+    lambda o: (o.options.dilationHFactor, o.options.dilationWFactor) != (1, 1), "with dilation", 3
+)
+SAMPLING = when(
+    lambda o: o.options.alignCorners or o.options.halfPixelCenters,
+    "with align_corners or half_pixel_centers",
+    4,
+)
+PAD_VALUE = when(lambda o: len(o.inputs) > 2, "with a padding value", 3)
+
+
+class Rule(NamedTuple):
+    version: int  # the highest that the delegate takes
+    level: int  # the lowest at which it takes the operator
+    types: Mapping[str, int] | None  # of the data, each with its lowest level; None for any
+    checks: Sequence[Check] = ()
+    data: int = 0  # the input whose type `types` is about
+
+
+def _each(builtins: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(builtins.split(), rule)
+
+
+FLOAT = {"float32": 1}
+REAL = {"float32": 1, "uint8": 1, "int8": 1}
+NUMBERS = {**REAL, "int32": 1}
+BYTES_FROM_3 = {"float32": 1, "uint8": 3, "int8": 3}
+INT8_FROM_3 = {**REAL, "int8": 3}
+HALF = {"float16": 1}
+
+RULES = {
+    "ADD": Rule(2, 1, {**REAL, "int32": 4}, [INTEGER_ACTIVATION, RANK_4]),
+    "SUB": Rule(3, 2, {**BYTES_FROM_3, "int32": 4}, [INTEGER_ACTIVATION, RANK_4]),
+    "MUL": Rule(
+        3,
+        1,
+        {**REAL, "int32": 4},
+        [
+            when(
+                lambda o: o.version > 2 and not o.names_accelerator, "of version 3 on NNAPI's CPU"
+            ),
+            INTEGER_ACTIVATION,
+            RANK_4,
+        ],
+    ),
+    "DIV": Rule(1, 2, FLOAT, [RANK_4]),
+    "SQUARED_DIFFERENCE": Rule(2, 2, {"float32": 1, "uint8": 3, "int8": 4, "int32": 4}, [RANK_4]),
+    **_each("ABS COS EXP LOG LOG_SOFTMAX POW SIN SQRT", Rule(1, 3, FLOAT)),
+    "RSQRT": Rule(2, 3, {"float32": 1, "uint8": 7, "int8": 7}),
+    "NEG": Rule(2, 3, {"float32": 1, "int32": 1}),
+    **_each("FLOOR LOCAL_RESPONSE_NORMALIZATION", Rule(1, 1, None)),
+    **_each("LOGISTIC MAX_POOL_2D RELU RELU6 RELU_N1_TO_1 SPACE_TO_DEPTH", Rule(2, 1, REAL)),
+    **_each("DEPTH_TO_SPACE HARD_SWISH", Rule(NEVER, 1, REAL)),
+    "TANH": Rule(2, 1, BYTES_FROM_3),
+    **_each("LEAKY_RELU PRELU", Rule(1, 3, REAL)),
+    "ELU": Rule(1, 4, FLOAT),
+    **_each(
+        "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL", Rule(2, 3, {**NUMBERS, "bool": 1})
+    ),
+    **_each("LOGICAL_AND LOGICAL_NOT LOGICAL_OR", Rule(1, 3, {"bool": 1})),
+    **_each(
+        "MAXIMUM MINIMUM",
+        Rule(
+            3,
+            3,
+            NUMBERS,
+            [
+                when(
+                    lambda o: any(not (o.shape(i) or o.is_constant(i)) for i in (0, 1)),
+                    "of a scalar that is not a constant",
+                )
+            ],
+        ),
+    ),
+    "SELECT": Rule(
+        2, 3, NUMBERS, [when(lambda o: o.shape(0) != o.shape(1), "whose condition broadcasts")], 1
+    ),
+    "CAST": Rule(1, 3, {**NUMBERS, "int8": 4}, [result_types(**NUMBERS | {"int8": 4})]),
+    "QUANTIZE": Rule(2, 3, REAL, [result_types(uint8=1, int8=4)]),
+    "DEQUANTIZE": Rule(
+        2,
+        1,
+        {"uint8": 1, "int8": 3},
+        [
+            when(
+                lambda o: o.type() == "int8" and _zero_point(o.input(0)),
+                "of int8 with a zero point",
+                4,
+            )
+        ],
+    ),
+    "DENSIFY": Rule(NEVER, 4, None),
+    "CONV_2D": Rule(
+        5,
+        1,
+        {**INT8_FROM_3, "int16": NEVER},
+        [
+            hybrid(1, 3),
+            SMALL_OUTPUT_SCALE,
+            DILATION,
+            when(lambda o: len(o.inputs) != 3, "without a bias"),
+            when(lambda o: o.shape(0)[3:] != o.shape(1)[3:], "with groups", 3),
+        ],
+    ),
+    "DEPTHWISE_CONV_2D": Rule(3, 1, INT8_FROM_3, [SMALL_OUTPUT_SCALE, DILATION]),
+    "TRANSPOSE_CONV": Rule(4, 3, None, [constant(0, "an output shape"), constant(1, "a filter")]),
+    "FULLY_CONNECTED": Rule(
+        5,
+        1,
+        INT8_FROM_3,
+        [
+            hybrid(1, 3),
+            SMALL_OUTPUT_SCALE,
+            when(lambda o: o.options.keepNumDims, "with keep_num_dims", 4),
+        ],
+    ),
+    "BATCH_MATMUL": Rule(
+        2,
+        6,
+        {"float32": 1, "int32": 1, "int8": 1},
+        [
+            when(lambda o: o.type(0) != o.type(1), "of two types"),
+            when(lambda o: o.shape(0)[:-2] != o.shape(1)[:-2], "that broadcasts"),
+            RANK_4,
+        ],
+    ),
+    "AVERAGE_POOL_2D": Rule(
+        2,
+        1,
+        REAL,
+        [
+            when(
+                lambda o: (
+                    o.is_quantized
+                    and o.options.filterHeight * o.options.filterWidth > 256
+                    and not o.names_accelerator
+                ),
+                "of over 256 quantized values on NNAPI's CPU",
+            )
+        ],
+    ),
+    "L2_POOL_2D": Rule(
+        1, 1, FLOAT, [when(lambda o: o.options.fusedActivationFunction, "with an activation", 3)]
+    ),
+    "L2_NORMALIZATION": Rule(
+        2, 1, BYTES_FROM_3, [NO_ACTIVATION, when(lambda o: len(o.shape()) != 4, "below rank 4", 3)]
+    ),
+    "SOFTMAX": Rule(
+        2,
+        1,
+        REAL,
+        [
+            result_types(**REAL),
+            RANK_4,
+            when(lambda o: len(o.shape()) in (1, 3), "of rank 1 or 3", 3),
+        ],
+    ),
+    "RESIZE_BILINEAR": Rule(
+        3,
+        1,
+        BYTES_FROM_3,
+        [
+            constant(1, "a size"),
+            when(lambda o: len(set(o.output.shape[1:3])) > 1, "to a size that is not square", 3),
+            SAMPLING,
+        ],
+    ),
+    "RESIZE_NEAREST_NEIGHBOR": Rule(3, 3, REAL, [constant(1, "a size"), SAMPLING]),
+    "SPACE_TO_BATCH_ND": Rule(2, 2, None),
+    "BATCH_TO_SPACE_ND": Rule(
+        2, 2, None, [when(lambda o: not o.is_constant(2) or o.has_nonzero(2), "with crops")]
+    ),
+    "MEAN": Rule(2, 2, BYTES_FROM_3, [NO_SCALAR_RESULT, RANK_4]),
+    **_each("REDUCE_PROD SUM", Rule(1, 3, FLOAT, [NO_SCALAR_RESULT])),
+    **_each(
+        "REDUCE_MAX REDUCE_MIN", Rule(2, 3, REAL, [when(lambda o: not o.shape(), "of a scalar")])
+    ),
+    "REDUCE_ANY": Rule(2, 3, None, [NO_SCALAR_RESULT]),
+    **_each("ARG_MAX ARG_MIN", Rule(2, 3, NUMBERS | HALF, [result_types(int32=1)])),
+    "TOPK_V2": Rule(2, 3, NUMBERS, [constant(1, "a k"), int32(1, "a k")]),
+    "RESHAPE": Rule(
+        1,
+        1,
+        {**REAL, "int32": 6},
+        [
+            when(lambda o: max(len(o.shape()), len(o.output.shape)) > 4, "above rank 4"),
+            when(
+                lambda o: o.inputs[1:] and not o.is_constant(1), "to a shape that is not a constant"
+            ),
+            when(lambda o: not (o.inputs[1:] or o.output.shape), "with a scalar result"),
+        ],
+    ),
+    "SQUEEZE": Rule(
+        1, 2, None, [when(lambda o: not listed(o.options.squeezeDims), "without axes", 3)]
+    ),
+    "EXPAND_DIMS": Rule(1, 3, NUMBERS | HALF, [constant(1, "an axis"), int32(1, "an axis")]),
+    "TRANSPOSE": Rule(2, 2, None, [constant(1, "an order")]),
+    "REVERSE_V2": Rule(3, 7, NUMBERS),
+    "CONCATENATION": Rule(
+        2,
+        1,
+        REAL | HALF,
+        [
+            NO_ACTIVATION,
+            RANK_4,
+            when(
+                lambda o: (
+                    o.type() == "uint8"
+                    and len({(_scales(t)[0], _zero_point(t)) for t in o.inputs}) > 1
+                ),
+                "of tensors that are quantized differently",
+                3,
+            ),
+        ],
+    ),
+    "PACK": Rule(
+        2, 4, {**REAL, "uint8": 6, "int32": 6}, [when(_last_axis(0), "along a new last axis", 6)]
+    ),
+    "UNPACK": Rule(2, 4, REAL, [RANK_4, when(_last_axis(-1), "along the last axis")]),
+    "SPLIT": Rule(3, 3, {**NUMBERS, "int8": 4}, [constant(0, "an axis"), int32(0, "an axis")], 1),
+    "SPLIT_V": Rule(
+        2,
+        4,
+        NUMBERS,
+        [constant(1, "a list of sizes"), int32(1, "a list of sizes"), constant(2, "an axis")],
+    ),
+    "SLICE": Rule(2, 3, NUMBERS, [int32(1, "a start"), int32(2, "a size")]),
+    "STRIDED_SLICE": Rule(2, 2, REAL),
+    **_each("PAD PADV2", Rule(2, 2, BYTES_FROM_3, [PAD_VALUE])),
+    "MIRROR_PAD": Rule(2, 7, NUMBERS),
+    "TILE": Rule(1, 3, NUMBERS, [int32(1, "a list of multiples")]),
+    "FILL": Rule(
+        1, 4, {"float32": 1, "int32": 1, "int64": 1}, [constant(0, "a shape"), NO_SCALAR_RESULT], 1
+    ),
+    "GATHER": Rule(
+        2,
+        3,
+        NUMBERS | HALF,
+        [int32(1, "an index"), when(lambda o: not o.shape(1), "of a scalar index")],
+    ),
+    "EMBEDDING_LOOKUP": Rule(1, 1, FLOAT, data=1),
+    "HASHTABLE_LOOKUP": Rule(1, 1, FLOAT, data=2),
+    "LSH_PROJECTION": Rule(
+        1,
+        1,
+        None,
+        [
+            when(lambda o: o.options.type == 1, "that is sparse", 3),
+            when(lambda o: o.options.type == 1 and o.inputs[2:], "that is sparse and has weights"),
+        ],
+    ),
+    "RNN": Rule(1, 1, FLOAT, data=1),
+    "SVDF": Rule(1, 2, FLOAT, data=1),
+    "LSTM": Rule(
+        3,
+        2,
+        {"float32": 1, "uint8": 1, "int8": 4},
+        [
+            hybrid(2, 3),
+            when(
+                lambda o: len(o.inputs) == 5 and o.type(2) != "uint8", "with the basic float kernel"
+            ),
+            when(lambda o: len(o.inputs) == 24, "with 24 inputs", 3),
+        ],
+        data=2,
+    ),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": Rule(1, 3, None, [hybrid(1, NEVER)]),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Rule(2, 3, None, [hybrid(2, NEVER)]),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": Rule(1, 3, None, [hybrid(2, NEVER)]),
+}
+
+
+def refusal(node: Node, delegation: Delegation) -> str | None:
+    """Why the delegate leaves this operator to TFLite's CPU kernels, if it does."""
+    rule = RULES.get(node.builtin)
+    if rule is None or not node.operator.outputs:
+        return f"the delegate never takes {node.builtin}"
+    operator = Operator(node, delegation)
+    widens = node.builtin == "DEQUANTIZE" and operator.type() == "float16"
+    if widens and (operator.is_constant(0) or delegation.feature_level >= 4):
+        return None  # it widens float16 weights itself, whatever the operator's version
+    if operator.version > rule.version:
+        limit = f"only up to version {rule.version}, and this is version {operator.version}"
+        return f"the delegate takes {node.builtin} {limit}"
+
+    objections = [("", rule.level)]
+    if rule.types is not None:
+        type = operator.type(rule.data)
+        objections.append((f"of {type}", rule.types.get(type, NEVER)))
+    objections += [objection for check in rule.checks for objection in check(operator)]
+    words, level = max(objections, key=lambda objection: objection[1])
+    subject = f"{node.builtin} {words}".strip()
+    if level == NEVER:
+        return f"the delegate never takes {subject}"
+    if level > delegation.feature_level:
+        return f"the delegate takes {subject} only from feature level {level}"
+    return None

@@ -1,0 +1,114 @@
+"""The devices as TFLite's NNAPI delegate uses them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nncli.convert.options import Delegation
+from nncli.devices import Capability, Driver, Options, Prepared, Refusal
+from nncli.devices.discovery import open_device
+from nncli.devices.reference import REFERENCE, is_reference
+from nncli.graph import Extractor
+from nncli.model import Array, FeatureLevel, Graph, Model, OperandType
+from nncli.ops import Clock
+from nncli.rewrite import signedness
+from nncli.runtime.planning.planner import Planner
+from nncli.runtime.planning.selection import Devices, Opener
+
+TFLITE_KERNELS = "litert-cpu"  # runs what the delegate leaves behind
+
+
+def delegate_to(
+    devices: Devices, opener: Opener | None = None
+) -> tuple[Delegation, list[Driver] | None]:
+    """How to import a model for these devices, and the devices to plan it for.
+
+    The phone is taken to have the Android release of the highest feature level among them. Without
+    devices, it has the newest, and an accelerator that takes everything.
+    """
+    if devices is None:
+        return Delegation(FeatureLevel.FL8, True, lambda model: {}), None
+    opener = opener or open_device
+    named = list(map(opener, devices))
+    kernels = [d for d in named if d.info.name == TFLITE_KERNELS] or [opener(TFLITE_KERNELS)]
+    accelerators = [d for d in named if d not in kernels and not is_reference(d)]
+    level = max((driver.info.feature_level for driver in accelerators), default=FeatureLevel.FL8)
+    # Only from Android 10 can a client choose devices, and so avoid NNAPI's own CPU.
+    names_accelerator = bool(accelerators) and level >= FeatureLevel.FL3
+    if level < FeatureLevel.FL4:
+        accelerators = [UnsignedDriver(driver) for driver in accelerators]
+    drivers = accelerators if names_accelerator else [*accelerators, opener(REFERENCE)]
+
+    def refusals(model: Model) -> dict[int, str]:
+        plan = Planner(model, drivers).plan()
+        return {
+            index: "; ".join(
+                f"{name}: {refusal.cause or refusal.reason}"
+                for name, answers in plan.answers.items()
+                if (refusal := answers[index])
+            )
+            for index, device in enumerate(plan.chosen)
+            if device is None and isinstance(plan.graph.operations[index].type, str)
+        }
+
+    return Delegation(level, names_accelerator, refusals), [*drivers, _Kernels(kernels[0])]
+
+
+class _Kernels:
+    """TFLite's own kernels, which get only what the delegate leaves."""
+
+    capabilities = Capability.EXTENSIONS_ONLY
+
+    def __init__(self, driver: Driver) -> None:
+        self.info = driver.info
+        self.supports = driver.supports
+        self.prepare = driver.prepare
+
+
+class UnsignedDriver:
+    """Gives a device int8 as uint8, as the delegate does below feature level 4.
+
+    It claims every level, because only the converted graph tells what the device needs.
+    """
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self.info = replace(driver.info, feature_level=FeatureLevel.FL8, exact=False)
+
+    def supports(self, graph: Graph) -> list[Refusal | None]:
+        answers: list[Refusal | None] = [Refusal("it has no uint8 form")] * len(graph.operations)
+        indexes = [
+            index
+            for index, operation in enumerate(graph.operations)
+            if not signedness.stays_signed(graph, operation, exactly=False)
+        ]
+        if indexes:
+            part = Extractor(graph).extract(indexes).graph
+            plan = Planner(signedness.to_unsigned(Model(part)), [self._driver]).plan()
+            for index, answer in zip(indexes, plan.answers[self.info.name], strict=True):
+                answers[index] = answer
+        return answers
+
+    def prepare(self, graph: Graph, options: Options) -> Prepared:
+        prepared = self._driver.prepare(signedness.to_unsigned(Model(graph)).main, options)
+        return _Flipping(graph, prepared)
+
+
+class _Flipping:
+    """Adding or subtracting 128 flips a byte's highest bit."""
+
+    def __init__(self, graph: Graph, prepared: Prepared) -> None:
+        self._prepared = prepared
+        self._signed_inputs, self._signed_outputs = (
+            [o.type is OperandType.TENSOR_QUANT8_ASYMM_SIGNED for o in graph.select(side)]
+            for side in (graph.inputs, graph.outputs)
+        )
+
+    def run(self, inputs: Sequence[Array | None], clock: Clock) -> list[Array]:
+        given = [
+            array.view(np.uint8) ^ signedness.OFFSET if is_signed and array is not None else array
+            for array, is_signed in zip(inputs, self._signed_inputs, strict=True)
+        ]
+        results = zip(self._prepared.run(given, clock), self._signed_outputs, strict=True)
+        return [(y ^ signedness.OFFSET).view(np.int8) if signed else y for y, signed in results]

@@ -1,5 +1,6 @@
 """--input and the options that say how tensor files are read."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -82,11 +83,12 @@ def _advise_input_shapes(model: Model) -> None:
     """Only its importer can infer the shapes that an imported extension operation gives."""
     imported = (operation for operation in model.main.operations if operation.reason)
     results = (operand for each in imported for operand in model.main.select(each.outputs))
-    if any(operand.dims is None for operand in results):
+    is_fixed = all(operand.dims is not None for operand in model.inputs.values())
+    if is_fixed and any(operand.dims is None for operand in results):
         flags = " ".join(
-            f"--input-shape {name}={','.join(map(str, operand.dims))}"
+            "--input-shape " + shlex.quote(f"{name}={','.join(map(str, operand.dims))}")
             for name, operand in model.inputs.items()
-            if operand.dims
+            if operand.dims and not operand.rank0
         )
         warn(f"some shapes stay unknown; the model may run faster if imported with {flags}")
 

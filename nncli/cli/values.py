@@ -55,8 +55,9 @@ def numbers(value: str) -> tuple[float, ...]:
 
 def named_shape(value: str) -> tuple[str, tuple[int, ...]]:
     name, _, shape = value.rpartition("=")
-    extents = re.split(r"\s*[,x]\s*", shape.strip("[]() "))
-    if not name or not all(re.fullmatch(r"[1-9]\d{0,9}", extent) for extent in extents):
+    listed = shape.strip("[]() ")
+    extents = re.split(r"\s*[,x]\s*", listed) if listed else []  # a scalar has none
+    if not name or not all(re.fullmatch(r"0|[1-9]\d{0,9}", extent) for extent in extents):
         raise click.BadParameter(f"{value!r} is not a name and a shape such as image=1,224,224,3")
     return name, tuple(map(int, extents))
 

@@ -4,10 +4,14 @@ A source operation becomes standard operations if NNAPI's own rules accept them,
 extension operation that carries its parameters and the reason.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
+from traceback import extract_tb
 from typing import Any, NamedTuple, TypeVar
 
+from nncli.errors import NnapiError, OpFailed
 from nncli.graph import Builder, Ref
 from nncli.graph.builder import RuleBroken
 from nncli.model import ExtensionCode, Graph, Lifetime, Operand, OperandType, Type, tensor
@@ -18,6 +22,22 @@ T = TypeVar("T")
 
 class Inexpressible(Exception):
     """NNAPI has no exact form of a source operation. The message says why."""
+
+
+@contextmanager
+def reporting_bugs(place: str) -> Iterator[None]:
+    """Whatever an importer did not mean to raise is its own fault, and not the file's."""
+    try:
+        yield
+    except (Inexpressible, MemoryError, NnapiError):
+        raise
+    except Exception as error:
+        frames = [frame for frame in extract_tb(error.__traceback__) if "nncli" in frame.filename]
+        raise OpFailed(
+            f"a bug in nncli stopped the import of {place}: {type(error).__name__}: "
+            f"{error!s:.200}, at {Path(frames[-1].filename).name}:{frames[-1].lineno}",
+            "please report this, with the model if you can",
+        ) from error
 
 
 def require(condition: object, reason: str) -> None:

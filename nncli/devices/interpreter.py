@@ -109,7 +109,7 @@ class Interpreter:
                 inputs = [
                     _actual(*pair, array) for pair, array in zip(op.given, arrays, strict=True)
                 ]
-                kernel = self._kernel(type(op)(inputs, outputs))
+                kernel = self._kernel(type(op)(inputs, outputs, is_imported=op.is_imported))
                 bound.clear()
                 bound[key] = kernel
             return kernel(*values[:lead], *[arrays[i] for i in tensors])

@@ -16,7 +16,7 @@ from onnx import ModelProto
 
 from nncli.convert.onnx import engine, extension
 from nncli.convert.onnx.adapting import runnable
-from nncli.convert.onnx.protos import nested_nodes, rename, stored_tensors
+from nncli.convert.onnx.protos import nested_nodes, rename, stored_tensors, subgraphs
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
 from nncli.devices.quiet import quiet
 from nncli.errors import OpFailed
@@ -79,28 +79,30 @@ def _tried(content: bytes, inputs: int, outputs: int) -> bytes:
     return bytes(runnable(model).SerializeToString())
 
 
-class _Kind(NamedTuple):
+class _SessionKey(NamedTuple):
     """What the nodes of one session have in common."""
 
     opset: int | None
-    loop: int | None  # a loop has a session of its own, so that its timeout is its own
+    # A node with subgraphs has a session of its own. So a loop's timeout is its own, and the
+    # shapes of its neighbours cannot make the engine refuse a branch that is never taken.
+    alone: int | None
 
 
 class _Sessions:
     def __init__(self, graph: Graph, options: Options) -> None:
         models = [_model(graph, operation) for operation in graph.operations]
 
-        def kind(index: int) -> _Kind:
+        def key(index: int) -> _SessionKey:
             model = models[index]
             opset = next((o.version for o in model.opset_import if not o.domain), None)
-            loops = any(node.op_type == "Loop" for node in nested_nodes(model.graph.node))
-            return _Kind(opset, index if loops else None)
+            has_subgraphs = any(any(subgraphs(node)) for node in model.graph.node)
+            return _SessionKey(opset, index if has_subgraphs else None)
 
         extractor, tasks = Extractor(graph), []
-        for shared, neighbours in groupby(range(len(models)), kind):
+        for _, neighbours in groupby(range(len(models)), key):
             indexes = list(neighbours)
             part = extractor.extract(indexes)
-            run = _Run(part.graph, [models[i] for i in indexes], options, shared.loop is not None)
+            run = _SessionStep(part.graph, [models[i] for i in indexes], options)
             tasks.append(Task(run, (CLOCK, *part.inputs), part.outputs, returns_one=False))
         self._run = chain(graph, tasks, CATALOG, options.max_memory)
 
@@ -108,15 +110,14 @@ class _Sessions:
         return list(self._run(inputs, clock))
 
 
-class _Run:
+class _SessionStep:
     """Neighbouring operations in one session. Its values are named by their operands' indexes."""
 
-    def __init__(
-        self, graph: Graph, models: Sequence[ModelProto], options: Options, loops: bool
-    ) -> None:
+    def __init__(self, graph: Graph, models: Sequence[ModelProto], options: Options) -> None:
         joined = _join(graph, models)
-        self._session = engine.Session(joined, options.threads)
-        self._graph, self._loops = graph, loops
+        self._session = engine.OrtSession(joined, options.threads)
+        self._graph = graph
+        self._loops = any(node.op_type == "Loop" for node in nested_nodes(joined.graph.node))
         fed = graph.select(int(info.name) for info in joined.graph.input)
         # Weights are fed, and not stored in the session, so that they are never copied.
         self._weights = {

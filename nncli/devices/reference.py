@@ -2,7 +2,7 @@
 
 from nncli.devices.driver import DeviceInfo, DeviceType, Driver, Options, Prepared, Refusal
 from nncli.devices.interpreter import Interpreter
-from nncli.model import ExtensionCode, Graph
+from nncli.model import Graph
 from nncli.version import __version__
 
 REFERENCE = "nnapi-reference"
@@ -25,9 +25,9 @@ class ReferenceDriver:
     def supports(self, graph: Graph) -> list[Refusal | None]:
         # As in NNAPI it claims IF and WHILE unseen: the runtime plans their subgraphs apart.
         return [
-            Refusal(operation.reason or "it is an extension operation")
-            if isinstance(operation.type, ExtensionCode)
-            else None
+            None
+            if operation.is_declared
+            else Refusal(operation.reason or "it is an extension operation")
             for operation in graph.operations
         ]
 

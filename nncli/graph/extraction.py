@@ -78,5 +78,6 @@ def with_input_shapes(graph: Graph, shapes: Sequence[Dims | None]) -> Graph:
                 f'input "{name}" has shape {format_shape(shape)}, '
                 f"but the model takes {format_shape(operand.shape)}"
             )
-        operands[index] = replace(operand, shape=shape)
+        # A model cannot declare an empty tensor, so an extent of 0 stays unknown.
+        operands[index] = replace(operand, shape=tuple(extent or None for extent in shape))
     return replace(graph, operands=tuple(operands))

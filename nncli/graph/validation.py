@@ -276,12 +276,12 @@ class _GraphCheck:
                 self._report(Violation(message, fix, "execution_order"), index)
 
         touched = operation.inputs + operation.outputs
-        checkable = isinstance(operation.type, str) and self._unsound.isdisjoint(touched)
+        checkable = operation.is_declared and self._unsound.isdisjoint(touched)
         if checkable and (op := self._check_rules(index, operation)):
             with suppress(Unknown):
                 for fault in op.android_faults():
                     self.warnings.append(self._problem(fault, index, None))
-            need = lowest_level(op)
+            need = lowest_level(op) if isinstance(operation.type, str) else need
             touched = operation.inputs[: essential_input_count(op)] + operation.outputs
         return max([need, *(self.operand_needs[i] for i in touched)], key=lambda n: n.level)
 

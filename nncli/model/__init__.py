@@ -2,6 +2,7 @@
 
 from nncli.model.graph import (
     CONSTANT_COPY_BYTES,
+    EXTRA_EXTENSION,
     ChannelQuantization,
     Graph,
     Lifetime,
@@ -20,6 +21,7 @@ from nncli.model.types import Array, ExtensionCode, FeatureLevel, OperandType, T
 
 __all__ = [
     "CONSTANT_COPY_BYTES",
+    "EXTRA_EXTENSION",
     "Array",
     "Attachment",
     "ChannelQuantization",

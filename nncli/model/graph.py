@@ -182,8 +182,9 @@ def constant(value: ArrayLike, type: Type | None = None, **details: Any) -> Oper
     return tensor(type, **details).holding(value)
 
 
+EXTRA_EXTENSION = "nncli.extra"  # our own, which `nncli.ops.extra` declares
 # The extensions in which importers keep the operations that NNAPI lacks. No phone offers them.
-IMPORTED_EXTENSIONS = ("org.tensorflow.lite", "ai.onnx")
+IMPORTED_EXTENSIONS = ("org.tensorflow.lite", "ai.onnx", EXTRA_EXTENSION)
 
 
 @dataclass(frozen=True)
@@ -219,6 +220,16 @@ class Operation:
         if isinstance(self.type, ExtensionCode) and self.label:
             return f"{self.type.extension}:{self.label}"
         return str(self.type)
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether nncli itself declares it: a standard operation, or one of its own extension."""
+        return isinstance(self.type, str) or self.type.extension == EXTRA_EXTENSION
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it stands for a node of another format, and so may meet empty tensors."""
+        return self.source_node is not None
 
     @property
     def is_imported_extension(self) -> bool:

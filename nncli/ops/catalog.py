@@ -12,7 +12,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nncli.errors import suggest
-from nncli.model import Array, ExtensionCode, Graph, Operand, OperandType, Operation
+from nncli.model import (
+    EXTRA_EXTENSION,
+    Array,
+    ExtensionCode,
+    Graph,
+    Operand,
+    OperandType,
+    Operation,
+)
 from nncli.ops import families
 from nncli.ops.declaration import Op
 from nncli.ops.violation import Violation
@@ -55,8 +63,14 @@ def standard_operation(name_or_code: str | int) -> type[Op] | None:
     return next((op for op in _declarations() if name_or_code in (op.name, op.code)), None)
 
 
+@cache
+def extra_operations() -> Mapping[int, type[Op]]:
+    """The operations of nncli's own extension, by code."""
+    return {op.code: op for op in import_module("nncli.ops.extra.operations").OPERATIONS}
+
+
 class Catalog:
-    """The standard operations and operand types, and those of some extensions."""
+    """The standard operations and operand types, nncli's own, and those of some extensions."""
 
     def __init__(self, extensions: Iterable[Extension] = ()) -> None:
         self.extensions = {extension.name: extension for extension in extensions}
@@ -79,7 +93,9 @@ class Catalog:
             raise Violation(message, suggest(type, standard_operations()), "known_operation")
         if type in self._operations:
             return self._operations[type]
-        if type.extension in self.extensions:
+        if type.extension == EXTRA_EXTENSION and type.code in extra_operations():
+            return extra_operations()[type.code]
+        if type.extension in (*self.extensions, EXTRA_EXTENSION):
             message = f"{type.extension} has no operation {type.code}"
             raise Violation(message, rule="known_operation")
         raise Violation(f"the extension {type.extension} is not offered", rule="extension")
@@ -97,7 +113,7 @@ class Catalog:
         """The operation with its arguments by name. Raises a `Violation` if no form fits."""
         declaration = self.declaration(operation.type)
         inputs, outputs = graph.select(operation.inputs), graph.select(operation.outputs)
-        return declaration(inputs, outputs, operation.inputs)
+        return declaration(inputs, outputs, operation.inputs, operation.is_imported)
 
     def dtype(self, operand: Operand) -> np.dtype[Any]:
         """How the operand's values are stored; an undeclared extension type's, as bytes."""

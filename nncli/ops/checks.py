@@ -91,7 +91,7 @@ def _check_input(op: Op, argument: Argument, operand: Operand) -> Iterator[Viola
         return  # a placeholder for an input that every run omits may have any rank
     yield from _check_rank(argument, operand)
     if operand.shape and 0 in operand.shape and isinstance(argument, Tensor):
-        if not op.accepts_empty:
+        if not (op.accepts_empty or op.is_imported):
             shape = format_shape(operand.shape)
             yield Violation(f"{name} is {shape}, but must not be empty", rule="not_empty")
     elif isinstance(argument, Parameter) and operand.data is not None:

@@ -99,9 +99,17 @@ class Op(ABC):
         return 0
 
     def __init__(
-        self, inputs: Sequence[Operand], outputs: Sequence[Operand], indexes: Sequence[int] = ()
+        self,
+        inputs: Sequence[Operand],
+        outputs: Sequence[Operand],
+        indexes: Sequence[int] = (),
+        is_imported: bool = False,
     ) -> None:
-        """`indexes` are the inputs' operand indexes, where the operation is part of a graph."""
+        """`indexes` are the inputs' operand indexes, where the operation is part of a graph.
+
+        An imported operation keeps its file's meaning, so any of its tensors may be empty.
+        """
+        self.is_imported = is_imported
         self._indexes = indexes
         self.match = self.signature.match(
             tuple([operand.type for operand in inputs]),

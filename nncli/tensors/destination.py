@@ -47,7 +47,7 @@ class Destination:
         fitted = self.with_outer_ones(dims)
         if fitted is None and self.role == "input" and agree(self.operand.open_shape, dims):
             fitted = dims  # a dynamic extent differs, so the caller resizes the model
-        if fitted is None or (0 in dims and self.role == "input"):
+        if fitted is None:
             raise self.mismatch(f"{dtype} {format_shape(dims)}", self._shape_fix(dims))
         return fitted
 

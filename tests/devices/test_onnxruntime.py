@@ -26,8 +26,8 @@ def refusal_with_parameters(model, content):
 def test_neighbours_share_one_session(tmp_path, monkeypatch):
     source = make("(float[3] x) => (float[3] y)", "a = Erf(x)  b = Cos(a)  c = Relu(b)  y = Erf(c)")
     compiled = nncli.compile(agrees(tmp_path, source), DEVICES, cache=False)
-    calls, original = [], engine.Session.run
-    monkeypatch.setattr(engine.Session, "run", lambda *a: calls.append(a) or original(*a))
+    calls, original = [], engine.OrtSession.run
+    monkeypatch.setattr(engine.OrtSession, "run", lambda *a: calls.append(a) or original(*a))
     compiled.run([random(3)])
     assert [step.device for step in compiled.plan.steps] == [*DEVICES, "onnxruntime"]
     assert len(calls) == 2

@@ -119,7 +119,6 @@ def test_per_channel_scales():
         ("[[1,2,3],[4,5,6]]", floats([3, 2]), "transpose it"),
         ("[[1],[2]]", floats([1, 2]), "[2,1], but"),
         ("[1,2,3,4]", floats([2, 2]), "reshape it"),
-        ("[]", floats([None]), "[0], but"),
         ("1,2,3", floats([None, 2]), "a multiple of 2"),
         ("1,2,3,4", floats([None, None, 2]), "4 values in no shape"),
     ],

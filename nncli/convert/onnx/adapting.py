@@ -8,7 +8,7 @@ import onnx
 import onnx.version_converter
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from nncli.convert.onnx.engine import Session, newest_opset
+from nncli.convert.onnx.engine import OrtSession, newest_opset
 from nncli.convert.onnx.protos import nested_nodes
 from nncli.errors import OpFailed
 
@@ -30,11 +30,11 @@ def runnable(model: ModelProto) -> ModelProto:
     if model.graph.node[0].op_type in ("DFT", "STFT"):
         model = _in_double(model)
     try:
-        Session(model)
+        OrtSession(model)
     except OpFailed:
         for older in _older_forms(model):
             with suppress(OpFailed):
-                Session(older)
+                OrtSession(older)
                 return older
         raise
     return model

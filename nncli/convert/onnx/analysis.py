@@ -1,36 +1,34 @@
 """From ONNX's messages to the nodes that are left once all that is constant has been computed."""
 
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
-from onnx import GraphProto, NodeProto, TypeProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
+from nncli.convert.importing import Inexpressible, reporting_bugs
 from nncli.convert.onnx.folding import Folder
 from nncli.convert.onnx.inference import Inference
 from nncli.convert.onnx.protos import captured_names, domain_of
-from nncli.convert.onnx.source import Node, Value, constant_of
+from nncli.convert.onnx.source import Malformed, Node, Value, describe_node
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.errors import BadData
 
 Scope = MutableMapping[str, Value]
-# What Python and NumPy raise on meeting an axis, a length or a divisor that makes no sense.
-MISFITS = (ArithmeticError, IndexError, TypeError, ValueError)
-ONNX_REFUSALS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError)
+BRANCHES = ("then_branch", "else_branch")
 
 
 @contextmanager
 def _at_node(proto: NodeProto) -> Iterator[None]:
     """Names the node whose attributes or inputs make no sense."""
     try:
-        yield
-    except (*ONNX_REFUSALS, *MISFITS) as error:
-        name = proto.name or next(iter(proto.output), "")
-        cause = str(error).strip().partition("\n")[0]
-        raise BadData(f'node {proto.op_type} "{name}" is malformed: {cause:.300}') from error
+        with reporting_bugs(describe_node(proto)):
+            yield
+    except Inexpressible as error:
+        raise BadData(f"{describe_node(proto)} is malformed: {error!s:.300}") from error
 
 
 class Analysis:
@@ -39,6 +37,7 @@ class Analysis:
     def __init__(self, weight_bytes: int) -> None:
         self.inference = Inference()
         self._folder = Folder(weight_bytes)
+        self._branch_faults = 0  # how many have been found so far
 
     def graph(
         self, graph: GraphProto, scope: Scope, opsets: Mapping[str, int]
@@ -53,47 +52,103 @@ class Analysis:
             scope[tensor.name] = Value.of(to_array(tensor), tensor.name)
         for sparse in graph.sparse_initializer:
             scope[sparse.values.name] = Value.of(to_dense(sparse), sparse.values.name)
-        hints = {info.name: info.type for info in graph.value_info}
-        promised = {info.name: info.type for info in graph.output}
+        declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
 
         for proto in _sorted(graph.node):
             with _at_node(proto):
                 node = _node(proto, scope, opsets)
-                if node.op == "Identity":
-                    (name,) = proto.output
-                    scope[name] = node.x
+                if node.op == "Identity" and len(proto.output) == 1:
+                    scope[proto.output[0]] = node.x
                 elif node.op == "If" and node.x.constant is not None:
                     yield from self._taken_branch(node, scope)
                 else:
-                    self._examine(node, hints, promised)
+                    self._examine(node, declared)
                     scope.update((value.name, value) for value in node.writes)
                     if any(value.constant is None for value in node.writes):
                         yield node
-        for name, type in promised.items():
-            if name in scope and not scope[name].element:
-                self.inference.refine(scope[name], type)
+        for output in graph.output:
+            if output.name in scope:
+                self.inference.adopt(scope[output.name], output.type, with_shape=False)
 
-    def _examine(
-        self, node: Node, hints: Mapping[str, TypeProto], promised: Mapping[str, TypeProto]
-    ) -> None:
+    def _examine(self, node: Node, declared: Mapping[str, TypeProto]) -> None:
+        faults = self._branch_faults
         self.inference.infer(node)
+        if node.op == "If":
+            self._infer_branches(node)
+        elif node.op == "Loop":
+            self._infer_carried(node)
+        node.has_faulty_branch = self._branch_faults > faults
         for value in node.writes:
-            # Hints are often stale, so they count only where inference has nothing to say.
-            if value.name in promised:
-                self.inference.refine(value, promised[value.name])
-            elif value.name in hints and (node.schema is None or not value.element):
-                self.inference.refine(value, hints[value.name])
+            if value.name in declared:
+                # Only for an operation that nothing here knows is a declaration all there is.
+                self.inference.adopt(value, declared[value.name], with_shape=node.schema is None)
         if node.schema is not None:
             self._folder.fold(node)
 
+    def _results(self, graph: GraphProto, node: Node, inputs: Sequence[Value] = ()) -> list[Value]:
+        """What one of the node's subgraphs gives for these inputs. Nothing of it is kept."""
+        scope = node.captured | {info.name: v for info, v in zip(graph.input, inputs, strict=False)}
+        with self._folder.refunding():
+            deque(self._walk(graph, scope, node.opsets), maxlen=0)
+        return [_find(scope, output.name, "a subgraph") for output in graph.output]
+
+    def _infer_branches(self, node: Node) -> None:
+        """An If gives what its branches have in common.
+
+        A model may hold a branch that does not fit its inputs' shapes, if it never takes it.
+        """
+        sound = []
+        for name in BRANCHES:
+            branch = _branch(node, name)
+            try:
+                sound.append(self._results(branch, node))
+            except BadData as error:
+                if node.branch_faults:
+                    raise
+                node.branch_faults[name] = error.message
+                self._branch_faults += 1
+        for y, first, last in zip(node.outputs, sound[0], sound[-1], strict=True):
+            if y is None or not first.element or first.element != last.element:
+                continue
+            y.element, y.extents = first.element, None
+            y.sized_by_data |= first.sized_by_data or last.sized_by_data
+            if None not in (first.extents, last.extents) and first.rank == last.rank:
+                pairs = zip(first.sizes, last.sizes, strict=True)
+                y.extents = self.inference.with_symbols([a if a == b else None for a, b in pairs])
+
+    def _infer_carried(self, node: Node) -> None:
+        """A Loop's carried values keep their shapes, if its body gives each as it took it."""
+        body, initial = node.get("body"), node.inputs[2:]
+        if not isinstance(body, GraphProto) or len(body.input) != len(initial) + 2:
+            raise Malformed("its body's inputs are not those of the loop")
+        carried = [Value("", v.element, v.extents, other_type=v.other_type) for v in initial if v]
+        counters = [Value("", element, ()) for element in (TensorProto.INT64, TensorProto.BOOL)]
+        try:
+            results = self._results(body, node, [*counters, *carried])[1 : 1 + len(carried)]
+        except BadData:
+            return  # the loop may never run its body
+        if [value.extents for value in results] == [value.extents for value in carried]:
+            for y, value in zip(node.outputs, carried, strict=False):
+                if y is not None and value.element:
+                    y.element, y.extents = value.element, value.extents
+
     def _taken_branch(self, node: Node, scope: Scope) -> Iterator[Node]:
-        branch = node.get("then_branch" if constant_of(node.x, "cond").item() else "else_branch")
-        if not isinstance(branch, GraphProto):
-            raise ValueError("a branch is missing")
-        inner = ChainMap({}, scope)
-        yield from self._walk(branch, inner, node.opsets)
+        condition = node.x.constant
+        if condition is None or condition.size != 1:
+            raise Malformed("its condition is not one value")
+        branch, inner = _branch(node, BRANCHES[not condition.item()]), ChainMap({}, scope)
+        for inlined in self._walk(branch, inner, node.opsets):
+            inlined.inlined_for = node.proto.output[0]
+            yield inlined
         for name, output in zip(node.proto.output, branch.output, strict=True):
             scope[name] = _find(inner, output.name, "a branch")
+
+
+def _branch(node: Node, name: str) -> GraphProto:
+    branch = node.get(name)
+    if not isinstance(branch, GraphProto) or len(branch.output) != len(node.outputs):
+        raise Malformed(f"it has no {name} with {len(node.outputs)} outputs")
+    return branch
 
 
 def _find(scope: Scope, name: str, reader: str) -> Value:
@@ -111,10 +166,10 @@ def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | Non
 def _node(proto: NodeProto, scope: Scope, opsets: Mapping[str, int]) -> Node:
     domain = domain_of(proto.domain)
     if domain not in opsets:
-        raise ValueError(f'the model imports no opset of its domain, "{domain}"')
+        raise Malformed(f'the model imports no opset of its domain, "{domain}"')
     if not any(proto.output):
-        raise ValueError("it has no outputs")
-    reader = f'node {proto.op_type} "{proto.name or proto.output[0]}"'
+        raise Malformed("it has no outputs")
+    reader = describe_node(proto)
     inputs = [_find(scope, name, reader) if name else None for name in proto.input]
     if (
         (domain, proto.op_type) == ("", "CastLike")
@@ -132,13 +187,15 @@ def _node(proto: NodeProto, scope: Scope, opsets: Mapping[str, int]) -> Node:
     node = Node(proto, op, schema, opsets, inputs, [], captured)
     node.outputs = [Value(name) if name else None for name in proto.output]
     if schema is not None and not proto.output[0] and schema.min_output:
-        raise ValueError("its first output has no name")
+        raise Malformed("its first output has no name")
     return node
 
 
 def _as_scalar(value: Value) -> Value:
     """Exporters give Range vectors of one element, which engines accept and inference does not."""
-    return value if value.constant is None else Value.of(value.constant.reshape(()), value.name)
+    if value.constant is None or value.size != 1:
+        return value
+    return Value.of(value.constant.reshape(()), value.name)
 
 
 def _as_cast(cast_like: NodeProto, element: int) -> NodeProto:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import GraphProto, TensorProto, helper
 
-from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.source import Node, Value, constant_of
+from nncli.convert.importing import Inexpressible, add_extension
+from nncli.convert.onnx.source import Malformed, Node, Value, constant_of
 from nncli.convert.onnx.target import Target, describe, require_standard
 from nncli.graph import Builder, Ref
 from nncli.model import Graph
+from nncli.ops.extra import FAIL
 from nncli.ops.numerics.quantization import INT32_MAX
 
 # From a subgraph, its inputs and the values that it can name, to the graph and its outputs.
@@ -23,10 +24,25 @@ def lower_if(g: Target, node: Node, import_graph: ImportGraph) -> None:
     for name in ("then_branch", "else_branch"):
         scope = _inner_scope(node)
         inputs = [value for value in scope.values() if value.constant is None]
-        graph, results = import_graph(node.get(name), inputs, scope)
-        _require_same_ranks(results, node.writes)
+        if name in node.branch_faults:
+            graph = _failing_branch(node, name, inputs)
+        else:
+            graph, results = import_graph(node.get(name), inputs, scope)
+            _require_same_ranks(results, node.writes)
         branches.append(graph)
     _add(g, node.writes, "IF", condition, *branches, *arguments)
+
+
+def _failing_branch(node: Node, name: str, inputs: Sequence[Value]) -> Graph:
+    """Stands for a branch that does not fit the shapes of its inputs."""
+    g = Target(node.get(name).name)
+    for value in inputs:
+        g.add_input(value)
+    reason = f"its {name} cannot run with these shapes"
+    message = f"it took its {name}, which does not fit these shapes: {node.branch_faults[name]}"
+    results = [describe(y) for y in node.writes]
+    labels = {"name": node.name, "label": "FAIL", "reason": reason}
+    return g.builder.graph(*add_extension(g.builder, FAIL, message.encode(), [], results, **labels))
 
 
 def lower_loop(g: Target, node: Node, import_graph: ImportGraph) -> None:
@@ -35,7 +51,7 @@ def lower_loop(g: Target, node: Node, import_graph: ImportGraph) -> None:
     if len(node.outputs) != len(initial) or len(node.writes) != len(initial):
         raise Inexpressible("it gathers a result from each iteration, which WHILE cannot")
     if not initial or len(body.input) != len(initial) + 2:
-        raise ValueError("its body's inputs are not those of the loop")
+        raise Malformed("its body's inputs are not those of the loop")
     limit = _trip_limit(node)
     proceed = node.optional(1)
     start = proceed or Value.of(np.array(True), "proceed")
@@ -56,6 +72,8 @@ def lower_loop(g: Target, node: Node, import_graph: ImportGraph) -> None:
 def _trip_limit(node: Node) -> int | None:
     """None where there is none that an int32 counter could reach."""
     given = node.optional(0)
+    if given is not None and constant_of(given, "the trip count").size != 1:
+        raise Malformed("its trip count is not one number")
     limit = INT32_MAX if given is None else constant_of(given, "the trip count").item()
     return max(limit, 0) if limit < INT32_MAX else None
 

@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from nncli.convert.onnx.protos import nested_nodes
+from nncli.convert.onnx.protos import nested_nodes, subgraphs
 from nncli.errors import OpFailed
 from nncli.model import Array
 
@@ -19,7 +19,7 @@ FATAL_ONLY = 4
 VERSION: str = onnxruntime.__version__
 
 
-class Session:
+class OrtSession:
     """Raises `OpFailed` with the engine's reason, and logs nothing."""
 
     def __init__(self, model: ModelProto, threads: int = 1) -> None:
@@ -31,8 +31,11 @@ class Session:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         # Other devices run between the sessions, and need the cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # The engine folds a Shape from what onnx infers, which is wrong for a few operators. The
+        # importer has already folded all else, except in subgraphs.
+        has_subgraphs = any(any(subgraphs(node)) for node in model.graph.node)
         try:
-            self._session = _open(model, options)
+            self._session = _open(model, options, [] if has_subgraphs else ["ConstantFolding"])
         except Exception as error:  # the engine's errors have no common base
             raise OpFailed(_reason(error)) from error
 
@@ -68,9 +71,13 @@ def run_options() -> Any:
     return options
 
 
-def _open(model: ModelProto, options: Any) -> Any:
+def _open(model: ModelProto, options: Any, disabled_optimizers: Sequence[str] = ()) -> Any:
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
+        model.SerializeToString(),
+        options,
+        ["CPUExecutionProvider"],
+        enable_fallback=0,
+        disabled_optimizers=set(disabled_optimizers),
     )
 
 

@@ -4,6 +4,8 @@ Its one operation takes, as its first input, a serialized ONNX model of one node
 inputs and outputs are the operation's other inputs and its outputs, in order.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto, helper, numpy_helper
@@ -69,10 +71,14 @@ def model_of(node: Node, symbols: bool = False) -> tuple[ModelProto, list[Value]
     )
     read = {name: value for name, value in named if value is not None}
     inputs = {name: value for name, value in read.items() if not is_embedded(value)}
+    if node.has_faulty_branch:  # the engine would refuse it for these shapes, even if never taken
+        types = {name: replace(v, extents=None).type_proto() for name, v in inputs.items()}
+    else:
+        types = {name: value.type_proto(symbols) for name, value in inputs.items()}
     graph = helper.make_graph(
         [node.proto],
         "node",
-        [helper.make_value_info(name, value.type_proto(symbols)) for name, value in inputs.items()],
+        [helper.make_value_info(name, type) for name, type in types.items()],
         [onnx.ValueInfoProto(name=name) for name in node.proto.output if name],
         [
             numpy_helper.from_array(value.constant, name)

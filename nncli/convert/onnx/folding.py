@@ -2,11 +2,14 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
 
-from nncli.convert.onnx.source import FIRST_SYMBOL, Node, Value, is_symbol
+from nncli import limits
+from nncli.convert.onnx.source import FIRST_SYMBOL, Malformed, Node, Value, is_symbol
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.model import Array
 
@@ -32,6 +35,15 @@ class Folder:
     def __init__(self, weight_bytes: int) -> None:
         self._budget = weight_bytes + ALLOWANCE_BYTES
 
+    @contextmanager
+    def refunding(self) -> Iterator[None]:
+        """For folding whose results are thrown away."""
+        budget = self._budget
+        try:
+            yield
+        finally:
+            self._budget = budget
+
     def fold(self, node: Node) -> None:
         """Gives the node's outputs their constant or symbolic values, where they have any."""
         if node.op == "Constant":
@@ -43,10 +55,10 @@ class Folder:
             node.y.constant = np.array(node.x.size, np.int64)
         elif node.op in FOLDED:
             self._evaluate(node)
-        if node.op == "Split":  # NNAPI has no operand for an empty part
-            for y in node.writes:
-                if y.element and y.is_static and y.size == 0:
-                    y.constant = np.zeros(y.dims, y.dtype)
+        for y in node.writes:  # an empty result needs no computing, and NNAPI cannot declare one
+            is_empty = y.element and y.constant is None and y.is_static and y.size == 0
+            if is_empty and math.prod(filter(None, y.dims)) <= limits.OPERAND_BYTES:
+                y.constant = np.zeros(y.dims, y.dtype)
 
     def _evaluate(self, node: Node) -> None:
         holds_symbols = [value.symbolic is not None for value in node.given]
@@ -110,6 +122,8 @@ def _graph_of(node: Node) -> onnx.GraphProto:
 
 
 def _literal(node: Node) -> Array:
+    if len(node.proto.attribute) != 1:
+        raise Malformed("it must have exactly one attribute")
     (attribute,) = node.proto.attribute
     if attribute.name == "value":
         return to_array(attribute.t)

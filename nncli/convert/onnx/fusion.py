@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.quantized import before_dequantizing, quantization_at
-from nncli.convert.onnx.source import FLOATS, Node, Value
+from nncli.convert.onnx.source import FLOATS, Malformed, Node, Value
 from nncli.convert.onnx.target import Target
 from nncli.model import Array
 from nncli.ops.numerics.activation import FLOAT32_MAX, REAL_BOUNDS, Activation
@@ -17,6 +17,8 @@ from nncli.ops.numerics.activation import FLOAT32_MAX, REAL_BOUNDS, Activation
 def clip_bounds(node: Node) -> tuple[float, float]:
     """A bound that is left out is the largest float, as in NNAPI's activations."""
     low, high = node.get("min", -FLOAT32_MAX), node.get("max", FLOAT32_MAX)
+    if np.size(low) != 1 or np.size(high) != 1:
+        raise Malformed("a bound is not one number")
     return max(np.array(low).item(), -FLOAT32_MAX), min(np.array(high).item(), FLOAT32_MAX)
 
 
@@ -24,7 +26,9 @@ def activation_of(node: Node) -> Activation:
     """The fused activation that does the node's work, or else NONE."""
     if node.op == "Relu":
         return Activation.RELU
-    are_real = all(v.constant is not None and v.element in FLOATS for v in node.given[1:])
+    are_real = all(
+        v.constant is not None and v.element in FLOATS and v.size == 1 for v in node.given[1:]
+    )
     if node.op != "Clip" or not are_real:
         return Activation.NONE
     bounds = clip_bounds(node)
@@ -53,6 +57,9 @@ def batch_normalization(node: Node) -> Affine | None:
     """None unless the node normalizes with constant statistics."""
     arrays = [v.constant.astype(np.float64) for v in node.given[1:] if v.constant is not None]
     if len(arrays) != 4 or is_training(node) or any(array.ndim != 1 for array in arrays):
+        return None
+    channels = node.x.sizes[1:2]
+    if len({*map(len, arrays), *(extent for extent in channels if extent >= 0)}) > 1:
         return None
     gamma, beta, mean, variance = arrays
     with np.errstate(all="ignore"):

@@ -7,12 +7,13 @@ from functools import partial
 from onnx import GraphProto
 
 from nncli.convert import importing
-from nncli.convert.importing import Inexpressible, natively_or
+from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs
 from nncli.convert.onnx import control_flow, expansion, extension
-from nncli.convert.onnx.analysis import MISFITS, Analysis
+from nncli.convert.onnx.analysis import Analysis
 from nncli.convert.onnx.fusion import as_quantized
 from nncli.convert.onnx.infinities import mark_infinities
 from nncli.convert.onnx.lowerings import LOWERINGS
+from nncli.convert.onnx.protos import node_numbers
 from nncli.convert.onnx.quantized import assign_quantization
 from nncli.convert.onnx.registry import Lowering, Trait
 from nncli.convert.onnx.source import BYTES, FIX_SIZES, PLAIN_INTEGERS, Node, Value
@@ -23,6 +24,7 @@ from nncli.graph.finishing import finish
 from nncli.model import Graph, Lifetime, Operand
 
 UPGRADED_OPSET = 13
+REDUCTIONS_DEFINED_SINCE = 18  # the opset from which ReduceL2 and its like have functions
 
 
 class Importer:
@@ -32,18 +34,30 @@ class Importer:
         self._g = Target(name)
 
     def graph(
-        self, proto: GraphProto, inputs: Sequence[Value], scope: dict[str, Value]
+        self,
+        proto: GraphProto,
+        inputs: Sequence[Value],
+        scope: dict[str, Value],
+        numbers: Mapping[str, int],
     ) -> tuple[Graph, list[Value]]:
-        """The graph and its outputs. `scope` names the inputs and constants; it is used up."""
+        """The graph and its outputs. `scope` names the inputs and constants; it is used up.
+
+        `numbers` has the number in the file of the node that gives each value.
+        """
+        g = self._g
         nodes, outputs = self._analysis.graph(proto, scope, self._opsets)
         scope.clear()  # frees the constants that folding has replaced
         assign_quantization(nodes)
         mark_infinities(nodes)
         for value in inputs:
-            self._g.add_input(value)
-        for node in nodes:
-            self._lower(node, partial(self._g.extend, node))
-        return _pruned(self._finish(outputs, [output.name for output in proto.output])), outputs
+            g.add_input(value)
+        for node, number in zip(nodes, _numbered(nodes, numbers), strict=True):
+            with reporting_bugs(node.place), g.builder.source_node(number) as results:
+                self._lower(node, partial(g.extend, node))
+                if node.proto.output[0] in numbers:
+                    results += map(g.plain_ref, node.outputs)
+        graph = self._finish(outputs, [output.name for output in proto.output])
+        return _with_numbered_outputs(_pruned(graph)), outputs
 
     def _lower(self, node: Node, refuse: Callable[[str], None]) -> None:
         """Tries the quantized form, then the node as it stands, and then calls `refuse`."""
@@ -63,8 +77,6 @@ class Importer:
                     native()
             except BadData as error:
                 raise Inexpressible(error.message) from error
-            except MISFITS as error:  # the engine judges whether the node is valid at all
-                raise Inexpressible(f"its parameters do not fit its inputs: {error}") from error
 
         natively_or(self._g.builder, recorded, otherwise)
 
@@ -79,7 +91,11 @@ class Importer:
             control_flow.LOWERINGS[node.op](self._g, node, self._subgraph)
         elif node.op in expansion.DEFINED_BY_FUNCTION:
             require_standard(node.x)
-            self._expand(node, expansion.definition(node), "its definition has {op}, and {reason}")
+            if node.op.startswith("Reduce") and node.opsets[""] < REDUCTIONS_DEFINED_SINCE:
+                self._expand(node, expansion.upgraded(node, REDUCTIONS_DEFINED_SINCE), "{reason}")
+            else:
+                body = expansion.definition(node)
+                self._expand(node, body, "its definition has {op}, and {reason}")
         elif lowering is None:
             is_shape = node.op == "Shape" or any(v.symbolic is not None for v in node.writes)
             hint = f"; {FIX_SIZES}" if is_shape else ""
@@ -123,7 +139,8 @@ class Importer:
     def _subgraph(
         self, proto: GraphProto, inputs: Sequence[Value], scope: dict[str, Value]
     ) -> tuple[Graph, list[Value]]:
-        return Importer(self._analysis, self._opsets, proto.name).graph(proto, inputs, scope)
+        importer = Importer(self._analysis, self._opsets, proto.name)
+        return importer.graph(proto, inputs, scope, node_numbers(proto))
 
     def _finish(self, outputs: Sequence[Value], names: Sequence[str]) -> Graph:
         g = self._g
@@ -149,6 +166,28 @@ class Importer:
             return extension_copy(held[source], result.name, reason)
 
         return importing.finish_graph(g.builder, list(map(output, outputs, names)), copy)
+
+
+def _numbered(nodes: Sequence[Node], numbers: Mapping[str, int]) -> list[int]:
+    """Each node's number in the file. Those of an inlined function take that of its last."""
+    found = [max(numbers.values(), default=0)]
+    for node in reversed(nodes):
+        found.append(numbers.get(node.inlined_for or node.proto.output[0], found[-1]))
+    return found[:0:-1]
+
+
+def _with_numbered_outputs(graph: Graph) -> Graph:
+    """The operations that only copy or reorder an output count with the node that gave it."""
+    numbers: dict[int, int] = {}
+    operations = []
+    for operation in graph.operations:
+        if operation.source_node is None:
+            number = max(numbers.get(index, 0) for index in operation.inputs)
+            unknown = (None,) * len(operation.outputs)
+            operation = replace(operation, source_node=number, source_outputs=unknown)
+        numbers.update(dict.fromkeys(operation.outputs, operation.source_node or 0))
+        operations.append(operation)
+    return replace(graph, operations=tuple(operations))
 
 
 def _reads_dequantized(node: Node) -> bool:

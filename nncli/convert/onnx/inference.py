@@ -1,30 +1,65 @@
-"""The type and shape of each value, one node at a time, so that folded constants count."""
+"""The type and shape of each value, one node at a time, so that folded constants count.
 
-import math
-from collections.abc import Mapping
+Shapes follow from the model's inputs alone. What a file declares for other values is often stale.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 import onnx
-from onnx import TensorProto, TypeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nncli import limits
+from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import extension
-from nncli.convert.onnx.protos import subgraphs
-from nncli.convert.onnx.source import FIRST_SYMBOL, Node, Value, is_symbol
+from nncli.convert.onnx.protos import subgraphs, without_declared_shapes
+from nncli.convert.onnx.sizes import SHAPE_RULES
+from nncli.convert.onnx.source import (
+    FIRST_SYMBOL,
+    SYMBOL_NAMES,
+    Malformed,
+    Node,
+    Value,
+    symbol_name,
+)
 from nncli.errors import BadData, OpFailed
-from nncli.model import Dims, agree
+from nncli.model import Dims
 
 SIZED_BY_DATA = {"Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
+BROADCASTING = {
+    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "MatMul"),
+    *("Max", "Mean", "Min", "Mul", "Or", "Pow", "Sub", "Sum", "Where", "Xor"),
+}
+# onnx has no inference for some versions of these. Each gives what another operator would.
+INFERRED_LIKE = {
+    "GreaterOrEqual": ("Greater", 2),  # and how many of the inputs that one takes
+    "GroupNormalization": ("Identity", 1),
+    "LessOrEqual": ("Less", 2),
+    "MeanVarianceNormalization": ("Identity", 1),
+}
+# What onnx's compiled code raises for a node that it does not accept.
+ONNX_REFUSALS = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    IndexError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class Inference:
     def __init__(self) -> None:
-        self._symbols = count(FIRST_SYMBOL, -1)
+        self._symbols = count(FIRST_SYMBOL, -SYMBOL_NAMES)
 
-    def new_symbol(self) -> int:
-        return next(self._symbols)
+    def new_symbol(self, name: int = 0) -> int:
+        """`name` is what `symbol_name` will give for it."""
+        return next(self._symbols) - name
+
+    def with_symbols(self, extents: Sequence[int | None]) -> Dims:
+        return tuple(self.new_symbol() if extent is None else extent for extent in extents)
 
     def assign(self, value: Value, type: TypeProto, symbols: Mapping[str, int]) -> None:
         """Gives the value this type. An extent whose name is not in `symbols` gets a new symbol."""
@@ -55,69 +90,60 @@ class Inference:
             if value is not None:
                 self.assign(value, types.get(name, TypeProto()), symbols)
                 value.sized_by_data = sized_by_data
-        if node.op == "Reshape" and len(node.inputs) > 1:
-            node.y.extents = self._reshaped(node) or node.y.extents
-        elif node.op == "Resize" and (sizes := node.optional(3)) and sizes.symbolic is not None:
-            wanted = tuple(sizes.symbolic.tolist())
-            if not node.get("axes") and all(n > 0 or is_symbol(n) for n in wanted):
-                node.y.extents = wanted
-        elif node.op == "Loop":
-            _keep_carried_shapes(node)
+                if value.extents and symbols:
+                    value.extents = self._among_symbols(value.extents, node)
+                if value.extents and any(subgraphs(node.proto)):  # SHAPE_RULES do not reach inside
+                    value.extents = self.with_symbols([None] * value.rank)
+        if node.op in SHAPE_RULES and node.y.element:
+            self._correct(node)
 
-    def refine(self, value: Value, declared: TypeProto) -> None:
-        """Adds what the model declares to what was inferred, unless the two disagree."""
-        stated = Value(value.name)
-        self.assign(stated, declared, {})
+    def _among_symbols(self, extents: Dims, node: Node) -> Dims:
+        """Mends the extents that onnx inferred from symbols, and hands on their names."""
+        given = node.given
+
+        def extent_at(axis: int) -> int:
+            if extents[axis] == 0:  # some of onnx's functions read a symbol as 0
+                return self.new_symbol()
+            aligned = {v.sizes[axis] for v in given if len(v.extents or ()) >= -axis}
+            names = {symbol_name(extent) for extent in aligned if extent < 0}
+            is_broadcast = node.op in BROADCASTING and len(names) == 1
+            if extents[axis] < 0 and extents[axis] not in known and is_broadcast:
+                return self.new_symbol(*names)
+            return extents[axis]
+
+        known = {extent for value in given for extent in value.extents or ()}
+        return tuple(map(extent_at, range(-len(extents), 0)))
+
+    def _correct(self, node: Node) -> None:
+        try:
+            extents = SHAPE_RULES[node.op](node)
+        except Malformed:
+            raise
+        except Inexpressible:  # the rule needs something that only the run will tell
+            return
+        if extents is not None:
+            if len(extents) > limits.RANK:
+                raise Malformed(f"its result has rank {len(extents)}; the limit is {limits.RANK}")
+            # MaxPool's indices have the shape of its values.
+            for y in node.writes if node.op == "MaxPool" else [node.y]:
+                y.extents = self.with_symbols(extents)
+
+    def adopt(self, value: Value, declared: TypeProto, with_shape: bool) -> None:
+        """Takes the file's word for a value whose type could not be inferred."""
         if not value.element and value.other_type is None:
-            value.element, value.other_type = stated.element, stated.other_type
-        if stated.extents is not None and agree(value.shape, stated.shape):
-            inferred = stated.extents if value.extents is None else value.extents
-            pairs = zip(inferred, stated.extents, strict=True)
-            value.extents = tuple(told if own < 0 < told else own for own, told in pairs)
-
-    def _reshaped(self, node: Node) -> Dims | None:
-        """Follows symbols through a Reshape, which onnx does only for whole graphs."""
-        x, shape = node.x, node.required(1)
-        target = shape.symbolic if shape.constant is None else shape.constant
-        if target is None and shape.is_static and shape.size <= limits.RANK:
-            return tuple(self.new_symbol() for _ in range(shape.size))
-        if target is None or x.extents is None or target.ndim != 1:
-            return None
-        extents = target.tolist()
-        if not node.get("allowzero"):
-            extents = [extent or x.extents[axis] for axis, extent in enumerate(extents)]
-        if -1 in extents:
-            others = [extent for extent in extents if extent != -1]
-            extents[extents.index(-1)] = _quotient(x.extents, others) or self.new_symbol()
-        if any(extent < 0 and not is_symbol(extent) for extent in extents):
-            raise ValueError("its target shape has negative extents")
-        return tuple(extents)
-
-
-def _keep_carried_shapes(node: Node) -> None:
-    """onnx leaves them open, even where the body gives each in the shape that it took."""
-    results = node.get("body").output[1:]
-    for initial, result, y in zip(node.inputs[2:], results, node.outputs, strict=False):
-        if initial and y and initial.is_static and result.type == initial.type_proto():
-            y.extents = initial.extents
-
-
-def _quotient(whole: Dims, parts: list[int]) -> int | None:
-    """The product of `whole` over that of `parts`, if it is a number or a single symbol."""
-    left = [extent for extent in whole if extent < 0]
-    for symbol in (extent for extent in parts if extent < 0):
-        if symbol not in left:
-            return None
-        left.remove(symbol)
-    above, below = (math.prod(n for n in extents if n >= 0) for extents in (whole, parts))
-    if not left:
-        return above // below if below and above % below == 0 else None
-    return left[0] if len(left) == 1 and above == below else None
+            self.assign(value, declared, {})
+            value.extents = value.extents if with_shape else None
 
 
 def _output_types(node: Node) -> Mapping[str, TypeProto]:
     if not all(value.element or value.other_type for value in node.reads):
         return {}
+    if node.op in INFERRED_LIKE and node.schema is not None:
+        _verify(node.proto, node.opsets)
+        op, taken = INFERRED_LIKE[node.op]
+        proto = helper.make_node(op, node.proto.input[:taken], node.proto.output)
+        schema = onnx.defs.get_schema(op, node.opsets[""])
+        node = replace(node, proto=proto, op=op, schema=schema, inputs=node.inputs[:taken])
     if node.schema is None or not node.schema.has_type_and_shape_inference_function:
         return _types_from_engine(node)
     named = [*zip(node.proto.input, node.inputs, strict=True), *node.captured.items()]
@@ -130,18 +156,34 @@ def _output_types(node: Node) -> Mapping[str, TypeProto]:
     if node.op == "Pad" and (axes := node.optional(3)) and axes.constant is not None:
         # They may be int32, but onnx's inference reads only int64.
         data[node.proto.input[3]] = numpy_helper.from_array(axes.constant.astype(np.int64))
+    if (
+        node.op == "TopK"
+        and (k := node.optional(1))
+        and k.constant is not None
+        and not k.constant.any()
+    ):
+        data.pop(node.proto.input[1], None)  # engines give an empty result, where onnx refuses
+    types = {name: value.type_proto(symbols=True) for name, value in values.items()}
+    opsets = [helper.make_opsetid(*pair) for pair in node.opsets.items()]
+    proto = without_declared_shapes(node.proto)
     try:
         return onnx.shape_inference.infer_node_outputs(
-            node.schema,
-            node.proto,
-            {name: value.type_proto(symbols=True) for name, value in values.items()},
-            data,
-            opset_imports=[helper.make_opsetid(*pair) for pair in node.opsets.items()],
+            node.schema, proto, types, data, opset_imports=opsets
         )
-    except onnx.shape_inference.InferenceError:
-        if any(subgraphs(node.proto)):  # exporters leave stale shapes in these
-            return _types_from_engine(node)
-        raise
+    except ONNX_REFUSALS as error:
+        if isinstance(error, onnx.shape_inference.InferenceError) and any(subgraphs(node.proto)):
+            return _types_from_engine(node)  # the fault may lie in a branch that is never taken
+        raise Malformed(str(error).strip().partition("\n")[0]) from error
+
+
+def _verify(proto: NodeProto, opsets: Mapping[str, int]) -> None:
+    """Checks the counts of inputs and outputs and the types of attributes, as inference does."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = extension.IR_VERSION, dict(opsets)
+    try:
+        onnx.checker.check_node(proto, context)
+    except ONNX_REFUSALS as error:
+        raise Malformed(str(error).strip().partition("\n")[0]) from error
 
 
 def _may_steer(value: Value) -> bool:
@@ -151,10 +193,9 @@ def _may_steer(value: Value) -> bool:
 
 def _types_from_engine(node: Node) -> Mapping[str, TypeProto]:
     with suppress(ImportError, OpFailed):
-        from nncli.convert.onnx.engine import Session  # slow to import, and rarely needed
+        from nncli.convert.onnx.engine import OrtSession  # slow to import, and rarely needed
 
         model, _ = extension.model_of(node, symbols=True)
-        return dict(
-            zip(filter(None, node.proto.output), Session(model).output_types(), strict=True)
-        )
+        types = OrtSession(model).output_types()
+        return dict(zip(filter(None, node.proto.output), types, strict=True))
     return {}

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, NodeProto, TensorProto
 
 from nncli import limits
-from nncli.convert.onnx.protos import domain_of, nested_nodes, stored_tensors
+from nncli.convert.onnx.protos import domain_of, nested_nodes, node_numbers, stored_tensors
 from nncli.convert.onnx.tensors import ExternalData
 from nncli.errors import BadData
 from nncli.files import map_file
@@ -25,11 +25,13 @@ class Loaded(NamedTuple):
     model: ModelProto  # without local functions, external data or the main graph's weights
     weights: dict[str, Array]
     opsets: dict[str, int]  # by domain
+    numbers: dict[str, int]  # as `node_numbers` gives them, for the main graph as the file has it
 
 
 def load(path: Path) -> Loaded:
     model = _parse(map_file(path))
     external = ExternalData(path)
+    numbers = node_numbers(model.graph)
     weights = _take_weights(model.graph, external)
     # Protobuf frees memory only with the whole message.
     model = ModelProto.FromString(model.SerializeToString())
@@ -37,7 +39,7 @@ def load(path: Path) -> Loaded:
         external.inline(tensor)
     if model.functions:
         model = _without_functions(model)
-    return Loaded(model, weights, _opsets(model))
+    return Loaded(model, weights, _opsets(model), numbers)
 
 
 def _parse(content: memoryview) -> ModelProto:

@@ -20,6 +20,11 @@ def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from nested_nodes(graph.node)
 
 
+def node_numbers(graph: GraphProto) -> dict[str, int]:
+    """For the name of each result, the position in the graph of the node that gives it."""
+    return {name: number for number, node in enumerate(graph.node) for name in node.output if name}
+
+
 def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every initializer, and every tensor in an attribute."""
     in_functions = (node for function in model.functions for node in function.node)
@@ -46,6 +51,20 @@ def captured_names(node: NodeProto) -> list[str]:
         read += [output.name for output in graph.output]
         captured.update((name, None) for name in read if name not in own)
     return list(captured)
+
+
+def without_declared_shapes(node: NodeProto) -> NodeProto:
+    """The node, or a copy whose subgraphs declare only the types of their inputs and outputs."""
+    if not any(subgraphs(node)):
+        return node
+    stripped = NodeProto()
+    stripped.CopyFrom(node)
+    for graph in (graph for inner in nested_nodes([stripped]) for graph in subgraphs(inner)):
+        graph.ClearField("value_info")
+        for info in (*graph.input, *graph.output):
+            if info.type.HasField("tensor_type"):
+                info.type.tensor_type.ClearField("shape")
+    return stripped
 
 
 def rename(graph: GraphProto, new_name: Callable[[str], str]) -> None:

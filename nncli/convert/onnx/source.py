@@ -23,10 +23,25 @@ FIX_SIZES = "--input-shape fixes dynamic sizes"
 # An extent that only the run will tell is a symbol: a number from here downwards. Two extents with
 # one symbol are equal, and as symbols are numbers, shape arithmetic can move them about.
 FIRST_SYMBOL = -(2**40)
+SYMBOL_NAMES = 256  # a symbol's lowest bits number the name that the file gave to the extent
+
+
+class Malformed(Inexpressible):
+    """A node's attributes or inputs make no sense. That is the file's fault."""
 
 
 def is_symbol(extent: Any) -> Any:
     return (extent <= FIRST_SYMBOL) & (extent > 2 * FIRST_SYMBOL)
+
+
+def symbol_name(symbol: int) -> int:
+    """The number of the name that the file gave to this extent, or 0 if there is none."""
+    return (FIRST_SYMBOL - symbol) % SYMBOL_NAMES
+
+
+def are_named_alike(one: int, other: int) -> bool:
+    """Whether the file says that two symbols are equal. Files are often wrong about this."""
+    return max(one, other) < 0 and symbol_name(one) == symbol_name(other) != 0
 
 
 class Quantization(NamedTuple):
@@ -100,7 +115,7 @@ class Value:
         return math.prod(self.dims)
 
     def extent(self, axis: int) -> int:
-        if self.sizes[axis] < 0:
+        if self.sizes[self.axis(axis)] < 0:
             raise Inexpressible(
                 f'"{self.name}" is {format_shape(self.shape)}, '
                 f"but extent {axis % self.rank} must be known; {FIX_SIZES}"
@@ -109,7 +124,9 @@ class Value:
 
     def axis(self, axis: int) -> int:
         """An axis that may count from the end, counted from the start."""
-        return range(self.rank)[axis]
+        if not isinstance(axis, int) or not -self.rank <= axis < self.rank:
+            raise Malformed(f'"{self.name}" has rank {self.rank}, and so no axis {axis!s:.40}')
+        return axis % self.rank
 
     @property
     def follower(self) -> Node | None:
@@ -138,6 +155,11 @@ class Node:
     inputs: list[Value | None]  # None for one that is left out
     outputs: list[Value | None]
     captured: dict[str, Value] = field(default_factory=dict)  # by the name that subgraphs use
+    # The first output of the If that this node was inlined for, if it was.
+    inlined_for: str = ""
+    # Why a branch of this If cannot run with the shapes that it gets, by the branch's attribute.
+    branch_faults: dict[str, str] = field(default_factory=dict)
+    has_faulty_branch: bool = False  # of its own, or at any depth inside it
     # Set when the node stands for itself and its neighbours.
     activation: Activation = Activation.NONE
     quantized: bool = False  # its 8-bit values stand for real numbers
@@ -146,6 +168,10 @@ class Node:
     @property
     def name(self) -> str:
         return self.proto.name or next(iter(self.proto.output), "")
+
+    @property
+    def place(self) -> str:
+        return describe_node(self.proto)
 
     @property
     def x(self) -> Value:
@@ -175,7 +201,7 @@ class Node:
     def required(self, position: int) -> Value:
         value = self.optional(position)
         if value is None:
-            raise ValueError(f"input {position} is missing")
+            raise Malformed(f"input {position} is missing")
         return value
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -192,6 +218,10 @@ class Node:
         if default is None and declared is not None and declared.default_value.type:
             return _plain(declared.default_value)
         return default
+
+    def integers(self, name: str) -> list[int]:
+        """A list such as `axes`: empty if it is left out, and of one number if it is a scalar."""
+        return list(map(int, np.ravel(self.get(name, [])).tolist()))
 
     def require_constant(self, name: str) -> None:
         """For a parameter whose effect is already in the result's shape."""
@@ -211,6 +241,10 @@ class Node:
                     yield f"{attribute.name} = {_plain(attribute)!s:.40}"
 
 
+def describe_node(proto: NodeProto) -> str:
+    return f'node {proto.op_type:.60} "{proto.name or next(iter(proto.output), ""):.200}"'
+
+
 def constant_of(value: Value, role: str) -> Array:
     if value.constant is None:
         hint = "" if value.symbolic is None else f"; {FIX_SIZES}"
@@ -221,5 +255,5 @@ def constant_of(value: Value, role: str) -> Array:
 def _plain(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if attribute.type == attribute.STRINGS:
-        return [item.decode() for item in value]
-    return value.decode() if isinstance(value, bytes) else value
+        return [item.decode(errors="replace") for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

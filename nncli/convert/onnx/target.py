@@ -20,6 +20,7 @@ from nncli.convert.onnx.source import (
     FLOATS,
     OLDEST_OPSET,
     PLAIN_INTEGERS,
+    Malformed,
     Node,
     Value,
 )
@@ -106,6 +107,10 @@ class Target:
         """The value for a standard operation to read; by default, in the source model's order."""
         require_standard(value)
         return self.any_ref(value, order)
+
+    def plain_ref(self, value: Value | None) -> Ref | None:
+        """The operand that already holds the value in the source model's order, if one does."""
+        return None if value is None else self._refs.get((value, _plain_order(value)))
 
     def any_ref(self, value: Value, order: Order | None = None) -> Ref:
         key = value, order or _plain_order(value)
@@ -240,6 +245,8 @@ def describe(value: Value, order: Order | None = None) -> Operand:
     type = extension.operand_type(value.element)
     if type == extension.OPAQUE:
         return tensor(type, [1], name=value.name)
+    if order and value.shape is not None and len(order) != value.rank:
+        raise Malformed(f'"{value.name}" has rank {value.rank}, but must have {len(order)}')
     shape = layout.arranged(value.shape, order) if value.shape and order else value.shape
     details: dict[str, Any] = {}
     if value.element in BYTES:

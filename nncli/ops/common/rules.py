@@ -87,7 +87,7 @@ def axis_in_range(op: Op) -> None:
 @rule
 def only_batch_is_empty(op: Op) -> None:
     """Only the batch of x may be empty."""
-    for value in op.tensors:
+    for value in () if op.is_imported else op.tensors:
         if value is not None and 0 in value.dims[1 if value is op.x else 0 :]:
             shape = format_shape(value.stored_shape)
             raise Violation(f"{value.name} is {shape}, but only the batch of x may be empty")

@@ -117,7 +117,7 @@ class MirrorPad(Padded):
     def one_reflection(self) -> None:
         """No padding is wider than the part of x that is reflected."""
         for axis, (extent, pair) in enumerate(zip(self.x.dims, self.paddings, strict=False)):
-            most = extent - (self.mode is Mirror.REFLECT)
+            most = max(0, extent - (self.mode is Mirror.REFLECT))
             if max(pair) > most:
                 raise Violation(
                     f"padding of axis {axis} is {max(pair)}, but must be at most {most}"

@@ -24,6 +24,7 @@ from nncli.ops.arguments import (
 )
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
+from nncli.ops.numerics.quantization import stored_range
 
 TENSOR_AND_AXES = (Tensor("x", "T", rank=UP_TO_4), Ints("axes"))
 
@@ -72,7 +73,7 @@ class Mean(Reduction):
 
     def reduce(self, x: Array, axes: Dims) -> Array:
         # Sums of bytes are exact in float64, and no quotient rounds up to a whole number.
-        return np.asarray(x.sum(axes, np.float64) / self.count)
+        return np.asarray(x.sum(axes, np.float64) / max(self.count, 1))
 
 
 @operation("REDUCE_SUM", code=80)
@@ -98,6 +99,12 @@ class ReduceProd(Reduction):
 class ReduceExtremum(Reduction):
     types = {FL3: [F32, F16, Q8], FL4: [Q8_SIGNED]}
     rules = (same_quantization("x", "y"),)
+
+    def reduce(self, x: Array, axes: Dims) -> Array:
+        # The far end of the type's range is the result for an imported model's empty tensor.
+        low, high = stored_range(self.x) if self.x.quantized else (-np.inf, np.inf)
+        initial = low if self.function is np.maximum else high
+        return np.asarray(self.function.reduce(x, axes, initial=initial))
 
 
 @operation("REDUCE_MAX", code=77)

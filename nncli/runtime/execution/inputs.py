@@ -43,11 +43,16 @@ class InputBinder:
                 reader = self._graph.describe_operation(self._required_by[index])
                 raise OpFailed(f'input "{name}" is omitted, but {reader} requires it')
         return [
-            None if value is None else _fit(name, value, operand, dtype)
+            None if value is None else _fit(name, value, operand, dtype, self._is_imported)
             for name, value, operand, (dtype, _) in zip(
                 self._names, values, self._operands, self._expected, strict=True
             )
         ]
+
+    @cached_property
+    def _is_imported(self) -> bool:
+        """NNAPI forbids an empty input, but an imported model keeps its own format's rules."""
+        return any(operation.is_imported for operation in self._graph.operations)
 
     @cached_property
     def _required_by(self) -> dict[int, int]:
@@ -84,7 +89,9 @@ class InputBinder:
         return inputs
 
 
-def _fit(name: str, value: ArrayLike, operand: Operand, dtype: np.dtype[Any]) -> Array:
+def _fit(
+    name: str, value: ArrayLike, operand: Operand, dtype: np.dtype[Any], may_be_empty: bool
+) -> Array:
     try:
         given = np.asarray(value)
     except ValueError as error:
@@ -100,7 +107,7 @@ def _fit(name: str, value: ArrayLike, operand: Operand, dtype: np.dtype[Any]) ->
             fix,
         )
 
-    if 0 in shape:
+    if 0 in shape and not may_be_empty:
         raise mismatch(" and so empty, which NNAPI forbids")
     if needs_resizing(operand, shape):
         flags = shape_flags({name: shape})

@@ -14,7 +14,7 @@ from nncli.devices.driver import capabilities_of
 from nncli.devices.reference import REFERENCE, is_reference
 from nncli.errors import BadData, NnapiError, warn
 from nncli.files import PathLike
-from nncli.model import Model
+from nncli.model import EXTRA_EXTENSION, Model
 from nncli.ops import Catalog, Extension
 
 Devices = Sequence[PathLike | Driver] | None  # None lets the runtime choose
@@ -65,7 +65,8 @@ def select(model: Model, devices: Devices, opener: Opener | None = None) -> Sele
 
 
 def _automatic(model: Model, opener: Opener) -> list[Driver]:
-    names = [source.name for source in extension_sources(model.used_extensions())]
+    foreign = [name for name in model.used_extensions() if name != EXTRA_EXTENSION]
+    names = [source.name for source in extension_sources(foreign)]
     operations = sum(len(graph.operations) for graph in model.graphs)
     if operations <= limits.AUTOMATICALLY_COMPILED_OPERATIONS:
         names.insert(0, JIT)

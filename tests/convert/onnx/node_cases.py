@@ -54,7 +54,8 @@ def run_case(case, folder, constant_parameters):
         model = nncli.load(path)
         actual = nncli.compile(model, DEVICES, cache=False).run(feeds)
     except NnapiError as error:
-        return Result("refused", " ".join(str(error).split()))
+        is_bug = "a bug in nncli" in error.message
+        return Result("wrong" if is_bug else "refused", " ".join(str(error).split()))
     if list(actual) != [info.name for info in source.graph.output]:
         return Result("wrong", f"its outputs are {list(actual)}")
 

@@ -1,5 +1,7 @@
 """Published models, and the standard's own tests."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -51,5 +53,7 @@ def test_no_node_test_gives_a_wrong_result(tmp_path, every, constant_parameters)
         for case in node_cases.cases()[::every]
     }
     assert not {name: detail for name, (outcome, detail) in results.items() if outcome == "wrong"}
-    passed = sum(outcome in ("native", "extension") for outcome, _ in results.values())
-    assert passed > 2 / 3 * len(results)
+    # The shares stand in docs/onnx.md. A sample, or another version of onnx, may be a little lower.
+    outcomes = Counter(outcome for outcome, _ in results.values())
+    assert outcomes["native"] > (0.35 if constant_parameters else 0.21) * len(results)
+    assert outcomes["native"] + outcomes["extension"] > 0.73 * len(results)

@@ -242,6 +242,6 @@ def test_any_damage_gives_a_model_or_a_short_error(tmp_path, count):
         try:
             assert nncli.validate(nncli.load(path)).valid
         except NnapiError as error:
-            assert len(error.message) < 600
+            assert len(error.message) < 600 and "a bug in nncli" not in error.message
             refusals += 1
     assert 0 < refusals < count

@@ -9,13 +9,12 @@ from nncli.convert.onnx.lowerings.windows import (
     Pads,
     Window,
     emit_image,
-    explicit_pads,
     image,
     named_pads,
     named_pair,
-    per_axis,
 )
 from nncli.convert.onnx.registry import Trait, lowers
+from nncli.convert.onnx.sizes import explicit_pads, per_axis, uncropped_extents
 from nncli.convert.onnx.source import Node, Value
 from nncli.convert.onnx.target import Target
 from nncli.graph import Ref
@@ -68,7 +67,7 @@ def transposed_convolution(g: Target, node: Node) -> None:
     if (groups := node.get("group")) != 1:
         raise Inexpressible(f"it has {groups} groups, but TRANSPOSE_CONV_2D has none")
     extras = per_axis(node, "output_padding", 0)
-    cropping = _cropping(node, strides, extras)
+    cropping = _cropping(node)
     pads = [(start, end - extra) for (start, end), extra in zip(cropping, extras, strict=True)]
     if min(map(min, pads)) < 0:
         raise Inexpressible("its result extends past the filter's reach, which NNAPI's cannot")
@@ -80,13 +79,12 @@ def transposed_convolution(g: Target, node: Node) -> None:
     )
 
 
-def _cropping(node: Node, strides: list[int], extras: list[int]) -> Pads:
+def _cropping(node: Node) -> Pads:
     scheme, pads = node.get("auto_pad"), explicit_pads(node)
     if not node.get("output_shape") and not scheme.startswith("SAME"):
         return pads
     cropping = []
-    for axis, (stride, extra) in enumerate(zip(strides, extras, strict=True), 2):
-        full = stride * (node.x.extent(axis) - 1) + extra + node.required(1).extent(axis)
+    for axis, full in enumerate(uncropped_extents(node), 2):
         total = full - node.y.extent(axis)
         halves = total // 2, total - total // 2
         cropping.append(halves if scheme == "SAME_UPPER" else halves[::-1])

@@ -135,18 +135,36 @@ def is_nan(g: Target, node: Node) -> None:
     g.emit(node.y, "NOT_EQUAL", x, x, order=order)
 
 
-@lowers("Softplus")
+@lowers("Softplus", "Mish")
 def softplus(g: Target, node: Node) -> None:
     """As max(x, 0) + log(1 + exp(−|x|)), which does not overflow as ONNX's definition does."""
     (x,), order = operands(g, node)
     decay = g.add("EXP", g.add("NEG", g.add("ABS", x)))
-    g.emit(node.y, "ADD", g.add("RELU", x), g.add("LOG", g.add("ADD", decay, [1.0])), order=order)
+    terms = g.add("RELU", x), g.add("LOG", g.add("ADD", decay, [1.0]))
+    if node.op == "Mish":
+        g.emit(node.y, "MUL", x, g.add("TANH", g.add("ADD", *terms)), order=order)
+    else:
+        g.emit(node.y, "ADD", *terms, order=order)
 
 
 @lowers("Elu")
 def elu(g: Target, node: Node) -> None:
     (x,), order = operands(g, node)
-    g.emit(node.y, "ELU", x, alpha=node.get("alpha"), order=order)
+    if (alpha := node.get("alpha")) >= 0:
+        g.emit(node.y, "ELU", x, alpha=alpha, order=order)
+        return
+    # NNAPI adds both halves of the curve, which differs for a negative alpha.
+    below = g.add("MUL", g.add("ELU", g.add("MINIMUM", x, [0.0]), alpha=1.0), [alpha])
+    g.emit(node.y, "ADD", g.add("RELU", x), below, order=order)
+
+
+@lowers("Celu")
+def celu(g: Target, node: Node) -> None:
+    """Not by onnx's function for it, which departs from its formula for a negative alpha."""
+    (x,), order = operands(g, node)
+    if (alpha := node.get("alpha")) <= 0:
+        raise Inexpressible(f"alpha is {alpha:g}, but ELU gives this curve only above 0")
+    g.emit(node.y, "MUL", g.add("ELU", g.add("DIV", x, [alpha]), alpha=1.0), [alpha], order=order)
 
 
 @lowers("LeakyRelu", traits=Trait.QUANTIZED)

@@ -11,7 +11,7 @@ from nncli.convert.onnx.fusion import batch_normalization, is_training, with_act
 from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.lowerings.shaping import aligned
 from nncli.convert.onnx.registry import lowers
-from nncli.convert.onnx.source import Node, Value
+from nncli.convert.onnx.source import Malformed, Node, Value
 from nncli.convert.onnx.target import Target, require_standard
 from nncli.graph import Ref
 from nncli.model import OperandType
@@ -118,6 +118,8 @@ def layer(g: Target, node: Node) -> None:
 @lowers("LRN")
 def local_response(g: Target, node: Node) -> None:
     size, order = node.get("size"), layout.channels_last(node.x.rank)
+    if node.x.rank < 2:
+        raise Malformed("it has no channels")
     if size % 2 == 0:
         raise Inexpressible(f"size is {size}, but NNAPI's window has an odd size")
     type, x = "LOCAL_RESPONSE_NORMALIZATION", g.ref(node.x, order)

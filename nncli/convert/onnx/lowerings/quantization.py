@@ -14,7 +14,7 @@ from nncli.convert.onnx.quantized import (
     real_constant,
 )
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import BYTES, Node, Value, constant_of
+from nncli.convert.onnx.source import BYTES, Malformed, Node, Value, constant_of
 from nncli.convert.onnx.target import MAX_RANK, Target, require_standard
 
 
@@ -47,7 +47,7 @@ def dequantize(g: Target, node: Node) -> None:
         return
     scales, _, axis = stored.quantization or ((), 0, None)
     if axis is not None and len(scales) != stored.extent(axis):
-        raise ValueError(f"it has {len(scales)} scales for {stored.extent(axis)} channels")
+        raise Malformed(f"it has {len(scales)} scales for {stored.extent(axis)} channels")
     g.define_packed(y, stored)
 
 

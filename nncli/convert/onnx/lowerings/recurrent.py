@@ -8,10 +8,10 @@ import numpy as np
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.lowerings.shaping import unsqueezed
 from nncli.convert.onnx.registry import lowers
-from nncli.convert.onnx.source import Node, Value, constant_of
+from nncli.convert.onnx.source import Malformed, Node, Value, constant_of
 from nncli.convert.onnx.target import Target, require_standard
 from nncli.graph import Ref
-from nncli.model import Array, tensor
+from nncli.model import Array, Shape, agree, format_shape, tensor
 
 GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 ACTIVATIONS = {"Relu": "RELU", "Tanh": "TANH", "Sigmoid": "SIGMOID"}
@@ -46,7 +46,7 @@ def rnn(g: Target, node: Node) -> None:
         raise Inexpressible(f"NNAPI has no recurrent layer with the activations {names}")
 
     def arguments(direction: int, weights: Array, recurrent: Array, bias: Array) -> dict[str, Any]:
-        activation = ACTIVATIONS[names[direction]]
+        activation = ACTIVATIONS[names[direction % len(names)]]
         return {
             "weights": weights,
             "recurrent_weights": recurrent,
@@ -62,12 +62,29 @@ def _activations(node: Node, count: int) -> list[list[str]]:
     return [names[start : start + count] for start in range(0, len(names), count)]
 
 
+def _checked_sizes(node: Node) -> tuple[int, int, int]:
+    """The directions, the rows of all gates and the units. onnx does not check that they fit."""
+    recurrent = node.required(2)
+    directions, units = recurrent.extent(0), recurrent.extent(-1)
+    rows = units * (len(GATES) if node.op == "LSTM" else 1)
+    state = (directions, node.x.extent(1), units)
+    wanted: list[Shape] = [(directions, rows, (node.x.shape or ())[-1]), (directions, rows, units)]
+    wanted += [(directions, 2 * rows), state[1:2], state, state, (directions, 3 * units)]
+    for value, dims in zip(node.inputs[1:], wanted, strict=False):
+        if value is not None and not agree(value.shape, dims):
+            shapes = format_shape(value.shape), format_shape(dims)
+            raise Malformed(f'"{value.name}" is {shapes[0]}, but must be {shapes[1]}')
+    return directions, rows, units
+
+
 def _layer(g: Target, node: Node, type: str, states: tuple[str, ...], arguments: Arguments) -> None:
     node.ignore("hidden_size")
+    if node.get("layout"):
+        raise Inexpressible("its batch comes first, even in its states")
     x = node.x
     require_standard(x)
     weights, recurrent = constant_of(node.required(1), "W"), constant_of(node.required(2), "R")
-    directions, rows, units = recurrent.shape
+    directions, rows, units = _checked_sizes(node)
     given = node.optional(3)
     biases = np.zeros((directions, 2 * rows), x.dtype) if given is None else constant_of(given, "B")
     if (lengths := node.optional(4)) and (
@@ -78,7 +95,7 @@ def _layer(g: Target, node: Node, type: str, states: tuple[str, ...], arguments:
     is_reversed = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     backwards = is_reversed.get(node.get("direction"), [])
     if len(backwards) != directions:
-        raise ValueError(f"direction is {node.get('direction')}, but R has {directions}")
+        raise Malformed(f"direction is {node.get('direction')}, but R has {directions}")
 
     # The final states cost a feature level, so they are asked for only if they are read.
     wanted = 1 + len(states) if any(y and y.is_used for y in node.outputs[1:]) else 1

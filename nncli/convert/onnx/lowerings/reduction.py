@@ -1,6 +1,7 @@
 """Reducing along axes."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -9,6 +10,7 @@ from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.lowerings.shaping import (
     as_int32,
+    emit_squeezed,
     pass_through,
     require_same_scale,
     unsqueezed,
@@ -34,8 +36,28 @@ def emit_reduction(g: Target, node: Node, type: str, axes: Iterable[int], keep: 
     require_same_scale(x, node.y)
     order, reduced = g.order(x), sorted({x.axis(axis) for axis in axes})
     stored = [order.index(axis) for axis in reduced]
+    if type == "MEAN" and node.quantized:
+        _emit_quantized_mean(g, node, reduced, keep)
+        return
     left = order if keep else layout.without(order, reduced)
     g.emit(node.y, type, g.ref(x, order), axes=stored, keep_dims=int(keep), order=left)
+
+
+def _emit_quantized_mean(g: Target, node: Node, axes: list[int], keep: bool) -> None:
+    """As a pool, which rounds to nearest where MEAN truncates. Any other is computed in float."""
+    x = node.x
+    orders = (g.order(x), layout.channels_last(4), layout.plain(4)) if x.rank == 4 else ()
+    order = next((order for order in orders if set(axes) <= set(order[1:3])), None)
+    if order is None:
+        raise Inexpressible("a quantized MEAN truncates, and these axes are not an image's")
+    height, width = (x.extent(axis) if axis in axes else 1 for axis in order[1:3])
+    window: dict[str, Any] = {"padding": "VALID", "filter_h": height, "filter_w": width}
+    if keep:
+        g.emit(node.y, "AVERAGE_POOL_2D", g.ref(x, order), order=order, **window)
+    else:
+        pooled = g.add("AVERAGE_POOL_2D", g.ref(x, order), **window)
+        stored = [order.index(axis) for axis in axes]
+        emit_squeezed(g, node.y, pooled, stored, layout.without(order, axes))
 
 
 @lowers("ReduceProd", "ReduceSum")
@@ -43,7 +65,11 @@ def emit_reduction(g: Target, node: Node, type: str, axes: Iterable[int], keep: 
 @lowers("ReduceMax", "ReduceMin", traits=Trait.MOVES)
 def reduction(g: Target, node: Node) -> None:
     require_standard(node.x)
-    axes, keep, is_noop = node.get("axes"), node.get("keepdims"), node.get("noop_with_empty_axes")
+    axes, keep, is_noop = (
+        node.integers("axes"),
+        node.get("keepdims"),
+        node.get("noop_with_empty_axes"),
+    )
     if node.x.rank == 0 or (is_noop and not axes):
         pass_through(g, node.y, node.x)
         return

@@ -1,6 +1,5 @@
 """Changing a tensor's shape, or the order of its elements."""
 
-import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
@@ -14,7 +13,7 @@ from nncli.convert.onnx.lowerings.shaping import (
 )
 from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import Node, Value, constant_of
+from nncli.convert.onnx.source import Malformed, Node, Value, constant_of
 from nncli.convert.onnx.target import Target, can_transpose, require_standard
 from nncli.convert.onnx.tensors import to_array
 from nncli.model import OperandType, constant
@@ -31,6 +30,8 @@ def transpose(g: Target, node: Node) -> None:
     """Adds no operation: the same memory is the result, in another order."""
     require_same_scale(node.x, node.y)
     perm = node.get("perm") or range(node.x.rank)[::-1]
+    if sorted(perm) != list(range(node.x.rank)):
+        raise Malformed(f"perm is {perm!s:.60}, but its input has rank {node.x.rank}")
     order = g.order(node.x)
     g.define(node.y, g.ref(node.x, order), tuple(perm.index(axis) for axis in order))
 
@@ -77,7 +78,7 @@ def _channel_shuffle(node: Node) -> tuple[Value, int, int] | None:
 def squeeze(g: Target, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x = node.x
-    axes = [x.axis(axis) for axis in node.get("axes") or ()]
+    axes = [x.axis(axis) for axis in node.integers("axes")]
     axes = axes or [axis for axis, extent in enumerate(x.dims) if extent == 1]
     order = g.order(x)
     stored = [order.index(axis) for axis in axes]
@@ -87,8 +88,8 @@ def squeeze(g: Target, node: Node) -> None:
 @lowers("Unsqueeze", traits=Trait.MOVES)
 def unsqueeze(g: Target, node: Node) -> None:
     require_same_scale(node.x, node.y)
-    x, y, given = node.x, node.y, node.get("axes")
-    axes = sorted(y.axis(axis) for axis in np.ravel(given).tolist())
+    x, y = node.x, node.y
+    axes = sorted(map(y.axis, node.integers("axes")))
     held = g.order(x) if can_transpose(y) else layout.plain(x.rank)
     others = [axis for axis in range(y.rank) if axis not in axes]
     order = [others[axis] for axis in held]

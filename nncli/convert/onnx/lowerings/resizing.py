@@ -1,6 +1,7 @@
 """Resizing images."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nncli.convert.onnx import layout
 from nncli.convert.onnx.lowerings.shaping import pass_through
 from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
+from nncli.convert.onnx.sizes import aspect_ratio_scale, resize_scales, resized_axes
 from nncli.convert.onnx.source import FIX_SIZES, Node
 from nncli.convert.onnx.target import Target, require_standard
 from nncli.model import Array
@@ -20,28 +22,36 @@ SAMPLING = {
     "half_pixel_symmetric": {"half_pixel_centers": True},  # the same, at a whole output size
     "pytorch_half_pixel": {"half_pixel_centers": True},  # the same, above one pixel
 }
-ROUNDING: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-}
+# ONNX Runtime takes a position this near a half as a tie, since its float32 division is inexact.
+TIE_TOLERANCE = np.float32(1e-6)
 LONGEST_AXIS = 2**16
 
 
-@lowers("Resize", "Upsample", traits=Trait.QUANTIZED, since=11)
+def _nearest_whole(positions: Array, on_tie: Callable[[Array], Array]) -> Array:
+    is_tie = np.abs(positions - np.floor(positions) - np.float32(0.5)) <= TIE_TOLERANCE
+    return np.where(is_tie, on_tie(positions), np.rint(positions))
+
+
+ROUNDING: dict[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": partial(_nearest_whole, on_tie=np.floor),
+    "round_prefer_ceil": partial(_nearest_whole, on_tie=np.ceil),
+}
+
+
+@lowers("Resize", "Upsample", traits=Trait.QUANTIZED)
 def resize(g: Target, node: Node) -> None:
     # These concern cubic interpolation and cropping.
-    node.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")
+    node.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode")
     x, y = node.x, node.y
     require_standard(x)
-    mode, sampling = node.get("mode"), node.get("coordinate_transformation_mode")
-    rounding, scales = node.get("nearest_mode"), _scales(node)
+    mode, sampling, scales = node.get("mode"), _sampling(node), _scales(node)
     if mode not in ("nearest", "linear") or sampling not in SAMPLING:
         raise Inexpressible(f"NNAPI has no {mode} resizing with {sampling} coordinates")
     if node.get("antialias") and mode == "linear" and min(scales.values(), default=1) < 1:
         raise Inexpressible("it filters before it shrinks, which NNAPI's resizing does not")
-    if not scales:
+    if x.extents == y.extents:  # ONNX Runtime then copies, even if a scale is a little above 1
         pass_through(g, y, x)
         return
     require_standard(y)
@@ -50,22 +60,30 @@ def resize(g: Target, node: Node) -> None:
     elif mode == "linear":
         _bilinear(g, node, scales, sampling)
     else:
-        sources = {axis: _sources(node, axis, scale, rounding) for axis, scale in scales.items()}
-        _nearest(g, node, sources)
+        _nearest(g, node, {axis: _sources(node, axis, scale) for axis, scale in scales.items()})
+
+
+def _sampling(node: Node) -> str:
+    """Before opset 11 there was only one way to sample."""
+    return str(node.get("coordinate_transformation_mode") or "asymmetric")
+
+
+def _rounding(node: Node, scale: float) -> str:
+    """Before opset 11 the standard left it open. ONNX Runtime rounds up only to shrink."""
+    return str(node.get("nearest_mode") or ("ceil" if scale < 1 else "floor"))
 
 
 def _scales(node: Node) -> dict[int, float]:
     """For each axis that is resized."""
-    x, y = node.x, node.y
-    axes = [x.axis(axis) for axis in node.get("axes") or range(x.rank)]
-    sizes = node.optional(3)
-    if sizes is None or 0 in sizes.sizes:
-        pairs = zip(axes, node.get("scales") or (), strict=True)
-        return {axis: scale for axis, scale in pairs if scale != 1}
-    if sizes.symbolic is None:
-        node.require_constant("sizes")
-    changed = [axis for axis in axes if x.sizes[axis] != y.sizes[axis]]
-    return {axis: y.extent(axis) / x.extent(axis) for axis in changed}
+    x, y, scales = node.x, node.y, resize_scales(node)
+    if scales is None and (common := aspect_ratio_scale(node)) is not None:
+        scales = dict.fromkeys(resized_axes(node), common)
+    elif scales is None:
+        if node.required(3).symbolic is None:
+            node.require_constant("sizes")
+        changed = [axis for axis in resized_axes(node) if x.sizes[axis] != y.sizes[axis]]
+        scales = {axis: y.extent(axis) / x.extent(axis) for axis in changed}
+    return {axis: scale for axis, scale in scales.items() if scale != 1}
 
 
 def _image_order(node: Node, axes: set[int]) -> layout.Order:
@@ -88,10 +106,10 @@ def _bilinear(g: Target, node: Node, scales: dict[int, float], sampling: str) ->
     g.emit(y, "RESIZE_BILINEAR", g.ref(x, order), **size, **SAMPLING[sampling], order=order)
 
 
-def _sources(node: Node, axis: int, scale: float, rounding: str) -> Array:
+def _sources(node: Node, axis: int, scale: float) -> Array:
     """The input position that each output position copies."""
     old, new = node.x.extent(axis), node.y.extent(axis)
-    sampling = node.get("coordinate_transformation_mode")
+    sampling, rounding = _sampling(node), _rounding(node, scale)
     if new > LONGEST_AXIS or rounding not in ROUNDING:
         raise Inexpressible(f"it resizes to {new} with rounding {rounding}")
     if sampling == "half_pixel_symmetric" and old * scale != new:
@@ -103,6 +121,8 @@ def _sources(node: Node, axis: int, scale: float, rounding: str) -> Array:
         positions = targets * np.float32(old - 1) / np.float32(max(new - 1, 1))
     elif sampling == "pytorch_half_pixel" and new == 1:
         positions = targets
+    elif sampling == "half_pixel_symmetric":  # which ONNX Runtime computes in float64
+        positions = ((np.arange(new) + 0.5) / factor - 0.5).astype(np.float32)
     else:
         positions = (targets + 0.5) / factor - 0.5
     return np.asarray(ROUNDING[rounding](positions).clip(0, old - 1), np.int32)
@@ -129,11 +149,11 @@ def _is_nnapis(sources: Array, old: int) -> bool:
 
 def _resize_any_size(g: Target, node: Node, scales: dict[int, float]) -> None:
     """A power of two gives a whole size, and exact positions, whatever the input's size."""
-    order, sampling = _image_order(node, set(scales)), node.get("coordinate_transformation_mode")
+    order, sampling = _image_order(node, set(scales)), _sampling(node)
     if node.get("mode") == "linear":
         type, flags, is_exact = "RESIZE_BILINEAR", SAMPLING[sampling], True
     else:
-        type, flags, rounding = "RESIZE_NEAREST_NEIGHBOR", {}, node.get("nearest_mode")
+        type, flags, rounding = "RESIZE_NEAREST_NEIGHBOR", {}, _rounding(node, 2)
         is_centred = "half_pixel" in sampling and rounding.startswith("round")
         is_exact = is_centred or (sampling, rounding) == ("asymmetric", "floor")
     if not is_exact or not set(scales.values()) <= {2, 4, 8, 16, 32}:

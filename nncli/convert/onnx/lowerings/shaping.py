@@ -8,7 +8,7 @@ from onnx import TensorProto
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.source import FIX_SIZES, PLAIN_INTEGERS, Node, Value
+from nncli.convert.onnx.source import FIX_SIZES, PLAIN_INTEGERS, Node, Value, are_named_alike
 from nncli.convert.onnx.target import MAX_RANK, Target, can_transpose, require_standard
 from nncli.graph import Ref
 from nncli.model import OperandType, format_shape
@@ -87,9 +87,15 @@ def can_reshape(ref: Ref, shape: Sequence[int | None]) -> bool:
 
 
 def repeats(value: Value, extents: Sequence[int]) -> list[int]:
-    """How often the value repeats along each axis, when it is broadcast to these extents."""
+    """How often the value repeats along each axis, when it is broadcast to these extents.
+
+    Extents of one name are taken as equal. SELECT and BATCH_MATMUL fail if they then are not.
+    """
     own = (1,) * (len(extents) - value.rank) + value.sizes
-    counts = [1 if one == other else other for one, other in zip(own, extents, strict=True)]
+    counts = [
+        1 if one == other or are_named_alike(one, other) else other
+        for one, other in zip(own, extents, strict=True)
+    ]
     if min(counts, default=1) < 1 or any(
         n > 1 and e != 1 for n, e in zip(counts, own, strict=True)
     ):

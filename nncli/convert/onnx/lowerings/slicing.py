@@ -9,7 +9,7 @@ from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.lowerings.shaping import emit_squeezed, pass_through, shared_order
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import BYTES, Node, Value
+from nncli.convert.onnx.source import BYTES, Malformed, Node, Value
 from nncli.convert.onnx.target import Target, can_transpose, describe, require_standard
 from nncli.graph import Ref
 from nncli.model import OperandType
@@ -18,9 +18,10 @@ from nncli.ops.numerics.quantization import INT32_MAX
 
 @lowers("Concat", traits=Trait.MOVES)
 def concatenate(g: Target, node: Node) -> None:
-    parts = [value for value in node.given if 0 not in value.sizes] or node.given
+    along = node.y.axis(node.get("axis"))
+    parts = [value for value in node.given if value.sizes[value.axis(along)] != 0] or node.given
     order = shared_order(g, node.y, parts)
-    axis = order.index(node.y.axis(node.get("axis")))
+    axis = order.index(along)
     g.emit(node.y, "CONCATENATION", *(g.ref(part, order) for part in parts), axis=axis, order=order)
 
 
@@ -51,8 +52,11 @@ def _emit_slices(g: Target, x: Value, y: Value, slices: Mapping[int, slice]) -> 
 
 @lowers("Slice", traits=Trait.MOVES)
 def strided(g: Target, node: Node) -> None:
-    x, starts, ends = node.x, node.get("starts"), node.get("ends")
-    axes, steps = node.get("axes") or range(len(starts)), node.get("steps") or [1] * len(starts)
+    x, starts, ends = node.x, node.integers("starts"), node.integers("ends")
+    axes = node.integers("axes") or range(len(starts))
+    steps = node.integers("steps") or [1] * len(starts)
+    if {len(ends), len(axes), len(steps)} != {len(starts)} or 0 in steps:
+        raise Malformed("its starts, ends, axes and steps do not make slices")
     require_standard(x)
     slices = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
@@ -120,7 +124,7 @@ def _positions(g: Target, x: Value, axis: int, indices: Value) -> Ref:
     if (array < 0).any():
         array = np.where(array < 0, array + x.extent(axis), array)
     if array.size and (array.min() < 0 or array.max() > INT32_MAX):
-        raise ValueError("an index is out of range")
+        raise Malformed("an index is out of range")
     return g.ref(Value.of(array.astype(np.int32), indices.name))
 
 
@@ -128,7 +132,9 @@ def _positions(g: Target, x: Value, axis: int, indices: Value) -> Ref:
 def pad(g: Target, node: Node) -> None:
     x, pads, mode = node.x, node.get("pads"), node.get("mode")
     require_standard(x)
-    axes = [x.axis(axis) for axis in node.get("axes") or range(x.rank)]
+    axes = [x.axis(axis) for axis in node.integers("axes") or range(x.rank)]
+    if np.shape(pads) != (2 * len(axes),):
+        raise Malformed(f"pads is {pads!s:.60}, but it has {len(axes)} axes to pad")
     widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     number = np.ravel(node.get("constant_value", node.get("value", 0))).tolist() or [0]
     if node.quantized and (given := node.optional(2)) and given.element in BYTES:

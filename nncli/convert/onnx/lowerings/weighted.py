@@ -9,7 +9,7 @@ from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.fusion import Affine, with_activation, with_affine
 from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.quantized import real_constant
-from nncli.convert.onnx.source import BYTES, Node, Value
+from nncli.convert.onnx.source import BYTES, Malformed, Node, Value
 from nncli.convert.onnx.target import Target, require_standard
 from nncli.graph import Ref
 from nncli.model import Array, OperandType
@@ -37,6 +37,8 @@ def fuse(g: Target, node: Node, bias: Value | None, axis: int, factor: float = 1
         scale = None if factor == 1 else np.full(channels, factor)
         return Fused(with_activation(g, node), scale, g.reshape(g.ref(bias), [channels]))
     assert shift is not None
+    if shift.size not in (1, channels):
+        raise Malformed(f"it has {shift.size} biases for {channels} channels")
     shift = np.broadcast_to(shift.reshape(-1), channels)
     if node.quantized:
         return Fused(node, None, _quantized_bias(g, x, weights, shift))

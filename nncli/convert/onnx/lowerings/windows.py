@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.lowerings.shaping import emit_squeezed, unsqueezed
-from nncli.convert.onnx.source import Node, Value
+from nncli.convert.onnx.sizes import explicit_pads, per_axis, window_spans
+from nncli.convert.onnx.source import Malformed, Node, Value
 from nncli.convert.onnx.target import Target, describe
 from nncli.graph import Ref
-from nncli.ops.common.window import Sweep, same_padding
+from nncli.ops.common.window import same_padding
 
 NHWC = layout.channels_last(4)
 Pads = list[tuple[int, int]]  # before and after, for each spatial axis
@@ -45,20 +46,6 @@ def emit_through(
     emit_squeezed(g, y, ref, [axis], order)
 
 
-def per_axis(node: Node, name: str, default: int) -> list[int]:
-    count = spatial_rank(node.x)
-    values: list[int] = node.get(name) or [default] * count
-    if len(values) != count:
-        raise ValueError(f"{name} is {values}, but it has {count} spatial axes")
-    return values
-
-
-def explicit_pads(node: Node) -> Pads:
-    count = spatial_rank(node.x)
-    pads = node.get("pads") or [0] * 2 * count
-    return list(zip(pads[:count], pads[count:], strict=True))
-
-
 def named_pads(pads: Pads) -> dict[str, int]:
     (top, bottom), (left, right) = [(0, 0), *pads][-2:]
     return {"pad_left": left, "pad_right": right, "pad_top": top, "pad_bottom": bottom}
@@ -67,6 +54,19 @@ def named_pads(pads: Pads) -> dict[str, int]:
 def named_pair(name: str, values: list[int]) -> dict[str, Any]:
     height, width = [1, *values][-2:]
     return {f"{name}_h": height, f"{name}_w": width}
+
+
+def _require_no_cropping(node: Node, spans: list[int], strides: list[int]) -> None:
+    """With a stride longer than the window, SAME can come to a negative padding.
+
+    The standard leaves that open. ONNX Runtime's Conv pads nothing, as NNAPI does, but its other
+    operators then skip the first pixels.
+    """
+    lowest = -2 if node.get("auto_pad") == "SAME_LOWER" else -1  # whose first half is still 0
+    for extent, span, stride in zip(node.x.sizes[2:], spans, strides, strict=True):
+        last = stride if extent < 0 else (extent - 1) % stride + 1
+        if span - last < lowest and node.op != "Conv":
+            raise Inexpressible(f"with stride {stride}, its SAME padding can be negative")
 
 
 class Window(NamedTuple):
@@ -78,20 +78,20 @@ class Window(NamedTuple):
     @classmethod
     def of(cls, node: Node, taps: list[int]) -> "Window":
         strides, dilations = per_axis(node, "strides", 1), per_axis(node, "dilations", 1)
-        spans = [Sweep(0, n, dilation=d).span for n, d in zip(taps, dilations, strict=True)]
+        spans = window_spans(node, taps)
         scheme, extents = node.get("auto_pad"), node.x.sizes[2:]
         pads: Pads | None = explicit_pads(node)
-        if scheme == "VALID":
-            pads = [(0, 0)] * len(taps)
-        elif scheme == "SAME_UPPER" and min(extents) < 0:
+        if scheme.startswith("SAME"):
+            _require_no_cropping(node, spans, strides)
+        if scheme == "SAME_UPPER" and min(extents) < 0:
             pads = None
         elif scheme in ("SAME_UPPER", "SAME_LOWER"):
             known = [node.x.extent(axis) for axis in range(2, node.x.rank)]
             pads = list(map(same_padding, known, spans, strides))
             if scheme == "SAME_LOWER":
                 pads = [(after, before) for before, after in pads]
-        elif scheme != "NOTSET":
-            raise ValueError(f"auto_pad is {scheme}")
+        elif scheme not in ("NOTSET", "VALID"):
+            raise Malformed(f"auto_pad is {scheme}")
         return cls(spans, strides, dilations, pads)
 
     def arguments(self) -> dict[str, Any]:

@@ -1,0 +1,56 @@
+"""Every operator that the importer lowers, with random attributes, against ONNX Runtime."""
+
+from collections import Counter
+
+import pytest
+
+from nncli.convert.onnx.expansion import DEFINED_BY_FUNCTION
+from nncli.convert.onnx.lowerings import LOWERINGS
+from nncli.errors import BadData
+from tests.convert.onnx.harness import convert
+from tests.convert.onnx.random_nodes import GENERATORS, RandomNode, compare, spoil
+
+OPERATORS = sorted(GENERATORS)
+TOO_NEW_FOR_THE_ENGINE = {"GeGLU", "SwiGLU"}
+# The operators whose attributes decide sizes and positions get more seeds.
+SAMPLING = {"AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "Slice", "Upsample"}
+# With these attributes drawn at random, its definition always has a part that NNAPI lacks.
+RARELY_STANDARD = {"Attention"}
+# ONNX Runtime crashes on an empty input of the first, and leaves the second's result unset.
+NEVER_EMPTY = {"InstanceNormalization", "QLinearMatMul"}
+SLOW = pytest.mark.slow
+
+
+def test_every_lowered_operator_is_drawn():
+    assert set(GENERATORS) == {*LOWERINGS, *DEFINED_BY_FUNCTION} - TOO_NEW_FOR_THE_ENGINE
+
+
+@pytest.mark.parametrize("seeds", [1, pytest.param(100, marks=SLOW)])
+@pytest.mark.parametrize("op", OPERATORS)
+def test_random_attributes_agree(tmp_path, op, seeds):
+    """Draws until so many nodes have become standard operations."""
+    wanted, outcomes = seeds * (8 if op in SAMPLING else 1), Counter()
+    for seed in range(seeds if op in RARELY_STANDARD else 20 * wanted):
+        outcomes[compare(tmp_path, op, seed)] += 1
+        if outcomes["standard"] == wanted:
+            return
+    assert op in RARELY_STANDARD and outcomes["extension"], outcomes
+
+
+@SLOW
+@pytest.mark.parametrize("op", sorted(set(OPERATORS) - NEVER_EMPTY))
+def test_empty_inputs_agree(tmp_path, op):
+    for seed in range(20):
+        compare(tmp_path, op, seed, empty=True)
+
+
+@SLOW
+@pytest.mark.parametrize("op", OPERATORS)
+def test_a_senseless_node_is_not_taken_for_a_bug(tmp_path, op):
+    for seed in range(50):
+        drawn = RandomNode(op, seed)
+        spoil(drawn)
+        try:
+            convert(tmp_path, drawn.model())
+        except BadData as error:
+            assert len(error.message) < 600

@@ -8,7 +8,7 @@ from nncli.model import CONSTANT_COPY_BYTES, ExtensionCode, Graph, Model, Operan
 from nncli.ops import standard_operation
 
 PREFIX_SHIFT = 16
-# The keys that version 2 added. None of them changes what a model computes.
+# The keys that version 2 added. They record where a model came from.
 SOURCE_KEYS = {
     "operands": frozenset({"alias", "dynamic_axes"}),
     "operations": frozenset({"source_node", "source_outputs"}),

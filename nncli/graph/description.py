@@ -44,17 +44,29 @@ class GraphDescription:
 
 
 @dataclass(frozen=True)
+class SourceDescription:
+    """What an imported file carried besides its graphs."""
+
+    signature: str
+    aliases: Mapping[str, str]  # the second name of each input and output that has one
+    dynamic_axes: Mapping[str, tuple[int, ...]]  # of each input that has any
+    metadata: list[str]
+    files: list[str]
+
+
+@dataclass(frozen=True)
 class ModelDescription:
     feature_level: int | None
     relaxed: bool
     extensions: Mapping[str, int]  # each name's prefix
     graphs: list[GraphDescription]  # the main graph first
+    source: SourceDescription
 
 
 def multiply_accumulates(graph: Graph, operation: Operation) -> int | None:
     """Of one operation of a valid graph, without those in its subgraphs."""
     if not isinstance(operation.type, str):
-        return 0
+        return operation.known_work
     try:
         return bind(graph, operation).multiply_accumulates()
     except Unknown:
@@ -107,4 +119,12 @@ def describe(validation: Validation) -> ModelDescription:
         )
         for graph, number in numbers.items()
     ]
-    return ModelDescription(validation.feature_level, model.relaxed, dict(model.extensions), graphs)
+    source = SourceDescription(
+        model.source.signature,
+        {name: o.alias for name, o in (model.inputs | model.outputs).items() if o.alias},
+        {name: o.dynamic_axes for name, o in model.inputs.items() if o.dynamic_axes},
+        [entry.name for entry in model.source.metadata if entry.name],
+        [file.name for file in model.source.files],
+    )
+    extensions = dict(model.extensions)
+    return ModelDescription(validation.feature_level, model.relaxed, extensions, graphs, source)

@@ -214,6 +214,8 @@ class Operation:
     source_node: int | None = None  # the number of the node that it came from in the source file
     # For each output: its position among that node's outputs, or None for a value on the way.
     source_outputs: tuple[int | None, ...] = ()
+    # The multiply-accumulates of an extension operation, if its importer knows them. Not stored.
+    known_work: int = field(default=0, compare=False)
 
     @property
     def type_name(self) -> str:

@@ -9,6 +9,7 @@ from nncli.graph.description import (
     GraphDescription,
     ModelDescription,
     OperationDescription,
+    SourceDescription,
 )
 from nncli.model import format_shape, node_note
 from nncli.report.messages import show_problems
@@ -29,6 +30,7 @@ def show_model(
         terminal.heading(title)
         for tensor in tensors:
             terminal.line_of((tensor.name, NAME), f"  {tensor_type(tensor)}", indent=2)
+    _show_source(terminal, model.source)
     if model.extensions:
         terminal.heading("Extensions")
         terminal.table([">prefix", "name"], ([str(p), n] for n, p in model.extensions.items()))
@@ -81,6 +83,21 @@ def _show_headline(terminal: Terminal, path: Path, model: ModelDescription) -> N
     if model.relaxed:
         facts.append("float32 may be computed as float16")
     terminal.line_of(", ".join(facts), indent=2)
+
+
+def _show_source(terminal: Terminal, source: SourceDescription) -> None:
+    facts = {
+        "signature": source.signature,
+        "other names": listed(f"{alias} for {name}" for name, alias in source.aliases.items()),
+        "dynamic axes": listed(f"{list(axes)} of {n}" for n, axes in source.dynamic_axes.items()),
+        "metadata": listed(source.metadata),
+        "packed files": listed(source.files),
+    }
+    if any(facts.values()):
+        terminal.heading("From the source file")
+    for label, value in facts.items():
+        if value:
+            terminal.line_of(f"{label}: {value}", indent=2)
 
 
 def _show_subgraphs(terminal: Terminal, subgraphs: Sequence[GraphDescription]) -> None:

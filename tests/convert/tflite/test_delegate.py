@@ -204,6 +204,14 @@ def test_the_table_of_levels(tmp_path):
     assert "3 10 4 of 5 1 HARD_SWISH" in words(cli("devices", path, "--levels").stdout)
 
 
+def test_what_is_left_behind_keeps_its_share_of_the_work(tmp_path):
+    inputs = [f32(1, 2, 4), floats(5, 4), floats(5)]
+    file = settled("FULLY_CONNECTED", inputs, None, options("FullyConnected", keepNumDims=True))
+    arguments = "devices", file.save(tmp_path), "--client", "tflite", "-d", "feature-level-3"
+    (share,) = cli_json(*arguments)["shares"]
+    assert (share["device"], share["multiply_accumulates"]) == ("litert-cpu", 40)
+
+
 def test_only_a_tflite_file_has_a_delegate():
     refused = cli("devices", ROOT / "samples/digits.nnm", "--client", "tflite", status=1)
     assert "takes only .tflite files" in refused.stderr

@@ -9,7 +9,7 @@ import pytest
 import nncli
 from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.importer.lowerings import IMPORTS
-from nncli.errors import NnapiError, NnapiWarning, ProblemsFound
+from nncli.errors import BadData, NnapiWarning, OpFailed, ProblemsFound
 from tests.convert.tflite.test_builtins import CASES
 from tests.fuzzing.mutation import mutate_tree
 from tests.tflite_files import (
@@ -109,6 +109,31 @@ def test_an_empty_result(run):
     assert (y.dtype, y.shape) == (np.int64, (0, 1))
 
 
+def test_standard_operations_take_an_empty_result(run):
+    file, rows = File(), {"shape": [1, 2], "shapeSignature": [-1, 2]}
+    positions = file.main.add(
+        "CAST",
+        [nonzero_positions(file, [False] * 4)],
+        out("int32", shape=[1, 1], shapeSignature=[-1, 1]),
+    )
+    positions = file.main.add(
+        "RESHAPE", [positions, [-1]], out("int32", shape=[1], shapeSignature=[-1])
+    )
+    found = file.main.add("GATHER", [floats(4, 2), positions], out(**rows), options("Gather"))
+    total = file.main.add("SUM", [found, [0]], out(shape=[2]), options("Reducer"))
+    file.main.gives(file.main.add("TANH", [found], out(**rows)), total)
+    bent, total = run(file)
+    assert (bent.shape, total.tolist()) == ((0, 2), [0, 0])
+
+
+@pytest.mark.parametrize("builtin", ["RELU", "COS"])
+def test_an_empty_input(builtin, run):
+    x = fed(floats(0, 3), name="x", shapeSignature=[-1, 3])
+    x.shape = (1, 3)
+    file = one_operator(builtin, [x], out(shape=[1, 3], shapeSignature=[-1, 3]))
+    assert run(file, input_shapes={"x": (0, 3)})[0].shape == (0, 3)
+
+
 def test_a_stale_shape_of_a_carried_operator_is_not_folded(run):
     file = File()
     cosine = file.main.add("COS", [fed(floats(2, 3))], out(shape=[7]))
@@ -151,8 +176,9 @@ def test_an_svdf_that_would_crash_litert_is_refused(run):
 
 @pytest.mark.parametrize("bug", [TypeError, ValueError, KeyError, ZeroDivisionError])
 def test_a_bug_in_a_lowering_is_not_blamed_on_the_file(bug, tmp_path):
+    message = f"a bug in nncli stopped the import of node 0 RELU: {bug.__name__}"
     broken = IMPORTS["RELU"]._replace(function=mock.Mock(side_effect=bug))
-    with mock.patch.dict(IMPORTS, RELU=broken), pytest.raises(bug):
+    with mock.patch.dict(IMPORTS, RELU=broken), pytest.raises(OpFailed, match=message):
         nncli.load(one_operator("RELU", [fed([1.0])]).save(tmp_path))
 
 
@@ -177,6 +203,6 @@ def test_no_malformed_operator_raises_what_a_bug_would(rounds, tmp_path):
                 continue
             try:
                 loaded += bool(nncli.load(path))
-            except NnapiError:
+            except BadData:
                 continue
     assert loaded > len(CASES) * rounds / 4

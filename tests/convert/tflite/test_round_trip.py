@@ -91,6 +91,7 @@ def test_signature_names_work_on_the_command_line(tmp_path):
     assert np.load(tmp_path / "total.npy").tolist() == [11, 22]
     report = cli_json(*run, "--signature", "both")
     assert list(report["outputs"]) == ["difference", "total"]
+    assert "other names: b for serving_b:0" in cli("inspect", run[1]).stdout
 
 
 @pytest.mark.parametrize("signature", [None, "both"])

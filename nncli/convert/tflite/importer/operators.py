@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from nncli.convert.importing import Inexpressible, natively_or, source_shape
+from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs, source_shape
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE, POOLS
 from nncli.convert.tflite.format.parsing import damaged
@@ -44,10 +45,11 @@ Lowering = Callable[[Node, int], None]
 def import_operator(scope: Scope, number: int, operator: Table, lowering: Lowering) -> None:
     node = Node(scope, operator)
     try:
-        for index in operator.inputs:
-            if index != ABSENT:
-                scope.load(index)
-        natively_or(scope.builder, lambda: lowering(node, number), lambda why: _carry(node, why))
+        with reporting_bugs(f"node {number} {node.builtin}"):
+            for index in operator.inputs:
+                if index != ABSENT:
+                    scope.load(index)
+            natively_or(scope.builder, lambda: lowering(node, number), partial(_carry, node))
     except BadData as error:
         if not error.message.startswith("node "):  # the innermost one is enough
             error.locate(f"node {number} {node.builtin}" + f' "{node.name}"' * bool(node.name))

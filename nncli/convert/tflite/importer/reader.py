@@ -46,13 +46,15 @@ def read(path: Path, options: ImportOptions) -> Model:
     losses = importer.losses()
 
     if options.delegation:
-        from nncli.convert.tflite.importer.delegate.importing import delegated
+        from nncli.convert.tflite.importer.delegate.importing import delegated, with_work_of
 
         def lower(lowering: Lowering) -> Graph:
             again = _Importer(file, lowering, importer.results)
             return again.main(entry, inputs, options.expose_state)
 
+        exact = main
         main = delegated(file, file.subgraphs[entry.subgraph], options.delegation, lower)
+        main = with_work_of(exact, main)
 
     is_dynamic = any(operand.dynamic_axes for operand in inputs)
     sizes_folded = is_dynamic and (options.one_size or options.delegation is not None)

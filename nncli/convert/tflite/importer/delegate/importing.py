@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 
 from nncli.convert.importing import Inexpressible
@@ -14,6 +15,7 @@ from nncli.convert.tflite.importer.delegate.rules import refusal
 from nncli.convert.tflite.importer.node import Node
 from nncli.convert.tflite.importer.operators import Lowering, keeping_meaning, lower
 from nncli.errors import warn
+from nncli.graph.description import multiply_accumulates
 from nncli.model import Graph, Model
 from nncli.rewrite.lowering import apply
 from nncli.rewrite.rules.elementwise import hard_swish_in_halves
@@ -67,6 +69,17 @@ def delegated(
         for partition in sorted(found, key=len, reverse=True)[MOST_PARTITIONS:]:
             left |= dict.fromkeys(partition, reason)
     return (model_without(left) if left else offered).main
+
+
+def with_work_of(exact: Graph, graph: Graph) -> Graph:
+    """Gives each node that is left behind the multiply-accumulates that it has in `exact`."""
+    work = Counter[int | None]()
+    for operation in exact.operations:
+        work[operation.source_node] += multiply_accumulates(exact, operation) or 0
+    operations = (
+        replace(o, known_work=work[o.source_node]) if o.reason else o for o in graph.operations
+    )
+    return replace(graph, operations=tuple(operations))
 
 
 def _lower_or_leave(

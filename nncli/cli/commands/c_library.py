@@ -9,6 +9,8 @@ from nncli.cli.values import PATH
 from nncli.report.lines import Lines
 from nncli.report.strict_json import print_json
 
+MISSING_MACRO = "-D'__INTRODUCED_IN(level)='"  # the NDK's header takes it from Android's libc
+
 
 @command(
     "nncli c-library lib/",
@@ -34,5 +36,5 @@ def c_library_command(folder: Path, as_json: bool) -> None:
         return
     lines, shown = Lines(), shlex.quote(str(folder))
     lines.line_of(f"Wrote {path}")
-    lines.line_of(f"link: cc program.c -L {shown} -lneuralnetworks", indent=2)
+    lines.line_of(f"link: cc program.c {MISSING_MACRO} -L {shown} -lneuralnetworks", indent=2)
     lines.line_of(f"run: LD_LIBRARY_PATH={shown} NNCLI_CAPTURE=models ./a.out", indent=2)

@@ -29,6 +29,7 @@ COMMANDS = {
     "compare": "Find where a device's results first differ from the reference's.",
     "bench": "Measure compile time and latency, and profile by operation.",
     "c-library": "Write libneuralnetworks.so, so that NNAPI's clients run on nncli.",
+    "adapt": "Rewrite a model until a feature level or a device takes all of it.",
 }
 
 

@@ -53,6 +53,16 @@ def numbers(value: str) -> tuple[float, ...]:
     return parsed
 
 
+def known_level(value: str) -> int:
+    from nncli.model import FeatureLevel
+
+    number = int(value) if value.isdecimal() else 0
+    if number not in list(FeatureLevel):
+        hint = FeatureLevel.hint_for(number)
+        raise ValueError(f"{value!r} is not a feature level from 1 to 8" + (hint and f"; {hint}"))
+    return number
+
+
 def named_shape(value: str) -> tuple[str, tuple[int, ...]]:
     name, _, shape = value.rpartition("=")
     listed = shape.strip("[]() ")

@@ -115,7 +115,7 @@ def _pair(editor: Editor, operation: Operation, op: Op) -> str | None:
     is_round_trip = _is_same(editor.operands[source], editor.operands[result])
     if types == ("DEQUANTIZE", "QUANTIZE"):
         cancels = is_round_trip and op.x.type is F32 and editor.bypass(result, source)
-        return "DEQUANTIZE and QUANTIZE that cancel" if cancels else None
+        return "conversions that cancel" if cancels else None
     if types == ("TRANSPOSE", "TRANSPOSE"):
         earlier = _bound(editor, first).order
         order = [earlier[axis] for axis in op.order]

@@ -48,13 +48,16 @@ def no_meaning(graph: Graph, operation: Operation) -> Meaning | None:
     return None
 
 
-def apply(model: Model, rule: Rule) -> Model:
+def apply(
+    model: Model, rule: Rule, where: Callable[[Graph, Operation], bool] = lambda *_: True
+) -> Model:
     """Applies one rule to every standard operation that it fits, whatever a device takes."""
 
     def applied(graph: Graph) -> Graph:
         editor, largest = Editor(graph), largest_integers(graph)
         for operation in editor:
             is_taken = isinstance(operation.type, str) and rule.takes(operation.type)
+            is_taken = is_taken and where(graph, operation)
             if is_taken and (made := replacement(graph, operation, rule, largest=largest)):
                 editor.splice(*made, operation)
             else:

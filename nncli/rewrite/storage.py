@@ -17,7 +17,7 @@ from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.editing import Editor
 from nncli.rewrite.lowering import Search, largest_integers
 from nncli.rewrite.rule import Change, Replacement
-from nncli.rewrite.rules.ranks import MAX_RANK, flattened
+from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
 
 # As the converters' extensions number int64.
 INT64 = (ExtensionCode("ai.onnx", 7), ExtensionCode("org.tensorflow.lite", 4))
@@ -61,7 +61,9 @@ def store_natively(
             found[n] = one
         else:
             made |= found
-            changes += steps
+            is_narrowed = any(graph.operands[index].type in INT64 for index in touched)
+            how = "int64 as int32" if is_narrowed else "a rank above 4 as rank 4"
+            changes += (s._replace(rewrite=how) if s.rewrite == restated.name else s for s in steps)
             for index in touched:
                 if graph.operands[index].lifetime in COMPUTED:
                     editor.operands[index] = forms[index]

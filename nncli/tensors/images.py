@@ -218,7 +218,7 @@ def _as_flags(mean: Iterable[float], std: Iterable[float]) -> str:
     return f"--mean {means} --std {stds}"
 
 
-def _warn_of_fractions(mean: Array, std: Array) -> None:
+def warn_of_fractions(mean: Array, std: Array) -> None:
     """torchvision and timm state their values for pixels from 0 to 1."""
     if std.max() <= 1 and abs(mean).max() <= 1 and (std.min() < 1 or mean.any()):
         warn(
@@ -241,7 +241,7 @@ def _normalized(
                 )
         if not (std.all() and np.isfinite([*mean, *std]).all()):
             raise BadData("--mean and --std must be finite, and --std must not be 0")
-        _warn_of_fractions(mean, std)
+        warn_of_fractions(mean, std)
         return (pixels - mean) / std, Values.REAL
     if destination.dtype.kind == "f":
         return pixels / WHITE, Values.REAL

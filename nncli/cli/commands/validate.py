@@ -6,28 +6,19 @@ import click
 import nncli
 from nncli.cli import options
 from nncli.cli.command import command, fail
-from nncli.cli.values import PATH
+from nncli.cli.values import PATH, known_level
 from nncli.errors import NnapiError, Problem, ProblemsFound
 from nncli.graph import Validation
-from nncli.model import FeatureLevel
 from nncli.report.messages import show_error
 from nncli.report.strict_json import error_data, print_json
 from nncli.report.validation import show_validation
-
-
-def _feature_level(value: str) -> int:
-    number = int(value) if value.isdecimal() else 0
-    if number not in list(FeatureLevel):
-        hint = FeatureLevel.hint_for(number)
-        raise ValueError(f"{value!r} is not a feature level from 1 to 8" + (hint and f"; {hint}"))
-    return number
 
 
 @command("nncli validate model.nnm", "nncli validate *.tflite --feature-level 4 --strict")
 @click.argument("paths", metavar="MODEL...", type=PATH, nargs=-1, required=True)
 @click.option(
     "--feature-level",
-    type=_feature_level,
+    type=known_level,
     metavar="N",
     help="Fail a model that a phone of this feature level, from 1 to 8, cannot run.",
 )

@@ -1,5 +1,7 @@
 """Rules that several families share."""
 
+from dataclasses import dataclass
+
 from nncli.model import Lifetime, OperandType, format_shape
 from nncli.ops.declaration import Op, Rule, rule
 from nncli.ops.value import Value
@@ -30,6 +32,18 @@ def require_quantization(value: Value, scale: float, zero_point: int, source: st
         )
 
 
+@dataclass(frozen=True)
+class SameQuantization(Rule):
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FixedQuantization(Rule):
+    result: str
+    scale: float
+    unsigned_zero_point: int
+
+
 def same_quantization(*names: str) -> Rule:
     def check(op: Op) -> None:
         first, *others = values_of(op, *names)
@@ -37,7 +51,7 @@ def same_quantization(*names: str) -> Rule:
             require_quantization(other, first.scale, first.zero_point, f"those of {first.name}, ")
 
     text = f"If quantized, {' and '.join(names)} have the same scale and zero point."
-    return Rule("same_quantization", text, check)
+    return SameQuantization("same_quantization", text, check, names)
 
 
 def int32_output_scale(name: str, source: str | None = None) -> Rule:
@@ -75,7 +89,7 @@ def fixed_quantization(name: str, scale: float, unsigned_zero_point: int) -> Rul
         f"If quantized, {name} has scale 1/{1 / scale:g} and zero point {unsigned_zero_point} "
         f"({unsigned_zero_point - 128} if signed)."
     )
-    return Rule("fixed_quantization", text, check)
+    return FixedQuantization("fixed_quantization", text, check, name, scale, unsigned_zero_point)
 
 
 @rule

@@ -48,6 +48,7 @@ RULES = (
     *windows.subsampling_as_pools.of_sizes(*STRIDES[:-1]),
     *windows.kernel_in_tiles.of_sizes(*KERNELS, 1),
     windows.groups_as_zeros,
+    ranks.gather_nd_as_gather,
     ranks.restated,
     # These change results.
     elementwise.hard_swish_in_halves,

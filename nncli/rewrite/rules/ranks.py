@@ -117,7 +117,8 @@ def _along_axis(site: Site) -> Ref:
 
 def _split(site: Site) -> list[Ref]:
     x = _viewed(site, 0, around(_shape(site), _axis(site)))
-    sizes = [dims_of(y)[_axis(site)] for y in site.source_outputs]
+    outer, _, inner = dims_of(x)
+    sizes = [math.prod(dims_of(y)) // (outer * inner) for y in site.outputs]
     ends = np.cumsum(sizes).tolist()
     return [
         take_along(site.builder, x, 1, range(e - n, e)) for e, n in zip(ends, sizes, strict=True)
@@ -152,11 +153,6 @@ def _gather(site: Site) -> Ref:
     return movement.gather(site.builder, x, indices, axis, wraps)
 
 
-def _gather_nd(site: Site) -> Ref:
-    x, indices = site.tensors
-    return movement.gather_nd(site.builder, x, _shape(site), indices, **site.parameters)
-
-
 def _reduce(site: Site) -> Ref:
     dims = _shape(site)
     reduced = {axis % len(dims) for axis in site.parameters["axes"]}
@@ -174,7 +170,6 @@ _FORMS: dict[str, Callable[[Site], Results]] = {
     **dict.fromkeys(("ARGMAX", "ARGMIN", "LOG_SOFTMAX", "SOFTMAX"), _along_axis),
     **dict.fromkeys(("SLICE", "STRIDED_SLICE"), _slice),
     "GATHER": _gather,
-    "GATHER_ND": _gather_nd,
     "SPLIT": _split,
     "TILE": _tile,
     "TRANSPOSE": _transpose,
@@ -182,7 +177,9 @@ _FORMS: dict[str, Callable[[Site], Results]] = {
 _ONLY_MOVE = ("CONCATENATION", "PACK", "SLICE", "SPLIT", "STRIDED_SLICE", "TRANSPOSE")
 
 
-@rule("in NNAPI's own types and ranks", *_FORMS, fidelity=Fidelity.ROUNDING, takes_new_forms=True)
+@rule(
+    "in a type and rank that NNAPI has", *_FORMS, fidelity=Fidelity.ROUNDING, takes_new_forms=True
+)
 def restated(site: Site) -> Results:
     is_fixed = not any(isinstance(value, Ref) for value in site.parameters.values())
     require(is_fixed, "its parameters arrive at run time")
@@ -195,3 +192,10 @@ def _in_stored_shapes(site: Site) -> list[Ref]:
     made = _FORMS[site.type](site)
     pairs = zip([made] if isinstance(made, Ref) else made, site.outputs, strict=True)
     return [reshape(site.builder, result, dims_of(wanted)) for result, wanted in pairs]
+
+
+@rule("GATHER_ND as GATHER", "GATHER_ND", takes_new_forms=True)
+def gather_nd_as_gather(site: Site) -> Results:
+    x, indices = site.tensors
+    rows = movement.gather_nd(site.builder, x, _shape(site), indices, **site.parameters)
+    return reshape(site.builder, rows, dims_of(site.y))

@@ -1,0 +1,114 @@
+"""How far a rewritten model's results are from its source's. The reference runs both."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncli.checking.comparison.reference import reference_devices
+from nncli.model import Array, Model, Operand, OperandType
+from nncli.ops import Value
+from nncli.ops.arguments import F16
+from nncli.ops.numerics.quantization import quantize
+from nncli.rewrite.rule import Fidelity
+from nncli.runtime import CompiledModel, Compiler
+from nncli.tensors import real_values
+
+# What summing in another order may cost, as a share of the output's largest value.
+FLOAT32_ROUNDING, FLOAT16_ROUNDING = 1e-4, 2e-2
+# Such rounding can tip a tie, as in ARGMAX, in at most this share of an integer output.
+TIPPED_SHARE = 1e-3
+
+
+def on_reference(model: Model, max_memory: int) -> CompiledModel:
+    return Compiler(max_memory=max_memory).compile(model, reference_devices(model))
+
+
+def carried_over(array: Array | None, source: Operand, target: Operand) -> Array | None:
+    """An input of the source model, in the type and shape in which the rewritten one takes it."""
+    if array is None or not isinstance(target.type, OperandType):
+        return array
+    if target.quantized:
+        array = quantize(real_values(array, source).astype(np.float32), Value("", target))
+    else:
+        array = real_values(array, source).astype(target.type.dtype)
+    return array if source.shape == target.shape else array.reshape(target.dims or ())
+
+
+@dataclass
+class Difference:
+    """Of one tensor over any number of runs, in real values."""
+
+    name: str
+    is_float: bool = False
+    margin: float = FLOAT32_ROUNDING
+    elements: int = 0
+    differing: int = 0
+    largest_error: float = 0.0
+    largest_value: float = 0.0
+    signal: float = 0.0  # the sum of squares of the source's values
+    noise: float = 0.0  # and of the errors
+
+    def add(self, wanted: Array, actual: Array) -> None:
+        self.elements += wanted.size
+        if wanted.size != actual.size:
+            self.differing += wanted.size
+            self.largest_error = self.noise = math.inf
+            return
+        wanted, actual = (x.ravel().astype(np.float64) for x in (wanted, actual))
+        differs = (wanted != actual) & ~(np.isnan(wanted) & np.isnan(actual))
+        with np.errstate(all="ignore"):
+            errors = np.nan_to_num(np.abs(wanted[differs] - actual[differs]), nan=math.inf)
+            finite = wanted[np.isfinite(wanted)]
+            self.signal += float(finite @ finite)
+            self.noise += float(errors @ errors)
+        self.differing += errors.size
+        self.largest_error = max(self.largest_error, float(errors.max(initial=0)))
+        self.largest_value = max(self.largest_value, float(np.abs(finite).max(initial=0)))
+
+    @property
+    def sqnr(self) -> float:
+        """The ratio of signal to noise, in decibels."""
+        if not self.noise:
+            return math.inf
+        ratio = self.signal / self.noise
+        return 10 * math.log10(ratio) if ratio else -math.inf
+
+    def keeps(self, fidelity: Fidelity) -> bool:
+        if fidelity is Fidelity.APPROXIMATE or not self.differing:
+            return True
+        if self.is_float and self.largest_error <= self.margin * self.largest_value:
+            return True
+        return fidelity is Fidelity.ROUNDING and self.differing <= TIPPED_SHARE * self.elements
+
+
+class Comparison:
+    """Two models whose inputs and outputs correspond in order."""
+
+    def __init__(self, source: Model, rewritten: Model, max_memory: int) -> None:
+        self.source, self._rewritten = (on_reference(m, max_memory) for m in (source, rewritten))
+        has_halves = any(o.type is F16 for graph in source.graphs for o in graph.operands)
+        margin = FLOAT16_ROUNDING if has_halves else FLOAT32_ROUNDING
+        self.runs = 0
+        self.outputs = [
+            Difference(name, self.source.catalog.dtype(operand).kind == "f", margin)
+            for name, operand in source.outputs.items()
+        ]
+
+    def add(
+        self, inputs: Sequence[Array | None], rewritten_inputs: Sequence[Array | None] | None = None
+    ) -> tuple[list[Array], list[Array]]:
+        """Runs both, and gives the real values of each one's outputs."""
+        source, rewritten = self.source.model, self._rewritten.model
+        if rewritten_inputs is None:
+            edges = source.inputs.values(), rewritten.inputs.values()
+            rewritten_inputs = list(map(carried_over, inputs, *edges))
+        wanted, actual = (
+            list(map(real_values, compiled.run(given).values(), compiled.model.outputs.values()))
+            for compiled, given in ((self.source, inputs), (self._rewritten, rewritten_inputs))
+        )
+        for difference, *pair in zip(self.outputs, wanted, actual, strict=True):
+            difference.add(*pair)
+        self.runs += 1
+        return wanted, actual

@@ -1,0 +1,36 @@
+"""What `adapt` and `quantize` share."""
+
+import math
+
+import click
+
+from nncli.checking.rewritten import Difference
+from nncli.cli.values import known_level
+from nncli.graph.description import describe_tensor
+from nncli.rewrite.edges import EdgeChange
+
+feature_level = click.option(
+    "--feature-level",
+    type=known_level,
+    metavar="N",
+    help="Use only what this feature level has: 3 is Android 10, and 4 is Android 11.",
+)
+
+
+def edge_data(change: EdgeChange) -> dict[str, object]:
+    return {
+        "role": change.role,
+        "name": change.name,
+        "before": change.before and describe_tensor(change.before, change.name),
+        "after": change.after and describe_tensor(change.after, change.name),
+    }
+
+
+def difference_data(difference: Difference) -> dict[str, object]:
+    return {
+        "name": difference.name,
+        "elements": difference.elements,
+        "differing": difference.differing,
+        "largest_error": difference.largest_error,
+        "sqnr": None if difference.sqnr == math.inf else difference.sqnr,
+    }

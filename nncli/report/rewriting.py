@@ -1,0 +1,107 @@
+"""The reports of `nncli adapt` and `nncli quantize`."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from nncli.checking.rewritten import Difference
+from nncli.graph.description import describe_tensor
+from nncli.model import Operand
+from nncli.report.messages import show_fix, show_problems
+from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
+from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
+from nncli.rewrite.adapting import Adaptation
+from nncli.rewrite.edges import EdgeChange
+from nncli.rewrite.rule import Fidelity
+
+_INT64 = {"ai.onnx:7": "int64", "org.tensorflow.lite:4": "int64"}
+
+
+def _typed(operand: Operand) -> str:
+    type, _, rest = tensor_type(describe_tensor(operand)).partition(" ")
+    return f"{_INT64.get(type, type)} {rest}"
+
+
+def show_edges(terminal: Terminal, edges: Sequence[EdgeChange]) -> None:
+    if not edges:
+        terminal.line_of("The inputs and outputs are unchanged.")
+        return
+    terminal.line_of(("The inputs and outputs change", CAUTION))
+    for role, name, before, after in edges:
+        state = " is new" if before is None else " is gone" if after is None else ""
+        terminal.line_of(f"{role} ", (name, NAME), state, indent=2)
+        for word, operand in (("was", before), ("now", after)):
+            if operand is not None and after is not None:
+                terminal.line_of((f"{word} ", FAINT), _typed(operand), indent=4)
+
+
+def decibels(sqnr: float) -> str:
+    return "-" if sqnr == math.inf else f"{sqnr:.1f} dB"
+
+
+def show_differences(terminal: Terminal, outputs: Sequence[Difference], data: str) -> None:
+    terminal.heading("Difference", f"on {data}, in real values")
+    terminal.table(
+        ["output", ">elements that differ", ">largest error", ">SQNR"],
+        (
+            [
+                (each.name, NAME),
+                share(each.differing, each.elements) if each.differing else ("none", GOOD),
+                f"{each.largest_error:.3g}",
+                decibels(each.sqnr),
+            ]
+            for each in outputs
+        ),
+    )
+
+
+def goal(devices: Sequence[str], level: int | None) -> str:
+    parts = [" or ".join(devices), f"feature level {level}" if level else ""]
+    return " at ".join(filter(None, parts))
+
+
+def show_adaptation(
+    edges: Sequence[EdgeChange], adaptation: Adaptation, goal: str, fix: str
+) -> None:
+    terminal = Terminal()
+    show_edges(terminal, edges)
+    alike: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
+    for change in adaptation.changes:
+        kind = change.operation.rpartition(":")[2]
+        alike[change.rewrite, change.fidelity is Fidelity.APPROXIMATE][kind] += 1
+    terminal.heading("Changes", "" if alike else "none")
+    if alike:
+        terminal.table(
+            ["rewrite", "results", "of"],
+            (
+                [
+                    name,
+                    ("approximate", CAUTION) if is_approximate else "exact",
+                    tallied(dict(kinds.most_common()), 2),
+                ]
+                for (name, is_approximate), kinds in alike.items()
+            ),
+        )
+    if adaptation.left:
+        terminal.heading(
+            "Left", f"{counted(len(adaptation.left), 'operation')} that {goal} refuses"
+        )
+        show_problems(terminal, adaptation.left)
+        show_fix(terminal, fix)
+
+
+def show_written(target: Path, operations: int, level: int | None, *verdict: Piece) -> None:
+    terminal = Terminal()
+    terminal.line()
+    size = byte_size(target.stat().st_size)
+    facts = f": {size}, {counted(operations, 'operation')}, feature level {level}"
+    terminal.line_of((str(target), HEADING), facts)
+    for piece in verdict:
+        terminal.line_of(piece, indent=2)
+
+
+def adaptation_verdict(adaptation: Adaptation, goal: str) -> Piece:
+    if adaptation.left:
+        return f"{goal} still refuses {counted(len(adaptation.left), 'operation')}", BAD
+    return f"{goal} takes all of it", GOOD

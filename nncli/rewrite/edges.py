@@ -1,0 +1,207 @@
+"""Changing what a model takes and gives: cutting it at named tensors, and feeding it pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nncli.errors import BadData, suggest
+from nncli.graph import Builder, Ref
+from nncli.graph.extraction import COMPUTED
+from nncli.model import Array, Graph, Lifetime, Model, Operand, Operation, format_shape, tensor
+from nncli.ops import Value, bind
+from nncli.ops.arguments import F32, Q8
+from nncli.ops.numerics.quantization import quantize
+from nncli.ops.value import TO_NCHW, TO_NHWC
+from nncli.rewrite.editing import Editor, as_temporary, with_main, with_shapes
+from nncli.rewrite.forms import BYTES, convert
+
+CHANNEL_COUNTS = (1, 3, 4)
+
+
+def find_tensor(graph: Graph, name: str) -> int:
+    """The tensor of this name, or else the result of the last operation of this name."""
+    known = {o.name: o.outputs[0] for o in graph.operations if len(o.outputs) == 1}
+    known |= {o.name: i for i, o in enumerate(graph.operands) if o.lifetime in COMPUTED}
+    known |= dict(
+        zip(graph.input_names + graph.output_names, graph.inputs + graph.outputs, strict=True)
+    )
+    if not name or name not in known:
+        fix = suggest(name, known) or "`nncli inspect MODEL --operations` lists the names"
+        raise BadData(f'the model computes no tensor "{name}"', fix)
+    return known[name]
+
+
+def cut(model: Model, starts: Sequence[str] = (), ends: Sequence[str] = ()) -> Model:
+    """`starts` become inputs, and `ends` replace the outputs. What is not needed is dropped."""
+    graph = with_shapes(model).main
+    editor = Editor(graph)
+    firsts, lasts = ({find_tensor(graph, name): name for name in names} for names in (starts, ends))
+    editor.inputs = list(dict.fromkeys([*graph.inputs, *firsts]))
+    editor.outputs = list(lasts or graph.outputs)
+    for index, name in (firsts | lasts).items():
+        editor.operands[index] = replace(graph.operands[index], name=name)
+    for index in set(editor.inputs) & set(editor.outputs):
+        name = editor.operands[index].name
+        raise BadData(f'"{name}" would be both an input and an output, with nothing between')
+    for operation in editor:
+        # Another result of an operation may still be needed; the one that is now given goes unread.
+        outputs = (
+            editor.add_operand(as_temporary(graph.operands[i])) if i in firsts else i
+            for i in operation.outputs
+        )
+        editor.keep(replace(operation, outputs=tuple(outputs)))
+    part = editor.finish()
+
+    read = {index for operation in part.operations for index in operation.inputs}
+    for index in set(part.inputs) - read:
+        if part.operands[index].name in starts:
+            raise BadData(f'no output depends on "{part.operands[index].name}"')
+    editor = Editor(part)
+    editor.inputs = [index for index in part.inputs if index in read]
+    for operation in editor:
+        editor.keep(operation)
+    return with_main(model, editor.finish())
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """An image's real values are (pixel − mean) / std: one number, or one for each channel."""
+
+    mean: Sequence[float] = (0.0,)
+    std: Sequence[float] = (1.0,)
+    channels_first: bool | None = None  # None tells it from the shape
+
+
+class PixelModel(NamedTuple):
+    model: Model
+    position: int  # of the input that now takes pixels
+    source: Operand  # what that input was
+    mean: Array
+    std: Array
+    channels_first: bool
+
+    def source_input(self, pixels: Array) -> Array:
+        """What the source model takes for these pixels."""
+        real = (pixels.astype(np.float32) - self.mean) / self.std
+        stored = quantize(real, Value("", self.source))
+        return np.ascontiguousarray(stored.transpose(TO_NCHW) if self.channels_first else stored)
+
+
+def with_pixel_input(model: Model, name: str, normalization: Normalization) -> PixelModel:
+    """The model with a uint8 NHWC input, which it normalizes itself."""
+    graph = with_shapes(model).main
+    if name not in graph.input_aliases:
+        raise BadData(f'the model has no input "{name}"', suggest(name, graph.input_names))
+    name = graph.input_aliases[name]
+    position = graph.input_names.index(name)
+    index = graph.inputs[position]
+    source = graph.operands[index]
+    channels_first = _is_channels_first(name, source, normalization.channels_first)
+    shape = source.shape or ()
+    shape = tuple(shape[axis] for axis in TO_NHWC) if channels_first else shape
+    mean, std = (np.array(n, np.float32) for n in (normalization.mean, normalization.std))
+    for option, numbers in (("mean", mean), ("std", std)):
+        if len(numbers) not in (1, shape[3]):
+            raise BadData(
+                f"--{option} has {len(numbers)} numbers, but must have one, "
+                f"or one for each of {shape[3]} channels"
+            )
+    if not (std.all() and np.isfinite([*mean, *std]).all()):
+        raise BadData("--mean and --std must be finite, and --std must not be 0")
+
+    pixels = replace(tensor(Q8, shape, 1.0, name=name), alias=source.alias)
+    editor = Editor(graph)
+    editor.inputs[position] = editor.add_operand(replace(pixels, lifetime=Lifetime.SUBGRAPH_INPUT))
+    editor.operands[index] = as_temporary(source)
+    first = _first_convolution(graph, index, channels_first)
+    builder = Builder()
+    x = builder.operand(editor.operands[editor.inputs[position]])
+    x = _normalized(builder, x, mean, np.ones(1) if first else std, source)
+    if channels_first:
+        x = builder.add("TRANSPOSE", x, perm=TO_NCHW)
+    stand_for = Operation("", (), (index,), f"{name}/normalize")
+    editor.splice(builder.graph(x), editor.inputs[position : position + 1], stand_for)
+    for number, operation in enumerate(editor):
+        editor.keep(_dividing(editor, operation, std) if first == [number] else operation)
+    return PixelModel(
+        with_main(model, editor.finish()), position, source, mean, std, channels_first
+    )
+
+
+def _is_channels_first(name: str, source: Operand, stated: bool | None) -> bool:
+    shape = source.shape or ()
+    layouts = [
+        first
+        for first in (False, True)
+        if stated in (None, first)
+        and len(shape) == 4
+        and shape[1 if first else 3] in CHANNEL_COUNTS
+    ]
+    if not layouts or source.type not in (F32, *BYTES):
+        raise BadData(
+            f'input "{name}" is {source.type} {format_shape(source.shape)}, which is not an image',
+            "an image is float32 or 8-bit, has rank 4, and has 1, 3 or 4 channels",
+        )
+    return layouts[0]
+
+
+def _normalized(builder: Builder, pixels: Ref, mean: Array, std: Array, like: Operand) -> Ref:
+    x = convert(builder, "DEQUANTIZE", pixels, tensor(F32))
+    if mean.any():
+        x = builder.add("ADD", x, -mean)
+    if (std != 1).any():
+        x = builder.add("DIV", x, std)
+    return convert(builder, "QUANTIZE", x, like) if like.quantized else x
+
+
+def _first_convolution(graph: Graph, index: int, channels_first: bool) -> list[int]:
+    """The number of the float CONV_2D that alone reads the image, if there is one.
+
+    Its weights can take over the division. The mean must go first, as padding is with real zeros.
+    """
+    while index not in graph.outputs:
+        readers = [n for n, operation in enumerate(graph.operations) if index in operation.inputs]
+        if len(readers) != 1 or graph.operations[readers[0]].type not in ("CONV_2D", "TRANSPOSE"):
+            break
+        op = bind(graph, graph.operations[readers[0]])
+        if op.pending or op.tensor_indexes[0] != index or op.x.type is not F32:
+            break
+        if op.name == "CONV_2D":
+            is_plain = op.nchw == channels_first and op.filter.constant is not None
+            return readers if is_plain else []
+        if not channels_first or tuple(op.order) != TO_NHWC:
+            break
+        index, channels_first = graph.operations[readers[0]].outputs[0], False
+    return []
+
+
+def _dividing(editor: Editor, convolution: Operation, std: Array) -> Operation:
+    index = bind(editor.source, convolution).tensor_indexes[1]
+    filter = editor.operands[index]
+    divided = editor.add_operand(filter.holding(filter.value() / std))
+    return replace(
+        convolution, inputs=tuple(divided if i == index else i for i in convolution.inputs)
+    )
+
+
+class EdgeChange(NamedTuple):
+    role: str  # "input" or "output"
+    name: str
+    before: Operand | None  # None if it is new
+    after: Operand | None  # None if it is gone
+
+
+def edge_changes(before: Model, after: Model) -> list[EdgeChange]:
+    def traits(operand: Operand | None) -> object:
+        return operand and (operand.type, operand.shape, operand.scale, operand.zero_point)
+
+    before, after = with_shapes(before), with_shapes(after)
+    sides = (("input", before.inputs, after.inputs), ("output", before.outputs, after.outputs))
+    return [
+        EdgeChange(role, name, old.get(name), new.get(name))
+        for role, old, new in sides
+        for name in old | new
+        if traits(old.get(name)) != traits(new.get(name))
+    ]

@@ -1,0 +1,51 @@
+"""Rewriting a model for devices, by asking them what they take."""
+
+from collections.abc import Sequence
+
+from nncli.convert.meanings import explain
+from nncli.devices import Driver
+from nncli.errors import OpFailed
+from nncli.model import Graph, Model
+from nncli.rewrite.adapting import Adaptation, adapt
+from nncli.rewrite.lowering import Support, level_support
+from nncli.runtime.planning.planner import Planner
+
+
+def device_support(drivers: Sequence[Driver], relaxed: bool = False) -> Support:
+    """An operation is refused only if all of the devices refuse it."""
+
+    def refusals(graph: Graph) -> list[str | None]:
+        planner = Planner(Model(graph, relaxed=relaxed), drivers)
+        for device, reason in planner.failed_queries().items():
+            raise OpFailed(f"{device} cannot say what it takes: {reason}")
+        answers = planner.plan().answers
+        return [
+            "; ".join(
+                f"{device}: {answer.reason}" if len(answers) > 1 else answer.reason
+                for device, answer in zip(answers, row, strict=True)
+                if answer
+            )
+            if all(row)
+            else None
+            for row in zip(*answers.values(), strict=True)
+        ]
+
+    return refusals
+
+
+def adapt_for(
+    model: Model,
+    drivers: Sequence[Driver] = (),
+    feature_level: int | None = None,
+    approximate: bool = False,
+) -> Adaptation:
+    """Given both devices and a feature level, the model must suit the two at once."""
+    supports = [level_support(feature_level)] if feature_level else []
+    supports += [device_support(drivers, model.relaxed)] if drivers else []
+
+    def refusals(graph: Graph) -> list[str | None]:
+        nothing: list[str | None] = [None] * len(graph.operations)
+        rows = zip(nothing, *(support(graph) for support in supports), strict=True)
+        return [next(filter(None, row), None) for row in rows]
+
+    return adapt(model, refusals, approximate, explain)

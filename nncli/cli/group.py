@@ -30,6 +30,7 @@ COMMANDS = {
     "bench": "Measure compile time and latency, and profile by operation.",
     "c-library": "Write libneuralnetworks.so, so that NNAPI's clients run on nncli.",
     "adapt": "Rewrite a model until a feature level or a device takes all of it.",
+    "quantize": "Make a float model 8-bit, from a folder of typical inputs.",
 }
 
 

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nncli.checking.rewritten import Difference
+from nncli.datasets.calibration import Evaluation
+from nncli.errors import shortened
+from nncli.graph import Validation
 from nncli.graph.description import describe_tensor
 from nncli.model import Operand
 from nncli.report.messages import show_fix, show_problems
@@ -13,8 +16,10 @@ from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piec
 from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange
+from nncli.rewrite.quantizing.quantizer import Quantization
 from nncli.rewrite.rule import Fidelity
 
+MOST_LAYERS = 5
 _INT64 = {"ai.onnx:7": "int64", "org.tensorflow.lite:4": "int64"}
 
 
@@ -105,3 +110,46 @@ def adaptation_verdict(adaptation: Adaptation, goal: str) -> Piece:
     if adaptation.left:
         return f"{goal} still refuses {counted(len(adaptation.left), 'operation')}", BAD
     return f"{goal} takes all of it", GOOD
+
+
+def show_quantization(
+    edges: Sequence[EdgeChange],
+    quantization: Quantization,
+    evaluation: Evaluation,
+    files: int,
+    data: str,
+) -> None:
+    terminal = Terminal()
+    show_edges(terminal, edges)
+    terminal.line()
+    operations = counted(len(quantization.layers), "operation")
+    terminal.line_of(f"Quantized {operations}, calibrated on {counted(files, 'file')}.")
+    if quantization.left:
+        terminal.heading("Left in float")
+        show_problems(terminal, quantization.left)
+    show_differences(terminal, evaluation.outputs, data)
+    if evaluation.agreeing is not None:
+        terminal.line_of(
+            f"The top class agrees with the float model's in {evaluation.agreeing:,} of "
+            f"{counted(evaluation.runs, 'run')}.",
+            indent=2,
+        )
+    if evaluation.layers:
+        terminal.heading("Layers that lose most", "each alone; --keep-float spares one")
+        terminal.table(
+            [">SQNR", "type", "name"],
+            (
+                [decibels(difference.sqnr), layer.op.name, (shortened(difference.name), NAME)]
+                for layer, difference in evaluation.layers[:MOST_LAYERS]
+            ),
+        )
+
+
+def show_quantized_file(target: Path, validation: Validation, before: int, after: int) -> None:
+    operations = sum(len(graph.operations) for graph in validation.model.graphs)
+    size = f"{share(after, before)} of the source's {byte_size(before)}"
+    show_written(target, operations, validation.feature_level, size)
+    if validation.problems:
+        terminal = Terminal()
+        terminal.heading("Above the feature level")
+        show_problems(terminal, validation.problems)

@@ -32,12 +32,12 @@ def require_quantization(value: Value, scale: float, zero_point: int, source: st
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class SameQuantization(Rule):
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class FixedQuantization(Rule):
     result: str
     scale: float
@@ -51,7 +51,7 @@ def same_quantization(*names: str) -> Rule:
             require_quantization(other, first.scale, first.zero_point, f"those of {first.name}, ")
 
     text = f"If quantized, {' and '.join(names)} have the same scale and zero point."
-    return SameQuantization("same_quantization", text, check, names)
+    return SameQuantization("same_quantization", text, check, names=names)
 
 
 def int32_output_scale(name: str, source: str | None = None) -> Rule:
@@ -89,7 +89,14 @@ def fixed_quantization(name: str, scale: float, unsigned_zero_point: int) -> Rul
         f"If quantized, {name} has scale 1/{1 / scale:g} and zero point {unsigned_zero_point} "
         f"({unsigned_zero_point - 128} if signed)."
     )
-    return FixedQuantization("fixed_quantization", text, check, name, scale, unsigned_zero_point)
+    return FixedQuantization(
+        "fixed_quantization",
+        text,
+        check,
+        result=name,
+        scale=scale,
+        unsigned_zero_point=unsigned_zero_point,
+    )
 
 
 @rule

@@ -1,0 +1,171 @@
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+import nncli
+from nncli.cli import options
+from nncli.cli.command import command, fail
+from nncli.cli.inputs import Inputs, inputs
+from nncli.cli.rewriting import difference_data, edge_data, feature_level
+from nncli.cli.targets import MODEL_ENDINGS, TargetFile
+from nncli.cli.values import PATH
+from nncli.datasets import calibration
+from nncli.datasets.files import DataSet, find_files
+from nncli.model import FeatureLevel
+from nncli.ops.arguments import Q8, Q8_SIGNED
+from nncli.report import rewriting as report
+from nncli.report.progress import progress
+from nncli.report.strict_json import print_json
+from nncli.report.wording import counted
+from nncli.rewrite.edges import edge_changes
+from nncli.rewrite.quantizing.quantizer import quantize
+from nncli.rewrite.quantizing.ranges import Method
+from nncli.rewrite.quantizing.scheme import Scheme, check_names, prepare
+from nncli.runtime.adapting import adapt_for
+from nncli.tensors.formats import image_formats
+
+TYPES = {"int8": Q8_SIGNED, "uint8": Q8}
+MOST_REUSED = 16  # calibration files on which the error is measured, if no others are given
+
+
+@command(
+    "nncli quantize model.onnx model.tflite --calibrate photos --mean 127.5 --std 127.5",
+    "nncli quantize model.tflite old.tflite --calibrate clips --type uint8 --feature-level 2",
+)
+@click.argument("source", type=PATH)
+@click.argument("target", type=TargetFile(*MODEL_ENDINGS))
+@click.option(
+    "--calibrate",
+    metavar="DIR_OR_GLOB",
+    required=True,
+    help="Typical inputs, one run to a file, from which each tensor's range is learnt.",
+)
+@click.option(
+    "--evaluate",
+    metavar="DIR_OR_GLOB",
+    help="Measure the error on these inputs, and not on some of the calibration files.",
+)
+@click.option(
+    "--type",
+    "type_name",
+    type=click.Choice(list(TYPES)),
+    default="int8",
+    help="int8 (the default) has a weight scale for each channel, and needs feature level 4. "
+    "uint8 has one for each tensor.",
+)
+@feature_level
+@click.option(
+    "--range",
+    "method",
+    type=click.Choice([method.value for method in Method]),
+    default=Scheme.method.value,
+    show_default=True,
+    help="How a tensor's range is chosen. mse and percentile clip rare extremes.",
+)
+@click.option(
+    "--keep-float",
+    metavar="OPERATION",
+    multiple=True,
+    help="Leave operations of this name or type in float; * is a wildcard. Repeatable.",
+)
+@click.option("--float-io", is_flag=True, help="Keep the model's inputs and outputs in float.")
+@inputs
+@options.max_memory
+@options.loader
+def quantize_command(
+    source: Path,
+    target: Path,
+    calibrate: str,
+    evaluate: str | None,
+    type_name: str,
+    feature_level: int | None,
+    method: str,
+    keep_float: Sequence[str],
+    float_io: bool,
+    inputs: Inputs,
+    max_memory: int,
+    loader: options.Loader,
+    as_json: bool,
+) -> None:
+    """Make the float model SOURCE 8-bit under NNAPI's rules, and write TARGET.
+
+    Files are read as `nncli run --each` reads them. It reports the size, the outputs' error and
+    the layers that lose most.
+    """
+    type, level = TYPES[type_name], feature_level or max(FeatureLevel)
+    if level < type.since:
+        raise click.UsageError(
+            f"int8 needs feature level {type.since}; for {level}, add --type uint8"
+        )
+    scheme = Scheme(type, type is Q8_SIGNED, level, Method(method), keep_float, float_io)
+    original = loader.load(source)
+    check_names(original, scheme)
+    learnt = find_files(calibrate, others=[source, target])
+    tested = find_files(evaluate, others=[source, target]) if evaluate else _some_of(learnt)
+    for files in (learnt, tested):
+        files.refuse_as_target(target)
+
+    lowered = adapt_for(original, feature_level=level).model
+    model = calibration.FloatModel(prepare(lowered, scheme), max_memory)
+    read = model.reader(inputs.arguments, replace(inputs.reading, max_memory=max_memory))
+    statistics = model.calibrate(_samples("calibrating", learnt, read))
+    if not (inputs.reading.mean or inputs.reading.std) and image_formats(learnt.names[0]):
+        model.cover_all_pixels(statistics)
+    quantization = quantize(model.model, scheme, statistics)
+    evaluation = calibration.evaluate(
+        model, quantization, _samples("measuring", tested, read), max_memory
+    )
+    nncli.save(quantization.model, target)
+
+    validation = nncli.validate(quantization.model, feature_level)
+    edges = edge_changes(original, quantization.model)
+    sizes = source.stat().st_size, target.stat().st_size
+    if as_json:
+        print_json(
+            {
+                "source": source,
+                "target": target,
+                "interface_changes": list(map(edge_data, edges)),
+                "source_bytes": sizes[0],
+                "bytes": sizes[1],
+                "feature_level": validation.feature_level,
+                "problems": validation.problems,
+                "calibration_files": len(learnt.names),
+                "quantized_operations": len(quantization.layers),
+                "left": quantization.left,
+                "runs": evaluation.runs,
+                "held_out": bool(evaluate),
+                "outputs": list(map(difference_data, evaluation.outputs)),
+                "agreeing": evaluation.agreeing,
+                "layers": [
+                    difference_data(difference) | {"type": layer.op.name}
+                    for layer, difference in evaluation.layers
+                ],
+            }
+        )
+    else:
+        data = (
+            counted(evaluation.runs, "file")
+            if evaluate
+            else f"{evaluation.runs} of the calibration files"
+        )
+        report.show_quantization(edges, quantization, evaluation, len(learnt.names), data)
+        report.show_quantized_file(target, validation, *sizes)
+    if not validation.valid:
+        fail()
+
+
+def _some_of(files: DataSet) -> DataSet:
+    step = -(-len(files.names) // MOST_REUSED)
+    return replace(files, names=files.names[::step])
+
+
+def _samples(
+    task: str, files: DataSet, read: Callable[[Path], calibration.Inputs]
+) -> Iterator[calibration.Inputs]:
+    with progress(task, len(files.names)) as advance:
+        for name in files.names:
+            yield read(files.root / name)
+            advance()

@@ -1,0 +1,128 @@
+"""Running a float model over a data set to quantize it, and measuring what that lost."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from nncli.checking.rewritten import Comparison, Difference, on_reference
+from nncli.datasets.inference import shared_inputs
+from nncli.datasets.scoring import scores_output
+from nncli.errors import BadData
+from nncli.model import Array, Lifetime, Model
+from nncli.ops.arguments import B8, F32, I32
+from nncli.ops.launch import launcher
+from nncli.ops.numerics.quantization import dequantize, quantize
+from nncli.rewrite.quantizing.quantizer import Layer, Quantization, new_statistics
+from nncli.rewrite.quantizing.ranges import Statistics
+from nncli.tensors import ReadOptions, read_inputs
+from nncli.tensors.reading import OMITTED
+
+Inputs = list[Array | None]
+
+
+class FloatModel:
+    """A float model that shows every tensor. Memory holds those of one run at a time."""
+
+    def __init__(self, model: Model, max_memory: int) -> None:
+        self.model, graph = model, model.main
+        written = (index for operation in graph.operations for index in operation.outputs)
+        shown = [i for i in written if graph.operands[i].type in (F32, I32, B8)]
+        self._outputs = tuple(dict.fromkeys([*graph.outputs, *shown]))
+        operands = list(graph.operands)
+        for index in self._outputs:
+            operands[index] = replace(
+                operands[index], lifetime=Lifetime.SUBGRAPH_OUTPUT, rank0=False
+            )
+        exposed = replace(graph, operands=tuple(operands), outputs=self._outputs)
+        self._compiled = on_reference(replace(model, main=exposed, subgraphs=()), max_memory)
+
+    def reader(self, shared: Sequence[str], options: ReadOptions) -> Callable[[Path], Inputs]:
+        """Reads a file as `run --each` does. `shared` gives the inputs that every run has."""
+        graph, catalog = self.model.main, self._compiled.catalog
+        fixed = shared_inputs(shared, graph, catalog, options)
+
+        def read(path: Path) -> Inputs:
+            arguments = [*(f"{name}={OMITTED}" for name in fixed), str(path)]
+            arrays = read_inputs(arguments, graph, catalog, options)
+            for name, array in zip(graph.input_names, arrays, strict=True):
+                if array is not None and array.dtype.kind == "f" and not np.isfinite(array).all():
+                    raise BadData(f'{path}: input "{name}" holds NaN or infinity')
+            return [
+                fixed.get(name, array)
+                for name, array in zip(graph.input_names, arrays, strict=True)
+            ]
+
+        return read
+
+    def tensors(self, inputs: Inputs) -> dict[int, Array]:
+        """By operand index."""
+        given = zip(self.model.main.inputs, inputs, strict=True)
+        results = zip(self._outputs, self._compiled.run(inputs).values(), strict=True)
+        return {index: np.atleast_1d(a) for index, a in (*given, *results) if a is not None}
+
+    def calibrate(self, samples: Iterable[Inputs]) -> dict[int, Statistics]:
+        statistics = new_statistics(self.model.main)
+        for inputs in samples:
+            for index, values in self.tensors(inputs).items():
+                if index in statistics:
+                    statistics[index].add(values)
+        return statistics
+
+    def cover_all_pixels(self, statistics: Mapping[int, Statistics]) -> None:
+        """An image is read from 0 to 1 for a float input, and as it is for an 8-bit one.
+
+        The two agree only if the input's range is exactly that, however dark the images were.
+        """
+        for seen in (statistics[index] for index in self.model.main.inputs if index in statistics):
+            if 0 <= seen.low <= seen.high <= 1:
+                seen.high = 1.0
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    runs: int
+    outputs: Sequence[Difference]
+    agreeing: int | None  # runs in which both models rank the same class first
+    layers: Sequence[tuple[Layer, Difference]]  # the worst first
+
+
+LAYER_RUNS = 4  # each gives many values of every layer, so a few are enough to rank them
+
+
+def evaluate(
+    source: FloatModel, quantization: Quantization, samples: Iterable[Inputs], max_memory: int
+) -> Evaluation:
+    comparison = Comparison(source.model, quantization.model, max_memory)
+    names, scores = source.model.main.output_names, scores_output(source.model.main)
+    layers = [(layer, Difference(layer.operation.name)) for layer in quantization.layers]
+    agreeing = 0
+    for inputs in samples:
+        wanted, actual = comparison.add(inputs)
+        if scores:
+            at = names.index(scores)
+            agreeing += int(wanted[at].argmax() == actual[at].argmax())
+        if comparison.runs <= LAYER_RUNS:
+            tensors = source.tensors(inputs)
+            for layer, difference in layers:
+                for pair in _alone(layer, tensors):
+                    difference.add(*pair)
+    ranked = sorted((pair for pair in layers if pair[1].noise), key=lambda pair: pair[1].sqnr)
+    return Evaluation(comparison.runs, comparison.outputs, agreeing if scores else None, ranked)
+
+
+def _alone(layer: Layer, tensors: Mapping[int, Array]) -> Iterator[tuple[Array, Array]]:
+    """The float result and the layer's own, when it is given the float model's inputs."""
+    op, operation = layer.op, layer.operation
+    values = [value for value in (*op.tensors, *op.results) if value is not None]
+    if any(value.operand.dims is None for value in values) or not op.results[0].quantized:
+        return
+    arrays = [
+        value and (quantize(tensors[index], value) if value.constant is None else value.constant)
+        for value, index in zip(op.tensors, op.tensor_indexes, strict=True)
+    ]
+    with np.errstate(all="ignore"):
+        results = launcher(op)(*arrays)
+    first = results if op.has_one_output() else results[0]
+    yield tensors[operation.outputs[0]], dequantize(first, op.results[0])

@@ -1,0 +1,259 @@
+"""Building the 8-bit graph from the float one and its plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nncli.errors import BadData, Problem
+from nncli.model import Array, Graph, Model, Operand, OperandType, Operation, constant, tensor
+from nncli.ops import Op, Value, bind, check, lowest_level
+from nncli.ops.arguments import F32, Q8_CHANNEL
+from nncli.ops.common.weighted import Weighted
+from nncli.ops.launch import launcher
+from nncli.ops.numerics.activation import Activation
+from nncli.ops.numerics.quantization import INT32_MAX, dequantize, scales_of
+from nncli.rewrite.editing import Editor, as_temporary, derived, with_main, with_shapes
+from nncli.rewrite.folding import fold
+from nncli.rewrite.forms import range_quantization
+from nncli.rewrite.quantizing.planning import Plan, floats_of, idle_operations, obstacles, tied
+from nncli.rewrite.quantizing.ranges import Statistics
+from nncli.rewrite.quantizing.scheme import CONVERSIONS, Scheme, has_floats
+from nncli.rewrite.weights import quantize_constant, quantize_per_channel, quantize_per_tensor
+
+LARGEST_BIAS = INT32_MAX // 2  # the sum of products needs room in the accumulator too
+WIDENING, MOST_WIDENINGS = 1.25, 60  # of an output scale that a rule calls too small
+
+
+class Layer(NamedTuple):
+    """An operation of the float model, and its 8-bit form."""
+
+    operation: Operation
+    op: Op
+
+
+@dataclass(frozen=True)
+class Quantization:
+    model: Model
+    layers: tuple[Layer, ...]
+    left: tuple[Problem, ...]  # the operations that stay in float, and why
+
+
+def new_statistics(graph: Graph) -> dict[int, Statistics]:
+    """An empty record for each tensor that calibration must see."""
+    weighted = {
+        op.tensor_indexes[0]
+        for operation in graph.operations
+        if isinstance(operation.type, str) and isinstance(op := bind(graph, operation), Weighted)
+    }
+    return {i: Statistics(i in weighted) for i in floats_of(graph, range(len(graph.operands)))}
+
+
+def quantize(model: Model, scheme: Scheme, statistics: Mapping[int, Statistics]) -> Quantization:
+    """`model` comes from `prepare`, and `statistics` from runs of it."""
+    graph = model.main
+    reasons = obstacles(graph, scheme, statistics)
+    while True:
+        chosen = {
+            n for n, o in enumerate(graph.operations) if has_floats(graph, o) and n not in reasons
+        }
+        idle = set(idle_operations(graph, chosen, scheme))
+        quantizer = _Quantizer(graph, scheme, statistics, chosen - idle)
+        if not (refused := quantizer.settle()):
+            break
+        reasons |= refused
+    reasons |= dict.fromkeys(idle, "it only moves values between operations in float")
+    left = tuple(
+        model.problem_at(graph, number, "quantized", reason)
+        for number, reason in sorted(reasons.items())
+        if graph.operations[number].type not in CONVERSIONS
+    )
+    if not quantizer.ops:
+        raise BadData(
+            "no operation can be quantized: " + (left[0].message if left else "none is in float32")
+        )
+    layers = tuple(Layer(graph.operations[n], op) for n, op in quantizer.ops.items())
+    return Quantization(with_shapes(with_main(model, fold(quantizer.graph(), []))), layers, left)
+
+
+class _Quantizer:
+    def __init__(
+        self, graph: Graph, scheme: Scheme, statistics: Mapping[int, Statistics], chosen: set[int]
+    ) -> None:
+        self._graph, self._scheme, self._statistics = graph, scheme, statistics
+        self._chosen = sorted(chosen)
+        self._plan = Plan(graph, chosen, scheme, statistics)
+        self.ops: dict[int, Op] = {}
+
+    def settle(self) -> dict[int, str]:
+        """Binds each operation in 8 bits, and gives the reason for each that NNAPI then refuses.
+
+        Several rules want an output scale above some product of input scales, so that is tried.
+        """
+        refused: dict[int, str] = {}
+        for _ in range(len(self._chosen) + 1):
+            is_settled = True
+            for number in self._chosen:
+                operation = self._graph.operations[number]
+                self.ops[number] = op = self._bound(operation)
+                if fault := self._fault(op):
+                    is_settled = False
+                    if not self._widen(op, operation):
+                        refused[number] = fault
+            if is_settled or refused:
+                return refused
+        return {
+            n: fault
+            for n in self._chosen
+            if (fault := self._fault(self._bound(self._graph.operations[n])))
+        }
+
+    def _fault(self, op: Op) -> str | None:
+        for violation in check(op):
+            return violation.message
+        level, cause = lowest_level(op)
+        return (
+            f"{cause} needs feature level {level}" if level > self._scheme.feature_level else None
+        )
+
+    def _widen(self, op: Op, operation: Operation) -> bool:
+        result = op.results[0].operand
+        if not result.quantized or tied(self._graph, operation):
+            return False
+        inputs = [operand for _, operand in op.given]
+        for factor in WIDENING ** np.arange(1, MOST_WIDENINGS):
+            if not self._fault(type(op)(inputs, [replace(result, scale=result.scale * factor)])):
+                return self._plan.widen(operation.outputs[0], float(factor))
+        return False
+
+    def _described(self, index: int) -> Operand:
+        like = self._plan.of(index)
+        source = self._graph.operands[index]
+        return replace(source, type=like.type, scale=like.scale, zero_point=like.zero_point)
+
+    def _bound(self, operation: Operation) -> Op:
+        graph, op = self._graph, bind(self._graph, operation)
+        computed, shared = (
+            floats_of(graph, operation.inputs + operation.outputs),
+            tied(graph, operation),
+        )
+        outputs = [
+            self._described(i) if i in computed else graph.operands[i] for i in operation.outputs
+        ]
+        own = self._weights(op, operation) if isinstance(op, Weighted) else {}
+        inputs = []
+        for argument, index in op.input_indexes:
+            operand = graph.operands[index]
+            type = self._scheme.argument_type(op, argument, operand.type)
+            if argument.name in own:
+                operand = own[argument.name]
+            elif index in computed:
+                operand = self._described(index)
+            elif type is OperandType.INT32 and operand.type is OperandType.FLOAT32:
+                stored = quantize_constant(operand.value(), as_temporary(outputs[0]))
+                operand = constant(stored.value().item(), type)
+            elif type is not operand.type:
+                operand = self._constant(operand, outputs[0] if index in shared else None)
+            inputs.append(operand)
+        return op.__class__(inputs, outputs, operation.inputs)
+
+    def _constant(self, operand: Operand, like: Operand | None) -> Operand:
+        values = operand.value()
+        like = like or range_quantization(tensor(self._scheme.type), values.min(), values.max())
+        return quantize_constant(values, as_temporary(like, name=operand.name))
+
+    def _weights(self, op: Weighted, operation: Operation) -> dict[str, Operand]:
+        """The filter and the bias, whose scale follows from those of the input and the filter."""
+        at_x, at_filter, _ = op.tensor_indexes
+        x = self._described(at_x) if op.x.constant is None else self._constant(op.x.operand, None)
+        bias, real = op.bias.operand.value().astype(np.float64), op.filter.constant
+        least_scales = np.abs(bias) / (LARGEST_BIAS * x.scale)
+        argument = op.signature.arguments["filter"]
+        if real is None:
+            filter = self._described(at_filter)
+        elif self._scheme.argument_type(op, argument, F32) is Q8_CHANNEL:
+            filter = quantize_per_channel(real, op.filter_channel_axis, least_scales)
+        else:
+            filter = quantize_per_tensor(real, self._scheme.type, float(least_scales.max()))
+        if real is not None and at_x in self._statistics:
+            error = dequantize(filter.value(), Value("", filter)) - real
+            bias = bias - _mean_effect(op, error, self._statistics[at_x].mean)
+        scales = x.scale * scales_of(filter, 4).astype(np.float64).ravel()
+        steps = np.rint(bias / scales).clip(-INT32_MAX, INT32_MAX).astype(np.int32)
+        return {
+            "filter": replace(filter, name=op.filter.operand.name),
+            "bias": constant(steps, scale=x.scale * filter.scale, name=op.bias.operand.name),
+        }
+
+    def graph(self) -> Graph:
+        """A tensor that both kinds of operation use exists twice, with a conversion between."""
+        graph, editor = self._graph, Editor(self._graph)
+        twins = {
+            index: editor.add_operand(as_temporary(self._described(index)))
+            for number in self.ops
+            for index in floats_of(
+                graph, graph.operations[number].inputs + graph.operations[number].outputs
+            )
+        }
+        in_bytes = {i for number in self.ops for i in graph.operations[number].outputs}
+        if not self._scheme.float_edges:
+            in_bytes.update(index for index in graph.inputs if index in twins)
+            editor.inputs, editor.outputs = (
+                [twins[i] if i in twins and i in in_bytes else i for i in edge]
+                for edge in (graph.inputs, graph.outputs)
+            )
+
+        def link(index: int, writer: Operation) -> None:
+            """Adds the conversion. `finish` drops it again if nothing reads its result."""
+            if index not in twins:
+                return
+            twin = twins[index]
+            is_float_edge = index in editor.inputs or index in editor.outputs
+            if index in in_bytes and not is_float_edge:  # the name goes with the value
+                editor.operands[twin] = self._described(index)
+                editor.operands[index] = as_temporary(graph.operands[index])
+            type, ends = (
+                ("DEQUANTIZE", (twin, index)) if index in in_bytes else ("QUANTIZE", (index, twin))
+            )
+            editor.keep(derived(writer, Operation(type, ends[:1], ends[1:])))
+
+        for index, name in zip(graph.inputs, graph.input_names, strict=True):
+            link(index, Operation("", (), (), name))
+        for number, operation in enumerate(editor):
+            if number in self.ops:
+                given = zip(self.ops[number].given, operation.inputs, strict=True)
+                inputs = (
+                    editor.add_operand(operand) if operand.data is not None else twins.get(i, i)
+                    for (_, operand), i in given
+                )
+                outputs = (twins.get(index, index) for index in operation.outputs)
+                editor.keep(replace(operation, inputs=tuple(inputs), outputs=tuple(outputs)))
+            else:
+                editor.keep(operation)
+            for index in operation.outputs:
+                link(index, operation)
+        return editor.finish()
+
+
+def _mean_effect(op: Weighted, error: Array, mean_input: Array | None) -> Array:
+    """What an error in the weights adds to each channel on average, which the bias can undo.
+
+    This is the bias correction of Nagel et al., "Data-Free Quantization".
+    """
+    zeros = np.zeros(op.channels, np.float32)
+    if mean_input is None:
+        return zeros
+    changed = {
+        "x": tensor(F32, mean_input.shape),
+        "filter": constant(error),
+        "bias": constant(zeros),
+        "activation": constant(Activation.NONE, OperandType.INT32),
+    }
+    inputs = [changed.get(argument.name, operand) for argument, operand in op.given]
+    probe = type(op)(inputs, [tensor(F32)])
+    if check(probe):
+        return zeros
+    effect = launcher(probe)(mean_input, error, zeros)
+    by_channel = np.moveaxis(effect, 1 if probe.y.nchw else -1, 0)
+    return np.asarray(by_channel.reshape(op.channels, -1).mean(axis=1))

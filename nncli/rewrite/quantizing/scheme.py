@@ -1,0 +1,117 @@
+"""Which operations can be 8-bit, as their declarations tell, and the forms that suit that best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from nncli.errors import BadData, suggest
+from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, Type
+from nncli.ops import Op, Violation, bind
+from nncli.ops.arguments import F32, I32, Q8_CHANNEL, Q8_SIGNED, Argument
+from nncli.ops.common.weighted import Weighted
+from nncli.rewrite.editing import map_graphs, with_shapes
+from nncli.rewrite.folding import fold
+from nncli.rewrite.lowering import apply
+from nncli.rewrite.quantizing.ranges import Method
+from nncli.rewrite.rules import averages, elementwise, linear
+
+CONVERSIONS = ("CAST", "DEQUANTIZE", "QUANTIZE")
+
+
+@dataclass(frozen=True)
+class Scheme:
+    type: OperandType = Q8_SIGNED
+    per_channel: bool = True
+    feature_level: int = max(FeatureLevel)
+    method: Method = Method.MSE
+    keep_float: Sequence[str] = ()  # operations' names or types, with * and ? as wildcards
+    float_edges: bool = False  # the inputs and outputs stay as they are
+
+    def keeps_float(self, operation: Operation) -> bool:
+        return any(_matches(operation, pattern) for pattern in self.keep_float)
+
+    def argument_type(self, op: Op, argument: Argument, given: Type) -> Type:
+        """What an argument's type becomes. Those that the declaration fixes stay."""
+        if not isinstance(argument.type, str):
+            return given
+        if given is OperandType.FLOAT32:  # the value to pad with
+            return OperandType.INT32
+        if given is not F32:
+            return given
+        if isinstance(op, Weighted) and argument.name == "bias":
+            return I32
+        has_channels = argument.type == "W" and self.per_channel and op.filter.constant is not None
+        return Q8_CHANNEL if has_channels else self.type
+
+    def obstacle(self, graph: Graph, operation: Operation) -> str | None:
+        """Why an operation on floats cannot be quantized; None if it can."""
+        if self.keeps_float(operation):
+            return "--keep-float names it"
+        if not isinstance(operation.type, str):
+            return "it is an extension operation"
+        if operation.type in CONVERSIONS or graph.branches(operation):
+            return f"{operation.type} is never quantized"
+        op = bind(graph, operation)
+        inputs = [self.argument_type(op, argument, operand.type) for argument, operand in op.given]
+        results = zip(op.match.outputs, op.results, strict=True)
+        outputs = [self.argument_type(op, argument, result.type) for argument, result in results]
+        try:
+            since = op.signature.match(tuple(inputs), tuple(outputs)).row.since
+        except Violation:
+            return f"NNAPI has no {operation.type} for {self.type}"
+        if since > self.feature_level:
+            return f"{operation.type} for {self.type} needs feature level {since}"
+        if op.pending or (isinstance(op, Weighted) and op.bias.constant is None):
+            return "its bias or a parameter is not a constant"
+        return None
+
+
+def _matches(operation: Operation, pattern: str) -> bool:
+    names = operation.name, operation.type_name
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+def has_floats(graph: Graph, operation: Operation) -> bool:
+    return any(o.type is F32 for o in graph.select(operation.inputs + operation.outputs))
+
+
+def check_names(model: Model, scheme: Scheme) -> None:
+    operations = model.main.operations
+    for pattern in scheme.keep_float:
+        if not any(_matches(operation, pattern) for operation in operations):
+            names = [name for o in operations for name in (o.name, o.type_name)]
+            fix = suggest(pattern, names) or "`nncli inspect MODEL --operations` lists them"
+            raise BadData(f'no operation has the name or type "{pattern}"', fix)
+
+
+def prepare(model: Model, scheme: Scheme) -> Model:
+    """The same float model, in the operations whose 8-bit forms exist and lose least."""
+
+    def is_free(graph: Graph, operation: Operation) -> bool:
+        return graph.operands[operation.outputs[0]].type is F32 and not scheme.keeps_float(
+            operation
+        )
+
+    def is_blocked(graph: Graph, operation: Operation) -> bool:
+        return is_free(graph, operation) and scheme.obstacle(graph, operation) is not None
+
+    def is_global(graph: Graph, operation: Operation) -> bool:
+        return is_free(graph, operation) and (bind(graph, operation).y.shape or ())[1:3] == (1, 1)
+
+    def has_own_weights(graph: Graph, operation: Operation) -> bool:
+        is_constant = bind(graph, operation).filter.constant is not None
+        return scheme.per_channel and is_constant and is_free(graph, operation)
+
+    model = map_graphs(with_shapes(model), lambda graph: fold(graph, [], expand=True))
+    for rule, where in (
+        (elementwise.division_as_product, is_blocked),
+        (elementwise.negation_as_product, is_blocked),
+        (elementwise.hard_swish_in_floats, is_blocked),
+        (linear.matmul_as_dense, is_blocked),
+        # A quantized MEAN rounds toward zero, and a pool must keep its input's coarser scale.
+        (averages.mean_as_pool, is_free),
+        (averages.average_as_depthwise, is_global),
+        (linear.dense_as_convolution, has_own_weights),  # only convolutions have channel scales
+    ):
+        model = apply(model, rule, where)
+    return with_shapes(map_graphs(model, lambda graph: fold(graph, [])))

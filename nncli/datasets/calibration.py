@@ -15,7 +15,7 @@ from nncli.ops.arguments import B8, F32, I32
 from nncli.ops.launch import launcher
 from nncli.ops.numerics.quantization import dequantize, quantize
 from nncli.rewrite.quantizing.quantizer import Layer, Quantization, new_statistics
-from nncli.rewrite.quantizing.ranges import Statistics
+from nncli.rewrite.quantizing.ranges import Method, Statistics
 from nncli.tensors import ReadOptions, read_inputs
 from nncli.tensors.reading import OMITTED
 
@@ -62,8 +62,8 @@ class FloatModel:
         results = zip(self._outputs, self._compiled.run(inputs).values(), strict=True)
         return {index: np.atleast_1d(a) for index, a in (*given, *results) if a is not None}
 
-    def calibrate(self, samples: Iterable[Inputs]) -> dict[int, Statistics]:
-        statistics = new_statistics(self.model.main)
+    def calibrate(self, samples: Iterable[Inputs], method: Method) -> dict[int, Statistics]:
+        statistics = new_statistics(self.model.main, method)
         for inputs in samples:
             for index, values in self.tensors(inputs).items():
                 if index in statistics:
@@ -77,7 +77,7 @@ class FloatModel:
         """
         for seen in (statistics[index] for index in self.model.main.inputs if index in statistics):
             if 0 <= seen.low <= seen.high <= 1:
-                seen.high = 1.0
+                seen.fix_range(0, 1)
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,8 @@ MOST_REUSED = 16  # calibration files on which the error is measured, if no othe
     "--range",
     "method",
     type=click.Choice([method.value for method in Method]),
-    default=Scheme.method.value,
-    show_default=True,
-    help="How a tensor's range is chosen. mse and percentile clip rare extremes.",
+    default=Method.MIN_MAX.value,
+    help="Cover every value seen (min-max, the default), or clip rare values and odd files.",
 )
 @click.option(
     "--keep-float",
@@ -99,7 +98,7 @@ def quantize_command(
         raise click.UsageError(
             f"int8 needs feature level {type.since}; for {level}, add --type uint8"
         )
-    scheme = Scheme(type, type is Q8_SIGNED, level, Method(method), keep_float, float_io)
+    scheme = Scheme(type, type is Q8_SIGNED, level, keep_float, float_io)
     original = loader.load(source)
     check_names(original, scheme)
     learnt = find_files(calibrate, others=[source, target])
@@ -110,7 +109,7 @@ def quantize_command(
     lowered = adapt_for(original, feature_level=level).model
     model = calibration.FloatModel(prepare(lowered, scheme), max_memory)
     read = model.reader(inputs.arguments, replace(inputs.reading, max_memory=max_memory))
-    statistics = model.calibrate(_samples("calibrating", learnt, read))
+    statistics = model.calibrate(_samples("calibrating", learnt, read), Method(method))
     if not (inputs.reading.mean or inputs.reading.std) and image_formats(learnt.names[0]):
         model.cover_all_pixels(statistics)
     quantization = quantize(model.model, scheme, statistics)

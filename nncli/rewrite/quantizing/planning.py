@@ -12,7 +12,7 @@ from nncli.ops.arguments import F32, Q8, Q8_SIGNED
 from nncli.ops.common.rules import FixedQuantization, SameQuantization
 from nncli.ops.families.activations import Clamp
 from nncli.rewrite.forms import BYTES, range_quantization
-from nncli.rewrite.quantizing.ranges import Method, Statistics
+from nncli.rewrite.quantizing.ranges import Statistics
 from nncli.rewrite.quantizing.scheme import Scheme, has_floats
 
 T = TypeVar("T", bound=Hashable)
@@ -20,8 +20,6 @@ T = TypeVar("T", bound=Hashable)
 LARGEST_REAL = 1e18  # a larger value stands for infinity, as in an attention mask
 # NNAPI lets these rescale their inputs, but that rounds twice, and TFLite's kernels cannot.
 JOINS = ("CONCATENATION", "MAXIMUM", "MINIMUM", "SELECT")
-# The largest values decide these operations' results, so what they read is never clipped.
-RANKINGS = ("ARGMAX", "ARGMIN", "SOFTMAX", "TOPK_V2")
 
 
 class Groups(Generic[T]):
@@ -179,21 +177,14 @@ class Plan:
         for operation in graph.operations:
             for index in operation.inputs:
                 readers[index].append(operation)
-        ranked = (i for o in operations if o.type in RANKINGS for i in o.inputs)
-        unclipped = set(map(self._groups.root, (*graph.outputs, *graph.inputs, *ranked)))
-        clamps = [o for o in operations if isinstance(bind(graph, o), Clamp)]
+        clamps = {o for o in operations if isinstance(bind(graph, o), Clamp)}
         for index in floats_of(graph, {i for o in operations for i in _operands(o)}):
-            is_clamped = readers[index] and all(reader in clamps for reader in readers[index])
-            if index in graph.outputs or not is_clamped:  # else its clamp's result has the range
-                is_unclipped = self._groups.root(index) in unclipped
-                yield (
-                    index,
-                    statistics[index].range(
-                        Method.MIN_MAX if is_unclipped else self._scheme.method
-                    ),
-                )
-            else:
-                yield index, (0.0, 0.0)
+            # What only clamps read needs no more range than their results, with which it is tied.
+            is_clamped = readers[index] and clamps.issuperset(readers[index])
+            yield (
+                index,
+                (0, 0) if is_clamped and index not in graph.outputs else statistics[index].range,
+            )
 
     def _keep_source_quantization(self, ranges: Collection[int]) -> None:
         """A tensor that comes from 8 bits, and shares its scale with no wider one, keeps it."""

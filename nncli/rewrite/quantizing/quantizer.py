@@ -18,7 +18,7 @@ from nncli.rewrite.editing import Editor, as_temporary, derived, with_main, with
 from nncli.rewrite.folding import fold
 from nncli.rewrite.forms import range_quantization
 from nncli.rewrite.quantizing.planning import Plan, floats_of, idle_operations, obstacles, tied
-from nncli.rewrite.quantizing.ranges import Statistics
+from nncli.rewrite.quantizing.ranges import Method, Statistics
 from nncli.rewrite.quantizing.scheme import CONVERSIONS, Scheme, has_floats
 from nncli.rewrite.weights import quantize_constant, quantize_per_channel, quantize_per_tensor
 
@@ -40,14 +40,16 @@ class Quantization:
     left: tuple[Problem, ...]  # the operations that stay in float, and why
 
 
-def new_statistics(graph: Graph) -> dict[int, Statistics]:
+def new_statistics(graph: Graph, method: Method) -> dict[int, Statistics]:
     """An empty record for each tensor that calibration must see."""
     weighted = {
         op.tensor_indexes[0]
         for operation in graph.operations
         if isinstance(operation.type, str) and isinstance(op := bind(graph, operation), Weighted)
     }
-    return {i: Statistics(i in weighted) for i in floats_of(graph, range(len(graph.operands)))}
+    return {
+        i: Statistics(method, i in weighted) for i in floats_of(graph, range(len(graph.operands)))
+    }
 
 
 def quantize(model: Model, scheme: Scheme, statistics: Mapping[int, Statistics]) -> Quantization:

@@ -12,7 +12,6 @@ from nncli.ops.common.weighted import Weighted
 from nncli.rewrite.editing import map_graphs, with_shapes
 from nncli.rewrite.folding import fold
 from nncli.rewrite.lowering import apply
-from nncli.rewrite.quantizing.ranges import Method
 from nncli.rewrite.rules import averages, elementwise, linear
 
 CONVERSIONS = ("CAST", "DEQUANTIZE", "QUANTIZE")
@@ -23,7 +22,6 @@ class Scheme:
     type: OperandType = Q8_SIGNED
     per_channel: bool = True
     feature_level: int = max(FeatureLevel)
-    method: Method = Method.MSE
     keep_float: Sequence[str] = ()  # operations' names or types, with * and ? as wildcards
     float_edges: bool = False  # the inputs and outputs stay as they are
 

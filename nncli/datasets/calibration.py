@@ -12,6 +12,7 @@ from nncli.datasets.scoring import scores_output
 from nncli.errors import BadData
 from nncli.model import Array, Lifetime, Model
 from nncli.ops.arguments import B8, F32, I32
+from nncli.ops.common.movement import Movement
 from nncli.ops.launch import launcher
 from nncli.ops.numerics.quantization import dequantize, quantize
 from nncli.rewrite.quantizing.quantizer import Layer, Quantization, new_statistics
@@ -96,7 +97,11 @@ def evaluate(
 ) -> Evaluation:
     comparison = Comparison(source.model, quantization.model, max_memory)
     names, scores = source.model.main.output_names, scores_output(source.model.main)
-    layers = [(layer, Difference(layer.operation.name)) for layer in quantization.layers]
+    layers = [
+        (layer, Difference(layer.operation.name))
+        for layer in quantization.layers
+        if not isinstance(layer.op, Movement)
+    ]
     agreeing = 0
     for inputs in samples:
         wanted, actual = comparison.add(inputs)

@@ -1,11 +1,14 @@
 """The reports of `nncli compile` and `nncli devices MODEL`."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from nncli.devices.reference import REFERENCE
 from nncli.errors import in_subgraph
+from nncli.report.lines import Lines
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.validation import android_release
@@ -23,6 +26,35 @@ from nncli.runtime.summary import Cause, LevelSummary, Partition, Placement, Pla
 MOST_PARTITIONS = 24
 MOST_CAUSES = 20
 LEGEND = {"could": "supported, but another device is cheaper", "-": "not meant for it"}
+
+
+@dataclass(frozen=True)
+class Advice:
+    command: str
+    exact: bool
+    refused: int  # operations, before it
+    left: int | None  # after it; None if only calibration can tell
+
+
+def show_advice(advice: Advice | None) -> None:
+    if advice is None:
+        return
+    terminal = Terminal()
+    terminal.line()
+    if advice.left is None:
+        terminal.line_of(("Quantize the model", HEADING), ", with typical inputs in DIR:")
+    else:
+        how = "exactly" if advice.exact else "with some change of results"
+        mended = f"{advice.refused - advice.left:,} of {counted(advice.refused, 'refusal')}"
+        terminal.line_of(("Rewrite the model", HEADING), f" {how}, to mend {mended}:")
+    # It breaks only as a shell allows, so that it can be copied.
+    lines = [" "]
+    for word in re.findall(r"(?:--\S+ (?!--))?(?:'[^']*'|\S)+", advice.command):
+        if lines[-1].strip() and len(f"{lines[-1]} {word} \\") > terminal.width:
+            lines[-1:] = [f"{lines[-1]} \\", "   "]
+        lines[-1] += f" {word}"
+    for line in lines:
+        Lines().line_of(line)
 
 
 def show_plan(path: Path, summary: PlanSummary, by_operation: bool = False) -> None:

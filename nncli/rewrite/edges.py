@@ -13,9 +13,9 @@ from nncli.model import Array, Graph, Lifetime, Model, Operand, Operation, forma
 from nncli.ops import Value, bind
 from nncli.ops.arguments import F32, Q8
 from nncli.ops.numerics.quantization import quantize
-from nncli.ops.value import TO_NCHW, TO_NHWC
+from nncli.ops.value import TO_NCHW, TO_NHWC, permuted
 from nncli.rewrite.editing import Editor, as_temporary, with_main, with_shapes
-from nncli.rewrite.forms import BYTES, convert
+from nncli.rewrite.forms import BYTES, convert, reshape
 
 CHANNEL_COUNTS = (1, 3, 4)
 
@@ -119,7 +119,9 @@ def with_pixel_input(model: Model, name: str, normalization: Normalization) -> P
     builder = Builder()
     x = builder.operand(editor.operands[editor.inputs[position]])
     x = _normalized(builder, x, mean, np.ones(1) if first else std, source)
-    if channels_first:
+    if channels_first and shape[3] == 1 and source.dims:
+        x = reshape(builder, x, source.dims)
+    elif channels_first:
         x = builder.add("TRANSPOSE", x, perm=TO_NCHW)
     stand_for = Operation("", (), (index,), f"{name}/normalize")
     editor.splice(builder.graph(x), editor.inputs[position : position + 1], stand_for)
@@ -163,7 +165,11 @@ def _first_convolution(graph: Graph, index: int, channels_first: bool) -> list[i
     """
     while index not in graph.outputs:
         readers = [n for n, operation in enumerate(graph.operations) if index in operation.inputs]
-        if len(readers) != 1 or graph.operations[readers[0]].type not in ("CONV_2D", "TRANSPOSE"):
+        if len(readers) != 1 or graph.operations[readers[0]].type not in (
+            "CONV_2D",
+            "RESHAPE",
+            "TRANSPOSE",
+        ):
             break
         op = bind(graph, graph.operations[readers[0]])
         if op.pending or op.tensor_indexes[0] != index or op.x.type is not F32:
@@ -171,7 +177,12 @@ def _first_convolution(graph: Graph, index: int, channels_first: bool) -> list[i
         if op.name == "CONV_2D":
             is_plain = op.nchw == channels_first and op.filter.constant is not None
             return readers if is_plain else []
-        if not channels_first or tuple(op.order) != TO_NHWC:
+        if op.name == "TRANSPOSE":
+            is_to_nhwc = tuple(op.order) == TO_NHWC
+        else:  # of a grey image
+            is_to_nhwc = op.x.shape is not None and op.y.shape == permuted(op.x.shape, TO_NHWC)
+            is_to_nhwc = is_to_nhwc and op.x.extent(1) == 1
+        if not (channels_first and is_to_nhwc):
             break
         index, channels_first = graph.operations[readers[0]].outputs[0], False
     return []

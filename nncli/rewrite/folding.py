@@ -41,7 +41,9 @@ def _sweep(graph: Graph, folds: Sequence[Fold], changes: list[Change]) -> Graph:
     editor = Editor(graph)
     for operation in editor:
         how = None
-        if isinstance(operation.type, str) and not graph.branches(operation):
+        if isinstance(operation.type, str) and not any(
+            o.subgraph for o in editor.select(operation.inputs)
+        ):
             try:
                 op = _bound(editor, operation)
                 tried = (each(editor, operation, op) for each in folds)

@@ -7,6 +7,7 @@ An operation is replaced only if the device takes all of the replacement.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,6 +68,13 @@ def apply(
     return map_graphs(model, applied)
 
 
+class _Path(NamedTuple):
+    """How the search reached an operation."""
+
+    rules: tuple[str, ...] = ()
+    refusals: frozenset[tuple[str, str | None]] = frozenset()  # each by the operation's type
+
+
 @dataclass(frozen=True)
 class Search:
     support: Support
@@ -77,7 +85,7 @@ class Search:
         """Operations for which no rules are found stay as they are."""
         editor, largest = Editor(graph), largest_integers(graph)
         for operation, refusal in zip(editor, self.support(graph), strict=True):
-            if refusal and (made := self.replace(graph, operation, changes, largest)):
+            if refusal and (made := self.replace(graph, operation, refusal, changes, largest)):
                 editor.splice(*made, operation)
             else:
                 editor.keep(operation)
@@ -87,27 +95,29 @@ class Search:
         self,
         graph: Graph,
         operation: Operation,
+        refusal: str | None,
         changes: list[Change],
         largest: Mapping[int, int],
         stored: Mapping[int, Operand] | None = None,
     ) -> Replacement | None:
         """An exact replacement if there is one, and only otherwise an approximate one."""
-        for approximate in sorted({False, self.approximate}):
-            search = replace(self, approximate=approximate)
-            if found := search._by_rules(graph, operation, (), largest, stored):
-                made, steps = found
-                changes += dict.fromkeys(
-                    step._replace(operation=operation.type_name, name=operation.name)
-                    for step in steps
-                )
-                return made
-        return None
+        path = _Path((), frozenset({(operation.type_name, refusal)}))
+        found = self._by_rules(graph, operation, path, largest, stored)
+        if found is None:
+            return None
+        if any(step.fidelity is Fidelity.APPROXIMATE for step in found[1]):
+            exact = replace(self, approximate=False)
+            found = exact._by_rules(graph, operation, path, largest, stored) or found
+        changes += dict.fromkeys(
+            step._replace(operation=operation.type_name, name=operation.name) for step in found[1]
+        )
+        return found[0]
 
     def _by_rules(
         self,
         graph: Graph,
         operation: Operation,
-        chain: tuple[str, ...],
+        path: _Path,
         largest: Mapping[int, int],
         stored: Mapping[int, Operand] | None = None,
     ) -> tuple[Replacement, list[Change]] | None:
@@ -117,39 +127,40 @@ class Search:
         type = meaning.type if meaning else operation.type_name
         for rule in RULES:
             is_allowed = self.approximate or rule.fidelity is not Fidelity.APPROXIMATE
-            if not (is_allowed and rule.takes(type)) or rule.name in chain:
+            if not (is_allowed and rule.takes(type)) or rule.name in path.rules:
                 continue
             if stored and not rule.takes_new_forms:
                 continue
             if made := replacement(graph, operation, rule, meaning, stored, largest):
                 steps = [rule.change(graph, operation)]
-                known = {
-                    inner: largest[outer]
-                    for inner, outer in zip(made.fragment.inputs, made.inputs, strict=True)
-                    if outer in largest
-                }
-                if whole := self._wholly(made.fragment, (*chain, rule.name), steps, known):
+                further = path._replace(rules=(*path.rules, rule.name))
+                bounds = [largest.get(index) for index in made.inputs]
+                if whole := self._wholly(fold(made.fragment, []), further, steps, bounds):
                     return made._replace(fragment=whole), steps
         return None
 
     def _wholly(
-        self, fragment: Graph, chain: tuple[str, ...], steps: list[Change], known: Mapping[int, int]
+        self, fragment: Graph, path: _Path, steps: list[Change], bounds: Sequence[int | None]
     ) -> Graph | None:
         """The fragment as operations that the device takes; None if one is left."""
-        by_position = [known.get(index) for index in fragment.inputs]
-        fragment = fold(fragment, [])
-        given = zip(fragment.inputs, by_position, strict=True)
+        answers = self.support(fragment)
+        pairs = zip(fragment.operations, answers, strict=True)
+        refusals = {(operation.type_name, answer) for operation, answer in pairs if answer}
+        # Meeting the same refusal again means that the rules so far have not helped with it.
+        if refusals and (len(path.rules) >= DEEPEST or refusals & path.refusals):
+            return None
+        given = zip(fragment.inputs, bounds, strict=True)
         largest = largest_integers(fragment, {i: n for i, n in given if n is not None})
         editor = Editor(fragment)
-        for operation, refusal in zip(editor, self.support(fragment), strict=True):
-            if refusal is None:
+        for operation, answer in zip(editor, answers, strict=True):
+            further = path._replace(refusals=path.refusals | {(operation.type_name, answer)})
+            if answer is None:
                 editor.keep(operation)
-                continue
-            found = len(chain) < DEEPEST and self._by_rules(fragment, operation, chain, largest)
-            if not found:
+            elif found := self._by_rules(fragment, operation, further, largest):
+                editor.splice(*found[0], operation)
+                steps += found[1]
+            else:
                 return None
-            editor.splice(*found[0], operation)
-            steps += found[1]
         return editor.finish()
 
 

@@ -56,7 +56,11 @@ def store_natively(
         steps: list[Change] = []
         found = {}
         for n in group:
-            if not (one := search.replace(graph, graph.operations[n], steps, largest, forms)):
+            if not (
+                one := search.replace(
+                    graph, graph.operations[n], refusals[n], steps, largest, forms
+                )
+            ):
                 break
             found[n] = one
         else:

@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nncli.convert.meanings import explain
 from nncli.devices import Driver
 from nncli.errors import OpFailed
-from nncli.model import Graph, Model
+from nncli.graph import Builder
+from nncli.model import Graph, Model, OperandType, constant, tensor
+from nncli.ops.arguments import F32, Q8, Q8_SIGNED
 from nncli.rewrite.adapting import Adaptation, adapt
+from nncli.rewrite.forms import zero_bias
 from nncli.rewrite.lowering import Support, level_support
+from nncli.rewrite.rules.windows import CONVOLUTIONS
 from nncli.runtime.planning.planner import Planner
 
 
@@ -49,3 +55,28 @@ def adapt_for(
         return [next(filter(None, row), None) for row in rows]
 
     return adapt(model, refusals, approximate, explain)
+
+
+def needed_quantization(model: Model, support: Support) -> str | None:
+    """ "int8" or "uint8", if the model weighs floats and the device takes only that type."""
+
+    def takes(type: OperandType) -> bool:
+        builder, scale = Builder(), float(type.is_quantized)
+        x = builder.input("x", type, (1, 4, 4, 4), scale)
+        filter = constant(np.ones((4, 1, 1, 4)), type, scale=scale)
+        bias, y = zero_bias(x.operand, filter, 4), tensor(type, None, 2 * scale)
+        return not any(
+            support(
+                builder.graph(builder.add("CONV_2D", x, filter, bias, padding="VALID", output=y))
+            )
+        )
+
+    graph = model.main
+    weighs_floats = any(
+        operation.type in (*CONVOLUTIONS, "FULLY_CONNECTED")
+        and graph.operands[operation.outputs[0]].type is F32
+        for operation in graph.operations
+    )
+    if not weighs_floats or takes(F32):
+        return None
+    return "int8" if takes(Q8_SIGNED) else "uint8" if takes(Q8) else None

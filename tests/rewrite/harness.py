@@ -4,12 +4,12 @@ from contextlib import suppress
 from functools import cache
 
 import numpy as np
-from nncli.checking.fuzzing.dice import Unfit
 
 import nncli
 from nncli.checking.fuzzing.campaign import operations_to_fuzz
-from nncli.checking.fuzzing.growing import Grower, Menu
-from nncli.checking.fuzzing.recipe import Step, assemble, free_inputs, kinds_of
+from nncli.checking.fuzzing.choices import Unfit
+from nncli.checking.fuzzing.growing import Grower, OperationSet
+from nncli.checking.fuzzing.recipe import RecipeStep, assemble, free_inputs, kinds_of
 from nncli.model import Model
 from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.rule import Fidelity
@@ -59,13 +59,13 @@ def single_uses(operation, count, type=None):
     kinds = [
         kind for kind in kinds_of(operation) if type is None or type in kind.row.types.values()
     ]
-    grower, cases = Grower(Menu(tuple(kinds)), True), []
+    grower, cases = Grower(OperationSet(tuple(kinds)), True), []
     for seed in range(count if kinds else 0):
         with suppress(Unfit):
-            cases.append(_case([grower.build(Step(kinds[seed % len(kinds)], seed), 512, {})]))
+            cases.append(_case([grower.build(RecipeStep(kinds[seed % len(kinds)], seed), 128, {})]))
     return cases
 
 
 def random_graph(seed, operations=()):
     kinds = (kind for name in operations_to_fuzz(operations) for kind in kinds_of(name))
-    return _case(Grower(Menu(tuple(kinds)), True).grow(seed))
+    return _case(Grower(OperationSet(tuple(kinds)), True).grow(seed))

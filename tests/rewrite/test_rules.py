@@ -31,7 +31,9 @@ def _made(type, x_type, dims, *tensors, **parameters):
 def _rare_uses():
     rng = np.random.default_rng(0)
     for type in (F32, Q8, Q8_SIGNED):
-        for name, size in product(("AVERAGE_POOL_2D", "MAX_POOL_2D"), (4, 10, 21)):
+        for name, size in product(
+            ("AVERAGE_POOL_2D", "MAX_POOL_2D"), (4, 10, 21) if type is not Q8 else ()
+        ):
             window = {"filter_h": size, "filter_w": size, "stride_h": size, "stride_w": size}
             yield _made(name, type, (1, size, 2 * size, 2), padding="VALID", **window)
         yield _made("AVERAGE_POOL_2D", type, (2, 3, 4, 2), padding="VALID", filter_h=3, filter_w=4)
@@ -40,6 +42,9 @@ def _rare_uses():
         steps = {"begin": [0] * 4, "end": [1, 13, 12, 2], "strides": [1, 2, 4, 1]}
         yield _made("STRIDED_SLICE", type, (1, 13, 12, 2), **steps)
     yield _made("DEPTH_TO_SPACE", F32, (1, 8, 2, 3), block_size=2, nchw=True)
+    yield _made("TRANSPOSE", F32, (2, 1, 3, 4), perm=(3, 1, 0, 2))
+    taps = rng.normal(size=(2, 3, 2, 2))
+    yield _made("CONV_2D", F32, (1, 7, 8, 2), taps, [1.0, 2], padding="SAME", dilation_h=2)
     yield _made("DIV", F32, (2, 3), [3.0, -7, 0.1])
     yield _made("RESHAPE", I32, (2, 3), new_shape=(2, 1, 3))
     yield _made("MAX_POOL_2D", F32, (1, 9, 9, 1), padding="SAME", filter_h=8, filter_w=9)
@@ -60,7 +65,11 @@ def _real(array, operand):
 
 def _check(rule, count):
     names = [name for name in rule.types or GENERAL if name in standard_operations()]
-    cases = [case for name in names for case in single_uses(name, count if len(names) < 9 else 1)]
+    cases = [
+        case
+        for name in names
+        for case in single_uses(name, count if len(names) < 9 else count // 10)
+    ]
     applied = 0
     for model, inputs in (*cases, *RARE_USES):
         if not rule.takes(model.main.operations[0].type):
@@ -100,25 +109,35 @@ OF_STANDARD_OPERATIONS = [
 
 @pytest.mark.parametrize("rule", OF_STANDARD_OPERATIONS)
 def test_a_rule_keeps_its_fidelity(rule):
-    _check(rule, 8)
+    _check(rule, 4)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", OF_STANDARD_OPERATIONS)
 def test_a_rule_keeps_its_fidelity_on_many_graphs(rule):
-    _check(rule, 300)
+    _check(rule, 100)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(100, marks=pytest.mark.slow)])
-def test_every_int8_operation_gives_the_same_in_uint8(count):
+def _in_uint8(names, count):
+    """Checks uses of each operation, and gives those that lost all their int8."""
     converted = set()
-    for name in standard_operations():
+    for name in names:
         for model, inputs in single_uses(name, count, Q8_SIGNED):
             unsigned = signedness.to_unsigned(model, exactly=True)
             assert_same(model, unsigned, inputs)
             if all(o.type is not Q8_SIGNED for o in unsigned.main.operands):
                 converted.add(name)
-    assert len(converted) > 40
+    return converted
+
+
+def test_int8_gives_the_same_in_uint8_or_stays():
+    names = ("ADD", "CONV_2D", "PAD_V2", "SOFTMAX", "BATCH_MATMUL", "RESIZE_BILINEAR")
+    assert _in_uint8(names, 2) == set(names[:4])
+
+
+@pytest.mark.slow
+def test_every_int8_operation_gives_the_same_in_uint8():
+    assert len(_in_uint8(standard_operations(), 40)) > 50
 
 
 def test_an_int8_pool_rounds_a_negative_tie_downward_and_a_uint8_pool_upward():

@@ -10,6 +10,7 @@ from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.rewriting import difference_data, edge_data, feature_level
+from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
 from nncli.devices import Driver
@@ -22,7 +23,7 @@ from nncli.report.wording import counted
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import Normalization, PixelModel, cut, edge_changes, with_pixel_input
 from nncli.rewrite.rule import Change, Fidelity
-from nncli.runtime.adapting import adapt_for
+from nncli.runtime.adapting import adapt_for, device_support, needed_quantization
 from nncli.runtime.planning.selection import select
 from nncli.tensors import ImageLayout, read_inputs
 from nncli.tensors.images import warn_of_fractions
@@ -157,7 +158,7 @@ def _target_drivers(model: Model, devices: options.Devices) -> list[Driver]:
     """The named devices, without those that are only their fallback."""
     if not devices:
         return []
-    selection = select(model, devices)
+    selection = select(model, devices, open_supervised)
     return [driver for driver in selection.drivers if driver.info.name in selection.targets]
 
 
@@ -184,6 +185,8 @@ def _fix(
 ) -> str:
     if not adaptation.left:
         return ""
+    if drivers and (type := needed_quantization(model, device_support(drivers))):
+        return f"the device takes no floats; first run `nncli quantize --type {type}`"
     if not approximate:
         left = len(adapt_for(model, drivers, level, approximate=True).left)
         if left < len(adaptation.left):

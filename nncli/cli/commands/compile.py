@@ -1,8 +1,9 @@
 from pathlib import Path
 
 from nncli.cli import clients, options, plans
+from nncli.cli.advice import advise
 from nncli.cli.command import command
-from nncli.report.plan import show_plan
+from nncli.report.plan import show_advice, show_plan
 from nncli.report.strict_json import print_json
 from nncli.runtime.summary import summarize
 
@@ -31,11 +32,12 @@ def compile_command(
     compiled = compiler.compile(loader.load(path), devices)
     compiled.planner.validation.issue_warnings()
     summary = summarize(compiled.planner, compiled)
+    advice = None if client else advise(path, compiled.planner, summary)
     if as_json:
-        print_json(
-            plans.plan_data(path, summary) | {"fallbacks": compiled.fallbacks, "client": client}
-        )
+        more = {"fallbacks": compiled.fallbacks, "client": client, "advice": advice}
+        print_json(plans.plan_data(path, summary) | more)
     else:
         show_plan(path, summary)
         clients.note_limits(client, path)
+        show_advice(advice)
     gates.enforce(summary)

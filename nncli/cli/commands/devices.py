@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from nncli.cli import clients, options, plans
+from nncli.cli.advice import advise
 from nncli.cli.command import command
 from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH
@@ -13,7 +14,7 @@ from nncli.devices.discovery import LEVEL_PROFILES, Unavailable, inventory
 from nncli.errors import ProblemsFound
 from nncli.ops import standard_operations
 from nncli.report.devices import show_devices
-from nncli.report.plan import show_levels, show_plan, show_unplaced
+from nncli.report.plan import show_advice, show_levels, show_plan, show_unplaced
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.runtime import Compiler, Planner
@@ -78,10 +79,10 @@ def _explain(
     path: Path, planner: Planner, client: str | None, gates: plans.Gates, as_json: bool
 ) -> None:
     summary = summarize(planner)
+    advice = None if client else advise(path, planner, summary)
     if as_json:
-        print_json(
-            plans.plan_data(path, summary) | {"operations": summary.operations, "client": client}
-        )
+        more = {"operations": summary.operations, "client": client, "advice": advice}
+        print_json(plans.plan_data(path, summary) | more)
     else:
         show_plan(path, summary, by_operation=True)
         try:
@@ -89,6 +90,7 @@ def _explain(
         except ProblemsFound as error:
             show_unplaced(summary, error.fix)
         clients.note_limits(client, path)
+        show_advice(advice)
     gates.enforce(summary)
 
 

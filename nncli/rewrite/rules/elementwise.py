@@ -53,7 +53,7 @@ def hard_swish_in_halves(site: Site) -> Results:
     return builder.add("ADD", product, half, output=site.y)
 
 
-@rule("an 8-bit function as a table for GATHER", "HARD_SWISH", "LOGISTIC", "RSQRT", "TANH")
+@rule("a function as a GATHER table", "HARD_SWISH", "LOGISTIC", "RSQRT", "TANH")
 def function_as_table(site: Site) -> Results:
     require(site.x.operand.type in BYTES, "it is not in 8 bits")
     with np.errstate(all="ignore"):

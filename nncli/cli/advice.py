@@ -1,0 +1,63 @@
+"""The command that would mend a plan's fallbacks, found by trying the rewrites."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nncli import limits
+from nncli.errors import NnapiError
+from nncli.report.plan import Advice
+from nncli.runtime import Planner
+from nncli.runtime.summary import PlanSummary
+
+
+def advise(path: Path, planner: Planner, summary: PlanSummary) -> Advice | None:
+    """None unless named devices refuse something, and rewriting makes them refuse less."""
+    selection, model = planner.selection, planner.model
+    operations = sum(len(graph.operations) for graph in model.graphs)
+    is_refused = any(cause.device in selection.targets for cause in summary.causes)
+    if selection.automatic or not is_refused or operations > limits.ADVISED_OPERATIONS:
+        return None
+    from nncli.rewrite.rule import Fidelity
+    from nncli.runtime.adapting import adapt_for, device_support, needed_quantization
+
+    drivers = [planner.drivers[name] for name in selection.targets]
+    given = click.get_current_context().params
+    try:
+        support = device_support(drivers, model.relaxed)
+        refused = sum(answer is not None for graph in model.graphs for answer in support(graph))
+        if type := needed_quantization(model, support):
+            words = ["quantize", str(path), _target_name(path, type), "--calibrate", "DIR"]
+            words += ["--type", type, *_import_options(given)]
+            return Advice(shlex.join(["nncli", *words]), False, refused, None)
+        best = adapt_for(model, drivers, approximate=True)
+        if best.fidelity is Fidelity.APPROXIMATE:
+            best = min(adapt_for(model, drivers), best, key=lambda each: len(each.left))
+    except NnapiError:
+        return None  # the plan's own report tells of a driver that fails
+    if len(best.left) >= refused:
+        return None
+    is_exact = best.fidelity is not Fidelity.APPROXIMATE
+    words = ["nncli", "adapt", str(path), _target_name(path, "adapted")]
+    for name, driver in zip(given["device_names"], selection.drivers, strict=True):
+        words += ["--device", name] if driver in drivers else []
+    words += ["--delegate", given["delegate"]] if given["delegate"] else []
+    words += [*_import_options(given), *([] if is_exact else ["--approximate"])]
+    return Advice(shlex.join(words), is_exact, refused, len(best.left))
+
+
+def _target_name(path: Path, suffix: str) -> str:
+    return f"{path.stem}-{suffix}{'.tflite' if path.suffix.lower() == '.tflite' else '.nnm'}"
+
+
+def _import_options(given: dict[str, Any]) -> Iterator[str]:
+    for name, shape in given["input_shapes"]:
+        yield from ("--input-shape", f"{name}={','.join(map(str, shape))}")
+    if given.get("signature"):
+        yield from ("--signature", given["signature"])
+    yield from (
+        f"--{flag.replace('_', '-')}" for flag in ("expose_state", "relaxed") if given.get(flag)
+    )

@@ -1,0 +1,73 @@
+"""`adapt`, `quantize`, and the fallback report's advice."""
+
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import nncli
+from nncli.ops.arguments import F32
+from nncli.rewrite import lowering
+from nncli.rewrite.rules import movement
+from tests import ROOT
+from tests.cli.harness import cli, cli_json, words
+
+NPU = ROOT / "samples" / "profiles" / "toy-npu.toml"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    b = nncli.Builder()
+    dense = b.add("FULLY_CONNECTED", b.input("x", F32, (1, 2)), [[1.0, 2], [3, -4]], [0.5, 0])
+    nncli.save(b.model(dense), "dense.nnm")
+    b = nncli.Builder()
+    nncli.save(b.model(b.add("REVERSE", b.input("x", F32, (3,)), axes=[0])), "my model.nnm")
+    (tmp_path / "DIR").mkdir()
+    for number in range(3):
+        np.save(f"DIR/{number}.npy", np.array([[number, -1]], np.float32))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("model", "device"), [("my model.nnm", "feature-level-3"), ("dense.nnm", NPU)]
+)
+def test_the_advised_command_mends_the_plan(folder, model, device):
+    advice = cli_json("devices", model, "-d", device, "-d", "nnapi-reference")["advice"]
+    _, *arguments = shlex.split(advice["command"])
+    cli(*arguments)
+    plan = cli_json("compile", arguments[2], "-d", device)
+    assert len(plan["steps"]) == 1 and plan["advice"] is None
+
+
+def test_an_exact_rewrite_that_is_not_is_an_error_and_writes_nothing(folder, monkeypatch):
+    wrong = replace(movement.reverse_as_slice, build=lambda site: site.x)
+    monkeypatch.setattr(lowering, "RULES", (wrong,))
+    result = cli("adapt", "my model.nnm", "out.nnm", "--feature-level", 3, status=1)
+    assert "should be exact" in words(result.stderr) and not (folder / "out.nnm").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("adapt dense.nnm out.nnm", 2, "--feature-level N or --device"),
+        ("adapt dense.nnm out.nnm --feature-level 29", 2, "is feature level 3"),
+        ("adapt dense.nnm dense.nnm --feature-level 3", 2, "the command reads"),
+        ("adapt dense.nnm out.nnm --image-input x --std 255", 1, "not an image"),
+        ("quantize dense.nnm dense.nnm --calibrate DIR", 2, "the command reads"),
+        ("quantize dense.nnm out.nnm --calibrate nowhere", 1, "no input file"),
+        ("quantize dense.nnm out.nnm --calibrate DIR --feature-level 3", 2, "--type uint8"),
+        ("quantize dense.nnm out.nnm --calibrate DIR --keep-float CONV", 1, "no operation has"),
+    ],
+)
+def test_mistakes(folder, arguments, status, message):
+    assert message in words(cli(*arguments.split(), status=status).stderr)
+    assert not (folder / "out.nnm").exists()
+
+
+def test_a_calibration_file_with_nan_is_named(folder):
+    np.save("DIR/bad.npy", np.array([[np.nan, 0]], np.float32))
+    assert (
+        "bad.npy" in cli("quantize", "dense.nnm", "out.nnm", "--calibrate", "DIR", status=1).stderr
+    )

@@ -1,0 +1,141 @@
+"""Whole models: the search, folding, new forms of tensors, and the model's edges."""
+
+import numpy as np
+import pytest
+
+from nncli.devices.profiles import load_profile
+from nncli.errors import BadData
+from nncli.graph import Builder, validate
+from nncli.model import tensor
+from nncli.ops.arguments import F32, Q8, Q8_SIGNED
+from nncli.rewrite.edges import Normalization, cut, edge_changes, with_pixel_input
+from nncli.rewrite.rule import Fidelity
+from nncli.runtime.adapting import adapt_for
+from nncli.tensors import random_inputs
+from tests.graphs import chain, loop
+from tests.rewrite.harness import assert_same, random_graph, run, types
+
+RNG = np.random.default_rng(0)
+
+
+def adapted(model, drivers=(), level=None):
+    """Adapts it wholly and exactly."""
+    result = adapt_for(model, drivers, level)
+    assert not result.left and result.fidelity is not Fidelity.APPROXIMATE
+    assert_same(model, result.model, random_inputs(model.main), result.fidelity)
+    return result.model
+
+
+def convolution(b, x, taps, **parameters):
+    like, depth = x.operand, x.operand.shape[1 if parameters.get("nchw") else 3]
+    if not like.quantized:
+        filter = RNG.normal(size=(2, taps, taps, depth))
+        return b.add("CONV_2D", x, filter, [0.5, -1], padding="SAME", **parameters)
+    filter = b.constant(RNG.integers(0, 100, (2, taps, taps, depth)), like.type, scale=0.5)
+    bias = b.constant([500, -900], scale=like.scale / 2)
+    y = tensor(like.type, None, like.scale * 60 * taps, 100)
+    return b.add("CONV_2D", x, filter, bias, padding="SAME", output=y, **parameters)
+
+
+@pytest.mark.parametrize("type", [F32, Q8_SIGNED])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda b, x: convolution(b, x, 7, stride_h=4, stride_w=4),
+        lambda b, x: convolution(b, x, 5, stride_h=3, stride_w=1),
+        lambda b, x: convolution(b, x, 3, dilation_h=2, dilation_w=4),
+        lambda b, x: b.add("MAX_POOL_2D", x, padding="SAME", filter_h=9, filter_w=5, stride_h=4),
+    ],
+)
+def test_a_window_comes_within_a_profiles_limits(tmp_path, type, build):
+    limits = "feature_level = 3\n[limits]\nmax_kernel = 3\nmax_stride = 2\nmax_dilation = 1"
+    (tmp_path / "npu.toml").write_text(limits)
+    b = Builder()
+    x = b.input("x", type, (1, 13, 11, 2), *((0.25, -3) if type.is_quantized else ()))
+    adapted(b.model(build(b, x)), [load_profile(tmp_path / "npu.toml")])
+
+
+def test_an_nchw_network_keeps_only_the_transposes_at_its_ends():
+    b = Builder()
+    first = convolution(b, b.input("x", F32, (1, 3, 5, 4)), 3, nchw=True)
+    second = convolution(b, b.add("TANH", b.add("MUL", first, [[[2.0]], [[3]]])), 1, nchw=True)
+    joined = b.add("CONCATENATION", b.add("ADD", first, second), first, axis=1)
+    model = adapted(b.model(convolution(b, joined, 1, nchw=True)), level=2)
+    assert types(model).count("TRANSPOSE") == 2
+
+
+def test_folding():
+    b = Builder()
+    x = b.input("x", Q8, (2, 3), 0.5, 7)
+    again = b.add("QUANTIZE", b.add("DEQUANTIZE", x), output=tensor(Q8, None, 0.5, 7))
+    back = b.add("TRANSPOSE", b.add("TRANSPOSE", again, perm=[1, 0]))
+    y = b.add("ADD", b.add("DEQUANTIZE", back), b.add("EXP", b.constant([1.0, 2, 3])))
+    assert types(adapted(b.model(y), level=8)) == ["DEQUANTIZE", "ADD"]
+
+
+def test_a_model_that_only_copies_keeps_one_operation():
+    b = Builder()
+    there = b.add("TRANSPOSE", b.input("x", F32, (2, 3)), perm=[1, 0])
+    assert len(types(adapted(b.model(b.add("TRANSPOSE", there, perm=[1, 0])), level=2))) == 1
+
+
+def test_operations_inside_a_loop_are_rewritten():
+    model = loop(lambda b, x: b.add("REVERSE", x, axes=[1]), [[1, 2, 3]])
+    assert validate(adapted(model, level=4)).feature_level == 4
+
+
+def test_what_cannot_be_rewritten_stays_with_its_reason():
+    b = Builder()
+    model = b.model(b.add("SIN", b.input("x", F32, (2,)), name="wave"))
+    result = adapt_for(model, feature_level=2, approximate=True)
+    assert types(result.model) == ["SIN"] and not result.changes
+    assert "wave" in result.left[0].place and "needs feature level 3" in result.left[0].message
+
+
+@pytest.mark.parametrize("count", [4, pytest.param(400, marks=pytest.mark.slow)])
+def test_random_graphs_keep_their_results(count):
+    changed = 0
+    for seed in range(count):
+        model, inputs = random_graph(seed)
+        result = adapt_for(model, feature_level=1 + seed % 4)
+        changed += bool(result.changes)
+        assert_same(model, result.model, inputs, result.fidelity)
+    assert changed >= count // 4
+
+
+def test_cutting_at_both_ends():
+    model = chain("ADD", "MUL", "SUB", "DIV")
+    part = cut(model, ["t0"], ["t2"])
+    assert (list(part.inputs), types(part), list(part.outputs)) == (["t0"], ["MUL", "SUB"], ["t2"])
+    assert run(part, [np.array([3, 4], np.float32)])[0].tolist() == [4, 6]
+    assert {change.name for change in edge_changes(model, part)} == {"x", "t0", "y", "t2"}
+
+
+@pytest.mark.parametrize(
+    ("starts", "ends", "message"),
+    [([], ["t9"], "no tensor"), (["t0"], ["t0"], "both"), (["t1"], ["t0"], "no output depends")],
+)
+def test_a_cut_that_makes_no_sense(starts, ends, message):
+    with pytest.raises(BadData, match=message):
+        cut(chain("ADD", "MUL", "SUB"), starts, ends)
+
+
+@pytest.mark.parametrize("type", [F32, Q8_SIGNED])
+@pytest.mark.parametrize("nchw", [False, True])
+def test_an_image_model_takes_pixels(type, nchw):
+    b, mean, std = Builder(), [120, 100.5, 90], [60, 50, 70]
+    shape = (1, 3, 5, 6) if nchw else (1, 5, 6, 3)
+    x = b.input("x", type, shape, *((0.02, 0) if type.is_quantized else ()))
+    model = b.model(convolution(b, x, 3, nchw=nchw))
+    new = with_pixel_input(model, "x", Normalization(mean, std)).model
+    assert ("DIV" in types(new)) == type.is_quantized  # float weights take over the division
+
+    pixels = RNG.integers(0, 256, (1, 5, 6, 3), np.uint8)
+    real = ((pixels - np.array(mean)) / std).transpose((0, 3, 1, 2) if nchw else range(4))
+    given = (
+        np.sign(real) * np.floor(abs(real) / 0.02 + 0.5).clip(0, 127) if x.operand.scale else real
+    )
+    expected = run(model, [given.astype(type.dtype)])
+    np.testing.assert_allclose(
+        run(new, [pixels])[0], expected[0], atol=1 if x.operand.scale else 1e-4
+    )

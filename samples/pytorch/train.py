@@ -36,7 +36,9 @@ def train(model: nn.Module, pixels: np.ndarray, digits: np.ndarray) -> None:
     for _ in range(15):
         for batch in torch.randperm(len(images)).split(32):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images[batch]), torch.tensor(digits)[batch]).backward()
+            nn.functional.cross_entropy(
+                model(images[batch]), torch.tensor(digits)[batch]
+            ).backward()
             optimizer.step()
 
 

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import groupby
@@ -18,12 +18,13 @@ from nncli.convert.onnx import engine, extension
 from nncli.convert.onnx.adapting import runnable
 from nncli.convert.onnx.protos import nested_nodes, rename, stored_tensors, subgraphs
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
+from nncli.devices.interpreter import Interpreter, declaration_refusal
 from nncli.devices.quiet import quiet
 from nncli.errors import OpFailed
 from nncli.graph import Extractor
 from nncli.graph.schedule import CLOCK, Task, chain
 from nncli.model import Array, Graph, Operand, Operation
-from nncli.ops import Catalog, Clock
+from nncli.ops import EXTRA, Catalog, Clock
 
 CATALOG = Catalog([extension.EXTENSION])
 
@@ -33,7 +34,7 @@ class OnnxRuntimeDriver:
         "onnxruntime",
         DeviceType.CPU,
         engine.VERSION,
-        extensions=(extension.EXTENSION,),
+        extensions=(extension.EXTENSION, EXTRA),
         description="the ONNX operations that NNAPI lacks",
     )
 
@@ -47,6 +48,9 @@ class OnnxRuntimeDriver:
 
 
 def _refusal(graph: Graph, operation: Operation) -> Refusal | None:
+    if operation.is_imported_extension and operation.is_declared:
+        # These stand for ONNX nodes too, so naming this device must be enough to run them.
+        return declaration_refusal(CATALOG, graph, operation)
     if operation.type != extension.NODE:
         return Refusal(f"it runs only {extension.NAME} operations, and no standard ones")
     try:
@@ -90,24 +94,34 @@ class _SessionKey(NamedTuple):
 
 class _Sessions:
     def __init__(self, graph: Graph, options: Options) -> None:
-        models = [_model(graph, operation) for operation in graph.operations]
+        numbered = enumerate(graph.operations)
+        models = {index: _model(graph, o) for index, o in numbered if not o.is_declared}
 
-        def key(index: int) -> _SessionKey:
-            model = models[index]
+        def key(index: int) -> _SessionKey | None:
+            if (model := models.get(index)) is None:
+                return None
             opset = next((o.version for o in model.opset_import if not o.domain), None)
             has_subgraphs = any(any(subgraphs(node)) for node in model.graph.node)
             return _SessionKey(opset, index if has_subgraphs else None)
 
         extractor, tasks = Extractor(graph), []
-        for _, neighbours in groupby(range(len(models)), key):
+        for shared, neighbours in groupby(range(len(graph.operations)), key):
             indexes = list(neighbours)
             part = extractor.extract(indexes)
-            run = _SessionStep(part.graph, [models[i] for i in indexes], options)
+            run: Callable[..., list[Array]]
+            if shared is None:
+                run = partial(_interpret, Interpreter(part.graph, options))
+            else:
+                run = _SessionStep(part.graph, [models[i] for i in indexes], options)
             tasks.append(Task(run, (CLOCK, *part.inputs), part.outputs, returns_one=False))
         self._run = chain(graph, tasks, CATALOG, options.max_memory)
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> Sequence[Array]:
         return list(self._run(inputs, clock))
+
+
+def _interpret(interpreter: Interpreter, clock: Clock, *inputs: Array | None) -> list[Array]:
+    return interpreter.run(inputs, clock)
 
 
 class _SessionStep:

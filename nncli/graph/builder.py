@@ -77,7 +77,7 @@ class Builder:
 
     def add(
         self,
-        type: str,
+        type: str | ExtensionCode,
         /,
         *tensors: Any,
         name: str = "",
@@ -95,14 +95,18 @@ class Builder:
 
     def add_many(
         self,
-        type: str,
+        type: str | ExtensionCode,
         /,
         *tensors: Any,
         outputs: int | Sequence[Operand],
         name: str = "",
+        reason: str = "",
         **named: Any,
     ) -> tuple[Ref, ...]:
-        """Like `add`, with the results' descriptions or their number."""
+        """Like `add`, with the results' descriptions or their number.
+
+        `type` may also be a code from `nncli.ops.extra`; `reason` then says what NNAPI lacks.
+        """
         try:
             declaration = STANDARD.declaration(type)
             known: dict[Operand, Ref] = {}
@@ -122,12 +126,14 @@ class Builder:
             op = declaration(inputs, outputs)
             _raise_first(check(op))
         except Violation as violation:
-            raise RuleBroken(type, violation) from None
+            raise RuleBroken(str(type), violation) from None
         results = [
             r.operand if 0 in (r.stored_shape or ()) else replace(r.operand, shape=r.stored_shape)
             for r in op.results
         ]
-        return self.operation(type, [known.get(o, o) for o in inputs], results, name=name)
+        labels = {} if isinstance(type, str) else {"label": declaration.name, "reason": reason}
+        given = [known.get(operand, operand) for operand in inputs]
+        return self.operation(type, given, results, name=name, **labels)
 
     def operation(
         self,

@@ -2,7 +2,6 @@
 
 from nncli.model.graph import (
     CONSTANT_COPY_BYTES,
-    EXTRA_EXTENSION,
     ChannelQuantization,
     Graph,
     Lifetime,
@@ -17,11 +16,22 @@ from nncli.model.graph import (
 )
 from nncli.model.shape import Dims, Shape, agree, common, format_shape, known_dims, merge
 from nncli.model.source import Attachment, Source
-from nncli.model.types import Array, ExtensionCode, FeatureLevel, OperandType, Type, readable_type
+from nncli.model.types import (
+    EXTRA_EXTENSION,
+    TENSOR_INT64,
+    Array,
+    ExtensionCode,
+    FeatureLevel,
+    OperandType,
+    Type,
+    known_dtype,
+    readable_type,
+)
 
 __all__ = [
     "CONSTANT_COPY_BYTES",
     "EXTRA_EXTENSION",
+    "TENSOR_INT64",
     "Array",
     "Attachment",
     "ChannelQuantization",
@@ -43,6 +53,7 @@ __all__ = [
     "constant",
     "format_shape",
     "known_dims",
+    "known_dtype",
     "merge",
     "node_note",
     "readable_type",

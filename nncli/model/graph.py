@@ -17,7 +17,15 @@ from numpy.typing import ArrayLike
 from nncli.errors import BadData, Problem, in_subgraph, shortened
 from nncli.model.shape import Dims, Shape, format_shape, known_dims
 from nncli.model.source import Source
-from nncli.model.types import Array, ExtensionCode, OperandType, Type, readable_type
+from nncli.model.types import (
+    EXTRA_EXTENSION,
+    Array,
+    ExtensionCode,
+    OperandType,
+    Type,
+    known_dtype,
+    readable_type,
+)
 
 CONSTANT_COPY_BYTES = 128
 
@@ -105,8 +113,7 @@ class Operand:
 
     def value(self, dtype: np.dtype[Any] | None = None) -> Array:
         """A constant's value, as a view of its bytes. An extension type needs its `dtype`."""
-        if dtype is None and isinstance(self.type, OperandType):
-            dtype = self.type.dtype
+        dtype = known_dtype(self.type) if dtype is None else dtype
         assert self.data is not None and dtype is not None
         value = np.frombuffer(self.data, dtype).reshape(self.dims or ())
         # Any non-zero byte is true, but NumPy's operators expect exactly 1.
@@ -182,7 +189,6 @@ def constant(value: ArrayLike, type: Type | None = None, **details: Any) -> Oper
     return tensor(type, **details).holding(value)
 
 
-EXTRA_EXTENSION = "nncli.extra"  # our own, which `nncli.ops.extra` declares
 # The extensions in which importers keep the operations that NNAPI lacks. No phone offers them.
 IMPORTED_EXTENSIONS = ("org.tensorflow.lite", "ai.onnx", EXTRA_EXTENSION)
 

@@ -82,9 +82,21 @@ class ExtensionCode(NamedTuple):
         return f"{self.extension}:{self.code}"
 
 
+EXTRA_EXTENSION = "nncli.extra"  # nncli's own, which `nncli.ops.extra` declares
+TENSOR_INT64 = ExtensionCode(EXTRA_EXTENSION, 0)
+
+
+def known_dtype(type: OperandType | ExtensionCode) -> np.dtype[Any] | None:
+    """How a type is stored, if it is a standard one or nncli's own."""
+    if isinstance(type, OperandType):
+        return type.dtype
+    return np.dtype(np.int64) if type == TENSOR_INT64 else None
+
+
 # The importers' extensions number their operand types as their own formats do. These are the ones
 # that NNAPI lacks, so that a report can name them without loading either library.
 _IMPORTED_TYPES = {
+    EXTRA_EXTENSION: {TENSOR_INT64.code: "TENSOR_INT64"},
     "ai.onnx": {
         0: "OPAQUE", 4: "TENSOR_UINT16", 5: "TENSOR_INT16", 7: "TENSOR_INT64", 11: "TENSOR_DOUBLE",
         12: "TENSOR_UINT32", 13: "TENSOR_UINT64", 14: "TENSOR_COMPLEX64", 15: "TENSOR_COMPLEX128",

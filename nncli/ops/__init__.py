@@ -13,6 +13,7 @@ from nncli.ops.arguments import (
     Tensor,
 )
 from nncli.ops.catalog import (
+    EXTRA,
     STANDARD,
     Catalog,
     Extension,
@@ -28,6 +29,7 @@ from nncli.ops.value import Value
 from nncli.ops.violation import Unknown, Violation
 
 __all__ = [
+    "EXTRA",
     "STANDARD",
     "Bool",
     "Catalog",

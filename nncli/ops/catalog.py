@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from nncli.errors import suggest
 from nncli.model import (
     EXTRA_EXTENSION,
+    TENSOR_INT64,
     Array,
     ExtensionCode,
     Graph,
@@ -41,6 +42,10 @@ class Extension:
     name: str
     operand_types: tuple[ExtensionType, ...] = ()
     operations: tuple[type[Op], ...] = ()
+
+
+# What a device lists in order to be offered the operations of `nncli.ops.extra`.
+EXTRA = Extension(EXTRA_EXTENSION, (ExtensionType("TENSOR_INT64", TENSOR_INT64.code, np.int64),))
 
 
 def _declarations() -> Iterator[type[Op]]:
@@ -73,7 +78,7 @@ class Catalog:
     """The standard operations and operand types, nncli's own, and those of some extensions."""
 
     def __init__(self, extensions: Iterable[Extension] = ()) -> None:
-        self.extensions = {extension.name: extension for extension in extensions}
+        self.extensions = {extension.name: extension for extension in (EXTRA, *extensions)}
         self.operand_types = {
             ExtensionCode(name, operand_type.code): operand_type
             for name, extension in self.extensions.items()
@@ -95,7 +100,7 @@ class Catalog:
             return self._operations[type]
         if type.extension == EXTRA_EXTENSION and type.code in extra_operations():
             return extra_operations()[type.code]
-        if type.extension in (*self.extensions, EXTRA_EXTENSION):
+        if type.extension in self.extensions:
             message = f"{type.extension} has no operation {type.code}"
             raise Violation(message, rule="known_operation")
         raise Violation(f"the extension {type.extension} is not offered", rule="extension")

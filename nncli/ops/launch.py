@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nncli.model import Array, OperandType, known_dims
+from nncli.model import Array, known_dims, known_dtype
 from nncli.ops.arguments import F16
 from nncli.ops.checks import settle_shape
 from nncli.ops.declaration import Kernel, Op
@@ -35,8 +35,7 @@ def _as_declared(op: Op, run: Callable[..., list[Array]]) -> Kernel:
 
 
 def _empty(result: Value) -> Array:
-    assert isinstance(result.type, OperandType)
-    return np.empty(known_dims(result.stored_shape) or (), result.type.dtype)
+    return np.empty(known_dims(result.stored_shape) or (), known_dtype(result.type))
 
 
 def _presented(value: Value | None, array: Array | None) -> Array | None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nncli.model import Array, Dims, Operand, OperandType, Shape, Type, known_dims
+from nncli.model import Array, Dims, Operand, Shape, Type, known_dims, known_dtype
 from nncli.ops.violation import Unknown, Violation
 
 T = TypeVar("T")
@@ -38,8 +38,8 @@ class Value:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the arrays that kernels take and give; float16 is computed as float32."""
-        assert isinstance(self.operand.type, OperandType)
-        dtype = self.operand.type.dtype
+        dtype = known_dtype(self.operand.type)
+        assert dtype is not None
         return np.dtype(np.float32) if dtype.kind == "f" else dtype
 
     @property

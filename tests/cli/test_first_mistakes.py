@@ -62,7 +62,7 @@ def test_normalizing_an_image_is_not_warned_of():
 def test_an_import_with_unknown_extents_is_led_to_input_shape(tmp_path):
     onnx = pytest.importorskip("onnx")
     header = '<ir_version: 9, opset_import: ["" : 17]>'
-    graph = "g (float[n] x) => (float[n] y) { y = Erf(x) }"
+    graph = "g (float[n] x) => (float[n] y) { y = Tan(x) }"
     path = tmp_path / "erf.onnx"
     onnx.save(onnx.parser.parse_model(header + graph), path)
     run = ["run", path, "-i", "1,2,3"]

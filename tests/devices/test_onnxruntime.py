@@ -13,7 +13,7 @@ from tests.convert.onnx.harness import DEVICES, agrees, convert, make, random, r
 
 
 def erf_model(folder):
-    return convert(folder, make("(float[3] x) => (float[3] y)", "y = Erf(x)"))
+    return convert(folder, make("(float[3] x) => (float[3] y)", "y = Tan(x)"))
 
 
 def refusal_with_parameters(model, content):
@@ -24,7 +24,7 @@ def refusal_with_parameters(model, content):
 
 
 def test_neighbours_share_one_session(tmp_path, monkeypatch):
-    source = make("(float[3] x) => (float[3] y)", "a = Erf(x)  b = Cos(a)  c = Relu(b)  y = Erf(c)")
+    source = make("(float[3] x) => (float[3] y)", "a = Tan(x)  b = Cos(a)  c = Relu(b)  y = Tan(c)")
     compiled = nncli.compile(agrees(tmp_path, source), DEVICES, cache=False)
     calls, original = [], engine.OrtSession.run
     monkeypatch.setattr(engine.OrtSession, "run", lambda *a: calls.append(a) or original(*a))
@@ -51,7 +51,7 @@ def test_it_refuses_what_the_engine_computes_differently(tmp_path):
 
 def test_it_refuses_malformed_parameters(tmp_path):
     assert "not an ONNX model" in refusal_with_parameters(erf_model(tmp_path), b"\xff\xff")
-    two_nodes = make("(float[3] x) => (float[3] y)", "a = Erf(x)  y = Erf(a)").SerializeToString()
+    two_nodes = make("(float[3] x) => (float[3] y)", "a = Tan(x)  y = Tan(a)").SerializeToString()
     assert "not one ONNX node" in refusal_with_parameters(erf_model(tmp_path), two_nodes)
 
 
@@ -68,7 +68,9 @@ def test_types_that_numpy_lacks(tmp_path):
 
 
 def test_a_failure_names_the_operation_and_logs_nothing(tmp_path, capfd):
-    model = convert(tmp_path, make("(float[3] x, int64[1] i) => (float[1] y)", "y = Gather(x, i)"))
-    with pytest.raises(OpFailed, match=r'operation 0 ai\.onnx:Gather "y".*out of data bounds'):
+    model = convert(
+        tmp_path, make("(float[3] x, int64[1] i) => (float[1] y)", "y = GatherElements(x, i)")
+    )
+    with pytest.raises(OpFailed, match=r'operation 0 ai\.onnx:GatherElements "y".*[Oo]ut of range'):
         run(model, [random(3), [7]])
     assert capfd.readouterr() == ("", "")

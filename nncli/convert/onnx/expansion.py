@@ -14,7 +14,7 @@ from nncli.convert.onnx.source import Node, Value
 
 # Those whose definitions can be all standard operations, and are as accurate as the operation.
 DEFINED_BY_FUNCTION = {
-    *("Attention", "CenterCropPad", "GeGLU", "Gelu", "HardSigmoid"),
+    *("Attention", "CenterCropPad", "GeGLU", "HardSigmoid"),
     "MeanVarianceNormalization",
     *("RMSNormalization", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"),
     *("RotaryEmbedding", "Selu", "Shrink", "Softsign", "SwiGLU", "Swish", "ThresholdedRelu"),

@@ -12,7 +12,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from nncli.convert.onnx.protos import domain_of, nested_nodes, rename
 from nncli.convert.onnx.source import Node, Value
-from nncli.model import ExtensionCode, OperandType, Type
+from nncli.model import TENSOR_INT64, ExtensionCode, OperandType, Type
 from nncli.ops import Extension, ExtensionType
 
 NAME = "ai.onnx"
@@ -23,7 +23,9 @@ OPAQUE = ExtensionCode(NAME, 0)  # a sequence, map, optional or tensor of string
 EMBEDDED_ELEMENTS = 64
 IR_VERSION = 10
 
-STANDARD_TYPES: dict[int, OperandType] = {
+# The types that declared operations take: NNAPI's, and the int64 of nncli's own extension.
+STANDARD_TYPES: dict[int, Type] = {
+    TensorProto.INT64: TENSOR_INT64,
     TensorProto.FLOAT: OperandType.TENSOR_FLOAT32,
     TensorProto.FLOAT16: OperandType.TENSOR_FLOAT16,
     TensorProto.INT32: OperandType.TENSOR_INT32,
@@ -43,7 +45,8 @@ EXTENSION = Extension(
                 element,
                 helper.tensor_dtype_to_np_dtype(element),
             )
-            for element in sorted(NUMERIC_ELEMENTS - STANDARD_TYPES.keys())
+            # Older files have an int64 of this extension.
+            for element in sorted(NUMERIC_ELEMENTS - STANDARD_TYPES.keys() | {TensorProto.INT64})
         ),
     ),
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from onnx import GraphProto
+from onnx import GraphProto, TensorProto
 
 from nncli.convert import importing
 from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs
@@ -100,6 +100,8 @@ class Importer:
             is_shape = node.op == "Shape" or any(v.symbolic is not None for v in node.writes)
             hint = f"; {FIX_SIZES}" if is_shape else ""
             raise Inexpressible(f"NNAPI has no {node.op.removeprefix('.')}{hint}")
+        elif wide := _leaves_int64_to_engine(node, lowering, self._g):
+            raise Inexpressible(f'"{wide.name}" has type int64, which NNAPI lacks')
         elif node.opsets[""] < lowering.since:
             require_standard(node.x)
             self._expand(node, expansion.upgraded(node, UPGRADED_OPSET), "{reason}")
@@ -188,6 +190,18 @@ def _with_numbered_outputs(graph: Graph) -> Graph:
         numbers.update(dict.fromkeys(operation.outputs, operation.source_node or 0))
         operations.append(operation)
     return replace(graph, operations=tuple(operations))
+
+
+def _leaves_int64_to_engine(node: Node, lowering: Lowering, g: Target) -> Value | None:
+    """The computed int64 value for which the node goes to ONNX Runtime, if there is one.
+
+    Arithmetic on shapes begins there, and stays there so that it is not cut into many steps.
+    """
+    wide = [v for v in (node.x, node.writes[0]) if v.element == TensorProto.INT64]
+    is_from_engine = any(v.element == TensorProto.INT64 and v in g.extended for v in node.given)
+    if Trait.INT64 in lowering.traits and not is_from_engine:
+        return None
+    return next((value for value in wide if value.constant is None), None)
 
 
 def _reads_dequantized(node: Node) -> bool:

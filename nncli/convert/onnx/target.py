@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,15 +25,18 @@ from nncli.convert.onnx.source import (
     Value,
 )
 from nncli.graph import Builder, Ref
+from nncli.graph.builder import RuleBroken
 from nncli.model import (
     Array,
     ChannelQuantization,
+    ExtensionCode,
     Lifetime,
     Operand,
     OperandType,
     format_shape,
     tensor,
 )
+from nncli.ops import extra
 
 MAX_RANK = 4  # of TRANSPOSE and RESHAPE
 
@@ -45,6 +48,7 @@ class Target:
         # What a reader may use in place of a value, to spare the operation between the two.
         self.reshaped_from: dict[Value, Value] = {}
         self.widened_from: dict[Value, Value] = {}
+        self.extended: dict[Value, None] = {}  # the results of ai.onnx operations
         self._refs: dict[tuple[Value, Order], Ref] = {}
         self._orders: dict[Value, Order] = {}
         self._packed: dict[Value, Value] = {}
@@ -55,7 +59,7 @@ class Target:
         """Forgets what was recorded inside, if an exception leaves it."""
         records: tuple[dict[Any, Any], ...] = (
             *(self._refs, self._orders, self._packed, self._absorbed),
-            *(self.reshaped_from, self.widened_from),
+            *(self.reshaped_from, self.widened_from, self.extended),
         )
         lengths = [len(record) for record in records]
         try:
@@ -135,17 +139,32 @@ class Target:
         like = tensor(named.pop("result", first.type), shape, name=f"{self.name}/{type.lower()}")
         if like.type == first.type:
             like = replace(like, scale=first.scale, zero_point=first.zero_point)
-        return self.builder.add(type, *tensors, name=self.name, output=like, **named)
+        return self._operation(type, *tensors, output=like, **named)
 
     def emit(
-        self, y: Value, type: str, *tensors: Any, order: Order | None = None, **named: Any
+        self,
+        y: Value,
+        type: str | ExtensionCode,
+        *tensors: Any,
+        order: Order | None = None,
+        **named: Any,
     ) -> None:
         """The operation that gives a node's result."""
         require_standard(y)
         result = describe(y, order)
-        self.define(
-            y, self.builder.add(type, *tensors, name=self.name, output=result, **named), order
-        )
+        self.define(y, self._operation(type, *tensors, output=result, **named), order)
+
+    def _operation(self, type: str | ExtensionCode, *tensors: Any, **named: Any) -> Ref:
+        """Where NNAPI refuses only a type or a rank, nncli's own extension may take it."""
+        try:
+            return self.builder.add(type, *tensors, name=self.name, **named)
+        except RuleBroken as refusal:
+            if type not in extra.WIDENED or refusal.violation.rule not in ("rank", "type"):
+                raise
+            with suppress(RuleBroken):
+                wider, reason = extra.WIDENED[str(type)], refusal.message
+                return self.builder.add(wider, *tensors, name=self.name, reason=reason, **named)
+            raise
 
     def reshape(self, ref: Ref, shape: Sequence[int | None]) -> Ref:
         shape = tuple(shape) or (1,)
@@ -175,6 +194,7 @@ class Target:
         )
         for value, ref in zip(node.writes, refs, strict=True):
             self._record(value, ref, _plain_order(value))
+            self.extended[value] = None
 
     def extend_with(
         self, opsets: Mapping[str, int], op: str, x: Value, y: Value, reason: str, **given: Any

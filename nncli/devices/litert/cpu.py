@@ -24,6 +24,7 @@ from nncli.errors import OpFailed, UnavailableDevice
 from nncli.files import PathLike
 from nncli.graph.schedule import require_memory
 from nncli.model import Array, ExtensionCode, Graph, Operation
+from nncli.ops import EXTRA
 
 DELEGATE_SYMBOLS = ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate")
 MOST_GLUE_OPERATIONS = 4  # of those that NNAPI lacks, in a step that gets only one thread
@@ -39,7 +40,7 @@ class LitertCpuDriver:
             "litert-cpu",
             DeviceType.CPU,
             ai_edge_litert.__version__,
-            extensions=(EXTENSION,),
+            extensions=(EXTENSION, EXTRA),
             description="LiteRT with " + (f"the delegate {delegate}" if delegate else "XNNPACK"),
         )
 

@@ -25,6 +25,7 @@ from nncli.devices.quiet import quiet
 from nncli.errors import OpFailed, UnavailableDevice
 from nncli.graph import Builder
 from nncli.model import Array, Graph, Operand, OperandType, Operation
+from nncli.ops import EXTRA
 
 LOGGED_ERROR = r"ERROR: (?:\[[^]]*\] *)?(\w.*)"
 
@@ -34,7 +35,7 @@ class LitertGpuDriver:
         "litert-gpu",
         DeviceType.GPU,
         ai_edge_litert.__version__,
-        extensions=(EXTENSION,),
+        extensions=(EXTENSION, EXTRA),
         description="LiteRT's WebGPU accelerator",
     )
 

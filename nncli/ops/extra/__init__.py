@@ -1,9 +1,21 @@
 """nncli's own extension: operations that models commonly need, and NNAPI lacks.
 
 They are declared like the standard ones, and every catalog knows them. This module holds only
-their codes; the declarations are imported when a model first uses one.
+their codes; the declarations are imported when a model first uses one. The codes are in files,
+so none may change.
 """
 
 from nncli.model import EXTRA_EXTENSION, ExtensionCode
 
 FAIL = ExtensionCode(EXTRA_EXTENSION, 0)
+ERF = ExtensionCode(EXTRA_EXTENSION, 1)
+GELU = ExtensionCode(EXTRA_EXTENSION, 2)
+CAST_INT64 = ExtensionCode(EXTRA_EXTENSION, 3)
+GATHER_ND = ExtensionCode(EXTRA_EXTENSION, 4)
+SELECT_V2 = ExtensionCode(EXTRA_EXTENSION, 5)
+
+# Each of these is the standard operation of its name, for more types and for any rank.
+WIDENED = {
+    name: ExtensionCode(EXTRA_EXTENSION, code)
+    for code, name in enumerate(("RESHAPE", "EXPAND_DIMS", "TRANSPOSE", "CONCATENATION", "TILE"), 6)
+}

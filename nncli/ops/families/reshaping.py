@@ -1,6 +1,7 @@
 """Operations on shapes, which leave the order of the elements alone."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nncli.ops.arguments import F16, F32, FL4, FL6, I32, UP_TO_4, Int, Ints, Ten
 from nncli.ops.common.movement import MOVED_SINCE_FL1, MOVED_SINCE_FL2, MOVED_SINCE_FL3, Movement
 from nncli.ops.common.rules import int32_output_scale
 from nncli.ops.declaration import Kernel, Op, operation
+from nncli.ops.signature import TypeTable
 from nncli.ops.violation import Violation
 
 
@@ -26,7 +28,7 @@ class Reshape(Reshaping):
     """
 
     inputs = (Tensor("x", "T", rank=UP_TO_4), Ints("new_shape", min=-1, rank=None))
-    types = {**MOVED_SINCE_FL1, FL6: [I32]}
+    types: ClassVar[TypeTable] = {**MOVED_SINCE_FL1, FL6: [I32]}
     rules = (int32_output_scale("y", "x"),)
 
     def shape(self) -> Dims:

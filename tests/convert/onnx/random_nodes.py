@@ -156,7 +156,7 @@ def draws(ops, since=9, until=NEWEST_OPSET):
     return register
 
 
-@draws("Ceil Exp Floor Reciprocal Sigmoid Sin Softplus Softsign Tanh")
+@draws("Ceil Erf Exp Floor Reciprocal Sigmoid Sin Softplus Softsign Tanh")
 @draws("HardSwish", 14)
 @draws("Mish", 18)
 def curve(d):
@@ -225,7 +225,7 @@ def dropout(d):
 @draws("Add And Div Equal Greater Less Mul Or Sub Xor")
 @draws("GreaterOrEqual LessOrEqual", 12)
 def binary(d):
-    d.type([BOOL] if d.op in ("And", "Or", "Xor") else NUMBERS)
+    d.type([BOOL] if d.op in ("And", "Or", "Xor") else (*NUMBERS, I64))
     shape = d.shape()
     bounds = d.pick((1, 3), (-3, -1) if d.dtype != U8 else (1, 2)) if d.op == "Div" else ()
     return d.node(d.input(d.broadcastable(shape)), d.weights(d.broadcastable(shape), *bounds))
@@ -255,7 +255,7 @@ def prelu(d):
 
 @draws("Where")
 def where(d):
-    d.type((*NUMBERS, I64))
+    d.type((*NUMBERS, I64, BOOL))
     shape = d.shape()
     condition = d.pick(d.input, d.weights)(d.pick(shape, d.broadcastable(shape)), dtype=BOOL)
     return d.node(condition, d.input(d.broadcastable(shape)), d.weights(d.broadcastable(shape)))
@@ -708,6 +708,17 @@ def gather(d):
     return d.node(x, indices, axis=axis)
 
 
+@draws("GatherND", 12)
+def gather_nd(d):
+    shape, x = moved(d, 1)
+    batch_dims = int(len(shape) > 1 and d.chance(0.2))
+    leading = [*shape[:batch_dims], *d.shape(0, 2, 3)]
+    extents = shape[batch_dims : d.between(batch_dims + 1, len(shape))]
+    columns = [d.values(leading, -n, max(n - 1, 0), I64) for n in extents]
+    indices = d.pick(d.constant, d.feed)(np.stack(columns, -1))
+    return d.node(x, indices, batch_dims=batch_dims)
+
+
 @draws("Pad")
 def pad(d):
     d.type(NUMBERS if d.opset >= 11 else [F32])
@@ -761,7 +772,7 @@ def spoil(drawn):
 
 
 def compare(folder, op, seed, empty=False):
-    """How the node ran: "standard", "extension", or "invalid" if ONNX Runtime refuses it.
+    """How the node ran: "lowered", on the "engine", or "invalid" if ONNX Runtime refuses it.
 
     Raises an error if nncli refuses it or gives another result.
     """
@@ -783,8 +794,8 @@ def compare(folder, op, seed, empty=False):
         shapes = {name: array.shape for name, array in drawn.feeds.items()}
         error.add_note(f"{op}, seed {seed}, with {shapes}:\n{onnx.printer.to_text(source)}")
         raise
-    labels = {operation.label for operation in model.main.operations}
-    return "extension" if op in labels else "standard"
+    labels = {o.label for o in model.main.operations if not o.is_declared}
+    return "engine" if op in labels else "lowered"
 
 
 def main():

@@ -6,7 +6,7 @@ from tests.convert.onnx.harness import agrees, convert, make, random, run, types
 
 BRANCHES = """y = If(c) <
     then_branch = yes () => (float[3] a) { a = Mul(x, two) },
-    else_branch = no () => (float[3] b) { e = Erf(x)  b = Add(e, x) }>"""
+    else_branch = no () => (float[3] b) { e = Tan(x)  b = Add(e, x) }>"""
 
 
 def loop(trips, condition, body, extra=""):

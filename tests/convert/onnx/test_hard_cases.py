@@ -30,9 +30,9 @@ def test_a_rank_0_index_at_run_time(tmp_path, index_type, shape):
     [
         ("float[3] x, float e", "y = Mul(x, e)"),
         ("float x", "y = Pow(x, three)"),
-        ("float x", "y = Erf(x)"),
-        ("float x", "u = Unsqueeze(x, axis)  e = Erf(u)  s = Squeeze(e, axis)  y = Erf(s)"),
-        ("float[1] x", "e = Erf(x)  s = Squeeze(e, axis)  y = Gather(x, zero)"),
+        ("float x", "y = Tan(x)"),
+        ("float x", "u = Unsqueeze(x, axis)  e = Tan(u)  s = Squeeze(e, axis)  y = Tan(s)"),
+        ("float[1] x", "e = Tan(x)  s = Squeeze(e, axis)  y = Gather(x, zero)"),
         ("float[2,2] x", "y = ReduceMean<keepdims=0>(x)"),
         ("float[2] x", "y = MatMul(x, x)"),
         ("float[1,2] x", "y = Pad(x, pads, three)"),

@@ -233,7 +233,7 @@ def test_recurrent_layers(tmp_path, direction, op, gates, outputs):
     ("inputs", "body", "result", "reason"),
     [
         (IMAGE, "y = Erf(x)", "float", "NNAPI has no Erf"),
-        (IMAGE, "y = Gelu(x)", "float", "its definition has Erf"),
+        (IMAGE, "y = Gelu(x)", "float", "NNAPI has no Gelu"),
         (IMAGE, "y = Conv<group=2, dilations=[2,2]>(x, grouped)", "float", "dilations is [2, 2]"),
         (IMAGE, "d, y = MaxPool<kernel_shape=[2,2]>(x)", "int64", "does not give its output 1"),
         (IMAGE, "y = ArgMax<select_last_index=1>(x)", "int64", "select_last_index = 1"),

@@ -179,9 +179,9 @@ def test_the_advised_input_shapes_work(tmp_path, scalar):
     assert not run_command(tmp_path, SCALED, inputs, *shlex.split(advice), *scalar).stderr
 
 
-@pytest.mark.parametrize(("result", "step"), [("float", "Relu"), ("int64", "Cast<to=7>")])
+@pytest.mark.parametrize(("result", "step"), [("float", "Relu"), ("double", "Cast<to=11>")])
 def test_a_branch_that_is_never_taken_need_not_fit(tmp_path, result, step):
-    """With an int64 result, the whole If goes to ONNX Runtime."""
+    """With a float64 result, the whole If goes to ONNX Runtime."""
     source = make(
         f"(float[1,n] x, bool c) => ({result}[] y)",
         f"""r = Cos(x)  y = If(c) <

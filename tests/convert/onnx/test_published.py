@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+import nncli
 from tests.convert.onnx import node_cases
-from tests.convert.onnx.harness import agrees, types
+from tests.convert.onnx.harness import agrees, run_source, types
 from tests.onnx_models import light_model, minilm
 
 SLOW_MODELS = ("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "zfnet512")
@@ -41,8 +42,11 @@ def test_minilm(tmp_path, fixed):
     shapes = dict.fromkeys(inputs, (2, 16)) if fixed else None
     model = agrees(tmp_path, source, inputs, atol=1e-4, input_shapes=shapes)
     if fixed:
-        labels = {operation.label for operation in model.main.operations if operation.label}
-        assert labels == {"Cast", "Erf", "Gather", "Unsqueeze"}
+        assert model.used_extensions() == ["nncli.extra"]
+        nncli.save(model, tmp_path / "minilm.tflite")
+        written = nncli.compile(nncli.load(tmp_path / "minilm.tflite"), ["litert-cpu"])
+        (actual,) = written.run(inputs).values()
+        np.testing.assert_allclose(actual, run_source(source, inputs)[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("constant_parameters", [False, True])

@@ -14,8 +14,6 @@ OPERATORS = sorted(GENERATORS)
 TOO_NEW_FOR_THE_ENGINE = {"GeGLU", "SwiGLU"}
 # The operators whose attributes decide sizes and positions get more seeds.
 SAMPLING = {"AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "Slice", "Upsample"}
-# With these attributes drawn at random, its definition always has a part that NNAPI lacks.
-RARELY_STANDARD = {"Attention"}
 # ONNX Runtime crashes on an empty input of the first, and leaves the second's result unset.
 NEVER_EMPTY = {"InstanceNormalization", "QLinearMatMul"}
 SLOW = pytest.mark.slow
@@ -28,13 +26,13 @@ def test_every_lowered_operator_is_drawn():
 @pytest.mark.parametrize("seeds", [1, pytest.param(100, marks=SLOW)])
 @pytest.mark.parametrize("op", OPERATORS)
 def test_random_attributes_agree(tmp_path, op, seeds):
-    """Draws until so many nodes have become standard operations."""
+    """Draws until so many nodes have been lowered, and not left to ONNX Runtime."""
     wanted, outcomes = seeds * (8 if op in SAMPLING else 1), Counter()
-    for seed in range(seeds if op in RARELY_STANDARD else 20 * wanted):
+    for seed in range(20 * wanted):
         outcomes[compare(tmp_path, op, seed)] += 1
-        if outcomes["standard"] == wanted:
+        if outcomes["lowered"] == wanted:
             return
-    assert op in RARELY_STANDARD and outcomes["extension"], outcomes
+    pytest.fail(f"too few nodes were lowered: {outcomes}")
 
 
 @SLOW

@@ -39,7 +39,7 @@ def test_outputs_that_are_inputs_constants_or_repeats(tmp_path):
 
 
 def test_a_converted_model_survives_its_own_file(tmp_path):
-    source = make("(int64[2] i) => (float[] y)", "g = Gather(w, i)  y = Erf(g)", w=WEIGHTS)
+    source = make("(int64[2] i) => (float[] y)", "g = Gather(w, i)  y = Tan(g)", w=WEIGHTS)
     nncli.save(convert(tmp_path, source), tmp_path / "model.nnm")
     inputs = {"i": np.array([3, -1])}
     np.testing.assert_array_equal(

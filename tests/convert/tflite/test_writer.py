@@ -42,7 +42,7 @@ def test_all_that_cannot_be_written_is_listed_and_no_file_is_left(tmp_path):
         nncli.save(b.model(y), tmp_path / "model.tflite")
     assert [problem.message for problem in refusal.value.problems] == [
         "TFLite has no BATCH_MATMUL of int32",
-        "TFLite has no counterpart of com.example.other:3",
+        "nncli cannot write com.example.other:3 as TFLite",
     ]
     assert list(tmp_path.iterdir()) == []
 

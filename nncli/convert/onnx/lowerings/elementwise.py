@@ -1,18 +1,23 @@
 """Operations on each element alone."""
 
+import math
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible
+from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.folding import widens_weights
 from nncli.convert.onnx.fusion import activation_of, clip_bounds, with_activation
 from nncli.convert.onnx.lowerings.shaping import (
     aligned,
     broadcast,
+    lacks_int64,
+    narrowed,
     operands,
     pass_through,
+    repeats,
     shared_order,
     widen,
 )
@@ -20,7 +25,9 @@ from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, FLOATS, Node, Value
 from nncli.convert.onnx.target import Target, require_standard
 from nncli.model import constant
+from nncli.ops import extra
 from nncli.ops.numerics.activation import FLOAT32_MAX
+from nncli.ops.numerics.quantization import INT32_MAX
 
 DIRECT = {
     Trait.NONE: {
@@ -42,13 +49,13 @@ DIRECT = {
         "Sigmoid": "LOGISTIC",
         "Tanh": "TANH",
     },
-    Trait.INTEGERS: {
-        "Equal": "EQUAL",
-        "Greater": "GREATER",
-        "GreaterOrEqual": "GREATER_EQUAL",
-        "Less": "LESS",
-        "LessOrEqual": "LESS_EQUAL",
-    },
+}
+COMPARISONS = {
+    "Equal": "EQUAL",
+    "Greater": "GREATER",
+    "GreaterOrEqual": "GREATER_EQUAL",
+    "Less": "LESS",
+    "LessOrEqual": "LESS_EQUAL",
 }
 ARITHMETIC = {"Add": "ADD", "Div": "DIV", "Mul": "MUL", "Sub": "SUB", "Sum": "ADD"}
 LARGEST_STORED_CONDITION = 2**20
@@ -64,6 +71,35 @@ def _declare_direct(op: str, type: str, traits: Trait) -> None:
 for _traits, _table in DIRECT.items():
     for _op, _type in _table.items():
         _declare_direct(_op, _type, _traits)
+
+
+@lowers(*COMPARISONS, traits=Trait.INTEGERS | Trait.INT64)
+def compare(g: Target, node: Node) -> None:
+    if node.x.element == TensorProto.INT64:
+        constants = [value.constant for value in node.given if value.constant is not None]
+        if not any(((array > -INT32_MAX) & (array < INT32_MAX)).all() for array in constants):
+            raise Inexpressible(lacks_int64(node.x))
+        node = replace(node, inputs=[narrowed(g, value) for value in node.given])
+    refs, order = operands(g, node)
+    g.emit(node.y, COMPARISONS[node.op], *refs, order=order)
+
+
+@lowers("Erf")
+def error_function(g: Target, node: Node) -> None:
+    (x,), order = operands(g, node)
+    g.emit(node.y, extra.ERF, x, order=order, reason="NNAPI has no Erf")
+
+
+@lowers("Gelu")
+def gelu(g: Target, node: Node) -> None:
+    (x,), order = operands(g, node)
+    if node.get("approximate") != "tanh":
+        g.emit(node.y, extra.GELU, x, order=order, reason="NNAPI has no Gelu")
+        return
+    # With z = √(2/π) × (x + 0.044715 x³), (1 + tanh z) / 2 is the logistic function of 2z.
+    slope = 2 * math.sqrt(2 / math.pi)
+    factor = g.add("ADD", g.add("MUL", g.add("MUL", x, x), [0.044715 * slope]), [slope])
+    g.emit(node.y, "MUL", x, g.add("LOGISTIC", g.add("MUL", x, factor)), order=order)
 
 
 @lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.ACTIVATES)
@@ -213,10 +249,19 @@ def _bounds(node: Node) -> list[tuple[str, Value | None]]:
     return [("MAXIMUM", low), ("MINIMUM", high)]
 
 
-@lowers("Where", traits=Trait.INTEGERS)
+@lowers("Where", traits=Trait.INTEGERS | Trait.INT64)
 def where(g: Target, node: Node) -> None:
     order = shared_order(g, node.y, node.given)
     full = [_in_full(value, node.y) for value in node.given]
+    try:
+        condition_counts, *_ = [repeats(value, node.y.sizes) for value in full]
+        require(set(condition_counts) <= {1}, "SELECT does not broadcast its condition")
+        require(node.y.element != TensorProto.INT64, lacks_int64(node.y))
+        require(node.y.element != TensorProto.BOOL, "SELECT does not choose between booleans")
+    except Inexpressible as refusal:
+        refs = [aligned(g, value, order) for value in node.given]
+        g.emit(node.y, extra.SELECT_V2, *refs, order=order, reason=str(refusal))
+        return
     refs = [broadcast(g, value, node.y.sizes, order) for value in full]
     g.emit(node.y, "SELECT", *refs, order=order)
 
@@ -238,20 +283,26 @@ def dropout(g: Target, node: Node) -> None:
     pass_through(g, node.y, node.x)
 
 
-@lowers("Cast", traits=Trait.OWN_SCALES)
+@lowers("Cast", traits=Trait.OWN_SCALES | Trait.INT64)
 def cast(g: Target, node: Node) -> None:
     node.ignore("to", "saturate", "round_mode")  # the last two concern 8-bit floats
     x, y = g.widened_from.get(node.x, node.x), node.y
     if x.element == TensorProto.INT32 and y.element == TensorProto.INT64:
         require_standard(x)
-        widen(g, node, y, x)
+        widen(g, y, x)
         return
+    if y.element == TensorProto.BOOL:
+        x = narrowed(g, x)
     if widens_weights(node):
         require_standard(y)
         g.define_packed(y, x)
         return
     if x.element == y.element:
         pass_through(g, y, x)
+        return
+    if wide := next((value for value in (x, y) if value.element == TensorProto.INT64), None):
+        require({x.element, y.element}.isdisjoint((*BYTES, TensorProto.BOOL)), lacks_int64(wide))
+        g.emit(y, extra.CAST_INT64, g.ref(x), reason=lacks_int64(wide))
         return
     order = shared_order(g, y, [x])
     ref = g.ref(x, order)

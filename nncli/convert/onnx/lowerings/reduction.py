@@ -77,7 +77,7 @@ def reduction(g: Target, node: Node) -> None:
     emit_reduction(g, node, table[node.op], axes or range(node.x.rank), keep)
 
 
-@lowers("ArgMax", "ArgMin", traits=Trait.INTEGERS)
+@lowers("ArgMax", "ArgMin", traits=Trait.INTEGERS | Trait.INT64)
 def position_of_extreme(g: Target, node: Node) -> None:
     x = node.x
     require_standard(x)
@@ -92,7 +92,7 @@ def position_of_extreme(g: Target, node: Node) -> None:
         g.define(narrow, unsqueezed(g, indices, [axis]))
     else:
         g.emit(narrow, type, g.ref(x, order), axis=order.index(axis))
-    widen(g, node, node.y, narrow)
+    widen(g, node.y, narrow)
 
 
 @lowers("TopK", traits=Trait.INTEGERS)

@@ -25,18 +25,21 @@ SCALARS: dict[int, OperandType] = {
 }
 
 
-@lowers("Transpose", traits=Trait.MOVES)
+@lowers("Transpose", traits=Trait.MOVES | Trait.INT64)
 def transpose(g: Target, node: Node) -> None:
-    """Adds no operation: the same memory is the result, in another order."""
+    """Where TRANSPOSE could do it later, adds no operation: the same memory is the result."""
     require_same_scale(node.x, node.y)
     perm = node.get("perm") or range(node.x.rank)[::-1]
     if sorted(perm) != list(range(node.x.rank)):
         raise Malformed(f"perm is {perm!s:.60}, but its input has rank {node.x.rank}")
+    if not can_transpose(node.y) and list(perm) != sorted(perm):
+        g.emit(node.y, "TRANSPOSE", g.ref(node.x), perm=list(perm))
+        return
     order = g.order(node.x)
     g.define(node.y, g.ref(node.x, order), tuple(perm.index(axis) for axis in order))
 
 
-@lowers("Reshape", "Flatten", traits=Trait.MOVES)
+@lowers("Reshape", "Flatten", traits=Trait.MOVES | Trait.INT64)
 def reshape(g: Target, node: Node) -> None:
     node.ignore("allowzero", "axis")
     require_same_scale(node.x, node.y)
@@ -74,7 +77,7 @@ def _channel_shuffle(node: Node) -> tuple[Value, int, int] | None:
     return None
 
 
-@lowers("Squeeze", traits=Trait.MOVES)
+@lowers("Squeeze", traits=Trait.MOVES | Trait.INT64)
 def squeeze(g: Target, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x = node.x
@@ -85,7 +88,7 @@ def squeeze(g: Target, node: Node) -> None:
     emit_squeezed(g, node.y, g.ref(x, order), stored, layout.without(order, axes))
 
 
-@lowers("Unsqueeze", traits=Trait.MOVES)
+@lowers("Unsqueeze", traits=Trait.MOVES | Trait.INT64)
 def unsqueeze(g: Target, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x, y = node.x, node.y
@@ -98,7 +101,7 @@ def unsqueeze(g: Target, node: Node) -> None:
     g.define(y, unsqueezed(g, g.ref(x, held), axes if x.rank else axes[1:]), tuple(order))
 
 
-@lowers("Expand", traits=Trait.MOVES)
+@lowers("Expand", traits=Trait.MOVES | Trait.INT64)
 def expand(g: Target, node: Node) -> None:
     require_same_scale(node.x, node.y)
     constant_of(node.required(1), "shape")
@@ -106,7 +109,7 @@ def expand(g: Target, node: Node) -> None:
     g.define(node.y, broadcast(g, node.x, node.y.sizes, order), order)
 
 
-@lowers("Tile", traits=Trait.MOVES)
+@lowers("Tile", traits=Trait.MOVES | Trait.INT64)
 def tile(g: Target, node: Node) -> None:
     repeats, order = node.get("repeats"), g.order(node.x)
     require_standard(node.y)

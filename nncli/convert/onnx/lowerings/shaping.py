@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
@@ -12,6 +13,8 @@ from nncli.convert.onnx.source import FIX_SIZES, PLAIN_INTEGERS, Node, Value, ar
 from nncli.convert.onnx.target import MAX_RANK, Target, can_transpose, require_standard
 from nncli.graph import Ref
 from nncli.model import OperandType, format_shape
+from nncli.ops import extra
+from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 
 def require_same_scale(x: Value, y: Value) -> None:
@@ -118,11 +121,25 @@ def broadcast(g: Target, value: Value, extents: Sequence[int], order: Order) -> 
     return g.add("TILE", ref, multiples=counts, shape=shape)
 
 
-def widen(g: Target, node: Node, y: Value, narrow: Value) -> None:
+def widen(g: Target, y: Value, narrow: Value) -> None:
     """Makes int64 indices from NNAPI's int32 ones, for the readers that cannot take those."""
-    reason = f'"{y.name}" has type int64, which NNAPI lacks'
-    g.extend_with(node.opsets, "Cast", narrow, y, reason, to=TensorProto.INT64)
+    g.emit(y, extra.CAST_INT64, g.ref(narrow), reason=lacks_int64(y))
     g.widened_from[y] = narrow
+
+
+def narrowed(g: Target, value: Value) -> Value:
+    """An int64 as a saturated int32: enough for an index, or to compare with a small number."""
+    if value.element != TensorProto.INT64 or value in g.widened_from:
+        return g.widened_from.get(value, value)
+    if value.constant is not None:
+        return Value.of(value.constant.clip(INT32_MIN, INT32_MAX).astype(np.int32), value.name)
+    narrow = replace(as_int32(value), sized_by_data=value.sized_by_data)
+    g.emit(narrow, extra.CAST_INT64, g.ref(value), saturates=True, reason=lacks_int64(value))
+    return narrow
+
+
+def lacks_int64(value: Value) -> str:
+    return f'"{value.name}" has type int64, which NNAPI lacks'
 
 
 def as_int32(y: Value) -> Value:

@@ -7,16 +7,17 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
-from nncli.convert.onnx.lowerings.shaping import emit_squeezed, pass_through, shared_order
+from nncli.convert.onnx.lowerings.shaping import emit_squeezed, narrowed, pass_through, shared_order
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, Malformed, Node, Value
 from nncli.convert.onnx.target import Target, can_transpose, describe, require_standard
 from nncli.graph import Ref
 from nncli.model import OperandType
+from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX
 
 
-@lowers("Concat", traits=Trait.MOVES)
+@lowers("Concat", traits=Trait.MOVES | Trait.INT64)
 def concatenate(g: Target, node: Node) -> None:
     along = node.y.axis(node.get("axis"))
     parts = [value for value in node.given if value.sizes[value.axis(along)] != 0] or node.given
@@ -101,7 +102,7 @@ def gather(g: Target, node: Node) -> None:
     x, indices, y = node.x, node.required(1), node.y
     require_standard(x)
     axis = x.axis(node.get("axis"))
-    positions = _positions(g, x, axis, g.widened_from.get(indices, indices))
+    positions = _positions(g, x, [axis], indices)
     order = layout.plain(x.rank) if indices.rank > 1 else g.order(x)
     ref, stored = g.ref(x, order), order.index(axis)
     if indices.rank == 0 and x.rank > 1:  # NNAPI's index has rank 1, which leaves an axis over
@@ -112,17 +113,24 @@ def gather(g: Target, node: Node) -> None:
         g.emit(y, "GATHER", ref, positions, axis=stored, order=order if y.rank == x.rank else None)
 
 
-def _positions(g: Target, x: Value, axis: int, indices: Value) -> Ref:
-    """The indices as NNAPI takes them: int32, and none that counts from the end."""
+@lowers("GatherND", traits=Trait.MOVES | Trait.INT64)
+def gather_nd(g: Target, node: Node) -> None:
+    x, indices = node.x, node.required(1)
+    positions = _positions(g, x, list(range(indices.extent(-1))), indices)
+    g.emit(node.y, extra.GATHER_ND, g.ref(x), positions, reason="NNAPI has no GatherND")
+
+
+def _positions(g: Target, x: Value, axes: list[int], indices: Value) -> Ref:
+    """The indices along these axes as NNAPI takes them: int32, and none counted from the end."""
     if indices.constant is None:
-        ref = g.ref(indices)
+        ref = g.ref(narrowed(g, indices))
         is_negative = g.add("LESS", ref, [0], result=OperandType.TENSOR_BOOL8)
-        return g.add(
-            "SELECT", is_negative, g.add("ADD", ref, [x.extent(axis)]), ref, result=ref.operand.type
-        )
+        wrapped = g.add("ADD", ref, list(map(x.extent, axes)))
+        return g.add("SELECT", is_negative, wrapped, ref, result=ref.operand.type)
     array = indices.constant
     if (array < 0).any():
-        array = np.where(array < 0, array + x.extent(axis), array)
+        extents = np.squeeze(list(map(x.extent, axes)))
+        array = np.where(array < 0, array + extents, array)
     if array.size and (array.min() < 0 or array.max() > INT32_MAX):
         raise Malformed("an index is out of range")
     return g.ref(Value.of(array.astype(np.int32), indices.name))

@@ -12,7 +12,7 @@ from nncli.convert.tflite.format.metadata import CONTROL_DEPENDENCIES
 from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.format.schema import EXTENSION, TYPE_NAMES, generated
 from nncli.errors import BadData
-from nncli.model import ExtensionCode, Graph, Lifetime, Operand, Operation
+from nncli.model import TENSOR_INT64, ExtensionCode, Graph, Lifetime, Operand, Operation
 from nncli.ops import STANDARD, Op, Unknown, Violation
 
 SIGNATURE = "serving_default"
@@ -60,13 +60,16 @@ class Translation:
 
     def _operation(self, builder: SubgraphBuilder, operation: Operation) -> None:
         type = operation.type
-        is_known = type in EXPORTS if isinstance(type, str) else type.extension == EXTENSION.name
-        require(is_known, f"TFLite has no counterpart of {operation.type_name}")
+        name = STANDARD.declaration(type).name if operation.is_declared else ""
+        if isinstance(type, ExtensionCode) and type.extension != EXTENSION.name:
+            require(name in EXPORTS, f"nncli cannot write {operation.type_name} as TFLite")
+        elif isinstance(type, str):
+            require(name in EXPORTS, f"TFLite has no counterpart of {type}")
         for operand in builder.graph.select(operation.inputs + operation.outputs):
-            require(has_tensor_type(operand), f"TFLite has no counterpart of {operand.type}")
-        if isinstance(type, str):
+            require(has_tensor_type(operand), f"nncli cannot write {operand.type} as TFLite")
+        if operation.is_declared:
             emitter = Emitter(builder, operation, _bind(builder.graph, operation), self._subgraph)
-            emitter.write(EXPORTS[type])
+            emitter.write(EXPORTS[name])
         else:
             _splice(builder, operation)
 
@@ -86,7 +89,7 @@ def _bind(graph: Graph, operation: Operation) -> Op:
 
 def has_tensor_type(operand: Operand) -> bool:
     type = operand.type
-    if not isinstance(type, ExtensionCode):
+    if not isinstance(type, ExtensionCode) or type == TENSOR_INT64:
         return True
     return type.extension == EXTENSION.name and type.code in TYPE_NAMES
 

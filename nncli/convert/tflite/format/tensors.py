@@ -26,11 +26,13 @@ from nncli.errors import BadData
 from nncli.model import (
     Array,
     ChannelQuantization,
+    ExtensionCode,
     Operand,
     OperandType,
     Type,
     constant,
     format_shape,
+    known_dtype,
     tensor,
 )
 from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_CHANNEL, Q8_SIGNED, Q16, Q16_SYMM
@@ -94,8 +96,8 @@ def _channels(table: Table, scales: list[float]) -> ChannelQuantization:
 
 def tensor_table(operand: Operand) -> Table:
     """TFLite's description of an operand."""
-    is_standard = isinstance(operand.type, OperandType)
-    type = TYPE_CODES[dtype_of(operand)] if is_standard else getattr(operand.type, "code", 0)
+    dtype = known_dtype(operand.type)
+    type = getattr(operand.type, "code", 0) if dtype is None else TYPE_CODES[dtype]
     table = generated.TensorT(type=type, name=operand.name)
     shape = source_shape(operand)
     table.hasRank = shape is not None
@@ -172,8 +174,9 @@ def scalar(value: float, like: Operand) -> Operand:
 
 
 def dtype_of(operand: Operand) -> np.dtype[Any]:
-    if isinstance(operand.type, OperandType):
-        return operand.type.dtype
+    if (known := known_dtype(operand.type)) is not None:
+        return known
+    assert isinstance(operand.type, ExtensionCode)
     return DTYPES.get(operand.type.code, np.dtype(np.uint8))
 
 

@@ -4,6 +4,7 @@ from nncli.convert.tflite.exporter.emitter import EXPORTS
 from nncli.convert.tflite.exporter.lowerings import (
     control,
     elementwise,
+    extra,
     images,
     movement,
     recurrent,
@@ -15,6 +16,7 @@ __all__ = [
     "EXPORTS",
     "control",
     "elementwise",
+    "extra",
     "images",
     "movement",
     "recurrent",

@@ -1,0 +1,29 @@
+"""The error function, which NumPy lacks."""
+
+import numpy as np
+
+from nncli.model import Array
+
+# erf(x) is tanh(x × P(x²)) within 6e-8 up to |x| = ERF_LIMIT, where it has reached 1 in float32.
+# These are P's coefficients, the highest first, from a minimax fit to `math.erf`.
+ERF_POLYNOMIAL = (
+    1.58971986e-07,
+    -5.98589086e-06,
+    8.97137873e-05,
+    -0.000625722731,
+    -0.00018437999,
+    0.10276548,
+    1.12837971,
+)
+ERF_LIMIT = 4.0
+
+
+def erf(x: Array) -> Array:
+    """In float32."""
+    x = x.clip(-ERF_LIMIT, ERF_LIMIT)
+    square, total = x * x, np.full_like(x, ERF_POLYNOMIAL[0])
+    for coefficient in ERF_POLYNOMIAL[1:]:
+        total *= square
+        total += coefficient
+    total *= x
+    return np.asarray(np.tanh(total, out=total))

@@ -1,0 +1,95 @@
+"""The operations of nncli's own extension: imported, saved, run, and written as TFLite."""
+
+import math
+
+import numpy as np
+import pytest
+
+import nncli
+from nncli.errors import OpFailed
+from nncli.ops.catalog import extra_operations
+from nncli.ops.numerics.erf import erf
+from tests.convert.onnx.harness import agrees, convert, make, random, random_inputs, run, run_source
+
+CONSTANTS = {
+    "table": random(5, 3),
+    "pairs": [[0, -1], [1, 2]],
+    "flat": [-1],
+    "axis": [1],
+    "twice": [2, 1],
+    "one": 1,
+}
+# The inputs, the result's type, the nodes, and the operations that they become.
+CASES = [
+    ("float[2,9] x", "float", "y = Erf(x)", "+ERF"),
+    ("float[2,9] x", "float", "y = Gelu(x)", "+GELU"),
+    ("int64[2,3] x", "float", "y = Cast<to=1>(x)", "+CAST_INT64"),
+    ("int64[2,3] x", "bool", "y = Equal(x, one)", "+CAST_INT64 EQUAL"),
+    ("int64[2,3] x", "float", "y = Gather(table, x)", "+CAST_INT64 LESS ADD SELECT GATHER"),
+    ("float[4,3] x", "int64", "y = ArgMax<keepdims=0>(x)", "ARGMAX +CAST_INT64"),
+    ("float[2,3,4] x", "float", "y = GatherND(x, pairs)", "+GATHER_ND"),
+    ("bool[3] c, float[2,3] x, float[2,1] z", "float", "y = Where(c, x, z)", "+SELECT_V2"),
+    ("float[2,3,1,2,4] x", "float", "y = Transpose<perm=[3,0,2,4,1]>(x)", "+TRANSPOSE"),
+    ("float[2,3,2,1,2,4] x", "float", "y = Transpose<perm=[0,3,2,5,1,4]>(x)", "+TRANSPOSE"),
+    ("float[2,1,3,2,4] x", "float", "y = Squeeze(x, axis)", "+RESHAPE"),
+    ("bool[2,3] x", "bool", "y = Reshape(x, flat)", "+RESHAPE"),
+    ("int64[n,m] x", "int64", "y = Unsqueeze(x, axis)", "+EXPAND_DIMS"),
+    ("int32[2,3] x", "int32", "y = Concat<axis=1>(x, x)", "+CONCATENATION"),
+    ("bool[2,3] x", "bool", "y = Tile(x, twice)", "+TILE"),
+]
+
+
+def source_of(inputs, result, body):
+    return make(f"({inputs}) => ({result}[] y)", body, 20, **CONSTANTS)
+
+
+def test_every_operation_has_a_case():
+    used = {word[1:] for case in CASES for word in case[3].split() if word[0] == "+"}
+    assert used == {op.name for op in extra_operations().values()} - {"FAIL"}
+
+
+@pytest.mark.parametrize(("inputs", "result", "body", "operations"), CASES, ids=lambda text: text)
+def test_it_runs_everywhere_and_is_not_called_nnapi(tmp_path, inputs, result, body, operations):
+    source = source_of(inputs, result, body)
+    feeds, model = random_inputs(source), agrees(tmp_path, source)
+    names = [o.type_name.replace("nncli.extra:", "+") for o in model.main.operations]
+    assert " ".join(names) == operations
+    assert not nncli.validate(model, feature_level=8).valid
+
+    shapes = {name: array.shape for name, array in feeds.items()}
+    for ending in ("nnm", "json", "tflite"):
+        nncli.save(convert(tmp_path, source, input_shapes=shapes), tmp_path / f"model.{ending}")
+    runs = [("nnm", None), ("json", ["nnapi-reference"]), ("nnm", ["litert-cpu"]), ("tflite", None)]
+    runs += [("nnm", ["onnxruntime"])] * all(name[0] == "+" for name in names)
+    (expected,) = run_source(source, feeds)
+    for ending, devices in runs:
+        compiled = nncli.compile(nncli.load(tmp_path / f"model.{ending}"), devices)
+        (actual,) = compiled.run(feeds).values()
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), atol=2e-6)
+
+
+def test_erf_is_within_two_roundings():
+    x = np.concatenate([np.linspace(-6, 6, 4001), np.geomspace(1e-30, 1, 99), [np.inf]]).astype(
+        "f4"
+    )
+    exact = np.array([math.erf(number) for number in x])
+    np.testing.assert_allclose(erf(x), exact, rtol=0, atol=2 * 2.0**-23)
+    np.testing.assert_allclose(erf(x), exact, rtol=1e-6)
+
+
+def test_an_int64_beyond_int32_keeps_its_meaning(tmp_path):
+    source = make(
+        "(int64[3] x) => (bool[] same, int32[] low, bool[] set)",
+        "same = Equal(x, one)  low = Cast<to=6>(x)  set = Cast<to=9>(x)",
+        one=1,
+    )
+    agrees(tmp_path, source, {"x": np.array([1, 2**32 + 1, -(2**32)])})
+
+
+def test_a_position_outside_the_tensor_fails(tmp_path):
+    model = convert(
+        tmp_path, source_of("float[2,3] x, int64[1,2] i", "float", "y = GatherND(x, i)")
+    )
+    with pytest.raises(OpFailed, match=r"position \[1, 3\] is outside \[2,3\]"):
+        run(model, [random(2, 3), np.array([[1, 3]])])

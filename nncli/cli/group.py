@@ -26,7 +26,7 @@ COMMANDS = {
     "convert": "Convert a model between formats, by file ending.",
     "test": "Run Android's .mod.py spec files on a device.",
     "fuzz": "Check a device against the reference on random graphs.",
-    "compare": "Find where a device's results first differ from the reference's.",
+    "compare": "Find where a device differs from the reference, or a model from another.",
     "bench": "Measure compile time and latency, and profile by operation.",
     "c-library": "Write libneuralnetworks.so, so that NNAPI's clients run on nncli.",
     "adapt": "Rewrite a model until a feature level or a device takes all of it.",

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nncli.checking.rewritten import Comparison, Difference, on_reference
-from nncli.datasets.inference import shared_inputs
+from nncli.datasets.inference import file_reader
 from nncli.datasets.scoring import scores_output
 from nncli.errors import BadData
 from nncli.model import Array, Lifetime, Model
@@ -17,8 +17,7 @@ from nncli.ops.launch import launcher
 from nncli.ops.numerics.quantization import dequantize, quantize
 from nncli.rewrite.quantizing.quantizer import Layer, Quantization, new_statistics
 from nncli.rewrite.quantizing.ranges import Method, Statistics
-from nncli.tensors import ReadOptions, read_inputs
-from nncli.tensors.reading import OMITTED
+from nncli.tensors import ReadOptions
 
 Inputs = list[Array | None]
 
@@ -42,18 +41,14 @@ class FloatModel:
     def reader(self, shared: Sequence[str], options: ReadOptions) -> Callable[[Path], Inputs]:
         """Reads a file as `run --each` does. `shared` gives the inputs that every run has."""
         graph, catalog = self.model.main, self._compiled.catalog
-        fixed = shared_inputs(shared, graph, catalog, options)
+        read_file = file_reader(shared, graph, catalog, options)
 
         def read(path: Path) -> Inputs:
-            arguments = [*(f"{name}={OMITTED}" for name in fixed), str(path)]
-            arrays = read_inputs(arguments, graph, catalog, options)
+            arrays = read_file(path)
             for name, array in zip(graph.input_names, arrays, strict=True):
                 if array is not None and array.dtype.kind == "f" and not np.isfinite(array).all():
                     raise BadData(f'{path}: input "{name}" holds NaN or infinity')
-            return [
-                fixed.get(name, array)
-                for name, array in zip(graph.input_names, arrays, strict=True)
-            ]
+            return arrays
 
         return read
 

@@ -155,5 +155,18 @@ def shared_inputs(
     return {name: array for name, array in zip(names, arrays, strict=True) if name in given}
 
 
+def file_reader(
+    arguments: Sequence[str], graph: Graph, catalog: Catalog, options: ReadOptions
+) -> Callable[[Path], list[Array | None]]:
+    """Reads one file's inputs as `run --each` does. `arguments` give those that every run has."""
+    shared = shared_inputs(arguments, graph, catalog, options) if arguments else {}
+
+    def read(path: Path) -> list[Array | None]:
+        arrays = read_inputs([*_omitting(shared), str(path)], graph, catalog, options)
+        return [shared.get(name, a) for name, a in zip(graph.input_names, arrays, strict=True)]
+
+    return read
+
+
 def _omitting(names: Iterable[str]) -> list[str]:
     return [f"{name}={OMITTED}" for name in names]

@@ -149,10 +149,11 @@ def bench_command(
         infer = partial(compiled.run, arrays, timeout=timeout, loop_timeout=loop_timeout)
         return Contender.warmed_up(compiled, compile_seconds, infer)
 
+    rivals: list[Driver | None] = [*named] or [None]
     models = [ModelTimings(path, path.stat().st_size) for path in paths]
     entries: list[tuple[ModelTimings, Contender]] = []
     for timings, (planner, arrays) in zip(models, planned, strict=True):
-        for driver in named or [None]:
+        for driver in rivals:
             try:
                 entries.append((timings, contender(planner.model, arrays, driver)))
             except NnapiError as error:

@@ -18,7 +18,7 @@ from nncli.checking.tracing import Tracer
 from nncli.cli import clients, options, parallel
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs, plan_for_shapes
-from nncli.cli.values import PATH
+from nncli.cli.values import PATH, percentage
 from nncli.devices import Driver
 from nncli.devices.discovery import JIT, open_device, runs_foreign_code
 from nncli.files import PathLike
@@ -37,8 +37,11 @@ from nncli.runtime.workers.isolation import IsolatedDriver
     "nncli compare model.tflite --device litert-cpu --input photo.jpg",
     "nncli compare model.nnm --device cpu-jit --atol 0",
     "nncli compare model.nnm --against captured/",
+    "nncli compare float.tflite int8.tflite --input photo.jpg",
+    "nncli compare float.tflite int8.tflite --each photos --min-agreement 99%",
 )
 @options.model
+@click.argument("other", metavar="[OTHER]", type=PATH, required=False)
 @options.devices
 @clients.client
 @click.option(
@@ -46,6 +49,22 @@ from nncli.runtime.workers.isolation import IsolatedDriver
     metavar="FILE_OR_DIR",
     type=PATH,
     help="Compare tensors that were captured on hardware, or by run --dump, and not a device.",
+)
+@click.option(
+    "--each",
+    metavar="DIR_OR_GLOB",
+    help="With OTHER: measure their agreement over the files in this folder, or of this pattern.",
+)
+@click.option(
+    "--min-agreement",
+    type=percentage,
+    metavar="PERCENT",
+    help="With --each: fail if fewer files get the same best class from both models.",
+)
+@click.option(
+    "--raw-other",
+    is_flag=True,
+    help="OTHER normalizes its own input: read the files again for it, without --mean and --std.",
 )
 @click.option("--outputs-only", is_flag=True, help="Judge the outputs alone, and no operation.")
 @options.min_sqnr
@@ -59,9 +78,13 @@ from nncli.runtime.workers.isolation import IsolatedDriver
 @options.loader
 def compare_command(
     path: Path,
+    other: Path | None,
     devices: options.Devices,
     client: str | None,
     against: Path | None,
+    each: str | None,
+    min_agreement: float | None,
+    raw_other: bool,
     outputs_only: bool,
     min_sqnr: float | None,
     tolerances: options.Tolerances,
@@ -79,7 +102,31 @@ def compare_command(
     Each operation's own error, given the reference's inputs, is shown apart from the error that
     has accumulated. Inputs that are not given are seeded random ones or, with --against, the
     captured ones.
+
+    With OTHER, compare that model with MODEL instead: what changed in structure and size, and the
+    SQNR of each tensor that they share.
     """
+    if min_agreement is not None and each is None:
+        raise click.UsageError("--min-agreement needs --each")
+    if other is not None:
+        from nncli.cli.two_models import TwoModels
+
+        if against:
+            raise click.UsageError("--against takes the place of OTHER")
+        if each is not None and tolerances != (None, None):
+            raise click.UsageError("with --each, the gates are --min-sqnr and --min-agreement")
+        models = loader.load(path), loader.load(other)
+        timeouts = timeout, loop_timeout
+        pair = TwoModels(
+            (path, other), models, devices, inputs, raw_other, compiler, *timeouts, as_json
+        )
+        if each is None:
+            pair.on_one_input(seed, tolerances, min_sqnr, outputs_only)
+        else:
+            pair.over_data_set(each, min_sqnr, min_agreement)
+        return
+    if each is not None or raw_other:
+        raise click.UsageError("--each and --raw-other need a second model")
     if against and devices:
         raise click.UsageError("--against takes the place of --device")
     opener = _checking_opener(hang_timeout)

@@ -19,6 +19,7 @@ from nncli.model import FeatureLevel
 from nncli.ops import bind, standard_operations
 from nncli.ops.arguments import F32, I32, Q8, Q8_CHANNEL
 from nncli.ops.numerics.activation import REAL_BOUNDS, Activation
+from nncli.tensors import random_inputs
 from tests.checking.fuzzing import faulty
 
 FEED_NOTHING = {"DIV", "POW", "REDUCE_PROD", "L2_NORMALIZATION"}
@@ -228,3 +229,14 @@ def test_quantized_results_fill_their_range_without_saturating(operation, in_flo
         assert np.abs(y.real - wanted).max() <= 1.01 * y.operand.scale
         spreads += [np.ptp(y.value)] if y.value.size > 50 else []
     assert np.median(spreads) > 100
+
+
+def test_random_inputs_suit_every_operation():
+    """This keeps the lists of operations in `tensors/random.py` complete."""
+    unsuited = []
+    for name in operations_to_fuzz([]):  # in the others, values decide the shapes
+        kind = kinds_of(name)[0]
+        model = example_model(kind.declaration, kind.row)
+        outputs = nncli.compile(model, ["nnapi-reference"]).run(random_inputs(model.main))
+        unsuited += [name for array in outputs.values() if not np.isfinite(array).all()]
+    assert unsuited == []

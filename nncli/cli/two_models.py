@@ -1,0 +1,181 @@
+"""`compare MODEL OTHER`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import click
+
+from nncli.checking.comparison import reference_devices
+from nncli.checking.comparison.models import (
+    Side,
+    compare_models,
+    inputs_for,
+    real_judge,
+    structure_of,
+)
+from nncli.checking.tracing import Tracer
+from nncli.cli import options
+from nncli.cli.command import fail, fail_unchecked
+from nncli.cli.inputs import Inputs, plan_for_shapes
+from nncli.datasets import find_files
+from nncli.datasets.agreement import Agreement
+from nncli.datasets.inference import file_reader
+from nncli.errors import NnapiError, OpFailed
+from nncli.model import Array, Model
+from nncli.report.messages import show_error
+from nncli.report.progress import progress
+from nncli.report.strict_json import error_data, print_json
+from nncli.report.two_models import ModelFile, show_agreement, show_two_models
+from nncli.runtime import Planner
+from nncli.tensors import ReadOptions
+
+
+@dataclass(frozen=True)
+class TwoModels:
+    paths: tuple[Path, Path]
+    models: tuple[Model, Model]
+    devices: options.Devices
+    inputs: Inputs
+    raw_other: bool
+    compiler: options.Compiler
+    timeout: float | None
+    loop_timeout: float | None
+    as_json: bool
+
+    def on_one_input(
+        self, seed: int, tolerances: options.Tolerances, min_sqnr: float | None, outputs_only: bool
+    ) -> None:
+        if self.raw_other and not self.inputs.arguments:
+            raise click.UsageError("--raw-other needs --input or --each")
+        compiler, (first, second) = self.compiler, self.models
+        used = [self.devices or reference_devices(m, opener=compiler.opener) for m in self.models]
+        planner, arrays = self.inputs.plan(first, used[0], compiler, seed)
+        if self.raw_other:
+            raw = replace(self.inputs, reading=_raw(self.inputs.reading))
+            other, other_arrays = raw.plan(second, used[1], compiler, seed)
+        else:
+            other = compiler.plan(second, used[1])
+            other_arrays = inputs_for(other.model, planner.model, arrays)
+            if not self.inputs.arguments and _quantizes_inputs(other.model, planner.model):
+                # Only a quantized input tells which range the random values should have.
+                other, other_arrays = self.inputs.plan(second, used[1], compiler, seed)
+                arrays = inputs_for(planner.model, other.model, other_arrays)
+            other = plan_for_shapes(other, second, other_arrays, used[1], compiler)
+        sides = [
+            Side(Tracer(plan.model, compiler.compile, self.timeout, self.loop_timeout), on, given)
+            for plan, on, given in zip((planner, other), used, (arrays, other_arrays), strict=True)
+        ]
+        judge = real_judge(other.model, *tolerances, min_sqnr)
+        with progress("comparing", sum(len(side.main.operations) for side in sides)) as advance:
+            found = compare_models(sides[0], sides[1], judge, advance, outputs_only)
+
+        files = self._files(planner, other)
+        failed = not found.outputs or any(output.mismatch for output in found.outputs.values())
+        is_gated = (*tolerances, min_sqnr) != (None, None, None)
+        passed = not failed if is_gated or failed else None
+        if self.as_json:
+            print_json(_files_data(files) | {"seed": seed, "passed": passed} | vars(found))
+        else:
+            show_two_models(files, None if self.inputs.arguments else seed, found, passed)
+        if not found.outputs:
+            fail_unchecked("the models share no output")
+        if failed:
+            fail()
+
+    def over_data_set(
+        self, source: str, min_sqnr: float | None, min_agreement: float | None
+    ) -> None:
+        planners = [self.compiler.plan(model, self.devices) for model in self.models]
+        first, second = map(self.compiler.prepare, planners)
+        reading = replace(self.inputs.reading, max_memory=self.compiler.max_memory)
+        read = self._reader(planners[0], reading)
+        read_raw = self._reader(planners[1], _raw(reading)) if self.raw_other else None
+        data, agreement = find_files(source), Agreement(first.model, second.model)
+        failures: dict[str, NnapiError] = {}
+        with progress("files", len(data.names)) as advance:
+            for name in data.names:
+                try:
+                    arrays = read(data.root / name)
+                    others = (
+                        read_raw(data.root / name)
+                        if read_raw
+                        else inputs_for(second.model, first.model, arrays)
+                    )
+                    expected, actual = (
+                        compiled.run(given, timeout=self.timeout, loop_timeout=self.loop_timeout)
+                        for compiled, given in ((first, arrays), (second, others))
+                    )
+                except NnapiError as error:
+                    failures[name] = error
+                else:
+                    agreement.add(name, expected, actual)
+                advance(note=f"{len(failures):,} failed" if failures else "")
+
+        files = self._files(*planners)
+        missed = list(_missed_gates(agreement, min_sqnr, min_agreement))
+        is_gated = (min_sqnr, min_agreement) != (None, None)
+        passed = not (missed or failures) if is_gated or failures else None
+        if self.as_json:
+            errors = {name: error_data(error) for name, error in failures.items()}
+            totals = {"passed": passed, "failures": errors} | _agreement_data(agreement)
+            print_json(_files_data(files) | totals)
+        else:
+            show_agreement(files, agreement, failures)
+        for message in missed:
+            show_error(OpFailed(message))
+        if passed is False:
+            fail()
+
+    def _reader(
+        self, planner: Planner, reading: ReadOptions
+    ) -> Callable[[Path], list[Array | None]]:
+        main, catalog = planner.model.main, planner.selection.catalog
+        return file_reader(self.inputs.arguments, main, catalog, reading)
+
+    def _files(self, *planners: Planner) -> list[ModelFile]:
+        return [
+            ModelFile(path, path.stat().st_size, structure_of(planner.validation))
+            for path, planner in zip(self.paths, planners, strict=True)
+        ]
+
+
+def _quantizes_inputs(second: Model, first: Model) -> bool:
+    before, after = ([o.quantized for o in model.inputs.values()] for model in (first, second))
+    return len(before) == len(after) and any(after) and not any(before)
+
+
+def _raw(reading: ReadOptions) -> ReadOptions:
+    return replace(reading, mean=(), std=())
+
+
+def _missed_gates(
+    agreement: Agreement, min_sqnr: float | None, min_agreement: float | None
+) -> Iterator[str]:
+    for name, difference in agreement.outputs.items():
+        if min_sqnr is not None and not difference.sqnr >= min_sqnr:
+            yield f'"{name}" is at {difference.sqnr:.1f} dB, but --min-sqnr is {min_sqnr:g}'
+    if min_agreement is None or not agreement.files:
+        return
+    agreeing = agreement.files - len(agreement.disagreeing)
+    if agreement.top1 is None:
+        yield "--min-agreement checked nothing, as no output is one vector of class scores"
+    elif 100 * agreeing < min_agreement * agreement.files:
+        yield f"top-1 agreement is {agreement.top1:.1%}, but --min-agreement is {min_agreement:g}%"
+
+
+def _files_data(files: Sequence[ModelFile]) -> dict[str, object]:
+    structures = [{"bytes": file.bytes} | vars(file.structure) for file in files]
+    return {"model": files[0].path, "other": files[1].path, "structures": structures}
+
+
+def _agreement_data(agreement: Agreement) -> dict[str, object]:
+    return {
+        "files": agreement.files,
+        "top1_agreement": agreement.top1,
+        "disagreeing": agreement.disagreeing,
+        "outputs": {
+            name: {"sqnr_db": d.sqnr, "max": d.largest_error, "worst": agreement.worst[name]}
+            for name, d in agreement.outputs.items()
+        },
+    }

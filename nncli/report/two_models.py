@@ -1,0 +1,157 @@
+"""The reports of `nncli compare MODEL OTHER`."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nncli.checking.comparison.models import ModelComparison, SharedTensor, Structure, paired
+from nncli.checking.judge import Difference
+from nncli.datasets.agreement import Agreement
+from nncli.errors import NnapiError, shortened
+from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
+from nncli.report.wording import byte_size, counted, listed, magnitude, share, tensor_type
+
+MOST_ROWS, MOST_LOSERS, MOST_LINES = 80, 3, 10
+
+
+class ModelFile(NamedTuple):
+    path: Path
+    bytes: int
+    structure: Structure
+
+
+def show_two_models(
+    files: Sequence[ModelFile], seed: int | None, found: ModelComparison, passed: bool | None
+) -> None:
+    """`seed` is None unless the inputs were random, and `passed` unless there is a verdict."""
+    terminal = Terminal()
+    _show_title(terminal, files, "" if seed is None else f", on random inputs (seed {seed})")
+    if passed is not None:
+        terminal.line_of(("Passed", GOOD) if passed else ("Failed", BAD))
+    for name, difference in found.outputs.items():
+        _show_output(terminal, name, difference.sqnr_db, difference.max)
+        if difference.mismatch:
+            terminal.line_of((difference.mismatch.message, BAD), indent=4)
+    if found.notes:
+        terminal.heading("Notes")
+    for note in found.notes[:MOST_LINES]:
+        terminal.line_of(note, indent=2)
+    terminal.rest(len(found.notes) - MOST_LINES)
+    lossy = sorted((t for t in found.tensors if t.own and t.own.differing), key=_own_sqnr)
+    if lossy:
+        terminal.heading("Largest own errors")
+    for worst in lossy[:MOST_LOSERS]:
+        terminal.line_of((f"{_own_sqnr(worst):5.1f} dB", CAUTION), f"  {worst}", indent=2)
+    _show_structure(terminal, files)
+    if any(shared.accumulated.differing for shared in found.tensors):
+        _show_tensors(terminal, found.tensors, lossy[:MOST_LOSERS])
+    elif found.tensors:
+        terminal.heading("Shared tensors", f"{len(found.tensors):,}, all identical")
+
+
+def show_agreement(
+    files: Sequence[ModelFile], agreement: Agreement, failures: Mapping[str, NnapiError]
+) -> None:
+    terminal = Terminal()
+    _show_title(terminal, files, f", on {counted(agreement.files, 'file')}")
+    if agreement.top1 is not None:
+        agreeing = agreement.files - len(agreement.disagreeing)
+        terminal.line_of("top-1 agreement ", (share(agreeing, agreement.files), HEADING), indent=2)
+        if agreement.disagreeing:
+            terminal.line_of(
+                (f"they disagree on {listed(agreement.disagreeing, 5)}", FAINT), indent=4
+            )
+    for name, difference in agreement.outputs.items():
+        _show_output(terminal, name, difference.sqnr, difference.largest_error)
+        if difference.differing:
+            worst = agreement.worst[name]
+            terminal.line_of((f"worst on {worst.file}: {worst.sqnr_db:.1f} dB", FAINT), indent=4)
+    _show_structure(terminal, files)
+    if failures:
+        terminal.heading("Failed", counted(len(failures), "file"))
+    for name, error in list(failures.items())[:MOST_LINES]:
+        message = error.message.rpartition(f"{name}: ")[2]
+        terminal.line_of((name, BAD), f": {message}", indent=2)
+    terminal.rest(len(failures) - MOST_LINES)
+
+
+def _show_title(terminal: Terminal, files: Sequence[ModelFile], inputs: str) -> None:
+    first, second = ((str(file.path), HEADING) for file in files)
+    terminal.line_of(second, " against ", first, inputs)
+
+
+def _show_output(terminal: Terminal, name: str, sqnr: float, largest: float) -> None:
+    amount = f"SQNR {sqnr:.1f} dB, largest error {largest:.3g}" if largest else "identical"
+    terminal.line_of((shortened(name), NAME), f"  {amount}", indent=2)
+
+
+def _own_sqnr(shared: SharedTensor) -> float:
+    return shared.own.sqnr_db if shared.own else math.inf
+
+
+def _show_structure(terminal: Terminal, files: Sequence[ModelFile]) -> None:
+    first, second = (file.structure for file in files)
+    terminal.heading("Structure")
+    terminal.table(["", ">first", ">second", ">change"], _structure_rows(files))
+    for role, before, after in (
+        ("input", first.inputs, second.inputs),
+        ("output", first.outputs, second.outputs),
+    ):
+        old = {edge.name: tensor_type(edge) for edge in before}
+        pairs = paired(list(old), [edge.name for edge in after])
+        for edge in after:
+            was, now = old.get(pairs.get(edge.name, ""), "absent"), tensor_type(edge)
+            if was != now:
+                terminal.line_of(f"{role} ", (shortened(edge.name), NAME), f": {now}", indent=2)
+                terminal.line_of((f"was {was}", FAINT), indent=4)
+
+
+def _structure_rows(files: Sequence[ModelFile]) -> Iterator[list[Piece]]:
+    first, second = (file.structure for file in files)
+    for what, before, after, written in (
+        ("file", files[0].bytes, files[1].bytes, byte_size),
+        ("constants", first.constant_bytes, second.constant_bytes, byte_size),
+        (
+            "multiply-accumulates",
+            first.multiply_accumulates,
+            second.multiply_accumulates,
+            magnitude,
+        ),
+    ):
+        ratio = f"{after / before:.2f}×" if before and after != before else ""
+        yield [what, written(before), written(after), ratio]
+    yield ["feature level", str(first.feature_level), str(second.feature_level), ""]
+    counts = {"operations": (sum(first.operations.values()), sum(second.operations.values()))}
+    for type in {**first.operations, **second.operations}:
+        if first.operations.get(type) != second.operations.get(type):
+            counts[f"  {type}"] = first.operations.get(type, 0), second.operations.get(type, 0)
+    for what, (before, after) in counts.items():
+        yield [what, f"{before:,}", f"{after:,}", f"{after - before:+,}" if after != before else ""]
+
+
+def _show_tensors(
+    terminal: Terminal, tensors: Sequence[SharedTensor], worst: Sequence[SharedTensor]
+) -> None:
+    def cell(difference: Difference | None) -> str:
+        if difference is None:
+            return "?"
+        return f"{difference.sqnr_db:.1f}" if difference.differing else "equal"
+
+    def row(shared: SharedTensor) -> list[Piece]:
+        own: Piece = (f"! {cell(shared.own)}", CAUTION) if shared in worst else cell(shared.own)
+        kind = shared.type.rpartition(":")[2]
+        return [
+            str(shared.index),
+            kind,
+            shortened(shared.tensor, 30),
+            own,
+            cell(shared.accumulated),
+        ]
+
+    kept = {id(shared) for shared in sorted(tensors, key=_own_sqnr)[:MOST_ROWS]}
+    terminal.heading("Shared tensors", "SQNR in dB, ! among the largest own errors")
+    terminal.table(
+        [">#", "type", "tensor", ">own", ">accum."], (row(t) for t in tensors if id(t) in kept)
+    )
+    terminal.rest(len(tensors) - MOST_ROWS)

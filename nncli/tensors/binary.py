@@ -4,7 +4,6 @@ import io
 import math
 import tokenize
 import warnings
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,9 +14,9 @@ import numpy as np
 from nncli import limits
 from nncli.errors import BadData, needs_extra
 from nncli.model import Array, format_shape
+from nncli.stream import Stream
 from nncli.tensors.destination import Bundle, Destination, Source, require_room
 from nncli.tensors.options import ReadOptions
-from nncli.tensors.stream import Stream
 from nncli.tensors.values import fitted
 
 _NPY_HEADER_BYTES = 2**14  # NumPy itself refuses a header of over 10,000 bytes
@@ -31,16 +30,15 @@ _DAMAGE = (
     TypeError,
     ValueError,
     tokenize.TokenError,
-    zipfile.BadZipFile,
     zlib.error,
 )
 
 
 @contextmanager
-def _decoding(ending: str) -> Iterator[None]:
+def _decoding(ending: str, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except (*_DAMAGE, *errors) as error:
         cause = (str(error) or type(error).__name__).splitlines()[0]
         raise BadData(f"not a valid {ending} file: {cause:.120}") from error
 
@@ -50,8 +48,10 @@ def open_npy(data: memoryview) -> Source:
 
 
 def open_npz(data: memoryview) -> Bundle:
+    import zipfile  # most runs need no archive, and this import is slow
+
     stream = Stream(data)
-    with _decoding(".npz"), stream.reading_header():
+    with _decoding(".npz", zipfile.BadZipFile), stream.reading_header():
         archive = zipfile.ZipFile(stream)
 
     def read(member: zipfile.ZipInfo, destination: Destination, options: ReadOptions) -> Array:
@@ -59,7 +59,7 @@ def open_npz(data: memoryview) -> Bundle:
             raise BadData("it is compressed in a way that NumPy never writes")
 
         def read_range(start: int, size: int) -> bytes:
-            with archive.open(member) as file:
+            with _decoding(".npz", zipfile.BadZipFile), archive.open(member) as file:
                 file.read(start)
                 return file.read(size)
 

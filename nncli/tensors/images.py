@@ -14,10 +14,10 @@ import numpy as np
 from nncli import limits
 from nncli.errors import BadData, needs_extra, warn
 from nncli.model import Array
+from nncli.stream import Stream
 from nncli.tensors.destination import Destination, Source, require_room
 from nncli.tensors.media import Photo
 from nncli.tensors.options import ImageLayout, ReadOptions, Resize, Values
-from nncli.tensors.stream import Stream
 from nncli.tensors.values import real_values, stored_values
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def open_image(data: memoryview, formats: tuple[str, ...] = COMMON_FORMATS) -> S
 def _read(
     data: memoryview, formats: tuple[str, ...], destination: Destination, options: ReadOptions
 ) -> Array:
-    image = decode_image(data, formats)
+    image = _decode(data, formats, options.max_memory)
     held = _image_shape(image, destination, options.layout)
     channels = held.channels or 3
     size = held.width or image.width, held.height or image.height
@@ -88,14 +88,14 @@ def _describe(image: Image) -> str:
     return f"an image {image.width} wide and {image.height} high"
 
 
-def decode_image(data: memoryview, formats: tuple[str, ...]) -> Image:
+def _decode(data: memoryview, formats: tuple[str, ...], max_memory: int) -> Image:
     with needs_extra("images", "an image"):
         from PIL import Image, ImageOps, UnidentifiedImageError
     too_large = f"the image has more pixels than the limit, {limits.IMAGE_PIXELS:,}"
     try:
         with warnings.catch_warnings(action="ignore"):  # of sizes, and of damaged metadata
             stream = Stream(data)
-            with stream.reading_header():
+            with stream.reading_header(max_memory):
                 image = Image.open(cast(BinaryIO, stream), formats=formats)
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise BadData(too_large)

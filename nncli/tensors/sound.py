@@ -7,10 +7,10 @@ import numpy as np
 
 from nncli.errors import BadData, needs_extra
 from nncli.model import Array
+from nncli.stream import Stream
 from nncli.tensors.destination import Destination, Source, require_room
 from nncli.tensors.media import Clip
 from nncli.tensors.options import ReadOptions, Values
-from nncli.tensors.stream import Stream
 from nncli.tensors.values import stored_values
 
 SOUND_ENDINGS = (".wav", ".flac", ".ogg", ".mp3")

@@ -2,7 +2,6 @@
 
 import json
 import math
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import BinaryIO
 
@@ -18,6 +17,8 @@ from nncli.tensors.values import real_values
 
 
 def _write_npz(arrays: Mapping[str, Array], file: BinaryIO) -> None:
+    import zipfile  # most runs need no archive, and this import is slow
+
     # Not savez, which takes names as keyword arguments and so reserves some.
     with zipfile.ZipFile(file, "w") as archive:
         for key, array in zip(archive_keys(list(arrays)), arrays.values(), strict=True):

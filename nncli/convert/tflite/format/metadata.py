@@ -11,6 +11,7 @@ from nncli import limits
 from nncli.convert.tflite.format.schema import Table, listed, text
 from nncli.errors import BadData
 from nncli.model import Attachment, Graph
+from nncli.stream import Stream
 
 MODEL_METADATA = "TFLITE_METADATA"  # describes the inputs and outputs, and names the packed files
 MIN_RUNTIME_VERSION = "min_runtime_version"
@@ -41,7 +42,7 @@ def read_files(content: memoryview) -> list[Attachment]:
     import zipfile  # most models have no archive, and this import is slow
     import zlib
 
-    file = io.BufferedReader(_View(content))
+    file = io.BufferedReader(Stream(content))
     try:
         if not zipfile.is_zipfile(file):
             return []
@@ -51,32 +52,6 @@ def read_files(content: memoryview) -> list[Attachment]:
             return [Attachment(member.filename, archive.read(member)) for member in members]
     except (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise BadData(f"their archive is damaged ({error!s:.80})") from error
-
-
-class _View(io.RawIOBase):
-    """A file over a memoryview. `io.BytesIO` would copy it."""
-
-    def __init__(self, content: memoryview) -> None:
-        self._content, self._position = content, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        position = offset + (0, self._position, len(self._content))[whence]
-        if position < 0:
-            raise OSError("a position before the start of the file")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data = self._content[self._position :][: len(buffer)]
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
 
 
 def _require_size(size: int, subject: str) -> None:

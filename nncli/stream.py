@@ -10,6 +10,7 @@ from nncli.errors import BadData
 
 # The least that one read counts for, because a decoder that scans byte by byte is slow.
 _READ_COST = 512
+_LEAST_ALLOWANCE = 2**22  # what a photo's thumbnails and colour profile may take
 
 
 class Stream(io.RawIOBase):
@@ -47,9 +48,9 @@ class Stream(io.RawIOBase):
         return len(piece)
 
     @contextmanager
-    def reading_header(self) -> Iterator[None]:
+    def reading_header(self, max_memory: int = limits.WORKING_MEMORY) -> Iterator[None]:
         """Stops a decoder that would search all of a large, damaged file for its header."""
-        self._allowance = limits.HEADER_BYTES
+        self._allowance = min(limits.HEADER_BYTES, max(max_memory // 2, _LEAST_ALLOWANCE))
         try:
             yield
         finally:

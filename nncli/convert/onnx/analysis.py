@@ -13,11 +13,11 @@ from nncli.convert.importing import Inexpressible, reporting_bugs
 from nncli.convert.onnx.folding import Folder
 from nncli.convert.onnx.inference import Inference
 from nncli.convert.onnx.protos import captured_names, domain_of
-from nncli.convert.onnx.source import Malformed, Node, Value, describe_node
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue, describe_node
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.errors import BadData
 
-Scope = MutableMapping[str, Value]
+Scope = MutableMapping[str, OnnxValue]
 BRANCHES = ("then_branch", "else_branch")
 
 
@@ -41,7 +41,7 @@ class Analysis:
 
     def graph(
         self, graph: GraphProto, scope: Scope, opsets: Mapping[str, int]
-    ) -> tuple[list[Node], list[Value]]:
+    ) -> tuple[list[Node], list[OnnxValue]]:
         """The nodes that the outputs need, in order, and the outputs. `scope` has the inputs."""
         nodes = list(self._walk(graph, scope, opsets))
         outputs = [_find(scope, output.name, "the graph") for output in graph.output]
@@ -49,9 +49,9 @@ class Analysis:
 
     def _walk(self, graph: GraphProto, scope: Scope, opsets: Mapping[str, int]) -> Iterator[Node]:
         for tensor in graph.initializer:
-            scope[tensor.name] = Value.of(to_array(tensor), tensor.name)
+            scope[tensor.name] = OnnxValue.of(to_array(tensor), tensor.name)
         for sparse in graph.sparse_initializer:
-            scope[sparse.values.name] = Value.of(to_dense(sparse), sparse.values.name)
+            scope[sparse.values.name] = OnnxValue.of(to_dense(sparse), sparse.values.name)
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
 
         for proto in _sorted(graph.node):
@@ -85,7 +85,9 @@ class Analysis:
         if node.schema is not None:
             self._folder.fold(node)
 
-    def _results(self, graph: GraphProto, node: Node, inputs: Sequence[Value] = ()) -> list[Value]:
+    def _results(
+        self, graph: GraphProto, node: Node, inputs: Sequence[OnnxValue] = ()
+    ) -> list[OnnxValue]:
         """What one of the node's subgraphs gives for these inputs. Nothing of it is kept."""
         scope = node.captured | {info.name: v for info, v in zip(graph.input, inputs, strict=False)}
         with self._folder.refunding():
@@ -121,8 +123,10 @@ class Analysis:
         body, initial = node.get("body"), node.inputs[2:]
         if not isinstance(body, GraphProto) or len(body.input) != len(initial) + 2:
             raise Malformed("its body's inputs are not those of the loop")
-        carried = [Value("", v.element, v.extents, other_type=v.other_type) for v in initial if v]
-        counters = [Value("", element, ()) for element in (TensorProto.INT64, TensorProto.BOOL)]
+        carried = [
+            OnnxValue("", v.element, v.extents, other_type=v.other_type) for v in initial if v
+        ]
+        counters = [OnnxValue("", element, ()) for element in (TensorProto.INT64, TensorProto.BOOL)]
         try:
             results = self._results(body, node, [*counters, *carried])[1 : 1 + len(carried)]
         except BadData:
@@ -151,7 +155,7 @@ def _branch(node: Node, name: str) -> GraphProto:
     return branch
 
 
-def _find(scope: Scope, name: str, reader: str) -> Value:
+def _find(scope: Scope, name: str, reader: str) -> OnnxValue:
     if name not in scope:
         raise BadData(f'{reader} needs "{name}", which nothing computes')
     return scope[name]
@@ -185,17 +189,17 @@ def _node(proto: NodeProto, scope: Scope, opsets: Mapping[str, int]) -> Node:
     op = proto.op_type if schema and not domain else f"{domain}.{proto.op_type}"
     captured = {name: _find(scope, name, reader) for name in captured_names(proto)}
     node = Node(proto, op, schema, opsets, inputs, [], captured)
-    node.outputs = [Value(name) if name else None for name in proto.output]
+    node.outputs = [OnnxValue(name) if name else None for name in proto.output]
     if schema is not None and not proto.output[0] and schema.min_output:
         raise Malformed("its first output has no name")
     return node
 
 
-def _as_scalar(value: Value) -> Value:
+def _as_scalar(value: OnnxValue) -> OnnxValue:
     """Exporters give Range vectors of one element, which engines accept and inference does not."""
     if value.constant is None or value.size != 1:
         return value
-    return Value.of(value.constant.reshape(()), value.name)
+    return OnnxValue.of(value.constant.reshape(()), value.name)
 
 
 def _as_cast(cast_like: NodeProto, element: int) -> NodeProto:
@@ -228,7 +232,7 @@ def _sorted(nodes: Sequence[NodeProto]) -> list[NodeProto]:
         raise BadData(f'node {node.op_type} "{node.name}" depends on its own result') from error
 
 
-def _connect(nodes: list[Node], outputs: list[Value]) -> list[Node]:
+def _connect(nodes: list[Node], outputs: list[OnnxValue]) -> list[Node]:
     """Drops the nodes that no output needs, and tells each value its readers."""
     for value in outputs:
         value.is_output = True

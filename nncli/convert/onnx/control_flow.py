@@ -6,18 +6,20 @@ import numpy as np
 from onnx import GraphProto, TensorProto, helper
 
 from nncli.convert.importing import Inexpressible, add_extension
-from nncli.convert.onnx.source import Malformed, Node, Value, constant_of
-from nncli.convert.onnx.target import Target, describe, require_standard
+from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
 from nncli.graph import Builder, Ref
 from nncli.model import Graph
 from nncli.ops.extra import FAIL
 from nncli.ops.numerics.quantization import INT32_MAX
 
 # From a subgraph, its inputs and the values that it can name, to the graph and its outputs.
-ImportGraph = Callable[[GraphProto, Sequence[Value], dict[str, Value]], tuple[Graph, list[Value]]]
+ImportGraph = Callable[
+    [GraphProto, Sequence[OnnxValue], dict[str, OnnxValue]], tuple[Graph, list[OnnxValue]]
+]
 
 
-def lower_if(g: Target, node: Node, import_graph: ImportGraph) -> None:
+def lower_if(g: GraphWriter, node: Node, import_graph: ImportGraph) -> None:
     condition = g.ref(node.x)
     arguments = [g.ref(value) for value in _passed(node)]
     branches = []
@@ -33,9 +35,9 @@ def lower_if(g: Target, node: Node, import_graph: ImportGraph) -> None:
     _add(g, node.writes, "IF", condition, *branches, *arguments)
 
 
-def _failing_branch(node: Node, name: str, inputs: Sequence[Value]) -> Graph:
+def _failing_branch(node: Node, name: str, inputs: Sequence[OnnxValue]) -> Graph:
     """Stands for a branch that does not fit the shapes of its inputs."""
-    g = Target(node.get(name).name)
+    g = GraphWriter(node.get(name).name)
     for value in inputs:
         g.add_input(value)
     reason = f"its {name} cannot run with these shapes"
@@ -45,7 +47,7 @@ def _failing_branch(node: Node, name: str, inputs: Sequence[Value]) -> Graph:
     return g.builder.graph(*add_extension(g.builder, FAIL, message.encode(), [], results, **labels))
 
 
-def lower_loop(g: Target, node: Node, import_graph: ImportGraph) -> None:
+def lower_loop(g: GraphWriter, node: Node, import_graph: ImportGraph) -> None:
     """The loop's values are the carried ones, the condition, a counter and the captured ones."""
     body, initial = node.get("body"), [value for value in node.inputs[2:] if value is not None]
     if len(node.outputs) != len(initial) or len(node.writes) != len(initial):
@@ -54,8 +56,8 @@ def lower_loop(g: Target, node: Node, import_graph: ImportGraph) -> None:
         raise Malformed("its body's inputs are not those of the loop")
     limit = _trip_limit(node)
     proceed = node.optional(1)
-    start = proceed or Value.of(np.array(True), "proceed")
-    values = [*initial, start, Value.of(np.array(0, np.int32), "iteration")]
+    start = proceed or OnnxValue.of(np.array(True), "proceed")
+    values = [*initial, start, OnnxValue.of(np.array(0, np.int32), "iteration")]
     arguments = [g.ref(value) for value in (*values, *_passed(node))]
 
     counted, names = _counting(body, keeps_condition=proceed is not None)
@@ -103,30 +105,32 @@ def _condition(body: Graph, position: int, limit: int | None) -> Graph:
     return builder.graph(builder.add("LOGICAL_AND", proceed, other))
 
 
-def _passed(node: Node) -> list[Value]:
+def _passed(node: Node) -> list[OnnxValue]:
     return [value for value in node.captured.values() if value.constant is None]
 
 
-def _inner_scope(node: Node) -> dict[str, Value]:
+def _inner_scope(node: Node) -> dict[str, OnnxValue]:
     return {
-        name: _stand_in(value, name) if value.constant is None else Value.of(value.constant, name)
+        name: _stand_in(value, name)
+        if value.constant is None
+        else OnnxValue.of(value.constant, name)
         for name, value in node.captured.items()
     }
 
 
-def _stand_in(value: Value, name: str) -> Value:
+def _stand_in(value: OnnxValue, name: str) -> OnnxValue:
     """What a subgraph knows of a value that is passed to it."""
-    return Value(name, value.element, value.extents, quantization=value.quantization)
+    return OnnxValue(name, value.element, value.extents, quantization=value.quantization)
 
 
-def _require_same_ranks(results: Sequence[Value], ys: Sequence[Value]) -> None:
+def _require_same_ranks(results: Sequence[OnnxValue], ys: Sequence[OnnxValue]) -> None:
     for result in results:
         require_standard(result)
     if [value.rank for value in results] != [value.rank for value in ys]:
         raise Inexpressible("its branches give results of different ranks")
 
 
-def _add(g: Target, ys: Sequence[Value], type: str, *inputs: Ref | Graph) -> None:
+def _add(g: GraphWriter, ys: Sequence[OnnxValue], type: str, *inputs: Ref | Graph) -> None:
     for y in ys:
         require_standard(y)
     refs = g.builder.add_many(type, *inputs, outputs=list(map(describe, ys)), name=g.name)

@@ -10,7 +10,7 @@ from onnx import FunctionProto, GraphProto, helper
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import extension
 from nncli.convert.onnx.protos import nested_nodes
-from nncli.convert.onnx.source import Node, Value
+from nncli.convert.onnx.source import Node, OnnxValue
 
 # Those whose definitions can be all standard operations, and are as accurate as the operation.
 DEFINED_BY_FUNCTION = {
@@ -25,7 +25,7 @@ class Expansion(NamedTuple):
     """A graph whose outputs are those of a node."""
 
     graph: GraphProto
-    inputs: dict[str, Value]
+    inputs: dict[str, OnnxValue]
     opsets: Mapping[str, int]
 
 

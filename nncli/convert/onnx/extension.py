@@ -11,7 +11,7 @@ import onnx
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from nncli.convert.onnx.protos import domain_of, nested_nodes, rename
-from nncli.convert.onnx.source import Node, Value
+from nncli.convert.onnx.source import Node, OnnxValue
 from nncli.model import TENSOR_INT64, ExtensionCode, OperandType, Type
 from nncli.ops import Extension, ExtensionType
 
@@ -59,12 +59,12 @@ def operand_type(element: int) -> Type:
     return STANDARD_TYPES.get(element, ExtensionCode(NAME, element))
 
 
-def is_embedded(value: Value) -> bool:
+def is_embedded(value: OnnxValue) -> bool:
     array = value.constant
     return array is not None and (array.size <= EMBEDDED_ELEMENTS or array.dtype == np.object_)
 
 
-def model_of(node: Node, symbols: bool = False) -> tuple[ModelProto, list[Value]]:
+def model_of(node: Node, symbols: bool = False) -> tuple[ModelProto, list[OnnxValue]]:
     """The node as a model of its own, and the values that are that model's inputs.
 
     Names are replaced with numbers, so that nodes which differ only in them give the same bytes.

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from nncli import limits
-from nncli.convert.onnx.source import FIRST_SYMBOL, Malformed, Node, Value, is_symbol
+from nncli.convert.onnx.source import FIRST_SYMBOL, Malformed, Node, OnnxValue, is_symbol
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.model import Array
 
@@ -90,7 +90,7 @@ def widens_weights(node: Node) -> bool:
     return (node.x.element, node.y.element) == (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT)
 
 
-def _settle_shape(value: Value, extents: Array) -> None:
+def _settle_shape(value: OnnxValue, extents: Array) -> None:
     if is_symbol(extents).any():
         value.symbolic = extents
     else:

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
+from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.quantized import before_dequantizing, quantization_at
-from nncli.convert.onnx.source import FLOATS, Malformed, Node, Value
-from nncli.convert.onnx.target import Target
+from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
 from nncli.model import Array
 from nncli.ops.numerics.activation import FLOAT32_MAX, REAL_BOUNDS, Activation
 
@@ -35,7 +35,7 @@ def activation_of(node: Node) -> Activation:
     return next((found for found in Activation if REAL_BOUNDS[found] == bounds), Activation.NONE)
 
 
-def with_activation(g: Target, node: Node) -> Node:
+def with_activation(g: GraphWriter, node: Node) -> Node:
     follower = node.y.follower
     if node.y.element not in FLOATS or follower is None:
         return node
@@ -71,7 +71,7 @@ def is_training(node: Node) -> bool:
     return bool(node.get("training_mode")) or len(node.writes) > 1
 
 
-def with_affine(g: Target, node: Node, axis: int, scales: bool = True) -> tuple[Node, Affine]:
+def with_affine(g: GraphWriter, node: Node, axis: int, scales: bool = True) -> tuple[Node, Affine]:
     """Absorbs what only scales and shifts the result's channels, which run along `axis`."""
     channels = node.y.extent(axis)
     total = Affine(np.ones(channels), np.zeros(channels))
@@ -86,7 +86,7 @@ def with_affine(g: Target, node: Node, axis: int, scales: bool = True) -> tuple[
     return node, total
 
 
-def _affine(node: Node, x: Value, axis: int) -> Affine | None:
+def _affine(node: Node, x: OnnxValue, axis: int) -> Affine | None:
     if node.op == "BatchNormalization" and node.x is x and x.axis(axis) == 1:
         return batch_normalization(node)
     if node.op not in ("Add", "Mul") or node.y.extents != x.extents:
@@ -101,11 +101,11 @@ def _affine(node: Node, x: Value, axis: int) -> Affine | None:
     return Affine(np.ones(1), numbers) if node.op == "Add" else Affine(numbers, np.zeros(1))
 
 
-def as_quantized(g: Target, node: Node, activates: bool) -> Node:
+def as_quantized(g: GraphWriter, node: Node, activates: bool) -> Node:
     """The node between its DequantizeLinear and QuantizeLinear nodes, as one quantized node."""
     if activates:
         node = with_activation(g, node)
-    outputs: list[Value | None] = []
+    outputs: list[OnnxValue | None] = []
     for value in node.outputs:
         quantize = value and value.follower
         if (

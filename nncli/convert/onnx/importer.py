@@ -11,13 +11,13 @@ from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs
 from nncli.convert.onnx import control_flow, expansion, extension
 from nncli.convert.onnx.analysis import Analysis
 from nncli.convert.onnx.fusion import as_quantized
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.infinities import mark_infinities
 from nncli.convert.onnx.lowerings import LOWERINGS
 from nncli.convert.onnx.protos import node_numbers
 from nncli.convert.onnx.quantized import assign_quantization
 from nncli.convert.onnx.registry import Lowering, Trait
-from nncli.convert.onnx.source import BYTES, FIX_SIZES, PLAIN_INTEGERS, Node, Value
-from nncli.convert.onnx.target import Target, require_standard
+from nncli.convert.onnx.source import BYTES, FIX_SIZES, PLAIN_INTEGERS, Node, OnnxValue
 from nncli.errors import BadData
 from nncli.graph import Ref
 from nncli.graph.finishing import finish
@@ -31,15 +31,15 @@ class Importer:
     def __init__(self, analysis: Analysis, opsets: Mapping[str, int], name: str) -> None:
         self._analysis = analysis
         self._opsets = opsets
-        self._g = Target(name)
+        self._g = GraphWriter(name)
 
     def graph(
         self,
         proto: GraphProto,
-        inputs: Sequence[Value],
-        scope: dict[str, Value],
+        inputs: Sequence[OnnxValue],
+        scope: dict[str, OnnxValue],
         numbers: Mapping[str, int],
-    ) -> tuple[Graph, list[Value]]:
+    ) -> tuple[Graph, list[OnnxValue]]:
         """The graph and its outputs. `scope` names the inputs and constants; it is used up.
 
         `numbers` has the number in the file of the node that gives each value.
@@ -139,22 +139,22 @@ class Importer:
             g.define(value, g.ref(result, order), order)
 
     def _subgraph(
-        self, proto: GraphProto, inputs: Sequence[Value], scope: dict[str, Value]
-    ) -> tuple[Graph, list[Value]]:
+        self, proto: GraphProto, inputs: Sequence[OnnxValue], scope: dict[str, OnnxValue]
+    ) -> tuple[Graph, list[OnnxValue]]:
         importer = Importer(self._analysis, self._opsets, proto.name)
         return importer.graph(proto, inputs, scope, node_numbers(proto))
 
-    def _finish(self, outputs: Sequence[Value], names: Sequence[str]) -> Graph:
+    def _finish(self, outputs: Sequence[OnnxValue], names: Sequence[str]) -> Graph:
         g = self._g
-        held: dict[Ref, Value] = {}
+        held: dict[Ref, OnnxValue] = {}
 
-        def extension_copy(value: Value, name: str, reason: str) -> Ref:
+        def extension_copy(value: OnnxValue, name: str, reason: str) -> Ref:
             g.name = name
             result = replace(value, name=name, constant=None)
             g.extend_with(self._opsets, "Identity", value, result, reason)
             return g.any_ref(result)
 
-        def output(value: Value, name: str) -> importing.Output:
+        def output(value: OnnxValue, name: str) -> importing.Output:
             if value.constant is not None and value.constant.size == 0:
                 ref = extension_copy(value, name, "it is empty, which NNAPI cannot declare")
             elif value.constant is not None and value.element not in extension.NUMERIC_ELEMENTS:
@@ -192,7 +192,7 @@ def _with_numbered_outputs(graph: Graph) -> Graph:
     return replace(graph, operations=tuple(operations))
 
 
-def _leaves_int64_to_engine(node: Node, lowering: Lowering, g: Target) -> Value | None:
+def _leaves_int64_to_engine(node: Node, lowering: Lowering, g: GraphWriter) -> OnnxValue | None:
     """The computed int64 value for which the node goes to ONNX Runtime, if there is one.
 
     Arithmetic on shapes begins there, and stays there so that it is not cut into many steps.
@@ -221,7 +221,7 @@ def _as_integers(node: Node, lowering: Lowering) -> Node:
         raise Inexpressible("it mixes 8-bit tensors of different scales, which NNAPI would rescale")
     shared = next(iter(found), PLAIN_INTEGERS)
 
-    def rescaled(value: Value | None) -> Value | None:
+    def rescaled(value: OnnxValue | None) -> OnnxValue | None:
         if value is None or value.constant is None or value.element not in BYTES:
             return value
         return replace(value, quantization=shared)

@@ -22,7 +22,7 @@ from nncli.convert.onnx.source import (
     SYMBOL_NAMES,
     Malformed,
     Node,
-    Value,
+    OnnxValue,
     symbol_name,
 )
 from nncli.errors import BadData, OpFailed
@@ -61,7 +61,7 @@ class Inference:
     def with_symbols(self, extents: Sequence[int | None]) -> Dims:
         return tuple(self.new_symbol() if extent is None else extent for extent in extents)
 
-    def assign(self, value: Value, type: TypeProto, symbols: Mapping[str, int]) -> None:
+    def assign(self, value: OnnxValue, type: TypeProto, symbols: Mapping[str, int]) -> None:
         """Gives the value this type. An extent whose name is not in `symbols` gets a new symbol."""
         if not type.HasField("tensor_type"):
             value.other_type = type if type.WhichOneof("value") else None
@@ -128,7 +128,7 @@ class Inference:
             for y in node.writes if node.op == "MaxPool" else [node.y]:
                 y.extents = self.with_symbols(extents)
 
-    def adopt(self, value: Value, declared: TypeProto, with_shape: bool) -> None:
+    def adopt(self, value: OnnxValue, declared: TypeProto, with_shape: bool) -> None:
         """Takes the file's word for a value whose type could not be inferred."""
         if not value.element and value.other_type is None:
             self.assign(value, declared, {})
@@ -186,7 +186,7 @@ def _verify(proto: NodeProto, opsets: Mapping[str, int]) -> None:
         raise Malformed(str(error).strip().partition("\n")[0]) from error
 
 
-def _may_steer(value: Value) -> bool:
+def _may_steer(value: OnnxValue) -> bool:
     is_list = value.element == TensorProto.INT64 and value.rank == 1 and value.size < 2**16
     return is_list or value.size <= extension.EMBEDDED_ELEMENTS
 

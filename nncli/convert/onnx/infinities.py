@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nncli.convert.onnx.quantized import KEEP_SCALE
-from nncli.convert.onnx.source import FLOATS, Node, Value
+from nncli.convert.onnx.source import FLOATS, Node, OnnxValue
 from nncli.convert.onnx.tensors import to_array
 
 CARRIERS = KEEP_SCALE | {
@@ -19,10 +19,10 @@ CARRIERS = KEEP_SCALE | {
 
 
 def mark_infinities(nodes: Sequence[Node]) -> None:
-    examined: set[Value] = set()
+    examined: set[OnnxValue] = set()
     for node in nodes:
         if node.op == "ConstantOfShape" and (filling := node.get("value")) is not None:
-            node.y.may_be_infinite = _has_infinity(Value.of(to_array(filling)))
+            node.y.may_be_infinite = _has_infinity(OnnxValue.of(to_array(filling)))
         if node.op not in CARRIERS:
             continue
         for value in set(node.given) - examined:
@@ -32,7 +32,7 @@ def mark_infinities(nodes: Sequence[Node]) -> None:
             y.may_be_infinite = y.element in FLOATS and any(x.may_be_infinite for x in node.given)
 
 
-def _has_infinity(value: Value) -> bool:
+def _has_infinity(value: OnnxValue) -> bool:
     array = value.constant
     if array is None or value.element not in FLOATS or not array.size:
         return False

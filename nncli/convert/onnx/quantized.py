@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.source import BYTES, Node, Quantization, Value, constant_of
+from nncli.convert.onnx.source import BYTES, Node, OnnxValue, Quantization, constant_of
 from nncli.model import Array
 
 # Each quantized input is followed by its scale and zero point.
@@ -20,7 +20,7 @@ KEEP_SCALE = {
 
 
 def quantization_at(
-    node: Node, position: int, stored: Value, axis: int | None = None
+    node: Node, position: int, stored: OnnxValue, axis: int | None = None
 ) -> Quantization:
     """What the scale at this input, and the zero point after it, say about `stored`."""
     if stored.element not in BYTES:
@@ -48,14 +48,14 @@ def quantization_at(
 def assign_quantization(nodes: Sequence[Node]) -> None:
     """Gives each computed 8-bit tensor the scale of its producer, or else of its first reader."""
 
-    def assign(value: Value, node: Node, position: int) -> None:
+    def assign(value: OnnxValue, node: Node, position: int) -> None:
         if value.constant is None and value.quantization is None:
             try:
                 value.quantization = quantization_at(node, position, value)
             except Inexpressible:
                 return  # lowering the node reports it
 
-    def hand_on(source: Value, values: Sequence[Value]) -> None:
+    def hand_on(source: OnnxValue, values: Sequence[OnnxValue]) -> None:
         for value in values:
             if value.element == source.element and value.constant is None:
                 value.quantization = value.quantization or source.quantization
@@ -73,7 +73,7 @@ def assign_quantization(nodes: Sequence[Node]) -> None:
             hand_on(node.writes[0], node.given)
 
 
-def quantized_input(node: Node, position: int, element: int, axis: int | None) -> Value:
+def quantized_input(node: Node, position: int, element: int, axis: int | None) -> OnnxValue:
     """The input with the quantization that this node gives it. Weights also take `element`."""
     stored = node.required(position)
     quantization = quantization_at(node, position + 1, stored, axis)
@@ -84,7 +84,7 @@ def quantized_input(node: Node, position: int, element: int, axis: int | None) -
     return stored
 
 
-def _weights(stored: Value, quantization: Quantization, element: int) -> Value:
+def _weights(stored: OnnxValue, quantization: Quantization, element: int) -> OnnxValue:
     """Moving the values and the zero point by 128 changes signedness and nothing else."""
     if quantization.axis is not None:
         element = TensorProto.INT8
@@ -94,7 +94,7 @@ def _weights(stored: Value, quantization: Quantization, element: int) -> Value:
     return stored.views.setdefault((element, moved), view)  # so readers share one operand
 
 
-def before_dequantizing(value: Value, element: int | None = None) -> Value | None:
+def before_dequantizing(value: OnnxValue, element: int | None = None) -> OnnxValue | None:
     """The 8-bit tensor that a DequantizeLinear made this value from, if one did."""
     node = value.producer
     if node is None or node.op != "DequantizeLinear" or node.x.element not in BYTES:
@@ -102,7 +102,7 @@ def before_dequantizing(value: Value, element: int | None = None) -> Value | Non
     return quantized_input(node, 0, element or node.x.element, node.get("axis", 1))
 
 
-def real_constant(value: Value) -> Array | None:
+def real_constant(value: OnnxValue) -> Array | None:
     """A constant's value, even where the model stores it as integers and a scale."""
     node = value.producer
     if value.constant is not None or node is None or node.op != "DequantizeLinear":

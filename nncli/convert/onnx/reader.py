@@ -9,7 +9,7 @@ from nncli.convert.onnx.analysis import Analysis
 from nncli.convert.onnx.importer import Importer
 from nncli.convert.onnx.inference import Inference
 from nncli.convert.onnx.loading import load
-from nncli.convert.onnx.source import SYMBOL_NAMES, Value
+from nncli.convert.onnx.source import SYMBOL_NAMES, OnnxValue
 from nncli.convert.options import ImportOptions
 from nncli.errors import BadData, suggest
 from nncli.graph import validate
@@ -22,7 +22,7 @@ def read(path: Path, options: ImportOptions) -> Model:
     source, weights, opsets, numbers = load(path)
     graph = source.graph
     analysis = Analysis(sum(array.nbytes for array in weights.values()))
-    scope = {name: Value.of(weights.pop(name), name) for name in list(weights)}
+    scope = {name: OnnxValue.of(weights.pop(name), name) for name in list(weights)}
     # Older models list their weights among the inputs.
     constants = {*scope, *(sparse.values.name for sparse in graph.sparse_initializer)}
     inputs = _inputs(graph, constants, analysis.inference)
@@ -37,15 +37,15 @@ def read(path: Path, options: ImportOptions) -> Model:
     return model
 
 
-def _inputs(graph: GraphProto, constants: set[str], inference: Inference) -> list[Value]:
-    inputs: dict[str, Value] = {}
+def _inputs(graph: GraphProto, constants: set[str], inference: Inference) -> list[OnnxValue]:
+    inputs: dict[str, OnnxValue] = {}
     name_numbers: dict[str, int] = {}
     for info in graph.input:
         if info.name in inputs:
             raise BadData(f'input "{info.name}" is listed twice')
         if info.name in constants:
             continue
-        value = inputs[info.name] = Value(info.name)
+        value = inputs[info.name] = OnnxValue(info.name)
         inference.assign(value, info.type, {})
         _require_numbers(value, f'input "{info.name}"')
         names = [dim.dim_param for dim in info.type.tensor_type.shape.dim]
@@ -63,7 +63,7 @@ def _inputs(graph: GraphProto, constants: set[str], inference: Inference) -> lis
     return list(inputs.values())
 
 
-def _fix_shapes(inputs: list[Value], options: ImportOptions, inference: Inference) -> None:
+def _fix_shapes(inputs: list[OnnxValue], options: ImportOptions, inference: Inference) -> None:
     by_name = {value.name: value for value in inputs}
     for name, dims in options.input_shapes.items():
         if name not in by_name:
@@ -79,7 +79,7 @@ def _fix_shapes(inputs: list[Value], options: ImportOptions, inference: Inferenc
         by_name[name].extents = inference.with_symbols([extent or None for extent in dims])
 
 
-def _require_numbers(value: Value, place: str) -> None:
+def _require_numbers(value: OnnxValue, place: str) -> None:
     if value.element not in extension.NUMERIC_ELEMENTS:
         raise BadData(
             f"{place} has type {value.type_name}, but NNAPI passes only tensors of numbers"

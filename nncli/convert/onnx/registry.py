@@ -4,11 +4,11 @@ from collections.abc import Callable
 from enum import Flag, auto
 from typing import NamedTuple
 
+from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.source import OLDEST_OPSET, Node
-from nncli.convert.onnx.target import Target
 
 # Raises `Inexpressible`, or lets the builder refuse, if NNAPI has no exact form of this node.
-Function = Callable[[Target, Node], None]
+Function = Callable[[GraphWriter, Node], None]
 
 
 class Trait(Flag):

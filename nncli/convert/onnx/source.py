@@ -54,7 +54,7 @@ PLAIN_INTEGERS = Quantization((1.0,), 0)
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class OnnxValue:
     name: str
     element: int = TensorProto.UNDEFINED  # so also for what is not a tensor
     extents: Dims | None = None
@@ -64,13 +64,13 @@ class Value:
     sized_by_data: bool = False  # so that it may turn out empty
     may_be_infinite: bool = False
     quantization: Quantization | None = None
-    views: dict[tuple[int, Quantization], Value] = field(default_factory=dict, repr=False)
+    views: dict[tuple[int, Quantization], OnnxValue] = field(default_factory=dict, repr=False)
     producer: Node | None = field(default=None, repr=False)
     readers: list[Node] = field(default_factory=list, repr=False)
     is_output: bool = False
 
     @classmethod
-    def of(cls, array: Array, name: str = "") -> Value:
+    def of(cls, array: Array, name: str = "") -> OnnxValue:
         return cls(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
 
     @property
@@ -152,9 +152,9 @@ class Node:
     op: str  # with its domain, unless that is the standard one
     schema: onnx.defs.OpSchema | None
     opsets: Mapping[str, int]
-    inputs: list[Value | None]  # None for one that is left out
-    outputs: list[Value | None]
-    captured: dict[str, Value] = field(default_factory=dict)  # by the name that subgraphs use
+    inputs: list[OnnxValue | None]  # None for one that is left out
+    outputs: list[OnnxValue | None]
+    captured: dict[str, OnnxValue] = field(default_factory=dict)  # by the name that subgraphs use
     # The first output of the If that this node was inlined for, if it was.
     inlined_for: str = ""
     # Why a branch of this If cannot run with the shapes that it gets, by the branch's attribute.
@@ -174,31 +174,31 @@ class Node:
         return describe_node(self.proto)
 
     @property
-    def x(self) -> Value:
+    def x(self) -> OnnxValue:
         return self.required(0)
 
     @property
-    def y(self) -> Value:
+    def y(self) -> OnnxValue:
         if self.outputs[0] is None:
             raise Inexpressible("its first output is left out")
         return self.outputs[0]
 
     @property
-    def given(self) -> list[Value]:
+    def given(self) -> list[OnnxValue]:
         return [value for value in self.inputs if value is not None]
 
     @property
-    def reads(self) -> list[Value]:
+    def reads(self) -> list[OnnxValue]:
         return [*self.given, *self.captured.values()]
 
     @property
-    def writes(self) -> list[Value]:
+    def writes(self) -> list[OnnxValue]:
         return [value for value in self.outputs if value is not None]
 
-    def optional(self, position: int) -> Value | None:
+    def optional(self, position: int) -> OnnxValue | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
-    def required(self, position: int) -> Value:
+    def required(self, position: int) -> OnnxValue:
         value = self.optional(position)
         if value is None:
             raise Malformed(f"input {position} is missing")
@@ -245,7 +245,7 @@ def describe_node(proto: NodeProto) -> str:
     return f'node {proto.op_type:.60} "{proto.name or next(iter(proto.output), ""):.200}"'
 
 
-def constant_of(value: Value, role: str) -> Array:
+def constant_of(value: OnnxValue, role: str) -> Array:
     if value.constant is None:
         hint = "" if value.symbolic is None else f"; {FIX_SIZES}"
         raise Inexpressible(f"{role} is not known until run time{hint}")

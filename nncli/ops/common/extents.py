@@ -9,21 +9,21 @@ from nncli.ops.declaration import Op, Rule
 from nncli.ops.value import Value
 from nncli.ops.violation import Unknown, Violation
 
-Layout = tuple[str | int, ...]  # each extent is a name or a fixed number
-Layouts = Mapping[str, Layout]  # by argument
+ExtentNames = tuple[str | int, ...]  # each extent is a name or a fixed number
+ExtentNamesByTensor = Mapping[str, ExtentNames]  # by argument
 
 
 class Extents:
     """What each name stands for. The first tensor that tells sets it, and the rest must agree."""
 
-    def __init__(self, op: Op, layouts: Layouts) -> None:
+    def __init__(self, op: Op, layouts: ExtentNamesByTensor) -> None:
         self._known: dict[str | int, tuple[int, str]] = {}
         for name, layout in layouts.items():
             with suppress(Unknown):
                 if (value := getattr(op, name)) is not None:
                     self._fit(value, layout)
 
-    def _fit(self, value: Value, layout: Layout) -> None:
+    def _fit(self, value: Value, layout: ExtentNames) -> None:
         for entry, extent in zip(layout, value.shape or (), strict=False):
             if extent is None:
                 continue
@@ -45,29 +45,29 @@ class Extents:
         return tuple(self[name] for name in names)
 
 
-def _words(layout: Layout) -> str:
+def _words(layout: ExtentNames) -> str:
     return f"[{', '.join(map(str, layout))}]"
 
 
 class Fitted(Op):
     """An operation that declares its tensors' `layouts`. `shapes_fit` makes them a rule."""
 
-    layouts: ClassVar[Layouts]
+    layouts: ClassVar[ExtentNamesByTensor]
 
     @property
     def extents(self) -> Extents:
         return Extents(self, self.actual_layouts())
 
-    def actual_layouts(self) -> Layouts:
+    def actual_layouts(self) -> ExtentNamesByTensor:
         """For an operation whose parameters rearrange its tensors."""
         return self.layouts
 
 
-def shapes_fit(layouts: Layouts) -> Rule:
+def shapes_fit(layouts: ExtentNamesByTensor) -> Rule:
     def check(op: Fitted) -> None:
         Extents(op, op.actual_layouts())
 
-    names: dict[Layout, list[str]] = {}
+    names: dict[ExtentNames, list[str]] = {}
     for name, layout in layouts.items():
         names.setdefault(layout, []).append(name)
     shapes = (f"{', '.join(alike)}: {_words(layout)}" for layout, alike in names.items())

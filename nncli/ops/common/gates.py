@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from nncli.ops.common.extents import Layout
+from nncli.ops.common.extents import ExtentNames
 from nncli.ops.common.recurrence import Dependency, Part, Recurrent, all_or_none, presence
 from nncli.ops.declaration import Rule
 
 GATES = ("input", "forget", "cell", "output")
 
 
-def _per_gate(pattern: str, layout: Layout, optional: bool = False) -> list[Part]:
+def _per_gate(pattern: str, layout: ExtentNames, optional: bool = False) -> list[Part]:
     return [Part(pattern.format(gate), layout, optional or gate == "input") for gate in GATES]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from nncli.model import Array, Lifetime, Shape, Type
 from nncli.ops.arguments import F16, F32, FL3, FL4, Bool, Choice, Element, OneOf, Tail, Tensor
 from nncli.ops.checks import check
-from nncli.ops.common.extents import Fitted, Layout, Layouts
+from nncli.ops.common.extents import ExtentNames, ExtentNamesByTensor, Fitted
 from nncli.ops.declaration import Kernel, Need, Rule, rule
 from nncli.ops.violation import Violation
 
@@ -51,7 +51,7 @@ class Part(NamedTuple):
     """A tensor input, with its extents by name."""
 
     name: str
-    layout: Layout
+    layout: ExtentNames
     optional: bool = False
 
     def on(self, side: str) -> "Part":
@@ -74,7 +74,7 @@ def tensors(parts: Iterable[Part], type: Type | str = "T") -> list[Tensor]:
     return [Tensor(p.name, type, rank=len(p.layout), optional=p.optional) for p in parts]
 
 
-def layouts_of(*parts: Part) -> Layouts:
+def layouts_of(*parts: Part) -> ExtentNamesByTensor:
     return {part.name: part.layout for part in parts}
 
 
@@ -128,7 +128,7 @@ class Recurrent(Fitted):
         """The extents that, with the parts that are present, are the same as others."""
         return {}
 
-    def actual_layouts(self) -> Layouts:
+    def actual_layouts(self) -> ExtentNamesByTensor:
         aliases = self.aliases()
         return {
             name: tuple(aliases.get(entry, entry) for entry in layout)
@@ -181,7 +181,7 @@ class Unidirectional(Cell):
 
     types = {FL3: [F32, F16]}
 
-    def actual_layouts(self) -> Layouts:
+    def actual_layouts(self) -> ExtentNamesByTensor:
         layouts = dict(super().actual_layouts())
         for name in layouts.keys() & {"x", "aux"} if self.time_major else ():
             batch, time, size = layouts[name]

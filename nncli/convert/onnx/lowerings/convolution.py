@@ -1,6 +1,7 @@
 """Convolutions, in NHWC."""
 
 from nncli.convert.importing import Inexpressible
+from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.lowerings.shaping import unsqueezed
 from nncli.convert.onnx.lowerings.weighted import fuse, reshaped_constant, scaled
@@ -15,15 +16,16 @@ from nncli.convert.onnx.lowerings.windows import (
 )
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import explicit_pads, per_axis, uncropped_extents
-from nncli.convert.onnx.source import Node, Value
-from nncli.convert.onnx.target import Target
+from nncli.convert.onnx.source import Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import Array
 
 FIRST_AXIS_LAST = (1, 2, 3, 0)
 
 
-def _filter(g: Target, weights: Value, order: Order, scale: Array | None, axis: int) -> Ref:
+def _filter(
+    g: GraphWriter, weights: OnnxValue, order: Order, scale: Array | None, axis: int
+) -> Ref:
     if weights.rank == 4:
         return scaled(g, weights, order, scale, axis)
     if weights.constant is not None:
@@ -38,7 +40,7 @@ def _filter(g: Target, weights: Value, order: Order, scale: Array | None, axis: 
 
 
 @lowers("Conv", traits=Trait.QUANTIZED | Trait.ACTIVATES)
-def convolution(g: Target, node: Node) -> None:
+def convolution(g: GraphWriter, node: Node) -> None:
     node.ignore("kernel_shape")
     x, weights, groups = image(g, node.x), node.required(1), node.get("group")
     window = Window.of(node, list(weights.dims[2:]))
@@ -59,7 +61,7 @@ def convolution(g: Target, node: Node) -> None:
 
 
 @lowers("ConvTranspose", traits=Trait.QUANTIZED | Trait.ACTIVATES)
-def transposed_convolution(g: Target, node: Node) -> None:
+def transposed_convolution(g: GraphWriter, node: Node) -> None:
     node.ignore("kernel_shape")
     x, weights, strides = image(g, node.x), node.required(1), per_axis(node, "strides", 1)
     if max(dilations := per_axis(node, "dilations", 1)) > 1:

@@ -10,6 +10,7 @@ from onnx import TensorProto
 from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.folding import widens_weights
 from nncli.convert.onnx.fusion import activation_of, clip_bounds, with_activation
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
     aligned,
     broadcast,
@@ -22,8 +23,7 @@ from nncli.convert.onnx.lowerings.shaping import (
     widen,
 )
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import BYTES, FLOATS, Node, Value
-from nncli.convert.onnx.target import Target, require_standard
+from nncli.convert.onnx.source import BYTES, FLOATS, Node, OnnxValue
 from nncli.model import constant
 from nncli.ops import extra
 from nncli.ops.numerics.activation import FLOAT32_MAX
@@ -63,7 +63,7 @@ LARGEST_STORED_CONDITION = 2**20
 
 def _declare_direct(op: str, type: str, traits: Trait) -> None:
     @lowers(op, traits=traits)
-    def direct(g: Target, node: Node) -> None:
+    def direct(g: GraphWriter, node: Node) -> None:
         refs, order = operands(g, node)
         g.emit(node.y, type, *refs, order=order)
 
@@ -74,7 +74,7 @@ for _traits, _table in DIRECT.items():
 
 
 @lowers(*COMPARISONS, traits=Trait.INTEGERS | Trait.INT64)
-def compare(g: Target, node: Node) -> None:
+def compare(g: GraphWriter, node: Node) -> None:
     if node.x.element == TensorProto.INT64:
         constants = [value.constant for value in node.given if value.constant is not None]
         if not any(((array > -INT32_MAX) & (array < INT32_MAX)).all() for array in constants):
@@ -85,13 +85,13 @@ def compare(g: Target, node: Node) -> None:
 
 
 @lowers("Erf")
-def error_function(g: Target, node: Node) -> None:
+def error_function(g: GraphWriter, node: Node) -> None:
     (x,), order = operands(g, node)
     g.emit(node.y, extra.ERF, x, order=order, reason="NNAPI has no Erf")
 
 
 @lowers("Gelu")
-def gelu(g: Target, node: Node) -> None:
+def gelu(g: GraphWriter, node: Node) -> None:
     (x,), order = operands(g, node)
     if node.get("approximate") != "tanh":
         g.emit(node.y, extra.GELU, x, order=order, reason="NNAPI has no Gelu")
@@ -103,7 +103,7 @@ def gelu(g: Target, node: Node) -> None:
 
 
 @lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.ACTIVATES)
-def arithmetic(g: Target, node: Node) -> None:
+def arithmetic(g: GraphWriter, node: Node) -> None:
     if node.op == "Div" and node.x.element == TensorProto.INT32:
         raise Inexpressible("it rounds integers towards zero, but DIV rounds them down")
     if node.quantized and len(node.given) != 2:
@@ -121,14 +121,14 @@ def arithmetic(g: Target, node: Node) -> None:
 
 
 @lowers("Mean")
-def mean(g: Target, node: Node) -> None:
+def mean(g: GraphWriter, node: Node) -> None:
     refs, order = operands(g, node)
     total = reduce(lambda a, b: g.add("ADD", a, b), refs)
     g.emit(node.y, "DIV", total, [len(refs)], order=order)
 
 
 @lowers("Max", "Min", traits=Trait.INTEGERS)
-def extreme(g: Target, node: Node) -> None:
+def extreme(g: GraphWriter, node: Node) -> None:
     if len(node.given) == 1:
         pass_through(g, node.y, node.x)
         return
@@ -138,7 +138,7 @@ def extreme(g: Target, node: Node) -> None:
 
 
 @lowers("Pow")
-def power(g: Target, node: Node) -> None:
+def power(g: GraphWriter, node: Node) -> None:
     x, exponent = node.given
     order = shared_order(g, node.y, node.given)
     base = aligned(g, x, order)
@@ -149,30 +149,30 @@ def power(g: Target, node: Node) -> None:
         with np.errstate(over="ignore"):
             converted = exponent.constant.astype(x.dtype)
         if (converted == exponent.constant).all():
-            exponent = Value.of(converted, exponent.name)
+            exponent = OnnxValue.of(converted, exponent.name)
     g.emit(node.y, "POW", base, aligned(g, exponent, order), order=order)
 
 
 @lowers("Reciprocal")
-def reciprocal(g: Target, node: Node) -> None:
+def reciprocal(g: GraphWriter, node: Node) -> None:
     (x,), order = operands(g, node)
     g.emit(node.y, "DIV", [1.0], x, order=order)
 
 
 @lowers("Ceil")
-def ceiling(g: Target, node: Node) -> None:
+def ceiling(g: GraphWriter, node: Node) -> None:
     (x,), order = operands(g, node)
     g.emit(node.y, "NEG", g.add("FLOOR", g.add("NEG", x)), order=order)
 
 
 @lowers("IsNaN")
-def is_nan(g: Target, node: Node) -> None:
+def is_nan(g: GraphWriter, node: Node) -> None:
     (x,), order = operands(g, node)
     g.emit(node.y, "NOT_EQUAL", x, x, order=order)
 
 
 @lowers("Softplus", "Mish")
-def softplus(g: Target, node: Node) -> None:
+def softplus(g: GraphWriter, node: Node) -> None:
     """As max(x, 0) + log(1 + exp(−|x|)), which does not overflow as ONNX's definition does."""
     (x,), order = operands(g, node)
     decay = g.add("EXP", g.add("NEG", g.add("ABS", x)))
@@ -184,7 +184,7 @@ def softplus(g: Target, node: Node) -> None:
 
 
 @lowers("Elu")
-def elu(g: Target, node: Node) -> None:
+def elu(g: GraphWriter, node: Node) -> None:
     (x,), order = operands(g, node)
     if (alpha := node.get("alpha")) >= 0:
         g.emit(node.y, "ELU", x, alpha=alpha, order=order)
@@ -195,7 +195,7 @@ def elu(g: Target, node: Node) -> None:
 
 
 @lowers("Celu")
-def celu(g: Target, node: Node) -> None:
+def celu(g: GraphWriter, node: Node) -> None:
     """Not by onnx's function for it, which departs from its formula for a negative alpha."""
     (x,), order = operands(g, node)
     if (alpha := node.get("alpha")) <= 0:
@@ -204,7 +204,7 @@ def celu(g: Target, node: Node) -> None:
 
 
 @lowers("LeakyRelu", traits=Trait.QUANTIZED)
-def leaky_relu(g: Target, node: Node) -> None:
+def leaky_relu(g: GraphWriter, node: Node) -> None:
     (x,), order = operands(g, node)
     alpha = node.get("alpha")
     # If quantized, the slope is one step of exactly alpha.
@@ -213,7 +213,7 @@ def leaky_relu(g: Target, node: Node) -> None:
 
 
 @lowers("Relu", "Clip", traits=Trait.MOVES)
-def clamp(g: Target, node: Node) -> None:
+def clamp(g: GraphWriter, node: Node) -> None:
     order = g.order(node.x)
     x, activation = g.ref(node.x, order), activation_of(node)
     if node.quantized and (not activation or node.x.quantization != node.y.quantization):
@@ -231,12 +231,12 @@ def clamp(g: Target, node: Node) -> None:
     g.emit(node.y, type, x, bound, order=order)
 
 
-def _bounds(node: Node) -> list[tuple[str, Value | None]]:
-    def number(bound: float) -> Value | None:
+def _bounds(node: Node) -> list[tuple[str, OnnxValue | None]]:
+    def number(bound: float) -> OnnxValue | None:
         if abs(bound) == FLOAT32_MAX:
             return None
         with np.errstate(over="ignore"):
-            value = Value.of(np.array(bound, node.x.dtype))
+            value = OnnxValue.of(np.array(bound, node.x.dtype))
         value.quantization = node.x.quantization
         return value
 
@@ -250,7 +250,7 @@ def _bounds(node: Node) -> list[tuple[str, Value | None]]:
 
 
 @lowers("Where", traits=Trait.INTEGERS | Trait.INT64)
-def where(g: Target, node: Node) -> None:
+def where(g: GraphWriter, node: Node) -> None:
     order = shared_order(g, node.y, node.given)
     full = [_in_full(value, node.y) for value in node.given]
     try:
@@ -266,17 +266,17 @@ def where(g: Target, node: Node) -> None:
     g.emit(node.y, "SELECT", *refs, order=order)
 
 
-def _in_full(value: Value, y: Value) -> Value:
+def _in_full(value: OnnxValue, y: OnnxValue) -> OnnxValue:
     """TILE does not take booleans, so a constant condition is stored at its full size."""
     if value.element != TensorProto.BOOL or value.constant is None or not y.is_static:
         return value
     if y.size > LARGEST_STORED_CONDITION:
         return value
-    return Value.of(np.broadcast_to(value.constant, y.dims), value.name)
+    return OnnxValue.of(np.broadcast_to(value.constant, y.dims), value.name)
 
 
 @lowers("Dropout")
-def dropout(g: Target, node: Node) -> None:
+def dropout(g: GraphWriter, node: Node) -> None:
     node.ignore("ratio", "seed")
     if node.get("training_mode"):
         raise Inexpressible("it is in training mode, where its result is random")
@@ -284,7 +284,7 @@ def dropout(g: Target, node: Node) -> None:
 
 
 @lowers("Cast", traits=Trait.OWN_SCALES | Trait.INT64)
-def cast(g: Target, node: Node) -> None:
+def cast(g: GraphWriter, node: Node) -> None:
     node.ignore("to", "saturate", "round_mode")  # the last two concern 8-bit floats
     x, y = g.widened_from.get(node.x, node.x), node.y
     if x.element == TensorProto.INT32 and y.element == TensorProto.INT64:
@@ -309,7 +309,7 @@ def cast(g: Target, node: Node) -> None:
     if y.element == TensorProto.BOOL and x.element not in BYTES:
         g.emit(y, "NOT_EQUAL", ref, [0], order=order)
     elif x.element == TensorProto.BOOL and y.element not in BYTES:
-        one, zero = (Value.of(np.array(number, y.dtype)) for number in (1, 0))
+        one, zero = (OnnxValue.of(np.array(number, y.dtype)) for number in (1, 0))
         choices = [broadcast(g, value, y.sizes, order) for value in (one, zero)]
         g.emit(y, "SELECT", ref, *choices, order=order)
     elif y.element in BYTES and x.element not in FLOATS:

@@ -8,13 +8,13 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
+from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, describe, require_standard
 from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.lowerings.shaping import broadcast, unsqueezed
 from nncli.convert.onnx.lowerings.weighted import fuse, scaled
 from nncli.convert.onnx.lowerings.windows import emit_through
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import FLOATS, Node, Value
-from nncli.convert.onnx.target import MAX_RANK, Target, describe, require_standard
+from nncli.convert.onnx.source import FLOATS, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import Array
 
@@ -22,7 +22,7 @@ STRAIGHT, TRANSPOSED = (0, 1), (1, 0)
 
 
 @lowers("Gemm", traits=Trait.QUANTIZED | Trait.ACTIVATES)
-def gemm(g: Target, node: Node) -> None:
+def gemm(g: GraphWriter, node: Node) -> None:
     alpha, beta, c, y = node.get("alpha"), node.get("beta"), node.optional(2), node.y
     orders = (
         TRANSPOSED if node.get("transA") else layout.plain(node.x.rank),
@@ -34,7 +34,7 @@ def gemm(g: Target, node: Node) -> None:
     if c is None or beta == 0:
         c = None
     elif c.constant is not None and beta != 1 and c.element in FLOATS:
-        c, beta = Value.of(np.asarray(c.constant * beta, c.dtype), c.name), 1
+        c, beta = OnnxValue.of(np.asarray(c.constant * beta, c.dtype), c.name), 1
     is_bias = c is None or (beta == 1 and _is_row(c, y.extent(-1)))
     can_scale = alpha == 1 or (node.required(1).constant is not None and not node.quantized)
     if is_bias and can_scale:
@@ -42,7 +42,7 @@ def gemm(g: Target, node: Node) -> None:
         return
     if node.quantized:
         raise Inexpressible("only a plain product and a bias can be quantized")
-    product = Value(f"{y.name}/product", y.element, y.extents)
+    product = OnnxValue(f"{y.name}/product", y.element, y.extents)
     _dense(g, replace(node, outputs=[product]), *orders)
     if c is None:
         g.emit(y, "MUL", g.ref(product), [alpha])
@@ -51,13 +51,13 @@ def gemm(g: Target, node: Node) -> None:
     g.emit(y, "ADD", *(ref if n == 1 else g.add("MUL", ref, [n]) for ref, n in terms))
 
 
-def _is_row(c: Value, columns: int) -> bool:
+def _is_row(c: OnnxValue, columns: int) -> bool:
     is_one_number = c.constant is not None and c.size == 1
     return is_one_number or c.sizes in ((columns,), (1, columns))
 
 
 @lowers("MatMul", traits=Trait.QUANTIZED | Trait.ACTIVATES)
-def matmul(g: Target, node: Node) -> None:
+def matmul(g: GraphWriter, node: Node) -> None:
     a, b = node.given[:2]
     for value in (a, b, node.y):
         require_standard(value)
@@ -70,11 +70,11 @@ def matmul(g: Target, node: Node) -> None:
 
 
 def _dense(
-    g: Target,
+    g: GraphWriter,
     node: Node,
     x_order: Order,
     order: Order,
-    bias: Value | None = None,
+    bias: OnnxValue | None = None,
     factor: float = 1.0,
 ) -> None:
     """`order` makes the weights [units, input size]."""
@@ -107,7 +107,7 @@ def _dense(
     g.emit_reshape(y, product)
 
 
-def _flattened_source(g: Target, x: Value, weights: Value) -> Value | None:
+def _flattened_source(g: GraphWriter, x: OnnxValue, weights: OnnxValue) -> OnnxValue | None:
     """The tensor that `x` flattens, if the weights can be arranged to read it as it is stored."""
     source = g.reshaped_from.get(x)
     if source is None or weights.constant is None or len(weights.readers) > 1 or source.rank < 2:
@@ -117,7 +117,7 @@ def _flattened_source(g: Target, x: Value, weights: Value) -> Value | None:
 
 
 def _for_stored_columns(
-    g: Target, weights: Value, order: Order, scale: Array | None, source: Value
+    g: GraphWriter, weights: OnnxValue, order: Order, scale: Array | None, source: OnnxValue
 ) -> Ref:
     assert weights.constant is not None
     by_unit = weights.constant.transpose(order)
@@ -128,7 +128,7 @@ def _for_stored_columns(
     return g.constant(weights, split.reshape(by_unit.shape), order)
 
 
-def _as_convolution(g: Target, node: Node, rows: Ref, filter: Ref, bias: Ref) -> None:
+def _as_convolution(g: GraphWriter, node: Node, rows: Ref, filter: Ref, bias: Ref) -> None:
     y, (units, depth) = node.y, filter.operand.dims or ()
     if filter.operand.data is None:
         taps = g.reshape(filter, (units, 1, 1, depth))
@@ -149,7 +149,7 @@ def _as_convolution(g: Target, node: Node, rows: Ref, filter: Ref, bias: Ref) ->
         g.emit_reshape(y, result)
 
 
-def _batched(g: Target, node: Node, a: Value, b: Value) -> None:
+def _batched(g: GraphWriter, node: Node, a: OnnxValue, b: OnnxValue) -> None:
     y, has_vector = node.y, min(a.rank, b.rank) == 1
     if has_vector and node.quantized:
         raise Inexpressible("a product with a vector has no quantized form")
@@ -163,17 +163,17 @@ def _batched(g: Target, node: Node, a: Value, b: Value) -> None:
         g.emit(y, "BATCH_MATMUL", left, right, transpose_a=flips_a, transpose_b=flips_b)
 
 
-def _as_matrix(g: Target, value: Value, axis: int) -> Value:
+def _as_matrix(g: GraphWriter, value: OnnxValue, axis: int) -> OnnxValue:
     """A vector is a matrix of one row or column."""
     if value.rank > 1:
         return value
     extents = (1, *value.sizes) if axis == 0 else (*value.sizes, 1)
-    matrix = Value(value.name, value.element, extents)
+    matrix = OnnxValue(value.name, value.element, extents)
     g.define(matrix, unsqueezed(g, g.ref(value), [axis]))
     return matrix
 
 
-def _matrices(g: Target, value: Value, batch: tuple[int, ...]) -> tuple[Ref, bool]:
+def _matrices(g: GraphWriter, value: OnnxValue, batch: tuple[int, ...]) -> tuple[Ref, bool]:
     """The value with this batch, and whether it is held with its last two axes exchanged."""
     rank = len(batch) + 2
     flipped = (*range(rank - 2), rank - 1, rank - 2)

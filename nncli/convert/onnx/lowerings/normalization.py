@@ -8,31 +8,31 @@ from onnx import TensorProto
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.fusion import batch_normalization, is_training, with_activation, with_affine
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.lowerings.shaping import aligned
 from nncli.convert.onnx.registry import lowers
-from nncli.convert.onnx.source import Malformed, Node, Value
-from nncli.convert.onnx.target import Target, require_standard
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import OperandType
 
 
-def _along_channels(g: Target, vector: Value, order: Order) -> Ref:
+def _along_channels(g: GraphWriter, vector: OnnxValue, order: Order) -> Ref:
     """One number for each channel, shaped to broadcast against a tensor in this order."""
     if vector.rank != 1:
         raise Inexpressible(f'"{vector.name}" has rank {vector.rank}, and not one for each channel')
     extents = (vector.extent(0), *[1] * (len(order) - 1 - order.index(1)))
     if vector.constant is None:
         return g.reshape(g.ref(vector), extents)
-    return g.ref(Value.of(vector.constant.reshape(extents), vector.name))
+    return g.ref(OnnxValue.of(vector.constant.reshape(extents), vector.name))
 
 
-def _emit_affine(g: Target, node: Node, x: Ref, scale: Ref, shift: Ref, order: Order) -> None:
+def _emit_affine(g: GraphWriter, node: Node, x: Ref, scale: Ref, shift: Ref, order: Order) -> None:
     node = with_activation(g, node)
     g.emit(node.y, "ADD", g.add("MUL", x, scale), shift, activation=node.activation, order=order)
 
 
-def _require_float32(x: Value) -> None:
+def _require_float32(x: OnnxValue) -> None:
     require_standard(x)
     if x.element != TensorProto.FLOAT:
         raise Inexpressible(f"written out in {x.type_name}, its variance could overflow")
@@ -44,7 +44,7 @@ class Standardized(NamedTuple):
     inverse_deviation: Ref
 
 
-def _standardize(g: Target, x: Ref, axes: Sequence[int], epsilon: float) -> Standardized:
+def _standardize(g: GraphWriter, x: Ref, axes: Sequence[int], epsilon: float) -> Standardized:
     mean = g.add("MEAN", x, axes=list(axes), keep_dims=1)
     centred = g.add("SUB", x, mean)
     variance = g.add("MEAN", g.add("MUL", centred, centred), axes=list(axes), keep_dims=1)
@@ -53,7 +53,7 @@ def _standardize(g: Target, x: Ref, axes: Sequence[int], epsilon: float) -> Stan
 
 
 @lowers("BatchNormalization")
-def batch(g: Target, node: Node) -> None:
+def batch(g: GraphWriter, node: Node) -> None:
     node.ignore("momentum")
     require_standard(node.x)
     if is_training(node) or node.x.rank < 2:
@@ -63,7 +63,7 @@ def batch(g: Target, node: Node) -> None:
     if own := batch_normalization(node):
         node, followers = with_affine(g, node, 1) if node.x.sizes[1] > 0 else (node, None)
         parts = own.then(followers) if followers else own
-        vectors = [Value.of(part.astype(node.x.dtype), f"{g.name}/affine") for part in parts]
+        vectors = [OnnxValue.of(part.astype(node.x.dtype), f"{g.name}/affine") for part in parts]
         scale, shift = (_along_channels(g, vector, order) for vector in vectors)
     else:
         gamma, beta, mean, variance = (_along_channels(g, v, order) for v in node.given[1:])
@@ -73,7 +73,7 @@ def batch(g: Target, node: Node) -> None:
 
 
 @lowers("InstanceNormalization")
-def instance(g: Target, node: Node) -> None:
+def instance(g: GraphWriter, node: Node) -> None:
     _require_float32(node.x)
     order = g.order(node.x)
     axes = [order.index(axis) for axis in range(2, node.x.rank)]
@@ -83,7 +83,7 @@ def instance(g: Target, node: Node) -> None:
 
 
 @lowers("GroupNormalization")
-def group(g: Target, node: Node) -> None:
+def group(g: GraphWriter, node: Node) -> None:
     x, groups = node.x, node.get("num_groups")
     _require_float32(x)
     channels, order = x.extent(1), layout.channels_last(x.rank)
@@ -99,7 +99,7 @@ def group(g: Target, node: Node) -> None:
 
 
 @lowers("LayerNormalization")
-def layer(g: Target, node: Node) -> None:
+def layer(g: GraphWriter, node: Node) -> None:
     x = node.x
     _require_float32(x)
     order = g.order(x)
@@ -116,7 +116,7 @@ def layer(g: Target, node: Node) -> None:
 
 
 @lowers("LRN")
-def local_response(g: Target, node: Node) -> None:
+def local_response(g: GraphWriter, node: Node) -> None:
     size, order = node.get("size"), layout.channels_last(node.x.rank)
     if node.x.rank < 2:
         raise Malformed("it has no channels")

@@ -4,15 +4,15 @@ import math
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.fusion import with_activation
+from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.lowerings.reduction import emit_reduction
 from nncli.convert.onnx.lowerings.windows import Window, emit_image, image, named_pair
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import Node
-from nncli.convert.onnx.target import Target
 from nncli.graph import Ref
 
 
-def _window(g: Target, node: Node, pads_count: bool) -> tuple[Ref, Window]:
+def _window(g: GraphWriter, node: Node, pads_count: bool) -> tuple[Ref, Window]:
     x, window = image(g, node.x), Window.of(node, node.get("kernel_shape"))
     if max(window.dilations) > 1:
         raise Inexpressible(f"dilations is {window.dilations}, but NNAPI's pools have none")
@@ -29,25 +29,25 @@ def _window(g: Target, node: Node, pads_count: bool) -> tuple[Ref, Window]:
     return x, window
 
 
-def _emit_pool(g: Target, node: Node, type: str, x: Ref, window: Window) -> None:
+def _emit_pool(g: GraphWriter, node: Node, type: str, x: Ref, window: Window) -> None:
     node = with_activation(g, node)
     arguments = window.arguments() | named_pair("filter", window.spans)
     emit_image(g, node.y, type, x, activation=node.activation, **arguments)
 
 
 @lowers("MaxPool", traits=Trait.MOVES | Trait.ACTIVATES)
-def max_pool(g: Target, node: Node) -> None:
+def max_pool(g: GraphWriter, node: Node) -> None:
     node.ignore("storage_order")  # of the indices, which NNAPI does not give
     _emit_pool(g, node, "MAX_POOL_2D", *_window(g, node, pads_count=False))
 
 
 @lowers("AveragePool", traits=Trait.QUANTIZED | Trait.ACTIVATES)
-def average_pool(g: Target, node: Node) -> None:
+def average_pool(g: GraphWriter, node: Node) -> None:
     _emit_pool(g, node, "AVERAGE_POOL_2D", *_window(g, node, node.get("count_include_pad")))
 
 
 @lowers("LpPool")
-def l2_pool(g: Target, node: Node) -> None:
+def l2_pool(g: GraphWriter, node: Node) -> None:
     """ONNX takes the root of the sum, and NNAPI that of the mean."""
     if node.get("p") != 2 or node.get("ceil_mode"):
         raise Inexpressible("NNAPI has this pool only with p = 2, and for whole windows")
@@ -57,7 +57,7 @@ def l2_pool(g: Target, node: Node) -> None:
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool", traits=Trait.QUANTIZED)
-def global_pool(g: Target, node: Node) -> None:
+def global_pool(g: GraphWriter, node: Node) -> None:
     x, averages = node.x, node.op == "GlobalAveragePool"
     if x.rank == 4 and min(x.sizes[2:]) > 0:
         window = Window(list(x.sizes[2:]), [1, 1], [1, 1], [(0, 0), (0, 0)])

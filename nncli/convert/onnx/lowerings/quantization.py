@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.convert.importing import Inexpressible
+from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.convolution import convolution
 from nncli.convert.onnx.lowerings.linear import matmul
 from nncli.convert.onnx.quantized import (
@@ -14,12 +15,11 @@ from nncli.convert.onnx.quantized import (
     real_constant,
 )
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import BYTES, Malformed, Node, Value, constant_of
-from nncli.convert.onnx.target import MAX_RANK, Target, require_standard
+from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue, constant_of
 
 
 @lowers("QuantizeLinear", traits=Trait.OWN_SCALES)
-def quantize(g: Target, node: Node) -> None:
+def quantize(g: GraphWriter, node: Node) -> None:
     node.ignore("axis", "output_dtype", "saturate")  # the last concerns 8-bit floats
     quantization, source = quantization_at(node, 1, node.y), node.x.producer
     if source is not None and source.op == "DequantizeLinear" and source.x.constant is None:
@@ -33,12 +33,12 @@ def quantize(g: Target, node: Node) -> None:
 
 
 @lowers("DequantizeLinear", traits=Trait.OWN_SCALES)
-def dequantize(g: Target, node: Node) -> None:
+def dequantize(g: GraphWriter, node: Node) -> None:
     node.ignore("axis", "block_size", "output_dtype")
     x, y = node.x, node.y
     require_standard(y)
     if x.element not in BYTES and (real := real_constant(y)) is not None:  # a bias
-        g.define(y, g.ref(Value.of(real.astype(y.dtype), y.name)))
+        g.define(y, g.ref(OnnxValue.of(real.astype(y.dtype), y.name)))
         return
     stored = quantized_input(node, 0, x.element, node.get("axis", 1))
     if stored.constant is None or y.rank > MAX_RANK:
@@ -52,18 +52,18 @@ def dequantize(g: Target, node: Node) -> None:
 
 
 @lowers("QLinearConv", "QLinearMatMul", traits=Trait.OWN_SCALES)
-def quantized_product(g: Target, node: Node) -> None:
+def quantized_product(g: GraphWriter, node: Node) -> None:
     y, is_convolution = node.y, node.op == "QLinearConv"
     quantization_at(node, 6, y)
     x = quantized_input(node, 0, y.element, None)
     weights = quantized_input(node, 3, y.element, 0 if is_convolution else -1)
-    inputs: list[Value | None] = [x, weights]
+    inputs: list[OnnxValue | None] = [x, weights]
     if bias := node.optional(8):
         if x.quantization is None or weights.quantization is None:
             raise Inexpressible("an input is not quantized")
         scales = np.array(weights.quantization.scales, np.float32) * np.float32(
             x.quantization.scales[0]
         )
-        inputs.append(Value.of(constant_of(bias, "the bias") * scales.astype(np.float64)))
+        inputs.append(OnnxValue.of(constant_of(bias, "the bias") * scales.astype(np.float64)))
     plain = replace(node, inputs=inputs, quantized=True)
     (convolution if is_convolution else matmul)(g, plain)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from nncli.convert.importing import Inexpressible
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.shaping import unsqueezed
 from nncli.convert.onnx.registry import lowers
-from nncli.convert.onnx.source import Malformed, Node, Value, constant_of
-from nncli.convert.onnx.target import Target, require_standard
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
 from nncli.graph import Ref
 from nncli.model import Array, Shape, agree, format_shape, tensor
 
@@ -21,7 +21,7 @@ Arguments = Callable[[int, Array, Array, Array], dict[str, Any]]
 
 
 @lowers("LSTM")
-def lstm(g: Target, node: Node) -> None:
+def lstm(g: GraphWriter, node: Node) -> None:
     if any(names != ["Sigmoid", "Tanh", "Tanh"] for names in _activations(node, 3)):
         raise Inexpressible(f"its activations are {node.get('activations')}, and not the usual")
     peepholes = node.optional(7)
@@ -40,7 +40,7 @@ def lstm(g: Target, node: Node) -> None:
 
 
 @lowers("RNN")
-def rnn(g: Target, node: Node) -> None:
+def rnn(g: GraphWriter, node: Node) -> None:
     names = [name for (name,) in _activations(node, 1)] or ["Tanh", "Tanh"]
     if not set(names) <= ACTIVATIONS.keys():
         raise Inexpressible(f"NNAPI has no recurrent layer with the activations {names}")
@@ -77,7 +77,9 @@ def _checked_sizes(node: Node) -> tuple[int, int, int]:
     return directions, rows, units
 
 
-def _layer(g: Target, node: Node, type: str, states: tuple[str, ...], arguments: Arguments) -> None:
+def _layer(
+    g: GraphWriter, node: Node, type: str, states: tuple[str, ...], arguments: Arguments
+) -> None:
     node.ignore("hidden_size")
     if node.get("layout"):
         raise Inexpressible("its batch comes first, even in its states")
@@ -127,7 +129,7 @@ def _layer(g: Target, node: Node, type: str, states: tuple[str, ...], arguments:
 
 
 def _initial(
-    g: Target, node: Node, state: Value | None, direction: int, dims: tuple[int, int]
+    g: GraphWriter, node: Node, state: OnnxValue | None, direction: int, dims: tuple[int, int]
 ) -> Ref | Array:
     if state is None:
         return np.zeros(dims, node.x.dtype)
@@ -145,7 +147,7 @@ def _initial(
     )
 
 
-def _reversed(g: Target, sequence: Ref) -> Ref:
+def _reversed(g: GraphWriter, sequence: Ref) -> Ref:
     """With a negative stride, as REVERSE needs feature level 7."""
     zeros, everything = [0] * 3, 0b111
     return g.add(

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
+from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
     as_int32,
     emit_squeezed,
@@ -18,7 +19,6 @@ from nncli.convert.onnx.lowerings.shaping import (
 )
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import Node
-from nncli.convert.onnx.target import Target, describe, require_standard
 from nncli.model import OperandType
 
 REDUCTIONS = {
@@ -31,7 +31,7 @@ REDUCTIONS = {
 OF_BOOLEANS = {"ReduceMax": "REDUCE_ANY", "ReduceMin": "REDUCE_ALL"}
 
 
-def emit_reduction(g: Target, node: Node, type: str, axes: Iterable[int], keep: bool) -> None:
+def emit_reduction(g: GraphWriter, node: Node, type: str, axes: Iterable[int], keep: bool) -> None:
     x = node.x
     require_same_scale(x, node.y)
     order, reduced = g.order(x), sorted({x.axis(axis) for axis in axes})
@@ -43,7 +43,7 @@ def emit_reduction(g: Target, node: Node, type: str, axes: Iterable[int], keep: 
     g.emit(node.y, type, g.ref(x, order), axes=stored, keep_dims=int(keep), order=left)
 
 
-def _emit_quantized_mean(g: Target, node: Node, axes: list[int], keep: bool) -> None:
+def _emit_quantized_mean(g: GraphWriter, node: Node, axes: list[int], keep: bool) -> None:
     """As a pool, which rounds to nearest where MEAN truncates. Any other is computed in float."""
     x = node.x
     orders = (g.order(x), layout.channels_last(4), layout.plain(4)) if x.rank == 4 else ()
@@ -63,7 +63,7 @@ def _emit_quantized_mean(g: Target, node: Node, axes: list[int], keep: bool) -> 
 @lowers("ReduceProd", "ReduceSum")
 @lowers("ReduceMean", traits=Trait.QUANTIZED)
 @lowers("ReduceMax", "ReduceMin", traits=Trait.MOVES)
-def reduction(g: Target, node: Node) -> None:
+def reduction(g: GraphWriter, node: Node) -> None:
     require_standard(node.x)
     axes, keep, is_noop = (
         node.integers("axes"),
@@ -78,7 +78,7 @@ def reduction(g: Target, node: Node) -> None:
 
 
 @lowers("ArgMax", "ArgMin", traits=Trait.INTEGERS | Trait.INT64)
-def position_of_extreme(g: Target, node: Node) -> None:
+def position_of_extreme(g: GraphWriter, node: Node) -> None:
     x = node.x
     require_standard(x)
     axis, order = x.axis(node.get("axis")), g.order(x)
@@ -96,7 +96,7 @@ def position_of_extreme(g: Target, node: Node) -> None:
 
 
 @lowers("TopK", traits=Trait.INTEGERS)
-def top_k(g: Target, node: Node) -> None:
+def top_k(g: GraphWriter, node: Node) -> None:
     x, (values, indices) = node.x, node.writes
     require_standard(x)
     node.ignore("sorted")
@@ -116,7 +116,7 @@ def top_k(g: Target, node: Node) -> None:
 
 @lowers("Softmax", traits=Trait.QUANTIZED, since=13)
 @lowers("LogSoftmax", since=13)
-def softmax(g: Target, node: Node) -> None:
+def softmax(g: GraphWriter, node: Node) -> None:
     x = node.x
     order = g.order(x)
     axis = order.index(x.axis(node.get("axis")))

@@ -4,6 +4,7 @@ from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
+from nncli.convert.onnx.graph_writer import GraphWriter, can_transpose, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
     broadcast,
     emit_squeezed,
@@ -13,8 +14,7 @@ from nncli.convert.onnx.lowerings.shaping import (
 )
 from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import Malformed, Node, Value, constant_of
-from nncli.convert.onnx.target import Target, can_transpose, require_standard
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
 from nncli.convert.onnx.tensors import to_array
 from nncli.model import OperandType, constant
 
@@ -26,7 +26,7 @@ SCALARS: dict[int, OperandType] = {
 
 
 @lowers("Transpose", traits=Trait.MOVES | Trait.INT64)
-def transpose(g: Target, node: Node) -> None:
+def transpose(g: GraphWriter, node: Node) -> None:
     """Where TRANSPOSE could do it later, adds no operation: the same memory is the result."""
     require_same_scale(node.x, node.y)
     perm = node.get("perm") or range(node.x.rank)[::-1]
@@ -40,7 +40,7 @@ def transpose(g: Target, node: Node) -> None:
 
 
 @lowers("Reshape", "Flatten", traits=Trait.MOVES | Trait.INT64)
-def reshape(g: Target, node: Node) -> None:
+def reshape(g: GraphWriter, node: Node) -> None:
     node.ignore("allowzero", "axis")
     require_same_scale(node.x, node.y)
     shape = node.optional(1)
@@ -60,7 +60,7 @@ def reshape(g: Target, node: Node) -> None:
     g.reshaped_from[y] = x
 
 
-def _channel_shuffle(node: Node) -> tuple[Value, int, int] | None:
+def _channel_shuffle(node: Node) -> tuple[OnnxValue, int, int] | None:
     """The source, axis and groups, if this ends "split an axis, swap the parts, merge them"."""
     swap = node.x.producer
     split = swap.x.producer if swap and swap.op == "Transpose" else None
@@ -78,7 +78,7 @@ def _channel_shuffle(node: Node) -> tuple[Value, int, int] | None:
 
 
 @lowers("Squeeze", traits=Trait.MOVES | Trait.INT64)
-def squeeze(g: Target, node: Node) -> None:
+def squeeze(g: GraphWriter, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x = node.x
     axes = [x.axis(axis) for axis in node.integers("axes")]
@@ -89,7 +89,7 @@ def squeeze(g: Target, node: Node) -> None:
 
 
 @lowers("Unsqueeze", traits=Trait.MOVES | Trait.INT64)
-def unsqueeze(g: Target, node: Node) -> None:
+def unsqueeze(g: GraphWriter, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x, y = node.x, node.y
     axes = sorted(map(y.axis, node.integers("axes")))
@@ -102,7 +102,7 @@ def unsqueeze(g: Target, node: Node) -> None:
 
 
 @lowers("Expand", traits=Trait.MOVES | Trait.INT64)
-def expand(g: Target, node: Node) -> None:
+def expand(g: GraphWriter, node: Node) -> None:
     require_same_scale(node.x, node.y)
     constant_of(node.required(1), "shape")
     order = shared_order(g, node.y, [node.x])
@@ -110,7 +110,7 @@ def expand(g: Target, node: Node) -> None:
 
 
 @lowers("Tile", traits=Trait.MOVES | Trait.INT64)
-def tile(g: Target, node: Node) -> None:
+def tile(g: GraphWriter, node: Node) -> None:
     repeats, order = node.get("repeats"), g.order(node.x)
     require_standard(node.y)
     multiples = layout.arranged(repeats, order) or [1]
@@ -118,7 +118,7 @@ def tile(g: Target, node: Node) -> None:
 
 
 @lowers("ConstantOfShape")
-def fill(g: Target, node: Node) -> None:
+def fill(g: GraphWriter, node: Node) -> None:
     """One that is too large to have been folded."""
     constant_of(node.x, "shape")
     given = node.get("value")
@@ -129,7 +129,7 @@ def fill(g: Target, node: Node) -> None:
 
 
 @lowers("DepthToSpace", traits=Trait.MOVES)
-def depth_to_space(g: Target, node: Node) -> None:
+def depth_to_space(g: GraphWriter, node: Node) -> None:
     x, block = g.ref(node.x, NHWC), node.get("blocksize")
     if node.get("mode", "DCR") == "CRD":  # NNAPI has the channel, and not the block, innermost
         x = g.add("CHANNEL_SHUFFLE", x, groups=node.y.extent(1), axis=3)
@@ -137,7 +137,7 @@ def depth_to_space(g: Target, node: Node) -> None:
 
 
 @lowers("SpaceToDepth", traits=Trait.MOVES)
-def space_to_depth(g: Target, node: Node) -> None:
+def space_to_depth(g: GraphWriter, node: Node) -> None:
     x, block = g.ref(node.x, NHWC), node.get("blocksize")
     if node.get("mode", "DCR") == "CRD":
         gathered = g.add("SPACE_TO_DEPTH", x, block_size=block)

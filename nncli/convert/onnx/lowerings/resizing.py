@@ -7,12 +7,12 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.shaping import pass_through
 from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import aspect_ratio_scale, resize_scales, resized_axes
 from nncli.convert.onnx.source import FIX_SIZES, Node
-from nncli.convert.onnx.target import Target, require_standard
 from nncli.model import Array
 
 SAMPLING = {
@@ -41,7 +41,7 @@ ROUNDING: dict[str, Callable[[Array], Array]] = {
 
 
 @lowers("Resize", "Upsample", traits=Trait.QUANTIZED)
-def resize(g: Target, node: Node) -> None:
+def resize(g: GraphWriter, node: Node) -> None:
     # These concern cubic interpolation and cropping.
     node.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode")
     x, y = node.x, node.y
@@ -95,7 +95,7 @@ def _image_order(node: Node, axes: set[int]) -> layout.Order:
     raise Inexpressible(f"it resizes axes {sorted(axes)} of {node.x.rank}, and not an image")
 
 
-def _bilinear(g: Target, node: Node, scales: dict[int, float], sampling: str) -> None:
+def _bilinear(g: GraphWriter, node: Node, scales: dict[int, float], sampling: str) -> None:
     x, y, order = node.x, node.y, _image_order(node, set(scales))
     for axis, scale in scales.items():
         if np.float32(y.extent(axis) / x.extent(axis)) != np.float32(scale):
@@ -128,7 +128,7 @@ def _sources(node: Node, axis: int, scale: float) -> Array:
     return np.asarray(ROUNDING[rounding](positions).clip(0, old - 1), np.int32)
 
 
-def _nearest(g: Target, node: Node, sources: dict[int, Array]) -> None:
+def _nearest(g: GraphWriter, node: Node, sources: dict[int, Array]) -> None:
     x, y = node.x, node.y
     is_image = x.rank == 4 and sources.keys() <= {2, 3} and min(y.sizes[2:]) > 0
     if is_image and all(_is_nnapis(taken, x.extent(axis)) for axis, taken in sources.items()):
@@ -147,7 +147,7 @@ def _is_nnapis(sources: Array, old: int) -> bool:
     return np.array_equal(sources, np.floor(np.arange(len(sources), dtype=np.float32) * step))
 
 
-def _resize_any_size(g: Target, node: Node, scales: dict[int, float]) -> None:
+def _resize_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
     """A power of two gives a whole size, and exact positions, whatever the input's size."""
     order, sampling = _image_order(node, set(scales)), _sampling(node)
     if node.get("mode") == "linear":

@@ -8,16 +8,16 @@ from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
+from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, can_transpose, require_standard
 from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.source import FIX_SIZES, PLAIN_INTEGERS, Node, Value, are_named_alike
-from nncli.convert.onnx.target import MAX_RANK, Target, can_transpose, require_standard
+from nncli.convert.onnx.source import FIX_SIZES, PLAIN_INTEGERS, Node, OnnxValue, are_named_alike
 from nncli.graph import Ref
 from nncli.model import OperandType, format_shape
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 
-def require_same_scale(x: Value, y: Value) -> None:
+def require_same_scale(x: OnnxValue, y: OnnxValue) -> None:
     """For lowerings that may add no operation, and so meet none of NNAPI's rules."""
     require_standard(x)
     before, after = ((v.element, v.quantization or PLAIN_INTEGERS) for v in (x, y))
@@ -25,12 +25,12 @@ def require_same_scale(x: Value, y: Value) -> None:
         raise Inexpressible("it changes the scale of a quantized tensor")
 
 
-def pass_through(g: Target, y: Value, x: Value) -> None:
+def pass_through(g: GraphWriter, y: OnnxValue, x: OnnxValue) -> None:
     require_same_scale(x, y)
     g.define(y, g.ref(x, g.order(x)), g.order(x))
 
 
-def shared_order(g: Target, y: Value, values: Sequence[Value]) -> Order:
+def shared_order(g: GraphWriter, y: OnnxValue, values: Sequence[OnnxValue]) -> Order:
     """The order in which to combine the values: the first pending one, if the result can be."""
     require_standard(y)
     plain = layout.plain(y.rank)
@@ -40,7 +40,7 @@ def shared_order(g: Target, y: Value, values: Sequence[Value]) -> Order:
     return next((order for order in orders if order != plain), plain)
 
 
-def aligned(g: Target, value: Value, order: Order) -> Ref:
+def aligned(g: GraphWriter, value: OnnxValue, order: Order) -> Ref:
     """The value, ready to broadcast against tensors in this order."""
     missing = len(order) - value.rank
     if not missing:
@@ -56,13 +56,13 @@ def aligned(g: Target, value: Value, order: Order) -> Ref:
     return unsqueezed(g, g.ref(value, own), [i for i, axis in enumerate(order) if axis < missing])
 
 
-def operands(g: Target, node: Node) -> tuple[list[Ref], Order]:
+def operands(g: GraphWriter, node: Node) -> tuple[list[Ref], Order]:
     """The inputs of an elementwise node, and the order that they are in."""
     order = shared_order(g, node.y, node.given)
     return [aligned(g, value, order) for value in node.given], order
 
 
-def unsqueezed(g: Target, ref: Ref, axes: Sequence[int]) -> Ref:
+def unsqueezed(g: GraphWriter, ref: Ref, axes: Sequence[int]) -> Ref:
     """With axes of one element at these positions of the result."""
     shape = list(ref.operand.shape or ())
     stages = []
@@ -76,7 +76,9 @@ def unsqueezed(g: Target, ref: Ref, axes: Sequence[int]) -> Ref:
     return ref
 
 
-def emit_squeezed(g: Target, y: Value, ref: Ref, axes: Sequence[int], order: Order) -> None:
+def emit_squeezed(
+    g: GraphWriter, y: OnnxValue, ref: Ref, axes: Sequence[int], order: Order
+) -> None:
     if (y.shape or ()).count(None) <= 1:
         g.emit_reshape(y, ref, order)
     else:
@@ -89,7 +91,7 @@ def can_reshape(ref: Ref, shape: Sequence[int | None]) -> bool:
     return list(shape).count(None) <= 1 and len(shape) <= MAX_RANK and not is_int32
 
 
-def repeats(value: Value, extents: Sequence[int]) -> list[int]:
+def repeats(value: OnnxValue, extents: Sequence[int]) -> list[int]:
     """How often the value repeats along each axis, when it is broadcast to these extents.
 
     Extents of one name are taken as equal. SELECT and BATCH_MATMUL fail if they then are not.
@@ -109,7 +111,7 @@ def repeats(value: Value, extents: Sequence[int]) -> list[int]:
     return counts
 
 
-def broadcast(g: Target, value: Value, extents: Sequence[int], order: Order) -> Ref:
+def broadcast(g: GraphWriter, value: OnnxValue, extents: Sequence[int], order: Order) -> Ref:
     """The value in full, for an operation that does not broadcast."""
     counts = layout.arranged(repeats(value, extents), order)
     ref = aligned(g, value, order)
@@ -121,26 +123,26 @@ def broadcast(g: Target, value: Value, extents: Sequence[int], order: Order) -> 
     return g.add("TILE", ref, multiples=counts, shape=shape)
 
 
-def widen(g: Target, y: Value, narrow: Value) -> None:
+def widen(g: GraphWriter, y: OnnxValue, narrow: OnnxValue) -> None:
     """Makes int64 indices from NNAPI's int32 ones, for the readers that cannot take those."""
     g.emit(y, extra.CAST_INT64, g.ref(narrow), reason=lacks_int64(y))
     g.widened_from[y] = narrow
 
 
-def narrowed(g: Target, value: Value) -> Value:
+def narrowed(g: GraphWriter, value: OnnxValue) -> OnnxValue:
     """An int64 as a saturated int32: enough for an index, or to compare with a small number."""
     if value.element != TensorProto.INT64 or value in g.widened_from:
         return g.widened_from.get(value, value)
     if value.constant is not None:
-        return Value.of(value.constant.clip(INT32_MIN, INT32_MAX).astype(np.int32), value.name)
+        return OnnxValue.of(value.constant.clip(INT32_MIN, INT32_MAX).astype(np.int32), value.name)
     narrow = replace(as_int32(value), sized_by_data=value.sized_by_data)
     g.emit(narrow, extra.CAST_INT64, g.ref(value), saturates=True, reason=lacks_int64(value))
     return narrow
 
 
-def lacks_int64(value: Value) -> str:
+def lacks_int64(value: OnnxValue) -> str:
     return f'"{value.name}" has type int64, which NNAPI lacks'
 
 
-def as_int32(y: Value) -> Value:
-    return Value(f"{y.name}/int32", TensorProto.INT32, y.extents)
+def as_int32(y: OnnxValue) -> OnnxValue:
+    return OnnxValue(f"{y.name}/int32", TensorProto.INT32, y.extents)

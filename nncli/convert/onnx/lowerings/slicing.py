@@ -7,10 +7,10 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
+from nncli.convert.onnx.graph_writer import GraphWriter, can_transpose, describe, require_standard
 from nncli.convert.onnx.lowerings.shaping import emit_squeezed, narrowed, pass_through, shared_order
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import BYTES, Malformed, Node, Value
-from nncli.convert.onnx.target import Target, can_transpose, describe, require_standard
+from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import OperandType
 from nncli.ops import extra
@@ -18,7 +18,7 @@ from nncli.ops.numerics.quantization import INT32_MAX
 
 
 @lowers("Concat", traits=Trait.MOVES | Trait.INT64)
-def concatenate(g: Target, node: Node) -> None:
+def concatenate(g: GraphWriter, node: Node) -> None:
     along = node.y.axis(node.get("axis"))
     parts = [value for value in node.given if value.sizes[value.axis(along)] != 0] or node.given
     order = shared_order(g, node.y, parts)
@@ -26,7 +26,7 @@ def concatenate(g: Target, node: Node) -> None:
     g.emit(node.y, "CONCATENATION", *(g.ref(part, order) for part in parts), axis=axis, order=order)
 
 
-def _emit_slices(g: Target, x: Value, y: Value, slices: Mapping[int, slice]) -> None:
+def _emit_slices(g: GraphWriter, x: OnnxValue, y: OnnxValue, slices: Mapping[int, slice]) -> None:
     """Each slice is by the source model's axis, and means what it does in Python."""
     order = g.order(x)
     ref = g.ref(x, order)
@@ -52,7 +52,7 @@ def _emit_slices(g: Target, x: Value, y: Value, slices: Mapping[int, slice]) -> 
 
 
 @lowers("Slice", traits=Trait.MOVES)
-def strided(g: Target, node: Node) -> None:
+def strided(g: GraphWriter, node: Node) -> None:
     x, starts, ends = node.x, node.integers("starts"), node.integers("ends")
     axes = node.integers("axes") or range(len(starts))
     steps = node.integers("steps") or [1] * len(starts)
@@ -68,7 +68,7 @@ def strided(g: Target, node: Node) -> None:
 
 
 @lowers("Split", traits=Trait.MOVES)
-def split(g: Target, node: Node) -> None:
+def split(g: GraphWriter, node: Node) -> None:
     node.ignore("num_outputs")
     node.require_constant("split")
     x, ys = node.x, [y for y in node.writes if y.constant is None]
@@ -98,7 +98,7 @@ def split(g: Target, node: Node) -> None:
 
 
 @lowers("Gather", traits=Trait.MOVES)
-def gather(g: Target, node: Node) -> None:
+def gather(g: GraphWriter, node: Node) -> None:
     x, indices, y = node.x, node.required(1), node.y
     require_standard(x)
     axis = x.axis(node.get("axis"))
@@ -114,13 +114,13 @@ def gather(g: Target, node: Node) -> None:
 
 
 @lowers("GatherND", traits=Trait.MOVES | Trait.INT64)
-def gather_nd(g: Target, node: Node) -> None:
+def gather_nd(g: GraphWriter, node: Node) -> None:
     x, indices = node.x, node.required(1)
     positions = _positions(g, x, list(range(indices.extent(-1))), indices)
     g.emit(node.y, extra.GATHER_ND, g.ref(x), positions, reason="NNAPI has no GatherND")
 
 
-def _positions(g: Target, x: Value, axes: list[int], indices: Value) -> Ref:
+def _positions(g: GraphWriter, x: OnnxValue, axes: list[int], indices: OnnxValue) -> Ref:
     """The indices along these axes as NNAPI takes them: int32, and none counted from the end."""
     if indices.constant is None:
         ref = g.ref(narrowed(g, indices))
@@ -133,11 +133,11 @@ def _positions(g: Target, x: Value, axes: list[int], indices: Value) -> Ref:
         array = np.where(array < 0, array + extents, array)
     if array.size and (array.min() < 0 or array.max() > INT32_MAX):
         raise Malformed("an index is out of range")
-    return g.ref(Value.of(array.astype(np.int32), indices.name))
+    return g.ref(OnnxValue.of(array.astype(np.int32), indices.name))
 
 
 @lowers("Pad", traits=Trait.MOVES)
-def pad(g: Target, node: Node) -> None:
+def pad(g: GraphWriter, node: Node) -> None:
     x, pads, mode = node.x, node.get("pads"), node.get("mode")
     require_standard(x)
     axes = [x.axis(axis) for axis in node.integers("axes") or range(x.rank)]

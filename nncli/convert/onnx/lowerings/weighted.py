@@ -7,10 +7,10 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.fusion import Affine, with_activation, with_affine
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.quantized import real_constant
-from nncli.convert.onnx.source import BYTES, Malformed, Node, Value
-from nncli.convert.onnx.target import Target, require_standard
+from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import Array, OperandType
 from nncli.ops.numerics.quantization import INT32_MAX
@@ -22,7 +22,9 @@ class Fused(NamedTuple):
     bias: Ref
 
 
-def fuse(g: Target, node: Node, bias: Value | None, axis: int, factor: float = 1.0) -> Fused:
+def fuse(
+    g: GraphWriter, node: Node, bias: OnnxValue | None, axis: int, factor: float = 1.0
+) -> Fused:
     """Input 1 is the weights, to be multiplied by `factor`. `axis` has the result's channels."""
     x, weights = node.given[:2]
     for value in (x, weights, node.y):
@@ -51,7 +53,7 @@ def fuse(g: Target, node: Node, bias: Value | None, axis: int, factor: float = 1
     return Fused(with_activation(g, node), total.scale if (total.scale != 1).any() else None, held)
 
 
-def _quantized_bias(g: Target, x: Value, weights: Value, real: Array) -> Ref:
+def _quantized_bias(g: GraphWriter, x: OnnxValue, weights: OnnxValue, real: Array) -> Ref:
     if x.quantization is None or weights.quantization is None:
         raise Inexpressible("an input is not quantized")
     if len(weights.quantization.scales) not in (1, len(real)):
@@ -65,7 +67,7 @@ def _quantized_bias(g: Target, x: Value, weights: Value, real: Array) -> Ref:
     return g.builder.constant(steps, OperandType.TENSOR_INT32, scale=scale, name=f"{g.name}/bias")
 
 
-def scaled(g: Target, weights: Value, order: Order, scale: Array | None, axis: int) -> Ref:
+def scaled(g: GraphWriter, weights: OnnxValue, order: Order, scale: Array | None, axis: int) -> Ref:
     """The weights in this order, with each channel along the source model's `axis` scaled."""
     if scale is None:
         return g.ref(weights, order)
@@ -78,7 +80,7 @@ def scaled(g: Target, weights: Value, order: Order, scale: Array | None, axis: i
     return g.constant(weights, array, order)
 
 
-def reshaped_constant(value: Value, extents: tuple[int, ...], channel_axis: int) -> Value:
+def reshaped_constant(value: OnnxValue, extents: tuple[int, ...], channel_axis: int) -> OnnxValue:
     """A view of constant weights, in which their channels run along `channel_axis`."""
     assert value.constant is not None
     quantization = value.quantization

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
+from nncli.convert.onnx.graph_writer import GraphWriter, describe
 from nncli.convert.onnx.lowerings.shaping import emit_squeezed, unsqueezed
 from nncli.convert.onnx.sizes import explicit_pads, per_axis, window_spans
-from nncli.convert.onnx.source import Malformed, Node, Value
-from nncli.convert.onnx.target import Target, describe
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.ops.common.window import same_padding
 
@@ -15,19 +15,19 @@ NHWC = layout.channels_last(4)
 Pads = list[tuple[int, int]]  # before and after, for each spatial axis
 
 
-def spatial_rank(x: Value) -> int:
+def spatial_rank(x: OnnxValue) -> int:
     if x.rank not in (3, 4):
         raise Inexpressible(f"it has {x.rank - 2} spatial axes, but NNAPI's windows have 1 or 2")
     return x.rank - 2
 
 
-def image(g: Target, x: Value) -> Ref:
+def image(g: GraphWriter, x: OnnxValue) -> Ref:
     rank = spatial_rank(x)
     ref = g.ref(x, layout.channels_last(x.rank))
     return ref if rank == 2 else unsqueezed(g, ref, [1])
 
 
-def emit_image(g: Target, y: Value, type: str, *tensors: Any, **named: Any) -> None:
+def emit_image(g: GraphWriter, y: OnnxValue, type: str, *tensors: Any, **named: Any) -> None:
     order = layout.channels_last(y.rank)
     if y.rank == 4:
         g.emit(y, type, *tensors, order=order, **named)
@@ -36,12 +36,20 @@ def emit_image(g: Target, y: Value, type: str, *tensors: Any, **named: Any) -> N
 
 
 def emit_through(
-    g: Target, y: Value, order: layout.Order, axis: int, type: str, *tensors: Any, **named: Any
+    g: GraphWriter,
+    y: OnnxValue,
+    order: layout.Order,
+    axis: int,
+    type: str,
+    *tensors: Any,
+    **named: Any,
 ) -> None:
     """For an operation whose result is `y` with one more axis, of one element."""
     extents = layout.arranged(y.sizes, order)
     extents.insert(axis, 1)
-    wide = Value(f"{y.name}/{type.lower()}", y.element, tuple(extents), quantization=y.quantization)
+    wide = OnnxValue(
+        f"{y.name}/{type.lower()}", y.element, tuple(extents), quantization=y.quantization
+    )
     ref = g.builder.add(type, *tensors, name=g.name, output=describe(wide), **named)
     emit_squeezed(g, y, ref, [axis], order)
 
@@ -98,7 +106,7 @@ class Window(NamedTuple):
         padding = {"padding": "SAME"} if self.pads is None else named_pads(self.pads)
         return {**padding, **named_pair("stride", self.strides)}
 
-    def padded_first(self, g: Target, x: Ref) -> tuple[Ref, "Window"]:
+    def padded_first(self, g: GraphWriter, x: Ref) -> tuple[Ref, "Window"]:
         """The image with its padding made real zeros, and the window over that."""
         if self.pads is None:
             raise Inexpressible("its padding depends on a size that is not known until run time")

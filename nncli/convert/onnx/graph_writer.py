@@ -22,7 +22,7 @@ from nncli.convert.onnx.source import (
     PLAIN_INTEGERS,
     Malformed,
     Node,
-    Value,
+    OnnxValue,
 )
 from nncli.graph import Builder, Ref
 from nncli.graph.builder import RuleBroken
@@ -41,17 +41,17 @@ from nncli.ops import extra
 MAX_RANK = 4  # of TRANSPOSE and RESHAPE
 
 
-class Target:
+class GraphWriter:
     def __init__(self, name: str) -> None:
         self.builder = Builder(name)
         self.name = ""  # of the source node, for the operations that stand for it
         # What a reader may use in place of a value, to spare the operation between the two.
-        self.reshaped_from: dict[Value, Value] = {}
-        self.widened_from: dict[Value, Value] = {}
-        self.extended: dict[Value, None] = {}  # the results of ai.onnx operations
-        self._refs: dict[tuple[Value, Order], Ref] = {}
-        self._orders: dict[Value, Order] = {}
-        self._packed: dict[Value, Value] = {}
+        self.reshaped_from: dict[OnnxValue, OnnxValue] = {}
+        self.widened_from: dict[OnnxValue, OnnxValue] = {}
+        self.extended: dict[OnnxValue, None] = {}  # the results of ai.onnx operations
+        self._refs: dict[tuple[OnnxValue, Order], Ref] = {}
+        self._orders: dict[OnnxValue, Order] = {}
+        self._packed: dict[OnnxValue, OnnxValue] = {}
         self._absorbed: dict[Node, None] = {}
 
     @contextmanager
@@ -78,14 +78,14 @@ class Target:
     def is_absorbed(self, node: Node) -> bool:
         return node in self._absorbed
 
-    def holds(self, value: Value) -> bool:
+    def holds(self, value: OnnxValue) -> bool:
         return value.constant is not None or value in self._orders or value in self._packed
 
-    def order(self, value: Value) -> Order:
+    def order(self, value: OnnxValue) -> Order:
         """The order in which the value costs nothing to read."""
         return self._orders.get(value) or layout.plain(value.rank)
 
-    def define(self, value: Value, ref: Ref, order: Order | None = None) -> None:
+    def define(self, value: OnnxValue, ref: Ref, order: Order | None = None) -> None:
         require_standard(value)
         order = order or layout.plain(value.rank)
         if len(order) != value.rank:
@@ -99,30 +99,30 @@ class Target:
             ref = importing.copy(self.builder, ref, describe(value, order))
         self._record(value, ref, order)
 
-    def define_packed(self, value: Value, narrow: Value) -> None:
+    def define_packed(self, value: OnnxValue, narrow: OnnxValue) -> None:
         """8-bit and float16 weights stay so, and are widened in the order that a reader wants."""
         self._packed[value] = narrow
 
-    def add_input(self, value: Value) -> None:
+    def add_input(self, value: OnnxValue) -> None:
         operand = replace(describe(value), lifetime=Lifetime.SUBGRAPH_INPUT)
         self._record(value, self.builder.operand(operand), _plain_order(value))
 
-    def ref(self, value: Value, order: Order | None = None) -> Ref:
+    def ref(self, value: OnnxValue, order: Order | None = None) -> Ref:
         """The value for a standard operation to read; by default, in the source model's order."""
         require_standard(value)
         return self.any_ref(value, order)
 
-    def plain_ref(self, value: Value | None) -> Ref | None:
+    def plain_ref(self, value: OnnxValue | None) -> Ref | None:
         """The operand that already holds the value in the source model's order, if one does."""
         return None if value is None else self._refs.get((value, _plain_order(value)))
 
-    def any_ref(self, value: Value, order: Order | None = None) -> Ref:
+    def any_ref(self, value: OnnxValue, order: Order | None = None) -> Ref:
         key = value, order or _plain_order(value)
         if key not in self._refs:
             self._refs[key] = self._make(*key)
         return self._refs[key]
 
-    def constant(self, value: Value, array: Array, order: Order | None = None) -> Ref:
+    def constant(self, value: OnnxValue, array: Array, order: Order | None = None) -> Ref:
         """A constant with the type and quantization of `value`, whose elements `array` holds."""
         if array.dtype != value.dtype:  # 8-bit weights take the signedness of their partner
             array = np.bitwise_xor(array.view(np.uint8), 0x80, order="C").view(value.dtype)
@@ -143,7 +143,7 @@ class Target:
 
     def emit(
         self,
-        y: Value,
+        y: OnnxValue,
         type: str | ExtensionCode,
         *tensors: Any,
         order: Order | None = None,
@@ -172,7 +172,7 @@ class Target:
             return ref
         return self.add("RESHAPE", ref, new_shape=_with_one_open(shape), shape=shape)
 
-    def emit_reshape(self, y: Value, ref: Ref, order: Order | None = None) -> None:
+    def emit_reshape(self, y: OnnxValue, ref: Ref, order: Order | None = None) -> None:
         result = describe(y, order)
         if result.dims is not None and is_alike(ref.operand, result):
             self.define(y, ref, order)
@@ -197,17 +197,23 @@ class Target:
             self.extended[value] = None
 
     def extend_with(
-        self, opsets: Mapping[str, int], op: str, x: Value, y: Value, reason: str, **given: Any
+        self,
+        opsets: Mapping[str, int],
+        op: str,
+        x: OnnxValue,
+        y: OnnxValue,
+        reason: str,
+        **given: Any,
     ) -> None:
         """Adds an extension operation that the source model does not have."""
         proto = helper.make_node(op, ["x"], ["y"], self.name, **given)
         self.extend(Node(proto, op, None, {"": OLDEST_OPSET, **opsets}, [x], [y]), reason)
 
-    def _record(self, value: Value, ref: Ref, order: Order) -> None:
+    def _record(self, value: OnnxValue, ref: Ref, order: Order) -> None:
         self._orders[value] = order
         self._refs[value, order] = ref
 
-    def _make(self, value: Value, order: Order) -> Ref:
+    def _make(self, value: OnnxValue, order: Order) -> Ref:
         if value.constant is not None:
             return self.constant(value, value.constant.transpose(order), order)
         if value in self._packed:
@@ -227,7 +233,7 @@ class Target:
         return self.builder.add(type, source, name=value.name, output=result, **named)
 
 
-def _plain_order(value: Value) -> Order:
+def _plain_order(value: OnnxValue) -> Order:
     return layout.plain(len(value.extents or ()))
 
 
@@ -245,11 +251,11 @@ def is_alike(one: Operand, other: Operand) -> bool:
     return all(getattr(one, trait) == getattr(other, trait) for trait in traits)
 
 
-def can_transpose(value: Value) -> bool:
+def can_transpose(value: OnnxValue) -> bool:
     return value.element in FLOATS + BYTES and value.rank <= MAX_RANK
 
 
-def require_standard(value: Value) -> None:
+def require_standard(value: OnnxValue) -> None:
     if value.element not in extension.STANDARD_TYPES:
         raise Inexpressible(f'"{value.name}" has type {value.type_name}, which NNAPI lacks')
     if 0 in value.sizes:
@@ -260,7 +266,7 @@ def require_standard(value: Value) -> None:
         raise Inexpressible(f'"{value.name}" may be empty, which few NNAPI operations accept')
 
 
-def describe(value: Value, order: Order | None = None) -> Operand:
+def describe(value: OnnxValue, order: Order | None = None) -> Operand:
     """The operand that holds a value in this order."""
     type = extension.operand_type(value.element)
     if type == extension.OPAQUE:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.graph.extraction import COMPUTED
-from nncli.model import ExtensionCode, Graph, Operand
+from nncli.model import TENSOR_INT64, ExtensionCode, Graph, Operand
 from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.editing import Editor
@@ -20,7 +20,7 @@ from nncli.rewrite.rule import Change, Replacement
 from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
 
 # As the converters' extensions number int64.
-INT64 = (ExtensionCode("ai.onnx", 7), ExtensionCode("org.tensorflow.lite", 4))
+INT64 = (TENSOR_INT64, ExtensionCode("ai.onnx", 7), ExtensionCode("org.tensorflow.lite", 4))
 
 
 def new_form(operand: Operand) -> Operand | None:

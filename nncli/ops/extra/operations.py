@@ -82,9 +82,12 @@ class CastInt64(SameShape):
 
 @operation("GATHER_ND", code=extra.GATHER_ND.code)
 class GatherNd(Movement):
-    """Picks slices of x. The last axis of indices holds a position along x's first axes."""
+    """Picks slices of x. The last axis of indices holds a position along x's first axes.
 
-    inputs = (Tensor("x", "T"), Tensor("indices", I32))
+    With `wraps`, a negative index counts from the end.
+    """
+
+    inputs = (Tensor("x", "T"), Tensor("indices", I32), Bool("wraps", default=False))
     types = ANY_TYPE
 
     @rule
@@ -99,10 +102,13 @@ class GatherNd(Movement):
 
     def kernel(self) -> Kernel:
         extents, dims = self.x.dims[: self.indices.extent(-1)], self.y.dims
+        lowest = np.negative(extents) if self.wraps else 0
 
         def gather(x: Array, indices: Array) -> Array:
             positions = indices.reshape(-1, len(extents))
-            for outside in positions[((positions < 0) | (positions >= extents)).any(axis=1)][:1]:
+            for outside in positions[((positions < lowest) | (positions >= extents)).any(axis=1)][
+                :1
+            ]:
                 raise Violation(f"position {outside.tolist()} is outside {format_shape(extents)}")
             return np.asarray(x[tuple(positions.T)].reshape(dims))
 

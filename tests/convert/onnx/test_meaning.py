@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert import interpreter as litert
 
 import nncli
 from nncli.convert.onnx import sizes
@@ -202,7 +203,17 @@ def test_silero_vad_with_fixed_shapes(shared, tmp_path, rate, samples):
     inputs = {"input": random(1, samples), "state": random(2, 1, 128), "sr": np.array(rate)}
     shapes = {name: array.shape for name, array in inputs.items()}
     source = onnx.load(shared / "models" / "silero_vad.onnx")
-    assert "IF" in types(agrees(tmp_path, source, inputs, input_shapes=shapes))
+    model = agrees(tmp_path, source, inputs, input_shapes=shapes)
+    assert model.used_extensions() == ["nncli.extra"]
+
+    nncli.save(model, tmp_path / "silero.tflite")
+    written = litert.Interpreter(str(tmp_path / "silero.tflite")).get_signature_runner()
+    outputs = written(**inputs)
+    for name, expected in zip(model.outputs, run_source(source, inputs), strict=True):
+        np.testing.assert_allclose(outputs[name], expected, atol=1e-4)
+    if rate == 16000:  # the other branch cannot take so many samples
+        with pytest.raises(RuntimeError):
+            written(**inputs | {"sr": np.array(8000)})
 
 
 @pytest.mark.parametrize(

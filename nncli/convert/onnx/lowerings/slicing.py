@@ -102,7 +102,7 @@ def gather(g: GraphWriter, node: Node) -> None:
     x, indices, y = node.x, node.required(1), node.y
     require_standard(x)
     axis = x.axis(node.get("axis"))
-    positions = _positions(g, x, [axis], indices)
+    positions = _positions(g, x, axis, indices)
     order = layout.plain(x.rank) if indices.rank > 1 else g.order(x)
     ref, stored = g.ref(x, order), order.index(axis)
     if indices.rank == 0 and x.rank > 1:  # NNAPI's index has rank 1, which leaves an axis over
@@ -115,22 +115,22 @@ def gather(g: GraphWriter, node: Node) -> None:
 
 @lowers("GatherND", traits=Trait.MOVES | Trait.INT64)
 def gather_nd(g: GraphWriter, node: Node) -> None:
-    x, indices = node.x, node.required(1)
-    positions = _positions(g, x, list(range(indices.extent(-1))), indices)
-    g.emit(node.y, extra.GATHER_ND, g.ref(x), positions, reason="NNAPI has no GatherND")
+    indices = narrowed(g, node.required(1))
+    wraps = indices.constant is None or bool((indices.constant < 0).any())
+    tensors = g.ref(node.x), g.ref(indices)
+    g.emit(node.y, extra.GATHER_ND, *tensors, wraps=wraps, reason="NNAPI has no GatherND")
 
 
-def _positions(g: GraphWriter, x: OnnxValue, axes: list[int], indices: OnnxValue) -> Ref:
-    """The indices along these axes as NNAPI takes them: int32, and none counted from the end."""
+def _positions(g: GraphWriter, x: OnnxValue, axis: int, indices: OnnxValue) -> Ref:
+    """The indices as NNAPI takes them: int32, and none that counts from the end."""
     if indices.constant is None:
         ref = g.ref(narrowed(g, indices))
         is_negative = g.add("LESS", ref, [0], result=OperandType.TENSOR_BOOL8)
-        wrapped = g.add("ADD", ref, list(map(x.extent, axes)))
+        wrapped = g.add("ADD", ref, [x.extent(axis)])
         return g.add("SELECT", is_negative, wrapped, ref, result=ref.operand.type)
     array = indices.constant
     if (array < 0).any():
-        extents = np.squeeze(list(map(x.extent, axes)))
-        array = np.where(array < 0, array + extents, array)
+        array = np.where(array < 0, array + x.extent(axis), array)
     if array.size and (array.min() < 0 or array.max() > INT32_MAX):
         raise Malformed("an index is out of range")
     return g.ref(OnnxValue.of(array.astype(np.int32), indices.name))

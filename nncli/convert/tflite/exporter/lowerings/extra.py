@@ -4,8 +4,10 @@ import numpy as np
 
 from nncli.convert.tflite.exporter.emitter import Emitter, exports
 from nncli.convert.tflite.exporter.subgraph import TensorRef
+from nncli.convert.tflite.format.tensors import retyped
+from nncli.model import tensor
 from nncli.ops import Op
-from nncli.ops.arguments import I32
+from nncli.ops.arguments import B8, F32, I32
 from nncli.ops.numerics.erf import ERF_LIMIT, ERF_POLYNOMIAL
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
@@ -23,9 +25,39 @@ def erf(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.emit("TANH", emitter.emit("MUL", x, total), like=emitter.result())
 
 
-@exports("GELU", "GATHER_ND", "SELECT_V2")
+@exports("GELU", "SELECT_V2")
 def same_builtin(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.as_counterpart(*(emitter.read(value) for value in op.tensors if value))
+
+
+@exports("GATHER_ND")
+def gather_nd(emitter: Emitter, op: Op) -> TensorRef:
+    indices = emitter.read(op.indices)
+    if op.wraps:
+        extents = [op.x.extent(axis) for axis in range(op.indices.extent(-1))]
+        flags = retyped(indices.operand, B8)
+        is_negative = emitter.emit("LESS", indices, emitter.constant(0), like=flags)
+        wrapped = emitter.emit("ADD", indices, emitter.constant(extents))
+        indices = emitter.emit("SELECT", is_negative, wrapped, indices, like=indices.operand)
+    return emitter.as_counterpart(emitter.read(op.x), indices)
+
+
+@exports("FAIL")
+def fail(emitter: Emitter, op: Op) -> list[TensorRef]:
+    """TFLite has no assertion, so each result is a GATHER with an index that is out of range.
+
+    The index is random, as LiteRT would compute a constant one, and fail, on loading the model.
+    """
+    results = []
+    for y in op.ys:
+        like = emitter.result(y)
+        dims = emitter.constant(list(y.dims))
+        noise = emitter.emit("RANDOM_UNIFORM", dims, like=tensor(F32, y.dims))
+        above_one = emitter.emit("ADD", noise, emitter.constant(1.0))
+        indices = emitter.emit("CAST", above_one, like=tensor(I32, y.dims))
+        one_element = emitter.reshape(emitter.filled(0, like), [1])
+        results.append(emitter.emit("GATHER", one_element, indices, like=like))
+    return results
 
 
 @exports("CAST_INT64")

@@ -22,9 +22,10 @@ def dot_product(target: Target, dot: DotProduct, total: Value, x: Value, weights
     if total.dtype.kind == "f":
         return x.multiply_add(weights, total)
     if instruction := target.instructions.get(dot.name):
+        factors = [weights, x] if target.multiplies_by_lane else [x, weights]  # the lane goes last
         if dot.accumulates:
-            return call_intrinsic(instruction, [total, x, weights], np.int32, total.lanes)
-        return total + call_intrinsic(instruction, [x, weights], np.int32, total.lanes)
+            return call_intrinsic(instruction, [total, *factors], np.int32, total.lanes)
+        return total + call_intrinsic(instruction, factors, np.int32, total.lanes)
     if dot.group == 4:  # each byte of a lane in turn, which needs no shuffles
         pairs = zip(_bytes_of_lanes(x), _bytes_of_lanes(weights), strict=True)
         return reduce(add, (a * b for a, b in pairs), total)

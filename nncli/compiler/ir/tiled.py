@@ -34,7 +34,7 @@ class Tiled(Computation):
 
     input: View
     bias: View
-    """`[*batch, block, lane]`: what each sum starts from."""
+    """`[*batch, block, lane]`. A block's channels repeat until they fill whole registers."""
     requantizer: Requantizer | None = None
     parameters: View | None = None
     """`[*batch, block, parameter, lane]`: the bits of the requantizer's parameters."""
@@ -44,6 +44,9 @@ class Tiled(Computation):
 class MatMulTiling:
     rows: int
     vectors: int
+    fold: int
+    """So many neighbouring lanes take turns along the depth for one channel, and are added up at
+    the end. That fills the vectors of a layer with few channels, and needs fewer loads."""
     line: int
     """Tiles do not cross a multiple of so many rows, such as the end of an image's line."""
     unroll: int
@@ -57,12 +60,12 @@ class MatMulTiling:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TiledMatMul(Tiled):
     weights: View
-    """`[*batch, block, *taps, step, lane, group]`, where a step takes `dot.group` of the depth."""
+    """`[*batch, block, *taps, step, channel, group]`. A group is `dot.group * fold` deep."""
     dot: DotProduct
     tiling: MatMulTiling
     outliers: tuple[View, ...] = ()
     """Further steps, for weights too large for their type. Three views: where each block's steps
-    start, each step's offset into the input, and each step's `[lane, group]` weights."""
+    start, each step's offset into the input, and each step's `[channel, group]` weights."""
 
 
 class TapGroup(NamedTuple):

@@ -140,8 +140,8 @@ class View:
         return reshaped
 
     def memory_order(self) -> list[int]:
-        """The axes from outermost to innermost. Those of extent 1 stay where they are."""
-        moving = [axis for axis in range(self.rank) if self.shape[axis] > 1]
+        """The axes from outermost to innermost. Those that go nowhere stay where they are."""
+        moving = [axis for axis in range(self.rank) if self.shape[axis] > 1 and self.strides[axis]]
         ordered = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return [next(ordered) if axis in moving else axis for axis in range(self.rank)]
 

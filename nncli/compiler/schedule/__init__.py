@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Program
 from nncli.compiler.schedule.depthwise import tile_depthwise
 from nncli.compiler.schedule.matmul import tile_matmul
 from nncli.compiler.schedule.requantization import plan_sums
-from nncli.compiler.schedule.storage import Storage
+from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
 from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
 
 
 def schedule(program: Program, target: Target) -> Program:
     """Replaces each product with layers that the target's kernels compute."""
-    build, storage = ProgramBuilder(), Storage()
+    build = Scheduler(target, program)
     for step in program.steps:
         if not isinstance(step, Product):
             build.steps.append(step)
@@ -24,16 +21,15 @@ def schedule(program: Program, target: Target) -> Program:
         build.origins = step.origins
         dot = _dot_product(target, step)
         plan = plan_sums(target, step, dot)
-        layer = replace(step, input=storage.input_for(build, step, dot))
-        if isinstance(layer, Depthwise):
-            tile_depthwise(build, target, layer, dot, plan)
+        if isinstance(step, Depthwise):
+            tile_depthwise(build, step, dot, plan)
             continue
-        assert isinstance(layer, MatMul)
-        if size := winograd_size(layer, dot, plan):
-            tile_winograd(build, target, layer, dot, plan, size)
+        assert isinstance(step, MatMul)
+        if size := winograd_size(step, dot, plan):
+            tile_winograd(build, step, dot, plan, size)
         else:
-            tile_matmul(build, target, layer, dot, plan)
-    return storage.apply(replace(program, steps=build.steps))
+            tile_matmul(build, step, dot, plan)
+    return build.finish(program)
 
 
 def _dot_product(target: Target, layer: Product) -> DotProduct:

@@ -18,12 +18,12 @@ from nncli.compiler.schedule.requantization import SumPlan
 class ChannelBlocks:
     channels: int
     width: int
-    """The lanes of one block."""
+    """The channels of one block."""
     merged: int = 1
     split: int = 1
     """As in `DepthwiseTiling`."""
     order: Sequence[int] | None = None
-    """Which of the block's channels each lane holds, if they are not in order."""
+    """Which of the block's channels each lane holds, if not each one once, in order."""
 
     @property
     def count(self) -> int:
@@ -40,7 +40,9 @@ class ChannelBlocks:
     def split_axis(self, build: ProgramBuilder, view: View, axis: int) -> View:
         """Replaces an axis of channels with `[block, lane]`."""
         taken = build.take(view, axis, self.channel_of_lane.reshape(-1))
-        return taken.reshape((*view.shape[:axis], self.count, self.width, *view.shape[axis + 1 :]))
+        return taken.reshape(
+            (*view.shape[:axis], *self.channel_of_lane.shape, *view.shape[axis + 1 :])
+        )
 
     def packed(self, build: ProgramBuilder, view: View) -> View:
         """From `[*batch, channels]` to a dense `[*batch, block, lane]`."""
@@ -52,6 +54,6 @@ class ChannelBlocks:
             return None
         bits = np.stack([array.view(np.int32) for array in plan.parameters])
         if bits[0].size == 1:
-            shape = (*plan.bias.shape[:-1], self.count, len(bits), self.width)
+            shape = (*plan.bias.shape[:-1], self.count, len(bits), self.channel_of_lane.shape[1])
             return literal(bits.reshape(-1, 1)).broadcast(shape)
         return literal(np.moveaxis(bits[..., self.channel_of_lane], 0, -2))

@@ -10,12 +10,12 @@ from math import gcd, log2
 
 import numpy as np
 
-from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.layers import Depthwise
 from nncli.compiler.ir.tiled import DepthwiseTiling, TapGrouping, TiledDepthwise
-from nncli.compiler.ir.views import View, allocate, deferred, literal
+from nncli.compiler.ir.views import View, literal
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
+from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import DotProduct, Target
 from nncli.model import Array
 
@@ -26,10 +26,9 @@ MOST_COLUMNS = 8
 TILE_CYCLES = 12
 
 
-def tile_depthwise(
-    build: ProgramBuilder, target: Target, layer: Depthwise, dot: DotProduct, plan: SumPlan
-) -> None:
-    x, terms = layer.input, _as_terms(layer.weights, dot)
+def tile_depthwise(build: Scheduler, layer: Depthwise, dot: DotProduct, plan: SumPlan) -> None:
+    target, x = build.target, build.stored_input(layer.input, dot.input)
+    terms = _as_terms(layer.weights, dot)
     views = (x, layer.output, *layer.operands)
     channels = layer.output.shape[-1]
     problem = _Problem(
@@ -51,14 +50,10 @@ def tile_depthwise(
     weights = build.take(with_zero, 1, np.ravel(grouping.patterns))
     weights = weights.reshape((x.shape[3], len(grouping.patterns), dot.group, *terms.shape[2:]))
     weights = blocks.split_axis(build, weights, 4).transpose((4, 0, 1, 3, 5, 2))
-    if weights.is_constant:
-        weights = deferred(dot.weights, weights.shape, weights.array)
-    else:
-        weights = build.copy(allocate(dot.weights, weights.shape), weights)
     tiled = TiledDepthwise(
         output=layer.output,
         input=x,
-        weights=weights,
+        weights=build.stored_weights(weights, uses=layer.output.size // channels // tiling.span),
         bias=blocks.packed(build, plan.bias),
         requantizer=plan.requantizer,
         parameters=blocks.parameters(plan),

@@ -2,55 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from math import prod
+from itertools import product
+from math import lcm, prod
 
 import numpy as np
 
-from nncli.compiler.ir.builder import ProgramBuilder
-from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.tiled import MatMulTiling, TiledMatMul
-from nncli.compiler.ir.views import View, allocate, ceil_div, collapse, deferred, literal
+from nncli.compiler.ir.views import View, ceil_div, collapse, literal
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
+from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import DotProduct, Target
 
 MOST_VECTORS = 8
-MOST_ROWS = 14
+MOST_ROWS = 16
 MOST_SCATTERED_ROWS = 8  # each needs a register for its address
-MOST_ROWS_FOR_NARROW_WEIGHTS = 2
 TILE_CYCLES = 20
 
 
-def tile_matmul(
-    build: ProgramBuilder, target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan
-) -> None:
+def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan) -> None:
     batch_rank, (*leading, channels) = layer.batch_rank, layer.output.shape
     batch, x = tuple(leading[:batch_rank]), _with_longest_runs(layer.input, len(leading))
     *taps, depth = x.shape[len(leading) :]
-    steps = ceil_div(depth, dot.group)
-    tiling = _choose_tiling(target, layer, dot, prod(taps) * steps, steps)
-    blocks = ChannelBlocks(channels, tiling.vectors * target.lanes)
+    tiling = _choose_tiling(build.target, layer, dot, prod(taps), depth)
+    width, group = tiling.vectors * build.target.lanes // tiling.fold, dot.group * tiling.fold
+    # Integers past the depth meet weights of zero. A float there might be infinite.
+    x = build.stored_input(x, dot.input, surplus=0 if dot.input.kind == "f" else -depth % group)
 
     weights = build.reshape(layer.weights, (*layer.weights.shape[: batch_rank + 1], *taps, depth))
-    weights = build.pad(weights, [(0, 0)] * (weights.rank - 1) + [(0, -depth % dot.group)])
-    weights = weights.reshape((*weights.shape[:-1], steps, dot.group))
-    weights = blocks.split_axis(build, weights, batch_rank)
+    weights = build.pad(weights, [(0, 0)] * (weights.rank - 1) + [(0, -depth % group)])
+    weights = weights.reshape((*weights.shape[:-1], ceil_div(depth, group), group))
+    weights = ChannelBlocks(channels, width).split_axis(build, weights, batch_rank)
     axes = [axis for axis in range(weights.rank) if axis != batch_rank + 1]
     weights = weights.transpose([*axes[:-1], batch_rank + 1, axes[-1]])
     outliers: tuple[View, ...] = ()
     if dot.weights.itemsize == 1:
-        step_strides = (*x.strides[len(leading) : -1], dot.group)
+        step_strides = (*x.strides[len(leading) : -1], group)
         weights, outliers = _split_outliers(weights, batch_rank, step_strides)
-    elif not weights.is_constant:
-        weights = build.copy(allocate(weights.dtype, weights.shape), weights)
     else:
-        # With few rows, reading the weights is the main cost, so they stay as narrow as they are.
-        stays_narrow = prod(leading[batch_rank:]) <= MOST_ROWS_FOR_NARROW_WEIGHTS
-        element = weights.element if stays_narrow else Element.of(weights.dtype)
-        weights = deferred(element, weights.shape, weights.array)
+        weights = build.stored_weights(weights, prod(leading[batch_rank:]), may_stay_narrow=True)
+    repeated = [lane % width for lane in range(lcm(width, build.target.lanes))]
+    blocks = ChannelBlocks(channels, width, order=repeated)
 
     def for_each_batch(view: View) -> View:
         return view.broadcast(batch + view.shape[batch_rank:])
@@ -58,7 +54,7 @@ def tile_matmul(
     parameters = blocks.parameters(plan)
     tiled = TiledMatMul(
         output=layer.output,
-        input=x.slice(x.rank - 1, 0, steps * dot.group),  # any surplus meets weights of zero
+        input=x,
         weights=for_each_batch(weights),
         outliers=(for_each_batch(outliers[0]), *outliers[1:]) if outliers else (),
         bias=for_each_batch(blocks.packed(build, plan.bias)),
@@ -112,15 +108,14 @@ def _split_outliers(
 
 
 def _choose_tiling(
-    target: Target, layer: MatMul, dot: DotProduct, steps: int, run: int
+    target: Target, layer: MatMul, dot: DotProduct, taps: int, depth: int
 ) -> MatMulTiling:
-    """For sums of `steps` steps, `run` of them at a time over contiguous inputs."""
     *leading, channels = layer.output.shape
     rows = prod(leading[layer.batch_rank :])
     views = (layer.input, layer.output, *layer.operands)
     runs = (collapse([view], layer.batch_rank, len(leading))[0].shape for view in views)
     even_runs = tuple(shape[-1] if shape else 1 for shape in runs)
-    tiling = _best_tile(target, dot, rows, even_runs, channels, steps)
+    tiling = _best_tile(target, dot, rows, even_runs, channels, taps, depth)
     tiles = rows // tiling.line * ceil_div(tiling.line, tiling.rows)
     if target.multiplies_by_lane:
         unroll = target.vector_bytes // (dot.group * dot.input.itemsize)
@@ -129,7 +124,7 @@ def _choose_tiling(
     return replace(
         tiling,
         unroll=unroll,
-        chunks=_chunk_count(target, layer, dot, tiles, steps * dot.group),
+        chunks=_chunk_count(target, layer, dot, tiles, taps * depth),
         cycles=tiling.cycles * prod(leading[: layer.batch_rank]),
     )
 
@@ -141,34 +136,50 @@ def _best_tile(
     rows: int,
     even_runs: tuple[int, ...],
     channels: int,
-    steps: int,
+    taps: int,
+    depth: int,
 ) -> MatMulTiling:
     """`even_runs` says how many rows are evenly spaced: in the input, and then in other views."""
-    all_vectors, is_float = ceil_div(channels, target.lanes), dot.input.kind == "f"
     candidates = []
     for line in {rows, *even_runs}:
         scattered = [run % line > 0 for run in even_runs]
-        for height in range(1, min(line, MOST_SCATTERED_ROWS if scattered[0] else MOST_ROWS) + 1):
-            for vectors in range(1, min(MOST_VECTORS, all_vectors) + 1):
-                held = height + 1 if target.multiplies_by_lane else min(height, vectors)
-                if height * vectors + held + 2 - dot.accumulates > target.registers:
-                    continue
-                if channels < vectors * target.lanes and vectors != all_vectors:
-                    continue
-                step = _step_cycles(target, dot, height, vectors)
-                ending = height * (vectors * (1 if is_float else 3) + sum(scattered))
-                unpacked = height * (not is_float and vectors % 2)
-                tiles = rows // line * ceil_div(line, height) * ceil_div(all_vectors, vectors)
-                cycles = tiles * (steps * step + ending + unpacked + TILE_CYCLES)
-                candidates.append(MatMulTiling(height, vectors, line, 1, 1, cycles))
+        most_rows = min(line, MOST_SCATTERED_ROWS if scattered[0] else MOST_ROWS)
+        for height, vectors, fold in _tiles(target, dot, channels, most_rows):
+            width, sums = vectors * target.lanes // fold, height * vectors
+            steps = taps * ceil_div(depth, dot.group * fold)
+            results = ceil_div(sums, fold)
+            ending = results * (1 if dot.input.kind == "f" else 3) + 1.5 * (sums - results)
+            ending += sums / 4 + height * (sum(scattered) + (fold > 1) + (width < target.lanes))
+            tiles = rows // line * ceil_div(line, height) * ceil_div(channels, width)
+            each = steps * _step_cycles(target, dot, height, vectors) + ending + TILE_CYCLES
+            candidates.append(MatMulTiling(height, vectors, fold, line, 1, 1, tiles * each))
     return min(candidates, key=lambda tiling: (tiling.cycles, tiling.line))
+
+
+def _tiles(
+    target: Target, dot: DotProduct, channels: int, most_rows: int
+) -> Iterator[tuple[int, int, int]]:
+    """The rows, vectors and fold of each tile that fits the registers and the channels."""
+    folds = [1] if target.multiplies_by_lane else [1 << n for n in range(target.lanes.bit_length())]
+    for fold, height in product(folds, range(1, most_rows + 1)):
+        all_vectors = ceil_div(channels * fold, target.lanes)
+        for vectors in range(1, min(MOST_VECTORS, all_vectors) + 1):
+            held = height + 2 if target.multiplies_by_lane else min(height, vectors)
+            fits = height * vectors + held + 2 - dot.accumulates <= target.registers
+            has_channels = vectors == all_vectors or vectors * target.lanes <= channels * fold
+            if (
+                fits
+                and has_channels
+                and (fold == 1 or vectors % fold == 0 or vectors == all_vectors)
+            ):
+                yield height, vectors, fold
 
 
 def _step_cycles(target: Target, dot: DotProduct, height: int, vectors: int) -> float:
     """A core starts two products and two loads a cycle, and a sum waits for its last product."""
     broadcasts = height / 4 if target.multiplies_by_lane else height
-    latency = 4.5 if dot.accumulates else 1
-    busiest = max(height * vectors / 2, (broadcasts + vectors) / 2, latency)
+    products = height * vectors * (0.5 if dot.accumulates else 0.6)
+    busiest = max(products, 0.6 * (broadcasts + vectors), 4.5 if dot.accumulates else 1)
     return busiest + 0.1 * broadcasts + 0.15 * vectors
 
 

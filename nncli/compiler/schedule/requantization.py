@@ -158,7 +158,7 @@ def _in_float(
     least, most = excess.min(axis=0, initial=2**62), excess.max(axis=0, initial=0)
     centre, margin = (q - most - least) // 2, (q - most + least) // 2 - 1
 
-    lift = np.where(is_constant, 0, offset * one // q)
+    lift = np.where(is_constant, 0, (offset * one + c) // q)
     inner = (c + centre + offset * one - (one >> 16) - lift * q) / one
     error = 2.0**-22 * (2.0**-14 + np.abs(inner) + sign_step / one)
     real = q / one

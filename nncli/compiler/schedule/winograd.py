@@ -14,7 +14,6 @@ from math import sqrt
 
 import numpy as np
 
-from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
@@ -22,7 +21,8 @@ from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.matmul import tile_matmul
 from nncli.compiler.schedule.requantization import SumPlan
-from nncli.compiler.targets.target import DotProduct, Target
+from nncli.compiler.schedule.scheduler import Scheduler
+from nncli.compiler.targets.target import DotProduct
 from nncli.model import Array
 
 # Points that are near 1 in magnitude keep the rounding error near a direct convolution's.
@@ -60,12 +60,13 @@ def winograd_size(layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
 
 
 def tile_winograd(
-    build: ProgramBuilder, target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan, size: int
+    build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan, size: int
 ) -> None:
     to_points, filter_to_points, from_points = _matrices(size)
     batch, height, width, channels = layer.output.shape
     grid, depth = (batch, ceil_div(height, size), ceil_div(width, size)), layer.input.shape[-1]
-    image = layer.input.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
+    windows = build.stored_input(layer.input, dot.input)
+    image = windows.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
     shift = INTEGER_SHIFT if layer.requantization else 0
 
     def points(dtype: np.dtype[np.generic], channels: int) -> View:
@@ -82,9 +83,9 @@ def tile_winograd(
         bias=literal(np.zeros((1, channels), dot.total)),
         epilogue=Formula.trace(identity, dot.total),
     )
-    tile_matmul(build, target, products, dot, SumPlan(products.bias))
-    vectors = min(dot.sums_per_register, ceil_div(channels, target.lanes))
-    blocks = ChannelBlocks(channels, vectors * target.lanes)
+    tile_matmul(build, products, dot, SumPlan(products.bias))
+    vectors = min(dot.sums_per_register, ceil_div(channels, build.target.lanes))
+    blocks = ChannelBlocks(channels, vectors * build.target.lanes)
     inverse = WinogradOutput(
         output=layer.output,
         input=products.output,

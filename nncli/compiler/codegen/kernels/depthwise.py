@@ -24,8 +24,9 @@ def emit_depthwise(kernel: Kernel, layer: TiledDepthwise) -> None:
     blocks, lanes = layer.bias.shape
     down, across = tiling.grid(height, width)
     kernel.cycles = tiling.cycles
-    # Channels go innermost, as memory does, unless their weights would leave the cache.
+    # Channels go innermost, as memory does, unless the weights need the cache more.
     is_wide = layer.weights.buffer.nbytes > kernel.target.l1_bytes // 2
+    is_wide &= layer.input.buffer.nbytes < kernel.target.l2_bytes // 2
     grid = [batch, down, *((blocks, across) if is_wide else (across, blocks))]
     for image, row, *inner in kernel.sweep(grid):
         number, column = inner if is_wide else reversed(inner)
@@ -92,6 +93,7 @@ class _Tile:
         """Adds one input row to the sums of each output row that uses it, with these weights."""
         layer, target = self._layer, self._kernel.target
         terms, lanes = layer.weights.shape[3], target.lanes * layer.dot.group
+        each = target.vector_bytes // layer.dot.weights.itemsize
 
         @cache
         def inputs(group: int) -> list[Value]:
@@ -110,12 +112,15 @@ class _Tile:
             products.sort()
         for use, pattern, term, vector, group, column in products:
             sums, first = uses[use]
-            place = moved(first, [pattern, term], layer.weights.strides[2:]) + vector * lanes
+            register, lane = divmod(vector * lanes, each)
+            place = moved(first, [pattern, term], layer.weights.strides[2:]) + register * each
             if place not in self._loaded:
-                self._loaded[place] = place.load(lanes)
-            at = column * len(self._vectors) + vector
-            x = inputs(group)[vector]
-            sums[at] = dot_product(target, layer.dot, sums[at], x, self._loaded[place])
+                self._loaded[place] = place.load(each)
+            at, weights = (
+                column * len(self._vectors) + vector,
+                self._loaded[place].part(lane, lanes),
+            )
+            sums[at] = dot_product(target, layer.dot, sums[at], inputs(group)[vector], weights)
         if not layer.tiling.holds_weights:
             self._loaded.clear()
 
@@ -139,4 +144,4 @@ class _Tile:
             ]
             own = sums[column * count : (column + 1) * count]
             self._block.store(Sums(own, self._vectors, runs), is_interleaved=True)
-        self._block.forget_parameters()
+        self._block.trim_parameters(0)

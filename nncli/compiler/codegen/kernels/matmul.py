@@ -19,7 +19,7 @@ from nncli.compiler.codegen.indexing import moved, tile_start, unravel
 from nncli.compiler.codegen.kernel import Kernel, decode
 from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.primitives import dot_product
-from nncli.compiler.codegen.values import Index, Pointer, Value
+from nncli.compiler.codegen.values import Index, Pointer, Value, constant
 from nncli.compiler.ir.tiled import TiledMatMul
 from nncli.compiler.ir.views import View, ceil_div, collapse, literal
 
@@ -58,7 +58,7 @@ class _Prefetch(NamedTuple):
 
 def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
     target, tiling, weights = kernel.target, layer.tiling, layer.weights
-    *batch, blocks, width = layer.bias.shape
+    (*batch, blocks, _), (width, depth) = layer.bias.shape, weights.shape[-2:]
     *leading, channels = layer.output.shape
     lines, across = prod(leading[len(batch) :]) // tiling.line, ceil_div(tiling.line, tiling.rows)
     tiles, chunks = lines * across, tiling.chunks
@@ -79,18 +79,38 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
             ahead = None
             if weights.buffer.nbytes > target.l1_bytes // 2 and tiles >= 2 * chunks:
                 # Each tile asks for its share of the next block's weights.
-                rate = ceil_div(width * layer.dot.group, tiles // chunks)
+                rate = ceil_div(width * depth, tiles // chunks)
                 next_panel = panel + weights.strides[len(batch)]
                 ahead = _Prefetch(next_panel + (tile - first_tile) * (rate * steps), rate)
             block = Block(kernel, layer, [*group, number])
-            sums = [block.bias(vector) for vector in range(tiling.vectors)] * tiling.rows
+            sums = _initial_sums(kernel, layer, block)
             rows = inputs.find(group, first_row)
             _add_products(kernel, layer, sums, rows, panel, ahead)
             if layer.outliers:
                 _add_outliers(kernel, layer, sums, rows, [*group, number])
-            by_row = [sums[at : at + tiling.vectors] for at in range(0, len(sums), tiling.vectors)]
+            if tiling.fold > 1:
+                sums = _unfolded(layer, block, sums)
             pointers = zip(*(end.find(group, first_row, channel) for end in ends), strict=True)
-            store_pixels(kernel, layer, block, by_row, list(pointers))
+            store_pixels(kernel, layer, block, sums, list(pointers), width)
+
+
+def _initial_sums(kernel: Kernel, layer: TiledMatMul, block: Block) -> list[Value]:
+    tiling = layer.tiling
+    if tiling.fold == 1:
+        return [block.bias(vector) for vector in range(tiling.vectors)] * tiling.rows
+    zeros = constant(kernel, 0, layer.dot.total, kernel.target.lanes)
+    return [zeros] * (tiling.vectors * tiling.rows)
+
+
+def _unfolded(layer: TiledMatMul, block: Block, sums: list[Value]) -> list[Value]:
+    """Adds up the lanes of each channel, and the bias."""
+    lanes = sums[0].lanes
+    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    for _ in range(layer.tiling.fold.bit_length() - 1):
+        pairs = zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
+        sums = [low.shuffle(evens, high) + low.shuffle(odds, high) for low, high in pairs]
+    period = layer.bias.shape[-1] // lanes
+    return [total + block.bias(number % period) for number, total in enumerate(sums)]
 
 
 def _add_products(
@@ -102,13 +122,13 @@ def _add_products(
     ahead: _Prefetch | None,
 ) -> None:
     first_tap = layer.bias.rank - 1
-    *taps, steps = layer.weights.shape[first_tap:-2]
+    *taps, _, _, group = layer.weights.shape[first_tap:]
     weight_strides = layer.weights.strides[first_tap:-2]
-    input_strides = (*layer.input.strides[layer.output.rank - 1 : -1], layer.dot.group)
-    together = layer.tiling.unroll
-    rounds, remainder = divmod(steps, together)
+    input_strides = (*layer.input.strides[layer.output.rank - 1 : -1], group)
+    together, (whole_steps, last_depth) = layer.tiling.unroll, divmod(layer.input.shape[-1], group)
+    rounds, remainder = divmod(whole_steps, together)
 
-    def add(tap: Sequence[Index], first: Index, count: int) -> None:
+    def add(tap: Sequence[Index], first: Index, count: int, depth: int = group) -> None:
         position = [*tap, first]
         if ahead:
             rates = [stride // weight_strides[-1] * ahead.rate for stride in weight_strides]
@@ -116,13 +136,17 @@ def _add_products(
             for line in range(0, count * ahead.rate, CACHE_LINE // wanted.dtype.itemsize):
                 (wanted + line).prefetch()
         inputs = _moved_rows(rows, position, input_strides)
-        _add_steps(kernel, layer, sums, inputs, moved(panel, position, weight_strides), count)
+        _add_steps(
+            kernel, layer, sums, inputs, moved(panel, position, weight_strides), count, depth
+        )
 
     for tap in kernel.nest(taps, sums):
         for turn in kernel.repeat(rounds, sums):
             add(tap, turn * together, together)
         if remainder:
             add(tap, rounds * together, remainder)
+        if last_depth:
+            add(tap, whole_steps, 1, last_depth)
 
 
 def _moved_rows(
@@ -147,7 +171,9 @@ def _add_outliers(
     for step in kernel.loop(stop, sums, start=start, may_be_empty=True):
         offset = (kernel.address(offsets) + step).load().astype(np.int64)
         factors = moved(kernel.address(weights), [step], weights.strides)
-        _add_steps(kernel, layer, sums, _moved_rows(rows, [offset], [1]), factors, 1)
+        _add_steps(
+            kernel, layer, sums, _moved_rows(rows, [offset], [1]), factors, 1, weights.shape[-1]
+        )
 
 
 def _add_steps(
@@ -157,13 +183,15 @@ def _add_steps(
     rows: Sequence[Pointer],
     weights: Pointer,
     count: int,
+    depth: int,
 ) -> None:
+    """Adds `count` steps, each of which reads `depth` inputs from each row."""
     target, dot, vectors = kernel.target, layer.dot, layer.tiling.vectors
     lanes = target.lanes * dot.group
     cells = list(product(range(len(rows)), range(vectors)))
     if len(rows) < vectors or target.multiplies_by_lane:  # the rows stay in registers
         cells.sort(key=lambda cell: cell[1])
-    broadcast = _broadcaster(kernel, layer, rows, count)
+    broadcast = _broadcaster(kernel, layer, rows, count, depth)
     each = target.vector_bytes // (lanes * dot.weights.itemsize)  # vectors in one register
 
     @cache
@@ -181,11 +209,11 @@ def _add_steps(
 
 
 def _broadcaster(
-    kernel: Kernel, layer: TiledMatMul, rows: Sequence[Pointer], count: int
+    kernel: Kernel, layer: TiledMatMul, rows: Sequence[Pointer], count: int, depth: int
 ) -> Callable[[int, int], Value]:
     """Gives a row's group of inputs for one of `count` steps, in every lane."""
     target, dot = kernel.target, layer.dot
-    word = dot.input if dot.group == 1 else np.dtype(np.int32)
+    word, fold = dot.input if dot.group == 1 else np.dtype(np.int32), layer.tiling.fold
 
     @cache
     def all_steps(row: int) -> Value:
@@ -195,6 +223,10 @@ def _broadcaster(
     def broadcast(row: int, step: int) -> Value:
         if target.multiplies_by_lane and count > 1:
             return all_steps(row).shuffle([step] * target.lanes).bitcast(dot.input)
-        return (rows[row].cast(word) + step).load().splat(target.lanes).bitcast(dot.input)
+        words = (rows[row].cast(word) + step * fold).load(depth // dot.group).resize(fold)
+        if fold > 2:
+            return words.shuffle(lane % fold for lane in range(target.lanes)).bitcast(dot.input)
+        scalar = words.bitcast(np.float64) if fold == 2 else words
+        return scalar.splat(target.lanes // fold).bitcast(dot.input)
 
     return broadcast

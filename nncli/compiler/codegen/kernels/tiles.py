@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from nncli.compiler.codegen.kernel import Kernel, decode, encode
 from nncli.compiler.codegen.primitives import pack
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate
 from nncli.compiler.ir.tiled import Requantizer, Tiled
+from nncli.compiler.ir.views import ceil_div
 
 
 class Run(NamedTuple):
@@ -52,9 +53,10 @@ class Block:
     def bias(self, vector: int) -> Value:
         return (self._bias + vector * self._lanes).load(self._lanes)
 
-    def forget_parameters(self) -> None:
-        """Frees the registers that hold the requantizer's parameters."""
-        self._loaded.clear()
+    def trim_parameters(self, registers: int) -> None:
+        """Keeps the requantizer's parameters loaded only if so many registers hold them."""
+        if sum(map(len, self._loaded.values())) > registers:
+            self._loaded.clear()
 
     def store(self, sums: Sums, is_interleaved: bool = False) -> None:
         """Ends at most `registers_per_store` registers, or a whole interleaved block."""
@@ -158,33 +160,33 @@ def store_pixels(
     kernel: Kernel,
     layer: Tiled,
     block: Block,
-    sums: Sequence[Sequence[Value]],
+    sums: Sequence[Value],
     pointers: Sequence[Sequence[Pointer]],
+    width: int,
 ) -> None:
-    """Ends a tile whose registers hold channels in order. Each pixel has sums and pointers."""
-    lanes, channels, together = (
-        kernel.target.lanes,
-        layer.output.shape[-1],
-        block.registers_per_store,
-    )
-    views, vectors = (layer.output, *layer.operands), len(sums[0])
-    # A few vectors at a time, so that their parameters stay in registers for all the pixels.
-    for start in range(0, vectors, together):
-        own = range(start, min(start + together, vectors))
-        cells = [(pixel, vector) for pixel in range(len(sums)) for vector in own]
-        for first in range(0, len(cells), together):
-            group = cells[first : first + together]
-            runs = [
-                Run(
-                    [
-                        pointer + vector * lanes * view.strides[-1]
-                        for pointer, view in zip(pointers[pixel], views, strict=True)
-                    ],
-                    number * lanes,
-                    min(lanes, channels - vector * lanes),
-                )
-                for number, (pixel, vector) in enumerate(group)
-            ]
-            registers = [sums[pixel][vector] for pixel, vector in group]
-            block.store(Sums(registers, [vector for _, vector in group], runs))
-        block.forget_parameters()
+    """Ends a tile whose registers hold `width` channels of each pixel, one pixel after another."""
+    lanes, together = kernel.target.lanes, block.registers_per_store
+    period, channels = layer.bias.shape[-1] // lanes, min(width, layer.output.shape[-1])
+    strides = [view.strides[-1] for view in (layer.output, *layer.operands)]
+
+    def runs(register: int, place: int) -> Iterator[Run]:
+        first, stop = register * lanes, (register + 1) * lanes
+        for pixel in range(first // width, min(ceil_div(stop, width), len(pointers))):
+            start, end = max(first, pixel * width), min(stop, pixel * width + channels)
+            if start < end:
+                pairs = zip(pointers[pixel], strides, strict=True)
+                own = [pointer + (start - pixel * width) * stride for pointer, stride in pairs]
+                yield Run(own, place * lanes + start - first, end - start)
+
+    # A few vectors at a time, so that their parameters can stay in registers for all the pixels.
+    waiting = len(sums)
+    for start in range(0, period, together):
+        own = [number for number in range(len(sums)) if 0 <= number % period - start < together]
+        for first in range(0, len(own), together):
+            group = own[first : first + together]
+            places = [run for place, number in enumerate(group) for run in runs(number, place)]
+            if places:
+                block.store(Sums([sums[n] for n in group], [n % period for n in group], places))
+            waiting -= len(group)
+            block.trim_parameters(kernel.target.registers - waiting - together)
+        block.trim_parameters(0)

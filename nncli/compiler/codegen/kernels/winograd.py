@@ -52,7 +52,8 @@ def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
         position = [batch, tile_start(row, size, height), tile_start(column, size, width), channel]
         corners = advance(list(map(kernel.address, views)), views, position)
         pixels = [advance(corners, views, [0, *at]) for at in product(range(size), repeat=2)]
-        store_pixels(kernel, layer, block, list(zip(*by_vector, strict=True)), pixels)
+        in_order = [total for pixel in zip(*by_vector, strict=True) for total in pixel]
+        store_pixels(kernel, layer, block, in_order, pixels, block_width)
 
 
 def _in_fixed_order(kernel: Kernel, grid: Sequence[int], overlaps: bool) -> Iterator[list[Index]]:

@@ -1,0 +1,69 @@
+"""Builds a scheduled program, and decides how each product's input and weights are stored."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nncli.compiler.ir.builder import ProgramBuilder
+from nncli.compiler.ir.elements import DType, Element
+from nncli.compiler.ir.layers import Layer, Product, Program
+from nncli.compiler.ir.views import Buffer, Role, View, allocate, deferred
+from nncli.compiler.targets.target import Target
+
+MOST_USES_TO_WIDEN_IN_KERNEL = 2
+FEWEST_USES_TO_WIDEN_EACH_RUN = 32
+CACHES_OF_WEIGHTS = 2
+"""Weights that would fill the second-level cache so many times are slow to fetch."""
+
+
+class Scheduler(ProgramBuilder):
+    """It collects what the products need of their inputs' buffers, which `finish` then changes."""
+
+    def __init__(self, target: Target, program: Program) -> None:
+        super().__init__()
+        self.target = target
+        self._buffers: dict[Buffer, Buffer] = {}
+        weights = (layer.weights for layer in program.layers if isinstance(layer, Product))
+        nbytes = sum(view.size * view.dtype.itemsize for view in weights if view.is_constant)
+        self._has_many_weights = nbytes > CACHES_OF_WEIGHTS * target.l2_bytes
+
+    def stored_input(self, x: View, storage: DType, surplus: int = 0) -> View:
+        """`x` as it will be stored, with `surplus` more elements, of any value, on its last axis.
+
+        A buffer of the program's own changes to suit. Any other is copied.
+        """
+        wanted, (first, last) = x.element.stored_as(storage), x.reach
+        if x.buffer.role in (Role.TEMPORARY, Role.VARIABLE):
+            buffer = self._buffers.setdefault(x.buffer, replace(x.buffer, element=wanted))
+            is_usable = buffer.element == wanted
+            if is_usable and last + surplus >= buffer.size:
+                self._buffers[x.buffer] = replace(buffer, size=last + surplus + 1)
+        else:
+            is_usable = x.element == wanted and last + surplus < x.buffer.size
+        if not is_usable:
+            source = View(x.buffer, (last + 1 - first,), (1,), first)
+            copy = allocate(wanted, [source.size + surplus])
+            self.copy(copy.slice(0, 0, source.size), source)
+            x = replace(x, buffer=copy.buffer, offset=x.offset - first)
+        return x.slice(x.rank - 1, 0, x.shape[-1] + surplus)
+
+    def stored_weights(self, packed: View, uses: int, may_stay_narrow: bool = False) -> View:
+        """Packed weights in a buffer of their own. Each takes part in `uses` products.
+
+        Where fetching them costs more than widening them, the constants stay as narrow as they are.
+        """
+        if packed.is_constant:
+            if may_stay_narrow and uses <= MOST_USES_TO_WIDEN_IN_KERNEL:
+                return deferred(packed.element, packed.shape, packed.array)
+            is_narrow = packed.element.storage != packed.dtype
+            if not (is_narrow and self._has_many_weights and uses >= FEWEST_USES_TO_WIDEN_EACH_RUN):
+                return deferred(Element.of(packed.dtype), packed.shape, packed.array)
+            packed = deferred(packed.element, packed.shape, packed.array)
+        return self.copy(allocate(packed.dtype, packed.shape), packed)
+
+    def finish(self, program: Program) -> Program:
+        def changed(view: View) -> View:
+            return replace(view, buffer=self._buffers.get(view.buffer, view.buffer))
+
+        steps = [s.with_views(changed) if isinstance(s, Layer) else s for s in self.steps]
+        return replace(program, steps=steps)

@@ -61,6 +61,10 @@ class UnavailableDevice(NnapiError):
     code = ResultCode.UNAVAILABLE_DEVICE
 
 
+class MisconfiguredDevice(UnavailableDevice):
+    """The user asked for what the device cannot do, so falling back would hide the mistake."""
+
+
 class MissedDeadline(NnapiError):
     code = ResultCode.MISSED_DEADLINE_TRANSIENT
 

@@ -30,3 +30,6 @@ MAX_SECONDS = 1_000_000  # of any other timeout; a longer one overflows some sys
 AUTOMATICALLY_COMPILED_OPERATIONS = 2_000
 # Past this many, a fallback report does not try whether `nncli adapt` would help.
 ADVISED_OPERATIONS = 2_000
+
+DEFAULT_LIBRARY_ITERATIONS = 1_000_000  # of one WHILE in a standalone library, which has no clock
+MAX_LIBRARY_WEIGHT_BYTES = GIB  # code reaches them by a 32-bit offset

@@ -36,7 +36,8 @@ class Header(IntEnum):
     STEP_COUNT = 1
     BINDINGS = 2
     BINDING_COUNT = 3
-    STEPS = 4
+    WORKSPACE = 4  # its own address
+    STEPS = 5
 
 
 class StepWord(IntEnum):

@@ -81,6 +81,7 @@ def link(
         return Base.WORKSPACE, arena_start + layout.arena[view.buffer] + _byte_offset(view)
 
     table = [_number(0), _number(len(calls)), _word_at(first_binding), _number(len(bound))]
+    table.append(_word_at(0))
     exits, at = {exit_jump for _, exit_jump, _ in generated.loops}, first_address
     for position, call in enumerate(calls):
         step = dict.fromkeys(StepWord, _number(0))

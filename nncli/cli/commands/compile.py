@@ -1,21 +1,84 @@
+from dataclasses import dataclass
 from pathlib import Path
 
+import click
+
+from nncli import limits
 from nncli.cli import clients, options, plans
 from nncli.cli.advice import advise
 from nncli.cli.command import command
+from nncli.compiler.standalone.platforms import PLATFORMS
+from nncli.compiler.targets import ISAS
+from nncli.errors import needs_extra
+from nncli.model import Model
 from nncli.report.plan import show_advice, show_plan
 from nncli.report.strict_json import print_json
 from nncli.runtime.summary import summarize
 
 
+@dataclass(frozen=True)
+class LibraryOptions:
+    target: str | None
+    isa: str | None
+    name: str | None
+    output: Path | None
+    max_iterations: int | None
+
+    def __post_init__(self) -> None:
+        given = [name for name, value in vars(self).items() if value is not None]
+        if given and self.target is None:
+            raise click.UsageError(f"--{given[0].replace('_', '-')} needs --target")
+        if given and self.output is None:
+            raise click.UsageError("--target needs --output DIR")
+
+
+library_options = options.group(
+    "library",
+    LibraryOptions,
+    click.option(
+        "--target",
+        type=click.Choice(list(PLATFORMS)),
+        metavar="TARGET",
+        help=f"Write a standalone C library for this system: {', '.join(PLATFORMS)}.",
+    ),
+    click.option(
+        "--isa",
+        type=click.Choice(ISAS),
+        metavar="ISA",
+        help=f"The library's instruction set: {', '.join(ISAS)}. By default, avx2 or neon.",
+    ),
+    click.option(
+        "--name",
+        metavar="NAME",
+        help="What the library's files and functions are called. By default, model.",
+    ),
+    click.option(
+        "-o",
+        "--output",
+        metavar="DIR",
+        type=click.Path(path_type=Path, file_okay=False),
+        help="The folder for the library's files.",
+    ),
+    click.option(
+        "--max-iterations",
+        type=click.IntRange(0, 2**62),
+        metavar="N",
+        help="In the library, fail a WHILE that repeats more often: "
+        f"{limits.DEFAULT_LIBRARY_ITERATIONS:,} by default.",
+    ),
+)
+
+
 @command(
     "nncli compile model.nnm",
     "nncli compile model.tflite -d phone.toml -d nnapi-reference --max-fallback 10%",
+    "nncli compile model.tflite --target aarch64-android --isa neon-dot -o out/",
 )
 @options.model
 @options.devices
 @clients.client
 @plans.gates
+@library_options
 @options.compiler
 @options.loader
 def compile_command(
@@ -23,12 +86,23 @@ def compile_command(
     devices: options.Devices,
     client: str | None,
     gates: plans.Gates,
+    library: LibraryOptions,
     compiler: options.Compiler,
     loader: options.Loader,
     as_json: bool,
 ) -> None:
     """Partition MODEL among devices, prepare and cache each part, and explain the plan."""
     loader, devices = clients.as_client(client, loader, devices, compiler)
+    """Partition MODEL among devices, prepare and cache each part, and explain the plan.
+
+    With --target, write a static C library instead, which needs no runtime and gives the same
+    quantized results as the reference.
+    """
+    if library.target:
+        if devices:
+            raise click.UsageError("--device does not go with --target: a library uses the CPU")
+        _write_library(path, loader.load(path), library, compiler.max_memory, as_json)
+        return
     compiled = compiler.compile(loader.load(path), devices)
     compiled.planner.validation.issue_warnings()
     summary = summarize(compiled.planner, compiled)
@@ -41,3 +115,39 @@ def compile_command(
         clients.note_limits(client, path)
         show_advice(advice)
     gates.enforce(summary)
+
+
+def _write_library(
+    path: Path, model: Model, chosen: LibraryOptions, max_memory: int, as_json: bool
+) -> None:
+    from nncli.compiler.standalone.library import build_library
+    from nncli.report.library import show_library
+
+    assert chosen.target and chosen.output
+    bound = chosen.max_iterations
+    with needs_extra("jit", "--target"):
+        library = build_library(
+            model,
+            PLATFORMS[chosen.target],
+            chosen.isa,
+            "model" if chosen.name is None else chosen.name,
+            limits.DEFAULT_LIBRARY_ITERATIONS if bound is None else bound,
+            max_memory,
+        )
+    paths = library.write(chosen.output)
+    if not as_json:
+        show_library(path, library, paths)
+        return
+    print_json(
+        {
+            "model": path,
+            "target": library.platform,
+            "isa": library.isa,
+            "steps": [{"device": "cpu-jit", "operations": list(range(len(model.main.operations)))}],
+            "files": paths,
+            "code_bytes": library.code_bytes,
+            "weight_bytes": library.weight_bytes,
+            "library_bytes": len(library.archive),
+            "workspace_bytes": library.workspace_bytes,
+        }
+    )

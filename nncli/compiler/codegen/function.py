@@ -13,11 +13,12 @@ from itertools import count
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
+from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant, type_name
+from nncli.compiler.ir.elements import DType
 
 STATUS = np.dtype(np.int32)
-# A large frame touches its pages in turn, without calling the system's helper.
-ATTRIBUTES = 'nounwind "probe-stack"="inline-asm" "no-builtins"'
+# Frames are small, and probing them would import a helper on Windows.
+ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
 
 
 class Function:
@@ -25,6 +26,7 @@ class Function:
 
     def __init__(self) -> None:
         self.declarations: set[str] = set()
+        self.attributes = ATTRIBUTES
         self._parameters: list[str] = []
         self._prologue: list[str] = []
         self._lines: list[str] = []
@@ -49,7 +51,7 @@ class Function:
     def definition(self) -> str:
         """All that follows the function's name."""
         body = "\n".join(["entry:", *self._prologue, *self._lines, "ret i32 0"])
-        return f"({', '.join(self._parameters)}) {ATTRIBUTES} {{\n{body}\n}}"
+        return f"({', '.join(self._parameters)}) {self.attributes} {{\n{body}\n}}"
 
     def write(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -84,9 +86,10 @@ class Function:
         cell.store(self.index(initial))
         return cell
 
-    def call(self, function: Pointer, *arguments: Pointer | Index) -> Value:
+    def call(self, function: Pointer, *arguments: Pointer | Index, result: DType = STATUS) -> Value:
         texts = [str(a if isinstance(a, Pointer) else self.index(a)) for a in arguments]
-        return Value(self, self.assign(f"call i32 {function.name}({', '.join(texts)})"), STATUS)
+        call = f"call {type_name(result)} {function.name}({', '.join(texts)})"
+        return Value(self, self.assign(call), result)
 
     def leave(self, status: Value | int) -> None:
         """Returns from the function."""
@@ -207,5 +210,20 @@ class Module:
             self.add(function, self._shared[definition])
         return self._shared[definition]
 
+    def add_constant(self, name: str, contents: bytes, alignment: int = 1) -> None:
+        self._definitions.append(
+            f"@{name} = internal constant {_array(contents)}, align {alignment}"
+        )
+
+    def add_machine_code(self, name: str, instructions: bytes) -> None:
+        """A function that consists of these bytes."""
+        head = f"define internal i32 @{name}() naked nounwind prologue {_array(instructions)}"
+        self._definitions.append(head + " { unreachable }")
+
     def text(self) -> str:
         return "\n".join([*sorted(self.declarations), *self._definitions])
+
+
+def _array(contents: bytes) -> str:
+    escaped = contents.hex("\\")
+    return f'[{len(contents)} x i8] c"\\{escaped}"'

@@ -105,7 +105,7 @@ def _filter_points(weights: View, to_points: Matrix, gain: int) -> View:
 
     def transform() -> Array:
         taps = weights.array().transpose(1, 2, 0, 3).reshape(9, -1)
-        return np.asarray(both_axes.astype(np.float32) @ taps, weights.dtype)
+        return np.asarray(both_axes @ taps, weights.dtype)
 
     return deferred(weights.dtype, (len(both_axes), weights.shape[0], weights.shape[3]), transform)
 

@@ -12,7 +12,7 @@ from nncli.compiler.targets import ISAS, targets_for, x86
 from nncli.compiler.targets.arm import AARCH64
 from nncli.compiler.targets.target import Target
 from nncli.devices.jit.loader import LINKS_WITHOUT_LLVM, map_executable
-from nncli.errors import UnavailableDevice
+from nncli.errors import MisconfiguredDevice, UnavailableDevice, either
 
 ISA_VARIABLE = "NNCLI_ISA"
 _MACHINE = platform.machine().lower()
@@ -32,16 +32,17 @@ def chosen_target() -> Target:
         raise UnavailableDevice(f"this CPU lacks {', '.join(_missing_features(targets[-1]))}")
     if not name:
         return available[0]
-    fix = f"unset {ISA_VARIABLE}, or set it to one of {', '.join(t.isa for t in available)}"
-    if name not in ISAS:
-        raise UnavailableDevice(f"{ISA_VARIABLE} is {name!r}, which is no instruction set", fix)
     target = next((target for target in targets if target.isa == name), None)
-    if target is None:
-        raise UnavailableDevice(f"{ISA_VARIABLE} is {name}, but this CPU is {ARCHITECTURE}", fix)
-    if missing := _missing_features(target):
-        lacks = f"this CPU lacks {', '.join(missing)}"
-        raise UnavailableDevice(f"{ISA_VARIABLE} is {name}, but {lacks}", fix)
-    return target
+    if name not in ISAS:
+        problem = f"{name!r:.40}, which is no instruction set"
+    elif target is None:
+        problem = f"{name}, but this CPU is {ARCHITECTURE}"
+    elif missing := _missing_features(target):
+        problem = f"{name}, but this CPU lacks {', '.join(missing)}"
+    else:
+        return target
+    fix = f"unset it, or set it to {either(target.isa for target in available)}"
+    raise MisconfiguredDevice(f"{ISA_VARIABLE} is {problem}", fix)
 
 
 def _missing_features(target: Target) -> list[str]:

@@ -73,13 +73,12 @@ def refine(boxes: Array, deltas: Array, image_sizes: Array) -> Array:
 
 def overlaps(boxes: Array, box: Array) -> Array:
     """The intersection over union of each of `boxes` with `box`."""
-
-    def area(sides: Array) -> Array:
-        return np.asarray(sides[..., 0] * sides[..., 1])
-
-    sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
-    common = area(np.maximum(sides, 0))
-    union = area(boxes[:, 2:] - boxes[:, :2]) + area(box[2:] - box[:2]) - common
+    # A coordinate at a time, as NumPy is slow along an axis of two.
+    x1, y1, x2, y2 = boxes.T
+    width = np.maximum(np.minimum(x2, box[2]) - np.maximum(x1, box[0]), 0)
+    height = np.maximum(np.minimum(y2, box[3]) - np.maximum(y1, box[1]), 0)
+    common = width * height
+    union = (x2 - x1) * (y2 - y1) + (box[2] - box[0]) * (box[3] - box[1]) - common
     return np.asarray(common / union)
 
 
@@ -105,7 +104,8 @@ def suppress(
         taken.append(queue[best])
         queue[best] = queue[0]
         queue = queue[1:]
-        scores[queue], waits = suppression(scores[queue], overlaps(boxes[queue], boxes[taken[-1]]))
+        iou = overlaps(boxes.take(queue, axis=0), boxes[taken[-1]])
+        scores[queue], waits = suppression(scores[queue], iou)
         queue = _fill_gaps_from_end(queue, waits)
     return np.array(taken, np.intp), scores[taken]
 

@@ -12,7 +12,7 @@ from nncli.devices import Capability, DeviceType, Driver
 from nncli.devices.discovery import JIT, extension_sources, open_device
 from nncli.devices.driver import capabilities_of
 from nncli.devices.reference import REFERENCE, is_reference
-from nncli.errors import BadData, NnapiError, warn
+from nncli.errors import BadData, MisconfiguredDevice, NnapiError, warn
 from nncli.files import PathLike
 from nncli.model import EXTRA_EXTENSION, Model
 from nncli.ops import Catalog, Extension
@@ -76,6 +76,8 @@ def _automatic(model: Model, opener: Opener) -> list[Driver]:
     for name in [*names, REFERENCE]:
         try:
             drivers.append(opener(name))
+        except MisconfiguredDevice:
+            raise
         except NnapiError as error:
             loss = "running on the slower reference: " if name == JIT else ""
             warn(f"{loss}{error.message}; {error.fix}")

@@ -28,8 +28,8 @@ def shared() -> Path:
 
 @pytest.fixture
 def target(request):
-    """For a test that is parametrized with `tests.isas.TARGET_NAMES`."""
-    from tests.isas import target_named
+    """For a test that is parametrized with `tests.compiler.isas.TARGET_NAMES`."""
+    from tests.compiler.isas import target_named
 
     chosen = target_named(request.param, request.node.name)
     print(f"instruction set: {chosen.isa}")

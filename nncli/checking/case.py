@@ -87,7 +87,7 @@ def run_case(
         outputs = compiled.run(inputs, loop_timeout=loop_timeout)
         if case.expect_failure:
             return Outcome(Status.FAILED, "it ran, but was expected to fail", fault="mismatch")
-        outcome = _judged(case, outputs)
+        outcome = judge_outputs(case, outputs)
         if audited:  # a broken promise may be the cause of a wrong result, so it comes first
             audit(compiled)
     except BrokenPromise as error:
@@ -126,7 +126,7 @@ def _skip_unless_placed(planner: Planner) -> Outcome | None:
     return None
 
 
-def _judged(case: Case, outputs: Mapping[str, Array]) -> Outcome:
+def judge_outputs(case: Case, outputs: Mapping[str, Array]) -> Outcome:
     judge, operands = Judge(case.model, criteria=case.criteria), case.model.outputs
     for (name, actual), expected in zip(outputs.items(), case.expected, strict=True):
         if case.multinomial_tolerance:

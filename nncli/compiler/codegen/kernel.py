@@ -126,6 +126,8 @@ class Kernel(Function):
                 return primitives.look_up(self.target, self.address(table), operands[0])
             case "doubling_high_multiply":
                 return primitives.doubling_high_multiply(self.target, *operands)
+            case "maximum" | "minimum" if node.dtype.kind == "f":
+                return primitives.float_extremum(self.target, node.operation, *operands)
             case "rounding_shift":
                 return primitives.rounding_shift(self.target, *operands)
         return operands[0].make(node.operation, operands, node.dtype)

@@ -13,7 +13,14 @@ from operator import add
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from nncli.compiler.codegen.values import Pointer, Value, Writer, call_intrinsic, concatenate
+from nncli.compiler.codegen.values import (
+    Pointer,
+    Value,
+    Writer,
+    call_intrinsic,
+    concatenate,
+    overload_suffix,
+)
 from nncli.compiler.targets.target import SHUFFLE_BYTES, DotProduct, Target
 
 
@@ -107,6 +114,15 @@ def rounding_shift(target: Target, x: Value, exponent: Value) -> Value:
     if instruction := target.instructions.get("rounding_shift"):
         return _on_int32_registers(target, instruction, x, exponent)
     return (x >> -exponent) + (x << 1 >> -exponent & 1)
+
+
+def float_extremum(target: Target, operation: str, x: Value, bound: Value) -> Value:
+    """A `minimum` or `maximum` that is `x` where either is NaN."""
+    instruction = target.instructions.get(f"float_{operation}")
+    if instruction and bound.number is not None:  # the instruction is NaN where either is
+        name = f"{instruction}.{overload_suffix(x.dtype, x.lanes)}"
+        return call_intrinsic(name, [x, bound.splat(x.lanes)], x.dtype, x.lanes)
+    return x.apply(operation, bound)
 
 
 def _on_int32_registers(target: Target, instruction: str, a: Value, b: Value) -> Value:

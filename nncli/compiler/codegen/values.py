@@ -62,6 +62,12 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+def overload_suffix(dtype: DType, lanes: int) -> str:
+    """How an intrinsic's name spells its type."""
+    element = f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
 def constant(code: Writer, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
@@ -124,9 +130,8 @@ class Value(Arithmetic):
                 loses = first > others[0] if operation == "minimum" else first < others[0]
                 return loses.select(others[0], first)
             operation = ("s" if kind == "i" else "u") + operation[:3]
-        element = f"{'f' if kind == 'f' else 'i'}{8 * dtype.itemsize}"
-        suffix = element if lanes == 1 else f"v{lanes}{element}"
-        return call_intrinsic(f"llvm.{operation}.{suffix}", [first, *others], dtype, lanes)
+        name = f"llvm.{operation}.{overload_suffix(dtype, lanes)}"
+        return call_intrinsic(name, [first, *others], dtype, lanes)
 
     def _derive(self, instruction: str, dtype: DType | None = None, lanes: int = 0) -> Value:
         result_dtype = self.dtype if dtype is None else dtype
@@ -246,7 +251,11 @@ class Pointer:
         if value.dtype != self.dtype:
             raise TypeError(f"cannot store {value.dtype} as {self.dtype}")
         if stride == 1:
-            self.code.write(f"store {value.astype(self._stored)}, {self}, align 1")
+            # LLVM would merge narrow stores into one with a shuffle of bytes, and version 22 can
+            # loop forever on those. It leaves volatile stores alone.
+            is_narrow = self.dtype.itemsize < 4 and value.lanes * self.dtype.itemsize < 16
+            store = "store volatile" if is_narrow else "store"
+            self.code.write(f"{store} {value.astype(self._stored)}, {self}, align 1")
             return
         for lane in range(value.lanes):
             (self + lane * stride).store(value.lane(lane))

@@ -150,6 +150,8 @@ def _best_tile(
             results = ceil_div(sums, fold)
             ending = results * (1 if dot.input.kind == "f" else 3) + 1.5 * (sums - results)
             ending += sums / 4 + height * (sum(scattered) + (fold > 1) + (width < target.lanes))
+            if dot.input.itemsize == 1 and width % 16:  # its bytes are stored in several pieces
+                ending += 2 * height * (width % 16).bit_count()
             tiles = rows // line * ceil_div(line, height) * ceil_div(channels, width)
             each = steps * _step_cycles(target, dot, height, vectors) + ending + TILE_CYCLES
             candidates.append(MatMulTiling(height, vectors, fold, line, 1, 1, tiles * each))

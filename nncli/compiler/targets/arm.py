@@ -27,6 +27,8 @@ NEON = Target(
     instructions={
         "doubling_high_multiply": "llvm.aarch64.neon.sqrdmulh.v4i32",
         "rounding_shift": "llvm.aarch64.neon.srshl.v4i32",
+        "float_maximum": "llvm.maximum",
+        "float_minimum": "llvm.minimum",
         "look_up_64": "llvm.aarch64.neon.tbx4.v16i8",
     },
 )

@@ -8,7 +8,7 @@ import nncli
 from nncli.devices.jit.driver import JitDriver
 from nncli.errors import MissedDeadline
 from nncli.graph import Builder
-from tests.devices.jit.harness import BOOL, F32, I32, U8, Net, on_each_target
+from tests.compiler.harness import BOOL, F32, I32, U8, Net, on_each_target
 
 
 def counted_loop(net, step, values, times):

@@ -14,7 +14,7 @@ from nncli.devices.jit.loader import LinkedByLlvm
 from nncli.errors import OutOfMemory
 from nncli.model import OperandType
 from nncli.ops import Clock
-from tests.devices.jit.harness import F32, I32, U8, Net, on_each_target
+from tests.compiler.harness import F32, I32, U8, Net, on_each_target
 
 
 @pytest.fixture(autouse=True)

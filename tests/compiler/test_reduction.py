@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nncli.model import tensor
-from tests.devices.jit.harness import BOOL, F32, I32, S8, U8, Net, on_each_target
+from tests.compiler.harness import BOOL, F32, I32, S8, U8, Net, on_each_target
 
 each_type = pytest.mark.parametrize("type", [F32, U8, S8], ids=str)
 

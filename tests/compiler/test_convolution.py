@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nncli.model import constant
-from tests.devices.jit.harness import F32, S8, U8, Net, kinds, on_each_target
+from tests.compiler.harness import F32, S8, U8, Net, kinds, on_each_target
 
 ACTIVATIONS = ["NONE", "RELU", "RELU1", "RELU6"]
 KINDS = ["CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D", "TRANSPOSE_CONV_2D"]

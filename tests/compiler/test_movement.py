@@ -3,7 +3,7 @@ import pytest
 
 import nncli
 from nncli.errors import NnapiError
-from tests.devices.jit.harness import F32, I32, S8, U8, Net, kinds, on_each_target
+from tests.compiler.harness import F32, I32, S8, U8, Net, kinds, on_each_target
 
 
 def random_step(net, x, earlier):

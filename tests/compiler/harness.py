@@ -24,7 +24,7 @@ from nncli.devices.jit.workspace import Tensors, Workspace
 from nncli.graph import Builder, validate
 from nncli.model import ChannelQuantization, OperandType, constant, tensor
 from nncli.ops import Clock
-from tests.isas import TARGET_NAMES
+from tests.compiler.isas import TARGET_NAMES
 
 F32, I32, BOOL = OperandType.TENSOR_FLOAT32, OperandType.TENSOR_INT32, OperandType.TENSOR_BOOL8
 U8, S8 = OperandType.TENSOR_QUANT8_ASYMM, OperandType.TENSOR_QUANT8_ASYMM_SIGNED

@@ -4,7 +4,7 @@ import pytest
 import nncli
 from nncli.devices.jit.driver import JitDriver
 from nncli.model import constant, tensor
-from tests.devices.jit.harness import BOOL, F32, I32, S8, U8, Net, kinds, on_each_target
+from tests.compiler.harness import BOOL, F32, I32, S8, U8, Net, kinds, on_each_target
 
 BROADCASTS = [((2, 5, 37), (37,)), ((3, 1, 3), (4, 1)), ((1,), (70,)), ((9, 11, 3), (3,))]
 SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 3, 1e-40, 1e-20, 88, 89, -104, 1e30, np.inf, -np.inf, np.nan]

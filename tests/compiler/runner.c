@@ -1,0 +1,65 @@
+/* Runs each model of models.h on inputs from stdin, and writes its code and outputs to stdout.
+   It runs twice: whole, and then a unit at a time from the last. The results must be equal. */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "models.h"
+
+typedef int (*task)(void *, int64_t, int64_t);
+typedef void (*parallel_for)(void *, task, void *, int64_t, int64_t);
+enum { MOST_TENSORS = 256 };
+
+static void *guarded(size_t bytes) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), inside = (bytes + page - 1) / page * page;
+  char *start = mmap(NULL, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED || mprotect(start + page, inside, PROT_READ | PROT_WRITE)) abort();
+  return memset(start + page + inside - bytes, 0xA5, bytes);
+}
+
+static void backwards(void *pool, task run, void *argument, int64_t count, int64_t cycles) {
+  if (pool != stdin || cycles < 1) abort();
+  for (; count > 0; count--) run(argument, count - 1, count);
+}
+
+static void run_model(int (*init)(void *), int (*run)(void *, const void *const *, void *const *),
+    int (*run_parallel)(void *, const void *const *, void *const *, parallel_for, void *),
+    size_t workspace_bytes, const size_t *input_bytes, const size_t *output_bytes) {
+  const void *inputs[MOST_TENSORS];
+  void *outputs[MOST_TENSORS], *again[MOST_TENSORS], *workspace = guarded(workspace_bytes);
+  for (int i = 0; input_bytes[i]; i++) {
+    void *input = guarded(input_bytes[i]);
+    if (fread(input, 1, input_bytes[i], stdin) != input_bytes[i]) abort();
+    inputs[i] = input;
+  }
+  for (int i = 0; output_bytes[i]; i++) {
+    outputs[i] = guarded(output_bytes[i]);
+    again[i] = guarded(output_bytes[i]);
+  }
+  if (run(workspace, inputs, outputs) != 6) abort();
+  if (init(NULL) != 3 || init((char *)workspace + 8) != 4) abort();
+  int code = init(workspace);
+  if (code && run(workspace, inputs, outputs) != 6) abort();
+  if (!code) {
+    if (run(workspace, inputs, NULL) != 3) abort();
+    code = run(workspace, inputs, outputs);
+    if (run_parallel(workspace, inputs, again, backwards, stdin) != code) abort();
+  }
+  fwrite(&code, sizeof code, 1, stdout);
+  for (int i = 0; output_bytes[i]; i++) {
+    if (!code && memcmp(outputs[i], again[i], output_bytes[i])) abort();
+    fwrite(outputs[i], 1, output_bytes[i], stdout);
+  }
+}
+
+#define RUN(name, NAME)                                                                    \
+  run_model(name##_init, name##_run, name##_run_parallel, NAME##_WORKSPACE_BYTES,          \
+      (const size_t[])NAME##_INPUT_BYTES, (const size_t[])NAME##_OUTPUT_BYTES);
+
+int main(void) {
+  MODELS
+  return 0;
+}

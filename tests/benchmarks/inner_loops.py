@@ -10,13 +10,12 @@ import shutil
 import subprocess
 import sys
 
-from tests.compiler.harness import S8, Net
-
 from nncli.compiler.codegen.llvm import compile_assembly
 from nncli.compiler.codegen.module import generate
 from nncli.compiler.pipeline import optimize
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.graph import validate
+from tests.compiler.harness import S8, Net
 
 # The instruction set, the system, LLVM's model of the core, and the instruction that multiplies.
 CORES = [

@@ -1,6 +1,9 @@
-"""cpu-jit against LiteRT's XNNPACK and ONNX Runtime, as ratios of times taken in one run.
+"""cpu-jit against LiteRT's XNNPACK, ONNX Runtime and OpenVINO, as ratios of times in one run.
 
 python -m tests.benchmarks.speed [-k TEXT] [--threads N]... [--seconds S] [SECTION]...
+
+NNCLI_ISA chooses the instruction set. OpenVINO takes part where it is installed; use
+`pip install --no-deps openvino`, which leaves out its telemetry package.
 """
 
 import argparse
@@ -11,10 +14,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+import timeit
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from tests import SHARED, vectors  # isort: skip  (first, as it limits NumPy's threads)
@@ -26,6 +31,8 @@ import nncli
 from nncli.compiler.codegen.function import Function, Module
 from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.codegen.primitives import dot_product
+from nncli.compiler.standalone.library import build_library
+from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.compiler.targets.target import FLOAT_PRODUCT
 from nncli.devices.jit.host import chosen_target
 from nncli.devices.jit.loader import load
@@ -36,6 +43,7 @@ MODELS = SHARED / "models"
 MOBILENET = MODELS / "mobilenet_v2_1.0_224_quant.tflite"
 QUANTIZED = [
     "ad01_int8",
+    "coco_ssd_mobilenet_v1_quant",
     "deeplabv3_mnv2_dm05_pascal_quant",
     "kws_ref_model",
     "mobilenet_v2_1.0_224_quant",
@@ -43,12 +51,18 @@ QUANTIZED = [
     "pretrainedResnet_quant",
     "tf2_mobilenet_v2_1.0_224_ptq",
     "vww_96_int8",
+    "yamnet",
 ]
 FLOAT = [
     "ad01_fp32",
+    "deeplabv3_float",
+    "face_detection_short_range",
+    "hand_landmark_lite",
     "kws_ref_model_float32",
+    "mobilenet_v1_0.25_224_metadata",
     "pretrainedResnet",
     "pretrainedResnet_large_float",
+    "selfie_segmentation",
     "vww_96_float",
 ]
 VECTOR_MOBILENET = "mobilenet_224_gender_basic_fixed"
@@ -108,6 +122,25 @@ def onnx_runtime(path, inputs, threads):
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
     return partial(session.run, None, feeds)
+
+
+def openvino(path, inputs, threads):
+    """None if it is not installed, or cannot run the model."""
+    if not find_spec("openvino"):
+        return None
+    if find_spec("openvino_telemetry"):
+        sys.exit("Uninstall openvino-telemetry first: importing OpenVINO would use it.")
+    from openvino import Core
+
+    # Its default on some CPUs is bfloat16, which is not the same work.
+    settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    try:
+        request = Core().compile_model(str(path), "CPU", settings).create_infer_request()
+        request.infer(inputs)
+    except Exception:  # its readers raise several unrelated classes
+        return None
+    return partial(request.infer, inputs, share_inputs=True)
 
 
 def seeded_inputs(model):
@@ -175,24 +208,52 @@ def chosen(arguments):
 
 
 def latency(arguments, folder):
-    print(f"{'time per call':36}{'threads':>8}{'cpu-jit, ms':>13}{'rival, ms':>11}{'ratio':>7}")
-    ratios = {}
+    columns = f"{'threads':>8}{'cpu-jit, ms':>13}{'rival, ms':>11}{'ratio':>7}{'over OpenVINO':>15}"
+    print(f"{'time per call':36}{columns}")
+    ratios = defaultdict(list)
     for work in chosen(arguments):
         path = work.make(folder)
         model = nncli.load(path)
         inputs = work.inputs(model)
         for threads in arguments.threads:
             compiled = nncli.compile(model, threads=threads, cache=folder)
-            calls = [partial(compiled.run, inputs), work.rival(path, inputs, threads)]
-            ours, theirs = alternate(calls, arguments.seconds, SETTLE_SECONDS * (threads > 1))
-            ratios.setdefault((work.group, threads), []).append(ours / theirs)
+            peer = openvino(path, inputs, threads) if work.group != "WHILE" else None
+            calls = [partial(compiled.run, inputs), work.rival(path, inputs, threads), peer]
+            settle = SETTLE_SECONDS * (threads > 1)
+            ours, theirs, *peers = alternate(list(filter(None, calls)), arguments.seconds, settle)
+            ratios[work.group, threads, "its rival"].append(ours / theirs)
+            figures = f"{ours * 1e3:13.4f}{theirs * 1e3:11.4f}{ours / theirs:7.2f}"
+            for seconds in peers:
+                ratios[work.group, threads, "OpenVINO"].append(ours / seconds)
+                figures += f"{ours / seconds:15.2f}"
             steps = len(compiled.plan.steps)
             note = f"  ({steps} steps)" if steps > 1 else ""
-            figures = f"{ours * 1e3:13.4f}{theirs * 1e3:11.4f}{ours / theirs:7.2f}"
             print(f"{work.name:36}{threads:8}{figures}{note}", flush=True)
-    for (group, threads), own in ratios.items():
+    for (group, threads, other), own in ratios.items():
         summary = f"geometric mean {statistics.geometric_mean(own):.2f}, worst {max(own):.2f}"
-        print(f"{group}, {threads} thread(s), {len(own)} model(s): {summary}")
+        print(f"{group} over {other}, {threads} thread(s), {len(own)} model(s): {summary}")
+
+
+def standalone(arguments, folder):
+    """The example program of a library for this machine, against `compiled.run`."""
+    target = chosen_target()
+    for work in chosen(arguments):
+        model = nncli.load(work.make(folder))
+        compiled, inputs = nncli.compile(model, cache=folder), work.inputs(model)
+        if [step.device for step in compiled.plan.steps] != ["cpu-jit"]:
+            continue
+        platform = PLATFORMS[f"{target.machine.architecture}-linux"]
+        build_library(model, platform, target.isa).write(folder)
+        subprocess.run(["cc", "-I.", "model_example/main.c", "libmodel.a"], cwd=folder, check=True)
+        files = [folder / f"{n}.bin" for n in range(len(inputs) + len(model.outputs))]
+        for array, file in zip(inputs, files, strict=False):
+            array.tofile(file)
+        runs, ratios = 10, []
+        for _ in range(15):
+            printed = subprocess.check_output([folder / "a.out", *files, str(runs)])
+            jit = min(timeit.repeat(partial(compiled.run, inputs), number=1, repeat=runs))
+            ratios.append(float(printed.split()[0]) / 1e3 / jit)
+        print(f"{work.name:36}C program over cpu-jit: {statistics.median(ratios):.2f}")
 
 
 def python(script, *arguments):
@@ -279,7 +340,7 @@ def share_of_peak(arguments, folder):
                 )
 
 
-SECTIONS = {"latency": latency, "start": start_up, "peak": share_of_peak}
+SECTIONS = {"latency": latency, "start": start_up, "peak": share_of_peak, "library": standalone}
 
 
 def main():

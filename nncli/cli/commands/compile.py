@@ -91,18 +91,18 @@ def compile_command(
     loader: options.Loader,
     as_json: bool,
 ) -> None:
-    """Partition MODEL among devices, prepare and cache each part, and explain the plan."""
-    loader, devices = clients.as_client(client, loader, devices, compiler)
     """Partition MODEL among devices, prepare and cache each part, and explain the plan.
 
     With --target, write a static C library instead, which needs no runtime and gives the same
     quantized results as the reference.
     """
     if library.target:
-        if devices:
-            raise click.UsageError("--device does not go with --target: a library uses the CPU")
+        if devices or client:
+            option = "--device" if devices else "--client"
+            raise click.UsageError(f"{option} does not go with --target: a library uses the CPU")
         _write_library(path, loader.load(path), library, compiler.max_memory, as_json)
         return
+    loader, devices = clients.as_client(client, loader, devices, compiler)
     compiled = compiler.compile(loader.load(path), devices)
     compiled.planner.validation.issue_warnings()
     summary = summarize(compiled.planner, compiled)

@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.inner_loops
 
-It needs llvm-mca, which models a core whose loads all hit the first-level cache.
+It needs llvm-mca 19 or later, which models a core whose loads all hit the first-level cache.
 """
 
 import re
@@ -17,12 +17,12 @@ from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.graph import validate
 from tests.compiler.harness import S8, Net
 
-# The instruction set, the system, LLVM's model of the core, and the instruction that multiplies.
+# The instruction set, the system, LLVM's model of the core, the instruction that multiplies,
+# and how many of those the core can start in a cycle.
 CORES = [
-    ("avx512-vnni", "x86_64-linux", "cascadelake", "vpdpbusd"),
-    ("avx512-vnni", "x86_64-linux", "znver4", "vpdpbusd"),
-    ("avx-vnni", "x86_64-linux", "alderlake", "vpdpbusd"),
-    ("neon-dot", "aarch64-linux", "neoverse-n1", "sdot"),  # the Cortex-A76's core
+    ("avx512-vnni", "x86_64-linux", "cascadelake", "vpdpbusd", 2),
+    ("avx-vnni", "x86_64-linux", "alderlake", "vpdpbusd", 2),
+    ("neon-dot", "aarch64-linux", "neoverse-n1", "sdot", 2),  # the Cortex-A76's core
 ]
 LAYERS = [((1, 14, 14, 384), (96, 1, 1, 384)), ((1, 56, 56, 64), (64, 3, 3, 64))]
 ITERATIONS = 300
@@ -44,15 +44,14 @@ def cycles(program, lines, target, cpu):
 
 
 def main():
-    program = shutil.which("llvm-mca") or shutil.which("llvm-mca-19") or sys.exit("Needs llvm-mca.")
-    for isa, system, cpu, product in CORES:
+    program = shutil.which("llvm-mca-19") or shutil.which("llvm-mca") or sys.exit("Needs llvm-mca.")
+    for isa, system, cpu, product, peak in CORES:
         target = PLATFORMS[system].target(isa)
         for shapes in LAYERS:
             lines = inner_loop(target, shapes, product).splitlines()
-            products = [line for line in lines if product in line]
-            whole, alone = (cycles(program, own, target, cpu) for own in (lines, products))
-            rate = f"{len(products) / whole:.2f} {product} a cycle, {alone / whole:.0%} of peak"
-            print(f"{isa:12} {cpu:12} filter {shapes[1]!s:16} estimate: {rate}")
+            rate = sum(product in line for line in lines) / cycles(program, lines, target, cpu)
+            estimate = f"{rate:.2f} {product} a cycle, {rate / peak:.0%} of peak"
+            print(f"{isa:12} {cpu:12} filter {shapes[1]!s:16} estimate: {estimate}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.compiler.ir.printer import formula_text
 from nncli.devices.jit.driver import JitDriver
 from nncli.model import constant, tensor
 from tests.compiler.harness import BOOL, F32, I32, S8, U8, Net, kinds, on_each_target
@@ -146,3 +147,29 @@ def test_narrow_weights_are_widened_ahead_of_time(target):
     )
     y = net.add("FULLY_CONNECTED", net.feed((2, 7)), *widened)
     assert kinds(net.check(target, y)) == ["matmul"]
+
+
+@on_each_target
+@pytest.mark.parametrize("type", [U8, S8], ids=str)
+def test_a_chain_of_functions_of_one_byte_is_one_table(target, type):
+    net, other = Net(type), S8 if type is U8 else U8
+    x = net.input("x", type, (2, 128), 0.05, 3)
+    net.values = [np.arange(256).astype(type.dtype).reshape(2, 128)]
+    gate = tensor(type, scale=1 / 256, zero_point=np.iinfo(type.dtype).min)
+    swish = net.add("MUL", x, net.add("LOGISTIC", x, output=gate), output=net.result(0.03))
+    real = net.add("SQRT", net.add("ADD", net.add("DEQUANTIZE", swish), [0.25]))
+    (layer,) = net.check(
+        target, net.add("QUANTIZE", real, output=net.result(0.01, other))
+    ).program.steps
+    assert formula_text(layer.epilogue).count("(") < 10
+    assert "look_up" in formula_text(layer.epilogue)
+
+
+@on_each_target
+def test_one_view_in_two_types_keeps_both_meanings(target):
+    net = Net(U8)
+    x = net.input("x", U8, (256,), 0.05, 128)
+    net.values = [np.arange(256, dtype=np.uint8)]
+    signed = net.add("QUANTIZE", net.add("DEQUANTIZE", x), output=tensor(S8, scale=0.05))
+    product = net.add("MUL", *(net.add("DEQUANTIZE", y) for y in (x, net.add("RELU", signed))))
+    net.check(target, net.add("QUANTIZE", product, output=net.result(0.2)), signed)

@@ -7,7 +7,7 @@ instruction for it. So any machine can run any target's layouts and schedules.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -142,49 +142,59 @@ def _in_parts(size: int, function: Callable[..., Value], *vectors: Value) -> Val
 
 def byte_table(target: Target, entries: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Lays out a table of 256 bytes for `look_up`."""
-    if "shuffle_bytes" not in target.instructions:
-        return entries
-    # Neighbouring 16 bytes of a register serve the two halves of the table, 16 entries a round.
-    # An index takes part in every round up to its own, so a round holds its change from the last.
-    rounds = entries.reshape(2, 8, 1, SHUFFLE_BYTES).transpose(1, 2, 0, 3).copy()
-    rounds[1:] ^= rounds[:-1].copy()
-    return rounds.repeat(target.vector_bytes // (2 * SHUFFLE_BYTES), axis=1).reshape(-1)
+    if "permute_words" in target.instructions:
+        return entries.reshape(2, 128).T.reshape(-1)
+    if "shuffle_bytes" in target.instructions:
+        # The halves of a register serve the halves of the table, 16 entries a round. An index
+        # takes part in every round up to its own, so a round holds its change from the last.
+        rounds = entries.reshape(2, 8, SHUFFLE_BYTES).swapaxes(0, 1).copy()
+        rounds[1:] ^= rounds[:-1].copy()
+        return rounds.reshape(-1)
+    return entries
 
 
 def look_up(target: Target, table: Pointer, indexes: Value) -> Value:
     """The entry of each uint8 index."""
-    width = target.vector_bytes
-
-    def by_shuffles(part: Value) -> Value:
-        """A shuffle gives 0 for a negative index."""
-        signed, parts = part.astype(np.int8), range(0, part.lanes, SHUFFLE_BYTES)
-        sixteens = [signed.part(first, SHUFFLE_BYTES) for first in parts]
-        remaining = concatenate([half for own in sixteens for half in (own, own ^ -128)])
-        found = part.like(0).splat(width)
-        for turn in range(8):
-            arguments = [(table + turn * width).load(width), remaining]
-            found ^= call_intrinsic(
-                target.instructions["shuffle_bytes"], arguments, np.uint8, width
-            )
-            remaining = remaining.apply("ssub.sat", SHUFFLE_BYTES)
-        lower = [2 * first + lane for first in parts for lane in range(SHUFFLE_BYTES)]
-        return found.shuffle(lower) ^ found.shuffle(lane + SHUFFLE_BYTES for lane in lower)
-
-    def by_quarters(part: Value) -> Value:
-        """The instruction leaves a lane as it is where the index is above 63."""
-        found = part
-        for first in range(0, 256, 64):
-            quarter = [(table + first + start).load(width) for start in range(0, 64, width)]
-            arguments = [found, *quarter, part ^ first]
-            found = call_intrinsic(target.instructions["look_up_64"], arguments, np.uint8, width)
-        return found
-
-    if "look_up_64" in target.instructions:
-        return _in_parts(width, by_quarters, indexes)
-    if "shuffle_bytes" in target.instructions:
-        return _in_parts(width // 2, by_shuffles, indexes)
+    methods = [
+        ("permute_words", _by_word_permutes, 32),
+        ("shuffle_bytes", _by_byte_shuffles, 16),
+        ("look_up_64", _by_quarters, 16),
+    ]
+    for name, method, lanes in methods:
+        if instruction := target.instructions.get(name):
+            return _in_parts(lanes, partial(method, instruction, table), indexes)
     places = (indexes.lane(lane).astype(np.int64) for lane in range(indexes.lanes))
     return concatenate([(table + place).load() for place in places])
+
+
+def _by_word_permutes(instruction: str, table: Pointer, indexes: Value) -> Value:
+    """A permute chooses among 64 words, each of which holds two entries that are 128 apart."""
+    words = [(table.cast(np.uint16) + first).load(32) for first in range(0, 128, 32)]
+    wide = indexes.astype(np.uint16)
+    lower, upper = (
+        call_intrinsic(instruction, [words[n], wide, words[n + 1]], np.uint16, 32) for n in (0, 2)
+    )
+    pairs = (wide & 64).equals(0).select(lower, upper)
+    return (wide & 128).equals(0).select(pairs, pairs >> 8).astype(np.uint8)
+
+
+def _by_byte_shuffles(instruction: str, table: Pointer, indexes: Value) -> Value:
+    """A shuffle chooses among 16 bytes, and gives 0 for a negative index."""
+    signed = indexes.astype(np.int8)
+    remaining, found = concatenate([signed, signed ^ -128]), indexes.like(0).splat(32)
+    for first in range(0, 256, 32):
+        found ^= call_intrinsic(instruction, [(table + first).load(32), remaining], np.uint8, 32)
+        remaining = remaining.apply("ssub.sat", SHUFFLE_BYTES)
+    return found.part(0, 16) ^ found.part(16, 16)
+
+
+def _by_quarters(instruction: str, table: Pointer, indexes: Value) -> Value:
+    """The instruction chooses among 64 bytes, and leaves a lane as it is for a higher index."""
+    found = indexes
+    for first in range(0, 256, 64):
+        quarter = [(table + first + start).load(16) for start in range(0, 64, 16)]
+        found = call_intrinsic(instruction, [found, *quarter, indexes ^ first], np.uint8, 16)
+    return found
 
 
 def pause(target: Target, code: Writer) -> None:

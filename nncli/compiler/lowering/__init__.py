@@ -18,7 +18,8 @@ from nncli.compiler.lowering import (  # noqa: F401  (each registers its operati
     softmax,
     unary,
 )
-from nncli.compiler.lowering.context import Context, Unsupported, view_of
+from nncli.compiler.lowering.context import Context, Unsupported
+from nncli.compiler.lowering.operands import view_of
 from nncli.model import Graph, Operation
 from nncli.ops import Unknown, Violation
 

@@ -10,7 +10,8 @@ from nncli.compiler.ir.fixed_point import rescale_by
 from nncli.compiler.ir.float_math import largest, power, smallest
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.context import Context, clamp, element_of, lowers
+from nncli.compiler.lowering.context import Context, clamp, lowers
+from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.sums import quantized_sum
 from nncli.compiler.lowering.tables import requantized
 from nncli.ops.families.arithmetic import Arithmetic, Mul, Sum

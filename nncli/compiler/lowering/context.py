@@ -1,8 +1,4 @@
-"""What a lowering works with, and how NNAPI's types become the IR's.
-
-A quantized value is computed with its zero point already subtracted. So uint8 and int8 share
-all lowerings, and padding is always 0.
-"""
+"""What a lowering works with, and how it is registered."""
 
 from __future__ import annotations
 
@@ -12,28 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nncli.compiler.ir.builder import ProgramBuilder
-from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.formulas import Expression, Function
-from nncli.compiler.ir.views import Role, View, allocate, deferred
-from nncli.model import Array, Graph, Operand, OperandType, Operation
+from nncli.compiler.ir.views import Role, View
+from nncli.compiler.lowering.operands import SUPPORTED_TYPES, constant_view, element_of, view_of
+from nncli.compiler.lowering.tables import Tabulation, tabulate
+from nncli.model import Array, Graph, Operation
 from nncli.ops import Op, Value, bind
 from nncli.ops.launch import launcher
 from nncli.ops.value import TO_NCHW, TO_NHWC
-
-PLAIN_TYPES = {
-    OperandType.TENSOR_FLOAT32,
-    OperandType.TENSOR_INT32,
-    OperandType.TENSOR_BOOL8,
-    OperandType.FLOAT32,
-    OperandType.INT32,
-    OperandType.BOOL,
-}
-QUANTIZED_TYPES = {
-    OperandType.TENSOR_QUANT8_ASYMM,
-    OperandType.TENSOR_QUANT8_ASYMM_SIGNED,
-    OperandType.TENSOR_QUANT8_SYMM,
-    OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL,
-}
 
 # Weights that a model stores narrow are widened once, so that they are packed as constants.
 FOLDED = ("DEQUANTIZE", "CAST")
@@ -67,8 +49,7 @@ class Context(ProgramBuilder):
         super().__init__()
         self.is_dry_run = is_dry_run
         """Whether the steps will be thrown away, so that no effort should go into their speed."""
-        self.dequantized: dict[View, tuple[View, Value]] = {}
-        """What each result of DEQUANTIZE was made from."""
+        self._tabulations: dict[View, Tabulation] = {}
         self._arguments: dict[Value, View] = {}
 
     def __getitem__(self, value: Value) -> View:
@@ -101,14 +82,19 @@ class Context(ProgramBuilder):
         for y in op.results:
             _require_supported(y)
         if op.name in FOLDED and (x := op.x.constant) is not None:
-            return [_constant(op.y.operand, lambda: _folded(op, x))]
+            return [constant_view(op.y.operand, lambda: _folded(op, x))]
         for value, index in zip(op.tensors, op.tensor_indexes, strict=True):
             if value is not None:
                 _require_supported(value)
                 self._arguments[value] = views.get(index) or view_of(value.operand, Role.INPUT)
-        lowered = LOWERINGS[operation.type](self, op)
-        results = [lowered] if isinstance(lowered, View) else lowered
-        return [self._conformed(*pair) for pair in zip(results, op.results, strict=True)]
+        table = tabulate(op, self._arguments, self._tabulations)
+        lowering = LOWERINGS[operation.type]
+        lowered = table.lower(self, op.y) if table and op.y.quantized else lowering(self, op)
+        views = [lowered] if isinstance(lowered, View) else lowered
+        results = [self._conformed(*pair) for pair in zip(views, op.results, strict=True)]
+        if table and results[0].buffer is not table.source.buffer:
+            self._tabulations[results[0]] = table
+        return results
 
     def _conformed(self, view: View, y: Value) -> View:
         """A result in its declared shape and layout, and in 8 bits if it is quantized."""
@@ -125,31 +111,10 @@ def require_short_table(entries: int) -> None:
 
 
 def _require_supported(value: Value) -> None:
-    if value.type not in PLAIN_TYPES and value.type not in QUANTIZED_TYPES:
+    if value.type not in SUPPORTED_TYPES:
         raise Unsupported(f"{value.name} is {value.type}, which it lacks", f"no {value.type}")
     if not value.size:
         raise Unsupported(f"{value.name} is empty", "an empty tensor")
-
-
-def element_of(tensor: Value | Operand) -> Element:
-    assert isinstance(tensor.type, OperandType)
-    if tensor.type in QUANTIZED_TYPES:
-        return Element.quantized(tensor.type.dtype, tensor.zero_point)
-    return Element.of(tensor.type.dtype)
-
-
-def view_of(operand: Operand, role: Role) -> View:
-    """A constant's view, or else a new buffer with this role."""
-    if operand.data is None:
-        return allocate(element_of(operand), operand.dims or (), role=role)
-    return _constant(operand, operand.value)
-
-
-def _constant(operand: Operand, stored: Callable[[], Array]) -> View:
-    element, dims = element_of(operand), operand.dims or ()
-    if not element.is_quantized:
-        return deferred(element, dims, stored)
-    return deferred(element, dims, lambda: stored().astype(element.compute) - element.zero_point)
 
 
 def _folded(op: Op, x: Array) -> Array:

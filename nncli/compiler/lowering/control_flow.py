@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from nncli.compiler.ir.layers import Jump, Label
 from nncli.compiler.ir.views import Role, View, allocate
-from nncli.compiler.lowering.context import Context, Unsupported, element_of, lowers
+from nncli.compiler.lowering.context import Context, Unsupported, lowers
+from nncli.compiler.lowering.operands import element_of
 from nncli.model import Graph
 from nncli.ops import Value
 from nncli.ops.families.control_flow import ControlFlow, If, While

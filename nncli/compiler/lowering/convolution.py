@@ -9,7 +9,8 @@ import numpy as np
 from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Requantization
 from nncli.compiler.ir.views import View, allocate, ceil_div, literal
-from nncli.compiler.lowering.context import Context, Unsupported, clamp, element_of, lowers
+from nncli.compiler.lowering.context import Context, Unsupported, clamp, lowers
+from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.windows import patches, require_little_padding
 from nncli.ops import Value
 from nncli.ops.common.weighted import Weighted

@@ -8,7 +8,8 @@ import numpy as np
 
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.context import Context, element_of, lowers, real
+from nncli.compiler.lowering.context import Context, lowers, real
+from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import requantized
 from nncli.ops.common.elementwise import Binary, Unary
 from nncli.ops.families.logic import Select

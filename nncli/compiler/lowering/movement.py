@@ -6,7 +6,8 @@ import numpy as np
 
 from nncli.compiler.ir.layers import Jump
 from nncli.compiler.ir.views import Table, View, allocate
-from nncli.compiler.lowering.context import Context, element_of, lowers
+from nncli.compiler.lowering.context import Context, lowers
+from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import through_table
 from nncli.ops import Op, Value
 from nncli.ops.families.joining import Concatenation, Pack, Tile

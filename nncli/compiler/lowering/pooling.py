@@ -9,7 +9,8 @@ import numpy as np
 from nncli.compiler.ir.float_math import largest
 from nncli.compiler.ir.formulas import Expression, Function, identity
 from nncli.compiler.ir.views import View, literal
-from nncli.compiler.lowering.context import Context, clamp, element_of, lowers, require_short_table
+from nncli.compiler.lowering.context import Context, clamp, lowers, require_short_table
+from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.windows import patches
 from nncli.ops.common.window import Sweep, Window
 from nncli.ops.families.pooling import Pool

@@ -12,7 +12,8 @@ from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.float_math import largest, smallest
 from nncli.compiler.ir.formulas import Expression, Function, identity
 from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.context import Context, Unsupported, element_of, lowers
+from nncli.compiler.lowering.context import Context, Unsupported, lowers
+from nncli.compiler.lowering.operands import element_of
 from nncli.ops.families.normalization import SMALLEST_NORM, InstanceNormalization, L2Normalization
 from nncli.ops.families.ranking import ArgExtremum
 from nncli.ops.families.reduction import Mean, Reduction

@@ -7,7 +7,8 @@ import numpy as np
 from nncli.compiler.ir.builder import along, indexed
 from nncli.compiler.ir.formulas import Expression
 from nncli.compiler.ir.views import View, allocate
-from nncli.compiler.lowering.context import Context, element_of, lowers, require_short_table
+from nncli.compiler.lowering.context import Context, lowers, require_short_table
+from nncli.compiler.lowering.operands import element_of
 from nncli.model import Array
 from nncli.ops.families.resize import COLUMNS, ROWS, ResizeBilinear, ResizeNearestNeighbor
 

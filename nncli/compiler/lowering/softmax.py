@@ -9,9 +9,9 @@ import numpy as np
 from nncli.compiler.ir.fixed_point import doubling_high_multiply
 from nncli.compiler.ir.float_math import exp, largest, log
 from nncli.compiler.ir.formulas import Expression, named
-from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.context import Context, element_of, lowers
-from nncli.compiler.lowering.tables import table_of
+from nncli.compiler.ir.views import Table, View, literal
+from nncli.compiler.lowering.context import Context, lowers
+from nncli.compiler.lowering.operands import element_of
 from nncli.ops.families.softmax import OUTPUT_BITS, SUM_INTEGER_BITS, Exponential, Softmax
 from nncli.ops.numerics.fixed_point import WORD32
 
@@ -31,7 +31,7 @@ def softmax(context: Context, op: Exponential) -> View:
 
 
 def _quantized(context: Context, op: Softmax, x: View, peaks: View) -> View:
-    table = table_of(op.exponentials.astype(np.int32))
+    table = Table.of(literal(op.exponentials.astype(np.int32)).pick(0, 0))
     powers = context.map(np.int32, lambda x, peak, table: table.at(peak - x), x, peaks, table)
     sums = context.reduce([op.x.axis(op.axis)], operator.add, 0, powers, term=_summand)
     reciprocals = context.map(np.int64, _reciprocal, sums)

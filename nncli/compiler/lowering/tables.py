@@ -1,39 +1,93 @@
-"""Functions of one quantized value, as tables that the reference fills: exact by construction."""
+"""Functions of one 8-bit tensor, as tables that the reference fills: exact by construction."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.formulas import Expression
-from nncli.compiler.ir.views import Table, View, literal
-from nncli.compiler.lowering.context import element_of
+from nncli.compiler.ir.views import View
+from nncli.compiler.lowering.operands import element_of
 from nncli.model import Array
-from nncli.ops import Value
+from nncli.ops import Op, Value
 from nncli.ops.numerics.quantization import centred
-from nncli.ops.numerics.tables import every_byte, rescaling_table
+from nncli.ops.numerics.tables import rescaling_table
+
+ELEMENTWISE = frozenset(
+    [
+        *("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "POW"),
+        *("ABS", "EXP", "FLOOR", "LOG", "NEG", "RSQRT", "SQRT"),
+        *("ELU", "HARD_SWISH", "LOGISTIC", "RELU", "RELU1", "RELU6", "TANH"),
+        *("CAST", "DEQUANTIZE", "QUANTIZE"),
+    ]
+)
 
 
-def table_of(entries: Array) -> Table:
-    """A one-dimensional table for any formula to read."""
-    return Table.of(literal(entries).pick(0, 0))
+class Tabulation(NamedTuple):
+    """A tensor as a function of an 8-bit one."""
+
+    source: View
+    lowest: int
+    results: Array
+    """The computed value for each computed value of the source, from its lowest upward."""
+
+    @classmethod
+    def of(cls, view: View, x: Value) -> Tabulation:
+        """A quantized tensor as a function of itself."""
+        lowest = int(element_of(x).lowest)
+        return cls(view, lowest, np.arange(lowest, lowest + 256))
+
+    def lower(self, build: ProgramBuilder, y: Value) -> View:
+        """For a quantized result."""
+        inputs = np.arange(self.lowest, self.lowest + 256)
+        low, high = int(self.results.min()), int(self.results.max())
+        if np.array_equal(self.results, inputs):
+            return self.source
+        if np.array_equal(self.results, inputs.clip(low, high)):
+            return build.map(element_of(y), lambda value: value.clamp(low, high), self.source)
+        entries = (self.results - low).astype(np.uint8)
+
+        def look_up(value: Expression) -> Expression:
+            return (value - self.lowest).astype(np.uint8).look_up(entries).astype(np.int16) + low
+
+        return build.map(element_of(y), look_up, self.source)
+
+
+def tabulate(op: Op, views: dict[Value, View], known: dict[View, Tabulation]) -> Tabulation | None:
+    """The operation's result, if it depends on only one 8-bit tensor, by however many steps.
+
+    So `x * logistic(x)` is one table, and so is a float function between two conversions.
+    """
+    if op.name not in ELEMENTWISE:
+        return None
+    sources, arguments = set(), []
+    for x in filter(None, op.tensors):
+        if x.operand.channels:
+            return None
+        if x.size == 1 and x.constant is not None:
+            arguments.append(np.full(256, x.constant.item(), x.dtype))
+            continue
+        table = known.get(views[x]) or (Tabulation.of(views[x], x) if x.quantized else None)
+        if table is None or table.source.size != op.y.size:
+            return None
+        sources.add((table.source, table.lowest))
+        arguments.append(
+            (table.results + x.zero_point if x.quantized else table.results).astype(x.dtype)
+        )
+    if len(sources) != 1:
+        return None
+    results = np.asarray(op.kernel()(*arguments))
+    source, lowest = sources.pop()
+    return Tabulation(source, lowest, centred(results, op.y) if op.y.quantized else results)
 
 
 def through_table(build: ProgramBuilder, view: View, x: Value, y: Value, by_byte: Array) -> View:
     """Maps `view`, which holds `x`, through the stored value of `y` for each byte of `x`."""
-    inputs = centred(every_byte(x), x)
-    outputs = centred(by_byte, y)
-    low, high = int(outputs.min()), int(outputs.max())
-    if np.array_equal(outputs, inputs):
-        return view
-    if np.array_equal(outputs, inputs.clip(low, high)):
-        return build.map(element_of(y), lambda value: value.clamp(low, high), view)
-    entries = (outputs - low).astype(np.uint8)
-
-    def formula(value: Expression) -> Expression:
-        return (value + x.zero_point).astype(np.uint8).look_up(entries).astype(np.int16) + low
-
-    return build.map(element_of(y), formula, view)
+    inputs = Tabulation.of(view, x)
+    stored = by_byte[(inputs.results + x.zero_point) % 256]
+    return inputs._replace(results=centred(stored, y)).lower(build, y)
 
 
 def requantized(build: ProgramBuilder, view: View, x: Value, y: Value) -> View:

@@ -10,12 +10,12 @@ from nncli.compiler.ir import float_math
 from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.context import Context, clamp, element_of, lowers, real
+from nncli.compiler.lowering.context import Context, clamp, lowers, real
+from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import through_table
 from nncli.ops.common.elementwise import Curve, SameShape
 from nncli.ops.families.activations import Clamp, Elu
 from nncli.ops.families.conversion import Cast, Dequantize, Quantize
-from nncli.ops.numerics.activation import FLOAT32_MAX
 from nncli.ops.numerics.quantization import stored_range
 
 FUNCTIONS: dict[str, Function] = {
@@ -58,9 +58,7 @@ def elu(context: Context, op: Elu) -> View:
 def dequantize(context: Context, op: Dequantize) -> View:
     x, channels = context[op.x], op.x.operand.channels
     if channels is None:
-        y = context.map(np.float32, lambda value: real(value, op.x), x)
-        context.dequantized[y] = x, op.x
-        return y
+        return context.map(np.float32, lambda value: real(value, op.x), x)
     scales = along(np.array(channels.scales, np.float32), channels.axis, x.rank)
     return context.map(np.float32, lambda value, scale: value.astype(np.float32) * scale, x, scales)
 
@@ -68,10 +66,6 @@ def dequantize(context: Context, op: Dequantize) -> View:
 @lowers("QUANTIZE")
 def quantize(context: Context, op: Quantize) -> View:
     saturate = clamp(stored_range(op.y), op.y)
-    source, quantized = context.dequantized.get(context[op.x], (None, op.y))
-    if source and quantized.scale == op.y.scale and op.y.scale * 256 < FLOAT32_MAX:
-        # How models change between uint8 and int8. The computed values stay the same.
-        return context.map(element_of(op.y), saturate, source)
 
     def formula(x: Expression) -> Expression:
         steps = float_math.round_half_away(saturate(_without_nan(x / op.y.scale)))

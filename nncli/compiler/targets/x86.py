@@ -62,7 +62,7 @@ AVX512 = replace(
         "pack_int16": "llvm.x86.avx512.packssdw.512",
         "pack_int8": "llvm.x86.avx512.packsswb.512",
         "pack_uint8": "llvm.x86.avx512.packuswb.512",
-        "shuffle_bytes": "llvm.x86.avx512.pshuf.b.512",
+        "permute_words": "llvm.x86.avx512.vpermi2var.hi.512",
     },
 )
 AVX512_VNNI = replace(

@@ -21,8 +21,8 @@ FLOAT32_ROUNDING, FLOAT16_ROUNDING = 1e-4, 2e-2
 TIPPED_SHARE = 1e-3
 
 
-def on_reference(model: Model, max_memory: int) -> CompiledModel:
-    return Compiler(max_memory=max_memory).compile(model, reference_devices(model))
+def on_reference(model: Model, compiler: Compiler) -> CompiledModel:
+    return compiler.compile(model, reference_devices(model, opener=compiler.opener))
 
 
 def carried_over(array: Array | None, source: Operand, target: Operand) -> Array | None:
@@ -86,8 +86,8 @@ class Difference:
 class Comparison:
     """Two models whose inputs and outputs correspond in order."""
 
-    def __init__(self, source: Model, rewritten: Model, max_memory: int) -> None:
-        self.source, self._rewritten = (on_reference(m, max_memory) for m in (source, rewritten))
+    def __init__(self, source: Model, rewritten: Model, compiler: Compiler) -> None:
+        self.source, self._rewritten = (on_reference(m, compiler) for m in (source, rewritten))
         has_halves = any(o.type is F16 for graph in source.graphs for o in graph.operands)
         margin = FLOAT16_ROUNDING if has_halves else FLOAT32_ROUNDING
         self.runs = 0

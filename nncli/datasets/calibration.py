@@ -17,6 +17,7 @@ from nncli.ops.launch import launcher
 from nncli.ops.numerics.quantization import dequantize, quantize
 from nncli.rewrite.quantizing.quantizer import Layer, Quantization, new_statistics
 from nncli.rewrite.quantizing.ranges import Method, Statistics
+from nncli.runtime import Compiler
 from nncli.tensors import ReadOptions
 
 Inputs = list[Array | None]
@@ -25,7 +26,7 @@ Inputs = list[Array | None]
 class FloatModel:
     """A float model that shows every tensor. Memory holds those of one run at a time."""
 
-    def __init__(self, model: Model, max_memory: int) -> None:
+    def __init__(self, model: Model, compiler: Compiler) -> None:
         self.model, graph = model, model.main
         written = (index for operation in graph.operations for index in operation.outputs)
         shown = [i for i in written if graph.operands[i].type in (F32, I32, B8)]
@@ -36,7 +37,7 @@ class FloatModel:
                 operands[index], lifetime=Lifetime.SUBGRAPH_OUTPUT, rank0=False
             )
         exposed = replace(graph, operands=tuple(operands), outputs=self._outputs)
-        self._compiled = on_reference(replace(model, main=exposed, subgraphs=()), max_memory)
+        self._compiled = on_reference(replace(model, main=exposed, subgraphs=()), compiler)
 
     def reader(self, shared: Sequence[str], options: ReadOptions) -> Callable[[Path], Inputs]:
         """Reads a file as `run --each` does. `shared` gives the inputs that every run has."""
@@ -88,9 +89,9 @@ LAYER_RUNS = 4  # each gives many values of every layer, so a few are enough to 
 
 
 def evaluate(
-    source: FloatModel, quantization: Quantization, samples: Iterable[Inputs], max_memory: int
+    source: FloatModel, quantization: Quantization, samples: Iterable[Inputs], compiler: Compiler
 ) -> Evaluation:
-    comparison = Comparison(source.model, quantization.model, max_memory)
+    comparison = Comparison(source.model, quantization.model, compiler)
     names, scores = source.model.main.output_names, scores_output(source.model.main)
     layers = [
         (layer, Difference(layer.operation.name))

@@ -6,13 +6,13 @@ from nncli.checking.rewritten import Comparison
 from nncli.datasets.calibration import FloatModel, evaluate
 from nncli.errors import BadData
 from nncli.graph import Builder, validate
-from nncli.limits import WORKING_MEMORY
 from nncli.model import tensor
 from nncli.ops import standard_operations
 from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.rewrite.quantizing.quantizer import quantize
 from nncli.rewrite.quantizing.ranges import Method, Statistics
 from nncli.rewrite.quantizing.scheme import Scheme, prepare
+from nncli.runtime import Compiler
 from nncli.tensors import random_inputs
 from tests.rewrite.harness import single_uses, types
 
@@ -22,9 +22,9 @@ INT8, UINT8 = Scheme(), Scheme(Q8, per_channel=False)
 
 def quantized(model, scheme=INT8, samples=None):
     samples = samples or [random_inputs(model.main, seed=seed) for seed in range(4)]
-    source = FloatModel(prepare(model, scheme), WORKING_MEMORY)
+    source = FloatModel(prepare(model, scheme), Compiler())
     result = quantize(source.model, scheme, source.calibrate(samples, Method.MIN_MAX))
-    return result, evaluate(source, result, samples, WORKING_MEMORY)
+    return result, evaluate(source, result, samples, Compiler())
 
 
 def network():
@@ -133,7 +133,7 @@ def test_every_float_operation_is_quantized_or_refused_with_a_reason(scheme, tmp
                 assert "no operation can be quantized" in error.message
                 continue
             nncli.save(result.model, tmp_path / "m.nnm")
-            comparison = Comparison(model, nncli.load(tmp_path / "m.nnm"), WORKING_MEMORY)
+            comparison = Comparison(model, nncli.load(tmp_path / "m.nnm"), Compiler())
             comparison.add(inputs)
             if comparison.outputs[0].sqnr > 20:
                 done.add(name)

@@ -205,7 +205,8 @@ def _compare(
     max_memory: int,
 ) -> Comparison | None:
     try:
-        comparison = Comparison(baseline, adapted, max_memory)
+        compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
+        comparison = Comparison(baseline, adapted, compiler)
     except ProblemsFound as error:
         first = error.problems[0]
         warn(f"the difference is not measured, as no device runs {first.place}: {first.message}")

@@ -9,6 +9,7 @@ from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.rewriting import difference_data, edge_data, feature_level
+from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
 from nncli.datasets import calibration
@@ -107,14 +108,15 @@ def quantize_command(
         files.refuse_as_target(target)
 
     lowered = adapt_for(original, feature_level=level).model
-    model = calibration.FloatModel(prepare(lowered, scheme), max_memory)
+    compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
+    model = calibration.FloatModel(prepare(lowered, scheme), compiler)
     read = model.reader(inputs.arguments, replace(inputs.reading, max_memory=max_memory))
     statistics = model.calibrate(_samples("calibrating", learnt, read), Method(method))
     if not (inputs.reading.mean or inputs.reading.std) and image_formats(learnt.names[0]):
         model.cover_all_pixels(statistics)
     quantization = quantize(model.model, scheme, statistics)
     evaluation = calibration.evaluate(
-        model, quantization, _samples("measuring", tested, read), max_memory
+        model, quantization, _samples("measuring", tested, read), compiler
     )
     nncli.save(quantization.model, target)
 

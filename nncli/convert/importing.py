@@ -13,15 +13,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from nncli.errors import NnapiError, OpFailed
 from nncli.graph import Builder, Ref
-from nncli.graph.builder import RuleBroken
 from nncli.model import ExtensionCode, Graph, Lifetime, Operand, OperandType, Type, tensor
-from nncli.ops import Unknown, Violation
+from nncli.rewrite.rule import DOES_NOT_FIT
+from nncli.rewrite.rule import Inexpressible as Inexpressible
+from nncli.rewrite.rule import require as require
 
 T = TypeVar("T")
-
-
-class Inexpressible(Exception):
-    """NNAPI has no exact form of a source operation. The message says why."""
 
 
 @contextmanager
@@ -40,17 +37,12 @@ def reporting_bugs(place: str) -> Iterator[None]:
         ) from error
 
 
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise Inexpressible(reason)
-
-
 def natively_or(builder: Builder, native: Callable[[], T], extension: Callable[[str], T]) -> T:
     """The result of `native`; if that is refused, of `extension`, which is given the reason."""
     try:
         with builder.attempt():
             return native()
-    except (Inexpressible, RuleBroken, Unknown, Violation) as refusal:
+    except DOES_NOT_FIT as refusal:
         reason = str(refusal)
     return extension(reason)
 

@@ -1,7 +1,8 @@
 """Short runs of operations that rules and importers build from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.rule import Inexpressible, dims_of, require
 
 BYTES = (Q8, Q8_SIGNED)
+
+Add = Callable[..., Ref]  # `Builder.add`, or an importer's own, which also names the operation
 
 
 def values_of(x: Ref) -> Array:
@@ -58,15 +61,17 @@ def take(builder: Builder, x: Ref, ranges: Sequence[range]) -> Ref:
     require(all(ranges), "its result is empty, which NNAPI cannot declare")
     if _is_plain_constant(x):
         return holding(builder, x, values_of(x)[np.ix_(*ranges)])
-    ends = [taken[-1] + (1 if taken.step > 0 else -1) for taken in ranges]
-    return builder.add(
-        "STRIDED_SLICE",
-        x,
-        begin=[taken.start for taken in ranges],
-        end=[max(end, 0) for end in ends],
-        strides=[taken.step for taken in ranges],
-        end_mask=sum((end < 0) << axis for axis, end in enumerate(ends)),
-    )
+    return builder.add("STRIDED_SLICE", x, **strided_bounds(ranges))
+
+
+def strided_bounds(ranges: Sequence[range]) -> dict[str, Any]:
+    """The parameters with which STRIDED_SLICE takes these indexes."""
+    return {
+        "begin": [taken.start for taken in ranges],
+        "end": [max(taken.stop, 0) for taken in ranges],
+        "strides": [taken.step for taken in ranges],
+        "end_mask": sum((taken.stop < 0) << axis for axis, taken in enumerate(ranges)),
+    }
 
 
 def take_along(builder: Builder, x: Ref, axis: int, taken: range) -> Ref:
@@ -86,6 +91,41 @@ def zero_bias(x: Operand, filter: Operand, channels: int) -> Operand:
     if x.quantized:
         return constant(np.zeros(channels, np.int32), scale=x.scale * filter.scale)
     return constant(np.zeros(channels), x.type)
+
+
+def count_from_start(add: Add, indices: Ref, extent: int) -> Ref:
+    """NNAPI has no index that counts from the end, so the extent is added to a negative one."""
+    return add("SELECT", add("LESS", indices, [0]), add("ADD", indices, [extent]), indices)
+
+
+def mean_as_pool(add: Add, x: Ref, axes: Sequence[int], shape: Sequence[int], y: Operand) -> Ref:
+    """The mean along sorted axes, as `y` of this shape. A quantized pool rounds to nearest."""
+    dims, first, last = dims_of(x), axes[0], axes[-1]
+    if last - first >= len(axes):  # other axes lie between them
+        order = [*(axis for axis in range(len(dims)) if axis not in axes), *axes]
+        x, dims = add("TRANSPOSE", x, perm=order), tuple(dims[axis] for axis in order)
+        first, last = len(dims) - len(axes), len(dims) - 1
+    runs = dims[:first], dims[first:last], dims[last : last + 1], dims[last + 1 :]
+    image = batch, height, width, channels = tuple(map(math.prod, runs))
+    if image != dims:
+        x = add("RESHAPE", x, new_shape=image)
+    is_final = list(shape) == [batch, 1, 1, channels]
+    pooled = y if is_final else as_temporary(y, shape=None)
+    means = add(
+        "AVERAGE_POOL_2D", x, padding="VALID", filter_h=height, filter_w=width, output=pooled
+    )
+    return means if is_final else add("RESHAPE", means, new_shape=shape or [1], output=y)
+
+
+def dense_as_convolution(
+    add: Add, x: Ref, filter: Ref, bias: Ref | Operand, y: Operand, **parameters: Any
+) -> Ref:
+    """FULLY_CONNECTED, as [rows, 1, 1, units]. Only a convolution takes per-channel weights."""
+    units, depth = dims_of(filter)
+    require(filter.operand.data is not None, "its weights are not constant")
+    pixels = add("RESHAPE", x, new_shape=(-1, 1, 1, depth))
+    taps, sums = replace(filter.operand, shape=(units, 1, 1, depth)), as_temporary(y, shape=None)
+    return add("CONV_2D", pixels, taps, bias, padding="VALID", output=sums, **parameters)
 
 
 def stored_as_floats(builder: Builder, x: Ref, zero_point: int = 0) -> Ref:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.ops.arguments import F32
+from nncli.ops.arguments import F32, Q8, Q8_SIGNED
 from nncli.rewrite import lowering
 from nncli.rewrite.rules import movement
 from tests import ROOT
@@ -71,3 +71,18 @@ def test_a_calibration_file_with_nan_is_named(folder):
     assert (
         "bad.npy" in cli("quantize", "dense.nnm", "out.nnm", "--calibrate", "DIR", status=1).stderr
     )
+
+
+def test_a_tflite_file_goes_from_uint8_pixels_to_int8_without_floats(folder):
+    parsing = pytest.importorskip("nncli.convert.tflite.format.parsing")
+    b = nncli.Builder()
+    real = b.add("DEQUANTIZE", b.input("x", Q8, (2,), 0.5, 3), output=nncli.tensor(F32))
+    y = b.add("QUANTIZE", real, output=nncli.tensor(Q8_SIGNED, None, 0.5, -125), name="y")
+    nncli.save(b.model(y), "m.tflite")
+    assert len(parsing.parse((folder / "m.tflite").read_bytes()).subgraphs[0].operators) == 1
+    (y,) = (
+        nncli.compile(nncli.load("m.tflite"), ["nnapi-reference"])
+        .run([np.uint8([0, 255])])
+        .values()
+    )
+    assert y.tolist() == [-128, 127]

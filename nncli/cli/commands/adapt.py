@@ -99,6 +99,8 @@ def adapt_command(
             "normalization inside the model", Fidelity.ROUNDING, "input", image_input or ""
         )
         adaptation = replace(adaptation, changes=(first, *adaptation.changes))
+    if model.relaxed and _casts(adaptation.model) > _casts(model):
+        warn("some rewrites hold integers in float32, which a relaxed model lets a device round")
     edges = edge_changes(model, adaptation.model)
     fix = _fix(prepared, adaptation, drivers, feature_level, approximate)
     if not as_json:
@@ -142,6 +144,10 @@ def adapt_command(
         report.show_written(target, operations, level, *verdict)
     if adaptation.left:
         fail()
+
+
+def _casts(model: Model) -> int:
+    return sum(operation.type == "CAST" for graph in model.graphs for operation in graph.operations)
 
 
 def _change_data(change: Change) -> dict[str, object]:

@@ -110,7 +110,8 @@ def quantize_command(
     lowered = adapt_for(original, feature_level=level).model
     compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
     model = calibration.FloatModel(prepare(lowered, scheme), compiler)
-    read = model.reader(inputs.arguments, replace(inputs.reading, max_memory=max_memory))
+    reading = replace(inputs.reading_for(original, compiler), normalize_by_metadata=True)
+    read = model.reader(inputs.arguments, reading)
     statistics = model.calibrate(_samples("calibrating", learnt, read), Method(method))
     if not (inputs.reading.mean or inputs.reading.std) and image_formats(learnt.names[0]):
         model.cover_all_pixels(statistics)

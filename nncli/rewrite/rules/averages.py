@@ -5,10 +5,9 @@ import numpy as np
 from nncli.model import constant, tensor
 from nncli.ops.arguments import F32, Q8, Q8_SIGNED
 from nncli.ops.numerics.activation import Activation
-from nncli.rewrite.editing import as_temporary
+from nncli.rewrite import forms
 from nncli.rewrite.forms import (
     floats_as_stored,
-    reshape,
     stored_as_floats,
     truncated_as_stored,
     zero_bias,
@@ -70,22 +69,9 @@ def average_of_stored_values(site: Site) -> Results:
 
 
 def _as_pool(site: Site) -> Results:
-    dims, axes = dims_of(site.x), site.op.reduced_axes
-    require(axes == tuple(range(axes[0], axes[-1] + 1)), "its axes are not neighbours")
-    x = site.x
-    if len(dims) != 4 or axes != (1, 2):
-        outer = int(np.prod(dims[: axes[0]]))
-        x = reshape(site.builder, x, (outer, 1, site.op.count, -1))
-    _, height, width, _ = dims_of(x)
-    means = site.builder.add(
-        "AVERAGE_POOL_2D",
-        x,
-        output=as_temporary(site.y, shape=None),
-        padding="VALID",
-        filter_h=height,
-        filter_w=width,
-    )
-    return reshape(site.builder, means, dims_of(site.y))
+    axes = site.op.reduced_axes
+    require(axes, "it has no axes")
+    return forms.mean_as_pool(site.builder.add, site.x, axes, dims_of(site.y), site.y)
 
 
 @rule("MEAN as AVERAGE_POOL_2D", "MEAN", fidelity=Fidelity.ROUNDING)

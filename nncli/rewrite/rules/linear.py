@@ -9,6 +9,7 @@ from nncli.graph import Ref
 from nncli.model import constant
 from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, dequantize
+from nncli.rewrite import forms
 from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.forms import concatenate, reshape, take_along, transpose, values_of, zero_bias
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
@@ -66,17 +67,9 @@ def matmul_as_sum(site: Site) -> Results:
 
 @rule("FULLY_CONNECTED as a 1×1 CONV_2D", "FULLY_CONNECTED", fidelity=Fidelity.ROUNDING)
 def dense_as_convolution(site: Site) -> Results:
-    builder, (x, filter, bias) = site.builder, site.tensors
-    (rows, units), depth = dims_of(site.y), dims_of(filter)[1]
-    pixels, taps = (
-        reshape(builder, x, (rows, 1, 1, depth)),
-        reshape(builder, filter, (units, 1, 1, depth)),
-    )
-    output = as_temporary(site.y, shape=None)
-    y = builder.add(
-        "CONV_2D", pixels, taps, bias, padding="VALID", output=output, **site.parameters
-    )
-    return reshape(builder, y, (rows, units))
+    x, filter, bias = site.tensors
+    sums = forms.dense_as_convolution(site.builder.add, x, filter, bias, site.y, **site.parameters)
+    return reshape(site.builder, sums, dims_of(site.y))
 
 
 @rule("a CONV_2D of the whole image as FULLY_CONNECTED", "CONV_2D", fidelity=Fidelity.ROUNDING)

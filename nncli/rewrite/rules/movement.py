@@ -10,7 +10,15 @@ from nncli.graph import Builder, Ref
 from nncli.model import Dims, constant, tensor
 from nncli.ops.arguments import F32, I32
 from nncli.ops.families.padding import Mirror
-from nncli.rewrite.forms import concatenate, convert, reshape, take, take_along, values_of
+from nncli.rewrite.forms import (
+    concatenate,
+    convert,
+    count_from_start,
+    reshape,
+    take,
+    take_along,
+    values_of,
+)
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
 
 FLOAT32_EXACT_INTEGERS = 2**24
@@ -158,9 +166,7 @@ def gather(builder: Builder, x: Ref, indices: Ref, axis: int, wraps: bool = Fals
         values = values_of(indices)
         indices = builder.operand(constant(np.where(values < 0, values + extent, values)))
     elif wraps:
-        require(extent <= FLOAT32_EXACT_INTEGERS, "it has too many rows to count in floats")
-        positions = _from_start(builder, convert(builder, "CAST", indices, tensor(F32)), (extent,))
-        indices = convert(builder, "CAST", positions, tensor(I32))
+        indices = count_from_start(builder.add, indices, extent)
     return builder.add("GATHER", x, indices, axis=axis)
 
 

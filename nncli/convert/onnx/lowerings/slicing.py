@@ -1,6 +1,7 @@
 """Cutting, joining and padding."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -12,9 +13,9 @@ from nncli.convert.onnx.lowerings.shaping import emit_squeezed, narrowed, pass_t
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue
 from nncli.graph import Ref
-from nncli.model import OperandType
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.forms import count_from_start
 
 
 @lowers("Concat", traits=Trait.MOVES | Trait.INT64)
@@ -124,10 +125,8 @@ def gather_nd(g: GraphWriter, node: Node) -> None:
 def _positions(g: GraphWriter, x: OnnxValue, axis: int, indices: OnnxValue) -> Ref:
     """The indices as NNAPI takes them: int32, and none that counts from the end."""
     if indices.constant is None:
-        ref = g.ref(narrowed(g, indices))
-        is_negative = g.add("LESS", ref, [0], result=OperandType.TENSOR_BOOL8)
-        wrapped = g.add("ADD", ref, [x.extent(axis)])
-        return g.add("SELECT", is_negative, wrapped, ref, result=ref.operand.type)
+        add = partial(g.builder.add, name=g.name)
+        return count_from_start(add, g.ref(narrowed(g, indices)), x.extent(axis))
     array = indices.constant
     if (array < 0).any():
         array = np.where(array < 0, array + x.extent(axis), array)

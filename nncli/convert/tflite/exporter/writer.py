@@ -4,6 +4,7 @@ from typing import BinaryIO
 
 from nncli.convert.tflite.exporter import versions
 from nncli.convert.tflite.exporter.differences import export_warnings
+from nncli.convert.tflite.exporter.requantizing import join_sign_changes
 from nncli.convert.tflite.exporter.translation import SIGNATURE, Translation, has_tensor_type
 from nncli.convert.tflite.format import metadata
 from nncli.convert.tflite.format.assembly import Assembly
@@ -30,6 +31,7 @@ def write(model: Model, file: BinaryIO) -> None:
     assembly.model.description = source.description or "nncli"
     _name_edges(assembly.model, model)
     _make_names_unique(assembly.model)
+    join_sign_changes(assembly.model)
     versions.set_versions(assembly)
     _add_metadata(assembly, model)
     assembly.write(file)

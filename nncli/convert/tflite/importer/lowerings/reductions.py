@@ -1,6 +1,5 @@
 """Reductions and rankings."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped,
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.ops.arguments import I32
+from nncli.rewrite.forms import mean_as_pool
 
 
 @imports(*REDUCTIONS, through_float=True)
@@ -36,20 +36,9 @@ def _rounded_mean(node: Node, x: Ref) -> Ref:
     if node.options.keepDims:
         shape = [1 if axis in axes else extent for axis, extent in enumerate(dims)]
 
-    if axes[-1] - axes[0] >= len(axes):  # other axes lie between them
-        order = [*kept, *axes]
-        x, dims = node.add("TRANSPOSE", x, perm=order), tuple(dims[axis] for axis in order)
-        axes = list(range(len(kept), len(dims)))
-    first, last = axes[0], axes[-1]
-    runs = dims[:first], dims[first:last], dims[last : last + 1], dims[last + 1 :]
-    image = batch, height, width, channels = tuple(map(math.prod, runs))
-    if image != dims:
-        x = node.reshape(x, image)
-    is_final = shape == [batch, 1, 1, channels]
-    window = {"padding": "VALID", "filter_h": height, "filter_w": width}
-    means = node.add("AVERAGE_POOL_2D", x, output=y if is_final else unshaped(y), **window)
+    means = mean_as_pool(node.add, x, axes, shape, y)
     node.changes.append("it becomes AVERAGE_POOL_2D, which can round a result one step otherwise")
-    return means if is_final else node.reshape(means, shape, y)
+    return means
 
 
 @imports("ARG_MAX", "ARG_MIN")

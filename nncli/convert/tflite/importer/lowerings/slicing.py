@@ -11,6 +11,7 @@ from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.model import Operand, constant
 from nncli.ops.arguments import F32, Q8
+from nncli.rewrite.forms import strided_bounds
 
 Index = tuple[int | slice | EllipsisType | None, ...]  # as NumPy takes it
 
@@ -38,16 +39,8 @@ def take(node: Node, x: Ref, index: Index, y: Operand) -> Ref:
 
     def strided() -> Ref:
         has_new_axes = None in index
-        cut = node.add(
-            "STRIDED_SLICE",
-            x,
-            begin=begin,
-            end=[max(taken.stop, 0) for taken in ranges],
-            strides=[taken.step for taken in ranges],
-            end_mask=sum((taken.stop < 0) << axis for axis, taken in enumerate(ranges)),
-            shrink_mask=shrink_mask,
-            output=unshaped(y) if has_new_axes else y,
-        )
+        bounds, output = strided_bounds(ranges), unshaped(y) if has_new_axes else y
+        cut = node.add("STRIDED_SLICE", x, **bounds, shrink_mask=shrink_mask, output=output)
         return node.reshape(cut, shape, y) if has_new_axes else cut
 
     def contiguous() -> Ref:

@@ -1,7 +1,6 @@
 """Convolutions and matrix products."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +15,7 @@ from nncli.graph import Ref
 from nncli.model import Operand, constant, format_shape
 from nncli.ops.arguments import I32
 from nncli.ops.common.window import Padding, same_padding
+from nncli.rewrite.forms import dense_as_convolution
 
 
 def _bias(node: Node, position: int, x: Ref, filter: Operand, channels: int) -> Ref | Operand:
@@ -138,14 +138,9 @@ def _dense(
 ) -> Ref:
     """Rows of x times a filter [units, inputs], in the given shape."""
     require(len(filter.operand.dims or ()) == 2, "its weights are not a matrix of known size")
-    y, (units, inputs) = node.result(), filter.operand.dims or ()
-    if filter.operand.channels:  # NNAPI has per-channel weights only in convolutions
-        pixels = node.reshape(x, (None, 1, 1, inputs))
-        require(filter.operand.data is not None, "its per-channel weights are not constant")
-        taps = replace(filter.operand, shape=(units, 1, 1, inputs))
-        sums = node.add(
-            "CONV_2D", pixels, taps, bias, padding="VALID", output=unshaped(y), **parameters
-        )
+    y, (_, inputs) = node.result(), filter.operand.dims or ()
+    if filter.operand.channels:
+        sums = dense_as_convolution(node.add, x, filter, bias, y, **parameters)
         return node.reshape(sums, shape, y)
     if len(x.operand.shape or ()) == 1:
         x = node.reshape(x, (None, inputs))

@@ -156,7 +156,7 @@ def _sink(editor: Editor, operation: Operation, op: Op) -> str | None:
             return editor.writers[index].inputs[0]
         values = operand.value()
         full = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
-        return editor.add_operand(operand.holding(full.transpose(inverse)))
+        return editor.add_operand(replace(operand, rank0=False).holding(full.transpose(inverse)))
 
     if any(operand.channels for operand in editor.select(read)):
         return None

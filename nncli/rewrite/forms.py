@@ -25,7 +25,7 @@ def values_of(x: Ref) -> Array:
 
 
 def holding(builder: Builder, like: Ref, values: Array) -> Ref:
-    return builder.operand(like.operand.holding(values))
+    return builder.operand(replace(like.operand, rank0=False).holding(values))
 
 
 def _is_plain_constant(x: Ref) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.graph import validate
 from nncli.model import Graph, Model, Operand, Operation
-from nncli.ops import Unknown, bind
+from nncli.ops import STANDARD, Unknown, bind
 from nncli.ops.arguments import I32
 from nncli.rewrite.editing import Editor, map_graphs
 from nncli.rewrite.folding import fold
@@ -122,9 +122,9 @@ class Search:
         stored: Mapping[int, Operand] | None = None,
     ) -> tuple[Replacement, list[Change]] | None:
         meaning = None
-        if not isinstance(operation.type, str) and not (meaning := self.explain(graph, operation)):
+        if not operation.is_declared and not (meaning := self.explain(graph, operation)):
             return None
-        type = meaning.type if meaning else operation.type_name
+        type = meaning.type if meaning else STANDARD.declaration(operation.type).name
         for rule in RULES:
             is_allowed = self.approximate or rule.fidelity is not Fidelity.APPROXIMATE
             if not (is_allowed and rule.takes(type)) or rule.name in path.rules:

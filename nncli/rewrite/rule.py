@@ -57,7 +57,7 @@ class Change(NamedTuple):
 class Meaning(NamedTuple):
     """What an operation computes, in NNAPI's words but free of its limits on types and ranks.
 
-    For what NNAPI lacks altogether, the type is ERF, GELU or GATHER_ND.
+    The type may also be the name of an operation of nncli's own extension, such as GATHER_ND.
     """
 
     type: str
@@ -152,8 +152,8 @@ def replacement(
 ) -> Replacement | None:
     """What the rule makes of an operation; None if it does not fit.
 
-    An extension operation needs its `meaning`. `stored` describes the operands that take a new
-    form, and `largest` bounds the size of integer operands.
+    An operation with no declaration needs its `meaning`. `stored` describes the operands that take
+    a new form, and `largest` bounds the size of integer operands.
     """
     builder, stored = Builder(), stored or {}
     refs: dict[int, Ref] = {}

@@ -19,7 +19,7 @@ from nncli.rewrite.lowering import Search, largest_integers
 from nncli.rewrite.rule import Change, Replacement
 from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
 
-# As the converters' extensions number int64.
+# As nncli's own extension and the converters' number int64.
 INT64 = (TENSOR_INT64, ExtensionCode("ai.onnx", 7), ExtensionCode("org.tensorflow.lite", 4))
 
 

@@ -15,7 +15,7 @@ def adapt(tmp_path, text, *options, level=4):
     report = cli_json(
         "adapt", tmp_path / "m.onnx", tmp_path / "m.nnm", "--feature-level", level, *options
     )
-    assert report["runs"]  # so the command has held the result to ONNX Runtime's
+    assert report["runs"]  # so the command has held the result to the source's
     return report
 
 
@@ -30,7 +30,7 @@ def test_int64_becomes_int32_and_a_negative_index_counts_from_the_end(tmp_path):
 
 def test_gather_nd(tmp_path):
     text = "(int64[2,2] i, float[3,4,2] x) => (float[2,2] y) { y = GatherND(x, i) }"
-    assert adapt(tmp_path, text, "--input", "i=[[2,-1],[-3,1]]", level=3)["exact"]
+    assert adapt(tmp_path, text, "--input", "i=[[2,-1],[-3,1]]")["exact"]
 
 
 def test_ranks_above_4(tmp_path):
@@ -59,3 +59,10 @@ def test_the_tanh_form_needs_approximate(tmp_path, node):
         "adapt", tmp_path / "m.onnx", tmp_path / "m.nnm", "--feature-level", 4, status=1
     )
     assert refused["fix"] == "--approximate would leave none"
+
+
+def test_a_mask_is_reshaped_and_broadcast(tmp_path):
+    text = """(float[2,3] m, float[2,4,3] x) => (float[2,4,3] y)
+        <int64[1] axis = {1}, float zero = {0}, float low = {-9}> {
+        c = Greater(m, zero)  u = Unsqueeze(c, axis)  y = Where(u, x, low) }"""
+    assert adapt(tmp_path, text, level=3)["outputs"][0]["differing"] == 0

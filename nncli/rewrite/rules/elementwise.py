@@ -122,7 +122,7 @@ def gelu_as_tanh(builder: Builder, x: Ref) -> Ref:
 @rule("GELU's tanh form as arithmetic", "GELU", fidelity=Fidelity.ROUNDING, takes_new_forms=True)
 def tanh_gelu(site: Site) -> Results:
     _require_floats(site)
-    require(site.parameters["approximate"], "it is not in the tanh form")
+    require(site.parameters.get("approximate"), "it is not in the tanh form")
     return gelu_as_tanh(site.builder, site.x)
 
 

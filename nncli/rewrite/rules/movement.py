@@ -8,7 +8,7 @@ import numpy as np
 
 from nncli.graph import Builder, Ref
 from nncli.model import Dims, constant, tensor
-from nncli.ops.arguments import F32, I32
+from nncli.ops.arguments import F32, I32, Q8
 from nncli.ops.families.padding import Mirror
 from nncli.rewrite.forms import (
     concatenate,
@@ -83,6 +83,24 @@ def moved_as_floats(site: Site, move: Callable[[Site], Sequence[Ref]]) -> list[R
         builder.add("ADD", builder.add("MUL", high, [HALF_WORD]), low)
         for high, low in zip(moved(highs), moved(lows), strict=True)
     ]
+
+
+def as_bytes(builder: Builder, x: Ref) -> Ref:
+    """Booleans as uint8 ones and zeros. CAST does not take them."""
+    one, zero = (constant(np.full(dims_of(x), n), Q8, scale=1.0) for n in (1, 0))
+    return builder.add("SELECT", x, one, zero)
+
+
+def as_booleans(builder: Builder, x: Ref) -> Ref:
+    return builder.add("GREATER", x, constant([0], Q8, scale=1.0))
+
+
+def moved_as_bytes(site: Site, move: Callable[[Site], Sequence[Ref]]) -> list[Ref]:
+    """Moves booleans, which NNAPI's own operations never do."""
+    tensors = [as_bytes(site.builder, x) for x in site.tensors]
+    outputs = [replace(output, type=Q8, scale=1.0) for output in site.outputs]
+    results = move(replace(site, tensors=tensors, outputs=outputs))
+    return [as_booleans(site.builder, result) for result in results]
 
 
 @rule("int32 moved as floats", "MIRROR_PAD", "PACK", "RESHAPE", "REVERSE")

@@ -11,14 +11,15 @@ from itertools import groupby
 import numpy as np
 
 from nncli.graph import Builder, Ref
-from nncli.model import Dims
-from nncli.ops.arguments import I32
+from nncli.model import Dims, Operand
+from nncli.ops.arguments import B8, I32
 from nncli.rewrite.editing import as_temporary
-from nncli.rewrite.forms import around, reshape, take_along, transpose
+from nncli.rewrite.forms import around, convert, holding, reshape, take_along, transpose, values_of
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
 from nncli.rewrite.rules import movement
 
 MAX_RANK = 4
+LARGEST_SPREAD = 2**24  # elements, of a tensor that is repeated where it was broadcast
 
 RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 UNARY = (
@@ -57,6 +58,31 @@ def _same_elements(site: Site) -> Ref:
 
 def _each_element(site: Site) -> Ref:
     return site.again(site.x)
+
+
+def _cast(site: Site) -> Ref:
+    return convert(site.builder, "CAST", site.x, site.y)
+
+
+def _select(site: Site) -> Ref:
+    """SELECT does not broadcast, so each input is first repeated to the result's shape."""
+    result = dims_of(site.source_outputs[0])
+
+    def spread(x: Ref, source: Operand) -> Ref:
+        dims = (1,) * (len(result) - len(dims_of(source))) + dims_of(source)
+        multiples = [wanted // extent for wanted, extent in zip(result, dims, strict=True)]
+        if x.operand.data is not None:
+            x = holding(site.builder, x, np.tile(values_of(x).reshape(dims), multiples))
+        elif x.operand.type is B8 and dims_of(source) != result:
+            tiled = _tiled(site.builder, movement.as_bytes(site.builder, x), dims, multiples)
+            return movement.as_booleans(site.builder, reshape(site.builder, tiled, dims_of(site.y)))
+        else:
+            x = _tiled(site.builder, x, dims, multiples)
+        return reshape(site.builder, x, dims_of(site.y))
+
+    require(math.prod(result) <= LARGEST_SPREAD, "its inputs would grow too large")
+    spreads = map(spread, site.tensors, site.source_tensors)
+    return site.builder.add("SELECT", *spreads, output=site.y)
 
 
 def _broadcast(site: Site) -> Ref:
@@ -135,14 +161,18 @@ def _slice(site: Site) -> Ref:
     return x
 
 
-def _tile(site: Site) -> Ref:
-    x, dims = site.x, list(_shape(site))
-    for axis, times in enumerate(site.parameters["multiples"]):
+def _tiled(builder: Builder, x: Ref, shape: Dims, multiples: Sequence[int]) -> Ref:
+    dims = list(shape)
+    for axis, times in enumerate(multiples):
         if times != 1:
-            view = reshape(site.builder, x, around(tuple(dims), axis))
-            x = site.builder.add("TILE", view, multiples=(1, times, 1))
+            view = reshape(builder, x, around(tuple(dims), axis))
+            x = builder.add("TILE", view, multiples=(1, times, 1))
             dims[axis] *= times
     return x
+
+
+def _tile(site: Site) -> Ref:
+    return _tiled(site.builder, site.x, _shape(site), site.parameters["multiples"])
 
 
 def _gather(site: Site) -> Ref:
@@ -169,7 +199,9 @@ _FORMS: dict[str, Callable[[Site], Results]] = {
     **dict.fromkeys(("CONCATENATION", "PACK"), _join),
     **dict.fromkeys(("ARGMAX", "ARGMIN", "LOG_SOFTMAX", "SOFTMAX"), _along_axis),
     **dict.fromkeys(("SLICE", "STRIDED_SLICE"), _slice),
+    "CAST_INT64": _cast,
     "GATHER": _gather,
+    "SELECT_V2": _select,
     "SPLIT": _split,
     "TILE": _tile,
     "TRANSPOSE": _transpose,
@@ -185,6 +217,8 @@ def restated(site: Site) -> Results:
     require(is_fixed, "its parameters arrive at run time")
     if site.type in _ONLY_MOVE and site.y.type is I32:
         return movement.moved_as_floats(site, _in_stored_shapes)
+    if site.type in (*_ONLY_MOVE, *RESHAPES, "TILE") and site.y.type is B8:
+        return movement.moved_as_bytes(site, _in_stored_shapes)
     return _in_stored_shapes(site)
 
 

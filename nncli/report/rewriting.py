@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nncli.checking.rewritten import Difference
@@ -18,14 +19,14 @@ from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange
 from nncli.rewrite.quantizing.quantizer import Quantization
 from nncli.rewrite.rule import Fidelity
+from nncli.rewrite.storage import INT64
 
 MOST_LAYERS = 5
-_INT64 = {"ai.onnx:7": "int64", "org.tensorflow.lite:4": "int64"}
 
 
 def _typed(operand: Operand) -> str:
-    type, _, rest = tensor_type(describe_tensor(operand)).partition(" ")
-    return f"{_INT64.get(type, type)} {rest}"
+    described = describe_tensor(operand)
+    return tensor_type(replace(described, type="int64") if operand.type in INT64 else described)
 
 
 def show_edges(terminal: Terminal, edges: Sequence[EdgeChange]) -> None:

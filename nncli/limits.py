@@ -32,4 +32,4 @@ AUTOMATICALLY_COMPILED_OPERATIONS = 2_000
 ADVISED_OPERATIONS = 2_000
 
 DEFAULT_LIBRARY_ITERATIONS = 1_000_000  # of one WHILE in a standalone library, which has no clock
-MAX_LIBRARY_WEIGHT_BYTES = GIB  # code reaches them by a 32-bit offset
+LIBRARY_WEIGHT_BYTES = GIB  # code reaches them by a 32-bit offset

@@ -90,8 +90,8 @@ class Context(ProgramBuilder):
         table = tabulate(op, self._arguments, self._tabulations)
         lowering = LOWERINGS[operation.type]
         lowered = table.lower(self, op.y) if table and op.y.quantized else lowering(self, op)
-        views = [lowered] if isinstance(lowered, View) else lowered
-        results = [self._conformed(*pair) for pair in zip(views, op.results, strict=True)]
+        made = [lowered] if isinstance(lowered, View) else lowered
+        results = [self._conformed(*pair) for pair in zip(made, op.results, strict=True)]
         if table and results[0].buffer is not table.source.buffer:
             self._tabulations[results[0]] = table
         return results

@@ -73,8 +73,8 @@ def build_library(
     generated = generate(optimize(model.main, target), target, exported=False)
     layout = MemoryLayout.of(generated)
     require_memory(extent(layout.arena), max_memory)
-    if (weight_bytes := extent(layout.constants)) > limits.MAX_LIBRARY_WEIGHT_BYTES:
-        most = limits.MAX_LIBRARY_WEIGHT_BYTES
+    if (weight_bytes := extent(layout.constants)) > limits.LIBRARY_WEIGHT_BYTES:
+        most = limits.LIBRARY_WEIGHT_BYTES
         raise BadData(
             f"its weights take {weight_bytes:,} bytes, but a library holds at most {most:,}"
         )

@@ -107,19 +107,19 @@ def protecting_sources() -> Iterator[None]:
 
 def protect_source(path: PathLike) -> None:
     """Marks a file as a source, if it exists. `read_file` and `map_file` do so themselves."""
-    if (sources := _sources.get()) is not None and (identity := _identity(path)):
+    if (sources := _sources.get()) is not None and (identity := file_identity(path)):
         sources.setdefault(identity, str(path))
 
 
 def release_source(path: PathLike) -> None:
     """Allows a file that has been read to be replaced."""
     if sources := _sources.get():
-        sources.pop(_identity(path), None)
+        sources.pop(file_identity(path), None)
 
 
 def refuse_source(target: PathLike) -> None:
     """Raises if replacing or deleting `target` would destroy a source, under any of its names."""
-    if source := (_sources.get() or {}).get(_identity(target)):
+    if source := (_sources.get() or {}).get(file_identity(target)):
         subject = "the output" if Path(source) == Path(target) else f"writing {target}"
         raise BadData(
             f"{subject} would overwrite {source}, which the command reads",
@@ -127,7 +127,7 @@ def refuse_source(target: PathLike) -> None:
         )
 
 
-def _identity(path: PathLike) -> tuple[int, ...]:
+def file_identity(path: PathLike) -> tuple[int, ...]:
     """The size and time tell files apart where inode numbers are missing or reused."""
     try:
         status = Path(path).stat()

@@ -28,6 +28,7 @@ MAX_SECONDS = 1_000_000  # of any other timeout; a longer one overflows some sys
 
 # Past this many operations, compiling takes longer than it saves, so it must be asked for.
 AUTOMATICALLY_COMPILED_OPERATIONS = 2_000
+SPECIALIZED_SHAPES = 8  # that one compiled model with unknown input extents keeps code for
 # Past this many, a fallback report does not try whether `nncli adapt` would help.
 ADVISED_OPERATIONS = 2_000
 

@@ -10,7 +10,7 @@ import click
 from nncli.cli import options
 from nncli.cli.values import numbers
 from nncli.errors import ProblemsFound, warn
-from nncli.graph.resizing import needs_resizing, resized
+from nncli.graph.resizing import needs_resizing, specialized
 from nncli.model import Array, Dims, Model
 from nncli.runtime import Planner
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
@@ -70,7 +70,7 @@ def plan_for_shapes(
     if not is_resized and all(operand.dims is not None for operand in operands):
         return planner
     try:
-        planner = compiler.plan(resized(model, shapes), devices)
+        planner = compiler.plan(specialized(model, shapes), devices)
     except ProblemsFound:
         if is_resized:
             raise

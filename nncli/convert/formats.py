@@ -4,17 +4,28 @@ Each is a module with `read(path, options)` and, if it can be written, `write(mo
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 from nncli.convert.options import Delegation, ImportOptions
-from nncli.errors import BadData, Problem, ProblemsFound, either, needs_extra, suggest, warn
-from nncli.files import PathLike, reading, write_atomically
-from nncli.graph.resizing import resized
-from nncli.model import ExtensionCode, Model
+from nncli.errors import (
+    BadData,
+    NnapiError,
+    Problem,
+    ProblemsFound,
+    either,
+    needs_extra,
+    suggest,
+    warn,
+)
+from nncli.files import PathLike, file_identity, reading, real_path, write_atomically
+from nncli.graph.resizing import REIMPORTERS, resized
+from nncli.model import Dims, ExtensionCode, Model
 
 __all__ = ["FORMATS", "ImportOptions", "extension_operations", "load", "save"]
 
@@ -59,7 +70,21 @@ def load(
             model = _with_shapes(model, shapes)
         if strict and (problems := extension_operations(model)):
             raise ProblemsFound("NNAPI cannot express these operations", problems=problems)
+    is_open = any(operand.dims is None for operand in model.inputs.values())
+    if is_open and Path(path).suffix.lower() == ".onnx":
+        REIMPORTERS[model.main] = partial(_reimport, real_path(path), file_identity(path), options)
     return model
+
+
+def _reimport(
+    path: Path, identity: tuple[int, ...], options: ImportOptions, shapes: dict[str, Dims]
+) -> Model | None:
+    """None if the file has changed or gone, or the shapes do not suit it."""
+    if file_identity(path) != identity:
+        return None
+    with suppress(NnapiError):
+        return load(path, input_shapes=shapes, expose_state=options.expose_state)
+    return None
 
 
 def save(model: Model, path: PathLike) -> None:

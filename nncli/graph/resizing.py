@@ -1,7 +1,8 @@
 """Changing the size of an imported model whose source left some extents open."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from nncli.errors import BadData
 from nncli.graph.extraction import with_input_shapes
@@ -11,6 +12,10 @@ from nncli.model import Dims, Graph, Model, Operand, Shape, agree, common, forma
 # Added to each dynamic extent for a second sample of a model's shapes. It is large enough to
 # show after five strides of 2, and keeps an extent divisible by 32.
 PROBE_STEP = 64
+
+REIMPORTERS: WeakKeyDictionary[Graph, Callable[[dict[str, Dims]], Model | None]]
+"""For an imported graph that computes its own shapes: how to import it again for fixed ones."""
+REIMPORTERS = WeakKeyDictionary()
 
 
 def probe_shape(operand: Operand) -> Dims | None:
@@ -90,6 +95,13 @@ def resized(model: Model, shapes: Sequence[Dims | None]) -> Model:
     if any(operand.dynamic_axes and shape for operand, shape in zip(inputs, shapes, strict=True)):
         main = replace(main, operands=tuple(replace(o, dynamic_axes=()) for o in main.operands))
     return replace(model, main=main)
+
+
+def specialized(model: Model, shapes: Sequence[Dims | None]) -> Model:
+    """Like `resized`, but a new import folds the arithmetic on shapes where it can."""
+    reimport, pairs = REIMPORTERS.get(model.main), zip(model.inputs, shapes, strict=True)
+    again = reimport and reimport({name: shape for name, shape in pairs if shape is not None})
+    return replace(again, relaxed=model.relaxed) if again else resized(model, shapes)
 
 
 def shape_flags(shapes: dict[str, Dims]) -> str:

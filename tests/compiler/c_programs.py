@@ -13,6 +13,7 @@ import pytest
 from nncli.compiler.standalone.library import build_library
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.graph import validate
+from nncli.ops import STANDARD
 
 RUNNER = Path(__file__).with_name("runner.c")
 STRICT = ["-Wall", "-Wextra", "-Werror"]
@@ -60,7 +61,7 @@ def run_libraries(models_and_inputs, system, isa, folder, **options):
         build_library(model, system.platform, isa, name, **options).write(folder)
         model = validate(model).model
         pairs = zip(inputs, model.inputs.values(), strict=True)
-        blob += b"".join(np.asarray(x, operand.type.dtype).tobytes() for x, operand in pairs)
+        blob += b"".join(np.asarray(x, STANDARD.dtype(operand)).tobytes() for x, operand in pairs)
         libraries.append(f"lib{name}.a")
         operands.append(model.outputs.values())
         includes.append(f'#include "{name}.h"')
@@ -79,4 +80,4 @@ def run_libraries(models_and_inputs, system, isa, folder, **options):
         printed = printed[array.nbytes :]
         return array
 
-    return [(int(take("i4", ())), [take(y.type.dtype, y.dims) for y in ys]) for ys in operands]
+    return [(int(take("i4", ())), [take(STANDARD.dtype(y), y.dims) for y in ys]) for ys in operands]

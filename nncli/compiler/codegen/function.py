@@ -26,6 +26,7 @@ class Function:
 
     def __init__(self) -> None:
         self.declarations: set[str] = set()
+        self.converts_halves = False
         self.attributes = ATTRIBUTES
         self._parameters: list[str] = []
         self._prologue: list[str] = []

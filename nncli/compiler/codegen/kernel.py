@@ -67,7 +67,7 @@ class Kernel(Function):
 
     def __init__(self, target: Target) -> None:
         super().__init__()
-        self.target = target
+        self.target, self.converts_halves = target, target.machine.converts_halves
         self._addresses = self.pointer_parameter()
         self._first, self._stop = self.index_parameter(), self.index_parameter()
         self._origins: dict[Buffer, tuple[Pointer, int]] = {}

@@ -28,6 +28,7 @@ class Call:
     target: int | None = None
     """The call that a jump goes to. None ends the run with an error."""
     origins: tuple[int, ...] = ()
+    is_counted: bool = False
 
 
 @dataclass
@@ -39,12 +40,12 @@ class Generated:
 
     @property
     def loops(self) -> list[tuple[int, int, int]]:
-        """Each loop's first call, the jump that leaves it, and its last call."""
+        """Each WHILE's first call, the jump that leaves it, and its last call."""
         jumps = {at: call.target for at, call in enumerate(self.calls) if call.target is not None}
         return [
             (top, next(at for at in range(top, last) if jumps.get(at) == last + 1), last)
             for last, top in jumps.items()
-            if top < last
+            if top < last and not self.calls[last].is_counted
         ]
 
 
@@ -54,7 +55,10 @@ def generate(program: Program, target: Target, exported: bool = True) -> Generat
     for step in program.steps:
         if isinstance(step, Jump):
             goal = None if step.label is None else positions[step.label]
-            result.calls.append(Call(None, [step.unless or NEVER], target=goal))
+            is_counted = step.label is not None and step.label.is_counted
+            result.calls.append(
+                Call(None, [step.unless or NEVER], target=goal, is_counted=is_counted)
+            )
         elif isinstance(step, Layer):
             kernel = emit_kernel(step, target)
             name = result.module.add_shared(kernel, type(step).__name__)

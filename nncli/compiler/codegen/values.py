@@ -15,6 +15,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nncli.compiler.codegen.halves import float_from_half, half_from_float
 from nncli.compiler.ir.arithmetic import BOOL, Arithmetic
 from nncli.compiler.ir.elements import DType
 
@@ -47,6 +48,8 @@ class Writer(Protocol):
     """The function that instructions go into."""
 
     declarations: set[str]
+    converts_halves: bool
+    """Whether the CPU has instructions for that. Otherwise LLVM would call a library."""
 
     def write(self, instruction: str) -> None: ...
 
@@ -141,6 +144,8 @@ class Value(Arithmetic):
         source = self.dtype
         if type_name(source) == type_name(goal):
             return Value(self.code, self.name, goal, self.lanes)
+        if np.dtype(np.float16) in (source, goal) and not self.code.converts_halves:
+            return float_from_half(self) if source == np.float16 else half_from_float(self)
         wider, signed = goal.itemsize >= source.itemsize, source.kind == "i"
         if source.kind == "f":
             opcode = "fptosi" if goal.kind != "f" else "fpext" if wider else "fptrunc"

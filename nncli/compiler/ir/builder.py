@@ -97,13 +97,28 @@ class ProgramBuilder:
             return replace(view, strides=(*view.strides[:-1], 1))
         return self.dense(view)
 
+    def concatenate(self, parts: Sequence[View], axis: int, element: Element | None = None) -> View:
+        """The result is stored as its largest part is, unless an element is given."""
+        largest = max(parts, key=lambda part: part.size)
+        shape, element = list(largest.shape), element or largest.element
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        if all(part.is_constant and part.size for part in parts):
+            return deferred(
+                element, shape, lambda: np.concatenate([p.array() for p in parts], axis)
+            )
+        joined, start = allocate(element, shape, largest.memory_order()), 0
+        for part in parts:
+            self.copy(joined.slice(axis, start, part.shape[axis]), part)
+            start += part.shape[axis]
+        return joined
+
     def pad(
         self, view: View, widths: Widths, fill: float = 0, order: Sequence[int] | None = None
     ) -> View:
         if not any(before or after for before, after in widths):
             return view
         shape = [sum(width) + extent for width, extent in zip(widths, view.shape, strict=True)]
-        if view.is_constant:
+        if view.is_constant and view.size:
             return deferred(
                 view.element, shape, lambda: np.pad(view.array(), widths, constant_values=fill)
             )

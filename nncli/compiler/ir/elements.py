@@ -56,6 +56,10 @@ class Element:
         assert self.is_quantized
         return Element(storage, self.compute, int(np.iinfo(storage).min - self.lowest))
 
+    def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
+        values = stored.astype(self.compute, copy=False)
+        return values - self.zero_point if self.zero_point else values
+
     def encode(self, values: NDArray[Any]) -> NDArray[Any]:
         """What memory holds for these computed values."""
         return np.asarray(values + self.zero_point if self.zero_point else values, self.storage)

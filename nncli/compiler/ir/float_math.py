@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nncli.compiler.ir.formulas import Expression, named
+from nncli.ops.numerics.erf import ERF_LIMIT, ERF_POLYNOMIAL
 
 LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 LN2_LOW = math.log(2) - LN2_HIGH
@@ -56,6 +57,13 @@ def logistic(x: Expression) -> Expression:
 def tanh(x: Expression) -> Expression:
     decay = expm1(abs(x) * -2)
     return (decay / (decay + 2)).apply("copysign", x)
+
+
+@named
+def erf(x: Expression) -> Expression:
+    """The reference's formula."""
+    limited = x.clamp(-ERF_LIMIT, ERF_LIMIT)
+    return tanh(limited * _polynomial(limited * limited, ERF_POLYNOMIAL[::-1]))
 
 
 @named

@@ -70,9 +70,12 @@ class Computation(Layer):
 class Map(Computation):
     """`output = epilogue(*operands)`, element by element."""
 
+    displacement: View | None = None
+    """One int64: how many elements further on the output lies in this turn of a loop."""
+
     @property
     def is_copy(self) -> bool:
-        return self.epilogue.is_identity
+        return self.epilogue.is_identity and self.displacement is None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -137,6 +140,9 @@ class Depthwise(Product):
 @dataclass(eq=False)
 class Label:
     """A place to jump to."""
+
+    is_counted: bool = False
+    """Whether it starts a loop of known length, which needs no limit."""
 
 
 @dataclass(frozen=True, eq=False)

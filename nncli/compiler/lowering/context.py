@@ -10,10 +10,17 @@ import numpy as np
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.views import Role, View
-from nncli.compiler.lowering.operands import SUPPORTED_TYPES, constant_view, element_of, view_of
+from nncli.compiler.lowering.operands import (
+    HALF_TYPES,
+    SUPPORTED_TYPES,
+    constant_view,
+    element_of,
+    view_of,
+)
 from nncli.compiler.lowering.tables import Tabulation, tabulate
 from nncli.model import Array, Graph, Operation
 from nncli.ops import Op, Value, bind
+from nncli.ops.common.movement import Movement
 from nncli.ops.launch import launcher
 from nncli.ops.value import TO_NCHW, TO_NHWC
 
@@ -72,10 +79,10 @@ class Context(ProgramBuilder):
         self, graph: Graph, operation: Operation, views: dict[int, View]
     ) -> list[View]:
         """Any input that is missing from `views` is a constant or, in a dry run, a stand-in."""
-        if not isinstance(operation.type, str) or operation.type not in LOWERINGS:
+        op = bind(graph, operation) if operation.is_declared else None
+        if op is None or op.name not in LOWERINGS:
             reason = operation.reason or f"it has no kernel for {operation.type_name}"
             raise Unsupported(reason, "no kernel")
-        op = bind(graph, operation)
         if op.pending:
             name, why = next(iter(op.pending.items()))
             raise Unsupported(f"{name} {why}", "an argument is known only at run time")
@@ -87,14 +94,22 @@ class Context(ProgramBuilder):
             if value is not None:
                 _require_supported(value)
                 self._arguments[value] = views.get(index) or view_of(value.operand, Role.INPUT)
+        first_step = len(self.steps)
         table = tabulate(op, self._arguments, self._tabulations)
-        lowering = LOWERINGS[operation.type]
+        lowering = LOWERINGS[op.name]
         lowered = table.lower(self, op.y) if table and op.y.quantized else lowering(self, op)
         made = [lowered] if isinstance(lowered, View) else lowered
+        if len(self.steps) > first_step and not isinstance(op, Movement):
+            made = [self._rounded(*pair) for pair in zip(made, op.results, strict=True)]
         results = [self._conformed(*pair) for pair in zip(made, op.results, strict=True)]
         if table and results[0].buffer is not table.source.buffer:
             self._tabulations[results[0]] = table
         return results
+
+    def _rounded(self, view: View, y: Value) -> View:
+        if y.type not in HALF_TYPES:
+            return view
+        return self.map(np.float32, lambda x: x.astype(np.float16).astype(np.float32), view)
 
     def _conformed(self, view: View, y: Value) -> View:
         """A result in its declared shape and layout, and in 8 bits if it is quantized."""

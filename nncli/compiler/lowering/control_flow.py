@@ -1,11 +1,14 @@
-"""IF and WHILE: their subgraphs are inlined, between jumps."""
+"""IF and WHILE, whose subgraphs are inlined between jumps, and loops over a sequence."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from nncli.compiler.ir.layers import Jump, Label
-from nncli.compiler.ir.views import Role, View, allocate
+import numpy as np
+
+from nncli.compiler.ir.formulas import Formula, identity
+from nncli.compiler.ir.layers import Jump, Label, Map
+from nncli.compiler.ir.views import Role, Table, View, allocate, literal
 from nncli.compiler.lowering.context import Context, Unsupported, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.model import Graph
@@ -41,6 +44,43 @@ def while_(context: Context, op: While) -> list[View]:
     _assign_all(context, carried, context.lower_graph(op.body, values))
     context.steps += [Jump(top), end]
     return carried[: len(op.ys)]
+
+
+def scan(
+    context: Context,
+    xs: View,
+    axis: int,
+    initial: Sequence[View],
+    step: Callable[[View, Sequence[View]], Sequence[View]],
+    is_backward: bool,
+) -> list[View]:
+    """Repeats `states = step(x, states)` for each `x` along an axis.
+
+    Returns the first state after every step, stacked along that axis, and then the final states.
+    """
+    length = xs.shape[axis]
+    first, last, direction = (length - 1, 0, -1) if is_backward else (0, length - 1, 1)
+    starts = [literal(np.array([first], np.int64)), *initial]
+    time, *states = variables = [allocate(v.dtype, v.shape, role=Role.VARIABLE) for v in starts]
+    ys = allocate(states[0].dtype, states[0].insert(axis, length).shape, role=Role.VARIABLE)
+    _assign_all(context, variables, starts)
+
+    top = Label(is_counted=True)
+    context.steps.append(top)
+    table = Table.of(xs.pick(axis, 0))
+    x = context.map(xs.dtype, lambda all_xs, t: all_xs.at(t * xs.strides[axis]), table, time)
+    following = step(x, states)
+    place = context.map(np.int64, lambda t: t * ys.strides[axis], time)
+    copy = Formula.trace(identity, ys.dtype)
+    context.add(
+        Map(output=ys.pick(axis, 0), operands=(following[0],), epilogue=copy, displacement=place)
+    )
+    is_last = context.map(np.bool_, lambda t: t.equals(last), time)
+    _assign_all(
+        context, variables, [context.map(np.int64, lambda t: t + direction, time), *following]
+    )
+    context.steps.append(Jump(top, unless=is_last))
+    return [ys, *states]
 
 
 def _variable(like: Value) -> View:

@@ -9,7 +9,7 @@ from nncli.compiler.ir.views import Table, View, allocate
 from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import through_table
-from nncli.ops import Op, Value
+from nncli.ops import Op
 from nncli.ops.families.joining import Concatenation, Pack, Tile
 from nncli.ops.families.lookup import Indexing
 from nncli.ops.families.padding import ConstantPad, Mirror, MirrorPad
@@ -88,23 +88,12 @@ def concatenation(context: Context, op: Concatenation) -> View:
         else context[x]
         for x in op.xs
     ]
-    return _join(context, parts, op.axis, op.y)
+    return context.concatenate(parts, op.axis, element_of(op.y))
 
 
 @lowers("PACK")
 def pack(context: Context, op: Pack) -> View:
-    return _join(context, [context[x].insert(op.axis) for x in op.xs], op.axis, op.y)
-
-
-def _join(context: Context, parts: list[View], axis: int, result: Value) -> View:
-    shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    order = max(parts, key=lambda part: part.size).memory_order()
-    y, start = allocate(element_of(result), shape, order), 0
-    for part in parts:
-        context.copy(y.slice(axis, start, part.shape[axis]), part)
-        start += part.shape[axis]
-    return y
+    return context.concatenate([context[x].insert(op.axis) for x in op.xs], op.axis)
 
 
 @lowers("PAD", "PAD_V2")
@@ -120,7 +109,7 @@ def mirror_pad(context: Context, op: MirrorPad) -> View:
         if before or after:
             head = x.slice(axis, before - 1 + skipped, before, -1)
             tail = x.slice(axis, x.shape[axis] - 1 - skipped, after, -1)
-            x = _join(context, [head, x, tail], axis, op.y)
+            x = context.concatenate([head, x, tail], axis)
     return x
 
 

@@ -1,17 +1,20 @@
 """How NNAPI's operands become the IR's buffers.
 
 A quantized value is computed with its zero point already subtracted. So uint8 and int8 share
-all lowerings, and padding is always 0.
+all lowerings, and padding is always 0. A float16 is computed in float32, and rounded after each
+operation; only inputs, outputs and constants are stored in 16 bits.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.views import Role, View, allocate, deferred
-from nncli.model import Array, Operand, OperandType
-from nncli.ops import Value
+from nncli.model import TENSOR_INT64, Array, Operand, OperandType, known_dtype
+from nncli.ops import STANDARD, Value
 
 QUANTIZED_TYPES = {
     OperandType.TENSOR_QUANT8_ASYMM,
@@ -19,7 +22,11 @@ QUANTIZED_TYPES = {
     OperandType.TENSOR_QUANT8_SYMM,
     OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL,
 }
-SUPPORTED_TYPES = QUANTIZED_TYPES | {
+HALF_TYPES = {OperandType.TENSOR_FLOAT16, OperandType.FLOAT16}
+SUPPORTED_TYPES = {
+    *QUANTIZED_TYPES,
+    *HALF_TYPES,
+    TENSOR_INT64,
     OperandType.TENSOR_FLOAT32,
     OperandType.TENSOR_INT32,
     OperandType.TENSOR_BOOL8,
@@ -30,21 +37,26 @@ SUPPORTED_TYPES = QUANTIZED_TYPES | {
 
 
 def element_of(tensor: Value | Operand) -> Element:
-    assert isinstance(tensor.type, OperandType)
+    """For a temporary."""
+    return Element.of(np.float32) if tensor.type in HALF_TYPES else stored_element(tensor)
+
+
+def stored_element(tensor: Value | Operand) -> Element:
+    """As the model stores it."""
+    storage = known_dtype(tensor.type)
+    assert storage is not None
     if tensor.type in QUANTIZED_TYPES:
-        return Element.quantized(tensor.type.dtype, tensor.zero_point)
-    return Element.of(tensor.type.dtype)
+        return Element.quantized(storage, tensor.zero_point)
+    return Element(storage, np.dtype(np.float32) if tensor.type in HALF_TYPES else storage)
 
 
 def view_of(operand: Operand, role: Role) -> View:
     """A constant's view, or else a new buffer with this role."""
     if operand.data is None:
-        return allocate(element_of(operand), operand.dims or (), role=role)
-    return constant_view(operand, operand.value)
+        return allocate(stored_element(operand), operand.dims or (), role=role)
+    return constant_view(operand, lambda: STANDARD.constant(operand))
 
 
 def constant_view(operand: Operand, stored: Callable[[], Array]) -> View:
-    element, dims = element_of(operand), operand.dims or ()
-    if not element.is_quantized:
-        return deferred(element, dims, stored)
-    return deferred(element, dims, lambda: stored().astype(element.compute) - element.zero_point)
+    element = stored_element(operand)
+    return deferred(element, operand.dims or (), lambda: element.decode(stored()))

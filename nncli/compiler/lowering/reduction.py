@@ -45,14 +45,14 @@ def product(context: Context, op: Reduction) -> View:
 
 @lowers("REDUCE_SUM")
 def sum_(context: Context, op: Reduction) -> View:
-    return _float_sum(context, op.reduced_axes, context[op.x])
+    return float_sum(context, op.reduced_axes, context[op.x])
 
 
 @lowers("MEAN")
 def mean(context: Context, op: Mean) -> View:
     x, count, zero_point = context[op.x], op.count, op.x.zero_point
     if not op.x.quantized:
-        return _float_sum(context, op.reduced_axes, x, divisor=count)
+        return float_sum(context, op.reduced_axes, x, divisor=count)
     dtype = np.int32 if count * 255 < 2**31 else np.int64
     sums = context.reduce(op.reduced_axes, operator.add, 0, x, term=lambda x: x.astype(dtype))
 
@@ -92,7 +92,7 @@ def _rank(value: Expression, ascending: bool) -> Expression:
 def l2_normalization(context: Context, op: L2Normalization) -> View:
     if op.x.quantized:
         raise Unsupported(f"x is {op.x.type}, but it normalizes only floats", "a quantized type")
-    squares = _float_sum(context, [op.x.axis(op.axis)], context[op.x], lambda x: x * x)
+    squares = float_sum(context, [op.x.axis(op.axis)], context[op.x], lambda x: x * x)
     norms = context.map(np.float32, lambda s: s.apply("sqrt").maximum(SMALLEST_NORM), squares)
     return context.map(np.float32, operator.truediv, context[op.x], norms)
 
@@ -101,10 +101,8 @@ def l2_normalization(context: Context, op: L2Normalization) -> View:
 def instance_normalization(context: Context, op: InstanceNormalization) -> View:
     x, axes = context[op.x], (1, 2)
     area = prod(x.shape[1:3])
-    deviations = context.map(
-        np.float32, operator.sub, x, _float_sum(context, axes, x, divisor=area)
-    )
-    variance = _float_sum(context, axes, deviations, lambda d: d * d, area)
+    deviations = context.map(np.float32, operator.sub, x, float_sum(context, axes, x, divisor=area))
+    variance = float_sum(context, axes, deviations, lambda d: d * d, area)
     spread = context.map(np.float32, lambda v: (v + op.epsilon).apply("sqrt"), variance)
     return context.map(np.float32, lambda d, s: d * op.gamma / s + op.beta, deviations, spread)
 
@@ -113,7 +111,7 @@ def _widen(x: Expression) -> Expression:
     return x.astype(np.float64)
 
 
-def _float_sum(
+def float_sum(
     context: Context, axes: Sequence[int], x: View, term: Function = identity, divisor: int = 1
 ) -> View:
     """Summed in float64, as the reference does."""

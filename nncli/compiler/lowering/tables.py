@@ -9,7 +9,7 @@ import numpy as np
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.formulas import Expression
 from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.operands import element_of
+from nncli.compiler.lowering.operands import HALF_TYPES, element_of
 from nncli.model import Array
 from nncli.ops import Op, Value
 from nncli.ops.numerics.quantization import centred
@@ -79,6 +79,8 @@ def tabulate(op: Op, views: dict[Value, View], known: dict[View, Tabulation]) ->
     if len(sources) != 1:
         return None
     results = np.asarray(op.kernel()(*arguments))
+    if op.y.type in HALF_TYPES:
+        results = results.astype(np.float16)
     source, lowest = sources.pop()
     return Tabulation(source, lowest, centred(results, op.y) if op.y.quantized else results)
 

@@ -40,7 +40,9 @@ def _lifetimes(program: Program) -> dict[Buffer, tuple[int, int]]:
             positions = uses.of(buffer)
             first, last = min(positions), max(positions)
             for start, end in loops:
-                if first < start <= last:
+                if first < start <= last:  # every turn reads it
                     last = max(last, end)
+                if first <= end < last:  # every turn may write a part of it
+                    first = min(first, start)
             lifetimes[buffer] = first, last
     return dict(sorted(lifetimes.items(), key=lambda item: item[1]))

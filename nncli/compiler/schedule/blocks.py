@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.views import View, ceil_div, literal
 from nncli.compiler.schedule.requantization import SumPlan
+from nncli.compiler.schedule.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ class ChannelBlocks:
             (*view.shape[:axis], *self.channel_of_lane.shape, *view.shape[axis + 1 :])
         )
 
-    def packed(self, build: ProgramBuilder, view: View) -> View:
+    def packed(self, build: Scheduler, view: View) -> View:
         """From `[*batch, channels]` to a dense `[*batch, block, lane]`."""
-        return build.dense(self.split_axis(build, view, view.rank - 1))
+        return build.stored_weights(self.split_axis(build, view, view.rank - 1), uses=1)
 
     def parameters(self, plan: SumPlan) -> View | None:
         """`[*batch, block, parameter, lane]`. One multiplier's parameters are stored once."""

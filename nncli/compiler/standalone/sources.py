@@ -7,9 +7,10 @@ from importlib.resources import files
 from math import prod
 from string import Template
 
-from nncli.model import Operand, OperandType
+from nncli.model import Operand
+from nncli.ops import STANDARD
 
-C_TYPES = {"float32": "float", "float16": "uint16_t", "bool": "uint8_t"}
+C_TYPES = {"float32": "float", "float16": "uint16_t /* the bits of a float16 */", "bool": "uint8_t"}
 
 
 def from_template(file: str, name: str, **fields: object) -> str:
@@ -28,10 +29,9 @@ def tensor_macros(prefix: str, operands: Mapping[str, Operand]) -> str:
 
 
 def _facts(name: str, operand: Operand) -> Iterator[tuple[str, str]]:
-    assert isinstance(operand.type, OperandType)
-    dtype, dims = operand.type.dtype, operand.dims or ()
+    dtype, dims = STANDARD.dtype(operand), operand.dims or ()
     yield "NAME", c_string(name)
-    yield "TYPE", C_TYPES.get(dtype.name, f"{dtype.name}_t") + f" /* {operand.type} */"
+    yield "TYPE", C_TYPES.get(dtype.name, f"{dtype.name}_t")
     yield "RANK", str(len(dims))
     yield "SHAPE", f"{{{', '.join(map(str, dims or [1]))}}}"
     yield "ELEMENTS", str(prod(dims))

@@ -64,6 +64,10 @@ class Machine:
     triple: str = ""
     """Empty for the system that this process runs on."""
 
+    @property
+    def converts_halves(self) -> bool:
+        return "f16c" in self.features or self.architecture == "aarch64"
+
 
 @dataclass(frozen=True)
 class Target:

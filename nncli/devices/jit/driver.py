@@ -24,6 +24,7 @@ from nncli.devices.jit.host import chosen_target
 from nncli.devices.jit.prepared import JitPrepared
 from nncli.graph.schedule import require_memory
 from nncli.model import Graph
+from nncli.ops import EXTRA
 from nncli.version import __version__
 
 
@@ -43,6 +44,7 @@ class JitDriver:
             "cpu-jit",
             DeviceType.CPU,
             __version__,
+            extensions=(EXTRA,),
             performance=Performance(Cost(time=0.1, power=0.1)),
             exact=True,
             description=f"compiles to vector code for this CPU ({self.target.isa})",

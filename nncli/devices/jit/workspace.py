@@ -12,7 +12,8 @@ from nncli.compiler.image import Bytes, Header, Host, StepWord
 from nncli.devices.jit.loader import LoadedCode
 from nncli.devices.jit.pages import address_of, zeroed
 from nncli.devices.jit.thread_pool import ThreadPool
-from nncli.model import Array, Operand, OperandType
+from nncli.model import Array, Operand
+from nncli.ops import STANDARD
 
 LARGEST_STAGED_BYTES = 16 << 10
 """Up to this size, copying a tensor takes Python less time than finding its address."""
@@ -30,8 +31,7 @@ class Tensors:
         self.staged: list[tuple[int, Array]] = []
         self.in_place: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
         for number, operand in enumerate(operands):
-            assert isinstance(operand.type, OperandType)
-            shape, dtype = operand.dims or (), operand.type.dtype
+            shape, dtype = operand.dims or (), STANDARD.dtype(operand)
             nbytes = np.prod(shape, dtype=np.int64) * dtype.itemsize
             if nbytes > LARGEST_STAGED_BYTES:
                 self.in_place.append((number, shape, dtype))

@@ -1,6 +1,6 @@
 """Preparing a planned model on its devices, and running it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from nncli import limits
 from nncli.devices import Interpreter, Options, Preference
+from nncli.devices.discovery import JIT
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, either, warn
 from nncli.files import PathLike
 from nncli.graph import Extractor
+from nncli.graph.resizing import specialized
 from nncli.graph.schedule import CLOCK, Task, chain
 from nncli.graph.validation import require_model
 from nncli.model import Array, Graph, Model
@@ -21,6 +23,7 @@ from nncli.runtime.cache import DiskCache
 from nncli.runtime.execution.crossing import within_crossing_limits
 from nncli.runtime.execution.guard import GuardedStep
 from nncli.runtime.execution.inputs import InputBinder, Inputs
+from nncli.runtime.execution.specialization import Shapes, Specializer
 from nncli.runtime.planning.planner import Planner, Step
 from nncli.runtime.planning.selection import Devices, Opener
 
@@ -70,7 +73,15 @@ class Compiler:
     def prepare(self, planner: Planner) -> "CompiledModel":
         relaxed, store = planner.model.relaxed, self._store()
         options = Options(self.threads, self.preference, relaxed, self.max_memory, store)
-        return CompiledModel(planner, options)
+        compiled = CompiledModel(planner, options)
+        is_open = any(operand.dims is None for operand in planner.model.inputs.values())
+        if is_open and JIT in planner.drivers and not self.targets_first:
+            compiled.specialize(partial(self._for_shapes, planner, options))
+        return compiled
+
+    def _for_shapes(self, general: Planner, options: Options, shapes: Shapes) -> Runner:
+        devices = None if general.selection.automatic else general.selection.drivers
+        return CompiledModel(self.plan(specialized(general.given, shapes), devices), options).runner
 
     def compile(self, model: Model, devices: Devices) -> "CompiledModel":
         return self.prepare(self.plan(model, devices))
@@ -98,21 +109,24 @@ class CompiledModel:
         main = self.model.main
         for plan in self.plan.family():
             self._runner(plan.graph)
-        self._run = self._runner(main)
+        self.runner = self._runner(main)
         self._bind = InputBinder(main, self.catalog).bind
         self._numbered_names = list(enumerate(main.output_names))
         outputs = zip(main.output_names, main.select(main.outputs), strict=True)
         self._rank0 = [name for name, operand in outputs if operand.rank0]
+
+    def specialize(self, compile_for: Callable[[Shapes], Runner]) -> None:
+        self.runner = Specializer(self.runner, compile_for).run
 
     def run(
         self, inputs: Inputs, *, timeout: float | None = None, loop_timeout: float | None = None
     ) -> dict[str, Array]:
         """Runs on stored values, given in order or by name. Timeouts are in seconds."""
         if timeout is None and loop_timeout is None:
-            results = self._run(self._bind(inputs), _NO_TIMEOUT)
+            results = self.runner(self._bind(inputs), _NO_TIMEOUT)
         else:
             clock = Clock.starting_now(timeout, loop_timeout)
-            results = self._run(self._bind(inputs), clock)
+            results = self.runner(self._bind(inputs), clock)
             clock.check()
         outputs = {}
         for number, name in self._numbered_names:  # quicker than dict and zip, for so few

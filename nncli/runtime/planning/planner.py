@@ -66,6 +66,7 @@ class Planner:
         targets_first: bool = False,
     ) -> None:
         self._cache = cache
+        self.given = model  # before its shapes were inferred
         self.validation = validate(model)
         self.validation.require_valid()
         self.model = self.validation.model

@@ -23,6 +23,8 @@ def emit_map(kernel: Kernel, layer: Map) -> None:
     grid = [*outer, ceil_div(width, lanes)]
 
     bases = [kernel.address(view) for view in views]
+    if layer.displacement:
+        bases[0] += kernel.address(layer.displacement).load()
     for *row, tile in kernel.sweep(grid):
         position = [*row, tile_start(tile, lanes, width)]
         kernel.finish(layer, [], advance(bases, views, position), lanes)

@@ -1,0 +1,185 @@
+"""The LSTM and RNN families and SVDF, in float.
+
+The inputs of all time steps are weighed in one matrix product. A loop then does what depends on
+the step before.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nncli.compiler.ir.float_math import logistic, tanh
+from nncli.compiler.ir.formulas import Expression, Formula, Function, identity
+from nncli.compiler.ir.layers import MatMul
+from nncli.compiler.ir.views import View, allocate, literal
+from nncli.compiler.lowering.context import Context, lowers
+from nncli.compiler.lowering.control_flow import scan
+from nncli.compiler.lowering.reduction import float_sum
+from nncli.ops.common.gates import GATES
+from nncli.ops.common.recurrence import SIDES, Bidirectional, Cell, Nonlinearity, Unidirectional
+from nncli.ops.families.lstm import VARIANCE_FLOOR, Lstm, LstmCell
+from nncli.ops.families.rnn import Rnn, Svdf
+
+Parts = Mapping[str, View]
+"""An operation's tensors by name, without the omitted ones."""
+
+ACTIVATIONS: dict[Nonlinearity, Function] = {
+    Nonlinearity.NONE: identity,
+    Nonlinearity.RELU: lambda x: x.maximum(0),
+    Nonlinearity.RELU1: lambda x: x.clamp(-1, 1),
+    Nonlinearity.RELU6: lambda x: x.clamp(0, 6),
+    Nonlinearity.TANH: tanh,
+    Nonlinearity.SIGMOID: logistic,
+}
+
+
+class Recurrence(NamedTuple):
+    weighed_inputs: View
+    """For every time step."""
+    step: Callable[[View, Sequence[View]], list[View]]
+    """From one step's weighed inputs and the states to the next states."""
+
+
+@lowers("LSTM", "RNN")
+def one_step(context: Context, op: Lstm | Rnn) -> list[View]:
+    parts = _parts(context, op)
+    weighed, step = _recurrence(context, op, parts)
+    states = step(weighed, [parts[name] for name in op.states])
+    if isinstance(op, Rnn):
+        return states * 2
+    return [literal(np.zeros(1, np.float32)).broadcast(op.scratch.dims), *states, states[0]]
+
+
+@lowers(*(f"{way}DIRECTIONAL_SEQUENCE_{cell}" for way in ("UNI", "BI") for cell in ("LSTM", "RNN")))
+def sequence(context: Context, op: Unidirectional) -> list[View]:
+    parts = _parts(context, op)
+    if not isinstance(op, Bidirectional):
+        return _over_time(context, op, parts)[: len(op.results)]
+    forward, backward = ({n.removeprefix(side): v for n, v in parts.items()} for side in SIDES)
+    if "aux" in parts and op.aux_weights not in forward:
+        backward["x"] = parts["aux"]
+    forward_y, *forward_states = _over_time(context, op, forward)
+    backward_y, *backward_states = _over_time(context, op, backward, is_backward=True)
+    ys = [forward_y, backward_y]
+    ys = [context.concatenate(ys, axis=2)] if op.merge_outputs else ys
+    return [*ys, *forward_states, *backward_states][: len(op.results)]
+
+
+def _parts(context: Context, op: Cell) -> dict[str, View]:
+    op.kernel()  # checks the rules that wait to know which inputs are given
+    return {value.name: context[value] for value in filter(None, op.tensors)}
+
+
+def _over_time(
+    context: Context, op: Unidirectional, parts: Parts, is_backward: bool = False
+) -> list[View]:
+    """The output of every step, and then the final states."""
+    weighed, step = _recurrence(context, op, parts)
+    initial = [parts[name] for name in op.states]
+    return scan(context, weighed, 0 if op.time_major else 1, initial, step, is_backward)
+
+
+def _recurrence(context: Context, op: Cell, parts: Parts) -> Recurrence:
+    if isinstance(op, LstmCell):
+        return _lstm(context, op, parts)
+    weighed = _weigh(context, parts["x"], parts["weights"], parts["bias"])
+    if "aux_weights" in parts:
+        weighed = _sum(context, weighed, _weigh(context, parts["aux"], parts["aux_weights"]))
+
+    def step(inputs: View, states: Sequence[View]) -> list[View]:
+        total = _sum(context, inputs, _weigh(context, states[0], parts["recurrent_weights"]))
+        return [context.map(np.float32, ACTIVATIONS[op.activation], total)]
+
+    return Recurrence(weighed, step)
+
+
+def _lstm(context: Context, op: LstmCell, parts: Parts) -> Recurrence:
+    gates = [gate for gate in GATES if f"input_to_{gate}" in parts]
+    units, activate = parts["cell_state"].shape[1], ACTIVATIONS[op.activation]
+
+    def of_all_gates(pattern: str) -> View:
+        return context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
+
+    bias = None if "forget_norm" in parts else of_all_gates("{}_bias")  # or it follows the norm
+    weighed = _weigh(context, parts["x"], of_all_gates("input_to_{}"), bias)
+    if "aux_to_forget" in parts:
+        weighed = _sum(context, weighed, _weigh(context, parts["aux"], of_all_gates("aux_to_{}")))
+    recurrent_weights = of_all_gates("recurrent_to_{}")
+
+    def next_cell(cell: Expression, candidate: Expression, *others: Expression) -> Expression:
+        kept = logistic(others[0])
+        admitted = logistic(others[1]) if others[1:] else 1 - kept
+        return _clipped(kept * cell + admitted * activate(candidate), op.cell_clip)
+
+    def step(inputs: View, states: Sequence[View]) -> list[View]:
+        totals = _sum(context, inputs, _weigh(context, states[0], recurrent_weights))
+
+        def gate_input(gate: str, cell: View) -> View:
+            total = totals.slice(1, gates.index(gate) * units, units)
+            if peephole := parts.get(f"cell_to_{gate}"):
+                total = context.map(np.float32, Expression.multiply_add, peephole, cell, total)
+            if norm := parts.get(f"{gate}_norm"):
+                total = _normalized(context, total, norm, parts[f"{gate}_bias"])
+            return total
+
+        before = (gate_input(g, states[1]) for g in ("cell", "forget", "input") if g in gates)
+        cell = context.map(np.float32, next_cell, states[1], *before)
+        shown = gate_input("output", cell)
+        output = context.map(np.float32, lambda s, c: logistic(s) * activate(c), shown, cell)
+        if "projection" in parts:
+            output = _weigh(context, output, parts["projection"], parts.get("projection_bias"))
+            output = context.map(np.float32, lambda y: _clipped(y, op.projection_clip), output)
+        return [output, cell]
+
+    return Recurrence(weighed, step)
+
+
+def _clipped(x: Expression, bound: float) -> Expression:
+    return x.clamp(-bound, bound) if bound else x
+
+
+def _normalized(context: Context, x: View, weights: View, bias: View) -> View:
+    def scale(d: Expression, variance: Expression, w: Expression, b: Expression) -> Expression:
+        return d / (variance + VARIANCE_FLOOR).apply("sqrt") * w + b
+
+    mean = float_sum(context, [1], x, divisor=x.shape[1])
+    deviations = context.map(np.float32, operator.sub, x, mean)
+    variance = float_sum(context, [1], deviations, lambda d: d * d, x.shape[1])
+    return context.map(np.float32, scale, deviations, variance, weights, bias)
+
+
+@lowers("SVDF")
+def svdf(context: Context, op: Svdf) -> list[View]:
+    parts = _parts(context, op)
+    weights, batch = parts["weights_time"], op.x.extent(0)
+    filters, memory = weights.shape
+    older = context.reshape(parts["state"], (batch, filters, memory)).slice(2, 0, memory - 1)
+    newest = _weigh(context, parts["x"], parts["weights_feature"]).insert(2)
+    history = context.concatenate([older, newest], axis=2)
+    by_unit = filters // op.rank, op.rank * memory
+    factors = context.reshape(history, (batch, *by_unit)), context.reshape(weights, by_unit)
+    sums = context.reduce([2], operator.add, 0, *factors, term=operator.mul).pick(2, 0)
+    total = _sum(context, sums, parts["bias"]) if "bias" in parts else sums
+    aged = context.pad(history.slice(2, 1, memory - 1), [(0, 0), (0, 0), (0, 1)])
+    return [aged, context.map(np.float32, ACTIVATIONS[op.activation], total)]
+
+
+def _sum(context: Context, *terms: View) -> View:
+    return context.map(np.float32, lambda *values: reduce(operator.add, values), *terms)
+
+
+def _weigh(context: Context, x: View, weights: View, bias: View | None = None) -> View:
+    """`x @ weights.T + bias`."""
+    layer = MatMul(
+        output=allocate(np.float32, (*x.shape[:-1], weights.shape[0])),
+        input=context.with_contiguous_rows(x),
+        weights=weights,
+        bias=bias or literal(np.zeros(weights.shape[0], np.float32)),
+        epilogue=Formula.trace(identity, x.dtype),
+    )
+    return context.add(layer)

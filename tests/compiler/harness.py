@@ -105,7 +105,8 @@ def check(model, inputs, target):
     """Compares with the reference: as users run it, then at each end of guarded buffers."""
     expected = list(nncli.compile(model, ["nnapi-reference"]).run(inputs).values())
     graph, target = validate(model).model.main, target or chosen_target()
-    assert JitDriver(target).supports(graph) == [None] * len(graph.operations)
+    refusals = JitDriver(target).supports(graph)
+    assert refusals == [None] * len(graph.operations), refusals
     generated = generate(optimize(graph, target), target)
     artifact = assemble(generated, target, limits.WORKING_MEMORY)
     prepared = JitPrepared(artifact, graph, Options(threads=3))

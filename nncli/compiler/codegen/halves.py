@@ -24,7 +24,7 @@ def float_from_half(half: A) -> A:
 
 
 def half_from_float(x: A) -> A:
-    size = abs(x).minimum(2.0**16)
+    size = x.apply("fabs").minimum(2.0**16)
     # Adding a power of two so much larger pushes the extra bits out, rounding to nearest even.
     exponent = size.maximum(2.0**-14).bitcast(np.uint32) & EXPONENT_MASK
     larger = exponent.bitcast(np.float32) * 2.0**EXTRA_BITS

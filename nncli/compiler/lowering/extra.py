@@ -52,7 +52,7 @@ def gather_nd(context: Context, op: GatherNd) -> View:
 
     def is_inside(*indexes: Expression) -> Expression:
         pairs = zip(indexes, x.shape, strict=False)
-        return reduce(operator.and_, ((i >= -n * op.wraps) & (i < n) for i, n in pairs))
+        return reduce(Expression.__and__, ((i >= -n * op.wraps) & (i < n) for i, n in pairs))
 
     def element(table: Expression, *indexes: Expression) -> Expression:
         axes = zip(indexes, x.shape, x.strides, strict=False)

@@ -26,7 +26,8 @@ def softmax(context: Context, op: Exponential) -> View:
     powers = context.map(np.float32, exp, logits)
     sums = context.reduce(axes, operator.add, 0, powers)
     if op.name == "SOFTMAX":
-        return context.map(np.float32, operator.truediv, powers, sums)
+        shares = context.map(np.float32, lambda total: 1 / total, sums)
+        return context.map(np.float32, operator.mul, powers, shares)
     return context.map(np.float32, operator.sub, logits, context.map(np.float32, log, sums))
 
 

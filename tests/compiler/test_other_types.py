@@ -58,7 +58,8 @@ def test_int64(target):
     net.values = [np.array([[0, -1, 2**31, -(2**31) - 5, 2**40 + 7]])]
     x = net.add(extra.WIDENED["TRANSPOSE"], net.input("x", TENSOR_INT64, (1, 5)), perm=[1, 0])
     narrowed = [
-        net.add(extra.CAST_INT64, x, saturates=saturates, output=tensor(I32)) for saturates in (False, True)
+        net.add(extra.CAST_INT64, x, saturates=saturates, output=tensor(I32))
+        for saturates in (False, True)
     ]
     real = net.add(extra.CAST_INT64, x, output=tensor(F32))
     net.check(target, *narrowed, net.add(extra.CAST_INT64, real, output=tensor(TENSOR_INT64)))

@@ -45,7 +45,7 @@ def test_bidirectional_lstm(target, aux_weights, merge):
     named = {"activation": "TANH", "time_major": True, "merge_outputs": merge}
     for side in "fw_", "bw_":
         named |= lstm_arguments(net, "plain", side, aux_weights)
-    x, aux = net.feed((3, 2, 7)), net.feed((3, 2, 7))
+    x, aux = net.feed((3, 2, 7)), net.add("NEG", net.feed((3, 2, 7)))
     ys = net.add_many("BIDIRECTIONAL_SEQUENCE_LSTM", x, aux=aux, **named, outputs=6 - merge)
     net.check(target, *ys)
 
@@ -66,7 +66,9 @@ def test_svdf(target, memory, rank):
     net = Net()
     weights = [constant(net.random(F32, (6, extent))) for extent in (7, memory)]
     bias, state = constant(np.ones(6 // rank, np.float32)), net.feed((2, 6 * memory))
-    ys = net.add_many("SVDF", net.feed((2, 7)), *weights, bias, state, rank=rank, activation="RELU", outputs=2)
+    ys = net.add_many(
+        "SVDF", net.feed((2, 7)), *weights, bias, state, rank=rank, activation="RELU", outputs=2
+    )
     net.check(target, *ys)
 
 

@@ -130,8 +130,8 @@ def test_an_imported_extension_operation(tmp_path):
     assert "✕" not in "".join(page.texts)
     card = page.cards["g0-op1"]
     assert [port["links"] for port in card["inputs"]] == [["g0-op0"]]
-    assert card["outputs"][0]["description"].startswith("ai.onnx:TENSOR_INT64 [1,")
-    assert "ai.onnx:TENSOR_INT64" in cli("inspect", model).stdout
+    assert card["outputs"][0]["description"].startswith("nncli.extra:TENSOR_INT64 [1,")
+    assert "nncli.extra:TENSOR_INT64" in cli("inspect", model).stdout
 
 
 @pytest.mark.parametrize(

@@ -220,8 +220,11 @@ class Node:
         return default
 
     def integers(self, name: str) -> list[int]:
-        """A list such as `axes`: empty if it is left out, and of one number if it is a scalar."""
-        return list(map(int, np.ravel(self.get(name, [])).tolist()))
+        """A list such as `axes`, which is empty if it is left out."""
+        numbers = self.get(name, [])
+        if np.ndim(numbers) != 1:
+            raise Malformed(f"{name} is {numbers!s:.60}, but must be a list")
+        return list(map(int, numbers))
 
     def require_constant(self, name: str) -> None:
         """For a parameter whose effect is already in the result's shape."""

@@ -1,5 +1,6 @@
 """Changing a tensor's shape, or the order of its elements."""
 
+import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
@@ -92,7 +93,7 @@ def squeeze(g: GraphWriter, node: Node) -> None:
 def unsqueeze(g: GraphWriter, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x, y = node.x, node.y
-    axes = sorted(map(y.axis, node.integers("axes")))
+    axes = sorted(map(y.axis, np.ravel(node.get("axes")).tolist()))  # engines take a scalar too
     held = g.order(x) if can_transpose(y) else layout.plain(x.rank)
     others = [axis for axis in range(y.rank) if axis not in axes]
     order = [others[axis] for axis in held]

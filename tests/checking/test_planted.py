@@ -118,6 +118,7 @@ def test_a_crash_is_an_error_that_names_the_operation(command, start):
     assert re.search(r"operation 4 FULLY_CONNECTED .*: it crashed", message)
 
 
+@pytest.mark.slow
 def test_compare_keeps_to_its_timeout_when_the_driver_hangs(start):
     report = json.loads(start("compare", DIGITS, "-d", "hangs", "--timeout", 1).communicate()[0])
     assert re.search(r"operation 4 FULLY_CONNECTED .*: it hung", report["failure"])

@@ -148,7 +148,7 @@ def show_quantization(
 
 def show_quantized_file(target: Path, validation: Validation, before: int, after: int) -> None:
     operations = sum(len(graph.operations) for graph in validation.model.graphs)
-    size = f"{share(after, before)} of the source's {byte_size(before)}"
+    size = f"{after / before:.0%} of the source's {byte_size(before)}"
     show_written(target, operations, validation.feature_level, size)
     if validation.problems:
         terminal = Terminal()

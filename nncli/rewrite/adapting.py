@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from nncli.errors import Problem
+from nncli.errors import Problem, ProblemsFound
 from nncli.model import Graph, Model
 from nncli.ops.arguments import Q8_SIGNED
 from nncli.rewrite import signedness
@@ -39,7 +39,12 @@ def adapt(
     model, search = with_shapes(model), Search(support, approximate, explain)
     best: Adaptation | None = None
     for expand, to_unsigned in _variants(model):
-        attempt = _attempt(model, search, expand, to_unsigned)
+        try:
+            attempt = _attempt(model, search, expand, to_unsigned)
+        except ProblemsFound:
+            if not to_unsigned:
+                raise
+            continue  # an operation must stay in int8, and nothing converts its tensors
         if best is None or len(attempt.left) < len(best.left):
             best = attempt
         if not best.left:

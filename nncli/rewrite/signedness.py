@@ -65,6 +65,7 @@ _ROUNDS_ALIKE: dict[str, Callable[[Op, Op], bool]] = {
     "MEAN": lambda op, _: op.count == 1,
     "RESIZE_BILINEAR": lambda *_: False,
     "L2_NORMALIZATION": lambda op, _: op.x.axis(op.axis) < op.x.rank - 1,
+    "HEATMAP_MAX_KEYPOINT": lambda *_: False,
     "ROI_ALIGN": lambda *_: False,
     "LOGISTIC": lambda op, twin: _same_table(op.table, twin.table),
     "TANH": lambda op, twin: _same_table(op.table, twin.table),
@@ -108,7 +109,8 @@ def to_unsigned(model: Model, exactly: bool = False) -> Model:
     """The model with uint8 for every int8 tensor, its inputs and outputs among them.
 
     An operation that has no uint8 form stays in int8, between conversions. With `exactly`, so does
-    one that would round differently.
+    one that would round differently. NNAPI converts only up to rank 4, so if such an operation has
+    a higher rank, the result is not valid.
     """
     return map_graphs(model, lambda graph: _unsigned_graph(graph, exactly))
 

@@ -139,3 +139,11 @@ def test_an_image_model_takes_pixels(type, nchw):
     np.testing.assert_allclose(
         run(new, [pixels])[0], expected[0], atol=1 if x.operand.scale else 1e-4
     )
+
+
+def test_int8_of_rank_5_that_rounds_otherwise_is_left_or_made_exact():
+    b = Builder()
+    x, z = (b.input(name, Q8_SIGNED, (1, 2, 1, 2, 64), 0.5) for name in "xz")
+    model = b.model(b.add("MAXIMUM", x, z, output=tensor(Q8_SIGNED, None, 1.0)))
+    result = adapt_for(model, feature_level=3)
+    assert_same(model, result.model, random_inputs(model.main))

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from nncli.graph import Builder
+from nncli.graph import Builder, validate
 from nncli.model import constant, tensor
 from nncli.ops import standard_operations
 from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
@@ -124,6 +124,9 @@ def _in_uint8(names, count):
     for name in names:
         for model, inputs in single_uses(name, count, Q8_SIGNED):
             unsigned = signedness.to_unsigned(model, exactly=True)
+            if not validate(unsigned):
+                assert max(len(operand.shape or ()) for operand in model.main.operands) > 4
+                continue
             assert_same(model, unsigned, inputs)
             if all(o.type is not Q8_SIGNED for o in unsigned.main.operands):
                 converted.add(name)

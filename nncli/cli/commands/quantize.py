@@ -23,7 +23,7 @@ from nncli.report.wording import counted
 from nncli.rewrite.edges import edge_changes
 from nncli.rewrite.quantizing.quantizer import quantize
 from nncli.rewrite.quantizing.ranges import Method
-from nncli.rewrite.quantizing.scheme import Scheme, check_names, prepare
+from nncli.rewrite.quantizing.scheme import Scheme, check_source, prepare
 from nncli.runtime.adapting import adapt_for
 from nncli.tensors.formats import image_formats
 
@@ -101,7 +101,7 @@ def quantize_command(
         )
     scheme = Scheme(type, type is Q8_SIGNED, level, keep_float, float_io)
     original = loader.load(source)
-    check_names(original, scheme)
+    check_source(original, scheme)
     learnt = find_files(calibrate, others=[source, target])
     tested = find_files(evaluate, others=[source, target]) if evaluate else _some_of(learnt)
     for files in (learnt, tested):

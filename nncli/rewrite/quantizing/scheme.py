@@ -15,6 +15,7 @@ from nncli.rewrite.lowering import apply
 from nncli.rewrite.rules import averages, elementwise, linear
 
 CONVERSIONS = ("CAST", "DEQUANTIZE", "QUANTIZE")
+MOST_AVERAGING_TAPS = 100  # a convolution that stands for a larger pool would add too many weights
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,13 @@ def has_floats(graph: Graph, operation: Operation) -> bool:
     return any(o.type is F32 for o in graph.select(operation.inputs + operation.outputs))
 
 
-def check_names(model: Model, scheme: Scheme) -> None:
+def check_source(model: Model, scheme: Scheme) -> None:
     operations = model.main.operations
+    if not any(o.type not in CONVERSIONS and has_floats(model.main, o) for o in operations):
+        raise BadData(
+            "the model computes nothing in float32, so there is nothing to quantize",
+            "for uint8 from an int8 model, use `nncli adapt --feature-level 3`",
+        )
     for pattern in scheme.keep_float:
         if not any(_matches(operation, pattern) for operation in operations):
             names = [name for o in operations for name in (o.name, o.type_name)]
@@ -94,7 +100,9 @@ def prepare(model: Model, scheme: Scheme) -> Model:
         return is_free(graph, operation) and scheme.obstacle(graph, operation) is not None
 
     def is_global(graph: Graph, operation: Operation) -> bool:
-        return is_free(graph, operation) and (bind(graph, operation).y.shape or ())[1:3] == (1, 1)
+        op = bind(graph, operation)
+        is_small = not op.pending and op.filter_h * op.filter_w <= MOST_AVERAGING_TAPS
+        return is_free(graph, operation) and is_small and (op.y.shape or ())[1:3] == (1, 1)
 
     def has_own_weights(graph: Graph, operation: Operation) -> bool:
         is_constant = bind(graph, operation).filter.constant is not None

@@ -36,9 +36,10 @@ _DAMAGE = (
 
 @contextmanager
 def _decoding(ending: str, *errors: type[Exception]) -> Iterator[None]:
+    damage = (*_DAMAGE, *errors)
     try:
         yield
-    except (*_DAMAGE, *errors) as error:
+    except damage as error:
         cause = (str(error) or type(error).__name__).splitlines()[0]
         raise BadData(f"not a valid {ending} file: {cause:.120}") from error
 

@@ -75,7 +75,7 @@ def arguments(line):
         (f"run if.nnm {INPUTS} -d {REFERENCE} --expect 0,0", 1),
         (f"run if.nnm -i true -d {REFERENCE}", 1),
         (f"run plain.nnm -i 1,2,3 -d {REFERENCE}", 1),
-        (f"compare if.nnm {INPUTS} {SPLIT}", 0),
+        (f"compare if.nnm {INPUTS} {SPLIT}", 1),  # the accelerator takes nothing
         ("convert extension.nnm copy.json --strict", 1),
     ],
 )

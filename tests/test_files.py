@@ -71,6 +71,8 @@ DIGITS = ROOT / "samples/digits.nnm"
 
 @pytest.mark.parametrize("ending", [".nnm", ".tflite"])
 def test_overwriting_a_loaded_file_does_not_change_the_model(tmp_path, ending):
+    if ending == ".tflite":
+        pytest.importorskip("ai_edge_litert")
     path = tmp_path / f"model{ending}"
     nncli.save(nncli.load(DIGITS), path)
     model = nncli.load(path)

@@ -88,7 +88,7 @@ class TwoModels:
     ) -> None:
         planners = [self.compiler.plan(model, self.devices) for model in self.models]
         first, second = map(self.compiler.prepare, planners)
-        reading = replace(self.inputs.reading, max_memory=self.compiler.max_memory)
+        reading = self.inputs.reading_for(planners[0].model, self.compiler)
         read = self._reader(planners[0], reading)
         read_raw = self._reader(planners[1], _raw(reading)) if self.raw_other else None
         data, agreement = find_files(source), Agreement(first.model, second.model)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import click
 
 from nncli.cli import options
-from nncli.report.plan import show_client_note
 
 client = click.option(
     "--client",
@@ -37,4 +36,6 @@ def as_client(
 def note_limits(client: str | None, path: Path) -> None:
     """Ends a report on what devices take of a TFLite file, with whose view it gave."""
     if path.suffix.lower() == ".tflite":
+        from nncli.report.plan import show_client_note  # it loads rich, which a plain run skips
+
         show_client_note(client)

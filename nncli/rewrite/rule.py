@@ -184,6 +184,8 @@ def replacement(
         built = rule.build(site)
         results = zip([built] if isinstance(built, Ref) else built, site.outputs, strict=True)
         fragment = builder.graph(*(_written(builder, *pair) for pair in results))
+        # A rank that only a run tells could break a limit that the source operation did not have.
+        require(all(o.shape is not None for o in fragment.operands), "a rank is not known")
     except DOES_NOT_FIT:
         return None
     read = [i for i, ref in refs.items() if ref.operand.lifetime is Lifetime.SUBGRAPH_INPUT]

@@ -106,7 +106,6 @@ def moved_as_bytes(site: Site, move: Callable[[Site], Sequence[Ref]]) -> list[Re
 @rule("int32 moved as floats", "MIRROR_PAD", "PACK", "RESHAPE", "REVERSE")
 def integers_as_floats(site: Site) -> Results:
     require(site.y.type is I32, "it does not move integers")
-    require(site.y.dims, "its shape is not known before a run")
     return moved_as_floats(site, lambda floats: [floats.again(*floats.tensors)])
 
 

@@ -36,7 +36,7 @@ _DAMAGE = (
 
 @contextmanager
 def _decoding(ending: str, *errors: type[Exception]) -> Iterator[None]:
-    damage = (*_DAMAGE, *errors)
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *errors)
     try:
         yield
     except damage as error:

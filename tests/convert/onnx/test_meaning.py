@@ -198,7 +198,9 @@ def test_a_branch_that_is_never_taken_need_not_fit(tmp_path, result, step):
         run(model, inputs | {"c": np.array(False)})
 
 
-@pytest.mark.parametrize(("rate", "samples"), [(16000, 512), (8000, 256)])
+@pytest.mark.parametrize(
+    ("rate", "samples"), [(16000, 512), pytest.param(8000, 256, marks=pytest.mark.slow)]
+)
 def test_silero_vad_with_fixed_shapes(shared, tmp_path, rate, samples):
     inputs = {"input": random(1, samples), "state": random(2, 1, 128), "sr": np.array(rate)}
     shapes = {name: array.shape for name, array in inputs.items()}

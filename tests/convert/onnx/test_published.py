@@ -60,4 +60,4 @@ def test_no_node_test_gives_a_wrong_result(tmp_path, every, constant_parameters)
     # The shares stand in docs/onnx.md. A sample, or another version of onnx, may be a little lower.
     outcomes = Counter(outcome for outcome, _ in results.values())
     assert outcomes["native"] > (0.35 if constant_parameters else 0.21) * len(results)
-    assert outcomes["native"] + outcomes["extension"] > 0.73 * len(results)
+    assert outcomes["native"] + outcomes["extension"] > 0.78 * len(results)

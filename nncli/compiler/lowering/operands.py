@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.views import Role, View, allocate, deferred
-from nncli.model import TENSOR_INT64, Array, Operand, OperandType, known_dtype
+from nncli.model import TENSOR_INT64, Array, Operand, OperandType
 from nncli.ops import STANDARD, Value
 
 QUANTIZED_TYPES = {
@@ -43,8 +43,7 @@ def element_of(tensor: Value | Operand) -> Element:
 
 def stored_element(tensor: Value | Operand) -> Element:
     """As the model stores it."""
-    storage = known_dtype(tensor.type)
-    assert storage is not None
+    storage = STANDARD.dtype(tensor.operand if isinstance(tensor, Value) else tensor)
     if tensor.type in QUANTIZED_TYPES:
         return Element.quantized(storage, tensor.zero_point)
     return Element(storage, np.dtype(np.float32) if tensor.type in HALF_TYPES else storage)

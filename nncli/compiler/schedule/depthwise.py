@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from itertools import product
 from math import gcd, log2
 
@@ -100,10 +100,10 @@ class _Problem:
         return {1, tap_stride // stride} if is_dilated else {1}
 
 
-_grouping = cache(TapGrouping)
+_grouping = lru_cache(1024)(TapGrouping)
 
 
-@cache
+@lru_cache(1024)
 def _best_tiling(problem: _Problem) -> DepthwiseTiling:
     estimates = (_estimated(problem, tiling) for tiling in _candidates(problem))
     return min(filter(None, estimates), key=lambda tiling: tiling.cycles)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from itertools import product
 from math import lcm, prod
 
@@ -129,7 +129,7 @@ def _choose_tiling(
     )
 
 
-@cache
+@lru_cache(1024)
 def _best_tile(
     target: Target,
     dot: DotProduct,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic, perf_counter
 
 import numpy as np
@@ -12,14 +12,16 @@ from nncli.devices.driver import Options
 from nncli.devices.interpreter import Interpreter
 from nncli.devices.jit.artifact import Artifact
 from nncli.devices.jit.loader import load
-from nncli.devices.jit.pages import address_of, zeroed
-from nncli.devices.jit.workspace import Tensors, Workspace
+from nncli.devices.jit.pages import zeroed
+from nncli.devices.jit.workspace import Tensors, Workspace, omitted_input
 from nncli.errors import OpFailed
 from nncli.model import Array, Graph
 from nncli.ops import Clock
 
 CYCLES_BETWEEN_PAUSES = 30_000_000
 """A pause lets Python look at the clock, and act on Ctrl-C. This is about 10 ms."""
+
+_copy: Callable[[Array], Array] = np.ndarray.copy
 
 
 class JitPrepared:
@@ -38,32 +40,23 @@ class JitPrepared:
         workspace.host[Host.BUDGET] = CYCLES_BETWEEN_PAUSES
         return workspace
 
-    def _begin(self, inputs: Sequence[Array | None]) -> tuple[Workspace, list[tuple[int, Array]]]:
-        """A workspace that is ready to run, and the outputs that it will write in place.
-
-        A workspace that an exception leaves is never used again.
-        """
+    def _begin(self, inputs: Sequence[Array | None]) -> Workspace:
+        """A workspace that is ready to run. One that an exception leaves is never used again."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self._new_workspace()
         for number, staging in workspace.inputs.staged:
             if (array := inputs[number]) is None:
-                raise _omitted()
+                raise omitted_input()
             staging[...] = array
-        for number, _, _ in workspace.inputs.in_place:
-            if (array := inputs[number]) is None:
-                raise _omitted()
-            workspace.inputs.addresses[number] = address_of(array)
-        outputs = []
-        for number, shape, dtype in workspace.outputs.in_place:
-            outputs.append((number, array := np.empty(shape, dtype)))
-            workspace.outputs.addresses[number] = address_of(array)
-        return workspace, outputs
+        if workspace.has_large_tensors:
+            workspace.bind_large_tensors(inputs)
+        return workspace
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> list[Array]:
         # Some models run in microseconds, so every Python operation on this path counts.
-        workspace, in_place = self._begin(inputs)
+        workspace = self._begin(inputs)
         if status := workspace.run(*workspace.arguments):
             watch = _LoopWatch(self._artifact, workspace, clock)
             while status == PAUSED:
@@ -71,9 +64,9 @@ class JitPrepared:
                 status = workspace.resume(*workspace.arguments)
             if status:
                 self._explain_failure(inputs, clock)
-        outputs = [staging.copy() for _, staging in workspace.outputs.staged]
-        for number, array in in_place:
-            outputs.insert(number, array)
+        outputs = [*map(_copy, workspace.staged_outputs)]
+        while workspace.large_outputs:
+            outputs.insert(*workspace.large_outputs.pop())
         self._idle.append(workspace)
         return outputs
 
@@ -86,7 +79,7 @@ class JitPrepared:
         self, inputs: Sequence[Array | None], clock: Clock
     ) -> list[tuple[tuple[int, ...], float]]:
         """The seconds that each group of fused operations takes in one run."""
-        workspace, _outputs = self._begin(inputs)
+        workspace = self._begin(inputs)
         watch = _LoopWatch(self._artifact, workspace, clock)
         seconds: dict[tuple[int, ...], float] = {}
         workspace.host[Host.BUDGET] = -1  # pauses before the first step
@@ -101,10 +94,6 @@ class JitPrepared:
         workspace.host[Host.BUDGET] = CYCLES_BETWEEN_PAUSES
         self._idle.append(workspace)
         return list(seconds.items())
-
-
-def _omitted() -> OpFailed:
-    return OpFailed("an input that it needs was omitted")
 
 
 class _LoopWatch:

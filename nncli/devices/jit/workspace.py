@@ -12,6 +12,7 @@ from nncli.compiler.image import Bytes, Header, Host, StepWord
 from nncli.devices.jit.loader import LoadedCode
 from nncli.devices.jit.pages import address_of, zeroed
 from nncli.devices.jit.thread_pool import ThreadPool
+from nncli.errors import OpFailed
 from nncli.model import Array, Operand
 from nncli.ops import STANDARD
 
@@ -29,12 +30,12 @@ class Tensors:
     def __init__(self, operands: Sequence[Operand]) -> None:
         self.addresses = np.zeros(len(operands) + 1, np.int64)
         self.staged: list[tuple[int, Array]] = []
-        self.in_place: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
+        self.large: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
         for number, operand in enumerate(operands):
             shape, dtype = operand.dims or (), STANDARD.dtype(operand)
             nbytes = np.prod(shape, dtype=np.int64) * dtype.itemsize
             if nbytes > LARGEST_STAGED_BYTES:
-                self.in_place.append((number, shape, dtype))
+                self.large.append((number, shape, dtype))
             else:
                 array: Array = np.ndarray(shape, dtype, zeroed(int(nbytes)))
                 self.staged.append((number, array))
@@ -60,6 +61,9 @@ class Workspace:
         shape = self.header[Header.STEP_COUNT], len(StepWord)
         self.steps: Array = np.ndarray(shape, np.int64, memory, self.header.nbytes)
         self.inputs, self.outputs = tensors
+        self.staged_outputs = [array for _, array in self.outputs.staged]
+        self.has_large_tensors = bool(self.inputs.large or self.outputs.large)
+        self.large_outputs: list[tuple[int, Array]] = []
         self.host = np.zeros(len(Host), np.int64)
         arrays: list[Array] = [memory, self.host, self.inputs.addresses, self.outputs.addresses]
         self.arguments = tuple(map(_pointer, arrays))
@@ -73,6 +77,22 @@ class Workspace:
         if pool:
             self.host[Host.PARALLEL_FOR], self.host[Host.POOL] = pool.parallel_for, pool.address
         self._held = kernels, runtime, data, pool
+
+    def bind_large_tensors(self, inputs: Sequence[Array | None]) -> None:
+        """Inputs are read where they are, and outputs go to new arrays, listed from the last."""
+        for number, _, _ in self.inputs.large:
+            if (array := inputs[number]) is None:
+                raise omitted_input()
+            self.inputs.addresses[number] = address_of(array)
+        self.large_outputs = [
+            (n, np.empty(dims, dtype)) for n, dims, dtype in self.outputs.large[::-1]
+        ]
+        for number, array in self.large_outputs:
+            self.outputs.addresses[number] = address_of(array)
+
+
+def omitted_input() -> OpFailed:
+    return OpFailed("an input that it needs was omitted")
 
 
 def _pointer(array: Array) -> Any:

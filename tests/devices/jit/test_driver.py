@@ -144,3 +144,15 @@ def test_refusals_give_the_reason(reason):
     net = Net()
     (refusal,) = JitDriver().supports(net.graph(REFUSED[reason](net)))
     assert reason in refusal.reason
+
+
+def test_large_and_small_outputs_keep_their_order_and_are_the_callers_own():
+    net = Net()
+    large, small = net.feed((5000,)), net.feed((3,))
+    ys = [net.add(type, x) for type in ("NEG", "ABS") for x in (large, small)]
+    compiled = nncli.compile(net.model(*ys), ["cpu-jit"])
+    first = list(compiled.run(net.values).values())
+    compiled.run([value + 1 for value in net.values])
+    expected = [function(x) for function in (np.negative, abs) for x in net.values]
+    for output, wanted in zip(first, expected, strict=True):
+        np.testing.assert_array_equal(output, wanted)

@@ -35,15 +35,21 @@ HANG_SECONDS = 600
 _compile_once = lru_cache(4096)(compile_object)  # many vectors differ only in their numbers
 
 
+def _guarded_outputs(case, target, at_end):
+    graph = validate(case.model).model.main
+    generated = generate(optimize(graph, target), target)
+    with mock.patch("nncli.devices.jit.compilation.compile_object", _compile_once):
+        artifact = assemble(generated, target, limits.WORKING_MEMORY)
+    return run_guarded(graph, generated, artifact, case.inputs, at_end)
+
+
 def faults_in_process(batch, target):
     faults = []
     for number, case in enumerate(batch):
-        graph = validate(case.model).model.main
-        generated = generate(optimize(graph, target), target)
-        with mock.patch("nncli.devices.jit.compilation.compile_object", _compile_once):
-            artifact = assemble(generated, target, limits.WORKING_MEMORY)
-        outputs = run_guarded(graph, generated, artifact, case.inputs, at_end=number % 4 > 0)
-        faults.append(cases.fault_in(case, outputs))
+        try:
+            faults.append(cases.fault_in(case, _guarded_outputs(case, target, number % 4 > 0)))
+        except Exception as error:
+            faults.append(f"{case.name}: {error!r}")
     return list(filter(None, faults))
 
 

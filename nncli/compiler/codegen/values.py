@@ -146,6 +146,10 @@ class Value(Arithmetic):
             return Value(self.code, self.name, goal, self.lanes)
         if np.dtype(np.float16) in (source, goal) and not self.code.converts_halves:
             return float_from_half(self) if source == np.float16 else half_from_float(self)
+        if goal == np.float16:
+            # Without the fence, LLVM may join this to an earlier conversion, and call a library.
+            fenced = self.apply("arithmetic.fence")
+            return self._derive(f"fptrunc {fenced} to {type_name(goal, self.lanes)}", goal)
         wider, signed = goal.itemsize >= source.itemsize, source.kind == "i"
         if source.kind == "f":
             opcode = "fptosi" if goal.kind != "f" else "fpext" if wider else "fptrunc"

@@ -95,8 +95,8 @@ def test_gather_nd_fails_out_of_range(position, wraps):
 
 
 @on_each_target
-@pytest.mark.parametrize("shape", [(1, 4), (5, 4), (4, 1, 2)])
-def test_a_float64_sum_rounds_to_float16_without_a_library(target, shape):
+@pytest.mark.parametrize("shape", [(1, 31), (5, 31)])
+def test_a_float64_mean_rounds_to_float16_without_a_library(target, shape):
     net = Net(F16)
     x = net.feed(shape, value=net.random(F32, shape))
-    net.check(target, *(net.add(name, x, axes=[-1]) for name in ("REDUCE_SUM", "REDUCE_PROD")))
+    net.check(target, net.add("TANH", net.add("MEAN", x, axes=[-1])))

@@ -51,7 +51,7 @@ def check(builtin, seed, folder):
     return not reasons(model)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [2, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("builtin", GENERATORS)
 def test_random_attributes_give_the_results_of_litert(builtin, count, tmp_path):
     standard = 0

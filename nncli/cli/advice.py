@@ -30,7 +30,8 @@ def advise(path: Path, planner: Planner, summary: PlanSummary) -> Advice | None:
         support = device_support(drivers, model.relaxed)
         refused = sum(answer is not None for graph in model.graphs for answer in support(graph))
         if type := needed_quantization(model, support):
-            words = ["quantize", str(path), _target_name(path, type), "--calibrate", "DIR"]
+            ending = ".tflite" if path.suffix.lower() == ".tflite" else ".nnm"
+            words = ["quantize", str(path), f"{path.stem}-{type}{ending}", "--calibrate", "DIR"]
             words += ["--type", type, *_import_options(given)]
             return Advice(shlex.join(["nncli", *words]), False, refused, None)
         best = adapt_for(model, drivers, approximate=True)
@@ -41,16 +42,12 @@ def advise(path: Path, planner: Planner, summary: PlanSummary) -> Advice | None:
     if len(best.left) >= refused:
         return None
     is_exact = best.fidelity is not Fidelity.APPROXIMATE
-    words = ["nncli", "adapt", str(path), _target_name(path, "adapted")]
+    words = ["nncli", "adapt", str(path), f"{path.stem}-adapted.nnm"]
     for name, driver in zip(given["device_names"], selection.drivers, strict=True):
         words += ["--device", name] if driver in drivers else []
     words += ["--delegate", given["delegate"]] if given["delegate"] else []
     words += [*_import_options(given), *([] if is_exact else ["--approximate"])]
     return Advice(shlex.join(words), is_exact, refused, len(best.left))
-
-
-def _target_name(path: Path, suffix: str) -> str:
-    return f"{path.stem}-{suffix}{'.tflite' if path.suffix.lower() == '.tflite' else '.nnm'}"
 
 
 def _import_options(given: dict[str, Any]) -> Iterator[str]:

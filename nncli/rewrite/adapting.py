@@ -84,13 +84,16 @@ def _attempt(model: Model, search: Search, expand: bool, to_unsigned: bool) -> A
         changes += _unsigned_changes(model, exactly)
         unsigned = signedness.to_unsigned(model, exactly)
         model = with_shapes(map_graphs(unsigned, lambda graph: fold(graph, changes)))
-    left = [
+    return Adaptation(model, tuple(changes), refused(model, support))
+
+
+def refused(model: Model, support: Support) -> tuple[Problem, ...]:
+    return tuple(
         model.problem_at(graph, index, "supported", refusal)
         for graph in model.graphs
         for index, refusal in enumerate(support(graph))
         if refusal
-    ]
-    return Adaptation(model, tuple(changes), tuple(left))
+    )
 
 
 def _as_unsigned(support: Support, exactly: bool) -> Support:

@@ -9,12 +9,14 @@ from nncli.devices import Driver
 from nncli.errors import OpFailed
 from nncli.graph import Builder
 from nncli.model import Graph, Model, OperandType, constant, tensor
-from nncli.ops.arguments import F32, Q8, Q8_SIGNED
+from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.rewrite.adapting import Adaptation, adapt
 from nncli.rewrite.forms import zero_bias
 from nncli.rewrite.lowering import Support, level_support
 from nncli.rewrite.rules.windows import CONVOLUTIONS
 from nncli.runtime.planning.planner import Planner
+
+NO_UINT8_CHANNELS = "TFLite has per-channel weights only in int8"
 
 
 def device_support(drivers: Sequence[Driver], relaxed: bool = False) -> Support:
@@ -39,22 +41,37 @@ def device_support(drivers: Sequence[Driver], relaxed: bool = False) -> Support:
     return refusals
 
 
-def adapt_for(
-    model: Model,
-    drivers: Sequence[Driver] = (),
-    feature_level: int | None = None,
-    approximate: bool = False,
-) -> Adaptation:
-    """Given both devices and a feature level, the model must suit the two at once."""
+def _held_by_tflite(graph: Graph) -> list[str | None]:
+    types = ({operand.type for operand in graph.select(o.inputs)} for o in graph.operations)
+    return [NO_UINT8_CHANNELS if {Q8, Q8_CHANNEL} <= each else None for each in types]
+
+
+def support_of(
+    model: Model, drivers: Sequence[Driver], feature_level: int | None, as_tflite: bool = False
+) -> Support:
+    """Given both devices and a feature level, an operation must suit the two at once."""
     supports = [level_support(feature_level)] if feature_level else []
     supports += [device_support(drivers, model.relaxed)] if drivers else []
+    supports += [_held_by_tflite] if as_tflite and supports else []
 
     def refusals(graph: Graph) -> list[str | None]:
         nothing: list[str | None] = [None] * len(graph.operations)
         rows = zip(nothing, *(support(graph) for support in supports), strict=True)
         return [next(filter(None, row), None) for row in rows]
 
-    return adapt(model, refusals, approximate, explain)
+    return refusals
+
+
+def adapt_for(
+    model: Model,
+    drivers: Sequence[Driver] = (),
+    feature_level: int | None = None,
+    approximate: bool = False,
+    as_tflite: bool = False,
+) -> Adaptation:
+    """With `as_tflite`, approximate rewrites also avoid what a .tflite file cannot hold."""
+    support = support_of(model, drivers, feature_level, as_tflite and approximate)
+    return adapt(model, support, approximate, explain)
 
 
 def needed_quantization(model: Model, support: Support) -> str | None:

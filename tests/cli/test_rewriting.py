@@ -73,6 +73,7 @@ def test_a_calibration_file_with_nan_is_named(folder):
     )
 
 
+@pytest.mark.filterwarnings("ignore::nncli.NnapiWarning")
 def test_a_tflite_file_goes_from_uint8_pixels_to_int8_without_floats(folder):
     parsing = pytest.importorskip("nncli.convert.tflite.format.parsing")
     b = nncli.Builder()
@@ -86,3 +87,13 @@ def test_a_tflite_file_goes_from_uint8_pixels_to_int8_without_floats(folder):
         .values()
     )
     assert y.tolist() == [-128, 127]
+
+
+@pytest.mark.filterwarnings("ignore::nncli.NnapiWarning")
+def test_the_verdict_on_a_tflite_target_is_that_of_the_file(folder):
+    pytest.importorskip("ai_edge_litert")
+    cli("quantize", "dense.nnm", "int8.nnm", "--calibrate", "DIR")
+    adapt = ("adapt", "int8.nnm", "out.tflite", "--feature-level", 3)
+    report = cli_json(*adapt, status=1)
+    assert report["feature_level"] == 4 and "per-channel" in report["fix"]
+    assert cli_json(*adapt, "--approximate")["feature_level"] <= 3

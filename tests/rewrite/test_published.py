@@ -30,7 +30,7 @@ def _adapted(source, target, level, *options):
 def test_exactly(tmp_path, name, level, largest_error):
     if not (source := SHARED / "models" / f"{name}.tflite").exists():
         pytest.skip("../shared/models is absent")
-    is_exact, output = _adapted(source, tmp_path / "adapted.tflite", level)
+    is_exact, output = _adapted(source, tmp_path / "adapted.nnm", level)
     assert is_exact and output["largest_error"] <= largest_error
 
 

@@ -20,10 +20,17 @@ from nncli.report import rewriting as report
 from nncli.report.strict_json import print_json
 from nncli.report.terminal import Terminal
 from nncli.report.wording import counted
-from nncli.rewrite.adapting import Adaptation
+from nncli.rewrite.adapting import Adaptation, refused
 from nncli.rewrite.edges import Normalization, PixelModel, cut, edge_changes, with_pixel_input
+from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.rule import Change, Fidelity
-from nncli.runtime.adapting import adapt_for, device_support, needed_quantization
+from nncli.runtime.adapting import (
+    NO_UINT8_CHANNELS,
+    adapt_for,
+    device_support,
+    needed_quantization,
+    support_of,
+)
 from nncli.runtime.planning.selection import select
 from nncli.tensors import ImageLayout, read_inputs
 from nncli.tensors.images import warn_of_fractions
@@ -93,7 +100,8 @@ def adapt_command(
 
     drivers = _target_drivers(prepared, devices)
     goal = report.goal([driver.info.name for driver in drivers], feature_level)
-    adaptation = adapt_for(prepared, drivers, feature_level, approximate)
+    as_tflite = target.suffix.lower() == ".tflite"
+    adaptation = adapt_for(prepared, drivers, feature_level, approximate, as_tflite)
     if pixels:
         first = Change(
             "normalization inside the model", Fidelity.ROUNDING, "input", image_input or ""
@@ -119,8 +127,15 @@ def adapt_command(
             )
     nncli.save(adaptation.model, target)
 
-    level = nncli.validate(adaptation.model).feature_level
-    operations = sum(len(graph.operations) for graph in adaptation.model.graphs)
+    # TFLite says some things in other operations, so the verdict is on the file as it reads back.
+    written = with_shapes(nncli.load(target)) if as_tflite else adaptation.model
+    left = refused(written, support_of(written, drivers, feature_level)) if as_tflite else ()
+    if len(left) > len(adaptation.left):
+        adaptation, fix = replace(adaptation, left=left), _tflite_fix(adaptation.model)
+        if not as_json:
+            report.show_left(adaptation, f"{goal} refuses once it is written as TFLite", fix)
+    level = nncli.validate(written).feature_level
+    operations = sum(len(graph.operations) for graph in written.graphs)
     if as_json:
         print_json(
             {
@@ -144,6 +159,15 @@ def adapt_command(
         report.show_written(target, operations, level, *verdict)
     if adaptation.left:
         fail()
+
+
+def _tflite_fix(model: Model) -> str:
+    if any(operand.channels for graph in model.graphs for operand in graph.operands):
+        return (
+            f"{NO_UINT8_CHANNELS}; write a .nnm file, add --approximate, or ship the int8 model, "
+            "which TFLite's delegate itself offers as uint8"
+        )
+    return "write a .nnm file, which holds the model as it is"
 
 
 def _casts(model: Model) -> int:

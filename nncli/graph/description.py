@@ -119,9 +119,10 @@ def describe(validation: Validation) -> ModelDescription:
         )
         for graph, number in numbers.items()
     ]
+    edges = model.inputs | model.outputs
     source = SourceDescription(
         model.source.signature,
-        {name: o.alias for name, o in (model.inputs | model.outputs).items() if o.alias},
+        {name: o.alias for name, o in edges.items() if o.alias not in ("", name)},
         {name: o.dynamic_axes for name, o in model.inputs.items() if o.dynamic_axes},
         [entry.name for entry in model.source.metadata if entry.name],
         [file.name for file in model.source.files],

@@ -21,7 +21,7 @@ from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.primitives import dot_product
 from nncli.compiler.codegen.values import Index, Pointer, Value, constant
 from nncli.compiler.ir.tiled import TiledMatMul
-from nncli.compiler.ir.views import View, ceil_div, collapse, literal
+from nncli.compiler.ir.views import View, ceil_div, collapse, literal, row_major
 
 CACHE_LINE = 64
 
@@ -122,7 +122,7 @@ def _add_products(
     ahead: _Prefetch | None,
 ) -> None:
     first_tap = layer.bias.rank - 1
-    *taps, _, _, group = layer.weights.shape[first_tap:]
+    *taps, steps, _, group = layer.weights.shape[first_tap:]
     weight_strides = layer.weights.strides[first_tap:-2]
     input_strides = (*layer.input.strides[layer.output.rank - 1 : -1], group)
     together, (whole_steps, last_depth) = layer.tiling.unroll, divmod(layer.input.shape[-1], group)
@@ -131,7 +131,7 @@ def _add_products(
     def add(tap: Sequence[Index], first: Index, count: int, depth: int = group) -> None:
         position = [*tap, first]
         if ahead:
-            rates = [stride // weight_strides[-1] * ahead.rate for stride in weight_strides]
+            rates = [stride * ahead.rate for stride in row_major([*taps, steps])]
             wanted = moved(ahead.start, position, rates)
             for line in range(0, count * ahead.rate, CACHE_LINE // wanted.dtype.itemsize):
                 (wanted + line).prefetch()

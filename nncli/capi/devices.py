@@ -76,7 +76,7 @@ class Device(Handle):
         """A device that has loaded is always ready."""
 
 
-class Platform:
+class DeviceRegistry:
     """The devices in NNAPI's order, the CPU last, and the prefixes of their extensions."""
 
     def __init__(self, drivers: Sequence[Driver]) -> None:
@@ -99,16 +99,16 @@ class Platform:
 _loading = threading.Lock()
 
 
-def platform() -> Platform:
+def platform() -> DeviceRegistry:
     with _loading:
         return _load()
 
 
 @cache
-def _load() -> Platform:
+def _load() -> DeviceRegistry:
     named = settings.current().devices
     drivers = _named_drivers(named) if named else _default_drivers()
-    return Platform([*drivers, open_device(REFERENCE)])
+    return DeviceRegistry([*drivers, open_device(REFERENCE)])
 
 
 def _named_drivers(names: Sequence[str]) -> list[Driver]:

@@ -27,7 +27,7 @@ VERSION = 1
 NAME_CHARACTERS = 80  # of a tensor's name in its file's name
 
 
-class Listed(NamedTuple):
+class ManifestTensor(NamedTuple):
     """A tensor in a manifest. An omitted input has neither file nor shape."""
 
     name: str
@@ -37,7 +37,7 @@ class Listed(NamedTuple):
 
 class Manifest(NamedTuple):
     model_digest: str
-    tensors: list[Listed]
+    tensors: list[ManifestTensor]
 
 
 def tensor_places(graph: Graph, padded: bool = True) -> dict[int, str]:
@@ -74,13 +74,13 @@ def read_manifest(path: Path) -> Manifest:
         raise BadData("it is not the manifest of a dump", "move it, or use another folder")
 
 
-def _listed(entry: object) -> Listed:
+def _listed(entry: object) -> ManifestTensor:
     match entry:
         case {"name": str(name), "file": None}:
-            return Listed(name, None, None)
+            return ManifestTensor(name, None, None)
         case {"name": str(name), "file": str(file), "shape": list(shape)}:
             if len(shape) <= limits.RANK and all(type(n) is int and n >= 0 for n in shape):
-                return Listed(name, file, tuple(shape))
+                return ManifestTensor(name, file, tuple(shape))
     raise BadData(f"a tensor needs a name, a file and a shape, but one is {entry!r:.80}")
 
 

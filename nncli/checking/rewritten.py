@@ -37,7 +37,7 @@ def carried_over(array: Array | None, source: Operand, target: Operand) -> Array
 
 
 @dataclass
-class Difference:
+class RunningDifference:
     """Of one tensor over any number of runs, in real values."""
 
     name: str
@@ -83,7 +83,7 @@ class Difference:
         return fidelity is Fidelity.ROUNDING and self.differing <= TIPPED_SHARE * self.elements
 
 
-class Comparison:
+class RewriteComparison:
     """Two models whose inputs and outputs correspond in order."""
 
     def __init__(self, source: Model, rewritten: Model, compiler: Compiler) -> None:
@@ -92,7 +92,7 @@ class Comparison:
         margin = FLOAT16_ROUNDING if has_halves else FLOAT32_ROUNDING
         self.runs = 0
         self.outputs = [
-            Difference(name, self.source.catalog.dtype(operand).kind == "f", margin)
+            RunningDifference(name, self.source.catalog.dtype(operand).kind == "f", margin)
             for name, operand in source.outputs.items()
         ]
 

@@ -17,32 +17,34 @@ class Trait(Flag):
     RANDOM = auto()  # a device may draw other samples than the reference
 
 
-class Arithmetic(NamedTuple):
+class OperationTraits(NamedTuple):
     criteria: Criteria  # Android's, for a random graph of this operation alone
     traits: Trait = Trait.NONE
 
 
 TABLE = {
-    Arithmetic(STRICT, Trait.SELECTS): """
+    OperationTraits(STRICT, Trait.SELECTS): """
         ARGMAX ARGMIN BATCH_TO_SPACE_ND CHANNEL_SHUFFLE DEPTH_TO_SPACE EMBEDDING_LOOKUP EQUAL
         EXPAND_DIMS FILL GATHER GREATER GREATER_EQUAL HASHTABLE_LOOKUP LESS LESS_EQUAL LOGICAL_AND
         LOGICAL_NOT LOGICAL_OR MIRROR_PAD NOT_EQUAL PACK PAD PAD_V2 RANK RESHAPE REVERSE SELECT
         SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE""",
-    Arithmetic(
+    OperationTraits(
         MEDIUM, Trait.SELECTS
     ): "ABS CONCATENATION MAXIMUM MINIMUM NEG RELU RELU1 RELU6 SPLIT",
-    Arithmetic(MEDIUM, Trait.SELECTS | Trait.JUMPS): "FLOOR",
-    Arithmetic(MEDIUM): "ADD CAST DEQUANTIZE ELU HARD_SWISH MUL PRELU QUANTIZE SUB",
-    Arithmetic(CONVOLUTION, Trait.SUMS): """
+    OperationTraits(MEDIUM, Trait.SELECTS | Trait.JUMPS): "FLOOR",
+    OperationTraits(MEDIUM): "ADD CAST DEQUANTIZE ELU HARD_SWISH MUL PRELU QUANTIZE SUB",
+    OperationTraits(CONVOLUTION, Trait.SUMS): """
         CONV_2D DEPTHWISE_CONV_2D GROUPED_CONV_2D TRANSPOSE_CONV_2D""",
-    Arithmetic(RELAXED, Trait.SUMS): "AVERAGE_POOL_2D BATCH_MATMUL FULLY_CONNECTED MEAN REDUCE_SUM",
-    Arithmetic(RELAXED, Trait.SELECTS): "MAX_POOL_2D REDUCE_MAX REDUCE_MIN",
-    Arithmetic(RELAXED, Trait.JUMPS): "HEATMAP_MAX_KEYPOINT LSH_PROJECTION",
-    Arithmetic(RELAXED, Trait.UNBOUNDED): "DIV L2_NORMALIZATION POW REDUCE_PROD",
-    Arithmetic(RELAXED, Trait.SUPPRESSES): """
+    OperationTraits(
+        RELAXED, Trait.SUMS
+    ): "AVERAGE_POOL_2D BATCH_MATMUL FULLY_CONNECTED MEAN REDUCE_SUM",
+    OperationTraits(RELAXED, Trait.SELECTS): "MAX_POOL_2D REDUCE_MAX REDUCE_MIN",
+    OperationTraits(RELAXED, Trait.JUMPS): "HEATMAP_MAX_KEYPOINT LSH_PROJECTION",
+    OperationTraits(RELAXED, Trait.UNBOUNDED): "DIV L2_NORMALIZATION POW REDUCE_PROD",
+    OperationTraits(RELAXED, Trait.SUPPRESSES): """
         BOX_WITH_NMS_LIMIT DETECTION_POSTPROCESSING GENERATE_PROPOSALS""",
-    Arithmetic(RELAXED, Trait.RANDOM): "RANDOM_MULTINOMIAL",
-    Arithmetic(RELAXED): """
+    OperationTraits(RELAXED, Trait.RANDOM): "RANDOM_MULTINOMIAL",
+    OperationTraits(RELAXED): """
         AXIS_ALIGNED_BBOX_TRANSFORM BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN EXP IF
         INSTANCE_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOG LOGISTIC LOG_SOFTMAX LSTM
         QUANTIZED_16BIT_LSTM QUANTIZED_LSTM REDUCE_ALL REDUCE_ANY RESIZE_BILINEAR
@@ -51,10 +53,10 @@ TABLE = {
 }
 _BY_OPERATION = {name: row for row, names in TABLE.items() for name in names.split()}
 # Nothing is known about an extension's operation, so the checks assume the worst.
-_OF_EXTENSIONS = Arithmetic(RELAXED, Trait.JUMPS | Trait.UNBOUNDED)
+_OF_EXTENSIONS = OperationTraits(RELAXED, Trait.JUMPS | Trait.UNBOUNDED)
 
 
-def arithmetic_of(operation: str | ExtensionCode) -> Arithmetic:
+def arithmetic_of(operation: str | ExtensionCode) -> OperationTraits:
     return _BY_OPERATION[operation] if isinstance(operation, str) else _OF_EXTENSIONS
 
 

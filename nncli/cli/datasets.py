@@ -17,8 +17,8 @@ from nncli.cli.inputs import Inputs
 from nncli.datasets import (
     SUMMARY_ENDINGS,
     DataSetRun,
-    Inference,
-    Record,
+    InferenceJob,
+    JournalEntry,
     Scorer,
     find_files,
     shared_inputs,
@@ -66,7 +66,7 @@ def run_each(
     if inputs.arguments:
         catalog = compiler.plan(model, devices).selection.catalog
         shared = shared_inputs(inputs.arguments, main, catalog, reading)
-    inference = Inference(
+    inference = InferenceJob(
         bytes(container.dumps(model)),
         None if devices is None else [PortableDevice.named(device) for device in devices],
         reading,
@@ -142,7 +142,7 @@ def _finish(run: DataSetRun, each: Each) -> None:
     failed = 0
     with progress("files", len(run.remaining)) as advance:
 
-        def on_record(record: Record) -> None:
+        def on_record(record: JournalEntry) -> None:
             nonlocal failed
             if record.error is not None:
                 failed += 1

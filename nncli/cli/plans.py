@@ -12,7 +12,7 @@ from nncli.cli.values import percentage
 from nncli.errors import OpFailed, either
 from nncli.report.messages import show_error
 from nncli.report.wording import share
-from nncli.runtime.summary import Cause, PlanSummary
+from nncli.runtime.summary import PlanSummary, RefusalGroup
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def plan_data(path: Path, summary: PlanSummary) -> dict[str, object]:
     }
 
 
-def _cause_data(cause: Cause) -> dict[str, object]:
+def _cause_data(cause: RefusalGroup) -> dict[str, object]:
     return {
         "device": cause.device,
         "cause": cause.cause,

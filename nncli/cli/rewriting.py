@@ -4,7 +4,7 @@ import math
 
 import click
 
-from nncli.checking.rewritten import Difference
+from nncli.checking.rewritten import RunningDifference
 from nncli.cli.values import known_level
 from nncli.graph.description import describe_tensor
 from nncli.rewrite.edges import EdgeChange
@@ -26,7 +26,7 @@ def edge_data(change: EdgeChange) -> dict[str, object]:
     }
 
 
-def difference_data(difference: Difference) -> dict[str, object]:
+def difference_data(difference: RunningDifference) -> dict[str, object]:
     return {
         "name": difference.name,
         "elements": difference.elements,

@@ -1,8 +1,8 @@
 """One model over a whole data set: outputs, a summary and accuracy. See docs/data-sets.md."""
 
 from nncli.datasets.files import DataSet, find_files
-from nncli.datasets.inference import Inference, shared_inputs
-from nncli.datasets.journal import Record
+from nncli.datasets.inference import InferenceJob, shared_inputs
+from nncli.datasets.journal import JournalEntry
 from nncli.datasets.running import DataSetRun
 from nncli.datasets.scoring import Scorer
 from nncli.datasets.summary import SUMMARY_ENDINGS, Totals, write_summary
@@ -11,8 +11,8 @@ __all__ = [
     "SUMMARY_ENDINGS",
     "DataSet",
     "DataSetRun",
-    "Inference",
-    "Record",
+    "InferenceJob",
+    "JournalEntry",
     "Scorer",
     "Totals",
     "find_files",

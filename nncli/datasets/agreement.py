@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nncli.checking.comparison.models import paired, real_pair
-from nncli.checking.rewritten import Difference
+from nncli.checking.rewritten import RunningDifference
 from nncli.datasets.scoring import scores_output
 from nncli.errors import BadData
 from nncli.model import Array, Model, format_shape
@@ -23,7 +23,9 @@ class Agreement:
     first: Model
     second: Model
     files: int = 0
-    outputs: dict[str, Difference] = field(default_factory=dict)  # by the second model's names
+    outputs: dict[str, RunningDifference] = field(
+        default_factory=dict
+    )  # by the second model's names
     worst: dict[str, WorstFile] = field(default_factory=dict)
     disagreeing: list[str] = field(default_factory=list)  # the files whose best classes differ
 
@@ -49,9 +51,9 @@ class Agreement:
                 raise BadData(
                     f'output "{name}" is {shapes[0]}, but the first model\'s is {shapes[1]}'
                 )
-            alone = Difference(name)
+            alone = RunningDifference(name)
             alone.add(*pair)
-            self.outputs.setdefault(name, Difference(name)).add(*pair)
+            self.outputs.setdefault(name, RunningDifference(name)).add(*pair)
             if name not in self.worst or alone.sqnr < self.worst[name].sqnr_db:
                 self.worst[name] = WorstFile(file, alone.sqnr)
             if name == self._scores and pair[0].argmax() != pair[1].argmax():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nncli.checking.rewritten import Comparison, Difference, on_reference
+from nncli.checking.rewritten import RewriteComparison, RunningDifference, on_reference
 from nncli.datasets.inference import file_reader
 from nncli.datasets.scoring import scores_output
 from nncli.errors import BadData
@@ -80,9 +80,9 @@ class FloatModel:
 @dataclass(frozen=True)
 class Evaluation:
     runs: int
-    outputs: Sequence[Difference]
+    outputs: Sequence[RunningDifference]
     agreeing: int | None  # runs in which both models rank the same class first
-    layers: Sequence[tuple[Layer, Difference]]  # the worst first
+    layers: Sequence[tuple[Layer, RunningDifference]]  # the worst first
 
 
 LAYER_RUNS = 4  # each gives many values of every layer, so a few are enough to rank them
@@ -91,10 +91,10 @@ LAYER_RUNS = 4  # each gives many values of every layer, so a few are enough to 
 def evaluate(
     source: FloatModel, quantization: Quantization, samples: Iterable[Inputs], compiler: Compiler
 ) -> Evaluation:
-    comparison = Comparison(source.model, quantization.model, compiler)
+    comparison = RewriteComparison(source.model, quantization.model, compiler)
     names, scores = source.model.main.output_names, scores_output(source.model.main)
     layers = [
-        (layer, Difference(layer.operation.name))
+        (layer, RunningDifference(layer.operation.name))
         for layer in quantization.layers
         if not isinstance(layer.op, Movement)
     ]

@@ -24,13 +24,13 @@ from nncli.tensors.naming import listed, split_name
 from nncli.tensors.reading import OMITTED
 
 
-class Sample(NamedTuple):
+class InputFile(NamedTuple):
     name: str
     path: Path
     content: bytes | None  # for a worker that cannot read the path
 
 
-class SampleResult(NamedTuple):
+class FileResult(NamedTuple):
     outputs: dict[str, Array]
     top: list[tuple[int, float]]  # the best classes with their scores, if it is a classifier
     seconds: float
@@ -39,7 +39,7 @@ class SampleResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inference:
+class InferenceJob:
     """All that a worker needs, with no reference to a file."""
 
     model: bytes  # as in a .nnm file
@@ -70,14 +70,14 @@ class Inference:
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()
 
-    def set_up(self) -> Callable[[Sample | None], SampleResult | dict[str, int]]:
+    def set_up(self) -> Callable[[InputFile | None], FileResult | dict[str, int]]:
         """The worker's function. Given None, it tells how many operations each device has."""
         worker = _Worker(self)
         return lambda sample: worker.placement() if sample is None else worker.infer(sample)
 
 
 class _Worker:
-    def __init__(self, inference: Inference) -> None:
+    def __init__(self, inference: InferenceJob) -> None:
         self._inference = inference
         drivers = [device.open() for device in inference.devices] if inference.devices else None
         model = container.decode(inference.model)
@@ -90,7 +90,7 @@ class _Worker:
     def placement(self) -> dict[str, int]:
         return operations_by_device(self._compiled)
 
-    def infer(self, sample: Sample) -> SampleResult:
+    def infer(self, sample: InputFile) -> FileResult:
         media: Media = {}
         inputs = self._read(sample, media)
         start = time.perf_counter()
@@ -107,9 +107,9 @@ class _Worker:
         picture = self._reader.picture(outputs, answers, photo, ".png") if wanted else None
         if self._inference.dequantize:
             outputs = {name: real_values(a, self._operands[name]) for name, a in outputs.items()}
-        return SampleResult(outputs, top, seconds, line, picture)
+        return FileResult(outputs, top, seconds, line, picture)
 
-    def _read(self, sample: Sample, media: Media) -> dict[str, Array | None]:
+    def _read(self, sample: InputFile, media: Media) -> dict[str, Array | None]:
         shared, options = self._inference.shared, self._inference.reading
         with _on_this_disk(sample) as path:
             arguments = [*_omitting(shared), str(path)]
@@ -127,7 +127,7 @@ class _Worker:
 
 
 @contextmanager
-def _on_this_disk(sample: Sample) -> Iterator[Path]:
+def _on_this_disk(sample: InputFile) -> Iterator[Path]:
     if sample.content is None:
         yield sample.path
         return

@@ -24,7 +24,7 @@ SCHEMA = """
 """
 
 
-class Record(NamedTuple):
+class JournalEntry(NamedTuple):
     name: str
     stamp: str  # tells whether the file has changed since
     top: Sequence[tuple[int, float]] = ()
@@ -40,12 +40,12 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def get(self, name: str) -> Record | None:
+    def get(self, name: str) -> JournalEntry | None:
         query = "SELECT record FROM records WHERE name = ?"
         row = self._database.execute(query, [os.fsencode(name)]).fetchone()
-        return None if row is None else Record(*json.loads(row[0]))
+        return None if row is None else JournalEntry(*json.loads(row[0]))
 
-    def put(self, record: Record) -> None:
+    def put(self, record: JournalEntry) -> None:
         row = os.fsencode(record.name), json.dumps(record), record.error is None
         self._database.execute("REPLACE INTO records VALUES (?, ?, ?)", row)
 

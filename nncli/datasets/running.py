@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from nncli.datasets.files import DataSet
-from nncli.datasets.inference import Inference, Sample, SampleResult
-from nncli.datasets.journal import Journal, Record, open_journal
+from nncli.datasets.inference import FileResult, InferenceJob, InputFile
+from nncli.datasets.journal import Journal, JournalEntry, open_journal
 from nncli.datasets.summary import DEFAULT_SUMMARY, is_summary
 from nncli.errors import NnapiError, OpFailed, warn
 from nncli.files import map_file, real_path, refuse_source, write_atomically
@@ -20,7 +20,9 @@ from nncli.tensors import save_tensors
 class DataSetRun:
     """The results of one inference over one data set, in an output folder."""
 
-    def __init__(self, data: DataSet, inference: Inference, folder: Path, journal: Journal) -> None:
+    def __init__(
+        self, data: DataSet, inference: InferenceJob, folder: Path, journal: Journal
+    ) -> None:
         self._data = data
         self._inference = inference
         self._folder = folder
@@ -33,7 +35,7 @@ class DataSetRun:
     @classmethod
     @contextmanager
     def open(
-        cls, data: DataSet, inference: Inference, folder: Path, restart: bool = False
+        cls, data: DataSet, inference: InferenceJob, folder: Path, restart: bool = False
     ) -> Iterator[Self]:
         with open_journal(folder) as journal:
             if restart:
@@ -48,14 +50,14 @@ class DataSetRun:
 
     def finish(
         self,
-        on_record: Callable[[Record], None],
+        on_record: Callable[[JournalEntry], None],
         jobs: int = 1,
         cluster: str | None = None,
         timeout: float | None = None,
     ) -> None:
         """Runs the files that remain: those that are new, have changed, or failed last time."""
 
-        def keep(record: Record) -> None:
+        def keep(record: JournalEntry) -> None:
             self._delete_stale(record)
             self._journal.put(record)
             on_record(record)
@@ -74,7 +76,7 @@ class DataSetRun:
     def has_answers(self) -> bool:
         return any(record.answer is not None for record in self.records())
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[JournalEntry]:
         return filter(None, map(self._journal.get, self._data.names))
 
     def _output(self, name: str) -> Path:
@@ -103,24 +105,26 @@ class DataSetRun:
             return record.stamp == self._stamp(name) and self._output(name).is_file()
         return False
 
-    def _samples(self, with_content: bool, keep: Callable[[Record], None]) -> Iterator[Sample]:
+    def _samples(
+        self, with_content: bool, keep: Callable[[JournalEntry], None]
+    ) -> Iterator[InputFile]:
         for name in self.remaining:
             path = self._data.root / name
             try:
                 stamp = self._stamp(name)
                 content = bytes(map_file(path)) if with_content else None
             except OSError as error:
-                keep(Record(name, "", error=error.strerror))
+                keep(JournalEntry(name, "", error=error.strerror))
             except NnapiError as error:
-                keep(Record(name, "", error=error.message))
+                keep(JournalEntry(name, "", error=error.message))
             else:
                 self._stamps[name] = stamp
-                yield Sample(name, path, content)
+                yield InputFile(name, path, content)
 
-    def _save(self, name: str, result: SampleResult | Failure) -> Record:
+    def _save(self, name: str, result: FileResult | Failure) -> JournalEntry:
         stamp, output = self._stamps.pop(name), self._output(name)
         if isinstance(result, Failure):
-            return Record(name, stamp, error=result.message, fix=result.fix)
+            return JournalEntry(name, stamp, error=result.message, fix=result.fix)
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
             save_tensors(output, result.outputs)
@@ -130,8 +134,8 @@ class DataSetRun:
         except OpFailed as error:
             if getattr(error.__cause__, "errno", None) != errno.ENAMETOOLONG:
                 raise  # such as a full disk, on which every later file would fail too
-            return Record(name, stamp, error=error.message)
-        return Record(
+            return JournalEntry(name, stamp, error=error.message)
+        return JournalEntry(
             name,
             stamp,
             result.top,
@@ -141,7 +145,7 @@ class DataSetRun:
             has_picture=bool(result.picture),
         )
 
-    def _delete_stale(self, record: Record) -> None:
+    def _delete_stale(self, record: JournalEntry) -> None:
         """Deletes what an earlier run wrote for the file, and this one has not replaced."""
         earlier = self._journal.get(record.name)
         with suppress(OSError):

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from nncli.datasets.journal import Record
+from nncli.datasets.journal import JournalEntry
 from nncli.datasets.scoring import RANKS, Scorer
 from nncli.files import write_atomically
 from nncli.tensors import json_values
@@ -81,7 +81,7 @@ def is_summary(path: Path) -> bool:
 
 def write_summary(
     path: Path,
-    records: Iterable[Record],
+    records: Iterable[JournalEntry],
     scorer: Scorer | None = None,
     ranks: int = 1,
     answers: bool = False,
@@ -106,7 +106,7 @@ def write_summary(
     return totals
 
 
-def _class_columns(record: Record, scorer: Scorer, ranks: int) -> Row:
+def _class_columns(record: JournalEntry, scorer: Scorer, ranks: int) -> Row:
     row: Row = {}
     for rank in range(ranks):
         suffix = f"_{rank + 1}" if rank else ""

@@ -18,7 +18,7 @@ ENTRY_POINT_GROUP = "nncli.drivers"
 
 
 @dataclass(frozen=True)
-class Source:
+class DeviceSource:
     """Where a device comes from."""
 
     name: str
@@ -56,46 +56,46 @@ class Source:
 
 
 BUILT_IN = (
-    Source(JIT, "nncli.devices.jit.driver:JitDriver", extra="jit"),
-    Source(
+    DeviceSource(JIT, "nncli.devices.jit.driver:JitDriver", extra="jit"),
+    DeviceSource(
         "sample-fibonacci",
         "nncli.devices.fibonacci:FibonacciDriver",
         extensions=("com.example.fibonacci",),
     ),
-    Source(
+    DeviceSource(
         "litert-cpu",
         "nncli.devices.litert.cpu:LitertCpuDriver",
         extra="litert",
         extensions=("org.tensorflow.lite",),
         in_engine=True,
     ),
-    Source(
+    DeviceSource(
         "litert-gpu", "nncli.devices.litert.gpu:LitertGpuDriver", extra="litert", in_engine=True
     ),
-    Source(
+    DeviceSource(
         "onnxruntime",
         "nncli.devices.onnxruntime:OnnxRuntimeDriver",
         extra="onnx",
         extensions=("ai.onnx",),
         in_engine=True,
     ),
-    Source(REFERENCE, "nncli.devices.reference:ReferenceDriver"),
+    DeviceSource(REFERENCE, "nncli.devices.reference:ReferenceDriver"),
 )
 LEVEL_PROFILES = tuple(
-    Source(f"feature-level-{level}", "nncli.devices.profiles:feature_level_driver", (level,))
+    DeviceSource(f"feature-level-{level}", "nncli.devices.profiles:feature_level_driver", (level,))
     for level in range(1, 9)
 )
 
 
 @cache
-def plug_ins() -> tuple[Source, ...]:
+def plug_ins() -> tuple[DeviceSource, ...]:
     from importlib.metadata import entry_points  # slow to import, and rarely needed
 
     points = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
-    return tuple(Source(point.name, point.value, extensions=None) for point in points)
+    return tuple(DeviceSource(point.name, point.value, extensions=None) for point in points)
 
 
-def sources() -> Iterator[Source]:
+def sources() -> Iterator[DeviceSource]:
     """Every device that has a name. A plug-in cannot take a built-in device's."""
     yield from BUILT_IN
     yield from LEVEL_PROFILES
@@ -110,7 +110,7 @@ def open_device(device: PathLike | Driver) -> Driver:
     if not isinstance(device, str):
         return device
     if device.lower().endswith(".toml"):
-        return Source(device, "nncli.devices.profiles:load_profile", (device,)).load()
+        return DeviceSource(device, "nncli.devices.profiles:load_profile", (device,)).load()
     for source in sources():
         if source.name == device:
             return source.load()
@@ -130,7 +130,7 @@ def runs_foreign_code(name: str) -> bool:
     return source is not None and (source.in_engine or source.is_plug_in)
 
 
-def extension_sources(extensions: Iterable[str]) -> list[Source]:
+def extension_sources(extensions: Iterable[str]) -> list[DeviceSource]:
     """The devices that may offer any of these extensions."""
     wanted = set(extensions)
     if not wanted:
@@ -165,7 +165,7 @@ def inventory(devices: Sequence[str | Driver] | None = None) -> list[Driver | Un
     return [_try_loading(source) for source in sources()]
 
 
-def _try_loading(source: Source) -> Driver | Unavailable:
+def _try_loading(source: DeviceSource) -> Driver | Unavailable:
     try:
         return source.load()
     except NnapiError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from nncli.datasets import Record, Totals
+from nncli.datasets import JournalEntry, Totals
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, FAINT, GOOD, NAME, Piece, Terminal
 from nncli.report.wording import counted, duration, share
@@ -11,7 +11,7 @@ from nncli.report.wording import counted, duration, share
 FAILURES_SHOWN = 20
 
 
-def show_failure(record: Record, number: int) -> None:
+def show_failure(record: JournalEntry, number: int) -> None:
     """The file that is the `number`th to fail."""
     terminal = Terminal(stderr=True)
     if number <= FAILURES_SHOWN:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nncli.checking.fuzzing.campaign import Tally
 from nncli.checking.fuzzing.findings import Finding
-from nncli.checking.fuzzing.recipe import Use
+from nncli.checking.fuzzing.recipe import TypedOperation
 from nncli.model import OperandType, format_shape
 from nncli.report.specs import status_counts
 from nncli.report.terminal import BAD, CAUTION, FAINT, NAME, Piece, Terminal
@@ -69,7 +69,7 @@ def _row(finding: Finding) -> list[Piece]:
     return [(finding.kind, BAD), operations, f"{len(finding.seeds):,}", listed(finding.seeds, 3)]
 
 
-def _column(use: Use) -> str:
+def _column(use: TypedOperation) -> str:
     """That of the first tensor, unless the filter has a scale for each channel."""
     first = next((type for type in use.types if type.startswith("TENSOR_")), OTHER)
     return COLUMNS.get(PER_CHANNEL if PER_CHANNEL in use.types else first, OTHER)

@@ -7,11 +7,11 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from nncli.checking.case import Status
-from nncli.checking.specs.running import Result
+from nncli.checking.specs.running import CaseResult
 from nncli.files import write_atomically
 
 
-def write_junit(results: Sequence[Result], path: Path) -> None:
+def write_junit(results: Sequence[CaseResult], path: Path) -> None:
     """One suite for each spec file. A mistake in a spec is an error, and not a failure."""
     root = Element("testsuites", name="nncli test", attrib=_totals(results))
     for spec, group in groupby(results, key=lambda result: result.spec):
@@ -24,13 +24,13 @@ def write_junit(results: Sequence[Result], path: Path) -> None:
         ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)
 
 
-def _tag(result: Result) -> str | None:
+def _tag(result: CaseResult) -> str | None:
     if result.status is Status.FAILED:
         return "failure" if result.name else "error"
     return "skipped" if result.status is Status.SKIPPED else None
 
 
-def _totals(results: Sequence[Result]) -> dict[str, str]:
+def _totals(results: Sequence[CaseResult]) -> dict[str, str]:
     tags = Counter(map(_tag, results))
     return {
         "tests": str(len(results)),
@@ -41,7 +41,7 @@ def _totals(results: Sequence[Result]) -> dict[str, str]:
     }
 
 
-def _add_case(suite: Element, result: Result) -> None:
+def _add_case(suite: Element, result: CaseResult) -> None:
     case = SubElement(
         suite,
         "testcase",

@@ -21,7 +21,14 @@ from nncli.report.wording import (
     share,
     tallied,
 )
-from nncli.runtime.summary import Cause, LevelSummary, Partition, Placement, PlanSummary, cause_of
+from nncli.runtime.summary import (
+    LevelSummary,
+    Partition,
+    Placement,
+    PlanSummary,
+    RefusalGroup,
+    cause_of,
+)
 
 MOST_PARTITIONS = 24
 MOST_CAUSES = 20
@@ -203,7 +210,7 @@ def _show_causes(terminal: Terminal, summary: PlanSummary) -> None:
         )
 
 
-def _show_cause(terminal: Terminal, number: int, cause: Cause, partitions: int) -> None:
+def _show_cause(terminal: Terminal, number: int, cause: RefusalGroup, partitions: int) -> None:
     first = cause.operations[0]
     refusal = first.refusals[cause.device]
     terminal.line_of((f"[{number}] ", CAUTION), (cause.device, NAME), f": {cause.cause}", indent=2)

@@ -12,14 +12,14 @@ from nncli.model import Array
 from nncli.report.answers import show_answer, show_classes
 from nncli.report.lines import BAD, FAINT, GOOD, NAME, Lines
 from nncli.report.wording import counted, duration, listed, tensor_type
-from nncli.runtime.results import Result
+from nncli.runtime.results import OutputResult
 from nncli.tensors.media import Clip, Media, first_photo
 
 MOST_VALUES = 128
 
 
 def show_run(
-    results: Sequence[Result],
+    results: Sequence[OutputResult],
     answers: Sequence[Answer],
     media: Media,
     verdicts: Mapping[str, Difference],
@@ -65,7 +65,7 @@ def _stdout() -> Lines:
     return Terminal()
 
 
-def _show_result(terminal: Lines, result: Result) -> None:
+def _show_result(terminal: Lines, result: OutputResult) -> None:
     if result.top is not None:
         show_classes(terminal, result.top)
     elif result.real is None:

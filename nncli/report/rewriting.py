@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nncli.checking.rewritten import Difference
+from nncli.checking.rewritten import RunningDifference
 from nncli.datasets.calibration import Evaluation
 from nncli.errors import shortened
 from nncli.graph import Validation
@@ -46,7 +46,7 @@ def decibels(sqnr: float) -> str:
     return "-" if sqnr == math.inf else f"{sqnr:.1f} dB"
 
 
-def show_differences(terminal: Terminal, outputs: Sequence[Difference], data: str) -> None:
+def show_differences(terminal: Terminal, outputs: Sequence[RunningDifference], data: str) -> None:
     terminal.heading("Difference", f"on {data}, in real values")
     terminal.table(
         ["output", ">elements that differ", ">largest error", ">SQNR"],

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from nncli.checking.case import Status
-from nncli.checking.specs.running import Result, count_by_operation
+from nncli.checking.specs.running import CaseResult, count_by_operation
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, NAME, Piece, Terminal
 from nncli.report.wording import counted, listed
@@ -14,7 +14,7 @@ SKIP_REASONS = 10
 STYLES = {Status.PASSED: GOOD, Status.FAILED: BAD, Status.SKIPPED: CAUTION}
 
 
-def show_failures(results: Sequence[Result], everything: bool) -> None:
+def show_failures(results: Sequence[CaseResult], everything: bool) -> None:
     """Those of one spec, as soon as it has run."""
     failed = [result for result in results if result.status is Status.FAILED]
     shown = len(failed) if everything else FAILURES_PER_SPEC
@@ -31,7 +31,7 @@ def show_failures(results: Sequence[Result], everything: bool) -> None:
         terminal.line_of((f"and {rest:,} more in {failed[0].spec}; --all shows them", FAINT))
 
 
-def show_summary(results: Sequence[Result], devices: Sequence[str], everything: bool) -> None:
+def show_summary(results: Sequence[CaseResult], devices: Sequence[str], everything: bool) -> None:
     terminal = Terminal()
     _show_skipped(terminal, results, everything)
     if by_operation := count_by_operation(results):
@@ -58,7 +58,7 @@ def _cells(counts: Counter[Status]) -> list[Piece]:
     return [(f"{counts[s]:,}", STYLES[s] if counts[s] else FAINT) for s in Status]
 
 
-def _show_skipped(terminal: Terminal, results: Sequence[Result], everything: bool) -> None:
+def _show_skipped(terminal: Terminal, results: Sequence[CaseResult], everything: bool) -> None:
     by_reason = defaultdict(list)
     for result in results:
         if result.status is Status.SKIPPED:

@@ -17,14 +17,14 @@ ROUNDS = 10
 
 
 @dataclass(frozen=True)
-class Contender:
+class BenchSubject:
     compiled: CompiledModel
     compile_seconds: float
     infer: Inference  # runs `compiled` once
     first_run_seconds: float
 
     @classmethod
-    def warmed_up(cls, compiled: CompiledModel, seconds: float, infer: Inference) -> "Contender":
+    def warmed_up(cls, compiled: CompiledModel, seconds: float, infer: Inference) -> "BenchSubject":
         """The first run maps memory and fills caches, so it is kept apart from the rest."""
         return cls(compiled, seconds, infer, _timed(infer))
 
@@ -51,7 +51,7 @@ class ModelTimings:
 
 
 def benchmark(
-    contenders: Sequence[Contender],
+    contenders: Sequence[BenchSubject],
     seconds: float,
     runs: int | None = None,
     with_profile: bool = False,

@@ -11,7 +11,7 @@ from nncli.tensors import ScoredClass, real_values, top_classes
 
 
 @dataclass(frozen=True)
-class Result:
+class OutputResult:
     tensor: TensorDescription  # with the shape that the run gave
     stored: Array
     real: Array | None  # of a quantized tensor
@@ -23,11 +23,11 @@ def results(
     outputs: Mapping[str, Array],
     labels: Mapping[str, Sequence[str]],
     top: int,
-) -> list[Result]:
+) -> list[OutputResult]:
     """Each output that has `labels` gets its `top` best classes."""
     graph = compiled.model.main
     return [
-        Result(
+        OutputResult(
             replace(
                 describe_tensor(operand, name),
                 shape=array.shape,

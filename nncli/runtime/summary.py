@@ -42,7 +42,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Cause:
+class RefusalGroup:
     """The operations that one device refuses for one reason."""
 
     device: str
@@ -57,7 +57,7 @@ class PlanSummary:
     operations: list[Placement]
     steps: list[Partition]
     shares: list[Share]
-    causes: list[Cause]  # those that would merge the most partitions first
+    causes: list[RefusalGroup]  # those that would merge the most partitions first
     unshaped_inputs: list[str]  # those of the model's inputs that have unknown extents
     targets: list[str]  # the devices that are not there as a fallback
 
@@ -80,7 +80,7 @@ class PlanSummary:
         )
 
     @property
-    def best_fix(self) -> Cause | None:
+    def best_fix(self) -> RefusalGroup | None:
         """The single cause that, if fixed, would merge the most partitions."""
         after = self.causes[0].partitions_if_fixed if self.causes else None
         return self.causes[0] if after is not None and after < len(self.steps) else None
@@ -186,19 +186,19 @@ def is_expected(planner: Planner, device: str, placed: Placement) -> bool:
     return device == REFERENCE and placed.device is not None
 
 
-def _causes(planner: Planner, operations: list[Placement]) -> list[Cause]:
+def _causes(planner: Planner, operations: list[Placement]) -> list[RefusalGroup]:
     grouped = defaultdict(list)
     for placed in operations:
         for device, refusal in placed.refusals.items():
             if not is_expected(planner, device, placed):
                 grouped[device, cause_of(refusal)].append(placed)
-    return [Cause(device, cause, refused) for (device, cause), refused in grouped.items()]
+    return [RefusalGroup(device, cause, refused) for (device, cause), refused in grouped.items()]
 
 
-def _ranked(planner: Planner, causes: list[Cause]) -> list[Cause]:
+def _ranked(planner: Planner, causes: list[RefusalGroup]) -> list[RefusalGroup]:
     graphs = planner.model.graphs
 
-    def tried(cause: Cause) -> Cause:
+    def tried(cause: RefusalGroup) -> RefusalGroup:
         accepted = defaultdict(list)
         for placed in cause.operations:
             accepted[graphs[placed.subgraph]].append(placed.index)

@@ -15,7 +15,7 @@ from nncli import limits
 from nncli.errors import BadData, needs_extra
 from nncli.model import Array, format_shape
 from nncli.stream import Stream
-from nncli.tensors.destination import Bundle, Destination, Source, require_room
+from nncli.tensors.destination import Bundle, Destination, TensorSource, require_room
 from nncli.tensors.options import ReadOptions
 from nncli.tensors.values import fitted
 
@@ -44,7 +44,7 @@ def _decoding(ending: str, *errors: type[Exception]) -> Iterator[None]:
         raise BadData(f"not a valid {ending} file: {cause:.120}") from error
 
 
-def open_npy(data: memoryview) -> Source:
+def open_npy(data: memoryview) -> TensorSource:
     return partial(_read_npy, lambda start, size: data[start : start + size], len(data))
 
 
@@ -104,7 +104,7 @@ def _read_npy(
     return fitted(given, destination, options)
 
 
-def open_raw(data: memoryview) -> Source:
+def open_raw(data: memoryview) -> TensorSource:
     def read(destination: Destination, options: ReadOptions) -> Array:
         count, rest = divmod(len(data), destination.dtype.itemsize)
         dims = destination.operand.dims
@@ -120,7 +120,7 @@ def open_raw(data: memoryview) -> Source:
     return read
 
 
-def open_onnx(data: memoryview) -> Source:
+def open_onnx(data: memoryview) -> TensorSource:
     return partial(_read_onnx, data)
 
 

@@ -87,8 +87,8 @@ class Destination:
 
 # A tensor in a file. It is decoded only once its destination is known, so that one of the wrong
 # size is refused before it takes any memory. The result is the destination's stored values.
-Source = Callable[[Destination, ReadOptions], Array]
-Bundle = Mapping[str, Source | None]  # by name; None omits an input
+TensorSource = Callable[[Destination, ReadOptions], Array]
+Bundle = Mapping[str, TensorSource | None]  # by name; None omits an input
 
 
 def input_destinations(graph: Graph, catalog: Catalog) -> list[Destination]:

@@ -10,13 +10,13 @@ from nncli.errors import BadData
 from nncli.files import PathLike, map_file
 from nncli.tensors import images
 from nncli.tensors.binary import open_npy, open_npz, open_onnx, open_raw
-from nncli.tensors.destination import Bundle, Source
+from nncli.tensors.destination import Bundle, TensorSource
 from nncli.tensors.images import open_image
 from nncli.tensors.nested import open_json
 from nncli.tensors.sound import SOUND_ENDINGS, open_sound
 from nncli.tensors.table import open_table
 
-Opener = Callable[[memoryview], Source | Bundle]
+Opener = Callable[[memoryview], TensorSource | Bundle]
 
 OPENERS: dict[str, Opener] = {
     ".npy": open_npy,
@@ -62,7 +62,7 @@ def is_standard_input(path: PathLike) -> bool:
     return path in ("-", *(f"-{known}" for known in ENDINGS))
 
 
-def open_file(path: PathLike) -> Source | Bundle:
+def open_file(path: PathLike) -> TensorSource | Bundle:
     if is_standard_input(path):
         data = _standard_input()
         guesses = (opener for start, opener in _SIGNATURES.items() if re.match(start, data, re.S))

@@ -15,7 +15,7 @@ from nncli import limits
 from nncli.errors import BadData, needs_extra, warn
 from nncli.model import Array
 from nncli.stream import Stream
-from nncli.tensors.destination import Destination, Source, require_room
+from nncli.tensors.destination import Destination, TensorSource, require_room
 from nncli.tensors.media import Photo
 from nncli.tensors.options import ImageLayout, ReadOptions, Resize, Values
 from nncli.tensors.values import real_values, stored_values
@@ -52,7 +52,7 @@ def formats_by_ending() -> dict[str, str]:
     return {e: name for e, name in known.items() if name in Image.OPEN.keys() - _UNREADABLE_FORMATS}
 
 
-def open_image(data: memoryview, formats: tuple[str, ...] = COMMON_FORMATS) -> Source:
+def open_image(data: memoryview, formats: tuple[str, ...] = COMMON_FORMATS) -> TensorSource:
     return partial(_read, data, formats)
 
 

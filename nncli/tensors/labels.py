@@ -9,7 +9,7 @@ from nncli.errors import BadData, warn
 from nncli.files import PathLike, map_file, reading
 from nncli.json_parsing import parse_json
 from nncli.tensors.formats import ending
-from nncli.tensors.table import Row, split_rows
+from nncli.tensors.table import TextRow, split_rows
 from nncli.tensors.text import decode, require_text_size
 
 BACKGROUND = "background"
@@ -197,7 +197,7 @@ def _by_last_number(
     return {n: match["label"].strip("\"'") for n, match in zip(numbers, matches, strict=True)}
 
 
-def _from_table(rows: list[Row], classes: int | None) -> Labels:
+def _from_table(rows: list[TextRow], classes: int | None) -> Labels:
     width = max((len(row.cells) for row in rows), default=0)
     if width <= 1:
         return _from_lines(_with_blank_lines(rows), classes)
@@ -221,7 +221,7 @@ def _from_table(rows: list[Row], classes: int | None) -> Labels:
     return labels if numbers or headed else _from_lines(labels, classes)
 
 
-def _with_blank_lines(rows: list[Row]) -> list[str]:
+def _with_blank_lines(rows: list[TextRow]) -> list[str]:
     lines: list[str] = []
     end = 0
     for line, (cell,) in rows:

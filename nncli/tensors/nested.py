@@ -10,13 +10,13 @@ import numpy as np
 from nncli.errors import BadData
 from nncli.json_parsing import flatten, item_place, parse_json
 from nncli.model import Array
-from nncli.tensors.destination import Bundle, Destination, Source
+from nncli.tensors.destination import Bundle, Destination, TensorSource
 from nncli.tensors.options import ReadOptions
 from nncli.tensors.text import Number, array_of, parse_number, require_text_size
 from nncli.tensors.values import fitted
 
 
-def open_json(data: bytes | memoryview) -> Source | Bundle:
+def open_json(data: bytes | memoryview) -> TensorSource | Bundle:
     require_text_size(data)
     content = parse_json(data)
     if isinstance(content, dict):

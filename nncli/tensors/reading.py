@@ -13,7 +13,7 @@ from nncli.ops import STANDARD, Catalog
 from nncli.tensors.destination import (
     Bundle,
     Destination,
-    Source,
+    TensorSource,
     input_destinations,
     output_destinations,
 )
@@ -31,7 +31,7 @@ OMITTED = "none"
 
 class _Given(NamedTuple):
     origin: str  # for messages
-    source: Source | None
+    source: TensorSource | None
 
     def read(self, destination: Destination, options: ReadOptions) -> Array | None:
         with reading(self.origin):
@@ -164,7 +164,7 @@ def _is_literal(text: str) -> bool:
     return text.lower() == OMITTED or first[:1] in ("[", "{") or parse_number(first) is not None
 
 
-def _open_literal(text: str) -> Source | Bundle | None:
+def _open_literal(text: str) -> TensorSource | Bundle | None:
     if text.lower() == OMITTED:
         return None
     data = text.strip().encode(errors="replace")
@@ -181,7 +181,7 @@ def _keys_in_order(bundle: Bundle, names: Sequence[str]) -> list[str]:
     return keys if bundle.keys() == set(keys) else []
 
 
-def _pick(content: Source | Bundle | None, name: str, *aliases: str) -> Source | None:
+def _pick(content: TensorSource | Bundle | None, name: str, *aliases: str) -> TensorSource | None:
     if not isinstance(content, Mapping):
         return content
     for key in (name, *aliases):

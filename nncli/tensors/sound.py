@@ -8,7 +8,7 @@ import numpy as np
 from nncli.errors import BadData, needs_extra
 from nncli.model import Array
 from nncli.stream import Stream
-from nncli.tensors.destination import Destination, Source, require_room
+from nncli.tensors.destination import Destination, TensorSource, require_room
 from nncli.tensors.media import Clip
 from nncli.tensors.options import ReadOptions, Values
 from nncli.tensors.values import stored_values
@@ -18,7 +18,7 @@ _FULL_SCALE = 2**15  # of the samples that an integer input gets
 _FILTER_SECONDS = 0.1  # read past the cut, so that resampling sees what follows it
 
 
-def open_sound(data: memoryview) -> Source:
+def open_sound(data: memoryview) -> TensorSource:
     return partial(_read, data)
 
 

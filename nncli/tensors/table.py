@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nncli.errors import BadData, warn
 from nncli.model import Array, Dims
-from nncli.tensors.destination import Destination, Source
+from nncli.tensors.destination import Destination, TensorSource
 from nncli.tensors.options import ReadOptions
 from nncli.tensors.text import Number, array_of, decode, parse_number, require_text_size
 from nncli.tensors.values import stored_values
@@ -20,12 +20,12 @@ _COMMENT = re.compile(r"\s*#+(\s|$)")  # not a spreadsheet's #N/A
 _THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2},\d{3}")
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
     line: int
     cells: list[str]
 
 
-def split_rows(text: str, separators: str = "\t;|, ") -> tuple[list[Row], str]:
+def split_rows(text: str, separators: str = "\t;|, ") -> tuple[list[TextRow], str]:
     """The rows that hold anything, and the separator: the first of these in the last row."""
     lines = ["" if _COMMENT.match(line) else line for line in io.StringIO(text, None)]
     last = next((line.strip() for line in reversed(lines) if line.strip()), "")
@@ -35,7 +35,7 @@ def split_rows(text: str, separators: str = "\t;|, ") -> tuple[list[Row], str]:
         lines = [line.strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [TextRow(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise BadData(f"line {reader.line_num}: {error}") from error
     rows = [row for row in rows if any(row.cells)]
@@ -51,7 +51,7 @@ def _leading_blanks(cells: list[str]) -> int:
     return next(position for position, cell in enumerate(cells) if cell)
 
 
-def open_table(data: bytes | memoryview) -> Source:
+def open_table(data: bytes | memoryview) -> TensorSource:
     require_text_size(data)
     return partial(_read, data)
 
@@ -77,23 +77,23 @@ def _read(data: bytes | memoryview, destination: Destination, options: ReadOptio
     )
 
 
-def _is_heading(row: Row) -> bool:
+def _is_heading(row: TextRow) -> bool:
     return not any(_STARTS_LIKE_A_NUMBER.match(c) or parse_number(c) is not None for c in row.cells)
 
 
-def _without_row_numbers(rows: list[Row]) -> list[Row]:
+def _without_row_numbers(rows: list[TextRow]) -> list[TextRow]:
     """The data of a pandas or R frame: rows counted off under an empty corner. Else nothing."""
     for header in (0, 1):
         body = rows[header + 1 :]
-        if not body or rows[header].cells[0] or not _is_heading(Row(0, rows[0].cells[:header])):
+        if not body or rows[header].cells[0] or not _is_heading(TextRow(0, rows[0].cells[:header])):
             continue
         counted = [row.cells[0] for row in body]
         if any(counted == [str(first + n) for n in range(len(body))] for first in (0, 1)):
-            return [Row(line, cells[1:]) for line, cells in body]
+            return [TextRow(line, cells[1:]) for line, cells in body]
     return []
 
 
-def _has_decimal_commas(rows: list[Row], separator: str) -> bool:
+def _has_decimal_commas(rows: list[TextRow], separator: str) -> bool:
     cells = [(line, cell) for line, row in rows for cell in row]
     with_comma = [(line, cell) for line, cell in cells if "," in cell]
     if not with_comma:
@@ -108,7 +108,7 @@ def _has_decimal_commas(rows: list[Row], separator: str) -> bool:
     return True
 
 
-def _numbers(rows: list[Row], decimal_commas: bool) -> Iterator[Number]:
+def _numbers(rows: list[TextRow], decimal_commas: bool) -> Iterator[Number]:
     for line, cells in rows:
         for column, cell in enumerate(cells, 1):
             number = parse_number(cell.replace(",", ".") if decimal_commas else cell)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.checking.rewritten import Comparison
+from nncli.checking.rewritten import RewriteComparison
 from nncli.datasets.calibration import FloatModel, evaluate
 from nncli.errors import BadData
 from nncli.graph import Builder, validate
@@ -133,7 +133,7 @@ def test_every_float_operation_is_quantized_or_refused_with_a_reason(scheme, tmp
                 assert "no operation can be quantized" in error.message
                 continue
             nncli.save(result.model, tmp_path / "m.nnm")
-            comparison = Comparison(model, nncli.load(tmp_path / "m.nnm"), Compiler())
+            comparison = RewriteComparison(model, nncli.load(tmp_path / "m.nnm"), Compiler())
             comparison.add(inputs)
             if comparison.outputs[0].sqnr > 20:
                 done.add(name)

@@ -15,7 +15,7 @@ from nncli.files import reading
 from nncli.model import Array, Dims, Graph, Model
 from nncli.ops import Catalog
 from nncli.tensors import ReadOptions
-from nncli.tensors.destination import Bundle, Destination, Source
+from nncli.tensors.destination import Bundle, Destination, TensorSource
 from nncli.tensors.formats import ENDINGS, ending, open_file
 from nncli.tensors.naming import listed, positional_keys
 
@@ -25,7 +25,7 @@ _BUNDLES = (".npz", ".json")
 class _Found(NamedTuple):
     key: str  # a file's path without its ending, or a name in an archive
     path: Path
-    source: Source | None = None  # None until it is read, as a folder may hold thousands
+    source: TensorSource | None = None  # None until it is read, as a folder may hold thousands
 
 
 class Capture:
@@ -176,7 +176,7 @@ def _contents(path: Path) -> Iterator[_Found]:
                 warn(f"skipped {error.message}")
 
 
-def _unpacked(path: Path, key: str, content: Source | Bundle | None) -> Iterator[_Found]:
+def _unpacked(path: Path, key: str, content: TensorSource | Bundle | None) -> Iterator[_Found]:
     if isinstance(content, Mapping):
         yield from (_Found(name, path, source) for name, source in content.items() if source)
     else:

@@ -42,10 +42,10 @@ def compare_devices(
     outputs_only: bool = False,
 ) -> Comparison:
     """`advance` is called after each operation of the main graph."""
-    return _Examination(planner, reference, judge).run(advance, outputs_only)
+    return _DeviceComparison(planner, reference, judge).run(advance, outputs_only)
 
 
-class _Examination:
+class _DeviceComparison:
     def __init__(self, planner: Planner, reference: Reference, judge: Judge) -> None:
         self._planner = planner
         self._reference = reference

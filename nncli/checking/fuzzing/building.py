@@ -16,9 +16,9 @@ from nncli.checking.fuzzing.conditioning import (
     require_finite,
     require_stable,
 )
-from nncli.checking.fuzzing.draft import OperationDraft, Surroundings
+from nncli.checking.fuzzing.draft import GraphContext, OperationDraft
 from nncli.checking.fuzzing.generators import generate
-from nncli.checking.fuzzing.recipe import Node, RecipeStep, Role, Sample, assemble, free_inputs
+from nncli.checking.fuzzing.recipe import BuiltStep, RecipeStep, Role, Sample, assemble, free_inputs
 from nncli.checking.fuzzing.values import (
     ANY,
     Quantization,
@@ -42,7 +42,7 @@ OPTIONS = Options(max_memory=2**26)
 UNKNOWN_YET = np.empty(0)
 
 
-def build(step: RecipeStep, surroundings: Surroundings) -> Node:
+def build(step: RecipeStep, surroundings: GraphContext) -> BuiltStep:
     draft = OperationDraft(step, surroundings)
     try:
         generate(draft)
@@ -64,7 +64,7 @@ def build(step: RecipeStep, surroundings: Surroundings) -> Node:
     record = RecipeStep(
         step.kind, step.seed, draft.choices.draws, samples, draft.bodies, _notable(draft)
     )
-    return Node(record, inputs, results, is_exposed)
+    return BuiltStep(record, inputs, results, is_exposed)
 
 
 def _notable(draft: OperationDraft) -> dict[str, object]:
@@ -117,7 +117,7 @@ def _alone(
 ) -> tuple[Graph, list[Sample]]:
     """The operation as a graph of its own, and that graph's inputs."""
     blanks = [Sample((0, ""), operand, UNKNOWN_YET, Role.RESULT) for operand in outputs]
-    nodes = [Node(step, inputs, blanks)]
+    nodes = [BuiltStep(step, inputs, blanks)]
     free = free_inputs(nodes)
     return assemble(nodes, free, blanks), free
 

@@ -12,7 +12,7 @@ from nncli.checking.case import Status
 from nncli.checking.fuzzing import worker
 from nncli.checking.fuzzing.findings import Finding, record
 from nncli.checking.fuzzing.growing import Grower
-from nncli.checking.fuzzing.recipe import Recipe, Use, recipe_of, uses_in
+from nncli.checking.fuzzing.recipe import Recipe, TypedOperation, recipe_of, uses_in
 from nncli.checking.fuzzing.shrinking import Shrinker
 from nncli.checking.fuzzing.survey import survey
 from nncli.checking.fuzzing.trial import Fault
@@ -53,7 +53,7 @@ def operations_to_fuzz(names: Iterable[str], extensions: Iterable[Extension] = (
 
 
 @dataclass(frozen=True)
-class Settings:
+class CampaignSettings:
     devices: Sequence[PortableDevice]
     operations: Sequence[str]  # as the user names them; none means all
     folder: Path  # for findings
@@ -68,13 +68,13 @@ class Tally:
     exact: bool
     refused: list[str]  # operations that the device takes in no form
     graphs: Counter[Status] = field(default_factory=Counter)
-    uses: Counter[Use] = field(default_factory=Counter)
+    uses: Counter[TypedOperation] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     first_refusal: str = ""  # why a graph was skipped
 
 
 @contextmanager
-def open_campaign(settings: Settings) -> Iterator["Campaign"]:
+def open_campaign(settings: CampaignSettings) -> Iterator["Campaign"]:
     set_up = partial(worker.set_up, settings.devices, settings.threads)
     with open_workers(
         set_up, jobs=settings.jobs, cluster=settings.cluster, timeout=settings.timeout
@@ -83,7 +83,7 @@ def open_campaign(settings: Settings) -> Iterator["Campaign"]:
 
 
 class Campaign:
-    def __init__(self, workers: Workers[Job, Any], settings: Settings) -> None:
+    def __init__(self, workers: Workers[Job, Any], settings: CampaignSettings) -> None:
         self._workers = workers
         self._settings = settings
         extensions = workers.call(worker.offered_extensions)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from nncli import limits
 from nncli.checking.fuzzing.choices import Choices, Unfit
-from nncli.checking.fuzzing.recipe import Key, Node, Recipe, RecipeStep, Role, Sample
+from nncli.checking.fuzzing.recipe import BuiltStep, Key, Recipe, RecipeStep, Role, Sample
 from nncli.checking.fuzzing.values import (
     ANY,
     Domain,
@@ -30,11 +30,11 @@ LINK_PROBABILITY = 0.8
 IMAGE_PROBABILITY = 0.4  # rank 4 gets more than its share, as many operations take nothing else
 
 # From the value that goes in, the steps to replay if there are any, and a seed.
-BodyMaker = Callable[[Sample, Recipe | None, int], list[Node]]
+BodyMaker = Callable[[Sample, Recipe | None, int], list[BuiltStep]]
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class GraphContext:
     """The graph that an operation is added to."""
 
     elements: int  # about the most that a new tensor has
@@ -57,7 +57,7 @@ class Rescaling:
 class OperationDraft:
     """Dimensions are in NHWC order here, whatever the layout. `xs[1]` names one of many."""
 
-    def __init__(self, step: RecipeStep, surroundings: Surroundings) -> None:
+    def __init__(self, step: RecipeStep, surroundings: GraphContext) -> None:
         self.step = step
         self.surroundings = surroundings
         self.choices = Choices(step.seed, step.draws)

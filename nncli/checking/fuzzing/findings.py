@@ -6,7 +6,14 @@ from pathlib import Path
 
 from nncli.checking.criteria import STRICT
 from nncli.checking.export import export_case
-from nncli.checking.fuzzing.recipe import Node, Recipe, Use, every_step, recipe_of, uses_in
+from nncli.checking.fuzzing.recipe import (
+    BuiltStep,
+    Recipe,
+    TypedOperation,
+    every_step,
+    recipe_of,
+    uses_in,
+)
 from nncli.checking.fuzzing.trial import Fault, as_case, criteria_for
 from nncli.checking.specs.writing import write_spec
 from nncli.checking.tolerance import Mismatch
@@ -14,7 +21,7 @@ from nncli.model import Dims
 
 
 @dataclass(frozen=True)
-class Sketch:
+class OperationSummary:
     """An operation of a shrunk graph."""
 
     operation: str
@@ -29,18 +36,18 @@ class Finding:
     message: str
     mismatch: Mismatch | None
     seeds: list[int]  # of each graph that failed in this way; the first is the one that is saved
-    operations: Sequence[Sketch]
+    operations: Sequence[OperationSummary]
     original_operations: int
     folder: Path
     spec: Path
 
     @property
-    def uses(self) -> list[Use]:
-        return [Use(sketch.operation, sketch.types) for sketch in self.operations]
+    def uses(self) -> list[TypedOperation]:
+        return [TypedOperation(sketch.operation, sketch.types) for sketch in self.operations]
 
 
 def record(
-    seed: int, original: Recipe, nodes: Sequence[Node], fault: Fault, exact: bool, parent: Path
+    seed: int, original: Recipe, nodes: Sequence[BuiltStep], fault: Fault, exact: bool, parent: Path
 ) -> Finding:
     recipe = recipe_of(nodes)
     steps = every_step(recipe)
@@ -53,7 +60,9 @@ def record(
     export_case(case, folder)
     write_spec(case, spec, f"Found by `nncli fuzz` with seed {seed}: {fault.message}")
     sketches = [
-        Sketch(*use, {name: s.value.shape for name, s in step.samples.items()}, step.parameters)
+        OperationSummary(
+            *use, {name: s.value.shape for name, s in step.samples.items()}, step.parameters
+        )
         for use, step in zip(uses_in(recipe), steps, strict=True)
     ]
     size = len(every_step(original))

@@ -9,11 +9,11 @@ from functools import lru_cache, partial
 
 from nncli.checking.fuzzing.building import build
 from nncli.checking.fuzzing.choices import Unfit
-from nncli.checking.fuzzing.draft import Surroundings
+from nncli.checking.fuzzing.draft import GraphContext
 from nncli.checking.fuzzing.recipe import (
+    BuiltStep,
     Key,
     Kind,
-    Node,
     Recipe,
     RecipeStep,
     Sample,
@@ -41,7 +41,7 @@ NEW_BRANCH_PROBABILITY = 0.02
 ATTEMPTS = 40  # for one operation; the last quarter need not read an earlier tensor
 
 
-def alone(node: Node) -> Model:
+def alone(node: BuiltStep) -> Model:
     return Model(assemble([node], free_inputs([node]), node.results))
 
 
@@ -80,7 +80,7 @@ class Grower:
     exact: bool
     accepts: Callable[[Model], bool] = lambda _: True  # whether the device takes this operation
 
-    def grow(self, seed: int) -> list[Node]:
+    def grow(self, seed: int) -> list[BuiltStep]:
         """A graph, which is empty only if the device refused everything that was tried."""
         rng = random.Random(seed)
         ((fewest, most),) = rng.choices(list(SIZES), list(SIZES.values()))
@@ -89,14 +89,14 @@ class Grower:
         if size <= 5 and rng.random() < 0.1:
             elements = LARGE_TENSOR
 
-        nodes: list[Node] = []
+        nodes: list[BuiltStep] = []
         while _count(nodes) < size and (node := self._next(rng, nodes, elements)):
             nodes.append(node)
         return nodes
 
-    def rebuild(self, recipe: Recipe) -> list[Node]:
+    def rebuild(self, recipe: Recipe) -> list[BuiltStep]:
         """A step whose source has gone reads a new input, with the values that it had."""
-        nodes: list[Node] = []
+        nodes: list[BuiltStep] = []
         for step in recipe:
             nodes.append(self.build(step, LARGE_TENSOR, _pool(nodes)))
         return nodes
@@ -108,12 +108,14 @@ class Grower:
         pool: dict[Key, Sample],
         anchor: Sample | None = None,
         depth: int = 0,
-    ) -> Node:
+    ) -> BuiltStep:
         make_body = partial(self._body, elements, depth + 1)
         kept = anchor if depth else None
-        return build(step, Surroundings(elements, self.exact, make_body, pool, anchor, kept))
+        return build(step, GraphContext(elements, self.exact, make_body, pool, anchor, kept))
 
-    def _next(self, rng: random.Random, nodes: Sequence[Node], elements: int) -> Node | None:
+    def _next(
+        self, rng: random.Random, nodes: Sequence[BuiltStep], elements: int
+    ) -> BuiltStep | None:
         pool = _pool(nodes)
         for attempt in range(ATTEMPTS):
             anchor = _anchor(rng, list(pool.values())) if attempt < ATTEMPTS * 3 // 4 else None
@@ -126,12 +128,12 @@ class Grower:
 
     def _body(
         self, elements: int, depth: int, start: Sample, recipe: Recipe | None, seed: int
-    ) -> list[Node]:
+    ) -> list[BuiltStep]:
         """A chain whose every link has the type, shape and quantization of `start`."""
         if depth > DEEPEST_NESTING:
             raise Unfit("control flow is nested too deeply")
         rng = random.Random(seed)
-        nodes: list[Node] = []
+        nodes: list[BuiltStep] = []
 
         def append(step: RecipeStep) -> None:
             last = nodes[-1].results[0] if nodes else start
@@ -158,11 +160,11 @@ class Grower:
         return nodes
 
 
-def _count(nodes: Sequence[Node]) -> int:
+def _count(nodes: Sequence[BuiltStep]) -> int:
     return len(every_step(recipe_of(nodes)))
 
 
-def _pool(nodes: Sequence[Node]) -> dict[Key, Sample]:
+def _pool(nodes: Sequence[BuiltStep]) -> dict[Key, Sample]:
     samples = (sample for node in nodes for sample in (*node.reads, *node.results))
     return {sample.key: sample for sample in samples if sample.may_feed}
 

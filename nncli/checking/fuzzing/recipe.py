@@ -108,24 +108,24 @@ def every_step(steps: Iterable[RecipeStep]) -> list[RecipeStep]:
     return [each for step in steps for each in (step, *every_step(chain(*step.bodies.values())))]
 
 
-class Use(NamedTuple):
+class TypedOperation(NamedTuple):
     """An operation with the types that it was given."""
 
     operation: str
     types: tuple[str, ...]  # those of its row, each once; for IF and WHILE, the one that it carries
 
 
-def uses_in(recipe: Recipe) -> list[Use]:
-    def use(step: RecipeStep) -> Use:
+def uses_in(recipe: Recipe) -> list[TypedOperation]:
+    def use(step: RecipeStep) -> TypedOperation:
         first = step.samples.get("xs[0]") or next(iter(step.samples.values()))
         types = step.kind.row.types.values() or [first.type]
-        return Use(step.kind.operation, tuple(dict.fromkeys(map(str, types))))
+        return TypedOperation(step.kind.operation, tuple(dict.fromkeys(map(str, types))))
 
     return list(map(use, every_step(recipe)))
 
 
 @dataclass(frozen=True)
-class Node:
+class BuiltStep:
     """A step that has been built and run on the reference."""
 
     step: RecipeStep
@@ -138,11 +138,11 @@ class Node:
         return [given for given in self.inputs if isinstance(given, Sample)]
 
 
-def recipe_of(nodes: Iterable[Node]) -> Recipe:
+def recipe_of(nodes: Iterable[BuiltStep]) -> Recipe:
     return tuple(node.step for node in nodes)
 
 
-def free_inputs(nodes: Sequence[Node]) -> list[Sample]:
+def free_inputs(nodes: Sequence[BuiltStep]) -> list[Sample]:
     """What the nodes read, apart from constants and one another's results."""
     written = {result for node in nodes for result in node.results}
     read = dict.fromkeys(sample for node in nodes for sample in node.reads)
@@ -150,7 +150,7 @@ def free_inputs(nodes: Sequence[Node]) -> list[Sample]:
 
 
 def assemble(
-    nodes: Sequence[Node], inputs: Sequence[Sample], outputs: Sequence[Sample], name: str = ""
+    nodes: Sequence[BuiltStep], inputs: Sequence[Sample], outputs: Sequence[Sample], name: str = ""
 ) -> Graph:
     builder = Builder(name)
     refs = {sample: add_input(builder, sample) for sample in inputs}

@@ -8,7 +8,7 @@ from nncli import container
 from nncli.checking.case import Case
 from nncli.checking.fuzzing.choices import Draw, Unfit
 from nncli.checking.fuzzing.growing import Grower
-from nncli.checking.fuzzing.recipe import Node, Recipe, RecipeStep, every_step, recipe_of
+from nncli.checking.fuzzing.recipe import BuiltStep, Recipe, RecipeStep, every_step, recipe_of
 from nncli.checking.fuzzing.trial import Fault, as_case
 from nncli.graph import validate
 
@@ -68,7 +68,7 @@ class Shrinker:
         self.nodes, self.fault = nodes, fault
         return True
 
-    def _fault_in(self, nodes: Sequence[Node]) -> Fault | None:
+    def _fault_in(self, nodes: Sequence[BuiltStep]) -> Fault | None:
         case = as_case(nodes, self._grower.exact)
         if not case.inputs or validate(case.model).problems:
             return None
@@ -84,7 +84,7 @@ def _digest(case: Case) -> bytes:
     return hashlib.sha256(b"".join([container.dumps(case.model), *inputs])).digest()
 
 
-def _size(nodes: Sequence[Node]) -> tuple[int, int, int]:
+def _size(nodes: Sequence[BuiltStep]) -> tuple[int, int, int]:
     steps = every_step(recipe_of(nodes))
     elements = sum(sample.value.size for step in steps for sample in step.samples.values())
     draws = [draw for step in steps for draw in (step.draws or {}).values()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from nncli.checking.case import Case, Status, run_case
 from nncli.checking.criteria import Criteria, criteria_of_graph
 from nncli.checking.fuzzing.recipe import (
-    Node,
+    BuiltStep,
     Recipe,
     Sample,
     assemble,
@@ -32,7 +32,7 @@ class Refused(Exception):
     """The device does not take the graph."""
 
 
-def outputs_of(nodes: Sequence[Node]) -> list[Sample]:
+def outputs_of(nodes: Sequence[BuiltStep]) -> list[Sample]:
     read = {sample for node in nodes for sample in node.reads}
     return [r for node in nodes for r in node.results if node.is_exposed or r not in read]
 
@@ -44,7 +44,7 @@ def criteria_for(recipe: Recipe) -> Criteria:
     return criteria_of_graph(len(steps))
 
 
-def as_case(nodes: Sequence[Node], exact: bool, name: str = "") -> Case:
+def as_case(nodes: Sequence[BuiltStep], exact: bool, name: str = "") -> Case:
     inputs, outputs = free_inputs(nodes), outputs_of(nodes)
     return Case(
         name,
@@ -74,7 +74,7 @@ class DevicesUnderTest:
         devices = planner.plan().devices
         return None not in devices and not devices.isdisjoint(planner.selection.targets)
 
-    def fault_in(self, nodes: Sequence[Node], audited: bool = True) -> Fault | None:
+    def fault_in(self, nodes: Sequence[BuiltStep], audited: bool = True) -> Fault | None:
         case = replace(as_case(nodes, self.exact), criteria=criteria_for(recipe_of(nodes)))
         outcome = run_case(case, self.drivers, self.threads, audited)
         if outcome.status is Status.SKIPPED:

@@ -8,7 +8,7 @@ from nncli.checking.case import Status
 from nncli.checking.contract import open_checked
 from nncli.checking.fuzzing.examples import example_model, random_examples
 from nncli.checking.fuzzing.growing import Grower, OperationSet
-from nncli.checking.fuzzing.recipe import Kind, Recipe, Use, recipe_of, uses_in
+from nncli.checking.fuzzing.recipe import Kind, Recipe, TypedOperation, recipe_of, uses_in
 from nncli.checking.fuzzing.trial import DevicesUnderTest, Fault, Refused
 from nncli.ops import Extension
 from nncli.runtime.workers import PortableDevice
@@ -26,7 +26,7 @@ class Report:
     """What came of one graph. Its recipe comes back only if it failed."""
 
     status: Status
-    uses: Sequence[Use] = ()
+    uses: Sequence[TypedOperation] = ()
     fault: Fault | None = None
     recipe: Recipe = ()
     refusal: str = ""

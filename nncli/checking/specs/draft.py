@@ -10,20 +10,20 @@ import numpy as np
 from nncli import model
 from nncli.checking.specs.mistakes import SpecMistake, blamed_on
 from nncli.checking.specs.names import operation_named
-from nncli.checking.specs.operands import Operand, Role
+from nncli.checking.specs.operands import Operand, OperandRole
 from nncli.checking.specs.types import SpecType
 from nncli.graph.ordering import in_execution_order
 from nncli.model import Array, Graph, Lifetime
 
 LIFETIMES = {
-    Role.INPUT: Lifetime.SUBGRAPH_INPUT,
-    Role.OUTPUT: Lifetime.SUBGRAPH_OUTPUT,
-    Role.INTERNAL: Lifetime.TEMPORARY_VARIABLE,
-    Role.CONSTANT: Lifetime.NO_VALUE,  # until it has one
+    OperandRole.INPUT: Lifetime.SUBGRAPH_INPUT,
+    OperandRole.OUTPUT: Lifetime.SUBGRAPH_OUTPUT,
+    OperandRole.INTERNAL: Lifetime.TEMPORARY_VARIABLE,
+    OperandRole.CONSTANT: Lifetime.NO_VALUE,  # until it has one
 }
 
 
-class Call(NamedTuple):
+class DraftOperation(NamedTuple):
     type: str
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...] = ()
@@ -40,7 +40,7 @@ class DraftOperand:
     """What an operand is in one draft."""
 
     name: str
-    role: Role
+    role: OperandRole
     type: SpecType
     values: Array | None = None  # in the type's shape; None if omitted, ignored or computed
     subgraph: "ModelDraft | None" = None
@@ -65,7 +65,7 @@ class DraftOperand:
         operand = replace(self.type.operand(self.name), lifetime=LIFETIMES[self.role])
         if self.subgraph is not None:
             return replace(operand, lifetime=Lifetime.SUBGRAPH, subgraph=self.subgraph.graph)
-        if self.role is not Role.CONSTANT or self.stored is None:
+        if self.role is not OperandRole.CONSTANT or self.stored is None:
             return operand
         lifetime = operand.holding(self.stored).lifetime
         return replace(
@@ -81,14 +81,16 @@ class ModelDraft:
     slots: Mapping[
         Operand, DraftOperand
     ]  # in the order of the graph's operands, inputs and outputs
-    calls: tuple[Call, ...]
+    calls: tuple[DraftOperation, ...]
     relaxed: bool = False
 
-    def changed(self, slots: Mapping[Operand, DraftOperand], calls: Iterable[Call] = ()) -> Self:
+    def changed(
+        self, slots: Mapping[Operand, DraftOperand], calls: Iterable[DraftOperation] = ()
+    ) -> Self:
         """With these slots replaced or added, and these calls added."""
         return replace(self, slots={**self.slots, **slots}, calls=(*self.calls, *calls))
 
-    def having(self, role: Role) -> dict[Operand, DraftOperand]:
+    def having(self, role: OperandRole) -> dict[Operand, DraftOperand]:
         return {handle: slot for handle, slot in self.slots.items() if slot.role is role}
 
     @cached_property
@@ -110,8 +112,8 @@ class ModelDraft:
                 )
                 for call in self.calls
             ),
-            indexes(self.having(Role.INPUT)),
-            indexes(self.having(Role.OUTPUT)),
+            indexes(self.having(OperandRole.INPUT)),
+            indexes(self.having(OperandRole.OUTPUT)),
             self.name,
         )
         return replace(graph, operations=tuple(in_execution_order(graph)))

@@ -15,7 +15,7 @@ from nncli.checking.specs.draft import DraftOperand, ModelDraft
 from nncli.checking.specs.language import Example, Model, Spec, Values
 from nncli.checking.specs.lifetimes import AllInputsAsInternalCoverter, AllTensorsAsInputsConverter
 from nncli.checking.specs.mistakes import SpecMistake, blamed_on
-from nncli.checking.specs.operands import IgnoredOutput, Operand, Role, SubgraphReference
+from nncli.checking.specs.operands import IgnoredOutput, Operand, OperandRole, SubgraphReference
 from nncli.checking.specs.variations import DefaultVariation, Variation
 from nncli.model import Array
 
@@ -127,14 +127,16 @@ def _slot(
             if not isinstance(handle.value, Model):
                 raise SpecMistake(f"{handle!r} must be given a Model")
             return replace(slot, subgraph=_draft(handle.value, done))
-        if handle.role is Role.CONSTANT:
+        if handle.role is OperandRole.CONSTANT:
             return replace(slot, values=_shaped(handle, handle.value))
     return slot
 
 
 def _fed(draft: ModelDraft, values: Values, line: int | None) -> ModelDraft:
     fed = {}
-    for handle, slot in (draft.having(Role.INPUT) | draft.having(Role.OUTPUT)).items():
+    for handle, slot in (
+        draft.having(OperandRole.INPUT) | draft.having(OperandRole.OUTPUT)
+    ).items():
         if isinstance(handle, IgnoredOutput):
             continue
         if handle not in values:
@@ -151,9 +153,9 @@ def _shaped(handle: Operand, given: Any) -> Array | None:
     values, type = np.asarray([] if given is None else given), handle.type
     if values.dtype.kind not in "biuf":
         raise SpecMistake(f"the values of {handle!r} are not all numbers")
-    if handle.role is Role.OUTPUT and not type.size:
+    if handle.role is OperandRole.OUTPUT and not type.size:
         return np.zeros(type.dims)
-    if not values.size and (handle.role is not Role.OUTPUT or given is None):
+    if not values.size and (handle.role is not OperandRole.OUTPUT or given is None):
         return None
     if values.size != type.size:
         raise SpecMistake(f"{handle!r} has {values.size} values, but {type} takes {type.size}")
@@ -161,11 +163,11 @@ def _shaped(handle: Operand, given: Any) -> Array | None:
 
 
 def _case(name: str, draft: ModelDraft, example: Example) -> Case:
-    outputs = draft.having(Role.OUTPUT).values()
+    outputs = draft.having(OperandRole.OUTPUT).values()
     return Case(
         name,
         model.Model(draft.graph, relaxed=draft.relaxed),
-        [slot.stored for slot in draft.having(Role.INPUT).values()],
+        [slot.stored for slot in draft.having(OperandRole.INPUT).values()],
         [None if example.expects_failure else slot.stored for slot in outputs],
         example.expects_failure,
         example.multinomial_tolerance,

@@ -7,10 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from nncli.checking.specs import lifetimes, operands, variations
-from nncli.checking.specs.draft import Call
+from nncli.checking.specs.draft import DraftOperation
 from nncli.checking.specs.mistakes import SPEC_MARK, SPEC_MODULE, SpecMistake, current_line
 from nncli.checking.specs.names import operation_named
-from nncli.checking.specs.operands import Operand, Role, SubgraphReference, implicit_parameter
+from nncli.checking.specs.operands import (
+    Operand,
+    OperandRole,
+    SubgraphReference,
+    implicit_parameter,
+)
 from nncli.checking.specs.types import SymmPerChannelQuantParams
 from nncli.checking.specs.variations import (
     ActivationConverter,
@@ -26,7 +31,7 @@ Values = Mapping[Operand, Any]
 
 
 @dataclass
-class Settings:
+class SpecConfiguration:
     """What a spec knows as `Configuration`."""
 
     use_shm_for_weights: bool = False
@@ -37,7 +42,7 @@ class Settings:
 class Spec:
     """All that one file declares."""
 
-    settings: Settings = field(default_factory=Settings)
+    settings: SpecConfiguration = field(default_factory=SpecConfiguration)
     models: list["Model"] = field(default_factory=list)
     examples: list["Example"] = field(default_factory=list)
 
@@ -65,7 +70,7 @@ class Model:
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name
-        self.calls: list[Call] = []
+        self.calls: list[DraftOperation] = []
         self.operands: dict[Operand, bool] = {}  # in order of first use: is it in shared memory?
         self.relaxed = False
         self.spec.models.append(self)
@@ -73,7 +78,7 @@ class Model:
     def Operation(self, op_name: str, *arguments: Any) -> Self:
         operation_named(op_name)  # so that a mistake is reported at this line
         inputs = self._use(map(_as_operand, arguments))
-        self.calls.append(Call(op_name, inputs, line=current_line()))
+        self.calls.append(DraftOperation(op_name, inputs, line=current_line()))
         return self
 
     def To(self, *results: Any) -> Self:
@@ -85,10 +90,10 @@ class Model:
         return self
 
     def IdentifyInputs(self, *inputs: Operand) -> Self:
-        return self._identify(Role.INPUT, inputs)
+        return self._identify(OperandRole.INPUT, inputs)
 
     def IdentifyOutputs(self, *outputs: Operand) -> Self:
-        return self._identify(Role.OUTPUT, outputs)
+        return self._identify(OperandRole.OUTPUT, outputs)
 
     def RelaxedExecution(self, isRelaxed: bool) -> Self:
         self.relaxed = bool(isRelaxed)
@@ -106,7 +111,7 @@ class Model:
             self.operands.setdefault(handle, self.spec.settings.use_shm_for_weights)
         return used
 
-    def _identify(self, role: Role, listed: tuple[Operand, ...]) -> Self:
+    def _identify(self, role: OperandRole, listed: tuple[Operand, ...]) -> Self:
         self._use(listed)
         actual = tuple(handle for handle in self.operands if handle.role is role)
         if actual != listed:

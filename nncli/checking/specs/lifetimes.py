@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.checking.specs.draft import Call, DraftOperand, ModelDraft
-from nncli.checking.specs.operands import Operand, Parameter, Role
+from nncli.checking.specs.draft import DraftOperand, DraftOperation, ModelDraft
+from nncli.checking.specs.operands import Operand, OperandRole, Parameter
 from nncli.checking.specs.types import SpecType
 from nncli.checking.specs.variations import Variation
 from nncli.model import OperandType
@@ -17,7 +17,9 @@ ADDABLE_TYPES = (
     OperandType.TENSOR_QUANT8_ASYMM,
     OperandType.TENSOR_QUANT8_ASYMM_SIGNED,
 )
-NO_ACTIVATION = DraftOperand("param", Role.CONSTANT, SpecType(OperandType.INT32, ()), np.array(0))
+NO_ACTIVATION = DraftOperand(
+    "param", OperandRole.CONSTANT, SpecType(OperandType.INT32, ()), np.array(0)
+)
 
 
 class AllTensorsAsInputsConverter(Variation):
@@ -27,8 +29,8 @@ class AllTensorsAsInputsConverter(Variation):
 
     def apply(self, draft: ModelDraft) -> ModelDraft | None:
         promoted: dict[Operand, DraftOperand] = {
-            handle: replace(slot, role=Role.INPUT)
-            for handle, slot in draft.having(Role.CONSTANT).items()
+            handle: replace(slot, role=OperandRole.INPUT)
+            for handle, slot in draft.having(OperandRole.CONSTANT).items()
             if type(handle) is Parameter and slot.type.code.is_tensor and slot.values is not None
         }
         return draft.changed(promoted) if promoted and len(draft.calls) == 1 else None
@@ -37,7 +39,7 @@ class AllTensorsAsInputsConverter(Variation):
 class _BehindAnAdd(Variation):
     """Makes tensors internal, by putting an ADD of zero between each and the model's edge."""
 
-    role: Role
+    role: OperandRole
 
     def apply(self, draft: ModelDraft) -> ModelDraft | None:
         chosen = {
@@ -55,13 +57,15 @@ class _BehindAnAdd(Variation):
         zero = np.array([slot.type.zero_point])
         edge = _declare(replace(slot, name=f"{slot.name}_new"))
         addend = _declare(
-            DraftOperand("placeholder", Role.CONSTANT, replace(slot.type, dims=(1,)), zero)
+            DraftOperand("placeholder", OperandRole.CONSTANT, replace(slot.type, dims=(1,)), zero)
         )
         activation = _declare(NO_ACTIVATION)
-        internal = {inner: replace(slot, role=Role.INTERNAL, values=None)}
-        source, result = (edge, internal) if self.role is Role.INPUT else (internal, edge)
+        internal = {inner: replace(slot, role=OperandRole.INTERNAL, values=None)}
+        source, result = (edge, internal) if self.role is OperandRole.INPUT else (internal, edge)
         arguments = source | addend | activation
-        return draft.changed(arguments | result, [Call("ADD", tuple(arguments), tuple(result))])
+        return draft.changed(
+            arguments | result, [DraftOperation("ADD", tuple(arguments), tuple(result))]
+        )
 
 
 def _declare(slot: DraftOperand) -> dict[Operand, DraftOperand]:
@@ -76,9 +80,9 @@ def _can_add(slot: DraftOperand) -> bool:
 # Both names are spelt as Android spells them.
 class AllInputsAsInternalCoverter(_BehindAnAdd):
     default_name = "all_inputs_as_internal"
-    role = Role.INPUT
+    role = OperandRole.INPUT
 
 
 class AllOutputsAsInternalCoverter(_BehindAnAdd):
     default_name = "all_outputs_as_internal"
-    role = Role.OUTPUT
+    role = OperandRole.OUTPUT

@@ -9,7 +9,7 @@ from nncli.checking.specs.mistakes import SpecMistake, current_line
 from nncli.checking.specs.types import SymmPerChannelQuantParams, parse_type, spec_type
 
 
-class Role(Enum):
+class OperandRole(Enum):
     INPUT = auto()
     OUTPUT = auto()
     CONSTANT = auto()
@@ -19,7 +19,7 @@ class Role(Enum):
 class Operand:
     """Takes (name, (type, shape, scale, zero point), value) or (name, type, "{shape}", value)."""
 
-    role = Role.INTERNAL
+    role = OperandRole.INTERNAL
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class Operand:
 
 
 class Input(Operand):
-    role = Role.INPUT
+    role = OperandRole.INPUT
 
 
 class Output(Operand):
-    role = Role.OUTPUT
+    role = OperandRole.OUTPUT
 
 
 class IgnoredOutput(Output):
@@ -71,7 +71,7 @@ class Internal(Operand):
 class Parameter(Operand):
     """A constant. Without a value, it is an omitted argument."""
 
-    role = Role.CONSTANT
+    role = OperandRole.CONSTANT
 
 
 class Int32Scalar(Parameter):

@@ -29,7 +29,7 @@ ENDING = ".mod.py"
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     """What came of a case; or, with no name, of a spec that could not be expanded."""
 
     spec: Path
@@ -49,7 +49,7 @@ class Result:
         return f"{self.spec}:{self.line}" if self.line else str(self.spec)
 
 
-def count_by_operation(results: Iterable[Result]) -> dict[str, Counter[Status]]:
+def count_by_operation(results: Iterable[CaseResult]) -> dict[str, Counter[Status]]:
     """A case counts under each operation that its spec wrote."""
     counts: dict[str, Counter[Status]] = defaultdict(Counter)
     for result in results:
@@ -78,7 +78,7 @@ def find_specs(paths: Iterable[Path]) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Settings:
+class SpecRunSettings:
     devices: Sequence[PortableDevice]
     keywords: Sequence[str] = ()  # a case runs if its name holds any of them
     threads: int = 1
@@ -88,7 +88,7 @@ class Settings:
     export: Path | None = None
 
 
-def run_specs(specs: Sequence[Path], settings: Settings) -> Iterator[list[Result]]:
+def run_specs(specs: Sequence[Path], settings: SpecRunSettings) -> Iterator[list[CaseResult]]:
     """The results of each spec in turn."""
     set_up = partial(_set_up, settings.devices, settings.threads)
     with open_workers(
@@ -107,12 +107,12 @@ class _Source:
 class _OpenSpec:
     path: Path
     waiting: deque[SpecCase]
-    results: list[Result]
+    results: list[CaseResult]
 
 
 class _Run:
     def __init__(
-        self, workers: Workers[Any, Any], specs: Sequence[Path], settings: Settings
+        self, workers: Workers[Any, Any], specs: Sequence[Path], settings: SpecRunSettings
     ) -> None:
         self._workers = workers
         self._specs = specs
@@ -120,7 +120,7 @@ class _Run:
         self._open: deque[_OpenSpec] = deque()
         self._root = os.path.commonpath([spec.parent.resolve() for spec in specs])
 
-    def results(self) -> Iterator[list[Result]]:
+    def results(self) -> Iterator[list[CaseResult]]:
         # One stream of cases across all specs, so that many small specs keep every worker busy.
         for _, answer in self._workers.map(self._cases()):
             yield from self._finished()
@@ -129,7 +129,7 @@ class _Run:
             yield from self._finished()
         yield from self._finished()
 
-    def _finished(self) -> Iterator[list[Result]]:
+    def _finished(self) -> Iterator[list[CaseResult]]:
         while self._open and not self._open[0].waiting:
             yield self._open.popleft().results
 
@@ -137,7 +137,7 @@ class _Run:
         for source, expanded in self._workers.map(map(_read, self._specs)):
             if isinstance(expanded, Failure | SpecMistake):
                 line = expanded.line if isinstance(expanded, SpecMistake) else None
-                mistake = Result(
+                mistake = CaseResult(
                     source.path, line, "", Status.FAILED, expanded.message, expanded.fix
                 )
                 self._open.append(_OpenSpec(source.path, deque(), [mistake]))
@@ -169,8 +169,8 @@ def _read(path: Path) -> _Source:
         return _Source(path, path.read_bytes())
 
 
-def _result(spec: Path, each: SpecCase, answer: tuple[Outcome, float] | Failure) -> Result:
-    about = partial(Result, spec, each.line, each.case.name, operations=each.operations)
+def _result(spec: Path, each: SpecCase, answer: tuple[Outcome, float] | Failure) -> CaseResult:
+    about = partial(CaseResult, spec, each.line, each.case.name, operations=each.operations)
     if isinstance(answer, Failure):
         return about(Status.FAILED, answer.message, answer.fix)
     outcome, seconds = answer

@@ -8,7 +8,7 @@ import numpy as np
 
 from nncli.checking.specs.draft import DraftOperand, ModelDraft
 from nncli.checking.specs.mistakes import SpecMistake, current_line
-from nncli.checking.specs.operands import Operand, Role
+from nncli.checking.specs.operands import Operand, OperandRole
 from nncli.checking.specs.types import spec_type
 from nncli.errors import suggest
 from nncli.model import OperandType
@@ -222,7 +222,7 @@ class ActivationConverter(Variation):
     def convert(self, slot: DraftOperand, detail: Any) -> DraftOperand:
         if slot.type.code is OperandType.INT32:
             return slot.holding(list(self.BOUNDS).index(self._activation))
-        if slot.role is not Role.OUTPUT:
+        if slot.role is not OperandRole.OUTPUT:
             raise self._refusal(slot, "outputs and an INT32")
         if slot.values is None:
             return slot

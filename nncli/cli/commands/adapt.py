@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 import nncli
-from nncli.checking.rewritten import Comparison, carried_over
+from nncli.checking.rewritten import RewriteComparison, carried_over
 from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
@@ -233,10 +233,10 @@ def _compare(
     inputs: Inputs,
     seed: int,
     max_memory: int,
-) -> Comparison | None:
+) -> RewriteComparison | None:
     try:
         compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
-        comparison = Comparison(baseline, adapted, compiler)
+        comparison = RewriteComparison(baseline, adapted, compiler)
     except ProblemsFound as error:
         first = error.problems[0]
         warn(f"the difference is not measured, as no device runs {first.place}: {first.message}")

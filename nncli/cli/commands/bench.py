@@ -20,7 +20,7 @@ from nncli.report.messages import show_error
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.runtime.assignment import operations_by_device
-from nncli.runtime.bench import ROUNDS, Contender, ModelTimings, benchmark
+from nncli.runtime.bench import ROUNDS, BenchSubject, ModelTimings, benchmark
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def bench_command(
     everyone: options.Devices = [*{d.info.name: d for d in (*named, *behind)}.values()] or None
     planned = [inputs.plan(loader.load(path), everyone, compiler, seed) for path in paths]
 
-    def contender(model: Model, arrays: list[Array | None], driver: Driver | None) -> Contender:
+    def contender(model: Model, arrays: list[Array | None], driver: Driver | None) -> BenchSubject:
         others = [other for other in behind if driver and other.info.name != driver.info.name]
         start = perf_counter()
         compiled = compiler.compile(model, None if driver is None else [driver, *others])
@@ -147,11 +147,11 @@ def bench_command(
         if driver and driver.info.name not in operations_by_device(compiled):
             raise BadData("it takes no operation of the model, so only its fallback would be timed")
         infer = partial(compiled.run, arrays, timeout=timeout, loop_timeout=loop_timeout)
-        return Contender.warmed_up(compiled, compile_seconds, infer)
+        return BenchSubject.warmed_up(compiled, compile_seconds, infer)
 
     rivals: list[Driver | None] = [*named] or [None]
     models = [ModelTimings(path, path.stat().st_size) for path in paths]
-    entries: list[tuple[ModelTimings, Contender]] = []
+    entries: list[tuple[ModelTimings, BenchSubject]] = []
     for timings, (planner, arrays) in zip(models, planned, strict=True):
         for driver in rivals:
             try:

@@ -120,7 +120,7 @@ def _list(found: list[Driver | Unavailable], as_json: bool) -> None:
 
 def _list_operations(devices: options.Devices, as_json: bool) -> None:
     from nncli.checking.supported import supported_operations  # brings in the fuzzer's generators
-    from nncli.report.supported import show_supported
+    from nncli.report.devices import show_supported
 
     found = inventory(devices)
     drivers = [device for device in found if not isinstance(device, Unavailable)]

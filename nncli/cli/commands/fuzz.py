@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from nncli.checking.case import Status
-from nncli.checking.fuzzing.campaign import Settings, Tally, open_campaign
+from nncli.checking.fuzzing.campaign import CampaignSettings, Tally, open_campaign
 from nncli.cli import options, parallel
 from nncli.cli.command import command, fail, fail_unchecked
 from nncli.report.fuzzing import show_finding, show_summary
@@ -69,7 +69,7 @@ def fuzz_command(
         raise click.UsageError("name the device to test with --device")
     operations = ",".join(ops).replace(",", " ").split()
     portable = [PortableDevice.named(device) for device in devices]
-    settings = Settings(portable, operations, folder, threads, jobs, cluster, hang_timeout)
+    settings = CampaignSettings(portable, operations, folder, threads, jobs, cluster, hang_timeout)
 
     with progress("graphs", count) as advance, open_campaign(settings) as campaign:
         tally = campaign.tally

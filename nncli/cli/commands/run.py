@@ -20,7 +20,7 @@ from nncli.report.answers import answer_data
 from nncli.report.results import show_run
 from nncli.report.strict_json import print_json
 from nncli.runtime.assignment import operations_by_device
-from nncli.runtime.results import Result, results
+from nncli.runtime.results import OutputResult, results
 from nncli.tensors import OUTPUT_ENDINGS, json_values, output_files, read_expected, save_outputs
 from nncli.tensors.formats import ending
 from nncli.tensors.media import Clip, Media, first_photo
@@ -183,7 +183,7 @@ def run_command(
         fail()
 
 
-def _result_data(result: Result, verdict: Difference | None) -> dict[str, object]:
+def _result_data(result: OutputResult, verdict: Difference | None) -> dict[str, object]:
     data = asdict(result.tensor) | {"values": json_values(result.stored)}
     if result.real is not None:
         data["real_values"] = json_values(result.real)

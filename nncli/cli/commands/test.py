@@ -6,8 +6,8 @@ import click
 
 from nncli.checking.case import Status
 from nncli.checking.specs.running import (
-    Result,
-    Settings,
+    CaseResult,
+    SpecRunSettings,
     count_by_operation,
     find_specs,
     run_specs,
@@ -77,11 +77,11 @@ def test_command(
     """
     specs = find_specs(paths)
     portable = [PortableDevice.named(device) for device in devices or [REFERENCE]]
-    settings = Settings(portable, keywords, threads, jobs, cluster, hang_timeout, export)
+    settings = SpecRunSettings(portable, keywords, threads, jobs, cluster, hang_timeout, export)
     if junit is not None:
         junit.parent.mkdir(parents=True, exist_ok=True)
 
-    results: list[Result] = []
+    results: list[CaseResult] = []
     totals: Counter[Status] = Counter()
     with progress("specs", len(specs)) as advance:
         for of_spec in run_specs(specs, settings):

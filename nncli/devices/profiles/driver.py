@@ -1,13 +1,17 @@
 """The driver for a profile: it refuses as described, and computes as the reference does."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Performance, Prepared, Refusal
 from nncli.devices.interpreter import Interpreter, declaration_refusal
-from nncli.devices.profiles.half_precision import HalfPrecisionInterpreter
 from nncli.devices.profiles.profile import DEFAULT_COST, Profile, read_profile
 from nncli.errors import either
 from nncli.files import PathLike
-from nncli.model import ExtensionCode, FeatureLevel, Graph, Operation, Type
-from nncli.ops import Catalog, Op
+from nncli.model import Array, ExtensionCode, FeatureLevel, Graph, Operation, Type
+from nncli.ops import Catalog, Kernel, Op, Value
 from nncli.ops.families.control_flow import ControlFlow
 
 
@@ -87,3 +91,29 @@ def _refusal_inside(
             reason = f"inside it, {branch.describe_operation(index)}: {refusal.reason}"
             return Refusal(reason, refusal.cause or refusal.reason, refusal.fix)
     return None
+
+
+class HalfPrecisionInterpreter(Interpreter):
+    """Each operation reads and writes float16. Within one, sums are float32, as NNAPI's are."""
+
+    def wrap(self, op: Op, kernel: Kernel) -> Kernel:
+        if op.name == "LSH_PROJECTION":  # it hashes bits, so rounding would change every result
+            return kernel
+        readers = [_reader(value) for value in op.tensors]
+        has_one_output = op.has_one_output()
+
+        def run(*arrays: Array | None) -> Any:
+            results = kernel(*[read(array) for read, array in zip(readers, arrays, strict=True)])
+            return _rounded(results) if has_one_output else list(map(_rounded, results))
+
+        return run
+
+
+def _reader(value: Value | None) -> Callable[[Any], Any]:
+    return _rounded if value is None else value.precompute(_rounded)
+
+
+def _rounded(array: Array | None) -> Array | None:
+    if array is None or array.dtype != np.float32:
+        return array
+    return array.astype(np.float16).astype(np.float32)

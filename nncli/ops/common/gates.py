@@ -3,31 +3,33 @@
 from collections.abc import Sequence
 
 from nncli.ops.common.extents import ExtentNames
-from nncli.ops.common.recurrence import Dependency, Part, Recurrent, all_or_none, presence
+from nncli.ops.common.recurrence import CellInput, Dependency, Recurrent, all_or_none, presence
 from nncli.ops.declaration import Rule
 
 GATES = ("input", "forget", "cell", "output")
 
 
-def _per_gate(pattern: str, layout: ExtentNames, optional: bool = False) -> list[Part]:
-    return [Part(pattern.format(gate), layout, optional or gate == "input") for gate in GATES]
+def _per_gate(pattern: str, layout: ExtentNames, optional: bool = False) -> list[CellInput]:
+    return [CellInput(pattern.format(gate), layout, optional or gate == "input") for gate in GATES]
 
 
 INPUT_WEIGHTS = _per_gate("input_to_{}", ("units", "inputs"))
 RECURRENT_WEIGHTS = _per_gate("recurrent_to_{}", ("units", "outputs"))
-PEEPHOLES = [Part(f"cell_to_{gate}", ("units",), True) for gate in ("input", "forget", "output")]
+PEEPHOLES = [
+    CellInput(f"cell_to_{gate}", ("units",), True) for gate in ("input", "forget", "output")
+]
 BIASES = _per_gate("{}_bias", ("units",))
-PROJECTION = Part("projection", ("outputs", "units"), optional=True)
-PROJECTION_BIAS = Part("projection_bias", ("outputs",), optional=True)
+PROJECTION = CellInput("projection", ("outputs", "units"), optional=True)
+PROJECTION_BIAS = CellInput("projection_bias", ("outputs",), optional=True)
 WEIGHTS = [*INPUT_WEIGHTS, *RECURRENT_WEIGHTS, *PEEPHOLES, *BIASES, PROJECTION, PROJECTION_BIAS]
-OUTPUT_STATE = Part("output_state", ("batch", "outputs"))
-CELL_STATE = Part("cell_state", ("batch", "units"))
+OUTPUT_STATE = CellInput("output_state", ("batch", "outputs"))
+CELL_STATE = CellInput("cell_state", ("batch", "units"))
 STATES = [OUTPUT_STATE, CELL_STATE]
 NORMS = _per_gate("{}_norm", ("units",), optional=True)
 AUX_WEIGHTS = _per_gate("aux_to_{}", ("units", "aux inputs"), optional=True)
 
 
-def for_every_gate(parts: Sequence[Part]) -> list[Dependency]:
+def for_every_gate(parts: Sequence[CellInput]) -> list[Dependency]:
     """All or none, but for the input gate's part if there is no such gate."""
     first, *others = (part.name for part in parts)
     return [

@@ -47,34 +47,34 @@ FUNCTIONS: Mapping[Nonlinearity, Callable[[Array], Array]] = {
 }
 
 
-class Part(NamedTuple):
+class CellInput(NamedTuple):
     """A tensor input, with its extents by name."""
 
     name: str
     layout: ExtentNames
     optional: bool = False
 
-    def on(self, side: str) -> "Part":
+    def on(self, side: str) -> "CellInput":
         """This part of one direction of a bidirectional operation."""
         own = ("units", "outputs", "inputs") if side == BACKWARD else ("units", "outputs")
         layout = tuple(f"{side}{entry}" if entry in own else entry for entry in self.layout)
-        return Part(side + self.name, layout, self.optional)
+        return CellInput(side + self.name, layout, self.optional)
 
 
-ONE_STEP = Part("x", ("batch", "inputs"))
-SEQUENCE = Part("x", ("batch", "time", "inputs"))
-AUX_SEQUENCE = Part("aux", ("batch", "time", "aux inputs"), optional=True)
+ONE_STEP = CellInput("x", ("batch", "inputs"))
+SEQUENCE = CellInput("x", ("batch", "time", "inputs"))
+AUX_SEQUENCE = CellInput("aux", ("batch", "time", "aux inputs"), optional=True)
 
 
-def on_both_sides(*parts: Part) -> list[Part]:
+def on_both_sides(*parts: CellInput) -> list[CellInput]:
     return [part.on(side) for side in SIDES for part in parts]
 
 
-def tensors(parts: Iterable[Part], type: Type | str = "T") -> list[Tensor]:
+def tensors(parts: Iterable[CellInput], type: Type | str = "T") -> list[Tensor]:
     return [Tensor(p.name, type, rank=len(p.layout), optional=p.optional) for p in parts]
 
 
-def layouts_of(*parts: Part) -> ExtentNamesByTensor:
+def layouts_of(*parts: CellInput) -> ExtentNamesByTensor:
     return {part.name: part.layout for part in parts}
 
 
@@ -167,7 +167,9 @@ class Cell(Recurrent):
         """The next `states`."""
 
 
-def sequence_outputs(states: Sequence[Part], bidirectional: bool = False) -> tuple[Element, ...]:
+def sequence_outputs(
+    states: Sequence[CellInput], bidirectional: bool = False
+) -> tuple[Element, ...]:
     y = Tensor("y", "T")
     final = on_both_sides(*states) if bidirectional else states
     return (

@@ -28,7 +28,7 @@ from nncli.ops.common.gates import (
     gate_rules,
     unprojected,
 )
-from nncli.ops.common.recurrence import ONE_STEP, Part, Recurrent, Tensors, layouts_of, tensors
+from nncli.ops.common.recurrence import ONE_STEP, CellInput, Recurrent, Tensors, layouts_of, tensors
 from nncli.ops.common.rules import require_quantization, same_quantization, values_of
 from nncli.ops.declaration import operation, rule
 from nncli.ops.numerics.fixed_point import WORD16, inverse_sqrt
@@ -210,7 +210,7 @@ class QuantizedLstm(Recurrent):
         return y, cell, y
 
 
-def _required(parts: Sequence[Part]) -> list[Part]:
+def _required(parts: Sequence[CellInput]) -> list[CellInput]:
     return [part._replace(optional=False) for part in parts]
 
 

@@ -16,8 +16,8 @@ from nncli.ops.common.recurrence import (
     TIME_MAJOR,
     Bidirectional,
     Cell,
+    CellInput,
     Nonlinearity,
-    Part,
     Tensors,
     Unidirectional,
     aux_weights_paired,
@@ -30,14 +30,14 @@ from nncli.ops.common.rules import require_extent
 from nncli.ops.declaration import operation, rule
 from nncli.ops.violation import Violation
 
-STATE = Part("state", ("batch", "units"))
+STATE = CellInput("state", ("batch", "units"))
 CELL = (
-    Part("weights", ("units", "inputs")),
-    Part("recurrent_weights", ("units", "units")),
-    Part("bias", ("units",)),
+    CellInput("weights", ("units", "inputs")),
+    CellInput("recurrent_weights", ("units", "units")),
+    CellInput("bias", ("units",)),
     STATE,
 )
-AUX_WEIGHTS = Part("aux_weights", ("units", "aux inputs"), optional=True)
+AUX_WEIGHTS = CellInput("aux_weights", ("units", "aux inputs"), optional=True)
 
 
 class RnnCell(Cell):
@@ -114,10 +114,10 @@ class Svdf(OneStep):
 
     parts = (
         ONE_STEP,
-        Part("weights_feature", ("filters", "inputs")),
-        Part("weights_time", ("filters", "memory")),
-        Part("bias", ("units",), optional=True),
-        Part("state", ("batch", "filters × memory")),
+        CellInput("weights_feature", ("filters", "inputs")),
+        CellInput("weights_time", ("filters", "memory")),
+        CellInput("bias", ("units",), optional=True),
+        CellInput("state", ("batch", "filters × memory")),
     )
     inputs = (*tensors(parts), Int("rank", min=1), NONLINEARITY)
     layouts = layouts_of(*parts)

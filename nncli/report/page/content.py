@@ -11,13 +11,13 @@ from nncli.graph.description import describe_tensor, multiply_accumulates
 from nncli.model import Graph, Operand, OperandType, Operation, format_shape, readable_type
 from nncli.ops import Violation, bind
 from nncli.ops.arguments import Argument, Choice
-from nncli.report.page.placement import Objection, Placed, Placements
+from nncli.report.page.placement import CardRefusal, Placed, Placements
 from nncli.report.wording import byte_size, magnitude, tensor_type
 
 MOST_VALUES = 8  # of a constant that is written out
 
 
-class Port(NamedTuple):
+class CardOperand(NamedTuple):
     """An operand, as one card reads or writes it."""
 
     role: str
@@ -35,10 +35,10 @@ class Card:
     index: int | None = None  # None for an input or output
     device: str = ""
     partition: int | None = None  # counted from 1, as in `nncli compile`
-    objections: list[Objection] = field(default_factory=list)
+    objections: list[CardRefusal] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)
-    inputs: list[Port] = field(default_factory=list)
-    outputs: list[Port] = field(default_factory=list)
+    inputs: list[CardOperand] = field(default_factory=list)
+    outputs: list[CardOperand] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -132,22 +132,22 @@ class _Cards:
             [self._written(str(n), result) for n, result in enumerate(operation.outputs)],
         )
 
-    def _read(self, argument: Argument | None, index: int) -> Port:
+    def _read(self, argument: Argument | None, index: int) -> CardOperand:
         operand, role = self._graph.operands[index], argument.name if argument else ""
         if operand.subgraph is not None:
             number = self._numbers[operand.subgraph]
-            return Port(role, "", "", [f"g{number}"])
+            return CardOperand(role, "", "", [f"g{number}"])
         if operand.omitted:
-            return Port(role, "", "omitted", [])
+            return CardOperand(role, "", "omitted", [])
         if operand.data is not None:
-            return Port(role, "", self._constant(argument, operand), [])
+            return CardOperand(role, "", self._constant(argument, operand), [])
         links = [self._writers[index]] if index in self._writers else []
-        return Port(role, operand.name, tensor_type(describe_tensor(operand)), links)
+        return CardOperand(role, operand.name, tensor_type(describe_tensor(operand)), links)
 
-    def _written(self, role: str, index: int) -> Port:
+    def _written(self, role: str, index: int) -> CardOperand:
         operand = self._graph.operands[index]
         description = tensor_type(describe_tensor(operand))
-        return Port(role, operand.name, description, list(self._readers[index]))
+        return CardOperand(role, operand.name, description, list(self._readers[index]))
 
     def _constant(self, argument: Argument | None, operand: Operand) -> str:
         described = tensor_type(describe_tensor(operand))

@@ -8,7 +8,7 @@ from nncli.errors import shortened
 from nncli.report.lines import escape
 from nncli.report.page.content import Card, Panel
 from nncli.report.page.layout import Edge, Layout, Point, lay_out
-from nncli.report.page.placement import Objection
+from nncli.report.page.placement import CardRefusal
 
 # A card's text is monospaced, so that its size is known without a browser.
 COLUMNS = 36
@@ -71,7 +71,7 @@ def _title(card: Card) -> str:
     return f"{card.title} {card.name}" if card.index is None else f"{card.index} {card.title}"
 
 
-def _shown(card: Card) -> list[Objection]:
+def _shown(card: Card) -> list[CardRefusal]:
     return [objection for objection in card.objections if objection.matters]
 
 

@@ -15,7 +15,7 @@ from nncli.runtime.assignment import assign, work
 NO_DEVICE = "no device"
 
 
-class Objection(NamedTuple):
+class CardRefusal(NamedTuple):
     """A device's refusal, or a broken rule."""
 
     source: str
@@ -28,10 +28,10 @@ class Objection(NamedTuple):
 class Placed(NamedTuple):
     device: str
     partition: int | None
-    objections: list[Objection]
+    objections: list[CardRefusal]
 
 
-class Partition(NamedTuple):
+class PagePartition(NamedTuple):
     device: str
     operations: list[tuple[int, int]]  # including those in an IF or WHILE that it takes whole
 
@@ -44,15 +44,15 @@ def problems_by_operation(problems: Iterable[Problem]) -> Placements:
     placed: dict[tuple[int, int], Placed] = defaultdict(lambda: Placed("", None, []))
     for problem in problems:
         if problem.operation is not None:
-            objection = Objection("invalid", problem.message, problem.message, problem.fix)
+            objection = CardRefusal("invalid", problem.message, problem.message, problem.fix)
             placed[problem.subgraph, problem.operation].objections.append(objection)
     return placed
 
 
-def partitions_of(planner: Planner) -> list[Partition]:
+def partitions_of(planner: Planner) -> list[PagePartition]:
     numbers = planner.model.numbers
     return [
-        Partition(
+        PagePartition(
             assignment.device or NO_DEVICE,
             [(numbers[graph], index) for _, graph, index in work([assignment])],
         )
@@ -60,7 +60,7 @@ def partitions_of(planner: Planner) -> list[Partition]:
     ]
 
 
-def placements_of(planner: Planner, partitions: list[Partition]) -> Placements:
+def placements_of(planner: Planner, partitions: list[PagePartition]) -> Placements:
     graphs, engines = planner.model.graphs, _extension_engines(planner)
     placed: dict[tuple[int, int], Placed] = {}
     for number, (device, operations) in enumerate(partitions, 1):
@@ -86,7 +86,7 @@ def _extension_engines(planner: Planner) -> set[str]:
 
 def _objections(
     planner: Planner, engines: set[str], graph: Graph, index: int, device: str
-) -> Iterator[Objection]:
+) -> Iterator[CardRefusal]:
     is_standard = isinstance(graph.operations[index].type, str)
     for name, answers in planner.plan(graph).answers.items():
         if refusal := answers[index]:
@@ -94,7 +94,7 @@ def _objections(
             matters = device == NO_DEVICE or (
                 not is_expected and planner.would_choose(name, graph, index)
             )
-            yield Objection(name, refusal.reason, _cause(refusal), refusal.fix, matters)
+            yield CardRefusal(name, refusal.reason, _cause(refusal), refusal.fix, matters)
 
 
 def _cause(refusal: Refusal) -> str:

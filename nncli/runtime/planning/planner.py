@@ -5,16 +5,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from nncli.devices import Preference
+from nncli.devices import Cost, DeviceInfo, Preference
 from nncli.devices.driver import Cache, UnstatedPerformance
 from nncli.devices.reference import REFERENCE
 from nncli.errors import Problem, ProblemsFound
 from nncli.graph import validate
 from nncli.graph.ordering import operation_sorter
-from nncli.model import Graph, Model, Operation, Place
-from nncli.runtime.planning.costs import CostModel
+from nncli.model import Graph, Model, OperandType, Operation, Place
 from nncli.runtime.planning.selection import Devices, Opener, select
 from nncli.runtime.planning.support import Answers, FailedQuery, ask, is_dynamic_control_flow
+
+FLOAT32_TYPES = (OperandType.FLOAT32, OperandType.TENSOR_FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -216,3 +217,34 @@ def partition(
         while queue:
             taken.append(take(queue))
         yield Step(device, tuple(sorted(taken)))
+
+
+class CostModel:
+    def __init__(self, info: DeviceInfo, preference: Preference, relaxed: bool) -> None:
+        self._performance = info.performance
+        self._by_power = preference is Preference.LOW_POWER
+        self._relaxed = relaxed
+        self._totals: dict[Graph, float] = {}
+
+    def of(self, graph: Graph, operation: Operation) -> float:
+        performance = self._performance
+        if operation.type in ("IF", "WHILE"):
+            inside = sum(map(self._total, graph.branches(operation)))
+            if operation.type == "IF":
+                return self._figure(performance.if_cost) + inside / 2
+            return self._figure(performance.while_cost) + inside
+        type = graph.operands[operation.inputs[0]].type if operation.inputs else None
+        if self._relaxed and type in FLOAT32_TYPES and performance.relaxed:
+            return self._figure(performance.relaxed)
+        return self._figure(
+            performance.by_type.get(type) if isinstance(type, OperandType) else None
+        )
+
+    def _figure(self, cost: Cost | None) -> float:
+        cost = cost or self._performance.default
+        return cost.power if self._by_power else cost.time
+
+    def _total(self, graph: Graph) -> float:
+        if graph not in self._totals:
+            self._totals[graph] = sum(self.of(graph, operation) for operation in graph.operations)
+        return self._totals[graph]

@@ -7,7 +7,7 @@ import pytest
 
 import nncli
 from nncli.checking.case import Status, run_case
-from nncli.checking.fuzzing.campaign import Settings, open_campaign
+from nncli.checking.fuzzing.campaign import CampaignSettings, open_campaign
 from nncli.checking.fuzzing.growing import Grower
 from nncli.checking.specs.expansion import expand
 from nncli.runtime.workers import PortableDevice
@@ -19,7 +19,7 @@ OPERATIONS = ["ADD", "SUB", "MUL", "CONV_2D", "FULLY_CONNECTED", "RELU", "TRANSP
 
 def campaign_on(driver, operations, folder, timeout=None):
     devices = [PortableDevice.named(driver)]
-    return open_campaign(Settings(devices, operations, folder, timeout=timeout))
+    return open_campaign(CampaignSettings(devices, operations, folder, timeout=timeout))
 
 
 def tally_of(driver, operations, folder, count, timeout=None):

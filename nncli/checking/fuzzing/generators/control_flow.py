@@ -8,8 +8,8 @@ import numpy as np
 from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.recipe import (
+    BuiltStep,
     Kind,
-    Node,
     RecipeStep,
     Role,
     Sample,
@@ -42,7 +42,7 @@ def _carried(d: OperationDraft) -> Sample:
     return replace(x, key=(d.step.seed, "carried"), role=Role.INPUT, may_feed=True)
 
 
-def _body(d: OperationDraft, name: str, start: Sample) -> list[Node]:
+def _body(d: OperationDraft, name: str, start: Sample) -> list[BuiltStep]:
     seed = int(d.choices.stream(name).integers(2**63))
     recipe = d.step.bodies.get(name)
     if recipe is None and d.choices.is_replay:
@@ -98,7 +98,9 @@ def loop(d: OperationDraft) -> None:
 
     counted = integer("counted", 1, Role.RESULT)
     no_activation = constant(Activation.NONE, OperandType.INT32)
-    count = Node(RecipeStep(_addition(I32), 0), [counter, constant([1]), no_activation], [counted])
+    count = BuiltStep(
+        RecipeStep(_addition(I32), 0), [counter, constant([1]), no_activation], [counted]
+    )
     inputs = [x, counter, limit, *others]
     d.set(body=assemble([*nodes, count], inputs, [nodes[-1].results[0], counted], "body"))
     d.set(cond=_below_limit(inputs))

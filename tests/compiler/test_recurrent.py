@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from nncli.model import constant
-from nncli.ops.common.gates import AUX_WEIGHTS, NORMS, STATES, WEIGHTS
+from nncli.model import OperandType, constant, tensor
+from nncli.ops.common.gates import AUX_WEIGHTS, GATES, NORMS, STATES, WEIGHTS
 from nncli.ops.families import rnn
-from tests.compiler.harness import F32, Net, on_each_target
+from tests.compiler.harness import F32, I32, S8, U8, Net, on_each_target
 
+S16, SYMMETRIC = OperandType.TENSOR_QUANT16_SYMM, OperandType.TENSOR_QUANT8_SYMM
 EXTENTS = {"batch": 2, "inputs": 7, "aux inputs": 7, "units": 19, "outputs": 19}
 VARIANTS = {
     "plain": ("cell_to", "projection", "norm"),
@@ -79,3 +80,68 @@ def test_a_long_sequence_is_a_loop_that_no_limit_on_while_applies_to():
         None, net.add("UNIDIRECTIONAL_SEQUENCE_RNN", net.feed((2, 500, 7)), **named)
     )
     assert (len(generated.calls) < 20, generated.loops) == (True, [])
+
+
+def cell_state(net, scale):
+    net.values.append(net.random(S16, (2, 19)))
+    return net.input("cell", S16, (2, 19), scale=scale)
+
+
+def add_quantized_lstm(net, variant):
+    """Scales vary so widely that some gates saturate and some hardly move."""
+    extents = EXTENTS if "projection" in VARIANTS[variant] else EXTENTS | {"outputs": 5}
+
+    def scale(low, high):
+        return float(np.float32(2 ** net.rng.uniform(low, high)))
+
+    def make(part):
+        shape = [extents[name] for name in part.layout]
+        if "bias" in part.name:
+            return constant(net.rng.integers(-(2**20), 2**20, shape) >> net.rng.integers(16), I32)
+        if shape[1:]:
+            return constant(net.random(S8, shape), SYMMETRIC, scale=scale(-11, -6))
+        return constant(net.random(S16, shape), S16, scale=scale(-18, -12))
+
+    parts = [p for p in (*WEIGHTS, *NORMS) if not any(w in p.name for w in VARIANTS[variant])]
+    named = {part.name: make(part) for part in parts}
+    named |= {f"{gate}_intermediate_scale": scale(-16, -8) for gate in GATES}
+    named |= {"hidden_scale": scale(-9, -6), "hidden_zero_point": int(net.rng.integers(-128, 128))}
+    named |= {"cell_clip": net.rng.choice([0, 0.7]), "projection_clip": net.rng.choice([0, 0.2])}
+    cell = cell_state(net, 2.0 ** net.rng.integers(-15, -8))
+    state, y = net.feed((2, extents["outputs"]), scale=1 / 128), net.result(1 / 128)
+    outputs = [y, tensor(S16, scale=cell.operand.scale), y]
+    x = net.feed((2, 7), scale=0.02)
+    return net.add_many(
+        "QUANTIZED_LSTM", x, output_state=state, cell_state=cell, **named, outputs=outputs
+    )
+
+
+@on_each_target
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_quantized_lstm(target, variant):
+    net = Net(S8, seed=len(variant))
+    net.check(target, *add_quantized_lstm(net, variant))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_quantized_lstms_of_many_scales(variant):
+    for seed in range(30):
+        net = Net(S8, seed)
+        net.check(None, *add_quantized_lstm(net, variant))
+
+
+@on_each_target
+def test_quantized_16bit_lstm(target):
+    net, unit, named = Net(U8), {"scale": 1 / 128, "zero_point": 128}, {}
+    for gate in GATES:
+        for source, depth in ("input", 7), ("recurrent", 19):
+            weights = constant(net.random(U8, (19, depth)), U8, scale=2**-7, zero_point=100)
+            named[f"{source}_to_{gate}"] = weights
+        named[f"{gate}_bias"] = constant(net.rng.integers(-30000, 30000, 19), I32, scale=2**-14)
+    for name, extent in ("x", 7), ("output_state", 19):
+        net.values.append(net.random(U8, (2, extent)))
+        named[name] = net.input(name, U8, (2, extent), **unit)
+    named["cell_state"] = cell_state(net, 2**-11)
+    outputs = [tensor(S16, scale=2**-11), tensor(U8, **unit)]
+    net.check(target, *net.add_many("QUANTIZED_16BIT_LSTM", **named, outputs=outputs))

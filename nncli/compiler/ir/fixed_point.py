@@ -11,6 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from nncli.compiler.ir.formulas import Expression, named
+from nncli.ops.numerics.fixed_point import WORD32
 from nncli.ops.numerics.quantization import Multiplier
 
 SMALL = 2**29
@@ -64,6 +65,12 @@ def rescale_small_positive(
     return _multiply_high(x << 2, q) + half >> shift
 
 
+def rescale_any(x: Expression, multiplier: Multiplier) -> Expression:
+    """For a constant multiplier and any int32 `x`."""
+    q, exponent = map(int, multiplier)
+    return (rescale if exponent > 0 else rescale_down)(x, x.like(q), x.like(exponent))
+
+
 def rescale_by(x: Expression, multiplier: Multiplier) -> Expression:
     """For a constant multiplier and a small `x`."""
     q, exponent = map(int, multiplier)
@@ -79,6 +86,37 @@ def rescale_shifted(x: Expression, bits: int, multiplier: Multiplier) -> Express
     if multiplier.exponent == 0:  # exactly a half, or nothing
         return x * (int(multiplier.mantissa) >> 31 - bits)
     return rescale_by(x << bits, multiplier)
+
+
+def divide_by_power_of_two(x: Expression, bits: int) -> Expression:
+    """Rounds to nearest with ties away from zero. Adding half the divisor must not overflow."""
+    return x + (x >> 8 * x.dtype.itemsize - 1) + 2 ** (bits - 1) >> bits
+
+
+def inverse_sqrt(x: Expression) -> tuple[Expression, Expression]:
+    """The mantissa and the exponent of the reference's `inverse_sqrt`, for an int64 `x`."""
+
+    def saturated(value: Expression) -> Expression:
+        return value.clamp(-WORD32.one - 1, WORD32.one)
+
+    def multiply(a: Expression, b: Expression | int) -> Expression:
+        return saturated(a * b + 2**30 >> 31)
+
+    whole = x.maximum(2)
+    pairs = 29 - bit_length(whole) >> 1
+    normal = whole << (2 * pairs).maximum(0) >> (-2 * pairs).maximum(0)
+    half, root = divide_by_power_of_two(normal >> 1, 1), x.like(WORD32.constant(1, 3))
+    for _ in range(5):
+        cube = saturated(multiply(multiply(root, root), root) << 6)
+        root = saturated(multiply(root, WORD32.constant(1.5, 3)) - multiply(half, cube) << 3)
+    mantissa = multiply(root, WORD32.constant(0.5**0.5)) << (pairs - 11).maximum(0)
+    is_one = x <= 1
+    return is_one.select(WORD32.one, mantissa), is_one.select(0, (pairs - 11).minimum(0))
+
+
+def bit_length(x: Expression) -> Expression:
+    """For an int64 from 1 to 2 ** 53. It is read from the exponent of a float64."""
+    return (x.astype(np.float64).bitcast(np.int64) >> 52) - 1022
 
 
 def _multiply_high(a: Expression, b: Expression) -> Expression:

@@ -107,6 +107,7 @@ class Product(Computation):
     weights: View
     bias: View
     requantization: Requantization | None = None
+    """Without it, the epilogue gets the sums as they are."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

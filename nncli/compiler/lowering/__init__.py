@@ -14,6 +14,7 @@ from nncli.compiler.lowering import (  # noqa: F401  (each registers its operati
     logic,
     movement,
     pooling,
+    quantized_lstm,
     recurrent,
     reduction,
     resize,

@@ -29,6 +29,7 @@ SUPPORTED_TYPES = {
     TENSOR_INT64,
     OperandType.TENSOR_FLOAT32,
     OperandType.TENSOR_INT32,
+    OperandType.TENSOR_QUANT16_SYMM,
     OperandType.TENSOR_BOOL8,
     OperandType.FLOAT32,
     OperandType.INT32,

@@ -21,7 +21,14 @@ from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.control_flow import scan
 from nncli.compiler.lowering.reduction import float_sum
 from nncli.ops.common.gates import GATES
-from nncli.ops.common.recurrence import SIDES, Bidirectional, Cell, Nonlinearity, Unidirectional
+from nncli.ops.common.recurrence import (
+    SIDES,
+    Bidirectional,
+    Cell,
+    Nonlinearity,
+    Recurrent,
+    Unidirectional,
+)
 from nncli.ops.families.lstm import VARIANCE_FLOOR, Lstm, LstmCell
 from nncli.ops.families.rnn import Rnn, Svdf
 
@@ -47,7 +54,7 @@ class Recurrence(NamedTuple):
 
 @lowers("LSTM", "RNN")
 def one_step(context: Context, op: Lstm | Rnn) -> list[View]:
-    parts = _parts(context, op)
+    parts = parts_of(context, op)
     weighed, step = _recurrence(context, op, parts)
     states = step(weighed, [parts[name] for name in op.states])
     if isinstance(op, Rnn):
@@ -57,7 +64,7 @@ def one_step(context: Context, op: Lstm | Rnn) -> list[View]:
 
 @lowers(*(f"{way}DIRECTIONAL_SEQUENCE_{cell}" for way in ("UNI", "BI") for cell in ("LSTM", "RNN")))
 def sequence(context: Context, op: Unidirectional) -> list[View]:
-    parts = _parts(context, op)
+    parts = parts_of(context, op)
     if not isinstance(op, Bidirectional):
         return _over_time(context, op, parts)[: len(op.results)]
     forward, backward = ({n.removeprefix(side): v for n, v in parts.items()} for side in SIDES)
@@ -70,7 +77,7 @@ def sequence(context: Context, op: Unidirectional) -> list[View]:
     return [*ys, *forward_states, *backward_states][: len(op.results)]
 
 
-def _parts(context: Context, op: Cell) -> dict[str, View]:
+def parts_of(context: Context, op: Recurrent) -> dict[str, View]:
     op.kernel()  # checks the rules that wait to know which inputs are given
     return {value.name: context[value] for value in filter(None, op.tensors)}
 
@@ -87,12 +94,12 @@ def _over_time(
 def _recurrence(context: Context, op: Cell, parts: Parts) -> Recurrence:
     if isinstance(op, LstmCell):
         return _lstm(context, op, parts)
-    weighed = _weigh(context, parts["x"], parts["weights"], parts["bias"])
+    weighed = weigh(context, parts["x"], parts["weights"], parts["bias"])
     if "aux_weights" in parts:
-        weighed = _sum(context, weighed, _weigh(context, parts["aux"], parts["aux_weights"]))
+        weighed = _sum(context, weighed, weigh(context, parts["aux"], parts["aux_weights"]))
 
     def step(inputs: View, states: Sequence[View]) -> list[View]:
-        total = _sum(context, inputs, _weigh(context, states[0], parts["recurrent_weights"]))
+        total = _sum(context, inputs, weigh(context, states[0], parts["recurrent_weights"]))
         return [context.map(np.float32, ACTIVATIONS[op.activation], total)]
 
     return Recurrence(weighed, step)
@@ -106,9 +113,9 @@ def _lstm(context: Context, op: LstmCell, parts: Parts) -> Recurrence:
         return context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
 
     bias = None if "forget_norm" in parts else of_all_gates("{}_bias")  # or it follows the norm
-    weighed = _weigh(context, parts["x"], of_all_gates("input_to_{}"), bias)
+    weighed = weigh(context, parts["x"], of_all_gates("input_to_{}"), bias)
     if "aux_to_forget" in parts:
-        weighed = _sum(context, weighed, _weigh(context, parts["aux"], of_all_gates("aux_to_{}")))
+        weighed = _sum(context, weighed, weigh(context, parts["aux"], of_all_gates("aux_to_{}")))
     recurrent_weights = of_all_gates("recurrent_to_{}")
 
     def next_cell(cell: Expression, candidate: Expression, *others: Expression) -> Expression:
@@ -117,7 +124,7 @@ def _lstm(context: Context, op: LstmCell, parts: Parts) -> Recurrence:
         return _clipped(kept * cell + admitted * activate(candidate), op.cell_clip)
 
     def step(inputs: View, states: Sequence[View]) -> list[View]:
-        totals = _sum(context, inputs, _weigh(context, states[0], recurrent_weights))
+        totals = _sum(context, inputs, weigh(context, states[0], recurrent_weights))
 
         def gate_input(gate: str, cell: View) -> View:
             total = totals.slice(1, gates.index(gate) * units, units)
@@ -132,7 +139,7 @@ def _lstm(context: Context, op: LstmCell, parts: Parts) -> Recurrence:
         shown = gate_input("output", cell)
         output = context.map(np.float32, lambda s, c: logistic(s) * activate(c), shown, cell)
         if "projection" in parts:
-            output = _weigh(context, output, parts["projection"], parts.get("projection_bias"))
+            output = weigh(context, output, parts["projection"], parts.get("projection_bias"))
             output = context.map(np.float32, lambda y: _clipped(y, op.projection_clip), output)
         return [output, cell]
 
@@ -155,11 +162,11 @@ def _normalized(context: Context, x: View, weights: View, bias: View) -> View:
 
 @lowers("SVDF")
 def svdf(context: Context, op: Svdf) -> list[View]:
-    parts = _parts(context, op)
+    parts = parts_of(context, op)
     weights, batch = parts["weights_time"], op.x.extent(0)
     filters, memory = weights.shape
     older = context.reshape(parts["state"], (batch, filters, memory)).slice(2, 0, memory - 1)
-    newest = _weigh(context, parts["x"], parts["weights_feature"]).insert(2)
+    newest = weigh(context, parts["x"], parts["weights_feature"]).insert(2)
     history = context.concatenate([older, newest], axis=2)
     by_unit = filters // op.rank, op.rank * memory
     factors = context.reshape(history, (batch, *by_unit)), context.reshape(weights, by_unit)
@@ -173,13 +180,14 @@ def _sum(context: Context, *terms: View) -> View:
     return context.map(np.float32, lambda *values: reduce(operator.add, values), *terms)
 
 
-def _weigh(context: Context, x: View, weights: View, bias: View | None = None) -> View:
-    """`x @ weights.T + bias`."""
+def weigh(context: Context, x: View, weights: View, bias: View | None = None) -> View:
+    """`x @ weights.T + bias`, in float32 or, for quantized values, in int32."""
+    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(np.int32)
     layer = MatMul(
-        output=allocate(np.float32, (*x.shape[:-1], weights.shape[0])),
+        output=allocate(dtype, (*x.shape[:-1], weights.shape[0])),
         input=context.with_contiguous_rows(x),
         weights=weights,
-        bias=bias or literal(np.zeros(weights.shape[0], np.float32)),
-        epilogue=Formula.trace(identity, x.dtype),
+        bias=bias or literal(np.zeros(weights.shape[0], dtype)),
+        epilogue=Formula.trace(identity, dtype),
     )
     return context.add(layer)

@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 
-from nncli.compiler.ir.fixed_point import doubling_high_multiply
+from nncli.compiler.ir.fixed_point import bit_length, doubling_high_multiply
 from nncli.compiler.ir.float_math import exp, largest, log
 from nncli.compiler.ir.formulas import Expression, named
 from nncli.compiler.ir.views import Table, View, literal
@@ -50,7 +50,7 @@ def _reciprocal(total: Expression) -> Expression:
     def multiply(a: Expression, b: Expression | int) -> Expression:
         return a * b + 2**30 >> 31
 
-    length = (total.astype(np.float64).bitcast(np.int64) >> 52) - 1022
+    length = bit_length(total)
     divisor = total << 63 - length >> 32
     estimate = multiply(divisor, WORD32.constant(-32 / 17, 2)) + WORD32.constant(48 / 17, 2)
     for _ in range(3):

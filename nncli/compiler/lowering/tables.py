@@ -64,7 +64,7 @@ def tabulate(op: Op, views: dict[Value, View], known: dict[View, Tabulation]) ->
         return None
     sources, arguments = set(), []
     for x in filter(None, op.tensors):
-        if x.operand.channels:
+        if x.operand.channels or (x.quantized and x.dtype.itemsize > 1):
             return None
         if x.size == 1 and x.constant is not None:
             arguments.append(np.full(256, x.constant.item(), x.dtype))

@@ -33,8 +33,8 @@ def schedule(program: Program, target: Target) -> Program:
 
 
 def _dot_product(target: Target, layer: Product) -> DotProduct:
-    if layer.requantization is None:
+    if layer.input.dtype.kind == "f":
         return FLOAT_PRODUCT
     # A product of bytes needs the zero points folded into constants.
     is_constant = layer.weights.is_constant and layer.bias.is_constant
-    return target.integer_products[0 if is_constant else -1]
+    return target.integer_products[0 if is_constant and layer.input.element.is_quantized else -1]

@@ -52,15 +52,26 @@ class SumPlan:
 
 
 def plan_sums(target: Target, layer: Product, dot: DotProduct) -> SumPlan:
-    wanted = layer.requantization
-    if wanted is None:
-        return SumPlan(layer.bias)
+    plan, reach = SumPlan(layer.bias), None
+    if dot.total.kind != "f" and layer.weights.is_constant and layer.bias.is_constant:
+        plan, reach = _plan_with_constants(layer, dot)
+    if (wanted := layer.requantization) is None:
+        return plan
     shape = layer.bias.shape if np.size(wanted.multiplier.mantissa) > 1 else ()
     multiplier = Multiplier(*(np.reshape(array, shape) for array in wanted.multiplier))
     wanted = wanted._replace(multiplier=multiplier)
-    if not (layer.weights.is_constant and layer.bias.is_constant):
-        return _in_integers(target, wanted, SumPlan(layer.bias))
+    if reach and target.rescaling is Rescaling.FLOAT:
+        shared = tuple(axis for axis in range(layer.bias.rank) if not shape or shape[axis] == 1)
+        lowest, highest = reach[0].min(shared).reshape(shape), reach[1].max(shared).reshape(shape)
+        if in_float := _in_float(wanted, plan, lowest, highest):
+            return in_float
+    return _in_integers(target, wanted, plan)
 
+
+def _plan_with_constants(
+    layer: Product, dot: DotProduct
+) -> tuple[SumPlan, tuple[Integers, Integers]]:
+    """Also returns each channel's lowest and highest possible sum."""
     bias, (positive, negative) = layer.bias.array().astype(np.int64), _weight_sums(layer)
     x = layer.input.element
     lowest = bias + positive * int(x.lowest) + negative * int(x.highest)
@@ -70,12 +81,7 @@ def plan_sums(target: Target, layer: Product, dot: DotProduct) -> SumPlan:
     plan = SumPlan(
         literal(bias.astype(np.int32)), largest_sum=int(max(-lowest.min(), highest.max()))
     )
-    if target.rescaling is Rescaling.FLOAT:
-        batch = tuple(axis for axis in range(bias.ndim) if not shape or shape[axis] == 1)
-        reach = lowest.min(batch).reshape(shape), highest.max(batch).reshape(shape)
-        if in_float := _in_float(wanted, plan, *reach):
-            return in_float
-    return _in_integers(target, wanted, plan)
+    return plan, (lowest, highest)
 
 
 def _weight_sums(layer: Product) -> tuple[Integers, Integers]:

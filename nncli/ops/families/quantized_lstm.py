@@ -65,6 +65,12 @@ def _divide_toward_zero(x: Array, divisor: int) -> Array:
     return np.asarray(np.sign(x) * (np.abs(x) // divisor))
 
 
+def norm_multiplier(weights_scale: float) -> Multiplier:
+    """From a layer norm's weighted values to a gate's input."""
+    mantissa, exponent = Multiplier.of(weights_scale)
+    return Multiplier(mantissa, exponent + GATE_FRACTION_BITS)
+
+
 def _normalize(x: Array, weights: Array, bias: Array, weights_scale: float) -> Array:
     count, one = x.shape[1], 1 << NORM_FRACTION_BITS
     mean = _divide_toward_zero(x.sum(axis=1, keepdims=True) * one, count)
@@ -72,8 +78,7 @@ def _normalize(x: Array, weights: Array, bias: Array, weights_scale: float) -> A
     variance = np.maximum((mean_square - mean * mean) // (one * one), 1)
     normal = inverse_sqrt(variance).apply(x * one - mean)
     weighted = (normal * weights + bias).astype(np.int32).astype(np.int64)
-    mantissa, exponent = Multiplier.of(weights_scale)
-    to_gate = Multiplier(mantissa, exponent + GATE_FRACTION_BITS)
+    to_gate = norm_multiplier(weights_scale)
     return WORD16.saturate(to_gate.apply(rounding_shift(weighted, NORM_FRACTION_BITS)))
 
 
@@ -82,9 +87,13 @@ def _rescaler(a: float, b: float, result: float) -> Multiplier:
     return Multiplier.of(np.float32(a) * np.float32(b) / np.float32(result))
 
 
+def clip_steps(bound: float, scale: float, dtype: type[np.integer]) -> int:
+    """A clip's bound in stored steps. 0 means no bound, so a bound below one step is ignored."""
+    return int(np.clip(np.float32(bound) / np.float32(scale), 0, np.iinfo(dtype).max))
+
+
 def _clipped(x: Array, bound: float, scale: float) -> Array:
-    """A bound of less than one step is no bound."""
-    steps = int(np.clip(np.float32(bound) / np.float32(scale), 0, np.iinfo(x.dtype).max))
+    steps = clip_steps(bound, scale, x.dtype.type)
     return x.clip(-steps, steps) if steps else x
 
 
@@ -161,17 +170,33 @@ class QuantizedLstm(Recurrent):
     def shape(self) -> list[Shape]:
         return [self.output_state.shape, self.cell_state.shape, self.output_state.shape]
 
+    def to_gate(self, source: str, gate: str) -> Multiplier:
+        """Rescales a gate's products with "input", "recurrent" or "cell" weights."""
+        scales = {
+            "input": self.x.scale,
+            "recurrent": self.output_state.scale,
+            "cell": 2.0 ** (self.cell_bits - FRACTION_BITS),
+        }
+        weights = getattr(self, f"{source}_to_{gate}")
+        return _rescaler(weights.scale, scales[source], getattr(self, f"{gate}_intermediate_scale"))
+
+    @property
+    def to_hidden(self) -> Multiplier:
+        step = 2.0**-FRACTION_BITS
+        return _rescaler(step, step, self.hidden_scale)
+
+    @property
+    def to_output(self) -> Multiplier:
+        """Rescales the projection's sums."""
+        return _rescaler(self.projection.scale, self.hidden_scale, self.output_state.scale)
+
     def _gate(self, given: Tensors, gate: str, cell: Array) -> Array:
-        scale = getattr(self, f"{gate}_intermediate_scale")
         terms = []
         for source, name in (self.x, "input"), (self.output_state, "recurrent"):
-            weights = getattr(self, f"{name}_to_{gate}")
-            sums = _accumulate(centred(given[source.name], source), given[weights.name])
-            terms.append(_rescaler(weights.scale, source.scale, scale).apply(sums))
+            sums = _accumulate(centred(given[source.name], source), given[f"{name}_to_{gate}"])
+            terms.append(self.to_gate(name, gate).apply(sums))
         if (name := f"cell_to_{gate}") in given:
-            cell_scale = 2.0 ** (self.cell_bits - FRACTION_BITS)
-            rescaler = _rescaler(getattr(self, name).scale, cell_scale, scale)
-            terms.append(rescaler.apply(given[name] * cell))
+            terms.append(self.to_gate("cell", gate).apply(given[name] * cell))
 
         total = np.zeros_like(cell)
         for term in terms:
@@ -194,16 +219,13 @@ class QuantizedLstm(Recurrent):
         weights, state = self.projection, self.output_state
         shifted = hidden.astype(np.int32) + self.hidden_zero_point
         sums = _accumulate(shifted, given["projection"], given.get("projection_bias", 0))
-        scaled = _rescaler(weights.scale, self.hidden_scale, state.scale).apply(sums)
-        y = saturate(scaled + state.zero_point, state)
+        y = saturate(self.to_output.apply(sums) + state.zero_point, state)
         return _clipped(y, self.projection_clip, weights.scale)
 
     def compute(self, given: Tensors) -> Sequence[Array]:
         cell = self._next_cell(given)
         shown = self._gate(given, "output", cell.astype(np.int64))
-        step = 2.0**-FRACTION_BITS
-        to_hidden = _rescaler(step, step, self.hidden_scale)
-        hidden = to_hidden.apply(shown * WORD16.tanh(cell, self.cell_bits))
+        hidden = self.to_hidden.apply(shown * WORD16.tanh(cell, self.cell_bits))
         y = saturate(hidden - self.hidden_zero_point, self.y)
         if "projection" in given:
             y = self._project(given, y)
@@ -264,9 +286,13 @@ class Quantized16BitLstm(Recurrent):
     def shape(self) -> list[Shape]:
         return [self.extents.dims("batch", "units")] * 2
 
+    @property
+    def to_gate(self) -> Multiplier:
+        return Multiplier.of(self.input_bias.scale * 2**GATE_FRACTION_BITS)
+
     def compute(self, given: Tensors) -> Sequence[Array]:
         values = centred(np.hstack([given["x"], given["output_state"]]), self.x)
-        to_gate = Multiplier.of(self.input_bias.scale * 2**GATE_FRACTION_BITS)
+        to_gate = self.to_gate
 
         def gate(name: str) -> Array:
             weights = np.hstack([given[f"recurrent_to_{name}"], given[f"input_to_{name}"]])

@@ -24,6 +24,8 @@ from nncli.datasets.inference import file_reader
 from nncli.errors import NnapiError, OpFailed
 from nncli.model import Array, Model
 from nncli.report.messages import show_error
+from nncli.report.model import show_saved
+from nncli.report.page.errors import write_two_models_page
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.report.two_models import ModelFile, show_agreement, show_two_models
@@ -44,7 +46,12 @@ class TwoModels:
     as_json: bool
 
     def on_one_input(
-        self, seed: int, tolerances: options.Tolerances, min_sqnr: float | None, outputs_only: bool
+        self,
+        seed: int,
+        tolerances: options.Tolerances,
+        min_sqnr: float | None,
+        outputs_only: bool,
+        html: Path | None,
     ) -> None:
         if self.raw_other and not self.inputs.arguments:
             raise click.UsageError("--raw-other needs --input or --each")
@@ -74,10 +81,16 @@ class TwoModels:
         failed = not found.outputs or any(output.mismatch for output in found.outputs.values())
         is_gated = (*tolerances, min_sqnr) != (None, None, None)
         passed = not failed if is_gated or failed else None
+        random_seed = None if self.inputs.arguments else seed
+        if html:
+            write_two_models_page(html, files, random_seed, found, passed)
         if self.as_json:
-            print_json(_files_data(files) | {"seed": seed, "passed": passed} | vars(found))
+            verdict = {"seed": seed, "passed": passed, "html": html}
+            print_json(_files_data(files) | verdict | vars(found))
         else:
-            show_two_models(files, None if self.inputs.arguments else seed, found, passed)
+            show_two_models(files, random_seed, found, passed)
+            if html:
+                show_saved(html)
         if not found.outputs:
             fail_unchecked("the models share no output")
         if failed:

@@ -9,6 +9,7 @@ from nncli.checking.comparison import Cause, Comparison, Difference, Divergence,
 from nncli.devices.reference import REFERENCE
 from nncli.errors import shortened
 from nncli.model import node_note
+from nncli.report.lines import Lines
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import counted
@@ -31,11 +32,21 @@ _FLAGS = {
 def show_comparison(path: Path, subject: str, seed: int | None, comparison: Comparison) -> None:
     """`seed` is None unless the inputs were random."""
     terminal = Terminal()
+    show_summary(terminal, path, subject, seed, comparison)
+    _show_operations(terminal, comparison)
+    show_remarks(terminal, comparison)
+
+
+def show_summary(
+    terminal: Lines, path: Path, subject: str, seed: int | None, comparison: Comparison
+) -> None:
     inputs = "" if seed is None else f", on random inputs (seed {seed})"
     terminal.line_of((str(path), HEADING), ": ", (subject, NAME), f" against {REFERENCE}{inputs}")
     _show_verdict(terminal, comparison)
     _show_outputs(terminal, comparison)
-    _show_operations(terminal, comparison)
+
+
+def show_remarks(terminal: Lines, comparison: Comparison) -> None:
     _show_flags(terminal, comparison.rows)
     if comparison.notes:
         terminal.heading("Notes")
@@ -110,7 +121,7 @@ def _amount(error: float) -> str:
     return f"{error:.0f}" if 10 <= error < 1e5 else f"{error:.2g}"
 
 
-def _show_flags(terminal: Terminal, rows: Sequence[Row]) -> None:
+def _show_flags(terminal: Lines, rows: Sequence[Row]) -> None:
     flagged = {flag: [row for row in rows if flag in row.flags] for flag in _FLAGS}
     if any(flagged.values()):
         terminal.heading("Flags")
@@ -120,7 +131,7 @@ def _show_flags(terminal: Terminal, rows: Sequence[Row]) -> None:
             terminal.line_of((_FLAGS[flag], CAUTION), f": at {found[0]}{later}", indent=2)
 
 
-def _show_outputs(terminal: Terminal, comparison: Comparison) -> None:
+def _show_outputs(terminal: Lines, comparison: Comparison) -> None:
     if not comparison.outputs:
         return
     terminal.heading("Outputs", "of the model as it is")
@@ -142,7 +153,7 @@ def _summary(difference: Difference) -> str:
     return f"max {largest}, mean {difference.mean:.2g}, SQNR {difference.sqnr_db:.1f} dB"
 
 
-def _show_verdict(terminal: Terminal, comparison: Comparison) -> None:
+def _show_verdict(terminal: Lines, comparison: Comparison) -> None:
     faults = {
         "Broken promise": comparison.broken_promise,
         "The run failed": comparison.failure,
@@ -160,7 +171,7 @@ def _show_verdict(terminal: Terminal, comparison: Comparison) -> None:
         terminal.line_of(("Failed", BAD), f": the outputs differ{blame}.")
 
 
-def _show_pass(terminal: Terminal, comparison: Comparison) -> None:
+def _show_pass(terminal: Lines, comparison: Comparison) -> None:
     rows, outputs = comparison.rows, comparison.outputs.values()
     differs = any(d.differing for d in [*(d for row in rows for d in _measured(row)), *outputs])
     state = "within the tolerance" if differs else "identical to the reference's"
@@ -176,7 +187,7 @@ def _show_pass(terminal: Terminal, comparison: Comparison) -> None:
         terminal.line_of((remark, FAINT), indent=2)
 
 
-def _show_divergence(terminal: Terminal, divergence: Divergence, rows: Sequence[Row]) -> None:
+def _show_divergence(terminal: Lines, divergence: Divergence, rows: Sequence[Row]) -> None:
     row = divergence.operation
     device = f" on {row.device}" if row.device else ""
     terminal.line_of(("First divergence", BAD), ": ", (str(row), HEADING), device)

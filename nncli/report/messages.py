@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from nncli.errors import NnapiError, Problem, ProblemsFound, in_subgraph
+from nncli.report.lines import Lines
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, NAME, Terminal
 from nncli.report.wording import listed
 
@@ -22,7 +23,7 @@ def show_warning(message: str) -> None:
     Terminal(stderr=True).line_of(("warning", CAUTION), f": {message}")
 
 
-def show_fix(terminal: Terminal, fix: str, indent: int = 0) -> None:
+def show_fix(terminal: Lines, fix: str, indent: int = 0) -> None:
     if fix:
         terminal.line_of(("fix", GOOD), f": {fix}", indent=indent)
 

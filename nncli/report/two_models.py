@@ -9,10 +9,11 @@ from nncli.checking.comparison.models import ModelComparison, SharedTensor, Stru
 from nncli.checking.judge import Difference
 from nncli.datasets.agreement import Agreement
 from nncli.errors import NnapiError, shortened
+from nncli.report.lines import Lines
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import byte_size, counted, listed, magnitude, share, tensor_type
 
-MOST_ROWS, MOST_LOSERS, MOST_LINES = 80, 3, 10
+MOST_ROWS, MOST_OWN_ERRORS, MOST_LINES = 80, 3, 10
 
 
 class ModelFile(NamedTuple):
@@ -26,6 +27,21 @@ def show_two_models(
 ) -> None:
     """`seed` is None unless the inputs were random, and `passed` unless there is a verdict."""
     terminal = Terminal()
+    show_summary(terminal, files, seed, found, passed)
+    _show_structure(terminal, files)
+    if any(shared.accumulated.differing for shared in found.tensors):
+        _show_tensors(terminal, found.tensors, largest_own_errors(found))
+    elif found.tensors:
+        terminal.heading("Shared tensors", f"{len(found.tensors):,}, all identical")
+
+
+def show_summary(
+    terminal: Lines,
+    files: Sequence[ModelFile],
+    seed: int | None,
+    found: ModelComparison,
+    passed: bool | None,
+) -> None:
     _show_title(terminal, files, "" if seed is None else f", on random inputs (seed {seed})")
     if passed is not None:
         terminal.line_of(("Passed", GOOD) if passed else ("Failed", BAD))
@@ -38,16 +54,15 @@ def show_two_models(
     for note in found.notes[:MOST_LINES]:
         terminal.line_of(note, indent=2)
     terminal.rest(len(found.notes) - MOST_LINES)
-    lossy = sorted((t for t in found.tensors if t.own and t.own.differing), key=_own_sqnr)
-    if lossy:
+    if lossy := largest_own_errors(found):
         terminal.heading("Largest own errors")
-    for worst in lossy[:MOST_LOSERS]:
+    for worst in lossy:
         terminal.line_of((f"{_own_sqnr(worst):5.1f} dB", CAUTION), f"  {worst}", indent=2)
-    _show_structure(terminal, files)
-    if any(shared.accumulated.differing for shared in found.tensors):
-        _show_tensors(terminal, found.tensors, lossy[:MOST_LOSERS])
-    elif found.tensors:
-        terminal.heading("Shared tensors", f"{len(found.tensors):,}, all identical")
+
+
+def largest_own_errors(found: ModelComparison) -> list[SharedTensor]:
+    lossy = (shared for shared in found.tensors if shared.own and shared.own.differing)
+    return sorted(lossy, key=_own_sqnr)[:MOST_OWN_ERRORS]
 
 
 def show_agreement(
@@ -76,12 +91,12 @@ def show_agreement(
     terminal.rest(len(failures) - MOST_LINES)
 
 
-def _show_title(terminal: Terminal, files: Sequence[ModelFile], inputs: str) -> None:
+def _show_title(terminal: Lines, files: Sequence[ModelFile], inputs: str) -> None:
     first, second = ((str(file.path), HEADING) for file in files)
     terminal.line_of(second, " against ", first, inputs)
 
 
-def _show_output(terminal: Terminal, name: str, sqnr: float, largest: float) -> None:
+def _show_output(terminal: Lines, name: str, sqnr: float, largest: float) -> None:
     amount = f"SQNR {sqnr:.1f} dB, largest error {largest:.3g}" if largest else "identical"
     terminal.line_of((shortened(name), NAME), f"  {amount}", indent=2)
 

@@ -18,12 +18,16 @@ from nncli.checking.tracing import Tracer
 from nncli.cli import clients, options, parallel
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs, plan_for_shapes
+from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH, percentage
 from nncli.devices import Driver
 from nncli.devices.discovery import JIT, open_device, runs_foreign_code
 from nncli.files import PathLike
 from nncli.model import Array, Model
 from nncli.report.comparison import show_comparison
+from nncli.report.model import show_saved
+from nncli.report.page import require_drawable
+from nncli.report.page.errors import write_device_page
 from nncli.report.progress import progress
 from nncli.report.strict_json import print_json
 from nncli.runtime import Planner
@@ -32,12 +36,14 @@ from nncli.runtime.planning.selection import Opener
 from nncli.runtime.workers import PortableDevice
 from nncli.runtime.workers.isolation import IsolatedDriver
 
+_WITHOUT_A_PAGE = "leave out --html; --json lists every operation's error"
+
 
 @command(
     "nncli compare model.tflite --device litert-cpu --input photo.jpg",
     "nncli compare model.nnm --device cpu-jit --atol 0",
     "nncli compare model.nnm --against captured/",
-    "nncli compare float.tflite int8.tflite --input photo.jpg",
+    "nncli compare float.tflite int8.tflite --input photo.jpg --html errors.html",
     "nncli compare float.tflite int8.tflite --each photos --min-agreement 99%",
 )
 @options.model
@@ -67,6 +73,12 @@ from nncli.runtime.workers.isolation import IsolatedDriver
     help="OTHER normalizes its own input: read the files again for it, without --mean and --std.",
 )
 @click.option("--outputs-only", is_flag=True, help="Judge the outputs alone, and no operation.")
+@click.option(
+    "--html",
+    metavar="FILE",
+    type=TargetFile(".html", ".htm"),
+    help="Also write a web page that plots each operation's error along the graph.",
+)
 @options.min_sqnr
 @options.tolerances
 @options.seed
@@ -86,6 +98,7 @@ def compare_command(
     min_agreement: float | None,
     raw_other: bool,
     outputs_only: bool,
+    html: Path | None,
     min_sqnr: float | None,
     tolerances: options.Tolerances,
     seed: int,
@@ -108,6 +121,11 @@ def compare_command(
     """
     if min_agreement is not None and each is None:
         raise click.UsageError("--min-agreement needs --each")
+    if html and (outputs_only or each is not None):
+        option = "--outputs-only" if outputs_only else "--each"
+        raise click.UsageError(
+            f"--html plots each operation's error, which {option} does not measure"
+        )
     if other is not None:
         from nncli.cli.two_models import TwoModels
 
@@ -116,12 +134,14 @@ def compare_command(
         if each is not None and tolerances != (None, None):
             raise click.UsageError("with --each, the gates are --min-sqnr and --min-agreement")
         models = loader.load(path), loader.load(other)
+        if html:
+            require_drawable(models[1], _WITHOUT_A_PAGE)
         timeouts = timeout, loop_timeout
         pair = TwoModels(
             (path, other), models, devices, inputs, raw_other, compiler, *timeouts, as_json
         )
         if each is None:
-            pair.on_one_input(seed, tolerances, min_sqnr, outputs_only)
+            pair.on_one_input(seed, tolerances, min_sqnr, outputs_only, html)
         else:
             pair.over_data_set(each, min_sqnr, min_agreement)
         return
@@ -136,6 +156,8 @@ def compare_command(
     ]
     loader, devices = clients.as_client(client, loader, devices, compiler)
     model = loader.load(path)
+    if html:
+        require_drawable(model, _WITHOUT_A_PAGE)
     if against:
         baseline = reference_devices(model, opener=opener)
         capture, planner, arrays = _open_capture(against, model, baseline, inputs, compiler)
@@ -157,13 +179,17 @@ def compare_command(
 
     placed = [] if against else work(assign(planner, None))
     used = list(dict.fromkeys(device for device, _, _ in placed if device))
+    subject = str(against) if against else " + ".join(used)
+    random_seed = seed if arrays and not (against or inputs.arguments) else None
+    if html:
+        write_device_page(html, path, subject, random_seed, comparison)
     if as_json:
-        subject = {"model": path, "devices": used, "against": against, "seed": seed}
-        print_json(subject | _comparison_data(comparison))
+        given = {"model": path, "devices": used, "against": against, "seed": seed, "html": html}
+        print_json(given | _comparison_data(comparison))
     else:
-        is_random = bool(arrays) and not (against or inputs.arguments)
-        subjects = [str(against)] if against else used
-        show_comparison(path, " + ".join(subjects), seed if is_random else None, comparison)
+        show_comparison(path, subject, random_seed, comparison)
+        if html:
+            show_saved(html)
         if devices or client:
             clients.note_limits(client, path)
     if not comparison.passed:

@@ -48,7 +48,7 @@ def inspect_command(
     if html:
         from nncli.report.page import require_drawable, write_page
 
-        require_drawable(validation.model)
+        require_drawable(validation.model, "list them with --operations or --json")
         compiler = options.Compiler(preference=Preference(preference), opener=open_supervised)
         planner = compiler.plan(validation.model, devices) if validation.valid else None
         write_page(html, path.name, validation, planner)

@@ -1,4 +1,4 @@
-"""The page of `nncli inspect --html`: one file, which loads nothing else."""
+"""The HTML pages of `inspect` and `compare`. Each is one file, which loads nothing else."""
 
 from nncli.report.page.document import require_drawable, write_page
 

@@ -1,4 +1,4 @@
-"""Putting the picture, its data, the style and the script into one file."""
+"""The page of `nncli inspect --html`: the picture, its data, style and script in one file."""
 
 import base64
 import hashlib
@@ -31,14 +31,14 @@ from nncli.runtime import Planner
 DEVICE_COLOURS = 6  # the style has .device0 and up
 
 
-def require_drawable(model: Model) -> None:
+def require_drawable(model: Model, fix: str) -> None:
     operations = sum(len(graph.operations) for graph in model.graphs)
     edges = sum(len(graph.inputs + graph.outputs) for graph in model.graphs)
     for count, what in ((operations, "operations"), (edges, "inputs and outputs")):
         if count > limits.DRAWN_OPERATIONS:
             raise BadData(
                 f"the model has {count:,} {what}; a page holds {limits.DRAWN_OPERATIONS:,}",
-                "list them with --operations or --json",
+                fix,
             )
 
 
@@ -69,11 +69,11 @@ def write_page(path: Path, title: str, validation: Validation, planner: Planner 
         ],
         "problems": list(map(str, validation.problems)),
     }
-    script = _asset("page.js")
-    page = Template(_asset("page.html")).substitute(
+    script = asset("page.js")
+    page = Template(asset("page.html")).substitute(
         title=text(title),
         subtitle=_subtitle(validation, planner),
-        style=_asset("page.css"),
+        style=asset("theme.css") + asset("page.css"),
         picture="\n".join(draw(drawn, colours)),
         # Without "<", nothing in it can end its <script> element.
         data=json.dumps(_plain(data), separators=(",", ":")).replace("<", "\\u003c"),
@@ -84,7 +84,7 @@ def write_page(path: Path, title: str, validation: Validation, planner: Planner 
         file.write(page.encode())
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
 
 

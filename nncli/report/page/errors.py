@@ -1,0 +1,96 @@
+"""The page of `nncli compare --html`: the verdict, a chart of the errors, and a table of them."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from string import Template
+
+from nncli.checking.comparison import Comparison, Difference
+from nncli.checking.comparison.models import ModelComparison
+from nncli.files import write_atomically
+from nncli.report import comparison as device_report
+from nncli.report import two_models as models_report
+from nncli.report.lines import BAD, FAINT, GOOD, HEADING, Lines, Piece
+from nncli.report.page.document import asset
+from nncli.report.page.drawing import text
+from nncli.report.page.error_chart import Measured, draw_chart, sqnr_text
+
+_CSS_CLASSES = {BAD: "bad", GOOD: "good", FAINT: "faint", HEADING: "heading"}
+
+
+class _Paragraphs(Lines):
+    """Collects a report's lines as HTML, so that the page says just what the terminal does."""
+
+    def __init__(self) -> None:
+        self.html = ""
+
+    def line_of(self, *pieces: Piece, indent: int = 0) -> None:
+        styled = (piece if isinstance(piece, tuple) else (str(piece), "") for piece in pieces)
+        spans = "".join(
+            f'<span class="{_CSS_CLASSES.get(style, "")}">{text(words)}</span>'
+            for words, style in styled
+        )
+        self.html += f'<p class="{"indented" if indent else ""}">{spans}</p>\n'
+
+
+def write_device_page(
+    target: Path, model: Path, subject: str, seed: int | None, comparison: Comparison
+) -> None:
+    summary, remarks = _Paragraphs(), _Paragraphs()
+    device_report.show_summary(summary, model, subject, seed, comparison)
+    device_report.show_remarks(remarks, comparison)
+    divergence = comparison.first_divergence
+    chart = draw_chart(comparison.rows, divergence and divergence.operation, "first divergence")
+    units = "A quantized tensor's error is in steps of its scale. ! means beyond the tolerance."
+    _write(target, f"{model.name}: {subject}", summary, chart, remarks, units, comparison.rows)
+
+
+def write_two_models_page(
+    target: Path,
+    files: Sequence[models_report.ModelFile],
+    seed: int | None,
+    found: ModelComparison,
+    passed: bool | None,
+) -> None:
+    summary = _Paragraphs()
+    models_report.show_summary(summary, files, seed, found, passed)
+    worst = next(iter(models_report.largest_own_errors(found)), None)
+    chart = draw_chart(found.tensors, worst, "largest own error")
+    title = f"{files[1].path.name} against {files[0].path.name}"
+    units = f"Errors are in real values. Operations are numbered as in {files[1].path.name}."
+    _write(target, title, summary, chart, _Paragraphs(), units, found.tensors)
+
+
+def _write(
+    target: Path,
+    title: str,
+    summary: _Paragraphs,
+    chart: str,
+    remarks: _Paragraphs,
+    units: str,
+    results: Sequence[Measured],
+) -> None:
+    page = Template(asset("errors.html")).substitute(
+        title=text(title),
+        theme=asset("theme.css"),
+        summary=summary.html,
+        chart=chart,
+        remarks=remarks.html,
+        units=text(units),
+        rows="\n".join(_table_rows(results)),
+    )
+    with write_atomically(target) as file:
+        file.write(page.encode())
+
+
+def _table_rows(results: Sequence[Measured]) -> Iterator[str]:
+    for position, result in enumerate(results):
+        tensor = "" if result.tensor == result.name else f" writes {result.tensor}"
+        names = f'<td>{text(str(result))}<span class="faint">{text(tensor)}</span></td>'
+        yield f'<tr id="row{position}">{names}{_cells(result.own)}{_cells(result.accumulated)}</tr>'
+
+
+def _cells(difference: Difference | None) -> str:
+    if difference is None or not difference.differing:
+        return f'<td class="faint">{sqnr_text(difference)}</td><td></td>'
+    start, mark = ('<td class="bad">', "! ") if difference.mismatch else ("<td>", "")
+    return f"{start}{sqnr_text(difference)}</td>{start}{mark}{difference.max:.3g}</td>"

@@ -8,6 +8,7 @@ from functools import partial
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.ir.verifier import verify
 from nncli.compiler.lowering import lower
+from nncli.compiler.passes.compact_weights import compact_weights
 from nncli.compiler.passes.fusion import fuse
 from nncli.compiler.passes.placement import place
 from nncli.compiler.passes.pruning import prune
@@ -19,7 +20,7 @@ Pass = Callable[[Program], Program]
 
 
 def passes(target: Target) -> list[Pass]:
-    return [prune, fuse, place, partial(schedule, target=target)]
+    return [prune, compact_weights, fuse, place, partial(schedule, target=target)]
 
 
 def optimize(graph: Graph, target: Target) -> Program:

@@ -37,6 +37,11 @@ class Element:
         return self.storage != self.compute and self.compute.kind == "i"
 
     @property
+    def is_compact_float(self) -> bool:
+        """Whether it is an 8-bit integer that is computed as a float."""
+        return self.storage.kind in "iu" and self.compute.kind == "f"
+
+    @property
     def lowest(self) -> float:
         """The lowest computed value that can be stored."""
         if self.storage.kind == "f":

@@ -35,6 +35,8 @@ class Buffer:
     role: Role = Role.TEMPORARY
     contents: Callable[[], NDArray[Any]] | None = None
     """A constant's computed values. A support query never asks for them."""
+    factors: tuple[Buffer, Buffer] | None = None
+    """For a dequantized constant: the integers and the scales whose products it holds."""
 
     @property
     def nbytes(self) -> int:

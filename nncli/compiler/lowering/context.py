@@ -16,6 +16,7 @@ from nncli.compiler.lowering.operands import (
     constant_view,
     element_of,
     view_of,
+    with_factors,
 )
 from nncli.compiler.lowering.tables import Tabulation, tabulate
 from nncli.model import Array, Graph, Operation
@@ -89,7 +90,9 @@ class Context(ProgramBuilder):
         for y in op.results:
             _require_supported(y)
         if op.name in FOLDED and (x := op.x.constant) is not None:
-            return [constant_view(op.y.operand, lambda: _folded(op, x))]
+            folded = constant_view(op.y.operand, lambda: _folded(op, x))
+            is_dequantized = op.name == "DEQUANTIZE" and op.y.type not in HALF_TYPES
+            return [with_factors(folded, op.x.operand) if is_dequantized else folded]
         for value, index in zip(op.tensors, op.tensor_indexes, strict=True):
             if value is not None:
                 _require_supported(value)

@@ -8,6 +8,7 @@ operation; only inputs, outputs and constants are stored in 16 bits.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.views import Role, View, allocate, deferred
 from nncli.model import TENSOR_INT64, Array, Operand, OperandType
 from nncli.ops import STANDARD, Value
+from nncli.ops.numerics.quantization import scales_of
 
 QUANTIZED_TYPES = {
     OperandType.TENSOR_QUANT8_ASYMM,
@@ -60,3 +62,15 @@ def view_of(operand: Operand, role: Role) -> View:
 def constant_view(operand: Operand, stored: Callable[[], Array]) -> View:
     element = stored_element(operand)
     return deferred(element, operand.dims or (), lambda: element.decode(stored()))
+
+
+def with_factors(dequantized: View, source: Operand) -> View:
+    """Records the 8-bit constant that a float one comes from, so that a pass may use it instead."""
+    shape = dequantized.shape
+    element = replace(stored_element(source), compute=dequantized.dtype)
+    integers = deferred(element, shape, lambda: element.decode(STANDARD.constant(source)))
+    scales = deferred(
+        dequantized.dtype, shape, lambda: np.broadcast_to(scales_of(source, len(shape)), shape)
+    )
+    buffer = replace(dequantized.buffer, factors=(integers.buffer, scales.buffer))
+    return replace(dequantized, buffer=buffer)

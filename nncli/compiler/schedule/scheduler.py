@@ -51,14 +51,22 @@ class Scheduler(ProgramBuilder):
         """Packed weights in a buffer of their own. Each takes part in `uses` products.
 
         Where fetching them costs more than widening them, the constants stay as narrow as they are.
+        Compact floats always do. The kernel widens them, or a layer before it if they are reused.
         """
         if packed.is_constant:
-            if may_stay_narrow and uses <= MOST_USES_TO_WIDEN_IN_KERNEL:
-                return deferred(packed.element, packed.shape, packed.array)
+            narrow = deferred(packed.element, packed.shape, packed.array)
+            is_compact, is_reused = (
+                packed.element.is_compact_float,
+                uses >= FEWEST_USES_TO_WIDEN_EACH_RUN,
+            )
+            if may_stay_narrow and (
+                uses <= MOST_USES_TO_WIDEN_IN_KERNEL or (is_compact and not is_reused)
+            ):
+                return narrow
             is_narrow = packed.element.storage != packed.dtype
-            if not (is_narrow and self._has_many_weights and uses >= FEWEST_USES_TO_WIDEN_EACH_RUN):
+            if not (is_narrow and is_reused and (is_compact or self._has_many_weights)):
                 return deferred(Element.of(packed.dtype), packed.shape, packed.array)
-            packed = deferred(packed.element, packed.shape, packed.array)
+            packed = narrow
         return self.copy(allocate(packed.dtype, packed.shape), packed)
 
     def finish(self, program: Program) -> Program:

@@ -41,6 +41,8 @@ def winograd_size(layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
     is_3x3 = layer.batch_rank == 0 and x.rank == 6 and x.shape[3:5] == (3, 3)
     if not is_3x3 or x.strides[1:3] != x.strides[3:5] or not layer.weights.is_constant:
         return None
+    if layer.weights.element.is_compact_float:  # transformed, they would be 16 times as large
+        return None
     (batch, height, width, channels), depth = layer.output.shape, x.shape[-1]
     if min(depth, channels) < FEWEST_CHANNELS or dot.input.itemsize == 1:
         return None

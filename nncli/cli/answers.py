@@ -45,7 +45,8 @@ answers = options.group(
         "--labels",
         metavar="FILE",
         type=PATH,
-        help="The names of the classes. Default: those in the model's metadata.",
+        help="A file of class names, such as one name a line. Default: those in the model's "
+        "metadata.",
     ),
     click.option(
         "--top",
@@ -59,13 +60,13 @@ answers = options.group(
         type=_kind,
         metavar="[NAME=]KIND",
         multiple=True,
-        help=f"What the outputs hold, where the model does not say: {either(KINDS)}. Repeatable.",
+        help=f"How to interpret the outputs, if it is not detected: {either(KINDS)}. Repeatable.",
     ),
     click.option(
         "--min-score",
         type=finite,
         metavar="X",
-        help=f"Leave out detections and keypoints that score less. Default: {MIN_SCORE}.",
+        help=f"Leave out detections and keypoints that score less than this. Default: {MIN_SCORE}.",
     ),
     click.option(
         "--coordinates",

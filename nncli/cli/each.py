@@ -61,7 +61,8 @@ each = options.group(
         "--summary",
         metavar="FILE",
         type=TargetFile(".csv", ".jsonl"),
-        help="With --each: a row for each file, as .csv or .jsonl. Default: summary.csv in the "
+        help="With --each: write a row for each file to this .csv or .jsonl file. Default: "
+        "summary.csv in the "
         "output folder.",
     ),
     click.option(

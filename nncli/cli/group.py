@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 # Each is the function NAME_command in the module nncli.cli.commands.NAME.
 COMMANDS = {
-    "validate": "Find every problem in a model, and its lowest feature level.",
+    "validate": "Check that a model is valid NNAPI, and from which Android release.",
     "devices": "List the devices, or see which of them takes each operation.",
-    "compile": "Partition, prepare and cache a model, and explain the plan.",
+    "compile": "Compile a model for some devices, or into a standalone C library.",
     "run": "Run a model, and show, save or check its outputs.",
     "inspect": "Describe a model's inputs, outputs, operations and sizes.",
-    "ops": "Look up an operation's forms, types and feature levels.",
-    "convert": "Convert a model between formats, by file ending.",
+    "ops": "Look up an operation's arguments, types and feature levels.",
+    "convert": "Convert a model to another file format.",
     "test": "Run Android's .mod.py spec files on a device.",
     "fuzz": "Check a device against the reference on random graphs.",
     "compare": "Find where a device differs from the reference, or a model from another.",
@@ -69,8 +69,9 @@ class LazyGroup(click.Group):
 def nncli() -> None:
     """Android's Neural Networks API (NNAPI) on the desktop.
 
-    Is a model valid, which device takes each operation, what exactly does it compute, and where
-    does another device differ? A model is a .nnm, .tflite, .onnx or .json file.
+    Check whether a model is valid NNAPI, see which device runs each operation, compute its exact
+    results, and fix it for a phone. A model is a .tflite, .onnx, .nnm (nncli's own format) or .json
+    file. The reference, nnapi-reference, is the device that defines the correct result.
     """
 
 

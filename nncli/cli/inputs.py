@@ -104,7 +104,9 @@ def _inputs(
     sample_rate: int | None,
 ) -> Inputs:
     if 0 in (std or ()):
-        raise click.BadParameter("it divides, so it must not be 0", param_hint="'--std'")
+        raise click.BadParameter(
+            "pixels are divided by it, so it must not be 0", param_hint="'--std'"
+        )
     reading = ReadOptions(
         Values(values), Resize(resize), ImageLayout(layout), mean or (), std or (), bgr
     )
@@ -131,7 +133,8 @@ inputs = options.group(
     _choice(
         "--values",
         Values.AUTO,
-        "What the numbers for a quantized tensor mean. By default integers are stored values, and "
+        "How to read numbers for a quantized tensor: as its stored integers, or as the real "
+        "values that they stand for. By default integers are stored values, and "
         "floats are real ones.",
     ),
     _choice("--resize", Resize.STRETCH, "How an image is fitted to an input. Default: stretch."),
@@ -140,9 +143,14 @@ inputs = options.group(
         "--mean",
         type=numbers,
         metavar="M[,M,M]",
-        help="Make an image's real values (pixel - mean) / std.",
+        help="Normalize an image as (pixel - mean) / std, with pixels from 0 to 255.",
     ),
-    click.option("--std", type=numbers, metavar="S[,S,S]", help="See --mean."),
+    click.option(
+        "--std",
+        type=numbers,
+        metavar="S[,S,S]",
+        help="The standard deviation for --mean's formula.",
+    ),
     click.option("--bgr", is_flag=True, help="Give an image's channels as blue, green, red."),
     click.option(
         "--sample-rate",

@@ -123,12 +123,13 @@ loader = group(
         type=named_shape,
         metavar="NAME=SHAPE",
         multiple=True,
-        help="Fix an input's unknown extents, as in image=1,224,224,3. Repeatable.",
+        help="Set an input's unknown dimensions, as in image=1,224,224,3. Repeatable.",
     ),
     click.option(
         "--expose-state",
         is_flag=True,
-        help="Make an imported model's recurrent state into inputs and outputs.",
+        help="Turn an imported model's recurrent state into extra inputs and outputs. Otherwise "
+        "it starts at zero in every run.",
     ),
     click.option(
         "--strict", is_flag=True, help="Refuse a model with operations that NNAPI cannot express."
@@ -153,8 +154,9 @@ devices = group(
         metavar="NAME",
         multiple=True,
         shell_complete=complete_device,
-        help="Use exactly these devices, with no fallback: a name that `nncli devices` lists, "
-        "or a profile's .toml file. Repeatable.",
+        help="Use exactly these devices: a name that `nncli devices` lists, or a .toml profile "
+        "that describes one. Repeatable. There is no fallback unless you also name one, such as "
+        "nnapi-reference.",
     ),
     click.option(
         "--delegate",
@@ -176,7 +178,8 @@ preference = click.option(
     "--preference",
     type=click.Choice([choice.value for choice in Preference]),
     default=Preference.FAST_SINGLE_ANSWER.value,
-    help="Choose among devices by time (the default) or, with low-power, by power.",
+    help="Give each operation to the fastest device (the default) or, with low-power, to the one "
+    "that uses the least power.",
 )
 max_memory = click.option(
     "--max-memory",
@@ -195,9 +198,11 @@ compiler = group(
         "--cache-dir",
         metavar="DIR",
         type=click.Path(path_type=Path, file_okay=False),
-        help="Keep compiled code here, and not in the user's cache folder.",
+        help="Cache compiled code in this folder instead of the user's cache folder.",
     ),
-    click.option("--no-cache", is_flag=True, help="Neither read nor keep compiled code."),
+    click.option(
+        "--no-cache", is_flag=True, help="Do not read or write the cache of compiled code."
+    ),
     max_memory,
 )
 
@@ -205,13 +210,14 @@ timeout = click.option(
     "--timeout",
     type=seconds,
     metavar="SECONDS",
-    help="Fail an inference that takes longer.",
+    help="Fail if one inference takes longer than this.",
 )
 loop_timeout = click.option(
     "--loop-timeout",
     type=seconds,
     metavar="SECONDS",
-    help=f"Fail a WHILE that takes longer: {limits.DEFAULT_LOOP_SECONDS:g} by default, "
+    help=f"Fail if a WHILE loop takes longer than this: {limits.DEFAULT_LOOP_SECONDS:g} by "
+    "default, "
     f"and at most {limits.MAX_LOOP_SECONDS:g}.",
 )
 tolerances = group(
@@ -221,20 +227,22 @@ tolerances = group(
         "--atol",
         type=non_negative,
         metavar="X",
-        help="The absolute tolerance, in steps if quantized, in place of Android's.",
+        help="The absolute tolerance. For a quantized tensor it counts stored integers, so 0 "
+        "demands exact results. Default: Android's.",
     ),
     click.option(
         "--rtol",
         type=non_negative,
         metavar="X",
-        help="The relative tolerance, in place of Android's.",
+        help="The relative tolerance. Default: Android's.",
     ),
 )
 min_sqnr = click.option(
     "--min-sqnr",
     type=non_negative,
     metavar="DB",
-    help="Judge each tensor by this signal-to-noise ratio, and not by its elements.",
+    help="Pass a tensor if its signal-to-noise ratio (SQNR) is at least this many decibels, "
+    "instead of checking each element.",
 )
 seed = click.option(
     "--seed",
@@ -242,5 +250,5 @@ seed = click.option(
     metavar="N",
     default=0,
     show_default=True,
-    help="The seed of whatever is random.",
+    help="The seed for random inputs and other random choices.",
 )

@@ -11,7 +11,7 @@ jobs = click.option(
     metavar="N",
     default=1,
     show_default=True,
-    help="Worker processes on this machine.",
+    help="How many worker processes to use on this machine.",
 )
 cluster = click.option(
     "--cluster",
@@ -24,5 +24,6 @@ hang_timeout = click.option(
     metavar="SECONDS",
     default=120,
     show_default=True,
-    help="End a worker that takes longer over one item, and go on. 0 never does.",
+    help="Stop a worker process that spends longer than this on one item, and continue with the "
+    "rest. 0 means no limit.",
 )

@@ -67,13 +67,15 @@ gates = options.group(
         "--max-partitions",
         type=click.IntRange(1),
         metavar="N",
-        help="Fail if the model is split into more partitions, or if all of it falls back.",
+        help="Fail if the model is split into more than N partitions, or if all of it falls back "
+        "to the CPU.",
     ),
     click.option(
         "--max-fallback",
         type=percentage,
         metavar="PERCENT",
-        help="Fail if more of the operations, or of the multiply-accumulates, fall back.",
+        help="Fail if more than this share of the operations, or of the multiply-accumulates, "
+        "falls back to the CPU.",
     ),
 )
 

@@ -13,7 +13,8 @@ feature_level = click.option(
     "--feature-level",
     type=known_level,
     metavar="N",
-    help="Use only what this feature level has: 3 is Android 10, and 4 is Android 11.",
+    help="Use only what this NNAPI feature level has. Levels 1 to 5 are Android 8.1, 9, 10, 11 "
+    "and 12, and levels 6 to 8 are Android 13.",
 )
 
 

@@ -66,7 +66,7 @@ def find_files(
         fix = f"an input's name ends in one of {' '.join(ENDINGS)}" if is_folder else ""
         raise BadData(f"{source}: there is no input file {'in' if is_folder else 'like'} it", fix)
     if passed_over:
-        warn(f"{source}: passing over {passed_over:,} of its files, whose endings name no format")
+        warn(f"{source}: skipping {passed_over:,} of its files, whose endings name no format")
     return DataSet(root, sorted(set(names)))
 
 

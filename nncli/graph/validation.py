@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from nncli import limits
 from nncli.errors import BadData, Problem, ProblemsFound, warn
 from nncli.graph.operand_rules import check_operand, operand_level
-from nncli.model import FeatureLevel, Graph, Lifetime, Model, Operation, Place
+from nncli.model import FeatureLevel, Graph, Lifetime, Model, Operation, Place, level_name
 from nncli.ops import STANDARD, Need, Op, Unknown, Violation, bind, check, lowest_level
 from nncli.ops.checks import check_as_declared, essential_input_count
 
@@ -185,7 +185,8 @@ class _GraphCheck:
                 message = f"no phone can run it at any feature level: {reason}"
                 yield self._problem(Violation(message, rule="not_nnapi"), operation, None)
             elif need.level > level:
-                message = f"{need.cause} needs feature level {need.level}, but the limit is {level}"
+                needed, limit = level_name(need.level), level_name(level)
+                message = f"{need.cause} needs {needed}, but the limit is {limit}"
                 yield self._problem(Violation(message, rule="feature_level"), operation, operand)
 
     def _place(self, operation: int | None, operand: int | None) -> str:

@@ -24,7 +24,9 @@ from nncli.model.types import (
     FeatureLevel,
     OperandType,
     Type,
+    android_release,
     known_dtype,
+    level_name,
     readable_type,
 )
 
@@ -49,11 +51,13 @@ __all__ = [
     "Source",
     "Type",
     "agree",
+    "android_release",
     "common",
     "constant",
     "format_shape",
     "known_dims",
     "known_dtype",
+    "level_name",
     "merge",
     "node_note",
     "readable_type",

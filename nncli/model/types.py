@@ -26,6 +26,15 @@ class FeatureLevel(IntEnum):
         return f"Android API level {number} is feature level {number - 26}" if is_api_level else ""
 
 
+def android_release(level: int) -> str:
+    """The first Android release that ships with this level. Android 13 has levels 6 to 8."""
+    return {1: "8.1", 2: "9", 3: "10", 4: "11", 5: "12"}.get(level, "13")
+
+
+def level_name(level: int) -> str:
+    return f"feature level {level} (Android {android_release(level)})"
+
+
 class OperandType(IntEnum):
     """A standard type, with how its values are stored and the level that introduced it."""
 

@@ -145,12 +145,12 @@ def lowest_level(op: Op) -> Need:
     row = op.match.row
     is_oldest = row.since == op.signature.rows[0].since
     types = " and ".join(dict.fromkeys(map(str, row.types.values())))
-    needs = [Need(row.since, "the operation itself" if is_oldest else f"its use with {types}")]
+    needs = [Need(row.since, op.name if is_oldest else f"{op.name} of {types}")]
     # A tail that holds only defaults is there to reach a later one, so the later one is the cause.
     for tail in reversed(_essential_tails(op)):
         changed = [argument for argument in tail.arguments if not _is_default(op, argument)]
         names = " and ".join(argument.name for argument in changed or tail.arguments)
-        needs.append(Need(tail.since, f"giving {names}"))
+        needs.append(Need(tail.since, f"setting {names}"))
     with suppress(Unknown):
         for need in op.needs():
             needs.append(need)

@@ -75,7 +75,7 @@ def _show_profile(terminal: Terminal, device: str, entries: Sequence[ProfileEntr
     kinds = sorted(by_kind.items(), key=lambda kind: -sum(entry.seconds for entry in kind[1]))
     headers = [">time", ">share", ">GMAC/s"]
     is_fused = any(len(entry.types) > 1 for entry in entries)
-    terminal.heading(f"{device}, by type", "+ joins operations that run as one" if is_fused else "")
+    terminal.heading(f"{device}, by type", "+ marks operations that are fused" if is_fused else "")
     terminal.table(
         ["type", ">count", *headers],
         ([kind, f"{len(group):,}", *figures(group)] for kind, group in kinds),

@@ -134,7 +134,7 @@ def _show_flags(terminal: Lines, rows: Sequence[Row]) -> None:
 def _show_outputs(terminal: Lines, comparison: Comparison) -> None:
     if not comparison.outputs:
         return
-    terminal.heading("Outputs", "of the model as it is")
+    terminal.heading("Outputs", "of the whole model, run normally")
     worst_first = sorted(comparison.outputs.items(), key=lambda item: item[1].mismatch is None)
     for name, difference in worst_first[:MOST_OUTPUTS]:
         if not difference.differing:
@@ -183,7 +183,8 @@ def _show_pass(terminal: Lines, comparison: Comparison) -> None:
         remark = f"{counted(others, 'other result')} came from the reference itself."
         terminal.line_of((remark, FAINT), indent=2)
     if drifted := [row for row in rows if row.accumulated and row.accumulated.mismatch]:
-        remark = f"Small errors add up beyond it in {counted(len(drifted), 'result')} on the way."
+        results = counted(len(drifted), "intermediate result")
+        remark = f"Small errors add up to more than the tolerance in {results}."
         terminal.line_of((remark, FAINT), indent=2)
 
 
@@ -198,7 +199,11 @@ def _show_divergence(terminal: Lines, divergence: Divergence, rows: Sequence[Row
     tensor = "" if seen_at.tensor == seen_at.name else f'"{shortened(seen_at.tensor)}": '
     terminal.line_of(tensor, divergence.mismatch.message, indent=2)
     if divergence.cause is Cause.ACCUMULATED:
-        show_fix(terminal, "if such rounding is acceptable, judge by --min-sqnr", indent=2)
+        show_fix(
+            terminal,
+            "if such rounding is acceptable, set a looser bound such as --min-sqnr 30",
+            indent=2,
+        )
     drifted = next((r for r in rows if r.accumulated and r.accumulated.mismatch), row)
     if not row.subgraph and drifted.index < row.index:
         remark = f"Smaller errors add up beyond the tolerance earlier, at {drifted}."
@@ -208,9 +213,9 @@ def _show_divergence(terminal: Lines, divergence: Divergence, rows: Sequence[Row
 def _explanation(divergence: Divergence) -> str:
     row = divergence.operation
     if divergence.cause is Cause.FUSION:
-        return "It is wrong only while the tensors before it stay hidden: look for a fusion."
+        return "It is wrong only when earlier results are not outputs: suspect operator fusion."
     if divergence.cause is Cause.CONTEXT:
-        return "It is right alone, but wrong within the model: look at the reuse of buffers."
+        return "It is right when run alone, but wrong inside the model: suspect buffer reuse."
     if row.own is None:
         return "Its own error is unknown, so the cause may lie here or earlier."
     if divergence.cause is Cause.INPUT:

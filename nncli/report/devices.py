@@ -60,14 +60,14 @@ def show_supported(info: DeviceInfo, table: SupportTable) -> None:
     by_type = _by_main_type(table)
     rows: list[list[Piece]] = [[(type, NAME), ", ".join(names)] for type, names in by_type.items()]
     if taken and (refused := sorted(table.keys() - taken)):
-        rows.append([("not at all", FAINT), (", ".join(refused), FAINT)])
+        rows.append([("unsupported", FAINT), (", ".join(refused), FAINT)])
     for extension in info.extensions:
         declared = ", ".join(declaration.name for declaration in extension.operations)
         rows.append([(extension.name, NAME), declared or "those of the source model"])
     terminal.table(["", ""], rows)
     if any(name.endswith("*") for names in by_type.values() for name in names):
         terminal.line_of(
-            ("* with only some types of its other operands; see --json", FAINT), indent=2
+            ("* only with some types of its other operands; --json lists them", FAINT), indent=2
         )
 
 

@@ -11,10 +11,9 @@ from nncli.graph.description import (
     OperationDescription,
     SourceDescription,
 )
-from nncli.model import format_shape, node_note
+from nncli.model import format_shape, level_name, node_note
 from nncli.report.messages import show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, HEADING, NAME, Piece, Terminal, text
-from nncli.report.validation import level_name
 from nncli.report.wording import byte_size, counted, listed, magnitude, share, tensor_type
 
 MOST_SUBGRAPHS = 40

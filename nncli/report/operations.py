@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from nncli.errors import either
+from nncli.model import level_name
 from nncli.ops.manual import OperationEntry
 from nncli.report.terminal import FAINT, HEADING, NAME, Terminal
-from nncli.report.validation import level_name
 
 
 def short_type(type: str) -> str:

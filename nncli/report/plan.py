@@ -8,10 +8,10 @@ from pathlib import Path
 
 from nncli.devices.reference import REFERENCE
 from nncli.errors import in_subgraph
+from nncli.model import android_release
 from nncli.report.lines import Lines
 from nncli.report.messages import show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
-from nncli.report.validation import android_release
 from nncli.report.wording import (
     byte_size,
     counted,
@@ -32,7 +32,10 @@ from nncli.runtime.summary import (
 
 MOST_PARTITIONS = 24
 MOST_CAUSES = 20
-LEGEND = {"could": "supported, but another device is cheaper", "-": "not meant for it"}
+LEGEND = {
+    "could": "supported, but another device is cheaper",
+    "-": "the device is not meant for such operations",
+}
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,8 @@ def show_plan(path: Path, summary: PlanSummary, by_operation: bool = False) -> N
         if summary.unshaped_inputs:
             terminal.line()
             terminal.line_of(
-                f"Extents of {listed(summary.unshaped_inputs)} are unknown. "
-                "Devices may take more once --input-shape fixes them."
+                f"Some dimensions of {listed(summary.unshaped_inputs)} are unknown. "
+                "Devices may take more operations if you set them with --input-shape."
             )
 
 
@@ -187,7 +190,7 @@ def _show_partitions(terminal: Terminal, summary: PlanSummary) -> None:
         return [str(number), device_name(step.device), received, *graph, indexes, kinds]
 
     crossing = summary.crossing_bytes
-    amount = "known only in a run" if crossing is None else byte_size(crossing)
+    amount = "unknown until run time" if crossing is None else byte_size(crossing)
     terminal.heading("Partitions", f"data that crosses between them: {amount}")
     terminal.table(
         [">#", "device", ">receives", *(["graph"] if has_subgraphs else []), "operations", "types"],

@@ -4,22 +4,10 @@ from collections import Counter
 from pathlib import Path
 
 from nncli.graph import Validation
+from nncli.model import level_name
 from nncli.report.messages import show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, Terminal
 from nncli.report.wording import counted, listed, tallied
-
-ANDROID_RELEASES = {1: "8.1", 2: "9", 3: "10", 4: "11", 5: "12"}
-
-
-def android_release(level: int) -> str:
-    """The first release that ships with this level. Android 13 has levels 6 to 8."""
-    return ANDROID_RELEASES.get(level, "13")
-
-
-def level_name(level: int) -> str:
-    release = ANDROID_RELEASES.get(level)
-    shipped = f"Android {release}" if release else "after Android 12"
-    return f"feature level {level} ({shipped})"
 
 
 def show_validation(path: Path, validation: Validation) -> None:

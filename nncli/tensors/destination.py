@@ -67,7 +67,9 @@ class Destination:
         shape = (None,) if self.shape is None else self.shape
         known = math.prod(extent for extent in shape if extent is not None)
         if shape.count(None) > 1:
-            raise self.mismatch(f"{count:,} values in no shape", "use .npy or JSON, which have one")
+            raise self.mismatch(
+                f"{count:,} values without a shape", "use .npy or JSON, which have one"
+            )
         dims = tuple(count // max(known, 1) if extent is None else extent for extent in shape)
         if math.prod(dims) != count:
             wanted = f"a multiple of {known:,}" if None in shape else f"{known:,}"

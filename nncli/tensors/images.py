@@ -187,7 +187,7 @@ def _deep_grey_levels(image: Image) -> Array:
     if image.mode == "I" and image.format != "PPM":
         if high <= WHITE:
             return levels.astype(np.float32)
-        warn("the image has no standard white and pixels above 255, so 65,535 is taken as white")
+        warn("the image has pixels above 255 and no stated range, so 65,535 is taken as white")
     elif 0 < high <= WHITE:
         warn("the image is nearly black: it has 16 bits, but no pixel above 255")
     return levels.astype(np.float32) / 257

@@ -140,7 +140,7 @@ def test_mistakes_in_a_capture_are_named(golden):
     (golden / "op000_conv1.npy").unlink()
     assert 'conv1.bin: it holds 3 bytes, but tensor "conv1" is uint8 [1,8,8,16]' in error()
     (golden / "conv1.bin").rename(golden / "cnov1.bin")
-    assert 'goes by "cnov1"' in cli("compare", DIGITS, "--against", golden).stderr
+    assert 'no tensor called "cnov1"' in cli("compare", DIGITS, "--against", golden).stderr
     (golden / "input0_image.npy").unlink()
     assert 'does not hold the input "image"' in error()
     for path in golden.glob("op*"):

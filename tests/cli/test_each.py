@@ -62,7 +62,7 @@ def test_each_file_gets_its_outputs_and_a_bad_one_stops_nothing(folder, sample):
     result = cli(*ON_REFERENCE, "--jobs", 2, status=1)
     assert "3 files: 2 done, 1 failed" in result.stdout
     assert "failed bad.npy:" in result.stderr
-    assert "passing over 1 of its files" in result.stderr
+    assert "skipping 1 of its files" in result.stderr
     with np.load("out/deep/z.npy.npz") as saved:
         assert saved["y"].tolist() == [(2 * values).tolist()]
     errors = {name: bool(row["error"]) for name, row in rows(folder).items()}

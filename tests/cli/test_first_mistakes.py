@@ -50,7 +50,7 @@ def test_the_reference_is_not_advised_for_an_extension_operation():
 
 def test_a_plan_with_refusals_points_out_unknown_extents(tmp_path):
     model = saved(chain("TANH", shape=(None, 4)), tmp_path)
-    note = "Extents of x are unknown"
+    note = "Some dimensions of x are unknown"
     assert note in cli("devices", model, "-d", NPU).stdout
     assert note not in cli("devices", model, "-d", NPU, "--input-shape", "x=1,4").stdout
 
@@ -104,7 +104,7 @@ class Mistyped(Raising):
     ],
 )
 def test_a_plug_in(monkeypatch, driver, message):
-    source = discovery.Source("mine", f"{__name__}:{driver}", extensions=None)
+    source = discovery.DeviceSource("mine", f"{__name__}:{driver}", extensions=None)
     monkeypatch.setattr(discovery, "plug_ins", lambda: (source,))
     assert re.search(
         message, cli_json("compile", DIGITS, "-d", "mine", status=1)["error"]["message"]

@@ -39,7 +39,7 @@ def test_feature_level_is_a_gate_and_repeats_are_grouped(tmp_path):
     path = saved(chain("EXP", "RELU", "EXP", "EXP"), tmp_path)
     cli("validate", path, "--feature-level", 3)
     shown = cli("validate", path, "--feature-level", 2, status=1).stdout
-    assert shown.count("but the limit is 2") == 1
+    assert shown.count("but the limit is feature level 2 (Android 9)") == 1
     assert "also operation 2, operation 3" in shown
 
 

@@ -13,7 +13,7 @@ WITH_FALLBACK = ("--device", NPU, "--device", REFERENCE)
 
 @pytest.fixture
 def few_devices(monkeypatch):
-    absent = discovery.Source("absent", "no_such_engine:Driver", extra="jit")
+    absent = discovery.DeviceSource("absent", "no_such_engine:Driver", extra="jit")
     monkeypatch.setattr(discovery, "BUILT_IN", (absent, discovery.BUILT_IN[-1]))
 
 

@@ -32,7 +32,10 @@ def test_the_samples_pass_and_are_summed_by_operation():
 
 def test_an_unsupported_case_is_skipped_with_the_reason():
     shown = words(cli("test", SPECS, "-k", "DENSE_relu6", "--device", "feature-level-1").stdout)
-    assert "2 cases: FULLY_CONNECTED: feature-level-1: its use with TENSOR_FLOAT16 needs" in shown
+    assert (
+        "2 cases: FULLY_CONNECTED: feature-level-1: FULLY_CONNECTED of TENSOR_FLOAT16 needs"
+        in shown
+    )
     assert "8 passed, 0 failed, 4 skipped in 1 spec on feature-level-1" in shown
 
 

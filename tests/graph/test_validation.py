@@ -144,10 +144,10 @@ def single(type, operand_type, shape=(2,)):
     ("model", "level", "cause"),
     [
         (chain("ADD"), 1, "operation 0 ADD"),
-        (chain("ADD", "DIV"), 2, 'operation 1 DIV "y": the operation itself'),
-        (single("ADD", F16), 3, "its use with TENSOR_FLOAT16"),
+        (chain("ADD", "DIV"), 2, 'operation 1 DIV "y": DIV'),
+        (single("ADD", F16), 3, "ADD of TENSOR_FLOAT16"),
         (single("ADD", F32, None), 3, "a tensor of unknown rank"),
-        (single("ADD", I32), 4, "its use with TENSOR_INT32"),
+        (single("ADD", I32), 4, "ADD of TENSOR_INT32"),
         (branch(GOOD, GOOD), 4, "operation 0 IF"),
     ],
 )

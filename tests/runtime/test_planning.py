@@ -58,7 +58,9 @@ def test_a_driver_sees_only_operations_of_its_feature_level():
     old = FakeDriver("old", "ADD", "DIV", feature_level=1)
     plan = Planner(chain("ADD", "DIV", "ADD"), [old, CPU]).plan()
     assert old.asked == ["ADD", "ADD"]
-    assert "needs feature level 2, but the device has 1" in plan.answers["old"][1].reason
+    assert plan.answers["old"][1].reason.endswith(
+        "needs feature level 2 (Android 9), but the device has feature level 1 (Android 8.1)"
+    )
 
 
 def test_named_devices_get_no_fallback():
@@ -131,7 +133,7 @@ def test_handing_on_an_unknown_shape_needs_feature_level_3():
     b = Builder()
     first = b.add("RELU", b.input("x", F32, [None]), name="first")
     model = b.model(b.add("RELU1", first, name="y"))
-    with pytest.raises(OpFailed, match=r'old would hand on "first", .* needs feature level 3'):
+    with pytest.raises(OpFailed, match=r'old would pass on "first", .* needs feature level 3'):
         nncli.compile(model, [FakeDriver("old", "RELU", feature_level=2), CPU])
     receiving = nncli.compile(model, [FakeDriver("old", "RELU1", feature_level=2), CPU])
     assert receiving.run([[-1, 3]])["y"].tolist() == [0, 1]

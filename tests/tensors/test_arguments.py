@@ -120,7 +120,7 @@ def test_per_channel_scales():
         ("[[1],[2]]", floats([1, 2]), "[2,1], but"),
         ("[1,2,3,4]", floats([2, 2]), "reshape it"),
         ("1,2,3", floats([None, 2]), "a multiple of 2"),
-        ("1,2,3,4", floats([None, None, 2]), "4 values in no shape"),
+        ("1,2,3,4", floats([None, None, 2]), "4 values without a shape"),
     ],
 )
 def test_nothing_is_wrapped_truncated_or_transposed(literal, operand, message):

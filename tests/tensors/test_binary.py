@@ -71,7 +71,7 @@ def test_raw_bytes_are_stored_values_in_the_models_shape(file):
     file("x.BIN", ARRAY.astype("<i4").tobytes())
     assert read("x.BIN", ints([None, 3])).tolist() == ARRAY.tolist()
     assert "holds 24 bytes" in refusal("x.BIN", ints([2, 2]))
-    assert "in no shape" in refusal("x.BIN", ints([None, None]))
+    assert "without a shape" in refusal("x.BIN", ints([None, None]))
     assert "a multiple of 4 bytes" in refusal(file("odd.bin", b"12345"), ints([None]))
     flags = read(file("flags.raw", b"\0\2"), tensor(OperandType.TENSOR_BOOL8, [2]))
     assert flags.tobytes() == b"\0\1"

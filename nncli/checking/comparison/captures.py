@@ -140,7 +140,7 @@ class Capture:
             close = suggest(strays[0], results) if strays else ""
             raise BadData(f"{self._path} holds none of the model's results{only}", close or fix)
         if strays:
-            warn(f"{self._path}: no tensor of the model goes by {listed(strays)}")
+            warn(f"{self._path}: the model has no tensor called {listed(strays)}")
 
 
 def _source_names(graph: Graph) -> Iterator[dict[int, str]]:

@@ -226,7 +226,10 @@ class _DeviceComparison:
         place = graph.place(index, self._numbers[graph])
         read = (trace.get(i) for trace in traces for i in operation.inputs)
         if any(array is not None and not array.size for array in read):
-            self._notes.append(f"{place} cannot run alone: a model's input is never empty")
+            self._notes.append(
+                f"{place} cannot run alone: it reads an empty tensor, which cannot be a model's "
+                "input"
+            )
             return []
         devices: Devices = self._devices if device == REFERENCE else [self._planner.drivers[device]]
         with self._noting(f"{place} cannot run alone"):
@@ -289,7 +292,7 @@ class _DeviceComparison:
             return None
 
         candidates = range(len(main.operations) - 1)
-        with self._noting("the model could not be cut short"):
+        with self._noting("the search for a faulty fusion could not run part of the model"):
             return divergence(bisect_left(candidates, True, key=lambda n: bool(divergence(n))))
         return None
 

@@ -94,7 +94,8 @@ def inputs_for(second: Model, first: Model, arrays: Sequence[Array | None]) -> l
                 raise BadData(
                     f'input "{name}" is {format_shape(operand.shape)}, '
                     f"but the first model's is {format_shape(shape)}",
-                    "with an image as --input, add --raw-other to fit it to each model apart",
+                    "with an image as --input, add --raw-other to resize it for each model "
+                    "separately",
                 )
         inputs.append(array)
     return inputs
@@ -252,7 +253,9 @@ class _Pairing:
                 try:
                     written = side.tracer.part(side.main, [number], side.devices)(values)
                 except NnapiError as error:
-                    self._notes.append(f"an own error is unknown: {error.message}")
+                    self._notes.append(
+                        f"an operation's own error could not be measured: {error.message}"
+                    )
                     written = {}
             results |= written
             values |= {index: array for index, array in written.items() if index not in shared}

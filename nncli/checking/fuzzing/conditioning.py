@@ -87,7 +87,7 @@ def require_finite(array: Array) -> None:
 def require_stable(operation: str | ExtensionCode, results: Sequence[Sample], exact: bool) -> None:
     """For an operation that reads an inexact tensor."""
     if has_trait(operation, Trait.JUMPS):
-        raise Unfit("it jumps, and its input is inexact")
+        raise Unfit("it is discontinuous, and its input is inexact")
     for result in results:
         if result.nearby is None or not result.is_compared:
             continue

@@ -54,7 +54,12 @@ class _Gates:
 _gates = options.group(
     "gates",
     _Gates,
-    click.option("--max-size", type=size, metavar="SIZE", help="Fail if a model's file is larger."),
+    click.option(
+        "--max-size",
+        type=size,
+        metavar="SIZE",
+        help="Fail if a model's file is larger than this, such as 4M.",
+    ),
     click.option(
         "--max-size-ratio",
         type=non_negative,
@@ -84,16 +89,22 @@ _gates = options.group(
     metavar="NAME",
     multiple=True,
     shell_complete=complete_device,
-    help="Time each named device together with this one, which runs what it refuses. Repeatable.",
+    help="Give this device the operations that a --device refuses, and time the two together. "
+    "Repeatable.",
 )
-@click.option("--profile", is_flag=True, help="Show time and GMAC/s by operation.")
+@click.option(
+    "--profile",
+    is_flag=True,
+    help="Show each operation's time, and its speed in billions of multiply-accumulates a second "
+    "(GMAC/s).",
+)
 @click.option(
     "--seconds",
     type=non_negative,
     metavar="SECONDS",
     default=1.0,
     show_default=True,
-    help=f"How long to time each row, which runs at least {ROUNDS} times.",
+    help=f"How long to time each model on each device. Each runs at least {ROUNDS} times.",
 )
 @click.option(
     "--runs", type=click.IntRange(1), metavar="N", help="Time exactly this many runs instead."
@@ -123,8 +134,8 @@ def bench_command(
 ) -> None:
     """Measure how long each MODEL takes to compile and to run on this machine.
 
-    Each named device gets a row for each model, and runs all of it, unless --fallback is given.
-    Inputs that are not given are seeded random ones.
+    Here each --device is timed separately, and must run the whole model unless --fallback is
+    given. Inputs that you do not give are random.
     """
     if fallbacks and not devices:
         raise click.UsageError("--fallback needs --device")

@@ -54,25 +54,32 @@ _WITHOUT_A_PAGE = "leave out --html; --json lists every operation's error"
     "--against",
     metavar="FILE_OR_DIR",
     type=PATH,
-    help="Compare tensors that were captured on hardware, or by run --dump, and not a device.",
+    help="Check these saved tensors instead of running a device. Capture them on hardware, or "
+    "with run --dump.",
 )
 @click.option(
     "--each",
     metavar="DIR_OR_GLOB",
-    help="With OTHER: measure their agreement over the files in this folder, or of this pattern.",
+    help="With OTHER: measure how well the two models agree on the files in this folder, or on "
+    "those that match this quoted pattern.",
 )
 @click.option(
     "--min-agreement",
     type=percentage,
     metavar="PERCENT",
-    help="With --each: fail if fewer files get the same best class from both models.",
+    help="With --each: fail if the models' top classes agree on less than this share of the files.",
 )
 @click.option(
     "--raw-other",
     is_flag=True,
-    help="OTHER normalizes its own input: read the files again for it, without --mean and --std.",
+    help="Do not apply --mean and --std to OTHER's input. Use this if OTHER normalizes its input "
+    "itself.",
 )
-@click.option("--outputs-only", is_flag=True, help="Judge the outputs alone, and no operation.")
+@click.option(
+    "--outputs-only",
+    is_flag=True,
+    help="Check only the model's outputs, and not each operation. This is much quicker.",
+)
 @click.option(
     "--html",
     metavar="FILE",
@@ -112,12 +119,12 @@ def compare_command(
 ) -> None:
     """Find the first operation of MODEL at which a device differs from the reference.
 
-    Each operation's own error, given the reference's inputs, is shown apart from the error that
-    has accumulated. Inputs that are not given are seeded random ones or, with --against, the
-    captured ones.
+    The report gives two errors for each operation. Its own error is measured on the reference's
+    inputs to it. Its accumulated error also includes the errors of all earlier operations. Inputs
+    that you do not give are random or, with --against, the captured ones.
 
-    With OTHER, compare that model with MODEL instead: what changed in structure and size, and the
-    SQNR of each tensor that they share.
+    With OTHER, compare two models instead: what changed in structure and size, and the
+    signal-to-noise ratio (SQNR) of each tensor that they share.
     """
     if min_agreement is not None and each is None:
         raise click.UsageError("--min-agreement needs --each")
@@ -130,9 +137,11 @@ def compare_command(
         from nncli.cli.two_models import TwoModels
 
         if against:
-            raise click.UsageError("--against takes the place of OTHER")
+            raise click.UsageError("give either --against or OTHER, but not both")
         if each is not None and tolerances != (None, None):
-            raise click.UsageError("with --each, the gates are --min-sqnr and --min-agreement")
+            raise click.UsageError(
+                "--atol and --rtol do not work with --each; use --min-sqnr or --min-agreement"
+            )
         models = loader.load(path), loader.load(other)
         if html:
             require_drawable(models[1], _WITHOUT_A_PAGE)
@@ -148,7 +157,7 @@ def compare_command(
     if each is not None or raw_other:
         raise click.UsageError("--each and --raw-other need a second model")
     if against and devices:
-        raise click.UsageError("--against takes the place of --device")
+        raise click.UsageError("give either --against or --device, but not both")
     opener = _checking_opener(hang_timeout)
     compiler = replace(compiler, opener=opener, targets_first=True)
     devices = devices and [

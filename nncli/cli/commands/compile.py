@@ -63,7 +63,7 @@ library_options = options.group(
         "--max-iterations",
         type=click.IntRange(0, 2**62),
         metavar="N",
-        help="In the library, fail a WHILE that repeats more often: "
+        help="The most iterations that a WHILE loop in the library may run: "
         f"{limits.DEFAULT_LIBRARY_ITERATIONS:,} by default.",
     ),
 )

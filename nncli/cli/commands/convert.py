@@ -34,7 +34,7 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
     validation = nncli.validate(model)
     if not validation.valid:
         if target.suffix.lower() != ".json":
-            fix = "an invalid model converts only to .json, in which it can be mended"
+            fix = "an invalid model converts only to .json, which you can edit to fix it"
             raise ProblemsFound("the model is not valid NNAPI", fix, validation.problems)
         warn("the model is invalid; `nncli validate` says why")
     if source.suffix.lower() == target.suffix.lower() in (".nnm", ".json"):

@@ -34,7 +34,10 @@ from nncli.runtime.summary import summarize, summarize_level
     "--ops", "with_ops", is_flag=True, help="List the operations and types that each device takes."
 )
 @click.option(
-    "--levels", "by_level", is_flag=True, help="Show how much of MODEL each feature level takes."
+    "--levels",
+    "by_level",
+    is_flag=True,
+    help="Show how much of MODEL can run at each feature level and Android release.",
 )
 @plans.gates
 @options.preference
@@ -59,7 +62,9 @@ def devices_command(
             raise click.UsageError("--ops takes no MODEL")
         compiler = Compiler(preference=Preference(preference), opener=open_supervised)
         if by_level and (devices or gates.is_set):
-            raise click.UsageError("--levels takes the place of --device, and has no gates")
+            raise click.UsageError(
+                "--levels cannot be used with --device, --max-partitions or --max-fallback"
+            )
         if by_level:
             _list_levels(path, client, loader, compiler, as_json)
         else:

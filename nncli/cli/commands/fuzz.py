@@ -41,7 +41,8 @@ from nncli.runtime.workers import PortableDevice
     type=click.Path(path_type=Path, file_okay=False),
     default="fuzz-findings",
     show_default=True,
-    help="Where to save each shrunk failure, as a .nnm with its inputs and as a .mod.py spec.",
+    help="The folder in which to save each minimized failure, as a .nnm with its inputs and as a "
+    ".mod.py spec.",
 )
 @options.threads
 @parallel.jobs

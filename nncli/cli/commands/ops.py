@@ -20,7 +20,7 @@ def _complete_name(ctx: click.Context, param: click.Parameter, incomplete: str) 
 @click.argument("name", required=False, shell_complete=_complete_name)
 @options.devices
 def ops_command(name: str | None, devices: options.Devices, as_json: bool) -> None:
-    """List the operations or, given a NAME or code, show its forms, types and feature levels.
+    """List the operations or, given a NAME or code, show its arguments, types and feature levels.
 
     The operations of extensions are included for each device that is named.
     """

@@ -64,7 +64,8 @@ from nncli.tensors.writing import split_target
     "expectations",
     metavar="[NAME=]FILE",
     multiple=True,
-    help="Fail unless an output has these values, given as for --input. Repeatable.",
+    help="Fail unless an output matches these values. It takes the same forms as --input. "
+    "Repeatable.",
 )
 @options.tolerances
 @each

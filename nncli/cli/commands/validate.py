@@ -20,7 +20,8 @@ from nncli.report.validation import show_validation
     "--feature-level",
     type=known_level,
     metavar="N",
-    help="Fail a model that a phone of this feature level, from 1 to 8, cannot run.",
+    help="Fail if a phone of this NNAPI feature level cannot run the model. Levels 1 to 5 are "
+    "Android 8.1, 9, 10, 11 and 12, and levels 6 to 8 are Android 13.",
 )
 @options.loader
 def validate_command(

@@ -10,7 +10,7 @@ from nncli.devices.interpreter import Interpreter, declaration_refusal
 from nncli.devices.profiles.profile import DEFAULT_COST, Profile, read_profile
 from nncli.errors import either
 from nncli.files import PathLike
-from nncli.model import Array, ExtensionCode, FeatureLevel, Graph, Operation, Type
+from nncli.model import Array, ExtensionCode, FeatureLevel, Graph, Operation, Type, level_name
 from nncli.ops import Catalog, Kernel, Op, Value
 from nncli.ops.families.control_flow import ControlFlow
 
@@ -26,7 +26,7 @@ def feature_level_driver(level: int) -> "ProfileDriver":
         feature_level=FeatureLevel(level),
         performance=Performance(DEFAULT_COST),
         exact=True,
-        description=f"exactly what feature level {level} allows",
+        description=f"exactly what {level_name(level)} allows",
     )
     return ProfileDriver(Profile(info))
 

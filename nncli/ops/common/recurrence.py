@@ -192,7 +192,7 @@ class Unidirectional(Cell):
 
     def needs(self) -> Iterator[Need]:
         if getattr(self, f"{self.sides[0]}{self.states[0]}_out") is not None:
-            yield Need(FL4, "giving out the final state")
+            yield Need(FL4, "returning the final state")
 
     def output_sizes(self) -> list[int]:
         return [getattr(self, side + self.states[0]).extent(1) for side in self.sides]

@@ -56,7 +56,7 @@ class Resize(Op):
     def needs(self) -> Iterator[Need]:
         """Scales instead of a size need feature level 3."""
         if self.operand("width_scale"):
-            yield Need(FL3, "giving scales instead of a size")
+            yield Need(FL3, "resizing by scale factors instead of to a size")
 
     def shape(self) -> Shape:
         batch, _, _, channels = self.x.shape or (None,) * 4

@@ -15,7 +15,7 @@ from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData
 from nncli.files import write_atomically
 from nncli.graph import Validation
-from nncli.model import Model
+from nncli.model import Model, level_name
 from nncli.report.lines import escape
 from nncli.report.page.content import card_id, panels
 from nncli.report.page.drawing import draw, text
@@ -99,7 +99,7 @@ def _subtitle(validation: Validation, planner: Planner | None) -> str:
     if planner is None:
         return f"{operations}; not valid NNAPI"
     partitions = counted(sum(len(plan.steps) for plan in planner.plan().family()), "partition")
-    return f"{operations} in {partitions}, feature level {validation.feature_level:d}"
+    return f"{operations} in {partitions}, {level_name(validation.feature_level or 1)}"
 
 
 def _plain(data: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nncli.devices import DeviceInfo
 from nncli.errors import OpFailed
 from nncli.graph.extraction import Part
-from nncli.model import Array, FeatureLevel, Graph, Lifetime, format_shape
+from nncli.model import Array, FeatureLevel, Graph, Lifetime, format_shape, level_name
 from nncli.ops import Clock
 from nncli.ops.families.control_flow import Runner
 
@@ -16,8 +16,9 @@ def within_crossing_limits(run: Runner, device: DeviceInfo, graph: Graph, part: 
     produced = _dynamic_temporaries(graph, part.outputs)
     if produced and device.feature_level < FeatureLevel.FL3:
         raise OpFailed(
-            f"{device.name} would hand on {next(iter(produced.values()))}, whose shape only the "
-            f"run can tell; that needs feature level 3, but the device has {device.feature_level}",
+            f"{device.name} would pass on {next(iter(produced.values()))}, whose shape is unknown "
+            f"until run time; that needs {level_name(3)}, but the device has "
+            f"{level_name(device.feature_level)}",
             "fix the sizes of the model's inputs",
         )
     if not (received or produced):

@@ -71,7 +71,10 @@ def _automatic(model: Model, opener: Opener) -> list[Driver]:
     if operations <= limits.AUTOMATICALLY_COMPILED_OPERATIONS:
         names.insert(0, JIT)
     else:
-        warn(f"{operations:,} operations are too many to compile unasked; ask with --device {JIT}")
+        warn(
+            f"{operations:,} operations are too many to compile by default; to compile them, give "
+            f"--device {JIT}"
+        )
     drivers = []
     for name in [*names, REFERENCE]:
         try:

@@ -11,7 +11,7 @@ from nncli.devices.driver import Cache, CachingDriver, capabilities_of, raised_a
 from nncli.devices.reference import is_reference
 from nncli.errors import warn
 from nncli.graph import Extractor, Validation
-from nncli.model import ExtensionCode, Graph, Operand, Operation, format_shape
+from nncli.model import ExtensionCode, Graph, Operand, Operation, format_shape, level_name
 from nncli.ops import Need, bind
 from nncli.ops.families.control_flow import ControlFlow
 from nncli.runtime.planning.selection import Selection
@@ -80,9 +80,9 @@ def _screen(
         return Refusal("it takes standard operations only when named with --device")
     if need.level > info.feature_level:
         return Refusal(
-            f"{need.cause} needs feature level {need.level}, "
-            f"but the device has {info.feature_level}",
-            f"needs feature level {need.level}",
+            f"{need.cause} needs {level_name(need.level)}, "
+            f"but the device has {level_name(info.feature_level)}",
+            f"needs {level_name(need.level)}",
         )
     for operand in graph.select(operation.inputs + operation.outputs):
         if fault := _extension_operand_fault(operand, selection):

@@ -95,7 +95,8 @@ class IsolatedDriver:
             return list(self.request(partial(_supports, graph)))
         except DRIVER_LOST as error:
             if len(graph.operations) == 1 or isinstance(error, DriverHung):
-                return [FailedQuery(f"it failed when asked: {error}")] * len(graph.operations)
+                failure = FailedQuery(f"it failed when asked what it supports: {error}")
+                return [failure] * len(graph.operations)
         extractor = Extractor(graph)
         return [
             self.supports(extractor.extract([n]).graph)[0] for n in range(len(graph.operations))

@@ -162,9 +162,9 @@ def test_refusals():
 @pytest.mark.parametrize(
     ("named", "cause"),
     [
-        ({"dilation_w": 2, "dilation_h": 2}, "giving dilation_w and dilation_h"),
-        ({"dilation_h": 2}, "giving dilation_h"),
-        ({"nchw": True}, "giving nchw"),
+        ({"dilation_w": 2, "dilation_h": 2}, "setting dilation_w and dilation_h"),
+        ({"dilation_h": 2}, "setting dilation_h"),
+        ({"nchw": True}, "setting nchw"),
     ],
 )
 def test_a_feature_level_is_blamed_on_the_argument_that_left_its_default(named, cause):

@@ -65,9 +65,9 @@ def test_an_import_with_unknown_extents_is_led_to_input_shape(tmp_path):
     graph = "g (float[n] x) => (float[n] y) { y = Tan(x) }"
     path = tmp_path / "erf.onnx"
     onnx.save(onnx.parser.parse_model(header + graph), path)
-    run = ["run", path, "-i", "1,2,3"]
-    assert "--input-shape x=3" in words(cli(*run).stderr)
-    assert not cli(*run, "--input-shape", "x=3").stderr
+    cli("convert", path, tmp_path / "m.nnm")
+    assert "--input-shape x=3" in words(cli("run", tmp_path / "m.nnm", "-i", "1,2,3").stderr)
+    assert not cli("run", path, "-i", "1,2,3", "--input-shape", "x=3").stderr
     assert "--input-shape" in cli("convert", path, tmp_path / "m.tflite", status=1).stderr
 
 

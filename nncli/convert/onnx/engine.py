@@ -44,7 +44,7 @@ class OrtSession:
         types = []
         for output in self._session.get_outputs():
             if match := re.fullmatch(r"tensor\((\w+)\)", output.type):
-                element = TensorProto.DataType.OnnxValue(match[1].upper())
+                element = TensorProto.DataType.Value(match[1].upper())
                 # It writes an unknown rank as it writes rank 0.
                 types.append(helper.make_tensor_type_proto(element, output.shape or None))
             else:

@@ -175,7 +175,10 @@ SCALED = make(
 @pytest.mark.parametrize("scalar", [(), ("--input-shape", "k=1"), ("--input-shape", "k=")])
 def test_the_advised_input_shapes_work(tmp_path, scalar):
     inputs = {"x": counting(1, 2), "k": np.array(2)}
-    advice = words(run_command(tmp_path, SCALED, inputs).stderr).partition("imported with ")[2]
+    assert not run_command(tmp_path, SCALED, inputs).stderr  # it is imported for these inputs
+    cli("convert", tmp_path / "model.onnx", tmp_path / "model.nnm")
+    converted = cli("run", tmp_path / "model.nnm", "--input", "x=1,2", "--input", "k=2")
+    advice = words(converted.stderr).partition("imported with ")[2]
     assert advice == "--input-shape x=1,2"
     assert not run_command(tmp_path, SCALED, inputs, *shlex.split(advice), *scalar).stderr
 

@@ -205,7 +205,8 @@ class Unidirectional(Cell):
     def unroll(self, given: Tensors, backward: bool = False) -> list[Array]:
         """The output of every step, and then the final states."""
         current = dict(given)
-        y = np.empty((*given["x"].shape[:2], given[self.states[0]].shape[1]), np.float32)
+        first = given[self.states[0]]
+        y = np.empty((*given["x"].shape[:2], first.shape[1]), first.dtype)
         times = range(y.shape[0 if self.time_major else 1])
         for time in reversed(times) if backward else times:
             now = time if self.time_major else (slice(None), time)

@@ -13,6 +13,7 @@ from nncli.ops.common.elementwise import SameShape
 from nncli.ops.common.movement import Movement
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
+from nncli.ops.extra.lstm import QuantizedSequenceLstm
 from nncli.ops.families import joining, rearranging, reshaping
 from nncli.ops.numerics.erf import erf
 from nncli.ops.numerics.quantization import saturate
@@ -175,5 +176,5 @@ class Tile(joining.Tile):
 
 OPERATIONS: tuple[type[Op], ...] = (
     *(Fail, Erf, Gelu, CastInt64, GatherNd, BroadcastingSelect),
-    *(Reshape, ExpandDims, Transpose, Concatenation, Tile),
+    *(Reshape, ExpandDims, Transpose, Concatenation, Tile, QuantizedSequenceLstm),
 )

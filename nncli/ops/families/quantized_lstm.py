@@ -136,6 +136,22 @@ class QuantizedLstm(Recurrent):
     def cell_bits(self) -> int:
         return _integer_bits(self.cell_state, range(7))
 
+    # TFLite's variant of this operation, in `nncli.ops.extra`, overrides the next three.
+
+    @property
+    def sums_include_bias(self) -> bool:
+        """Whether a gate's bias is added to its weighted inputs, before they are rescaled."""
+        return False
+
+    @property
+    def hidden_offset(self) -> int:
+        """The stored value of a hidden state of 0."""
+        return -int(self.hidden_zero_point)
+
+    @property
+    def projection_clip_scale(self) -> float:
+        return float(self.projection.scale)
+
     @rule
     def cell_scale(self) -> None:
         """cell_state's scale is a power of two from 2^−15 to 2^−9."""
@@ -193,7 +209,9 @@ class QuantizedLstm(Recurrent):
     def _gate(self, given: Tensors, gate: str, cell: Array) -> Array:
         terms = []
         for source, name in (self.x, "input"), (self.output_state, "recurrent"):
-            sums = _accumulate(centred(given[source.name], source), given[f"{name}_to_{gate}"])
+            values, weights = centred(given[source.name], source), given[f"{name}_to_{gate}"]
+            bias = given[f"{gate}_bias"] if source is self.x and self.sums_include_bias else 0
+            sums = _accumulate(values, weights, bias)
             terms.append(self.to_gate(name, gate).apply(sums))
         if (name := f"cell_to_{gate}") in given:
             terms.append(self.to_gate("cell", gate).apply(given[name] * cell))
@@ -216,17 +234,17 @@ class QuantizedLstm(Recurrent):
         return _clipped(saturate(total, self.cell_state), self.cell_clip, self.cell_state.scale)
 
     def _project(self, given: Tensors, hidden: Array) -> Array:
-        weights, state = self.projection, self.output_state
-        shifted = hidden.astype(np.int32) + self.hidden_zero_point
+        state = self.output_state
+        shifted = hidden.astype(np.int32) - self.hidden_offset
         sums = _accumulate(shifted, given["projection"], given.get("projection_bias", 0))
         y = saturate(self.to_output.apply(sums) + state.zero_point, state)
-        return _clipped(y, self.projection_clip, weights.scale)
+        return _clipped(y, self.projection_clip, self.projection_clip_scale)
 
     def compute(self, given: Tensors) -> Sequence[Array]:
         cell = self._next_cell(given)
         shown = self._gate(given, "output", cell.astype(np.int64))
         hidden = self.to_hidden.apply(shown * WORD16.tanh(cell, self.cell_bits))
-        y = saturate(hidden - self.hidden_zero_point, self.y)
+        y = saturate(hidden + self.hidden_offset, self.y)
         if "projection" in given:
             y = self._project(given, y)
         return y, cell, y

@@ -31,7 +31,7 @@ CARRIED = {
     "movenet_single_pose_lightning_ptq": {"GATHER_ND": 4, "CONCATENATION": 1},
     POSENET: {"PosenetDecoderOp": 1},
     "yamnet": {"COMPLEX_ABS": 1, "RESHAPE": 1, "RFFT2D": 1},
-    "trained_lstm_int8": {"UNIDIRECTIONAL_SEQUENCE_LSTM": 1},
+    "trained_lstm_int8": {"QUANTIZED_SEQUENCE_LSTM": 1},
 }
 MODELS = sorted(path.stem for path in SHARED.glob("models/*.tflite")) or [POSENET]
 RUNNABLE = [name for name in MODELS if name != POSENET] or [WEIGHT_ONLY]

@@ -44,6 +44,8 @@ RECURRENT = (
 
 # The order in which TFLite's basic LSTM kernel stacks its gates' weights.
 BASIC_LSTM_GATES = ("input", "cell", "forget", "output")
+LSTM_GATE_SCALE = 2**-12  # of a gate's input in TFLite's integer kernels, without layer norm
+PROJECTED_PEEPHOLES = "LiteRT's int8 LSTM misapplies peepholes if it has fewer outputs than units"
 
 PADDINGS = {generated.Padding.SAME: Padding.SAME, generated.Padding.VALID: Padding.VALID}
 

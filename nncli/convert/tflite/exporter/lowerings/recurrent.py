@@ -9,6 +9,8 @@ from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.convert.tflite.format.counterparts import (
     BASIC_LSTM_GATES,
+    LSTM_GATE_SCALE,
+    PROJECTED_PEEPHOLES,
     RECURRENT,
     is_state,
     recurrent_inputs,
@@ -19,8 +21,6 @@ from nncli.ops import Op, Value
 from nncli.ops.arguments import Q8_SIGNED, Q16_SYMM
 from nncli.ops.common.gates import GATES
 from nncli.ops.common.recurrence import SIDES
-
-LSTM_GATE_SCALE = 2**-12  # in TFLite's integer kernel, unless it normalizes layers
 
 
 def _variable(emitter: Emitter, state: Value) -> TensorRef:
@@ -101,18 +101,39 @@ def recurrent(emitter: Emitter, op: Op) -> list[TensorRef | None]:
 def quantized_lstm(emitter: Emitter, op: Op) -> list[TensorRef | None]:
     require(op.forget_norm, "without layer normalization only TFLite adds the biases")
     require(not op.projection_clip, "TFLite measures projection_clip in other units")
-    require(op.hidden_zero_point == 0, "TFLite treats hidden_zero_point differently")
-    require(not op.cell_to_forget, "TFLite computes integer peepholes differently")
+    require(
+        op.projection or op.hidden_zero_point == 0,
+        "without a projection, TFLite adds hidden_zero_point and NNAPI subtracts it",
+    )
+    return _run_int8_lstm(emitter, op, "LSTM")
+
+
+@exports("QUANTIZED_SEQUENCE_LSTM")
+def quantized_sequence_lstm(emitter: Emitter, op: Op) -> list[TensorRef | None]:
+    require(
+        op.forget_norm or all(scale == LSTM_GATE_SCALE for scale in _gate_scales(op)),
+        "without layer normalization, TFLite needs intermediate scales of 2^-12",
+    )
+    return _run_int8_lstm(emitter, op, "UNIDIRECTIONAL_SEQUENCE_LSTM", timeMajor=op.time_major)
+
+
+def _gate_scales(op: Op) -> list[float]:
+    return [getattr(op, f"{gate}_intermediate_scale") or LSTM_GATE_SCALE for gate in GATES]
+
+
+def _run_int8_lstm(emitter: Emitter, op: Op, builtin: str, **fields: Any) -> list[TensorRef | None]:
+    is_narrowed = op.output_state.extent(1) != op.cell_state.extent(1)
+    require(not (op.cell_to_forget and is_narrowed), PROJECTED_PEEPHOLES)
     fixed = (v for v in op.tensors if v and v is not op.x and not is_state(v.name))
     for value in fixed:  # LiteRT reads them while it prepares, and crashes if it cannot
         require(value.constant is not None, f"{value.name} is not a constant, as TFLite needs")
     first = len(emitter.builder.subgraph.operators)
+    fields |= {"cellClip": op.cell_clip or 0.0, "projClip": op.projection_clip or 0.0}
     tanh = generated.ActivationFunctionType.TANH
-    results = _run(emitter, op, "LSTM", fusedActivationFunction=tanh, cellClip=op.cell_clip or 0.0)
+    results = _run(emitter, op, builtin, fusedActivationFunction=tanh, **fields)
 
-    scales = [getattr(op, f"{gate}_intermediate_scale") or LSTM_GATE_SCALE for gate in GATES]
-    described = [tensor(Q16_SYMM, scale=scale) for scale in scales]
-    described.append(tensor(Q8_SIGNED, scale=op.hidden_scale))
+    described = [tensor(Q16_SYMM, scale=scale) for scale in _gate_scales(op)]
+    described.append(tensor(Q8_SIGNED, scale=op.hidden_scale, zero_point=op.hidden_zero_point))
     (operator,) = (o for o in emitter.builder.subgraph.operators[first:] if o.builtinOptions)
     operator.intermediates = [emitter.builder.new(operand).index for operand in described]
     return results

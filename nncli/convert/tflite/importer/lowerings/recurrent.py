@@ -10,16 +10,21 @@ from nncli.convert.importing import as_result, require
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import (
     BASIC_LSTM_GATES,
+    LSTM_GATE_SCALE,
+    PROJECTED_PEEPHOLES,
     RECURRENT,
     is_state,
     recurrent_inputs,
 )
 from nncli.convert.tflite.format.schema import generated
 from nncli.convert.tflite.importer.node import Node, Results, imports
-from nncli.model import Operand, tensor
-from nncli.ops import STANDARD
+from nncli.graph import Ref
+from nncli.model import ExtensionCode, Operand, tensor
+from nncli.ops import STANDARD, extra
 from nncli.ops.arguments import F32, Q8, Q8_SIGNED, Q8_SYMM
 from nncli.ops.common.gates import GATES
+
+INT8_LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 @imports(*RECURRENT)
@@ -36,7 +41,7 @@ def recurrent(node: Node) -> Results:
     needed = filter(is_state, recurrent_inputs(node.builtin))
     require(states.keys() == set(needed), "one of its state tensors is missing")
     if x.operand.type is Q8_SIGNED:
-        require(node.builtin == "LSTM", f"NNAPI has no int8 {node.builtin}")
+        require(node.builtin in INT8_LSTMS, f"NNAPI has no int8 {node.builtin}")
         return _quantized_lstm(node, positions, states)
     if node.builtin == "SVDF":
         require(
@@ -47,9 +52,15 @@ def recurrent(node: Node) -> Results:
     return _add(node, node.builtin, inputs | node.parameters(), states)
 
 
-def _add(node: Node, type: str, arguments: Mapping[str, Any], states: Mapping[str, int]) -> Results:
+def _add(
+    node: Node,
+    type: str | ExtensionCode,
+    arguments: Mapping[str, Any],
+    states: Mapping[str, int],
+    y: Operand | None = None,
+) -> list[Ref]:
     """Adds the form with the fewest outputs that gives all that is read later."""
-    outputs = {"y": node.result()}
+    outputs = {"y": y or node.result()}
     if "merge_outputs" in arguments and not arguments["merge_outputs"]:
         outputs["bw_y"] = node.result(1)
     visible = list(outputs)
@@ -73,26 +84,55 @@ def _add(node: Node, type: str, arguments: Mapping[str, Any], states: Mapping[st
 
 
 def _quantized_lstm(node: Node, positions: Mapping[str, int], states: Mapping[str, int]) -> Results:
-    options = node.options
-    require("forget_norm" in positions, "QUANTIZED_LSTM ignores biases unless it normalizes layers")
-    require("cell_to_forget" not in positions, "QUANTIZED_LSTM computes peepholes differently")
-    require(not options.projClip, "QUANTIZED_LSTM measures projection_clip in other units")
-    require(len(node.operator.intermediates) == len(GATES) + 1, "it is not the 8×8→16 kernel")
+    """The kernel with 8-bit weights and values and 16-bit gates. Its activation is always tanh."""
+    arguments = _quantized_lstm_arguments(node, positions, states)
+    if node.builtin != "LSTM":
+        arguments |= {"time_major": node.options.timeMajor}
+        arguments |= {"reason": f"NNAPI has no int8 {node.builtin}"}
+        return _add(node, extra.QUANTIZED_SEQUENCE_LSTM, arguments, states)
+    if not (reason := _unlike_android(arguments)):
+        return _add(node, "QUANTIZED_LSTM", arguments, states)
+    one_step = node.reshape(arguments["x"], [1, *node.shape(0)])
+    arguments |= {"x": one_step, "time_major": True, "reason": reason}
+    y = tensors.unshaped(node.result())
+    (sequence,) = _add(node, extra.QUANTIZED_SEQUENCE_LSTM, arguments, states, y)
+    return node.reshape(sequence, node.shape(states["output_state"]), node.result())
 
-    arguments: dict[str, Any] = {"cell_clip": options.cellClip}
+
+def _quantized_lstm_arguments(
+    node: Node, positions: Mapping[str, int], states: Mapping[str, int]
+) -> dict[str, Any]:
+    options, intermediates = node.options, node.operator.intermediates
+    require(len(intermediates) == len(GATES) + 1, "it is not the int8 kernel with 16-bit gates")
+    require(
+        "cell_to_forget" not in positions
+        or len({node.extent(i, -1) for i in states.values()}) == 1,
+        PROJECTED_PEEPHOLES,
+    )
+    arguments: dict[str, Any] = {"cell_clip": options.cellClip, "projection_clip": options.projClip}
     for name, position in positions.items():
         ref = node.tensor(position)
         is_weights = ref.operand.type is Q8_SIGNED and name not in ("x", *states)
         require(not is_weights or ref.operand.data is not None, f"{name} is not a constant")
         arguments[name] = replace(ref.operand, type=Q8_SYMM) if is_weights else ref
-    tables = (node.scope.subgraph.tensors[index] for index in node.operator.intermediates)
-    *gates, hidden = (tensors.describe(table, None) for table in tables)
+    *gates, hidden = (tensors.describe(node.scope.subgraph.tensors[i], None) for i in intermediates)
     for gate, operand in zip(GATES, gates, strict=True):
-        arguments[f"{gate}_intermediate_scale"] = operand.scale
-    # Android subtracts this zero point where TFLite adds it.
-    require(hidden.zero_point == 0, "QUANTIZED_LSTM treats the hidden zero point differently")
-    arguments |= {"hidden_scale": hidden.scale, "hidden_zero_point": 0}
-    return _add(node, "QUANTIZED_LSTM", arguments, states)
+        scale = operand.scale if "forget_norm" in positions else LSTM_GATE_SCALE
+        arguments[f"{gate}_intermediate_scale"] = scale
+    return arguments | {"hidden_scale": hidden.scale, "hidden_zero_point": hidden.zero_point}
+
+
+def _unlike_android(arguments: Mapping[str, Any]) -> str | None:
+    """Why QUANTIZED_LSTM would not give TFLite's result with these arguments, if it would not."""
+    if "forget_norm" not in arguments:
+        return "QUANTIZED_LSTM ignores biases unless it normalizes layers"
+    if "cell_to_forget" in arguments:
+        return "Android's CPU computes the peepholes of QUANTIZED_LSTM wrongly"
+    if arguments["projection_clip"]:
+        return "QUANTIZED_LSTM measures projection_clip in other units"
+    if arguments["hidden_zero_point"] and "projection" not in arguments:
+        return "QUANTIZED_LSTM subtracts the hidden zero point, and TFLite adds it"
+    return None
 
 
 def _basic_lstm(node: Node) -> Results:

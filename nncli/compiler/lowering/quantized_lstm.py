@@ -21,9 +21,11 @@ from nncli.compiler.ir.fixed_point import (
 from nncli.compiler.ir.formulas import Expression
 from nncli.compiler.ir.views import Table, View, deferred
 from nncli.compiler.lowering.context import Context, lowers
+from nncli.compiler.lowering.control_flow import scan
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.recurrent import Parts, Recurrence, parts_of, weigh
 from nncli.ops.common.gates import GATES
+from nncli.ops.extra.lstm import QuantizedSequenceLstm
 from nncli.ops.families.quantized_lstm import (
     FRACTION_BITS,
     GATE_INTEGER_BITS,
@@ -46,15 +48,24 @@ def quantized_lstm(context: Context, op: QuantizedLstm) -> list[View]:
     return [y, cell, y]
 
 
+@lowers("QUANTIZED_SEQUENCE_LSTM")
+def quantized_sequence_lstm(context: Context, op: QuantizedSequenceLstm) -> list[View]:
+    parts = parts_of(context, op)
+    weighed, step = recurrence(context, op, parts)
+    initial = [parts[name] for name in op.states]
+    return scan(context, weighed, 0 if op.time_major else 1, initial, step, is_backward=False)
+
+
 def recurrence(context: Context, op: QuantizedLstm, parts: Parts) -> Recurrence:
     gates = [gate for gate in GATES if f"input_to_{gate}" in parts]
     units = parts["cell_state"].shape[1]
 
-    def of_all_gates(source: str) -> View:
-        return context.concatenate([parts[f"{source}_to_{gate}"] for gate in gates], axis=0)
+    def of_all_gates(pattern: str) -> View:
+        return context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
 
-    weighed_inputs = weigh(context, parts["x"], of_all_gates("input"))
-    recurrent_weights = of_all_gates("recurrent")
+    bias = of_all_gates("{}_bias") if op.sums_include_bias else None
+    weighed_inputs = weigh(context, parts["x"], of_all_gates("input_to_{}"), bias)
+    recurrent_weights = of_all_gates("recurrent_to_{}")
 
     def step(inputs: View, states: Sequence[View]) -> list[View]:
         all_sums = {"input": inputs, "recurrent": weigh(context, states[0], recurrent_weights)}
@@ -128,17 +139,17 @@ def _next_cell(
 def _output(context: Context, op: QuantizedLstm, parts: Parts, shown: View, cell: View) -> View:
     def stored_hidden(shown: Expression, curve: Expression) -> Expression:
         scaled = rescale_any(_product(shown, curve), op.to_hidden)
-        return _stored_byte(scaled, -op.hidden_zero_point)
+        return _stored_byte(scaled, op.hidden_offset)
 
     def projected(total: Expression) -> Expression:
         y = _stored_byte(rescale_any(total, op.to_output), op.output_state.zero_point)
-        return _clipped(y, op.projection_clip, op.projection.scale, np.int8) - op.y.zero_point
+        return _clipped(y, op.projection_clip, op.projection_clip_scale, np.int8) - op.y.zero_point
 
     curve = _squashed(context, cell, is_tanh=True, integer_bits=op.cell_bits)
     hidden = context.map(np.int16, stored_hidden, shown, curve)
     if "projection" not in parts:
         return context.map(element_of(op.y), lambda value: value - op.y.zero_point, hidden)
-    shifted = context.map(np.int16, lambda value: value + op.hidden_zero_point, hidden)
+    shifted = context.map(np.int16, lambda value: value - op.hidden_offset, hidden)
     sums = weigh(context, shifted, parts["projection"], parts.get("projection_bias"))
     return context.map(element_of(op.y), projected, sums)
 

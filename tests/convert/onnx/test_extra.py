@@ -45,7 +45,8 @@ def source_of(inputs, result, body):
 
 def test_every_operation_has_a_case():
     used = {word[1:] for case in CASES for word in case[3].split() if word[0] == "+"}
-    assert used == {op.name for op in extra_operations().values()} - {"FAIL"}
+    from_tflite = {"QUANTIZED_SEQUENCE_LSTM", "DETECTION_POSTPROCESSING"}
+    assert used == {op.name for op in extra_operations().values()} - {"FAIL", *from_tflite}
 
 
 @pytest.mark.parametrize(("inputs", "result", "body", "operations"), CASES, ids=lambda text: text)

@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 
-from tests.tflite_files import check_file, const, fed, one_operator, options, out, reasons, variable
+import nncli
+from tests.tflite_files import (
+    check_file,
+    const,
+    fed,
+    one_operator,
+    options,
+    our_outputs,
+    out,
+    reasons,
+    variable,
+)
 
 STEPS = 6
 
@@ -57,6 +68,16 @@ def random_lstm(seed, is_sequence, narrowed_peepholes=False):
 def test_it_equals_litert(seed, is_sequence, tmp_path):
     model = check_file(random_lstm(seed, is_sequence), tmp_path)
     assert all(operation.is_declared for operation in model.main.operations)
+
+
+@pytest.mark.parametrize(
+    "seed", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (*range(4, 20), 160))]
+)
+def test_cpu_jit_equals_the_reference(seed, tmp_path):
+    file = random_lstm(seed, is_sequence=True)
+    model = nncli.load(file.save(tmp_path))
+    compiled = nncli.compile(model, ["cpu-jit"], cache=False)
+    np.testing.assert_equal([*compiled.run(file.values).values()], our_outputs(model, file.values))
 
 
 def test_peepholes_before_a_narrowing_projection_are_left_to_litert(tmp_path):

@@ -1,5 +1,6 @@
 """Writes docs/operations.md from the declarations: python -m tests.docs.operations_page"""
 
+from nncli.model import android_release, level_name
 from nncli.ops import standard_operations
 from nncli.ops.manual import entry
 from tests import ROOT
@@ -13,7 +14,7 @@ declarations: after changing one, run `python -m tests.docs.operations_page`.
 
 In a signature, `(a | b)` are alternatives, `[, a]` may be left off, and `a...` repeats. A single
 capital letter is a type variable: each row of the types table is one permitted combination. A
-default stands in where a trailing argument is left off, or where the Python builder is not given
+default is used if a trailing argument is left off, or if the Python builder is not given
 the argument. Images are NHWC unless `nchw` is true. Levels are NNAPI feature levels; an operand of
 unknown rank needs level 3 in any operation.
 """
@@ -34,7 +35,7 @@ def section(operation):
     parts = [
         f"## {operation.name}",
         *operation.description,
-        f"Code {operation.code}, from feature level {operation.feature_level}.",
+        f"Code {operation.code}, from {level_name(operation.feature_level)}.",
         f"```text\n{operation.synopsis}\n```",
         table(
             ["Argument", "Type", "Notes"], [[n, a.type, "; ".join(a.notes)] for n, a in arguments]
@@ -54,7 +55,8 @@ def page():
     for operation in sorted(operations, key=lambda operation: operation.feature_level):
         link = f"[{operation.name}](#{operation.name.lower()})"
         by_level.setdefault(operation.feature_level, []).append(link)
-    index = table(["Level", "Introduces"], [[n, ", ".join(links)] for n, links in by_level.items()])
+    rows = [[n, android_release(n), ", ".join(links)] for n, links in by_level.items()]
+    index = table(["Level", "Android", "Introduces"], rows)
     introduction = INTRODUCTION.format(count=len(operations))
     return "\n\n".join([introduction.rstrip(), index, *map(section, operations)]) + "\n"
 

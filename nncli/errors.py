@@ -132,7 +132,10 @@ def either(options: Iterable[object]) -> str:
 
 
 def shortened(name: str, most: int = 48) -> str:
-    """Converters join the names of all that they fuse into one."""
+    """Cuts a long name short.
+
+    Converters make such names by joining those of all the nodes they fuse.
+    """
     return name if len(name) <= most else f"{name[: most - 3]}..."
 
 

@@ -56,7 +56,7 @@ def map_file(path: PathLike) -> memoryview:
 
 
 def _content(path: PathLike, most_copied: int) -> memoryview:
-    """Either way, the content begins at the start of a page, so it is as aligned as in the file."""
+    """Copies or maps a file. Its content starts at a page boundary, and so keeps its alignment."""
     status = Path(path).stat()
     if not stat.S_ISREG(status.st_mode):
         raise BadData("not a regular file")
@@ -128,7 +128,7 @@ def refuse_source(target: PathLike) -> None:
 
 
 def file_identity(path: PathLike) -> tuple[int, ...]:
-    """The size and time tell files apart where inode numbers are missing or reused."""
+    """Identifies a file. Its size and time help where inode numbers are missing or reused."""
     try:
         status = Path(path).stat()
     except (OSError, ValueError):
@@ -144,7 +144,7 @@ def real_path(path: PathLike) -> Path:
 
 @contextmanager
 def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
+    """Opens a temporary file, which replaces `path` only once it is complete."""
     refuse_source(path)
     target = real_path(path)
     partial = target.parent / PARTIAL_FILES.replace("*", os.urandom(8).hex())

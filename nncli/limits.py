@@ -4,15 +4,15 @@ GIB = 2**30
 
 FILE_BYTES = 16 * GIB
 COPIED_BYTES = GIB // 2  # a model file up to this size is read into memory; a larger one is mapped
-DESCRIPTION_BYTES = GIB // 4  # of a .nnm file, apart from its large constants
+DESCRIPTION_BYTES = GIB // 4  # a .nnm file, apart from its large constants
 JSON_MODEL_BYTES = GIB // 2
 OPERAND_BYTES = 2**32 - 1  # NNAPI's own limit
-IMPLIED_BYTES = GIB // 16  # of a bias or a state whose zeros a TFLite file leaves out
-ATTACHED_BYTES = GIB // 16  # of a TFLite file's metadata, and again of the files packed with it
+IMPLIED_BYTES = GIB // 16  # an all-zero bias or state that a TFLite file implies but does not store
+ATTACHED_BYTES = GIB // 16  # a TFLite file's metadata; separately, the files packed with it
 OPERANDS = 2_000_000  # in all subgraphs together
 SPEC_BYTES = GIB // 16  # of a .mod.py file
 RANK = 32
-NESTING = 64  # of IF and WHILE
+NESTING = 64  # the depth of IF and WHILE
 REGION_SAMPLES = 2**25  # points of the feature map that one ROI_ALIGN or ROI_POOLING reads
 WORKING_MEMORY = 4 * GIB  # the default of --max-memory
 CACHE_BYTES = GIB
@@ -20,17 +20,18 @@ TEXT_BYTES = GIB // 16  # of a tensor, label or profile file in JSON, CSV, TOML 
 HEADER_BYTES = GIB // 16  # what is read of an image or a .npz to learn what it holds
 IMAGE_PIXELS = 2**27
 STANDARD_INPUT_BYTES = GIB // 4
-DRAWN_OPERATIONS = 5_000  # by inspect --html
+DRAWN_OPERATIONS = 5_000  # on the pages of inspect --html and compare --html
 
 DEFAULT_LOOP_SECONDS = 2.0
 MAX_LOOP_SECONDS = 15.0
-MAX_SECONDS = 1_000_000  # of any other timeout; a longer one overflows some systems' timers
+MAX_SECONDS = 1_000_000  # any other timeout; a longer one overflows some systems' timers
 
 # Past this many operations, compiling takes longer than it saves, so it must be asked for.
 AUTOMATICALLY_COMPILED_OPERATIONS = 2_000
-SPECIALIZED_SHAPES = 8  # that one compiled model with unknown input extents keeps code for
+SPECIALIZED_SHAPES = 8  # how many sets of input shapes one compiled model keeps code for
 # Past this many, a fallback report does not try whether `nncli adapt` would help.
 ADVISED_OPERATIONS = 2_000
 
-DEFAULT_LIBRARY_ITERATIONS = 1_000_000  # of one WHILE in a standalone library, which has no clock
+# For one WHILE in a standalone library, which has no clock to time it.
+DEFAULT_LIBRARY_ITERATIONS = 1_000_000
 LIBRARY_WEIGHT_BYTES = GIB  # code reaches them by a 32-bit offset

@@ -8,7 +8,7 @@ from typing import Any
 from nncli import limits
 from nncli.errors import BadData
 
-# The least that one read counts for, because a decoder that scans byte by byte is slow.
+# Each read counts as at least this many bytes, because a decoder that scans byte by byte is slow.
 _READ_COST = 512
 _LEAST_ALLOWANCE = 2**22  # what a photo's thumbnails and colour profile may take
 

@@ -24,7 +24,7 @@ _BONES = _HEAD_AND_TRUNK + tuple((joint, joint + 2) for joint in (5, 6, 7, 8, 11
 
 
 def draw(answers: Sequence[Answer], photo: Photo | None, ending: str) -> bytes:
-    """The content of a picture file with that ending."""
+    """Draws the answers, and gives the bytes of an image file with that ending."""
     first = answers[0]
     if isinstance(first, ImageOutput):
         picture = Image.fromarray(
@@ -51,7 +51,7 @@ def _blank_photo(answer: Answer) -> Photo:
 
 
 def _colour(index: int) -> Colour:
-    """Steps of the golden ratio keep the hues of nearby classes far apart."""
+    """A class's colour. Stepping the hue by the golden ratio keeps nearby classes far apart."""
     red, green, blue = colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.75 - 0.15 * (index % 3), 1)
     return round(255 * red), round(255 * green), round(255 * blue)
 
@@ -117,7 +117,10 @@ class _Canvas:
             self._pen.text((left + 3, top), text, "black", self._font)
 
     def _add_mask(self, mask: Mask) -> None:
-        """Class 0 is left clear if it is the background, or has no name."""
+        """Tints each class's pixels.
+
+        Class 0 is left clear if it is the background, or has no name.
+        """
         colours = {
             each.class_index: _colour(each.class_index)
             for each in mask.segments

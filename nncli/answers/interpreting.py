@@ -62,7 +62,7 @@ class OutputReader:
         return self._described.get(name, TensorMetadata()).labels
 
     def answers(self, outputs: Mapping[str, Array], photo: Photo | None) -> list[Answer]:
-        """Every answer but classes, which `class_labels` provides for."""
+        """Finds detections, masks, keypoints and images. Classes are left to `class_labels`."""
         real = {name: real_values(array, self._operands[name]) for name, array in outputs.items()}
         found: list[Answer] = []
         if detections := self._detections(real, photo):
@@ -120,7 +120,7 @@ class OutputReader:
     def _to_draw(
         self, outputs: Mapping[str, Array], answers: Sequence[Answer], name: str | None
     ) -> list[Answer]:
-        """Marks on the photo if there are any, and otherwise one image."""
+        """Chooses what to draw: any boxes, masks and keypoints, and otherwise one image output."""
         names = [name] if name else list(outputs)
         chosen = [answer for answer in answers if set(answer.outputs) & set(names)]
         if marks := [answer for answer in chosen if not isinstance(answer, ImageOutput)]:
@@ -185,7 +185,7 @@ class OutputReader:
         return None if kind else self._likely_mask(name, real, photo)
 
     def _likely_mask(self, name: str, real: Array, photo: Photo | None) -> Answer | None:
-        """Integers for each pixel of a photo, or scores of as many classes as there are labels."""
+        """Reads a mask if the output has an integer for each pixel, or a channel for each label."""
         values = maps.as_map(real) if real.ndim > 2 else None
         if values is None or min(values.shape[:2]) < _SMALLEST_MASK:
             return None

@@ -1,4 +1,7 @@
-"""The kinds of answer. Positions are in the photo's pixels or, without one, as the model gives."""
+"""The kinds of answer.
+
+Positions are in the photo's pixels, or in the model's own units if no input is a photo.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +26,7 @@ class Detections(NamedTuple):
 class Segment(NamedTuple):
     class_index: int
     label: str
-    share: float  # of the mask's pixels
+    share: float  # the fraction of the mask's pixels that have this class
 
 
 class Mask(NamedTuple):
@@ -64,7 +67,7 @@ def name_of(item: Detection | Segment) -> str:
 
 
 def in_a_line(answer: Answer) -> str:
-    """For a cell of a data set's summary."""
+    """Describes an answer in one line, for a cell of a data set's summary."""
     match answer:
         case Detections():
             return "; ".join(f"{name_of(each)} {each.score:.2f}" for each in answer.found)

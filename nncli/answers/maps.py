@@ -9,13 +9,13 @@ from nncli.model import Array
 
 IMAGE_CHANNELS = (1, 3, 4)
 _USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
-_OVERSHOOT = 0.1  # of a range, which networks that make images often exceed a little
+_OVERSHOOT = 0.1  # networks that make images often exceed their range by about this fraction
 
 
 def as_map(array: Array) -> Array | None:
-    """[height, width, channel], if the array holds one such map.
+    """Reshapes the array to [height, width, channel], or gives None if it is not one such map.
 
-    The channels are the outer axis that leaves a square, or else the shorter one.
+    The channels are the first or the last axis: whichever leaves a square, or else the shorter.
     """
     shape = array.shape[1:] if array.ndim in (3, 4) and array.shape[0] == 1 else array.shape
     if len(shape) not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
@@ -34,7 +34,7 @@ def _has_channels_first(shape: tuple[int, ...]) -> bool:
 
 
 def read_mask(name: str, values: Array, labels: Sequence[str]) -> Mask:
-    """From class indexes, a score for each class, or one score for the foreground."""
+    """Makes a mask from class indexes, a score for each class, or one score for the foreground."""
     if values.shape[-1] > 1:
         classes = values.argmax(axis=-1)
     elif values.dtype.kind != "f" or (
@@ -54,7 +54,7 @@ def read_mask(name: str, values: Array, labels: Sequence[str]) -> Mask:
 
 
 def read_image(name: str, stored: Array) -> ImageOutput:
-    """An 8-bit type spans black to white, as it does in an input."""
+    """Scales an output to 8-bit pixels. An 8-bit or 16-bit type's range is black to white."""
     if stored.dtype.kind in "iu" and stored.dtype.itemsize <= 2:
         black, white = float(np.iinfo(stored.dtype).min), float(np.iinfo(stored.dtype).max)
     else:

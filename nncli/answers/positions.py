@@ -22,7 +22,8 @@ COCO_JOINTS = (
         for side in ("left", "right")
     ),
 )
-_LARGEST_FRACTION = 2  # positions in unknown units are pixels if any is larger
+# If the units are not stated, a position above this means that they are pixels.
+_LARGEST_FRACTION = 2
 # What TFLite metadata calls a detector's outputs, in its newer and its older spelling.
 _ROLES = {
     "category": "classes",
@@ -35,7 +36,10 @@ _SAME_VALUES = ("CAST", "QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE")
 
 
 class DetectorOutputs(NamedTuple):
-    """The names of a detector's outputs. One table of six columns is the first three at once."""
+    """The names of a detector's outputs.
+
+    For a table of six columns, the first three are the same.
+    """
 
     boxes: str
     classes: str
@@ -54,7 +58,7 @@ class DetectorOutputs(NamedTuple):
 def declared_detector(
     graph: Graph, described: Mapping[str, TensorMetadata]
 ) -> DetectorOutputs | None:
-    """From the operation that ends SSD models, or else from the metadata."""
+    """Finds a detector's outputs from the operation that ends SSD models, or from the metadata."""
     for operation in reversed(graph.operations):
         if operation.type == "DETECTION_POSTPROCESSING":
             scores, boxes, classes, count = _output_names(graph, operation)
@@ -78,7 +82,7 @@ def declared_detector(
 
 
 def _output_names(graph: Graph, operation: Operation) -> list[str | None]:
-    """The model's output that each result becomes, perhaps in another type or shape."""
+    """Names the model output that each result becomes, perhaps after a cast or a reshape."""
     origins = {index: position for position, index in enumerate(operation.outputs)}
     for later in graph.operations:
         if later.type in _SAME_VALUES and (read := origins.keys() & later.inputs):
@@ -89,7 +93,7 @@ def _output_names(graph: Graph, operation: Operation) -> list[str | None]:
 
 
 def detector_by_shapes(outputs: Mapping[str, Array]) -> DetectorOutputs:
-    """For a model that the user calls a detector."""
+    """Guesses a detector's outputs from their shapes, after the user gave `--show detections`."""
     for name, array in outputs.items():
         if array.ndim < 2:
             continue
@@ -119,7 +123,10 @@ def read_detections(
     min_score: float,
     photo: Photo | None,
 ) -> Detections | None:
-    """None if the outputs are not those of one image."""
+    """Reads the detections of one image.
+
+    Gives None if the outputs hold a batch, or do not match.
+    """
     boxes, classes, scores = (outputs[name].astype(np.float64) for name in detector[:3])
     if detector.boxes == detector.scores:
         boxes, scores, classes = boxes[..., :4], boxes[..., 4], boxes[..., 5]

@@ -32,7 +32,7 @@ ffi = _cffi_backend.FFI()
 class CType(NamedTuple):
     spelling: str
     required: bool = False  # a pointer that must not be null
-    on_failure: int | None = None  # what the caller finds behind the pointer if the call fails
+    on_failure: int | None = None  # what is written through the pointer if the call fails
 
 
 Bool = Annotated[bool, CType("bool")]
@@ -70,14 +70,14 @@ def text(string: Any) -> str:
 
 
 def require_array(name: str, pointer: Any, count: int) -> None:
-    """As in NNAPI, an array is either null and empty, or neither."""
+    """Checks that an array's pointer is null exactly when its count is 0, as NNAPI does."""
     if count and not pointer:
         raise UnexpectedNull(name)
     if pointer and not count:
         raise BadData(f"{name} is not NULL, but its length is 0")
 
 
-# A handle is a number that is never used again, so a freed one is recognised and not followed.
+# A handle is a number that is never reused, so using a freed one gives an error and not a crash.
 _numbers = itertools.count(0x1000, 16)
 live_handles: dict[int, "Handle"] = {}
 

@@ -66,7 +66,7 @@ def _save(model: Model, suffix: str) -> Path | None:
 
 
 def _claim_name(folder: Path, suffix: str) -> Path:
-    """A new empty file with the next number. Other programs may be capturing here too."""
+    """Creates an empty file with the next free number. Other programs may be capturing here too."""
     folder.mkdir(parents=True, exist_ok=True)
     taken = (re.match(r"model-(\d+)\.", path.name) for path in folder.iterdir())
     number = max((int(found[1]) for found in taken if found), default=0)
@@ -80,7 +80,7 @@ def _claim_name(folder: Path, suffix: str) -> Path:
 
 @contextmanager
 def _only_warning() -> Iterator[None]:
-    """A capture that fails must not change what the program does."""
+    """Turns a failed capture into a warning, as it must not change what the program does."""
     try:
         yield
     except (NnapiError, OSError) as error:

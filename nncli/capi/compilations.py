@@ -55,7 +55,8 @@ class Compilation(Handle):
         self._attributes: set[int] = set()
         self._is_open = True
         self._compiled: CompiledModel | None = None
-        # To the runtime, NNCLI_DEVICES are named devices, so the fallback from them is made here.
+        # The runtime never falls back from named devices, and NNCLI_DEVICES names them. So the
+        # fallback is done here.
         self._may_fall_back = False
 
     @property

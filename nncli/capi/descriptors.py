@@ -29,7 +29,7 @@ class MemoryDescriptor(Handle):
     def __init__(self) -> None:
         super().__init__()
         self._roles: set[Role] = set()
-        self._operand: Operand | None = None  # of the first role
+        self._operand: Operand | None = None  # the operand of the first role that was added
         self._shape: Shape = None
         self._is_finished = False
 

@@ -31,13 +31,13 @@ from nncli.model import ExtensionCode
 from nncli.ops import Catalog
 from nncli.version import __version__
 
-NANOSECONDS = 10**9  # in a second
+NANOSECONDS = 10**9  # nanoseconds in a second
 PREFIX_SHIFT = 16  # an extension's type is its prefix, and then 16 bits of code
 TYPE_CODES = {DeviceType.OTHER: 1, DeviceType.CPU: 2, DeviceType.GPU: 3, DeviceType.ACCELERATOR: 4}
 
 
 def level_code(level: int) -> int:
-    """NNAPI gives feature levels 1 to 5 as Android's API levels."""
+    """The code by which the C interface names a level. Levels 1 to 5 use Android's API levels."""
     return 26 + level if level <= 5 else 1_000_000 + level
 
 
@@ -139,7 +139,7 @@ def _require_distinct(drivers: Sequence[Driver]) -> None:
 
 
 def read_drivers(handles: Any, count: int) -> list[Driver]:
-    """A C array of devices."""
+    """Reads a C array of device handles, and gives their drivers."""
     if not count:
         raise BadData("the list of devices is empty")
     drivers: list[Driver] = []
@@ -162,7 +162,8 @@ def get_device(index: Uint32, device: NewHandle) -> None:
     device[0] = devices[index].handle
 
 
-# It came with level 5, but is how a program learns of a lower NNCLI_FEATURE_LEVEL.
+# This function came with level 5. It must not warn at lower levels, because programs call it to
+# find out NNCLI_FEATURE_LEVEL.
 @export("_getRuntimeFeatureLevel")
 def get_runtime_feature_level() -> Int64:
     return level_code(settings.current().feature_level)

@@ -96,7 +96,7 @@ class Binding:
 
 
 class Burst(Handle):
-    """A burst saves nothing here. Its lock is held while an execution uses it."""
+    """A burst, which makes nothing faster here. Its lock is held while an execution uses it."""
 
     noun = "burst"
 
@@ -122,7 +122,7 @@ class Execution(Handle):
         self._loop_timeout: float | None = None
         self._allows_padding = self._is_reusable = self._measures = False
         self._has_started = self.is_running = False
-        # Of the last computation: each output's shape and whether it fitted, and the time taken.
+        # From the last computation: each output's shape and whether it fitted, and the time taken.
         self._results: list[tuple[Dims, OutputTooSmall | None]] | None = None
         self._duration: int | None = None
 
@@ -380,7 +380,10 @@ class Execution(Handle):
 
 
 def _shape_as_set(port: Port, type: Any) -> Shape:
-    """A binding's type may only fill in extents that the model left unknown."""
+    """The shape that the program gives for an input or output.
+
+    It may only fill in dimensions that the model left unknown.
+    """
     declared = port.operand.shape
     if (type.code, type.scale, type.zero_point) != port.description:
         given = read_operand(type)

@@ -17,12 +17,12 @@ def exports() -> list[Export]:
 
 
 def callbacks() -> str:
-    """For cffi: the declaration of each function's Python half."""
+    """Declares each function's Python half, for cffi."""
     return "".join(f'extern "Python" {_prototype(f, "python_")};\n' for f in exports())
 
 
 def wrappers() -> str:
-    """Each function's C half, which calls the Python half once Python is up."""
+    """The C source of each export, which starts Python and then calls its Python half."""
     sources = []
     for function in exports():
         arguments = ", ".join(f"a{n}" for n in range(len(function.parameters)))

@@ -39,7 +39,8 @@ def build(folder: Path) -> Path:
     if sys.platform != "linux":
         raise UnavailableDevice(f"{FILE_NAME} can be built only on Linux")
     command = [*_compiler(), "-shared", "-fPIC", "-O1", "-pthread", "-fvisibility=hidden"]
-    command += ["-D_CFFI_NO_LIMITED_API"]  # which has no way to configure Python
+    # Python's limited API has no way to configure the interpreter.
+    command += ["-D_CFFI_NO_LIMITED_API"]
     # Python cannot be unloaded, so neither can the library.
     command += [f"-Wl,-soname,{FILE_NAME}", "-Wl,-z,nodelete"]
     python = _python_flags()
@@ -106,7 +107,7 @@ def _source() -> str:
     builder.cdef(STRUCTS + interface.callbacks())
     builder.set_source(MODULE, "\n".join(parts))
     source = io.StringIO()
-    with redirect_stdout(io.StringIO()):  # cffi announces the file
+    with redirect_stdout(io.StringIO()):  # cffi prints the file's name
         builder.emit_c_code(source)
     return source.getvalue()
 

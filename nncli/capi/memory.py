@@ -1,4 +1,4 @@
-"""Memory objects: a mapped file, or a tensor's worth of memory for given roles."""
+"""Memory objects: a mapped file, or a buffer for one tensor that a descriptor describes."""
 
 import mmap
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class DeviceTensor:
 
 
 def storage_of(operand: Operand) -> tuple[Any, ...]:
-    """Operands may share a memory only if they are equal in this."""
+    """How an operand is stored. Operands may share a memory only if this is equal."""
     return (
         operand.type,
         operand.scale,

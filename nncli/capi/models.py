@@ -176,7 +176,10 @@ class ClientModel(Handle):
         self._operations.append(operation)
 
     def _early_violations(self, operation: Operation) -> list[Violation]:
-        """Of counts, types, ranks and quantization. Extents and values wait for `finish`."""
+        """Checks counts, types, ranks and quantization.
+
+        Dimensions and values are checked by `finish`.
+        """
         if not isinstance(operation.type, str):
             return []
         inputs = [self._operands[index] for index in operation.inputs]
@@ -232,7 +235,8 @@ class ClientModel(Handle):
             capture.save_invalid(model)
             validation.require_valid()
 
-        # Validation came before the pruning, so that its messages have the program's numbers.
+        # Unused constants are pruned after validation, so that messages use the program's own
+        # indexes.
         main = replace(finish(model.main), source_indexes=model.main.source_indexes)
         model = Model(main, relaxed=model.relaxed)
         self.recorder = capture.save_valid(model)
@@ -279,7 +283,7 @@ class ClientModel(Handle):
             raise BadState("the model is finished, and cannot be changed")
 
     def _operand(self, index: int) -> Operand:
-        """An operand that may still be changed."""
+        """Looks up an operand, after checking that the model may still be changed."""
         self._require_open()
         if not 0 <= index < len(self._operands):
             raise BadData(f"there is no operand {index}: the model has {len(self._operands)}")
@@ -317,7 +321,7 @@ class ClientModel(Handle):
 
 
 def _outline(operand: Operand) -> Operand:
-    """The operand as if only a run would tell its extents and its value, or omit it."""
+    """A copy of the operand with unknown dimensions and value, so that they are not checked."""
     shape = operand.shape if operand.channels else operand.shape and (None,) * len(operand.shape)
     return replace(operand, shape=shape, lifetime=Lifetime.SUBGRAPH_INPUT, data=None)
 

@@ -30,7 +30,7 @@ def read_extents(extents: Any, rank: int) -> Shape:
 
 
 def read_operand(description: Any) -> Operand:
-    """A valid operand, but for what later calls give it: a value and per-channel scales."""
+    """Reads and checks an operand's type. Its value and per-channel scales come in later calls."""
     type = _read_type(description.code)
     shape = read_extents(description.extents, description.rank)
     if not is_tensor(type):
@@ -87,7 +87,8 @@ class Port:
         self.dtype = dtype_of(operand.type)
         self.nbytes = byte_size(operand.shape, self.dtype)
         self.description = (type_code(operand.type), operand.scale, operand.zero_point)
-        self.has_warned = False  # of a binding whose type differs from `description`
+        # Whether a binding's type has been found to differ from `description`.
+        self.has_warned = False
 
 
 def port_at(ports: list[Port], index: int, role: str) -> Port:

@@ -17,7 +17,7 @@ class Settings:
     feature_level: FeatureLevel
     threads: int
     capture_folder: Path | None
-    captured_runs: int  # of each model
+    captured_runs: int  # how many runs of each model to save
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A test case: a model, its inputs, and what must come of them."""
+"""A test case: a model, its inputs and the expected outcome."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,8 +26,8 @@ EXPECTED_TIMEOUT_SECONDS = 0.005
 class Case:
     name: str
     model: Model
-    inputs: Sequence[Array | None]  # None omits one
-    expected: Sequence[Array | None]  # None is not compared
+    inputs: Sequence[Array | None]  # None for an omitted input
+    expected: Sequence[Array | None]  # None for an output that is not compared
     expect_failure: bool = False
     multinomial_tolerance: float = 0.0  # if set, class frequencies are compared instead
     exact: bool = False  # integer outputs may not be off by the one step that Android allows
@@ -37,7 +37,10 @@ class Case:
         return Judge(self.model).tolerance(expected, self.exact)
 
     def with_unknown_output_shapes(self) -> "Case | None":
-        """The second way in which Android runs a passing case that has no scalar output."""
+        """The same case with its output shapes left unknown.
+
+        Android also runs this version of each passing case that has no scalar output.
+        """
         main = self.model.main
         if self.expect_failure or any(o.shape == () for o in main.select(main.outputs)):
             return None
@@ -59,10 +62,10 @@ class Status(Enum):
 class Outcome:
     status: Status
     message: str = ""
-    output: str = ""  # the one that differs
+    output: str = ""  # the name of the output that differs
     mismatch: Mismatch | None = None
-    fault: str = ""  # of a failed case: "mismatch", "error" or "contract"
-    reason: str = ""  # of a skipped case: the message without what alike cases do not share
+    fault: str = ""  # how a failed case failed: "mismatch", "error" or "contract"
+    reason: str = ""  # why a case was skipped, without its details, so that reports can group cases
 
 
 def run_case(
@@ -105,7 +108,7 @@ def _after_error(case: Case, error: NnapiError) -> Outcome:
 
 
 def _rejected(case: Case, devices: Sequence[str | Driver], error: NnapiError) -> Outcome:
-    """The runtime refused the model or its inputs, which says nothing about a driver."""
+    """The outcome if the runtime refused the model or its inputs before any driver saw them."""
     names = [device if isinstance(device, str) else device.info.name for device in devices]
     if case.expect_failure and names != [REFERENCE]:
         return _skipped("it must fail, and the runtime rejects it before any driver sees it")

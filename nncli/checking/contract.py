@@ -1,8 +1,8 @@
 """Checking that a driver keeps the promises of the driver interface, apart from its arithmetic.
 
-Every run is checked for changed inputs and for outputs that are not new. `audit` then repeats a
-prepared graph's first run with other inputs and from two threads. Those results are held against
-the driver's own, so a difference in rounding is never reported as a broken promise.
+Every run is checked for changed inputs, and for outputs that are not new arrays. `audit` then
+repeats a prepared graph's first run with other inputs, and from two threads. Those results are
+compared with the driver's own, so a difference in rounding is never reported as a broken promise.
 """
 
 import sys
@@ -38,7 +38,8 @@ THREAD_SAFE = "run must allow several threads to call it at once"
 FLOAT32_NOISE, FLOAT16_NOISE = 1e-4, 1e-2
 TRIAL_LOOP_SECONDS = 0.1  # other inputs may keep a loop from ending
 FEWEST_PAUSES, MOST_PAUSES, PAUSING_SECONDS = 3, 12, 0.003
-LEAST_WAIT_SECONDS = 0.01  # for the other thread, which a lock may rightly hold up
+# How long to wait for the other thread, which may be blocked by the driver's own lock.
+LEAST_WAIT_SECONDS = 0.01
 UNTRACED = ("numpy", "nncli.ops", "nncli.model", "nncli.checking")
 
 
@@ -48,7 +49,7 @@ def open_checked(device: PortableDevice) -> Driver:
 
 
 def require_answers(planner: Planner) -> None:
-    """A run takes a `supports` that fails as a refusal. A check does not."""
+    """Raises if a driver's `supports` failed. A plain run would only count that as a refusal."""
     for device, (place, reason) in planner.failed_queries().items():
         error = _broken("supports must answer for every operation", reason)
         error.locate(f"{device}, at {place}")
@@ -78,7 +79,10 @@ def _broken(promise: str, evidence: str) -> BrokenPromise:
 
 
 class CheckedDriver:
-    """It declares no capabilities, so the runtime takes no short cut with the driver inside."""
+    """Wraps a driver to check each run.
+
+    It declares no capabilities, so the runtime skips no checks.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self.__wrapped__ = driver
@@ -95,7 +99,8 @@ class _CheckedPrepared:
     def __init__(self, driver: Driver, graph: Graph, options: Options) -> None:
         self._driver, self._graph, self._options = driver, graph, options
         self._prepared = driver.prepare(graph, options)
-        self._latest: Sequence[Array] = ()  # kept alive, so that new arrays cannot take their place
+        # Kept alive, so that new arrays cannot reuse their addresses.
+        self._latest: Sequence[Array] = ()
         self._first_run: tuple[Inputs, list[Array]] | None = None
 
     def run(self, inputs: Inputs, clock: Clock) -> Sequence[Array]:
@@ -132,7 +137,7 @@ class _CheckedPrepared:
             return  # it lies in a branch that did not run
         inputs, outputs = self._first_run
         buffers, other_inputs, other_outputs = self._run_on_other_inputs(inputs, outputs)
-        # The same arrays hold the first values again, for a driver that goes by their addresses.
+        # Put the first values back into the same arrays, to catch a driver that caches by address.
         for buffer, array in zip(buffers, inputs, strict=True):
             if buffer is not None:
                 buffer[...] = array
@@ -148,9 +153,9 @@ class _CheckedPrepared:
     def _run_on_other_inputs(
         self, inputs: Inputs, outputs: list[Array]
     ) -> tuple[Inputs, Inputs, list[Array]]:
-        """Gives the arrays that the driver saw, their values and its outputs.
+        """Runs on different inputs. Gives the arrays passed in, their values and the outputs.
 
-        If the other inputs turn out not to be valid, the first ones stand in for them.
+        If the different inputs turn out to be invalid, the first inputs are used again.
         """
         graph, extensions = self._graph, self._driver.info.extensions
         varied, expected = _varied(graph, inputs), None
@@ -220,7 +225,8 @@ class _CheckedPrepared:
         operations = [operation for member in graph.family() for operation in member.operations]
         if any(has_trait(operation.type, Trait.RANDOM) for operation in operations):
             return None
-        scratch = {o.outputs[0] for o in graph.operations if o.type == "LSTM"}  # may hold anything
+        # An LSTM's scratch output may hold anything.
+        scratch = {o.outputs[0] for o in graph.operations if o.type == "LSTM"}
         edges = zip(graph.outputs, graph.output_names, actual, expected, strict=False)
         for index, name, array, wanted in edges:
             if index in scratch or wanted.dtype.kind not in "biuf" or _is_unchanged(array, wanted):
@@ -230,7 +236,7 @@ class _CheckedPrepared:
         return None
 
     def _noise(self, output: Array) -> float:
-        """What a driver whose order of summation varies from run to run may differ by."""
+        """How far two runs may differ, if the driver's order of summation varies between them."""
         if output.dtype.kind != "f":
             return float(output.dtype.kind != "b" and not self._driver.info.exact)
         in_halves = self._options.relaxed or output.itemsize == 2
@@ -253,7 +259,10 @@ def _is_unchanged(array: Array | None, original: Array) -> bool:
 
 
 def _varied(graph: Graph, inputs: Inputs) -> Inputs:
-    """Other values of the same range. Integers often steer the graph, so they change last."""
+    """Makes different inputs of the same range.
+
+    Integers often control the graph, so they are changed only as a last resort.
+    """
 
     def vary(array: Array) -> Array:
         rolled = np.roll(array, 1)
@@ -298,7 +307,7 @@ def _run_interleaved(first: Callable[[], None], second: Callable[[], None], seco
     """
     visited: list[_Line] = []
     _trace_lines(first, visited.append)
-    # A plug-in's own lines count, and not those of our interpreter that it may call.
+    # Pause in a plug-in's own lines, and not in those of nncli's interpreter, which it may call.
     own = [line for line in visited if not line.module.startswith("nncli.")] or visited
     lines = list(dict.fromkeys(own))
     count = int(np.clip(PAUSING_SECONDS / seconds, FEWEST_PAUSES, MOST_PAUSES))
@@ -343,7 +352,7 @@ def _trace_lines(function: Callable[[], None], on_line: Callable[[_Line], None])
 
 
 def _run_at_once(first: Callable[[], None], second: Callable[[], None]) -> None:
-    """For a race inside native code, which no pause can reach."""
+    """Starts both functions together, to find a race in native code, which cannot be paused."""
     barrier = threading.Barrier(2)
 
     def after_barrier(function: Callable[[], None]) -> None:

@@ -11,7 +11,7 @@ from nncli.model import Array, OperandType
 SMALL_GRAPH_OPERATIONS = 5
 FEWEST_FOR_STATISTICS = 10
 WRONG_BOOLEAN_SHARE = 0.1
-LARGEST_COMPARED = {4: 1e3, 2: 1e2}  # by the bytes of a float
+LARGEST_COMPARED = {4: 1e3, 2: 1e2}  # keyed by the float's size in bytes
 
 
 class Limits(NamedTuple):
@@ -46,7 +46,7 @@ def criteria_of_graph(operations: int) -> Criteria:
 def breach(
     actual: Array, expected: Array, type: OperandType, criteria: Criteria
 ) -> Mismatch | None:
-    """How a tensor misses the criteria."""
+    """Describes how a tensor fails the criteria, or gives None if it passes."""
     kind = type.dtype.kind
     if actual.shape != expected.shape:
         return mismatch(actual, expected, EXACT)

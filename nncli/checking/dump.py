@@ -24,7 +24,7 @@ from nncli.version import __version__
 MANIFEST = "manifest.json"
 FORMAT = "nncli-dump"
 VERSION = 1
-NAME_CHARACTERS = 80  # of a tensor's name in its file's name
+NAME_CHARACTERS = 80  # how much of a tensor's name goes into its file's name
 
 
 class ManifestTensor(NamedTuple):
@@ -41,7 +41,7 @@ class Manifest(NamedTuple):
 
 
 def tensor_places(graph: Graph, padded: bool = True) -> dict[int, str]:
-    """Where each tensor comes from, in a word: input0, op007, or op007-1 for a second result."""
+    """Names each tensor by its origin: input0, op007, or op007-1 for a second result."""
     width = max(3, len(str(len(graph.operations) - 1))) if padded else 1
     places = {index: f"input{position}" for position, index in enumerate(graph.inputs)}
     for number, operation in enumerate(graph.operations):
@@ -51,7 +51,10 @@ def tensor_places(graph: Graph, padded: bool = True) -> dict[int, str]:
 
 
 def file_stems(graph: Graph) -> dict[int, str]:
-    """The place comes first, so no two collide, even where a file system ignores case."""
+    """Each tensor's file name.
+
+    It begins with the origin, so names differ even if case is ignored.
+    """
     names = tensor_names(graph)
     return {
         index: f"{place}_{file_name(names[index][:NAME_CHARACTERS])}"

@@ -15,7 +15,10 @@ NAME_CHARACTERS = 200
 
 
 def file_name(text: str) -> str:
-    """A single, visible path component. Different texts may share one."""
+    """Makes text safe as the name of a file that is not hidden.
+
+    Different texts may give one name.
+    """
     return re.sub(r"[^A-Za-z0-9_.-]|^[.-]|\.$", "_", text[:NAME_CHARACTERS]) or "_"
 
 

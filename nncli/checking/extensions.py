@@ -32,7 +32,8 @@ class DeclaredKernels:
                 return refusal
             has_kernel = callable(self._catalog.bind(graph, operation).kernel())
         except (Unknown, Violation):
-            has_kernel = True  # it reads something that only the run will tell
+            # The kernel exists, but needs something that is not known until run time.
+            has_kernel = True
         except (NotImplementedError, TypeError):  # the second if `kernel` is left abstract
             has_kernel = False
         return None if has_kernel else Refusal("its declaration has no kernel")

@@ -1,4 +1,4 @@
-"""The one judge of whether a tensor is right, for `run --expect`, `test`, `fuzz` and `compare`."""
+"""Deciding whether a tensor is correct, for `run --expect`, `test`, `fuzz` and `compare`."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,10 @@ from nncli.model import Array, Model, Operand, OperandType
 
 @dataclass(frozen=True)
 class Difference:
-    """Errors are in steps for a quantized tensor. A NaN against a number is an infinite error."""
+    """How far a tensor is from the expected one.
+
+    A quantized tensor's errors are in steps, and a NaN against a number is an infinite error.
+    """
 
     max: float
     mean: float
@@ -39,7 +42,7 @@ class Judge:
     _usual: dict[np.dtype[Any], Tolerance] = field(default_factory=dict, init=False, repr=False)
 
     def tolerance(self, expected: Array, exact: bool = False) -> Tolerance:
-        """With `exact`, a tensor that is not of floats must be equal."""
+        """The tolerance for this tensor. With `exact`, integers and booleans must be equal."""
         dtype = expected.dtype
         if dtype not in self._usual:
             self._usual[dtype] = android_tolerance(self.model, expected)
@@ -80,7 +83,7 @@ class Judge:
     def outputs(
         self, actual: Mapping[str, Array], expected: Mapping[str, Array], exact: bool = False
     ) -> dict[str, Difference]:
-        """Of each of the model's outputs that `expected` names."""
+        """Measures each of the model's outputs that `expected` names."""
         operands = self.model.outputs
         return {
             name: self.measure(actual[name], wanted, operands[name], exact)

@@ -15,9 +15,10 @@ from nncli.rewrite.rule import Fidelity
 from nncli.runtime import CompiledModel, Compiler
 from nncli.tensors import real_values
 
-# What summing in another order may cost, as a share of the output's largest value.
+# The error that summing in another order may cause, as a fraction of the output's largest value.
 FLOAT32_ROUNDING, FLOAT16_ROUNDING = 1e-4, 2e-2
-# Such rounding can tip a tie, as in ARGMAX, in at most this share of an integer output.
+# Such rounding can break a tie differently, as in ARGMAX, in at most this share of an integer
+# output.
 TIPPED_SHARE = 1e-3
 
 
@@ -26,7 +27,7 @@ def on_reference(model: Model, compiler: Compiler) -> CompiledModel:
 
 
 def carried_over(array: Array | None, source: Operand, target: Operand) -> Array | None:
-    """An input of the source model, in the type and shape in which the rewritten one takes it."""
+    """Converts a source model's input to the type and shape that the rewritten model takes."""
     if array is None or not isinstance(target.type, OperandType):
         return array
     if target.quantized:
@@ -38,7 +39,7 @@ def carried_over(array: Array | None, source: Operand, target: Operand) -> Array
 
 @dataclass
 class RunningDifference:
-    """Of one tensor over any number of runs, in real values."""
+    """One tensor's difference in real values, totalled over any number of runs."""
 
     name: str
     is_float: bool = False
@@ -48,7 +49,7 @@ class RunningDifference:
     largest_error: float = 0.0
     largest_value: float = 0.0
     signal: float = 0.0  # the sum of squares of the source's values
-    noise: float = 0.0  # and of the errors
+    noise: float = 0.0  # the sum of squares of the errors
 
     def add(self, wanted: Array, actual: Array) -> None:
         self.elements += wanted.size

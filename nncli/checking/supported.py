@@ -24,7 +24,7 @@ SupportTable = dict[str, list[Support]]  # by operation
 def supported_operations(
     drivers: Sequence[Driver], on_operation: Callable[[], None] = lambda: None
 ) -> dict[str, SupportTable]:
-    """By device. The examples are plain, so a device may yet refuse other parameters."""
+    """Asks each device about a simple example of each operation. It may refuse other parameters."""
     found: dict[str, SupportTable] = {driver.info.name: {} for driver in drivers}
     for name, declaration in standard_operations().items():
         for row in declaration.signature.rows:

@@ -1,4 +1,4 @@
-"""Running any part of a model, to see the tensors that a plain run keeps to itself."""
+"""Running any part of a model, to see its intermediate tensors."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,8 @@ from nncli.runtime import CompiledModel
 
 Devices = list[str | Driver] | None  # None lets the runtime choose
 Trace = Mapping[int, Array | None]  # stored values by operand index; None is an omitted input
-Probe = Callable[[Trace], dict[int, Array]]  # from what some operations read to what they write
+# Runs some operations: takes the values that they read, and gives those that they write.
+Probe = Callable[[Trace], dict[int, Array]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class Tracer:
     def part(
         self, graph: Graph, indexes: Sequence[int], devices: Devices, expose: bool = True
     ) -> Probe:
-        """Without `expose`, it gives only the results that the rest of the graph needs."""
+        """Compiles some operations.
+
+        Without `expose`, only the results that are read later are returned.
+        """
         written = {i for index in indexes for i in graph.operations[index].outputs}
         part = self.extractor(graph).extract(indexes, written if expose else ())
         model = Model(part.graph, relaxed=self.model.relaxed)
@@ -81,7 +85,7 @@ def tensor_names(graph: Graph) -> dict[int, str]:
     for operation in graph.operations:
         for index in operation.outputs:
             names[index] = outputs.get(index) or graph.operands[index].name or f"operand{index}"
-    # An edge keeps the name that other commands know it by, so edges choose first.
+    # Inputs and outputs choose first, so they keep the names that other commands use.
     uses = Counter(names.values())
     taken: set[str] = set()
     for index in dict.fromkeys([*graph.inputs, *graph.outputs, *names]):

@@ -9,9 +9,11 @@ from nncli.model import ExtensionCode
 
 class Trait(Flag):
     NONE = 0
-    SELECTS = auto()  # it computes no new float: each is an input's, or that one negated
+    # It computes no new float: each result is an input value, or that value negated.
+    SELECTS = auto()
     SUMS = auto()  # each result is a sum of inputs, or of their products, and nothing else
-    JUMPS = auto()  # the slightest error in an input can change a result by any amount
+    # It is discontinuous: a tiny error in an input can change a result by any amount.
+    JUMPS = auto()
     UNBOUNDED = auto()  # a result may be infinite or NaN, so Android feeds it to no operation
     SUPPRESSES = auto()  # near a threshold or a tie, more than one set of boxes is right
     RANDOM = auto()  # a device may draw other samples than the reference

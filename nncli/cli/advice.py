@@ -1,4 +1,4 @@
-"""The command that would mend a plan's fallbacks, found by trying the rewrites."""
+"""Finding a command that would reduce a plan's fallbacks, by trying the rewrites."""
 
 import shlex
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from nncli.runtime.summary import PlanSummary
 
 
 def advise(path: Path, planner: Planner, summary: PlanSummary) -> Advice | None:
-    """None unless named devices refuse something, and rewriting makes them refuse less."""
+    """Suggests a command, if a rewrite makes the named devices refuse fewer operations."""
     selection, model = planner.selection, planner.model
     operations = sum(len(graph.operations) for graph in model.graphs)
     is_refused = any(cause.device in selection.targets for cause in summary.causes)
@@ -38,7 +38,7 @@ def advise(path: Path, planner: Planner, summary: PlanSummary) -> Advice | None:
         if best.fidelity is Fidelity.APPROXIMATE:
             best = min(adapt_for(model, drivers), best, key=lambda each: len(each.left))
     except NnapiError:
-        return None  # the plan's own report tells of a driver that fails
+        return None  # the plan's own report already mentions a driver that fails
     if len(best.left) >= refused:
         return None
     is_exact = best.fidelity is not Fidelity.APPROXIMATE

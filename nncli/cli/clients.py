@@ -34,7 +34,7 @@ def as_client(
 
 
 def note_limits(client: str | None, path: Path) -> None:
-    """Ends a report on what devices take of a TFLite file, with whose view it gave."""
+    """Ends a report on a TFLite file by saying if it shows NNAPI's limits or the delegate's."""
     if path.suffix.lower() == ".tflite":
         from nncli.report.plan import show_client_note  # it loads rich, which a plain run skips
 

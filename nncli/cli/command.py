@@ -38,7 +38,7 @@ def fail() -> NoReturn:
 
 
 def fail_unchecked(reason: str) -> NoReturn:
-    """A check that checked nothing does not pass. Its report is out, so this goes to stderr."""
+    """Fails a check that checked nothing. The report is already printed, so this goes to stderr."""
     from nncli.report.messages import show_error
 
     show_error(OpFailed(f"nothing was checked: {reason}"))

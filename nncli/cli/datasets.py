@@ -110,7 +110,7 @@ def run_each(
 
 
 def _scorer(model: Model, answering: AnswerOptions, each: Each) -> Scorer | None:
-    """None unless the model is a classifier whose classes have been asked for, or have labels."""
+    """Makes a scorer for a classifier, if it has labels or the user asked for classes."""
     reader, scores = OutputReader(model, answering), scores_output(model.main)
     packed = reader.metadata_labels(scores) if scores else ()
     is_wanted = answering.labels or answering.top or packed or answering.kinds
@@ -133,7 +133,8 @@ def _compile_options(compiler: options.Compiler, is_remote: bool) -> dict[str, A
     return {
         "threads": compiler.threads,
         "preference": compiler.preference,
-        "cache": bool(compiler.cache) if is_remote else compiler.cache,  # a folder stays here
+        # A cache folder's path may not exist on a worker's machine.
+        "cache": bool(compiler.cache) if is_remote else compiler.cache,
         "max_memory": compiler.max_memory,
     }
 

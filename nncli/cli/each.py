@@ -1,4 +1,4 @@
-"""The options of `run --each`. A single run imports no more than these."""
+"""The options of `run --each`, apart from its code so that a single run imports less."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -76,7 +76,7 @@ def nncli() -> None:
 
 
 def run() -> None:
-    # --threads is the one source of parallelism; NumPy's own pool would also slow every start.
+    # --threads alone sets the parallelism. NumPy's own thread pool would also slow every start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -86,12 +86,12 @@ def run() -> None:
         # On Windows click stands in for the shell, and would expand the pattern that --each takes.
         nncli(prog_name="nncli", windows_expand_args="--each" not in sys.argv)
     finally:
-        gc.freeze()  # spares the collections at exit
+        gc.freeze()  # skips garbage collection at exit
         _drop_unwritable_output()
 
 
 def _drop_unwritable_output() -> None:
-    """Reports flush as they go, so the failure has been told; Python would tell it again."""
+    """Stops Python from reporting a second time, at exit, that stdout cannot be written."""
     try:
         if sys.stdout:
             sys.stdout.flush()

@@ -37,9 +37,10 @@ class Inputs:
         reload: Callable[[dict[str, Dims]], Model] | None = None,
         media: Media | None = None,
     ) -> tuple[Planner, list[Array | None]]:
-        """Reads the inputs, and plans the model for their shapes. `seed` fills in the missing.
+        """Reads the inputs, and plans the model for their shapes.
 
-        `reload` imports the model again, for inputs that change a dynamic extent.
+        With `seed`, missing inputs are random. `reload` imports the model again, which is needed if
+        an input changes a dynamic dimension.
         """
         planner = compiler.plan(model, devices)
         main, catalog = planner.model.main, planner.selection.catalog
@@ -74,13 +75,13 @@ def plan_for_shapes(
     except ProblemsFound:
         if is_resized:
             raise
-        return planner  # the model is sound, so it is for the run to blame the inputs
+        return planner  # the model is valid, so let the run report that the inputs are wrong
     _advise_input_shapes(planner.model)
     return planner
 
 
 def _advise_input_shapes(model: Model) -> None:
-    """Only its importer can infer the shapes that an imported extension operation gives."""
+    """Suggests --input-shape, as only the importer can infer an imported operation's shapes."""
     imported = (operation for operation in model.main.operations if operation.reason)
     results = (operand for each in imported for operand in model.main.select(each.outputs))
     is_fixed = all(operand.dims is not None for operand in model.inputs.values())

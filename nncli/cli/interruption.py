@@ -10,7 +10,10 @@ MESSAGE = "\ninterrupted"
 
 
 def exit_on_interrupt() -> None:
-    """For the time before and after a command's work, when there is nothing to clean up."""
+    """Makes Ctrl-C exit at once.
+
+    Use it before and after a command, when nothing needs cleaning up.
+    """
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # not if it is ignored
         signal.signal(signal.SIGINT, _exit)
 

@@ -30,7 +30,10 @@ LITERT_CPU = "litert-cpu"
 
 
 def group(name: str, combine: Callable[..., object], *members: Decorator) -> Decorator:
-    """Options whose values go to `combine`, whose result goes to the command as `name`."""
+    """Joins options into a group.
+
+    `combine` gets their values, and the command gets its result as the argument `name`.
+    """
     fields = inspect.signature(combine).parameters
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
@@ -92,7 +95,7 @@ def _compiler(
 
 
 class Tolerances(NamedTuple):
-    """None leaves Android's own."""
+    """The values of --atol and --rtol. None means Android's default."""
 
     atol: float | None
     rtol: float | None
@@ -161,7 +164,8 @@ devices = group(
     click.option(
         "--delegate",
         metavar="LIBRARY",
-        type=click.Path(readable=False),  # as typed: a loader searches for x.so, but not ./x.so
+        # Kept as typed, because the system's loader searches its paths for x.so but not for ./x.so.
+        type=click.Path(readable=False),
         help=f"Load this LiteRT delegate into {LITERT_CPU}.",
     ),
 )

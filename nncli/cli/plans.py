@@ -25,7 +25,10 @@ class Gates:
         return (self.max_partitions, self.max_fallback) != (None, None)
 
     def enforce(self, summary: PlanSummary) -> None:
-        """The verdict goes to stderr, as stdout already holds the whole plan."""
+        """Fails if the plan misses a threshold.
+
+        The error goes to stderr, as stdout holds the plan.
+        """
         failures = list(self._failures(summary)) if self.is_set else []
         for message in failures:
             show_error(OpFailed(message))

@@ -22,7 +22,8 @@ from nncli.errors import warn
 from nncli.files import PathLike
 
 CRASHES = {"SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP"}
-# After Ctrl-C, when the child is told of it too, and when it is ended for ignoring it.
+# How long after Ctrl-C the signal is forwarded to the child, and when the child is killed for
+# ignoring it.
 FORWARD_SECONDS, KILL_SECONDS = 0.5, 5.0
 _STREAM = re.compile(r"(^|=)(-|/dev/stdin|/dev/fd/\d+)$")
 
@@ -86,7 +87,7 @@ def _exit_with_parent(pipe: int) -> None:
 
 
 def _wait(child: int) -> int:
-    """A terminal sends Ctrl-C to both processes, but `kill` sends it to the parent alone."""
+    """Waits for the child, and forwards Ctrl-C, which `kill` sends only to the parent."""
     timers: list[threading.Timer] = []
 
     def send(number: int) -> None:

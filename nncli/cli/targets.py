@@ -83,7 +83,7 @@ def _values(ctx: click.Context, param: click.Parameter) -> list[str | Path]:
 
 
 def _possible_paths(value: str | Path) -> Iterator[str | Path]:
-    """Only the model can tell which `=` ends the name in NAME=FILE, so each is tried."""
+    """Yields each path that NAME=FILE could mean, as a name may itself contain `=`."""
     yield value
     while isinstance(value, str) and (value := value.partition("=")[2]):
         yield value

@@ -8,7 +8,7 @@ import click
 
 from nncli import limits
 
-# Whether a file is there is found out by reading it, so that a missing one is not a usage error.
+# A missing file is found when it is read, so that it gives status 1 and not a usage error.
 PATH = click.Path(path_type=Path, readable=False)
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}

@@ -23,7 +23,7 @@ _TRAILER_BYTES = len(_CHECKSUM_HEADER) + hashlib.sha256().digest_size
 
 
 def _pieces(model: Model, with_source: bool = True) -> Iterator[bytes | memoryview]:
-    """All that the checksum covers."""
+    """Yields the file's bytes up to the checksum."""
     description, blobs = describe(model, with_source)
     version = lowest_version(description) if with_source else 1
     head = SIGNATURE + _HEADER.pack(_UINT32, version) + _HEADER.pack(_ARRAY32, 2 * len(blobs))
@@ -41,7 +41,7 @@ def _pieces(model: Model, with_source: bool = True) -> Iterator[bytes | memoryvi
 
 
 def _padding(position: int) -> bytes:
-    """The item that, placed here, aligns the content of the blob after it."""
+    """The padding item that, at this position, aligns the content of the next blob."""
     length = -(position + 2 * _HEADER.size) % ALIGNMENT
     return _HEADER.pack(_BIN32, length) + bytes(length)
 

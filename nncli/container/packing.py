@@ -28,7 +28,7 @@ def unpack(packed: bytes | memoryview) -> Any:
     _require_size(packed)
     builder = _Builder()
     try:
-        # Skipping builds nothing, so array headers that overstate their length cost no memory.
+        # Skipping allocates nothing, so an array header that overstates its length costs no memory.
         dry_run = msgpack.Unpacker(max_buffer_size=limits.DESCRIPTION_BYTES)
         dry_run.feed(packed)
         dry_run.skip()

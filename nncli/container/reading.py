@@ -1,4 +1,4 @@
-"""From the plain maps and lists that a .nnm file holds to a model, trusting none of them."""
+"""Building a model from the plain maps and lists of a .nnm file, and checking all of them."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -174,7 +174,7 @@ class _Reader:
         if "blob" in fields:
             if data is not None:
                 raise BadData("has both a value and a blob")
-            # A shared blob would let a small file stand for a model of any size.
+            # Sharing a blob would let a small file describe a model of any size.
             number = fields.pop("blob")
             data = _look_up("unused blob", number, self.unused_blobs)
             del self.unused_blobs[number]

@@ -47,7 +47,7 @@ _KIND_NAMES = {
 
 
 def require_kind(what: str, value: object, kinds: tuple[type, ...]) -> None:
-    if type(value) not in kinds:  # not isinstance: a boolean is no index
+    if type(value) not in kinds:  # isinstance would accept a boolean as an integer
         found = _KIND_NAMES.get(type(value), f"of type {type(value).__name__}")
         raise BadData(f"{what} is {found}, but must be {_KIND_NAMES[kinds[0]]}")
 
@@ -71,7 +71,7 @@ def read_each(what: str, items: Sequence[Any], read: Callable[[Any], T]) -> list
 
 @contextmanager
 def within(place: str) -> Iterator[None]:
-    """Puts a place in front of whatever is found wrong inside."""
+    """Adds this place to the front of any error that is raised inside the block."""
     try:
         yield
     except BadData as error:

@@ -24,7 +24,7 @@ Inputs = list[Array | None]
 
 
 class FloatModel:
-    """A float model that shows every tensor. Memory holds those of one run at a time."""
+    """A float model, compiled so that it returns every tensor. Only one run's tensors are kept."""
 
     def __init__(self, model: Model, compiler: Compiler) -> None:
         self.model, graph = model, model.main
@@ -54,7 +54,7 @@ class FloatModel:
         return read
 
     def tensors(self, inputs: Inputs) -> dict[int, Array]:
-        """By operand index."""
+        """Runs the model, and gives every input and result by operand index."""
         given = zip(self.model.main.inputs, inputs, strict=True)
         results = zip(self._outputs, self._compiled.run(inputs).values(), strict=True)
         return {index: np.atleast_1d(a) for index, a in (*given, *results) if a is not None}
@@ -68,9 +68,10 @@ class FloatModel:
         return statistics
 
     def cover_all_pixels(self, statistics: Mapping[int, Statistics]) -> None:
-        """An image is read from 0 to 1 for a float input, and as it is for an 8-bit one.
+        """Widens an image input's calibrated range to exactly 0 to 1.
 
-        The two agree only if the input's range is exactly that, however dark the images were.
+        An image is read from 0 to 1 for a float input, and from 0 to 255 for an 8-bit one. The two
+        agree only with that range, however dark the calibration images were.
         """
         for seen in (statistics[index] for index in self.model.main.inputs if index in statistics):
             if 0 <= seen.low <= seen.high <= 1:
@@ -85,7 +86,8 @@ class Evaluation:
     layers: Sequence[tuple[Layer, RunningDifference]]  # the worst first
 
 
-LAYER_RUNS = 4  # each gives many values of every layer, so a few are enough to rank them
+# Each run gives many values of every layer, so a few runs are enough to rank the layers.
+LAYER_RUNS = 4
 
 
 def evaluate(
@@ -114,7 +116,7 @@ def evaluate(
 
 
 def _alone(layer: Layer, tensors: Mapping[int, Array]) -> Iterator[tuple[Array, Array]]:
-    """The float result and the layer's own, when it is given the float model's inputs."""
+    """Runs one quantized layer on the float model's inputs to it. Gives both models' results."""
     op, operation = layer.op, layer.operation
     values = [value for value in (*op.tensors, *op.results) if value is not None]
     if any(value.operand.dims is None for value in values) or not op.results[0].quantized:

@@ -54,13 +54,13 @@ class InferenceJob:
     pictures: bool = False
 
     def answer_fingerprint(self) -> str:
-        """Of what decides a file's answer and picture, given its outputs."""
+        """A hash of the options that decide a file's answer and picture, given its outputs."""
         labels = self.answering.labels and self.answering.labels.content
         settings = self.answering._replace(labels=None, top=None), labels
         return hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def fingerprint(self) -> str:
-        """Of all that decides a file's results."""
+        """A hash of everything that decides a file's results."""
         digest = hashlib.sha256(self.model)
         devices = [(device.name, device.profile) for device in self.devices or ()]
         reading = vars(self.reading) | {"max_memory": None}
@@ -71,7 +71,10 @@ class InferenceJob:
         return digest.hexdigest()
 
     def set_up(self) -> Callable[[InputFile | None], FileResult | dict[str, int]]:
-        """The worker's function. Given None, it tells how many operations each device has."""
+        """Makes the function that a worker calls on each file.
+
+        Called with None, that function gives each device's number of operations.
+        """
         worker = _Worker(self)
         return lambda sample: worker.placement() if sample is None else worker.infer(sample)
 

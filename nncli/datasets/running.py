@@ -27,7 +27,8 @@ class DataSetRun:
         self._inference = inference
         self._folder = folder
         self._journal = journal
-        self._stamps: dict[str, str] = {}  # of the files in flight, taken before they were read
+        # The stamps of the files in progress, taken before they were read.
+        self._stamps: dict[str, str] = {}
         self._answer_fingerprint = inference.answer_fingerprint()
         self.remaining = [name for name in data.names if not self._is_done(name)]
         self.placement: dict[str, int] = {}  # operations by device, once anything has run
@@ -86,7 +87,10 @@ class DataSetRun:
         return self._folder / f"{name}.png"
 
     def _stamp(self, name: str) -> str:
-        """Files out of one archive can share a name, a size and a time of modification."""
+        """Identifies a file's version.
+
+        Name, size and modification time are not enough, as files from one archive can share them.
+        """
         path = self._data.root / name
         status = path.stat()
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {real_path(path)}"

@@ -17,7 +17,7 @@ FOLDERS = "folders"  # in place of a file of true labels: each file's folder nam
 
 _FILE_HEADING = re.compile(r"(?i)file|image|img|path|name|sample|input|id\b")
 
-Classes = tuple[int, ...]  # several, where they share a name
+Classes = tuple[int, ...]  # a true class can be several indexes, if they share a name
 
 
 def scores_output(graph: Graph) -> str | None:
@@ -46,7 +46,7 @@ class Scorer:
         )
         self._by_label: dict[str, Classes] = defaultdict(tuple)
         for position, label in enumerate(self._labels):
-            # ImageNet's labels list synonyms, and data sets go by the first.
+            # ImageNet's labels list synonyms, and data sets use the first.
             for spelling in {_folded(label), _folded(label.partition(",")[0])}:
                 self._by_label[spelling] += (position,)
         self._truth: dict[str, Classes] | None = None
@@ -62,7 +62,7 @@ class Scorer:
         return self._truth.get(name, ()) if self._truth else ()
 
     def learn_truth(self, source: str, names: Sequence[str]) -> None:
-        """From `FOLDERS`, or from a table with a file and a class in each row."""
+        """Reads the true classes from folder names, or from a table of files and classes."""
         if source == FOLDERS:
             folders = {name: PurePosixPath(name).parent for name in names}
             self._truth = {
@@ -122,7 +122,7 @@ class Scorer:
 
 
 def _spellings(name: str) -> tuple[str, ...]:
-    """What a table may call a file, the most exact first."""
+    """The names by which a table may refer to a file, the most specific first."""
     path = PurePosixPath(name)
     return name, path.name, name.removesuffix(path.suffix), path.stem, f"{path.parent}/"
 

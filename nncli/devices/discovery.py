@@ -25,7 +25,8 @@ class DeviceSource:
     factory: str  # "module:callable"
     arguments: tuple[object, ...] = ()
     extra: str | None = None
-    # What it is loaded for when no device is named. None: it must be loaded to find out.
+    # The extensions for which it is loaded when no device is named. If None, it must be loaded to
+    # find out.
     extensions: tuple[str, ...] | None = ()
 
     in_engine: bool = False  # it runs another project's native code, which may abort the process
@@ -96,7 +97,7 @@ def plug_ins() -> tuple[DeviceSource, ...]:
 
 
 def sources() -> Iterator[DeviceSource]:
-    """Every device that has a name. A plug-in cannot take a built-in device's."""
+    """Lists every named device. A plug-in cannot use the name of a built-in device."""
     yield from BUILT_IN
     yield from LEVEL_PROFILES
     taken = {source.name for source in BUILT_IN + LEVEL_PROFILES}
@@ -121,7 +122,7 @@ def open_device(device: PathLike | Driver) -> Driver:
 
 
 def runs_foreign_code(name: str) -> bool:
-    """Whether the device is an engine or a plug-in, and so may crash whatever we do."""
+    """Whether the device is LiteRT, ONNX Runtime or a plug-in, any of which may crash."""
     source = (
         None
         if name.lower().endswith(".toml")
@@ -159,7 +160,7 @@ class Unavailable:
 
 
 def inventory(devices: Sequence[str | Driver] | None = None) -> list[Driver | Unavailable]:
-    """Every device that has a name, or else those given, each of which must load."""
+    """Loads the given devices, or else tries to load every device that has a name."""
     if devices is not None:
         return [open_device(device) for device in devices]
     return [_try_loading(source) for source in sources()]

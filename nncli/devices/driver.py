@@ -35,15 +35,19 @@ class Cost(NamedTuple):
 @dataclass(frozen=True)
 class Performance:
     default: Cost = field(default_factory=Cost)
-    by_type: Mapping[OperandType, Cost] = field(default_factory=dict)  # of an operation's input 0
-    relaxed: Cost | None = None  # of float32 in a relaxed model
+    # Keyed by the type of an operation's first input.
+    by_type: Mapping[OperandType, Cost] = field(default_factory=dict)
+    relaxed: Cost | None = None  # the cost of float32 in a relaxed model
     if_cost: Cost | None = None
     while_cost: Cost | None = None
 
 
 @dataclass(frozen=True)
 class UnstatedPerformance(Performance):
-    """The costs of a device that gives none: the reference's, but a tie goes by the order named."""
+    """The costs of a device that states none.
+
+    They equal the reference's, and a tie goes to whichever device was named first.
+    """
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class Refusal:
     """Why a device does not take an operation."""
 
     reason: str  # with the actual value: "stride is 4, but the limit is 2"
-    cause: str = ""  # without it, so that reports can group alike refusals: "stride above 2"
+    cause: str = ""  # without the value, so that reports can group refusals: "stride above 2"
     fix: str = ""
 
 
@@ -151,7 +155,7 @@ class ProfilingPrepared(Prepared, Protocol):
 
 
 def raised_at(cause: BaseException, driver: Driver) -> str:
-    """The plug-in's last line before an exception, to end a message with; otherwise ""."""
+    """Names the plug-in's line at which an exception arose, for a message; otherwise ""."""
     package = type(getattr(driver, "__wrapped__", driver)).__module__.partition(".")[0]
     places = [
         f", at {Path(frame.f_code.co_filename).name}:{line} in {frame.f_code.co_name}"

@@ -90,7 +90,10 @@ class Interpreter:
             return None  # the run reports it, if it gets this far
 
     def _late_kernel(self, op: Op) -> Kernel:
-        """Binds again when the shapes or parameters differ from those of the previous call."""
+        """A kernel for shapes or parameters that are known only at run time.
+
+        It is rebuilt when they change.
+        """
         lead = int(isinstance(op, ControlFlow))
         arguments = op.match.inputs
         tensors = [i for i, argument in enumerate(arguments) if isinstance(argument, Tensor)]

@@ -1,4 +1,4 @@
-"""nnapi-reference: the definition of right, and the fallback."""
+"""nnapi-reference: the device that defines the correct result, and the usual fallback."""
 
 from nncli.devices.driver import DeviceInfo, DeviceType, Driver, Options, Prepared, Refusal
 from nncli.devices.interpreter import Interpreter
@@ -23,7 +23,8 @@ class ReferenceDriver:
     )
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        # As in NNAPI it claims IF and WHILE unseen: the runtime plans their subgraphs apart.
+        # As in NNAPI, it accepts IF and WHILE without looking inside. The runtime plans their
+        # subgraphs separately.
         return [
             None
             if operation.is_declared

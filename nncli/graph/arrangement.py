@@ -1,4 +1,4 @@
-"""From arguments given by name to the operand lists that NNAPI wants."""
+"""Turning arguments that are given by name into NNAPI's positional lists of operands."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -43,7 +43,11 @@ def arrange_inputs(
 
 
 def _fit(pairs: list[tuple[Argument, Any]], types: Types) -> tuple[int, int, int]:
-    """Operands decide. Plain values avoid quantized types, and otherwise keep their own kind."""
+    """Scores how well these types fit the arguments.
+
+    Matching operands count most. After that, plain values prefer types that are not quantized, and
+    then types of their own kind.
+    """
     operands = quantized = alike = 0
     for argument, value in pairs:
         type = expected_type(argument, types)

@@ -154,7 +154,7 @@ class Builder:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Takes back whatever was added inside, if an exception leaves it."""
+        """Undoes whatever was added inside the block, if an exception leaves it."""
         lists: tuple[list[Any], ...] = (self._operands, self._operations, self._inputs)
         lengths = [len(items) for items in lists]
         try:

@@ -1,4 +1,4 @@
-"""What a model holds, as plain data: edges, operations, sizes and work."""
+"""A model as plain data: its inputs, outputs, operations, sizes and amount of work."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class OperationDescription:
     outputs: list[TensorDescription]
     subgraphs: list[int]
     constant_bytes: int
-    multiply_accumulates: int | None  # None where only a run can tell
+    multiply_accumulates: int | None  # None if it is not known until run time
     reason: str  # why an importer could not make it a standard operation
     source_node: int | None  # its node's number in the source file
 
@@ -64,7 +64,7 @@ class ModelDescription:
 
 
 def multiply_accumulates(graph: Graph, operation: Operation) -> int | None:
-    """Of one operation of a valid graph, without those in its subgraphs."""
+    """Counts one operation's multiply-accumulates, leaving out those of its subgraphs."""
     if not isinstance(operation.type, str):
         return operation.known_work
     try:

@@ -12,7 +12,7 @@ COMPUTED = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_INPUT, Lifetime.SUBGR
 
 
 class Part(NamedTuple):
-    """Some operations as a graph of their own, and its edges as operands of the whole."""
+    """Some operations as their own graph, with its inputs' and outputs' indexes in the whole."""
 
     graph: Graph
     inputs: tuple[int, ...]

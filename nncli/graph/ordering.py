@@ -22,7 +22,10 @@ def operation_sorter(graph: Graph) -> "TopologicalSorter[int]":
 
 
 def in_execution_order(graph: Graph) -> list[Operation]:
-    """In execution order, and otherwise as given. A cycle goes last, for validation to name."""
+    """Sorts the operations topologically, and otherwise keeps their order.
+
+    Any that are in a cycle go last, so that validation can report them.
+    """
     sorter = operation_sorter(graph)
     ready = list(sorter.get_ready())
     order = []

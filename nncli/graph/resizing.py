@@ -9,8 +9,8 @@ from nncli.graph.extraction import with_input_shapes
 from nncli.graph.validation import validate
 from nncli.model import Dims, Graph, Model, Operand, Shape, agree, common, format_shape, known_dims
 
-# Added to each dynamic extent for a second sample of a model's shapes. It is large enough to
-# show after five strides of 2, and keeps an extent divisible by 32.
+# Added to each dynamic dimension, to try a model at a second size. It is large enough to still show
+# after five strides of 2, and keeps a dimension divisible by 32.
 PROBE_STEP = 64
 
 REIMPORTERS: WeakKeyDictionary[Graph, Callable[[dict[str, Dims]], Model | None]]
@@ -50,7 +50,7 @@ def opened(model: Model) -> Model | None:
 
 
 def _blanked(graph: Graph) -> Graph:
-    """Without the extents that may follow from the dynamic ones."""
+    """Makes unknown every dimension that may depend on a dynamic one."""
     inferred = {i for o in graph.operations if isinstance(o.type, str) for i in o.outputs}
 
     def shape(index: int, operand: Operand) -> Shape:
@@ -98,7 +98,7 @@ def resized(model: Model, shapes: Sequence[Dims | None]) -> Model:
 
 
 def specialized(model: Model, shapes: Sequence[Dims | None]) -> Model:
-    """Like `resized`, but a new import folds the arithmetic on shapes where it can."""
+    """Like `resized`, but imports the model again if it can, to fold its shape arithmetic."""
     reimport, pairs = REIMPORTERS.get(model.main), zip(model.inputs, shapes, strict=True)
     again = reimport and reimport({name: shape for name, shape in pairs if shape is not None})
     return replace(again, relaxed=model.relaxed) if again else resized(model, shapes)

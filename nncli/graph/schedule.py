@@ -1,4 +1,4 @@
-"""Running tasks over slots, releasing each value after its last use."""
+"""Running tasks in order, and releasing each value after its last use."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,8 +17,8 @@ class Task(NamedTuple):
     function: Callable[..., Any]
     inputs: Sequence[int]  # operand indexes
     outputs: Sequence[int]
-    returns_one: bool  # an array, and not a sequence of them
-    place: str = ""  # put before any error
+    returns_one: bool  # whether it returns one array, instead of a sequence of them
+    place: str = ""  # named at the start of any error
 
 
 def require_memory(needed: int, max_memory: int) -> None:
@@ -31,7 +31,8 @@ def require_memory(needed: int, max_memory: int) -> None:
 
 def chain(graph: Graph, tasks: Sequence[Task], catalog: Catalog, max_memory: int) -> Runner:
     """The function that runs the tasks in order, from the graph's inputs to its outputs."""
-    # Slots hold the clock, the inputs, the fixed operands, and then each task's results in a row.
+    # A list holds the clock, the inputs, the constant operands, and then each task's results in
+    # order.
     written = [index for task in tasks for index in task.outputs]
     variable = dict.fromkeys([CLOCK, *graph.inputs, *written])
     fixed = list(dict.fromkeys(i for task in tasks for i in task.inputs if i not in variable))

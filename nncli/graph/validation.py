@@ -21,7 +21,7 @@ MAX_PREFIX = 0x7FFF
 class Validation:
     problems: tuple[Problem, ...]
     feature_level: FeatureLevel | None  # None if the model breaks a rule
-    level_set_by: str  # the operation or operand, and what about it
+    level_set_by: str  # which operation or operand needs that level, and why
     model: Model  # with every shape filled in that can be known before a run
     needs: Mapping[Graph, tuple[Need, ...]]  # of each operation in the graphs of `model`
     warnings: tuple[Problem, ...] = ()  # valid operations that Android's own CPU gets wrong
@@ -63,7 +63,10 @@ def require_model(given: object) -> None:
 
 
 def validate(model: Model, feature_level: int | None = None) -> Validation:
-    """With `feature_level`, whatever a phone of that level cannot run is a problem too."""
+    """Finds every problem in a model, its lowest feature level and its shapes.
+
+    With `feature_level`, anything that a phone of that level cannot run is a problem too.
+    """
     require_model(model)
     if feature_level is not None and feature_level not in list(FeatureLevel):
         message = f"feature_level is {feature_level}, but must be from 1 to 8"
@@ -144,7 +147,8 @@ class _GraphCheck:
         self.needs: list[Need] = []
         self.operand_needs = [operand_level(operand) for operand in graph.operands]
         self._operands = list(graph.operands)
-        self._unsound: set[int] = set()  # operands that no operation's rules can rely on
+        # Invalid operands, on which no operation's rules are checked.
+        self._unsound: set[int] = set()
         self._writers: dict[int, int] = {}
 
         for index, operand in enumerate(graph.operands):
@@ -167,7 +171,10 @@ class _GraphCheck:
         self.level = max((need.level for need, _, _ in self._all_needs()), default=FeatureLevel.FL1)
 
     def _all_needs(self) -> Iterator[tuple[Need, int | None, int | None]]:
-        """Of each operation, and of each input that none reads. NNAPI prunes unused constants."""
+        """The level that each operation needs, and each unused input.
+
+        NNAPI prunes unused constants.
+        """
         yield from ((need, index, None) for index, need in enumerate(self.needs))
         read = {index for operation in self.graph.operations for index in operation.inputs}
         for index, operand in enumerate(self.graph.operands):
@@ -292,7 +299,8 @@ class _GraphCheck:
             op = self._bind_inferred(operation)
             violations = check(op)
             if not violations and self.graph.branches(operation):
-                # A condition must be declared [1], and not merely turn out so.
+                # A condition must be declared with shape [1]; it is not enough that inference finds
+                # that shape.
                 violations = check(bind(self.graph, operation))
             has_declared_rules = any(rule.as_declared for rule in op.all_rules)
             if not violations and has_declared_rules:

@@ -66,7 +66,8 @@ class Operand:
     extension_params: bytes | None = None
     data: bytes | memoryview | None = field(default=None, repr=False)
     subgraph: Graph | None = field(default=None, repr=False)
-    # NNAPI has no tensor of rank 0. An imported one has shape [1], and callers see it without.
+    # NNAPI has no tensor of rank 0. An imported one is stored with shape [1], and callers see rank
+    # 0.
     rank0: bool = False
     alias: str = ""  # a second name for a model's input or output, such as a signature gives
     # The axes whose extent the source model leaves open. `shape` holds their default size.
@@ -120,7 +121,7 @@ class Operand:
         return np.asarray(value.view(np.uint8) != 0) if dtype.kind == "b" else value
 
     def holding(self, value: ArrayLike) -> Operand:
-        """This operand as a constant with the given stored values."""
+        """A copy of this operand as a constant with the given stored values."""
         stored = np.asarray(value)
         if isinstance(self.type, OperandType):
             stored = _exactly(stored, self.type)
@@ -218,7 +219,7 @@ class Operation:
     label: str = ""  # what its extension calls an extension operation
     reason: str = ""  # why an importer could not make it a standard operation
     source_node: int | None = None  # the number of the node that it came from in the source file
-    # For each output: its position among that node's outputs, or None for a value on the way.
+    # For each output: its position among that node's outputs, or None for an intermediate value.
     source_outputs: tuple[int | None, ...] = ()
     # The multiply-accumulates of an extension operation, if its importer knows them. Not stored.
     known_work: int = field(default=0, compare=False)
@@ -251,7 +252,7 @@ class Operation:
 
 
 def node_note(index: int, source_node: int | None) -> str:
-    """What follows an operation's number in a report, if the source file numbers it otherwise."""
+    """Gives " (node N)" if the source file numbers the operation differently, and otherwise ""."""
     return "" if source_node in (None, index) else f" (node {source_node})"
 
 
@@ -294,12 +295,12 @@ class Graph:
 
     @cached_property
     def input_aliases(self) -> Mapping[str, str]:
-        """From every name that an input answers to, to the one in `input_names`."""
+        """Maps each name and alias of an input to its name in `input_names`."""
         return _aliases(self.select(self.inputs), self.input_names)
 
     @cached_property
     def output_aliases(self) -> Mapping[str, str]:
-        """From every name that an output answers to, to the one in `output_names`."""
+        """Maps each name and alias of an output to its name in `output_names`."""
         return _aliases(self.select(self.outputs), self.output_names)
 
     @cached_property
@@ -327,7 +328,7 @@ def _unique_names(operands: list[Operand], role: str) -> tuple[str, ...]:
 
 
 def _aliases(operands: list[Operand], names: Sequence[str]) -> dict[str, str]:
-    aliases = {name: name for name in names}  # a name outranks another operand's alias
+    aliases = {name: name for name in names}  # a name wins over another operand's alias
     for operand, name in zip(operands, names, strict=True):
         aliases.setdefault(operand.alias or name, name)
     return aliases
@@ -386,7 +387,7 @@ class Model:
 
     @cached_property
     def numbers(self) -> Mapping[Graph, int]:
-        """What files and reports call each graph. The main one is 0."""
+        """Each graph's number in files and reports. The main graph is 0."""
         return {graph: number for number, graph in enumerate(self.graphs)}
 
     def problem_at(self, graph: Graph, index: int, rule: str, message: str) -> Problem:

@@ -26,14 +26,14 @@ def agree(a: Shape, b: Shape) -> bool:
 
 
 def merge(a: Shape, b: Shape) -> Shape:
-    """All that is known of a tensor that has both shapes, which must agree."""
+    """Combines two descriptions of the same tensor's shape, which must agree."""
     if a is None or b is None:
         return b if a is None else a
     return tuple(y if x is None else x for x, y in zip(a, b, strict=True))
 
 
 def common(a: Shape, b: Shape) -> Shape:
-    """All that is known of a tensor that has one shape or the other."""
+    """The shape of a tensor that may have either shape. Where they differ, it is unknown."""
     if a is None or b is None or len(a) != len(b):
         return None
     return tuple(x if x == y else None for x, y in zip(a, b, strict=True))

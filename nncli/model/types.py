@@ -21,7 +21,7 @@ class FeatureLevel(IntEnum):
 
     @classmethod
     def hint_for(cls, number: int) -> str:
-        """For a number that is no feature level. Android's headers give 1 to 5 as API levels."""
+        """A hint for a user who gave an Android API level as a feature level; otherwise ""."""
         is_api_level = 27 <= number <= 31
         return f"Android API level {number} is feature level {number - 26}" if is_api_level else ""
 

@@ -1,4 +1,4 @@
-"""The words in which an operation declares its inputs and outputs."""
+"""The classes with which an operation declares its inputs and outputs."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -23,7 +23,7 @@ Q16_SYMM = OperandType.TENSOR_QUANT16_SYMM
 UP_TO_4 = range(1, 5)
 
 
-# Every command imports these, and generating methods that nothing calls would slow its start.
+# Every command imports these classes, so generating unused dataclass methods would slow start-up.
 @dataclass(frozen=True, eq=False, repr=False)
 class Argument:
     name: str
@@ -130,14 +130,20 @@ class Choice(Int):
 
 
 class OneOf:
-    """Alternative runs of arguments. Those of the other alternatives read as None."""
+    """Alternative groups of arguments.
+
+    The arguments of the groups that are not used read as None.
+    """
 
     def __init__(self, *alternatives: tuple[Argument, ...]) -> None:
         self.alternatives = alternatives
 
 
 class Tail:
-    """Arguments that may be left off, together with every later tail. They read as defaults."""
+    """Optional trailing arguments.
+
+    If they are left off, so are all later ones, and defaults apply.
+    """
 
     def __init__(self, *arguments: Argument, since: FeatureLevel = FL1) -> None:
         self.arguments = arguments

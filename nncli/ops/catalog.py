@@ -106,7 +106,7 @@ class Catalog:
         raise Violation(f"the extension {type.extension} is not offered", rule="extension")
 
     def operation_named(self, name: str) -> str | ExtensionCode:
-        """What a graph calls the operation that is written NAME or EXTENSION:NAME."""
+        """Finds the type that a graph stores for the operation NAME or EXTENSION:NAME."""
         if ":" not in name:
             return name
         known = {f"{code.extension}:{op.name}": code for code, op in self._operations.items()}
@@ -121,7 +121,10 @@ class Catalog:
         return declaration(inputs, outputs, operation.inputs, operation.is_imported)
 
     def dtype(self, operand: Operand) -> np.dtype[Any]:
-        """How the operand's values are stored; an undeclared extension type's, as bytes."""
+        """The NumPy type of the operand's values.
+
+        An undeclared extension type is treated as bytes.
+        """
         if isinstance(operand.type, OperandType):
             return operand.type.dtype
         declared = self.operand_types.get(operand.type)

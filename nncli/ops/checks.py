@@ -1,4 +1,4 @@
-"""Checking one use of an operation against its declaration, early or late."""
+"""Checking one use of an operation against its declaration, during validation or at run time."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,10 @@ from nncli.ops.violation import Unknown, Violation
 
 
 def check(op: Op) -> list[Violation]:
-    """Every violation that can be known now. If there is none, the results have their shapes."""
+    """Finds every violation that can be known now.
+
+    If there is none, it sets the results' shapes.
+    """
     found = [v for argument, operand in op.given for v in _check_input(op, argument, operand)]
     for argument, result in zip(op.match.outputs, op.results, strict=True):
         found += _check_rank(argument, result.operand)
@@ -39,7 +42,10 @@ def check(op: Op) -> list[Violation]:
 
 
 def check_as_declared(op: Op) -> list[Violation]:
-    """For an operation that passed `check`, bound again to its operands as the model has them."""
+    """Checks the rules about declared shapes.
+
+    `op` passed `check`, and is bound to the model's own operands.
+    """
     return _broken_rules(op, as_declared=True)
 
 
@@ -60,7 +66,7 @@ def _broken_rules(op: Op, as_declared: bool) -> list[Violation]:
 
 
 def settle_shape(result: Value, computed: Shape) -> Shape:
-    """All that is known of a result's shape, once the computed one is checked."""
+    """Checks a result's computed shape against its declared one, and merges the two."""
     declared = result.operand.shape
     if not agree(declared, computed):
         raise Violation(
@@ -146,7 +152,8 @@ def lowest_level(op: Op) -> Need:
     is_oldest = row.since == op.signature.rows[0].since
     types = " and ".join(dict.fromkeys(map(str, row.types.values())))
     needs = [Need(row.since, op.name if is_oldest else f"{op.name} of {types}")]
-    # A tail that holds only defaults is there to reach a later one, so the later one is the cause.
+    # Optional arguments at their defaults are given only to reach later ones, so name the later
+    # ones.
     for tail in reversed(_essential_tails(op)):
         changed = [argument for argument in tail.arguments if not _is_default(op, argument)]
         names = " and ".join(argument.name for argument in changed or tail.arguments)

@@ -26,7 +26,7 @@ Kernel = Callable[..., Any]
 
 
 class Need(NamedTuple):
-    """A feature level, and what calls for it."""
+    """A feature level, and the reason why it is needed."""
 
     level: FeatureLevel
     cause: str
@@ -118,7 +118,8 @@ class Op(ABC):
         self.given = list(zip(self.match.inputs, inputs, strict=True))
         self.tensors: list[Value | None] = []  # what the kernel receives
         self.results: list[Value] = []
-        self.pending: dict[str, str] = {}  # arguments that only the run will tell, and why
+        # Arguments that are not known until run time, each with the reason.
+        self.pending: dict[str, str] = {}
 
         values: dict[str, Any] = {
             name: [] if isinstance(argument, Many) else getattr(argument, "default", None)

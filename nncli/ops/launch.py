@@ -1,4 +1,4 @@
-"""What surrounds every kernel: float16 widening, NCHW, empty results and late shapes."""
+"""The wrapper around every kernel. It handles float16, NCHW, empty results and run-time shapes."""
 
 from collections.abc import Callable
 

@@ -95,7 +95,7 @@ def _form(form: Form, first_level: int) -> FormEntry:
 
 
 def _arguments(forms: Sequence[Form], first_level: int) -> list[ArgumentEntry]:
-    """In the order of the longest form, with each alternative's after the argument before it."""
+    """Lists the longest form's arguments in order, with those of other forms inserted."""
     ordered: list[Argument] = []
     for form in sorted(forms, key=lambda form: -len(form.arguments)):
         position = len(ordered)

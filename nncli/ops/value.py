@@ -20,7 +20,10 @@ def permuted(shape: Shape, order: Dims) -> Shape:
 
 
 class Value:
-    """Asking for a rank or extent that is not known yet raises `Unknown`."""
+    """A tensor's type, shape and quantization.
+
+    Reading a rank or extent that is not known yet raises `Unknown`.
+    """
 
     __slots__ = ("data_dependent", "name", "nchw", "operand", "stored_shape")
 
@@ -86,7 +89,7 @@ class Value:
         return extent
 
     def axis(self, axis: int) -> int:
-        """An axis that may count from the end, counted from the start."""
+        """Checks an axis, and converts a negative one to count from the start."""
         rank = self.rank
         if not -rank <= axis < rank:
             raise Violation(

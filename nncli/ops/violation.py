@@ -1,4 +1,4 @@
-"""The two ways in which a question to an operation can go unanswered."""
+"""The two exceptions that an operation's rules and shapes can raise."""
 
 
 class Violation(Exception):

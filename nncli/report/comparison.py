@@ -15,7 +15,7 @@ from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piec
 from nncli.report.wording import counted
 
 MOST_ROWS = 80
-ROWS_BEFORE_DIVERGENCE = 10  # of a table that is cut short
+ROWS_BEFORE_DIVERGENCE = 10  # how many rows to show before it, if the table is cut short
 MOST_OUTPUTS = 20
 MOST_NOTES = 10
 
@@ -85,7 +85,7 @@ def _show_operations(terminal: Terminal, comparison: Comparison) -> None:
 
 
 def _grouped(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """Each row alone, except that a run of identical results makes one."""
+    """Groups consecutive identical results into one table row. Every other result stays alone."""
     for (is_identical, _), run in groupby(rows, lambda row: (_is_identical(row), row.subgraph)):
         if is_identical:
             yield list(run)

@@ -70,7 +70,7 @@ def _row(finding: Finding) -> list[Piece]:
 
 
 def _column(use: TypedOperation) -> str:
-    """That of the first tensor, unless the filter has a scale for each channel."""
+    """The coverage table's column: the first tensor's type, unless the filter is per-channel."""
     first = next((type for type in use.types if type.startswith("TENSOR_")), OTHER)
     return COLUMNS.get(PER_CHANNEL if PER_CHANNEL in use.types else first, OTHER)
 

@@ -8,7 +8,7 @@ from nncli.report.lines import Lines
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, NAME, Terminal
 from nncli.report.wording import listed
 
-MOST_PROBLEMS = 50  # different ones
+MOST_PROBLEMS = 50  # how many different problems are shown
 
 
 def show_error(error: NnapiError) -> None:
@@ -29,7 +29,7 @@ def show_fix(terminal: Lines, fix: str, indent: int = 0) -> None:
 
 
 def show_problems(terminal: Terminal, problems: Sequence[Problem]) -> None:
-    """Each problem once, with the other places that have the very same one."""
+    """Shows each problem once, and lists the other places that have the same one."""
     alike = defaultdict(list)
     for problem in problems:
         alike[problem.message, problem.fix].append(problem)

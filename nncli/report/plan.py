@@ -42,8 +42,8 @@ LEGEND = {
 class Advice:
     command: str
     exact: bool
-    refused: int  # operations, before it
-    left: int | None  # after it; None if only calibration can tell
+    refused: int  # how many operations are refused before the command
+    left: int | None  # how many are refused after it; None if only calibration can tell
 
 
 def show_advice(advice: Advice | None) -> None:
@@ -57,7 +57,7 @@ def show_advice(advice: Advice | None) -> None:
         how = "exactly" if advice.exact else "with some change of results"
         mended = f"{advice.refused - advice.left:,} of {counted(advice.refused, 'refusal')}"
         terminal.line_of(("Rewrite the model", HEADING), f" {how}, to mend {mended}:")
-    # It breaks only as a shell allows, so that it can be copied.
+    # Lines break only where a shell allows it, so that the command can be copied.
     lines = [" "]
     for word in re.findall(r"(?:--\S+ (?!--))?(?:'[^']*'|\S)+", advice.command):
         if lines[-1].strip() and len(f"{lines[-1]} {word} \\") > terminal.width:

@@ -15,7 +15,7 @@ STYLES = {Status.PASSED: GOOD, Status.FAILED: BAD, Status.SKIPPED: CAUTION}
 
 
 def show_failures(results: Sequence[CaseResult], everything: bool) -> None:
-    """Those of one spec, as soon as it has run."""
+    """Shows one spec's failures, as soon as it has run."""
     failed = [result for result in results if result.status is Status.FAILED]
     shown = len(failed) if everything else FAILURES_PER_SPEC
     terminal = Terminal()

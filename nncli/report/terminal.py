@@ -52,7 +52,7 @@ class Terminal(Console, Lines):
     def render(
         self, renderable: RenderableType, options: ConsoleOptions | None = None
     ) -> Iterable[Segment]:
-        """The last defence, for a `Text` that was not made by `text`."""
+        """Escapes control characters as a last defence, in case a `Text` was not made by `text`."""
         for segment in super().render(renderable, options):
             if segment.control or segment.text.isprintable():
                 yield segment

@@ -16,7 +16,7 @@ class Assignment(NamedTuple):
 
 
 def assign(planner: Planner, compiled: CompiledModel | None) -> list[Assignment]:
-    """Each step's device. One that failed is given where it ended up."""
+    """Lists each step with its device. A step whose device failed is listed with its fallback."""
     prepared = {key: step.device for key, step in compiled.steps.items()} if compiled else {}
     return [
         Assignment(plan, step, prepared.get((plan.graph, step), step.device))
@@ -44,6 +44,6 @@ def work(assignments: list[Assignment]) -> Iterator[tuple[str | None, Graph, int
 
 
 def operations_by_device(compiled: CompiledModel) -> dict[str, int]:
-    """What runs where, the busiest device first."""
+    """Counts the operations on each device, the busiest first."""
     assignments = assign(compiled.planner, compiled)
     return dict(Counter(device for device, _, _ in work(assignments) if device).most_common())

@@ -25,7 +25,7 @@ class BenchSubject:
 
     @classmethod
     def warmed_up(cls, compiled: CompiledModel, seconds: float, infer: Inference) -> "BenchSubject":
-        """The first run maps memory and fills caches, so it is kept apart from the rest."""
+        """Runs the model once. That run maps memory and fills caches, so it is timed separately."""
         return cls(compiled, seconds, infer, _timed(infer))
 
 

@@ -41,7 +41,7 @@ class _Unit(NamedTuple):
 
 
 def profile(compiled: CompiledModel, infer: Inference) -> list[ProfileEntry]:
-    """Where the time of `infer`, which runs `compiled`, goes. Nothing else may run it meanwhile."""
+    """Times the operations of `infer`, which runs `compiled`. Nothing else may run it meanwhile."""
     calls: dict[_Unit, list[float]] = defaultdict(list)
     seconds: dict[_Unit, list[float]] = defaultdict(list)
     originals = {step: step.prepared for step in compiled.steps.values()}
@@ -57,7 +57,8 @@ def profile(compiled: CompiledModel, infer: Inference) -> list[ProfileEntry]:
         for step, prepared in originals.items():
             step.prepared = prepared
 
-    # A compiler may spread an operation over several units. The slowest is credited with its work.
+    # A compiler may spread an operation over several kernels. Its work is counted under the
+    # slowest.
     by_time = sorted(calls, key=lambda unit: median(seconds[unit]))
     credited = {(unit.graph, index): unit for unit in by_time for index in unit.operations}
     entries = []

@@ -24,7 +24,7 @@ def results(
     labels: Mapping[str, Sequence[str]],
     top: int,
 ) -> list[OutputResult]:
-    """Each output that has `labels` gets its `top` best classes."""
+    """Describes each output. One that has `labels` also gets its `top` best classes."""
     graph = compiled.model.main
     return [
         OutputResult(
@@ -42,7 +42,10 @@ def results(
 
 
 def _type_name(operand: Operand, catalog: Catalog) -> str:
-    """A model holds only the code of an extension's type, and its device knows the name."""
+    """The operand's type by name.
+
+    A model stores only an extension type's code, so this looks it up.
+    """
     if isinstance(operand.type, ExtensionCode) and operand.type in catalog.operand_types:
         return f"{operand.type.extension}:{catalog.operand_types[operand.type].name}"
     return str(operand.type)

@@ -1,4 +1,4 @@
-"""A plan that explains itself: who does how much, what crosses between devices, and why."""
+"""A plan's summary: each device's share, the data that passes between them, and refusals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +12,8 @@ from nncli.runtime.assignment import Assignment, assign, work
 from nncli.runtime.execution.compilation import CompiledModel
 from nncli.runtime.planning.planner import Planner
 
-# Trying out a cause means planning again, so on a huge graph only the commonest are tried.
+# Estimating the effect of fixing a cause means planning again, so on a huge graph only the
+# commonest causes are tried.
 REPLANNED_OPERATIONS = 200_000
 
 
@@ -30,7 +31,7 @@ class Partition:
     subgraph: int
     operations: tuple[int, ...]
     types: Mapping[str, int]
-    bytes_in: int | None  # from other partitions; None where only a run can tell
+    bytes_in: int | None  # bytes received from other partitions; None if not known until run time
     enters: tuple[int, ...]  # the subgraphs of an IF or WHILE that the runtime steps through
 
 
@@ -48,7 +49,8 @@ class RefusalGroup:
     device: str
     cause: str
     operations: list[Placement]
-    partitions_if_fixed: int | None = None  # if nothing else is wrong with these operations
+    # Assuming that the device has no other reason to refuse these operations.
+    partitions_if_fixed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class PlanSummary:
 
 @dataclass(frozen=True)
 class LevelSummary:
-    """How much of a model a device takes that has all of one feature level."""
+    """How much of a model runs on a device that supports everything in one feature level."""
 
     feature_level: int
     operations: int
@@ -129,7 +131,10 @@ def cause_of(refusal: Refusal) -> str:
 
 
 def summarize(planner: Planner, compiled: CompiledModel | None = None) -> PlanSummary:
-    """With `compiled`, a step whose device failed to compile it is shown where it ended up."""
+    """Summarizes the plan.
+
+    With `compiled`, a step that failed to compile is shown on its fallback.
+    """
     numbers = planner.model.numbers
     assignments = assign(planner, compiled)
     operations = sorted(_placements(assignments, numbers), key=lambda p: (p.subgraph, p.index))

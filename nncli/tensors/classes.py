@@ -16,7 +16,7 @@ class ScoredClass(NamedTuple):
 
 
 def class_count(output: Array) -> int:
-    """The extent of the last axis that is longer than 1, which is where classes lie."""
+    """The number of classes: the size of the last axis that is longer than 1."""
     return next((extent for extent in reversed(output.shape) if extent > 1), 1)
 
 

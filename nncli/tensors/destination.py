@@ -43,7 +43,7 @@ class Destination:
             raise self.mismatch(f"{size:,} bytes", f"give {math.prod(dims):,} values")
 
     def fit(self, dims: Dims, dtype: np.dtype[Any]) -> Dims:
-        """The shape for an array that has one. Only outer extents of 1 may come or go."""
+        """Checks an array's shape against the model's. Only leading and trailing 1s may differ."""
         fitted = self.with_outer_ones(dims)
         if fitted is None and self.role == "input" and agree(self.operand.open_shape, dims):
             fitted = dims  # a dynamic extent differs, so the caller resizes the model
@@ -63,7 +63,7 @@ class Destination:
         return next((c for c in candidates if agree(c, self.shape)), None)
 
     def spread(self, count: int) -> Dims:
-        """The shape for values that come without one."""
+        """Chooses the shape for values from a file that has none."""
         shape = (None,) if self.shape is None else self.shape
         known = math.prod(extent for extent in shape if extent is not None)
         if shape.count(None) > 1:

@@ -43,7 +43,7 @@ class ImageShape(NamedTuple):
 
 @cache
 def formats_by_ending() -> dict[str, str]:
-    """All that the installed Pillow reads. Loading its plug-ins is slow, so ask this last."""
+    """Maps each ending that Pillow reads to its format. This loads its plug-ins, so it is slow."""
     try:
         from PIL import Image
     except ImportError:
@@ -178,7 +178,7 @@ def on_white(image: Image) -> Image:
 
 
 def _deep_grey_levels(image: Image) -> Array:
-    """A 16-bit or 32-bit grey image in float32, from 0 to 255."""
+    """Scales a 16-bit or 32-bit grey image to float32 from 0 to 255."""
     levels = np.asarray(image)
     low, high = levels.min(), levels.max()
     if low < 0 or high > 0xFFFF:
@@ -219,7 +219,7 @@ def _as_flags(mean: Iterable[float], std: Iterable[float]) -> str:
 
 
 def warn_of_fractions(mean: Array, std: Array) -> None:
-    """torchvision and timm state their values for pixels from 0 to 1."""
+    """Warns if --mean and --std look meant for pixels from 0 to 1, as in torchvision."""
     if std.max() <= 1 and abs(mean).max() <= 1 and (std.min() < 1 or mean.any()):
         warn(
             "--mean and --std apply to pixels from 0 to 255, but these look meant for 0 to 1; "

@@ -1,4 +1,4 @@
-"""Label files. Where one could be read in two ways that name a class differently, it is refused."""
+"""Label files. An ambiguous one is refused if its readings would give a class different names."""
 
 import re
 from collections import Counter
@@ -75,7 +75,7 @@ def _one_for_each_class(labels: Labels, classes: int | None) -> list[str]:
 
 
 def _aligned(labels: list[str], classes: int) -> list[str]:
-    """Many classifiers put a background class first, and many label files leave it out."""
+    """Matches the labels to the classes, if only one of the two has a background class first."""
     if len(labels) == classes:
         return labels
     has_background = bool(labels) and labels[0].strip("_").lower() in _PLACEHOLDERS
@@ -138,7 +138,7 @@ def _from_lines(lines: list[str], classes: int | None) -> Labels:
 
 
 def _is_tabbed(line: str) -> bool:
-    """Whether a tab sets an index apart from its label."""
+    """Whether a tab separates each index from its label."""
     return bool(re.fullmatch(r"\d+\t[^\t]+|[^\t]+\t\d+", line))
 
 

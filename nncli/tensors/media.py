@@ -50,7 +50,10 @@ def first_photo(media: Media) -> Photo | None:
 
 
 def warn_of_changed_clips(media: Media) -> None:
-    """The words are the same for every file of a data set, so they are shown once."""
+    """Warns of clips that were cut or padded.
+
+    The text is the same for every file, so it shows once.
+    """
     for name, clip in media.items():
         if isinstance(clip, Clip) and clip.is_changed:
             warn(

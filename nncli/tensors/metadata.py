@@ -42,7 +42,7 @@ class Metadata(NamedTuple):
 
 
 def read_metadata(model: Model) -> Metadata:
-    """Empty if the model has none, or none that can be used."""
+    """Reads the model's metadata. The result is empty if there is none, or if it cannot be used."""
     content = next((each.content for each in model.source.metadata if each.name == _ENTRY), None)
     if content is None or not model.source.interface:  # it may be about another signature
         return Metadata()

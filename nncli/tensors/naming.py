@@ -22,7 +22,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def archive_keys(names: Sequence[str]) -> list[str]:
-    """Each name as it is, unless it could lead out of the folder that a .npz is unpacked in."""
+    """The keys for a .npz: the names, or arr_0, arr_1 and so on if any is unsafe as a path."""
 
     def is_safe(name: str) -> bool:
         return name.isprintable() and not re.search(r"^/|^.:|\\|\.\.|/$", name) and len(name) < 999

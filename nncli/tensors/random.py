@@ -19,7 +19,10 @@ _NEED_POSITIVE = {"LOG", "SQRT", "RSQRT", "POW"}
 
 
 def random_inputs(graph: Graph, catalog: Catalog = STANDARD, seed: int = 0) -> list[Array | None]:
-    """An unknown extent is 1. An input that is a parameter takes its default or least value."""
+    """Makes random inputs.
+
+    An unknown extent becomes 1, and a parameter takes its default or its lowest value.
+    """
     return [random_input(graph, position, catalog, seed) for position in range(len(graph.inputs))]
 
 
@@ -64,7 +67,7 @@ def random_input(
 
 
 def _uses(graph: Graph, index: int, catalog: Catalog) -> Iterator[tuple[Op, Argument]]:
-    """Each argument that the operand is, itself or after operations that only move integers."""
+    """Finds the arguments that read an operand, directly or through casts and reshapes."""
     carriers = {index}
     for operation in graph.operations:
         if carriers.isdisjoint(operation.inputs):

@@ -47,7 +47,7 @@ def read_inputs(
     seed: int | None = None,
     media: Media | None = None,
 ) -> list[Array | None]:
-    """None is an omitted input. With `seed`, those that are not given are random.
+    """Reads a model's inputs. An omitted one is None. With `seed`, missing ones are random.
 
     `media` receives each photo and sound clip. Without it, a clip that does not fit gets a warning.
     """
@@ -78,7 +78,7 @@ def read_expected(
     catalog: Catalog = STANDARD,
     options: ReadOptions = DEFAULTS,
 ) -> dict[str, Array]:
-    """What some of a run's `outputs` should be, in their type and shape."""
+    """Reads the expected values of some of a run's `outputs`, in the same types and shapes."""
     given = _assign(arguments, graph.output_aliases, "output")
     expected = {}
     for destination in output_destinations(graph, catalog):
@@ -106,7 +106,7 @@ def read_tensor(
 
 
 def _assign(arguments: Sequence[str], aliases: Mapping[str, str], role: str) -> dict[str, _Given]:
-    """Named tensors go to their places; the others fill the rest in order."""
+    """Assigns arguments to tensors: named ones by name, and the others to the rest in order."""
     known, names = list(aliases), list(dict.fromkeys(aliases.values()))
     named: list[tuple[str, _Given]] = []
     unnamed: list[_Given] = []
@@ -172,7 +172,7 @@ def _open_literal(text: str) -> TensorSource | Bundle | None:
 
 
 def _keys_in_order(bundle: Bundle, names: Sequence[str]) -> list[str]:
-    """The keys of a bundle whose names say nothing: `savez`'s own, or the only one for the only."""
+    """An archive's keys, if they go by position: arr_0, arr_1, or a lone key for a lone tensor."""
     if not bundle:
         raise BadData("it holds no tensors")
     if len(bundle) == len(names) == 1:

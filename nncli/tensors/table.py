@@ -26,7 +26,10 @@ class TextRow(NamedTuple):
 
 
 def split_rows(text: str, separators: str = "\t;|, ") -> tuple[list[TextRow], str]:
-    """The rows that hold anything, and the separator: the first of these in the last row."""
+    """Splits text into rows, skipping blank ones.
+
+    Also gives the separator, found in the last row.
+    """
     lines = ["" if _COMMENT.match(line) else line for line in io.StringIO(text, None)]
     last = next((line.strip() for line in reversed(lines) if line.strip()), "")
     unquoted = re.sub(r'"[^"]*"', "", last)
@@ -60,7 +63,8 @@ def _read(data: bytes | memoryview, destination: Destination, options: ReadOptio
     destination.require_plausible_size(len(data))
     rows, separator = split_rows(decode(data))
     start = next((n for n, row in enumerate(rows) if not _is_heading(row)), len(rows))
-    if start and destination.operand.dims is None:  # no count would expose a mistyped first value
+    # Without a known size, a mistyped first value would pass unnoticed as a heading.
+    if start and destination.operand.dims is None:
         warn(f"line {rows[start - 1].line} is taken as a heading")
     rows = _without_row_numbers(rows[max(start - 1, 0) :]) or rows[start:]
     if not rows and 0 not in (destination.shape or ()):
@@ -82,7 +86,10 @@ def _is_heading(row: TextRow) -> bool:
 
 
 def _without_row_numbers(rows: list[TextRow]) -> list[TextRow]:
-    """The data of a pandas or R frame: rows counted off under an empty corner. Else nothing."""
+    """Drops the row numbers that pandas and R write under an empty heading.
+
+    Gives nothing if there are none.
+    """
     for header in (0, 1):
         body = rows[header + 1 :]
         if not body or rows[header].cells[0] or not _is_heading(TextRow(0, rows[0].cells[:header])):
@@ -119,7 +126,10 @@ def _numbers(rows: list[TextRow], decimal_commas: bool) -> Iterator[Number]:
 
 
 def _shape(height: int, width: int, destination: Destination) -> Dims:
-    """A single row or column is a plain list. Otherwise a row must be some last axes in full."""
+    """Chooses a table's shape.
+
+    One row or column is a plain list; otherwise each row must hold the last few axes.
+    """
     unknown = 2 if destination.shape is None else destination.shape.count(None)
     is_list = min(height, width) <= 1
     if is_list and (unknown <= 1 or destination.shape is None):

@@ -45,7 +45,7 @@ def parse_number(text: str) -> Number | None:
 
 
 def array_of(numbers: Sequence[Number]) -> Array:
-    """Floats if any is one. Otherwise integers, which stay exact up to 64 bits."""
+    """Makes a float array if any number is a float, and otherwise an exact 64-bit integer array."""
     if not any(type(number) is float for number in numbers):
         low, high = min(numbers, default=0), max(numbers, default=0)
         for dtype in (np.int64, np.uint64):

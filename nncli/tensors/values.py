@@ -11,7 +11,7 @@ from nncli.tensors.options import ReadOptions, Values
 
 
 def real_values(stored: Array, operand: Operand) -> Array:
-    """What a quantized tensor stands for, in float32. Any other is returned as it is."""
+    """Dequantizes a tensor to float32. One that is not quantized is returned unchanged."""
     with np.errstate(over="ignore"):
         return dequantize(stored, Value(operand.name, operand))
 
@@ -24,7 +24,7 @@ def fitted(given: Array, destination: Destination, options: ReadOptions) -> Arra
 
 
 def stored_values(given: Array, destination: Destination, meaning: Values) -> Array:
-    """The destination's type, in C order. A value that the type cannot hold is an error."""
+    """Converts values to the destination's type, in C order. One that does not fit is an error."""
     if given.dtype.kind not in "biuf":
         if given.dtype != destination.dtype:  # an extension may declare any type
             raise destination.mismatch(f"{given.dtype} {format_shape(given.shape)}")
@@ -49,7 +49,7 @@ def _quantized(real: Array, destination: Destination, may_clamp: bool) -> Array:
     steps = np.nan_to_num(real.astype(np.float32) / scales_of(operand, real.ndim))
     steps = round_half_away(steps) + operand.zero_point
     clamped = np.clip(steps, limits.min, limits.max)
-    # One step is let through: 1.0 is just outside a tensor with scale 1/256.
+    # Allow one step outside the range, since 1.0 is just outside a tensor with scale 1/256.
     outside = np.abs(steps - clamped) > 1
     if outside.any():
         scale = float(scales_of(operand, real.ndim).max())

@@ -60,7 +60,10 @@ class Capture:
         return arrays
 
     def read(self, expected: Trace) -> dict[int, Array]:
-        """Every tensor, by operand index. A file without a shape takes the reference's."""
+        """Reads every captured tensor, by operand index.
+
+        A file without a shape takes the reference's.
+        """
         arrays = {}
         for index in self._found:
             like = expected[index]
@@ -69,7 +72,8 @@ class Capture:
             except BadData:
                 if self._graph.operands[index].dims is not None:
                     raise
-                arrays[index] = self._read(index, None)  # values decide this shape, and may differ
+                # This shape depends on the data, so it may differ from the reference's.
+                arrays[index] = self._read(index, None)
         return arrays
 
     def check_model(self, model: Model) -> None:
@@ -111,7 +115,10 @@ class Capture:
         return matched
 
     def _aliases(self) -> dict[str, list[int]]:
-        """What a capture may be called. A name outranks the spellings that are derived from it."""
+        """Maps each name that a captured file may have to its operands.
+
+        Real names win over derived ones.
+        """
         graph, names = self._graph, self._names
         files = ((i, self._listed[name].file) for i, name in names.items() if name in self._listed)
         spellings = [
@@ -144,9 +151,9 @@ class Capture:
 
 
 def _source_names(graph: Graph) -> Iterator[dict[int, str]]:
-    """What the source file calls tensors: by a signature's names, and by its nodes' numbers."""
+    """The source file's names for tensors: from its signature, and from its node numbers."""
     yield {i: alias for i in graph.inputs + graph.outputs if (alias := graph.operands[i].alias)}
-    # Where two results stand for one output of a node, the later is in the source's type.
+    # If two results stand for the same output of a node, the later one has the source's type.
     results = {
         (operation.source_node, position): index
         for operation in graph.operations
@@ -172,7 +179,8 @@ def _contents(path: Path) -> Iterator[_Found]:
                 with reading(file):
                     content = open_file(file) if ending(file) in _BUNDLES else None
                 yield from _unpacked(file, relative.with_suffix("").as_posix(), content)
-            except BadData as error:  # it may be no capture at all, but a tool's own settings
+            # The file may not be a tensor at all, but some tool's settings.
+            except BadData as error:
                 warn(f"skipped {error.message}")
 
 

@@ -24,7 +24,10 @@ class Flag(StrEnum):
 def flags_of(
     graph: Graph, operation: Operation, index: int, seen: list[Array], trace: Trace, relaxed: bool
 ) -> list[Flag]:
-    """Of the result `index`. `seen` are the device's values for it; `trace` is the reference's."""
+    """Finds the flags of operand `index`.
+
+    `seen` are the device's values for it, and `trace` has the reference's values.
+    """
     expected = result_in(trace, index)
     if expected.dtype.kind != "f":
         return []
@@ -58,7 +61,7 @@ def _exceeds_float16(array: Array) -> bool:
 
 
 def _hit_the_limit(actual: Array, expected: Array) -> bool:
-    """Some devices saturate where others give infinity."""
+    """Whether a value overflowed float16. Some devices then saturate, and others give infinity."""
     if actual.shape != expected.shape:
         return False
     at_limit = ~np.isfinite(actual) | (np.abs(actual) == FLOAT16_MAX)

@@ -1,7 +1,8 @@
-"""Devices against the reference.
+"""Comparing devices with the reference.
 
-They run the model three ways: as it is, for its outputs; with every result exposed, for the
-accumulated errors; and an operation at a time on the reference's values, for their own errors.
+The devices run the model in three ways: unchanged, to check its outputs; with every result made an
+output, to measure accumulated errors; and one operation at a time on the reference's values, to
+measure each operation's own error.
 """
 
 from bisect import bisect_left
@@ -114,7 +115,7 @@ class _DeviceComparison:
             self._notes.append(f"{what}: {error.message}")
 
     def _unchecked(self) -> str | None:
-        """Why the comparison says nothing about a target device, if that is so."""
+        """Explains why the device under test was not checked, or gives None if it was."""
         placed: list[tuple[str | None, Place]] = [(row.device, row) for row in self._rows] or [
             (device, graph.place(index, self._numbers[graph]))
             for device, graph, index in work(assign(self._planner, None))
@@ -141,7 +142,7 @@ class _DeviceComparison:
         return self._reference.is_computed_by(self._planner.drivers[device or REFERENCE], place)
 
     def _is_exact(self, graph: Graph, index: int, device: str | None) -> bool:
-        """Whether, given the reference's inputs, its integer results must be the reference's."""
+        """Whether its integer results must equal the reference's, given the same inputs."""
         operation, drivers = graph.operations[index], self._planner.drivers
         inside = [member for branch in graph.branches(operation) for member in branch.family()]
         read = graph.select(operation.inputs) if self._planner.model.relaxed else []
@@ -151,7 +152,7 @@ class _DeviceComparison:
         return all(drivers[name].info.exact for name in used)
 
     def _inexact_results(self) -> set[int]:
-        """The main graph's results that a computed float or an inexact device has a part in."""
+        """The main graph's results that depend on a computed float, or on an inexact device."""
         main, inexact = self._main, set[int]()
         for index, device in enumerate(self._planner.plan().chosen):
             operation = main.operations[index]
@@ -210,7 +211,7 @@ class _DeviceComparison:
                 self._notes.append(
                     f"inside {place}, the first {ITERATIONS} iterations were compared"
                 )
-            # A device takes all of an IF or WHILE, unless the runtime steps through it.
+            # A device runs all of an IF or WHILE, unless its subgraphs are split among devices.
             chosen = self._planner.plan(branch).chosen if device == REFERENCE else None
             for inner in range(len(branch.operations)):
                 yield from self._examine(branch, inner, chosen[inner] if chosen else device, traces)
@@ -218,7 +219,7 @@ class _DeviceComparison:
     def _run_alone(
         self, graph: Graph, index: int, device: str | None, traces: Sequence[Trace]
     ) -> list[dict[int, Array]]:
-        """What the operation writes when it reads each trace; nothing, if it cannot run alone."""
+        """Runs one operation on the inputs in each trace. Gives nothing if it cannot run alone."""
         assert device is not None
         operation = graph.operations[index]
         if device == REFERENCE and not graph.branches(operation):
@@ -237,7 +238,11 @@ class _DeviceComparison:
         return []
 
     def _first_divergence(self) -> Divergence | None:
-        """An error that accumulates counts only if it fails an output, or cannot be explained."""
+        """Finds the operation to blame.
+
+        An accumulated error counts only if it makes an output fail, or if the operation's inputs do
+        not explain it.
+        """
         rows = [row for row in self._rows if not row.subgraph]
         found = first_own_error(self._rows) or self._first_unexplained(rows)
         if found or not any(output.mismatch for output in self._outputs.values()):
@@ -249,7 +254,7 @@ class _DeviceComparison:
         return found and self._off_the_reference(found, rows)
 
     def _first_unexplained(self, rows: list[Row]) -> Divergence | None:
-        """Runs the reference on the devices' own values, wherever the error is too large."""
+        """Finds a large error that the reference does not reproduce from the same inputs."""
         main, values = self._main, {**self._reference.trace, **self._accumulated}
         results = {name: index for index, name in self._names(main).items()}
         for row in rows:
@@ -266,7 +271,7 @@ class _DeviceComparison:
         return None
 
     def _off_the_reference(self, divergence: Divergence, rows: list[Row]) -> Divergence:
-        """The reference only passes an error on, so the blame goes to the latest source of one."""
+        """Moves the blame from the reference to the latest operation that caused an error."""
         seen_at, operations = divergence.operation, self._main.operations
         if seen_at.device != REFERENCE or self._main.branches(operations[seen_at.index]):
             return divergence
@@ -279,7 +284,7 @@ class _DeviceComparison:
         return replace(divergence, operation=erring[0], seen_at=seen_at) if erring else divergence
 
     def _find_fusion(self, rows: list[Row]) -> Divergence | None:
-        """Bisects for a last operation at which the model, cut short, goes wrong."""
+        """Bisects for an operation such that the model goes wrong when it is cut off after it."""
         main, trace = self._main, self._reference.trace
         by_tensor = {row.tensor: row for row in rows}
 
@@ -298,6 +303,6 @@ class _DeviceComparison:
 
 
 def _most_telling(errors: Sequence[Difference]) -> int:
-    """The position of the first that exceeds the tolerance, or else of the largest."""
+    """The position of the first error that exceeds the tolerance, or else of the largest."""
     failing = (position for position, error in enumerate(errors) if error.mismatch)
     return next(failing, max(range(len(errors)), key=lambda n: errors[n].max, default=0))

@@ -47,7 +47,10 @@ def structure_of(validation: Validation) -> Structure:
 
 
 def paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
-    """From names of `second` to those of `first`: equal ones, then the rest in order if as many."""
+    """Maps names in `second` to names in `first`.
+
+    Equal names match. The rest match in order, if both sides have the same number left.
+    """
     pairs = {name: name for name in second if name in first}
     rest = [[name for name in names if name not in pairs] for names in (second, first)]
     if len(rest[0]) == len(rest[1]):
@@ -56,7 +59,10 @@ def paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
 
 
 def laid_out(array: Array, dims: Dims) -> Array | None:
-    """In a shape that differs only between NCHW and NHWC, or in extents of 1; otherwise None."""
+    """Gives the array the shape `dims`, by switching NCHW and NHWC or changing dimensions of 1.
+
+    Gives None if that is not enough.
+    """
     if array.shape == dims:
         return array
     for order in (TO_NHWC, TO_NCHW) if array.ndim == 4 else ():
@@ -67,7 +73,7 @@ def laid_out(array: Array, dims: Dims) -> Array | None:
 
 
 def _as_stored(array: Array, source: Operand, target: Operand, dims: Dims) -> Array | None:
-    """The same real values, as the other model holds them."""
+    """Converts an array from `source`'s type, quantization and layout to those of `target`."""
     moved = laid_out(array, dims)
     if moved is None or (source.type, source.scale, source.zero_point) == (
         target.type,
@@ -116,7 +122,8 @@ class SharedTensor(Place):
     """A result of the second model that the first has too. Errors are in real values."""
 
     tensor: str
-    own: Difference | None  # both models read the same values at the shared tensors before it
+    # Measured with both models restarted from the same values at the previous shared tensors.
+    own: Difference | None
     accumulated: Difference
 
 
@@ -150,7 +157,7 @@ class Side:
 def real_judge(
     model: Model, atol: float | None, rtol: float | None, min_sqnr: float | None
 ) -> Judge:
-    """No tolerance is usual between two models, so one that is given stands alone."""
+    """A judge of real values. Two models have no default tolerance, so a missing one is 0."""
     if (atol, rtol) != (None, None):
         atol, rtol = atol or 0, rtol or 0
     return Judge(model, atol, rtol, min_sqnr)
@@ -212,7 +219,8 @@ class _Pairing:
         theirs, names = _named_results(first), tensor_names(second)
         twins = {i: theirs[name] for name, i in _named_results(second).items() if name in theirs}
         twins |= outputs
-        # For own errors, both models read the first one's values as the second can hold them.
+        # To measure own errors, both models read the first one's values, rounded as the second
+        # stores them.
         held, rounded = {}, {}
         for index, twin in (twins | inputs).items():
             source, target = first.operands[twin], second.operands[index]
@@ -244,7 +252,7 @@ class _Pairing:
     def _own_results(
         self, side: Side, trace: Trace, shared: dict[int, Array], advance: Callable[[], None]
     ) -> dict[int, Array]:
-        """What each operation writes if it reads `shared` in place of the values in `trace`."""
+        """Runs each operation again, reading the values in `shared` instead of those in `trace`."""
         values, results = {**trace, **shared}, dict[int, Array]()
         for number, operation in enumerate(side.main.operations):
             read = [(values.get(i), trace.get(i)) for i in operation.inputs]
@@ -277,13 +285,16 @@ class _Pairing:
 def _edges(
     first_names: Sequence[str], first: Sequence[int], names: Sequence[str], second: Sequence[int]
 ) -> dict[int, int]:
-    """From the second graph's inputs or outputs to the first one's, by operand index."""
+    """Maps the second graph's inputs or outputs to the first one's, by operand index."""
     pairs = paired(first_names, names).items()
     return {second[names.index(name)]: first[first_names.index(twin)] for name, twin in pairs}
 
 
 def _named_results(graph: Graph) -> dict[str, int]:
-    """One without a name goes by its operation's. Of several with one name, the last counts."""
+    """Maps names to results.
+
+    An unnamed result takes its operation's name, and of several with the same name the last wins.
+    """
     named = {
         graph.operands[index].name or (operation.name if len(operation.outputs) == 1 else ""): index
         for operation in graph.operations

@@ -1,7 +1,7 @@
-"""Captured tensors against the reference.
+"""Comparing captured tensors with the reference.
 
-Hardware cannot be run again on the reference's values, so the reference is run on the hardware's:
-what then differs is an operation's own error.
+The hardware cannot be run again on the reference's values, so the reference is run on the
+hardware's values instead. Whatever still differs is an operation's own error.
 """
 
 from collections.abc import Callable
@@ -48,9 +48,10 @@ def compare_capture(
         return Comparison([], outputs, None, notes, unchecked=unchecked)
 
     rows = []
-    # Captured values where there are any, and elsewhere what the reference makes of those.
+    # Holds the captured values, and for other tensors what the reference computes from those.
     followed = {i: _either(captured.get(i), trace[i]) for i in main.inputs}
-    # For each of the others, the operations since a captured value, as a set of bits.
+    # For each tensor that was not captured: the operations since the last captured value, as a bit
+    # set.
     hidden: dict[int, int] = {}
     for number, operation in enumerate(main.operations):
         try:
@@ -89,7 +90,7 @@ def compare_capture(
 
     if hidden:
         notes.append(f"{len(hidden):,} of {len(hidden) + len(rows):,} results were not captured")
-    # Small errors may add up on the way, provided that all the outputs are there and pass.
+    # Accumulated errors are excused only if every output was captured, and passes.
     outputs_pass = sum(output.mismatch is None for output in outputs.values()) == len(main.outputs)
     excused = outputs_pass and not other_inputs
     divergence = first_own_error(rows) or first_accumulated_error(
@@ -109,7 +110,7 @@ def _follow(reference: Reference, number: int, followed: Trace) -> dict[int, Arr
 
 
 def _either(actual: Array | None, expected: Array | None) -> Array | None:
-    """The captured array only if it differs, so that `_follow` can tell when nothing does."""
+    """Gives `actual` if it differs, and otherwise `expected` itself, so `_follow` can skip work."""
     if actual is None or expected is None:
         return expected
     is_same = actual.shape == expected.shape and actual.tobytes() == expected.tobytes()

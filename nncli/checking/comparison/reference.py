@@ -1,4 +1,4 @@
-"""The side of a comparison that is right by definition."""
+"""Running the reference, which is the side of a comparison that is correct by definition."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from nncli.ops.families.control_flow import Runner
 from nncli.runtime import Compiler
 from nncli.runtime.planning.selection import Opener
 
-ITERATIONS = 32  # of a WHILE, whose operations are compared one by one
+ITERATIONS = 32  # how many iterations of a WHILE are compared operation by operation
 
 
 class _StandIn:
-    """Stands in for the reference on extension operations that have no kernel, and on no others."""
+    """A device that serves as the reference for extension operations that have no kernel."""
 
     def __init__(self, driver: Driver) -> None:
         self.info = replace(driver.info, type=DeviceType.CPU, performance=Performance())
@@ -42,9 +42,11 @@ class _StandIn:
 def reference_devices(
     model: Model, tested: Sequence[Driver] = (), opener: Opener | None = None
 ) -> list[str | Driver]:
-    """The reference, the kernels that extensions declare, and stand-ins where they declare none.
+    """The devices that together compute the correct result of a model.
 
-    The device that a plain run uses is preferred to a tested one, as declarer and as stand-in.
+    These are the reference, the kernels that extensions declare, and a stand-in device for each
+    extension that declares none. A device that a plain run would use is preferred to one in
+    `tested`.
     """
     used = set(model.used_extensions())
     if not used:
@@ -100,7 +102,7 @@ class Reference:
         return isinstance(stand_in, _StandIn) and stand_in.driver.info == driver.info
 
     def runs_inside(self, graph: Graph, index: int, trace: Trace) -> dict[Graph, list[Trace]]:
-        """A trace of each of the first runs of the subgraphs of an IF or WHILE."""
+        """Traces the first runs of each subgraph of an IF or WHILE."""
         runs: dict[Graph, list[Trace]] = defaultdict(list)
 
         @cache
@@ -121,6 +123,7 @@ class Reference:
         part = self.tracer.extractor(graph).extract([index])
         stepper = Interpreter(part.graph, Options(), self.catalog.extensions.values(), recorder)
         with suppress(_EnoughIterations):
-            # The count bounds the loop, and compiling its body must not use up its time.
+            # The iteration count already bounds the loop. A timeout would also count compiling its
+            # body.
             stepper.run([trace[i] for i in part.inputs], Clock(loop_timeout=float("inf")))
         return runs

@@ -17,9 +17,9 @@ class Row(Place):
     tensor: str
     device: str | None  # None in a capture
     own: Difference | None  # both sides had the same inputs
-    accumulated: Difference | None  # each side had its own
+    accumulated: Difference | None  # each side used its own earlier results
     flags: list[Flag]
-    # In a subgraph: the run of it, from 0, that `own` describes.
+    # In a subgraph: which run of the subgraph `own` describes, counting from 0.
     iteration: int | None = None
     # In a partial capture: how many earlier operations' errors `own` includes.
     uncaptured: int = 0
@@ -28,9 +28,10 @@ class Row(Place):
 class Cause(StrEnum):
     OWN = "own"
     ACCUMULATED = "accumulated"
-    CONTEXT = "context"  # it is right alone, and wrong on the same inputs within the whole model
+    # The operation is right alone, but wrong on the same inputs within the whole model.
+    CONTEXT = "context"
     INPUT = "input"  # the hardware was given other inputs
-    FUSION = "fusion"  # it differs only while the tensors before it stay hidden
+    FUSION = "fusion"  # the operation is wrong only when earlier results are not outputs
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,20 @@ class Divergence:
     cause: Cause
     operation: Row
     mismatch: Mismatch
-    # Where the mismatch is, if that is a later operation on a fallback, which only passed it on.
+    # The later operation in which the mismatch shows, if that ran on a fallback and only passed it
+    # on.
     seen_at: Row | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
     rows: list[Row]  # in execution order: an IF or WHILE follows the operations inside it
-    outputs: Mapping[str, Difference]  # of the model as it is
+    outputs: Mapping[str, Difference]  # from a run of the unchanged model
     first_divergence: Divergence | None
     notes: list[str]  # what could not be measured, and why
     failure: str | None = None  # why the devices could not run the model as it is
-    broken_promise: str | None = None  # of the driver interface
-    unchecked: str | None = None  # why the comparison says nothing about what it was to check
+    broken_promise: str | None = None  # the promise of the driver interface that a device broke
+    unchecked: str | None = None  # why nothing was checked
 
     @property
     def passed(self) -> bool:

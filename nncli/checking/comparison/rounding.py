@@ -1,8 +1,9 @@
-"""Judging float sums against their conditioning.
+"""Extra tolerance for float sums.
 
 Android's tolerances are relative to a result. A sum's rounding error is relative to its terms,
-which are far larger where they cancel, and it depends on the order of summation, which NNAPI leaves
-open. So a float that misses the tolerance is judged again, with room for that error.
+which are far larger than the result if they cancel. It also depends on the order of summation,
+which NNAPI does not specify. So a float that misses the tolerance is checked again, allowing for
+that error.
 """
 
 import math
@@ -28,7 +29,10 @@ FLOATS = (OperandType.TENSOR_FLOAT32, OperandType.TENSOR_FLOAT16)
 
 
 class RoundingJudge:
-    """`trace` is the reference's, of the main graph."""
+    """A judge that allows for rounding in sums.
+
+    `trace` is the reference's run of the main graph.
+    """
 
     def __init__(self, judge: Judge, tracer: Tracer, trace: Trace) -> None:
         self._judge, self._tracer, self._trace = judge, tracer, trace
@@ -44,7 +48,7 @@ class RoundingJudge:
         trace: Trace,
         exact: bool = False,
     ) -> Difference:
-        """Of one result of an operation that read the values in `trace`."""
+        """Measures one result's own error. The operation read the values in `trace`."""
         expected = result_in(trace, result)
 
         def rounding() -> Array | float:
@@ -57,7 +61,7 @@ class RoundingJudge:
     def accumulated(
         self, result: int, actual: Array, exact: bool = False, expected: Array | None = None
     ) -> Difference:
-        """Of a result in the main graph that carries the errors of the sums before it."""
+        """Measures a result in the main graph, allowing for the rounding of all earlier sums."""
         wanted = result_in(self._trace, result) if expected is None else expected
 
         def rounding() -> float:
@@ -79,14 +83,18 @@ class RoundingJudge:
         return self._judge.measure(actual, expected, operand, exact, rounding())
 
     def _relative_error(self, terms: float) -> float:
-        """Independent roundings add up as a square root. Float16 sums have a wider accumulator."""
+        """A sum's expected relative error.
+
+        Independent roundings grow as the square root of their number. Float16 sums are accumulated
+        in float32, and so are rounded only once.
+        """
         if not terms:
             return 0.0
         return FLOAT16_EPSILON if self._in_halves else FLOAT32_EPSILON * math.sqrt(terms)
 
     @cached_property
     def _carried(self) -> dict[int, float]:
-        """For each result, the error along its worst path, as a share of its largest value."""
+        """Each result's expected error along its worst path, as a fraction of its largest value."""
         main, trace = self._main, self._trace
         carried: dict[int, float] = {}
         for index, operation in enumerate(main.operations):

@@ -1,7 +1,7 @@
-"""Aiming quantized results at the places where arithmetic that is nearly right goes wrong.
+"""Choosing scales and biases that put quantized results at a rounding threshold.
 
 A multiplier that is off in its last bits, or a tie that is rounded the other way, changes a result
-only if it lies at a rounding threshold. Random values almost never do.
+only if it lies at such a threshold. Random values almost never do.
 """
 
 import math
@@ -17,9 +17,9 @@ LEAST_AIMED_STEPS = 8  # a smaller result could reach a threshold only through a
 
 
 def aimed_scale(rng: Generator, scale: float, real: Array, product: float | None) -> float:
-    """Often a somewhat larger scale, which makes ties common or puts one result at a threshold.
+    """Often enlarges the scale a little, to make ties common or to put one result at a threshold.
 
-    `product` is that of the input scales, if the result is a sum of products.
+    `product` is the product of the input scales, if the result is a sum of products.
     """
     kind = rng.random()
     if product and kind < TIE_PROBABILITY:
@@ -37,7 +37,7 @@ def aimed_scale(rng: Generator, scale: float, real: Array, product: float | None
 
 
 def _tying_scale(rng: Generator, scale: float, product: float) -> float:
-    """One that gives a multiplier of one or two set bits, or a neighbour of such a multiplier."""
+    """A scale whose multiplier has one or two set bits, and so causes ties; or its neighbour."""
     unit = product / rng.choice([1, 1, 0.75, 0.625])
     tying = np.float32(unit * 2.0 ** math.ceil(math.log2(scale / unit)))
     towards = np.float32(rng.choice([float(tying), 0, np.inf], p=[0.5, 0.25, 0.25]))
@@ -45,15 +45,16 @@ def _tying_scale(rng: Generator, scale: float, product: float) -> float:
 
 
 def _early_rounding(multiplier: Multiplier) -> Array:
-    """How far before a half NNAPI's result steps up, because it rounds twice."""
+    """How far below one half NNAPI starts to round up, because it rounds twice."""
     return np.where(multiplier.exponent < 0, 2.0 ** (multiplier.exponent - 1), 0)
 
 
 def aimed_bias(rng: Generator, sums: Array, bias: Array, multiplier: Multiplier) -> Array:
-    """The bias, moved so that one result of each channel lies on either side of a threshold.
+    """Moves the bias so that one result of each channel lies just above or below a threshold.
 
     `sums` has a column for each channel. A bias moves by less than one step of the result, unless
-    an accumulator would overflow. Then that accumulator becomes int32's very limit.
+    an accumulator would overflow. It then moves so that the accumulator is exactly at int32's
+    limit.
     """
     lowest, highest = INT32_MIN - sums.min(axis=0), INT32_MAX - sums.max(axis=0)
     fitting = np.clip(bias, lowest, highest)

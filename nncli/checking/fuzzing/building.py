@@ -1,4 +1,4 @@
-"""From a step to a node: generating its operands, and running it on the reference."""
+"""Building one step of a recipe: generating its operands, and running it on the reference."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -36,8 +36,9 @@ from nncli.ops.arguments import F32, Parameter
 from nncli.ops.numerics.activation import Activation
 from nncli.ops.numerics.quantization import Multiplier, centred, product_multipliers
 
-LARGEST_GROWTH = 8  # of a result, over the limit on new tensors
-LEAST_SHARE_HELD = 0.9  # of a result whose quantization a loop or a branch imposes
+LARGEST_GROWTH = 8  # a result may be this many times larger than the limit on new tensors
+# The share of a result that must not saturate, if a loop or a branch imposes its quantization.
+LEAST_SHARE_HELD = 0.9
 OPTIONS = Options(max_memory=2**26)
 UNKNOWN_YET = np.empty(0)
 
@@ -80,7 +81,7 @@ def _notable(draft: OperationDraft) -> dict[str, object]:
 
 def _arranged(draft: OperationDraft, samples: Mapping[str, Sample]) -> list[Sample | Operand]:
     """The operation's inputs in NNAPI's order."""
-    # Two arguments may be the same sample, or share an operand; the stand-ins are distinct.
+    # Two arguments may be the same sample, or share an operand, so each gets its own copy.
     stand_ins = {name: replace(sample.operand) for name, sample in samples.items()}
     many = [stand_ins[f"xs[{n}]"] for n in range(sum("[" in name for name in samples))]
     named = {name: operand for name, operand in stand_ins.items() if "[" not in name}
@@ -92,7 +93,7 @@ def _arranged(draft: OperationDraft, samples: Mapping[str, Sample]) -> list[Samp
 def _with_late_parameters(
     draft: OperationDraft, inputs: Sequence[Sample | Operand]
 ) -> list[Sample | Operand]:
-    """Now and then, parameters are inputs of the model instead of constants."""
+    """Sometimes makes parameters into inputs of the model, instead of constants."""
     if draft.surroundings.kept is not None or not draft.choices.chance("late", 0.08):
         return list(inputs)
 
@@ -115,7 +116,7 @@ def _result_names(draft: OperationDraft) -> list[str]:
 def _alone(
     step: RecipeStep, inputs: Sequence[Sample | Operand], outputs: Sequence[Operand]
 ) -> tuple[Graph, list[Sample]]:
-    """The operation as a graph of its own, and that graph's inputs."""
+    """Makes a graph of this operation alone, and also gives that graph's inputs."""
     blanks = [Sample((0, ""), operand, UNKNOWN_YET, Role.RESULT) for operand in outputs]
     nodes = [BuiltStep(step, inputs, blanks)]
     free = free_inputs(nodes)
@@ -202,7 +203,7 @@ def _result_quantization(draft: OperationDraft, name: str, type: OperandType) ->
 def _aim_bias(draft: OperationDraft, y: Operand) -> None:
     x, filter, bias = (draft.samples[name] for name in ("x", "filter", "bias"))
     values = [Value("", operand) for operand in (x.operand, filter.operand, y)]
-    unscaled = copy(draft)  # in float, this one gives the accumulators without their bias
+    unscaled = copy(draft)  # run in float, this copy gives the accumulators without their bias
     unscaled.parameters = draft.parameters | {"activation": Activation.NONE}
     unscaled.in_float = {
         "x": centred(x.value, values[0]),
@@ -220,7 +221,7 @@ def _aim_bias(draft: OperationDraft, y: Operand) -> None:
 
 
 def _in_float(draft: OperationDraft) -> dict[str, Array]:
-    """The results of the same operation on the real values."""
+    """Runs the same operation in float32 on the real values, and gives its results."""
 
     def widened(name: str, sample: Sample) -> Sample:
         if not sample.type.is_quantized and name not in draft.in_float:

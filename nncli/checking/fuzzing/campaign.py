@@ -29,7 +29,7 @@ NOT_FUZZED = {
 
 
 def operations_to_fuzz(names: Iterable[str], extensions: Iterable[Extension] = ()) -> list[str]:
-    """Those that are named, or else all: the standard ones in order of code, then the others."""
+    """The operations to fuzz: the named ones, or else all, with the standard ones first."""
     standard = standard_operations()
     obstacles = {
         name: why
@@ -56,7 +56,7 @@ def operations_to_fuzz(names: Iterable[str], extensions: Iterable[Extension] = (
 class CampaignSettings:
     devices: Sequence[PortableDevice]
     operations: Sequence[str]  # as the user names them; none means all
-    folder: Path  # for findings
+    folder: Path  # where findings are saved
     threads: int = 1
     jobs: int = 1
     cluster: str | None = None
@@ -66,7 +66,7 @@ class CampaignSettings:
 @dataclass
 class Tally:
     exact: bool
-    refused: list[str]  # operations that the device takes in no form
+    refused: list[str]  # operations that the device refuses in every form
     graphs: Counter[Status] = field(default_factory=Counter)
     uses: Counter[TypedOperation] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
@@ -104,7 +104,10 @@ class Campaign:
         )
 
     def run(self, seeds: range) -> Iterator[Finding | None]:
-        """After each graph, the finding that it made, if that is a new one."""
+        """Runs a graph for each seed.
+
+        Yields its finding if that is a new one, and otherwise None.
+        """
         jobs = (partial(worker.grow_and_run, self.operation_set, seed) for seed in seeds)
         for seed, (_, answer) in zip(seeds, self._workers.map(jobs), strict=True):
             report = self._after_death(seed, answer) if isinstance(answer, Failure) else answer
@@ -114,7 +117,7 @@ class Campaign:
             yield self._investigate(seed, report.recipe, report.fault) if report.fault else None
 
     def _after_death(self, seed: int, failure: Failure) -> Report:
-        """The graph went down with its worker, and is grown again."""
+        """Generates a graph again, after it was lost when its worker crashed or hung."""
         recipe = self._workers.call(partial(worker.grow, self.operation_set, seed))
         if isinstance(recipe, Failure):  # the driver died when it was asked what it supports
             recipe = recipe_of(Grower(self.operation_set, self.tally.exact).grow(seed))
@@ -127,10 +130,12 @@ class Campaign:
         return Fault(answer.kind, answer.message) if isinstance(answer, Failure) else answer
 
     def _investigate(self, seed: int, recipe: Recipe, fault: Fault) -> Finding | None:
-        # Each try at shrinking a hang may wait out the timeout, so a likely repeat is not tried.
+        # Each attempt to shrink a hang may wait for the whole timeout, so a likely repeat is
+        # skipped.
         if fault.kind == "hang" and self._note_repeat(seed, recipe, fault):
             return None
-        # An audit takes several runs, and is not what finds a wrong result or an error.
+        # Auditing the driver's promises takes several runs, and is not needed to find a wrong
+        # result or an error.
         run = partial(self._run_again, fault.kind not in ("mismatch", "error"))
         shrinker = Shrinker(Grower(self.operation_set, self.tally.exact), run, recipe, fault)
         shrinker.drop_operations()
@@ -143,7 +148,7 @@ class Campaign:
         return finding
 
     def _note_repeat(self, seed: int, recipe: Recipe, fault: Fault) -> bool:
-        """Whether an earlier finding fails in this way with operations that this graph has."""
+        """Counts the graph under an earlier finding whose fault and operations it shares."""
         uses = set(uses_in(recipe))
         for finding in self.tally.findings:
             if finding.kind == fault.kind and uses.issuperset(finding.uses):

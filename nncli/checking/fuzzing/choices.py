@@ -1,4 +1,4 @@
-"""Random choices that are recorded by label, so that they can be lowered and replayed."""
+"""Random choices that are recorded by label, so that they can be replayed and shrunk."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ LARGEST_EXTENT = 1000
 
 
 class Unfit(Exception):
-    """These choices make no usable operation. Whoever made them tries others."""
+    """These random choices give no usable operation, so the caller should try others."""
 
 
 class Draw(NamedTuple):
@@ -23,9 +23,10 @@ class Draw(NamedTuple):
 
 
 class Choices:
-    """With `replayed`, a choice is the recorded one, or the simplest if there is no record.
+    """A source of labelled choices, which are random or replayed.
 
-    So replaying no choices at all gives the plainest use of an operation.
+    In a replay, each choice is the recorded one, or the simplest if none was recorded. Replaying an
+    empty record therefore gives the simplest use of an operation.
     """
 
     def __init__(self, seed: int, replayed: Mapping[str, Draw] | None) -> None:
@@ -47,27 +48,28 @@ class Choices:
         return bool(self._draw(label, 0, 1, lambda: int(self._random.random() < probability)))
 
     def pick(self, label: str, options: Sequence[T]) -> T:
-        """One of the options, of which the first is the simplest."""
+        """Picks one of the options. Put the simplest first."""
         return options[self.integer(label, 0, len(options) - 1)]
 
     def extent(self, label: str, most: int) -> int:
-        """Mostly small, often just beside a vector width, and now and then large.
+        """Picks a dimension: mostly small, often next to a SIMD vector width, and sometimes large.
 
-        `most` bounds only a new choice: a recorded one may be that of another step's result.
+        `most` bounds only a new choice, since a recorded one may have to match another step's
+        result.
         """
         return self._draw(label, 1, None, lambda: self._new_extent(max(most, 1)), PLAIN_EXTENT)
 
     def record(self, label: str, value: int, least: int) -> None:
-        """Notes a value that was settled elsewhere, for a replay that must choose it."""
+        """Records a value that was decided elsewhere, so that a replay chooses it too."""
         self.draws[label] = Draw(value, least)
 
     def favour(self, label: str, value: int, least: int, probability: float) -> None:
-        """Settles a new choice in advance, this often. It can be lowered like any other."""
+        """With this probability, decides a choice in advance. It can be shrunk like any other."""
         if not self.is_replay and self._random.random() < probability:
             self.record(label, value, least)
 
     def stream(self, label: str) -> np.random.Generator:
-        """For values that are not worth shrinking. It depends on no other choice."""
+        """A generator for values that are not worth shrinking. It depends on no other choice."""
         return np.random.default_rng([self._seed, *label.encode()])
 
     def _draw(

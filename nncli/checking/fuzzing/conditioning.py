@@ -1,7 +1,7 @@
-"""Keeping graphs well conditioned, so that a device is never blamed for rounding otherwise.
+"""Keeping graphs well conditioned, so that a device is never blamed for rounding differently.
 
-Beside its value, an inexact tensor carries a nearby one: the same computation, with a small error
-added by every operation that rounds. An operation that would blow that error up is not connected.
+An inexact tensor carries a second, "nearby" value: the same computation, with a small error added
+by every operation that rounds. An operation that would magnify that error too much is not added.
 """
 
 from collections.abc import Sequence
@@ -18,9 +18,10 @@ from nncli.devices import Interpreter, Options
 from nncli.model import Array, ExtensionCode, Graph, OperandType
 from nncli.ops import Extension, Kernel, Op, standard_operation
 
-RELATIVE_ERROR = {4: 1e-5, 2: 1e-3}  # by the bytes of a float
+RELATIVE_ERROR = {4: 1e-5, 2: 1e-3}  # keyed by the float's size in bytes
 OFF_BY_ONE_SHARE = 0.25
-FEW_ELEMENTS = 16  # so few that all must be off by one, or none might be
+# In a tensor this small every element gets an error, as a random choice might give none.
+FEW_ELEMENTS = 16
 # The nearby value must meet the criteria even with its error multiplied by this.
 FLOAT_MARGIN, QUANTIZED_MARGIN = 4, 1.5
 LARGEST_FED_REAL, LARGEST_FED_INTEGER = 64, 2**12
@@ -66,7 +67,8 @@ class NoisyInterpreter(Interpreter):
         if type.dtype.kind == "f":
             require_finite(array)
             sizes = np.abs(array, dtype=np.float64)
-            # Cancellation in a sum leaves an error the size of its terms', not of its own.
+            # If a sum's terms cancel, its error scales with the terms and not with the small
+            # result.
             errors = RELATIVE_ERROR[type.dtype.itemsize] * (sizes + np.median(sizes))
             moved = array + signs * errors
         elif type.is_quantized and not self._exact:
@@ -85,7 +87,7 @@ def require_finite(array: Array) -> None:
 
 
 def require_stable(operation: str | ExtensionCode, results: Sequence[Sample], exact: bool) -> None:
-    """For an operation that reads an inexact tensor."""
+    """Raises `Unfit` if the operation would magnify the error of an inexact input too much."""
     if has_trait(operation, Trait.JUMPS):
         raise Unfit("it is discontinuous, and its input is inexact")
     for result in results:
@@ -101,7 +103,7 @@ def require_stable(operation: str | ExtensionCode, results: Sequence[Sample], ex
 
 
 def is_tame(sample: Sample) -> bool:
-    """Whether its values are of a size that later operations neither overflow on nor lose."""
+    """Whether its values are of a moderate size, so that later operations can read them."""
     if not sample.type.is_tensor or sample.operand.channels:
         return False
     if sample.type.dtype.kind == "b":

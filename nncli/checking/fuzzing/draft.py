@@ -1,4 +1,4 @@
-"""An operation in the making: what a generator is given, to add dimensions and values to."""
+"""An operation under construction. A generator fills in its dimensions and values."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -24,12 +24,12 @@ from nncli.ops.arguments import Q8_CHANNEL, Q8_SIGNED, Argument, Bool, Choice, I
 from nncli.ops.signature import expected_type
 from nncli.ops.value import TO_NCHW, TO_NHWC
 
-HIGHEST_NEW_RANK = 5  # where the declaration sets no limit
+HIGHEST_NEW_RANK = 5  # used if the declaration sets no limit
 LARGEST_BATCH = 3
 LINK_PROBABILITY = 0.8
 IMAGE_PROBABILITY = 0.4  # rank 4 gets more than its share, as many operations take nothing else
 
-# From the value that goes in, the steps to replay if there are any, and a seed.
+# Builds the body of an IF or WHILE from its input, any steps to replay, and a seed.
 BodyMaker = Callable[[Sample, Recipe | None, int], list[BuiltStep]]
 
 
@@ -37,12 +37,14 @@ BodyMaker = Callable[[Sample, Recipe | None, int], list[BuiltStep]]
 class GraphContext:
     """The graph that an operation is added to."""
 
-    elements: int  # about the most that a new tensor has
+    elements: int  # the approximate limit on a new tensor's size
     exact: bool  # the device's quantized results equal the reference's
     make_body: BodyMaker
-    pool: Mapping[Key, Sample] = field(default_factory=dict)  # what may be read
-    anchor: Sample | None = None  # what a new operation must read
-    kept: Sample | None = None  # inside IF or WHILE, what the result must be just like
+    # The earlier tensors that the operation may read.
+    pool: Mapping[Key, Sample] = field(default_factory=dict)
+    anchor: Sample | None = None  # a tensor that the operation must read
+    # Inside IF or WHILE: the result must have this tensor's type, shape and quantization.
+    kept: Sample | None = None
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,16 @@ class Rescaling:
     """A result whose quantization is free, and is fitted to its real values."""
 
     least_scale: float
-    real: Array | None  # None for what the operation gives in float32
-    product: float | None  # of the input scales, if the result is a sum of products
+    real: Array | None  # the real values; None to compute them by running the operation in float32
+    product: float | None  # the product of the input scales, if the result is a sum of products
 
 
 class OperationDraft:
-    """Dimensions are in NHWC order here, whatever the layout. `xs[1]` names one of many."""
+    """An operation under construction.
+
+    Dimensions are in NHWC order here, whatever the layout. In a list of inputs, one is named like
+    `xs[1]`.
+    """
 
     def __init__(self, step: RecipeStep, surroundings: GraphContext) -> None:
         self.step = step
@@ -74,7 +80,8 @@ class OperationDraft:
         self.fixed: dict[str, Quantization] = {}
         self.rescalings: dict[str, Rescaling] = {}
         self.ignored: set[str] = set()  # results whose values NNAPI leaves open
-        self.in_float: dict[str, Array] = {}  # real values that a tensor's own scale does not tell
+        # Real values, for tensors whose own scale does not give them.
+        self.in_float: dict[str, Array] = {}
         self.aims_bias = False  # whether the bias is moved once the result's scale is known
         self.coarse_probability = 0.15
         self.channel_axis = 0  # of a new tensor with per-channel scales
@@ -112,17 +119,20 @@ class OperationDraft:
         return value
 
     def axis(self, label: str, rank: int, may_be_negative: bool = True) -> int:
-        """An axis, which may count from the end. The last is the simplest."""
+        """Picks an axis, which may be negative. Shrinking moves it towards the last axis."""
         axis = rank - 1 - self.choices.integer(label, 0, rank - 1)
         is_negative = may_be_negative and self.choices.chance(f"{label}.negative", 0.3)
         return axis - rank if is_negative else axis
 
     def extent(self, label: str, beside: int = 1) -> int:
-        """An extent of a tensor that has `beside` elements for each of its indexes."""
+        """Picks a dimension, for a tensor whose other dimensions multiply to `beside`."""
         return self.choices.extent(label, self.surroundings.elements // beside)
 
     def subject(self, name: str = "x", domain: Domain = ANY, multiples: Dims = ()) -> Dims:
-        """The main input, whose dimensions the others follow. Each is a multiple as given."""
+        """Chooses the main input, and gives its dimensions, from which the others follow.
+
+        Each dimension is a multiple of its entry in `multiples`.
+        """
         ranks = self.ranks(name)
         source = self._subject_source(name)
         if source is None:
@@ -148,7 +158,7 @@ class OperationDraft:
     def data(
         self, name: str, dims: Dims, domain: Domain = ANY, like: Sample | None = None
     ) -> Sample:
-        """A further input: an earlier tensor that fits, a new input, or a constant."""
+        """Chooses another input: an earlier tensor that fits, a new input, or a constant."""
         fitting = [
             sample
             for sample in self.surroundings.pool.values()
@@ -186,7 +196,7 @@ class OperationDraft:
     def given(
         self, name: str, stored: ArrayLike, scale: float = 0.0, zero_point: int = 0
     ) -> Sample:
-        """A tensor whose values the generator works out, and which is usually a constant."""
+        """Adds a tensor with values that the generator computed. It is usually a constant."""
         type = self.type_of(name)
         value = np.asarray(stored).astype(type.dtype)
         if self._is_nchw(name):
@@ -209,7 +219,7 @@ class OperationDraft:
         real: Array | None = None,
         product: float | None = None,
     ) -> None:
-        """Has a quantized result's scale and zero point fitted to its values."""
+        """Asks for a quantized result's scale and zero point to be fitted to its values."""
         self.rescalings[name] = Rescaling(least_scale, real, product)
 
     def fix(self, name: str, scale: float, unsigned_zero_point: int = 0) -> None:
@@ -277,7 +287,7 @@ class OperationDraft:
         return tuple(dims)
 
     def _axes_by_priority(self, name: str, rank: int) -> list[int]:
-        """The first to be chosen has the most room."""
+        """The axes in a random order. The first to get a size can be the largest."""
         return [int(axis) - rank for axis in self.choices.stream(f"{name}.order").permutation(rank)]
 
     def _add_new(

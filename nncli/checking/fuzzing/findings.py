@@ -32,7 +32,7 @@ class OperationSummary:
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str  # of the fault
+    kind: str  # the kind of fault, such as "mismatch" or "crash"
     message: str
     mismatch: Mismatch | None
     seeds: list[int]  # of each graph that failed in this way; the first is the one that is saved
@@ -52,7 +52,7 @@ def record(
     recipe = recipe_of(nodes)
     steps = every_step(recipe)
     name = f"seed_{seed}_{steps[-1].kind.operation.lower()}"
-    # A spec allows integers one step, and so would miss a copy whose only fault is a bias.
+    # A spec lets integers be off by one, and so would miss a copy whose only fault is a mean error.
     is_statistical = fault.mismatch is not None and fault.mismatch.index is None
     case = as_case(nodes, exact or (is_statistical and criteria_for(recipe) is STRICT), name)
     folder = parent / name

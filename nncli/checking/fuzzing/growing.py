@@ -32,7 +32,7 @@ SIZES = {(1, 1): 40, (2, 5): 37, (6, 15): 16, (16, MOST_OPERATIONS): 7}
 SMALL_TENSOR, USUAL_TENSOR, LARGE_TENSOR = 2**10, 2**12, 2**15
 
 CONTROL_FLOW = frozenset({"IF", "WHILE"})
-FILLING = ("ADD", "MUL", "RELU")  # what a body may hold, whatever else was asked for
+FILLING = ("ADD", "MUL", "RELU")  # operations that a body may use even if --ops leaves them out
 DEEPEST_NESTING = 2
 LONGEST_BODY = 3
 # These are what real models are made of and what drivers tune and fuse, so they come up more.
@@ -53,7 +53,7 @@ class OperationSet:
     filling: tuple[Kind, ...] = tuple(kind for name in FILLING for kind in kinds_of(name))
 
     def choose(self, rng: random.Random, type: Type | None, depth: int) -> Kind:
-        """A kind whose main input may have this type."""
+        """Picks an operation and its types, such that its main input may have this type."""
         options = _grouped(self.kinds + self.filling if depth else self.kinds, depth > 0).get(type)
         if not options:
             raise Unfit(f"no operation takes {type}")
@@ -63,12 +63,15 @@ class OperationSet:
 
 @lru_cache(maxsize=8)
 def _grouped(kinds: tuple[Kind, ...], is_inside: bool) -> dict[Type | None, dict[str, list[Kind]]]:
-    """By the type of the main input and then by operation. All stand under None too."""
+    """Groups by the type of the main input, and then by operation.
+
+    The key None holds every kind.
+    """
     groups: dict[Type | None, dict[str, list[Kind]]] = defaultdict(lambda: defaultdict(list))
     every_type = dict.fromkeys(kind.main_type for kind in kinds if kind.main_type is not None)
     for kind in kinds:
         if is_inside and has_trait(kind.code, Trait.UNBOUNDED):
-            continue  # a body's results all feed something
+            continue  # inside a body, every result is read by another operation
         for type in (None, *(every_type if kind.main_type is None else [kind.main_type])):
             groups[type][kind.operation].append(kind)
     return groups
@@ -81,7 +84,7 @@ class Grower:
     accepts: Callable[[Model], bool] = lambda _: True  # whether the device takes this operation
 
     def grow(self, seed: int) -> list[BuiltStep]:
-        """A graph, which is empty only if the device refused everything that was tried."""
+        """Generates a graph. It is empty only if the device refused everything that was tried."""
         rng = random.Random(seed)
         ((fewest, most),) = rng.choices(list(SIZES), list(SIZES.values()))
         size = rng.randint(fewest, most)
@@ -95,7 +98,10 @@ class Grower:
         return nodes
 
     def rebuild(self, recipe: Recipe) -> list[BuiltStep]:
-        """A step whose source has gone reads a new input, with the values that it had."""
+        """Builds a graph from its recipe.
+
+        If a step's source was removed, the step reads a new input with the same values.
+        """
         nodes: list[BuiltStep] = []
         for step in recipe:
             nodes.append(self.build(step, LARGE_TENSOR, _pool(nodes)))
@@ -129,7 +135,7 @@ class Grower:
     def _body(
         self, elements: int, depth: int, start: Sample, recipe: Recipe | None, seed: int
     ) -> list[BuiltStep]:
-        """A chain whose every link has the type, shape and quantization of `start`."""
+        """Builds a body as a chain of results with the type, shape and quantization of `start`."""
         if depth > DEEPEST_NESTING:
             raise Unfit("control flow is nested too deeply")
         rng = random.Random(seed)
@@ -170,7 +176,10 @@ def _pool(nodes: Sequence[BuiltStep]) -> dict[Key, Sample]:
 
 
 def _anchor(rng: random.Random, pool: Sequence[Sample]) -> Sample | None:
-    """Mostly the latest tensor of the type that the graph began with, so that it grows deep."""
+    """Picks the tensor that the next operation must read.
+
+    It is mostly the latest of the graph's first type, so that the graph grows deep.
+    """
     if not pool or rng.random() < NEW_BRANCH_PROBABILITY:
         return None
     alike = [sample for sample in pool if sample.type is pool[0].type]

@@ -17,7 +17,7 @@ Key = tuple[int, str]  # the seed of the step that made a tensor, and its name t
 
 
 class Kind(NamedTuple):
-    """An operation with one of its rows of types."""
+    """An operation with one of its permitted combinations of types."""
 
     operation: str  # that of an extension is written EXTENSION:NAME
     row_index: int
@@ -29,7 +29,7 @@ class Kind(NamedTuple):
 
     @property
     def code(self) -> str | ExtensionCode:
-        """What a graph calls the operation."""
+        """The operation's type, as a graph stores it."""
         return Catalog(self.extensions).operation_named(self.operation)
 
     @property
@@ -38,12 +38,12 @@ class Kind(NamedTuple):
 
     @property
     def main_type(self) -> Type | None:
-        """That of the input which the others follow; None if it may be any."""
+        """The type of the main input, or None if it may be any type."""
         return self.row.types.get("T")
 
 
 def kinds_of(operation: str, extensions: Sequence[Extension] = ()) -> list[Kind]:
-    """Without those that have an extension's types, whose parameters only it understands."""
+    """Lists an operation's kinds, except those with extension types, which cannot be generated."""
     own = tuple(e for e in extensions if e.name == operation.rpartition(":")[0])
     signature = Kind(operation, 0, own).declaration.signature
     fixed = [argument.type for argument in signature.arguments.values()]
@@ -68,7 +68,8 @@ class Sample:
     operand: Operand  # its type, shape and quantization only
     value: Array
     role: Role
-    # What a device that rounds otherwise might have instead; None if all must have `value`.
+    # The value that a device which rounds differently might get. None if every device must get
+    # `value`.
     nearby: Array | None = None
     may_feed: bool = True  # whether another operation may read it
     is_compared: bool = True
@@ -97,14 +98,14 @@ class RecipeStep:
     samples: Mapping[str, Sample] = field(default_factory=dict)  # by argument, results too
     bodies: Mapping[str, tuple["RecipeStep", ...]] = field(default_factory=dict)  # of IF and WHILE
     parameters: Mapping[str, object] = field(default_factory=dict)  # for reports only
-    keeps_end: bool = False  # a tensor that has become smaller keeps its last values, not its first
+    keeps_end: bool = False  # if a tensor shrinks, keep its last values instead of its first
 
 
 Recipe = tuple[RecipeStep, ...]
 
 
 def every_step(steps: Iterable[RecipeStep]) -> list[RecipeStep]:
-    """With those inside IF and WHILE, but without the two that count a loop's iterations."""
+    """Lists the steps at every depth, except the two that count a loop's iterations."""
     return [each for step in steps for each in (step, *every_step(chain(*step.bodies.values())))]
 
 

@@ -12,8 +12,8 @@ from nncli.checking.fuzzing.recipe import BuiltStep, Recipe, RecipeStep, every_s
 from nncli.checking.fuzzing.trial import Fault, as_case
 from nncli.graph import validate
 
-BUDGET = 800  # runs on the device
-COSTS = {"crash": 4, "hang": 40}  # of a run that ends the worker, or waits for the timeout
+BUDGET = 800  # the most runs on the device that shrinking may use
+COSTS = {"crash": 4, "hang": 40}  # how many runs a crash or a hang counts as
 
 
 class Shrinker:
@@ -34,7 +34,7 @@ class Shrinker:
         return recipe_of(self.nodes)
 
     def drop_operations(self) -> None:
-        # Each operation alone, on the values that it had, is far the likeliest to succeed.
+        # Try each operation alone first, on the values that it had. That most often still fails.
         for step in sorted(every_step(self.recipe), key=lambda step: bool(step.bodies)):
             if self._adopt((step,)):
                 break
@@ -44,7 +44,10 @@ class Shrinker:
                 length //= 2
 
     def lower_choices(self) -> None:
-        """Extents come first, as they make every later run quicker."""
+        """Lowers each choice while the graph still fails.
+
+        Dimensions go first, as that speeds up the rest.
+        """
         before = None
         while before is not self.nodes:
             before = self.nodes
@@ -92,7 +95,7 @@ def _size(nodes: Sequence[BuiltStep]) -> tuple[int, int, int]:
 
 
 def _edited(recipe: Recipe, edit: Callable[[RecipeStep], RecipeStep | None]) -> Recipe:
-    """With `edit` applied to each step at any depth. Where it gives None, the step goes."""
+    """Applies `edit` to each step at any depth, and removes the steps for which it gives None."""
     return tuple(
         replace(step, bodies={name: _edited(body, edit) for name, body in step.bodies.items()})
         for step in map(edit, recipe)
@@ -111,7 +114,10 @@ def _without(recipe: Recipe, seeds: Sequence[int]) -> Recipe:
 
 
 def _lowered(recipe: Recipe, seed: int, label: str) -> Iterator[Recipe]:
-    """With one choice lower, and the first values of what is cut, or the last, or new ones."""
+    """Yields recipes with one choice lowered.
+
+    A tensor that shrinks is tried with its first values, its last values and new ones.
+    """
     step = next((step for step in every_step(recipe) if step.seed == seed), None)
     if step is None or step.draws is None or label not in step.draws:
         return

@@ -11,13 +11,15 @@ from nncli.checking.fuzzing.recipe import Kind, kinds_of
 from nncli.ops import Extension
 from nncli.runtime.workers import Workers
 
-# A device that refuses an operation's plain example may take it in other forms. These are how
-# many random ones it is asked about, before an operation or one of its rows of types is given up.
+# A device that refuses an operation's simple example may take it in other forms. These numbers say
+# how many random examples are tried before an operation, or a combination of its types, is given
+# up.
 FOR_SIMPLE_OPERATION, FOR_OPERATION, FOR_ROW, FOR_REFUSED_TYPE = 4, 16, 20, 2
 FOR_EXTENSION = 100
 SIMPLE_ARGUMENTS = 4  # results included
 
-Question = tuple[tuple[Kind, ...], int]  # whether it takes one of this many uses of these kinds
+# Asks whether the device takes any of this many examples of these kinds.
+Question = tuple[tuple[Kind, ...], int]
 
 
 def survey(
@@ -48,14 +50,17 @@ def _standard(workers: Workers[worker.Job, Any], operations: Sequence[str]) -> O
 
 
 def _taken(workers: Workers[worker.Job, Any], questions: Sequence[Question]) -> set[Kind]:
-    """With any that the driver dies on when asked, which is to become a finding."""
+    """The kinds that the device takes.
+
+    One that crashes it counts too, so that it becomes a finding.
+    """
     answers = workers.map(partial(worker.takes, *question) for question in questions)
     pairs = zip(questions, answers, strict=True)
     return {kind for (kinds, _), (_, answer) in pairs if answer for kind in kinds}
 
 
 def _about_operation(name: str, plain: set[Kind]) -> Question:
-    """With the types that the device takes elsewhere, if the operation has any of them."""
+    """A question about an operation, in types that the device takes elsewhere if possible."""
     kinds, types = kinds_of(name), {kind.main_type for kind in plain}
     likely = [kind for kind in kinds if kind.main_type in types] or kinds
     is_simple = len(kinds[0].declaration.signature.arguments) <= SIMPLE_ARGUMENTS

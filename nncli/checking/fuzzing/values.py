@@ -25,7 +25,7 @@ class Domain(NamedTuple):
     is_signed: bool = True
 
     def admits(self, real: Array) -> bool:
-        """Whether an earlier result may stand in. It may be larger than a new value would be."""
+        """Whether an earlier result's values fit this domain. They may be larger than `most`."""
         if self.is_signed and not self.least:
             return True
         return bool((np.abs(real) if self.is_signed else real).min() >= self.least)
@@ -62,7 +62,10 @@ def random_quantization(rng: Generator, type: OperandType, domain: Domain) -> Qu
 
 
 def random_values(rng: Generator, operand: Operand, domain: Domain, coarse: bool) -> Array:
-    """Stored values. Coarse ones are few and small, so they tie and lead to multipliers above 1."""
+    """Makes random stored values.
+
+    With `coarse` they are few and small, which gives ties, and multipliers above 1.
+    """
     type, dims = operand.type, operand.dims
     assert isinstance(type, OperandType) and dims is not None
     if type.dtype.kind == "b":

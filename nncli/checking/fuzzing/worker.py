@@ -23,7 +23,7 @@ def set_up(devices: Sequence[PortableDevice], threads: int) -> Callable[[Job], A
 
 @dataclass(frozen=True)
 class Report:
-    """What came of one graph. Its recipe comes back only if it failed."""
+    """The outcome of one graph. It includes the recipe only if the graph failed."""
 
     status: Status
     uses: Sequence[TypedOperation] = ()
@@ -45,7 +45,7 @@ def offered_extensions(devices: DevicesUnderTest) -> list[Extension]:
 
 
 def takes(kinds: Sequence[Kind], uses: int, devices: DevicesUnderTest) -> bool:
-    """Whether it takes one of this many random uses; or with 0, a plain example."""
+    """Whether the device takes any of `uses` random examples or, if that is 0, a simple example."""
     if not uses:
         return any(devices.accepts(example_model(kind.declaration, kind.row)) for kind in kinds)
     return any(map(devices.accepts, random_examples(kinds, uses)))

@@ -1,7 +1,8 @@
 """Android's .mod.py test specs.
 
-A spec runs in the `language`, and leaves `operands`, models and examples behind. Each example
-becomes an immutable `draft`, which `variations` map to new drafts and `expansion` to cases.
+Executing a spec, with the names that `language` defines, creates `operands`, models and examples.
+Each example becomes an immutable `draft`. `variations` derive more drafts from it, and `expansion`
+turns those into test cases.
 """
 
 from nncli.checking.specs.expansion import SpecCase, expand

@@ -1,4 +1,4 @@
-"""A model with one example's values in it: immutable, so variations share what they leave be."""
+"""A model with one example's values in it. It is immutable, so variations can share its parts."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ LIFETIMES = {
     OperandRole.INPUT: Lifetime.SUBGRAPH_INPUT,
     OperandRole.OUTPUT: Lifetime.SUBGRAPH_OUTPUT,
     OperandRole.INTERNAL: Lifetime.TEMPORARY_VARIABLE,
-    OperandRole.CONSTANT: Lifetime.NO_VALUE,  # until it has one
+    OperandRole.CONSTANT: Lifetime.NO_VALUE,  # until it is given a value
 }
 
 
@@ -31,7 +31,7 @@ class DraftOperation(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Leads from any message about the operation back to the spec."""
+        """The operation's name. It gives the line, so that messages point back to the spec."""
         return f"line {self.line}" if self.line else ""
 
 
@@ -87,7 +87,7 @@ class ModelDraft:
     def changed(
         self, slots: Mapping[Operand, DraftOperand], calls: Iterable[DraftOperation] = ()
     ) -> Self:
-        """With these slots replaced or added, and these calls added."""
+        """A copy with these slots replaced or added, and these operations added."""
         return replace(self, slots={**self.slots, **slots}, calls=(*self.calls, *calls))
 
     def having(self, role: OperandRole) -> dict[Operand, DraftOperand]:

@@ -23,8 +23,9 @@ from nncli.model import Array
 @dataclass(frozen=True)
 class SpecCase:
     case: Case
-    line: int | None  # of its Example
-    operations: tuple[str, ...]  # that the spec wrote, without those that variations add
+    line: int | None  # the line of its Example
+    # The operations that the spec wrote, without those that variations add.
+    operations: tuple[str, ...]
 
 
 def expand(source: str | bytes, path: str) -> list[SpecCase]:
@@ -100,7 +101,10 @@ def _varied(
 
 
 def _draft(written: Model, done: dict[Model, ModelDraft | None]) -> ModelDraft:
-    """`done` holds each subgraph that has been seen: as None until it is complete."""
+    """Makes a model's draft.
+
+    `done` holds each subgraph seen so far, as None until it is complete.
+    """
     if written not in done:
         done[written] = None
         for call in written.calls:
@@ -149,7 +153,11 @@ def _fed(draft: ModelDraft, values: Values, line: int | None) -> ModelDraft:
 
 
 def _shaped(handle: Operand, given: Any) -> Array | None:
-    """No values omit an input or a constant. An output with an extent of 0 is to be empty."""
+    """Gives an example's values the operand's shape.
+
+    An input or constant with no values is omitted, and an output with a dimension of 0 must be
+    empty.
+    """
     values, type = np.asarray([] if given is None else given), handle.type
     if values.dtype.kind not in "biuf":
         raise SpecMistake(f"the values of {handle!r} are not all numbers")

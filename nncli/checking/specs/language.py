@@ -1,4 +1,4 @@
-"""Models and examples as a spec writes them, and the names that it finds predefined."""
+"""The spec language: its models, its examples and its predefined names."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ Values = Mapping[Operand, Any]
 
 @dataclass
 class SpecConfiguration:
-    """What a spec knows as `Configuration`."""
+    """The object that a spec calls `Configuration`."""
 
     use_shm_for_weights: bool = False
     exact_quantized: bool = False  # our own; Android's tools take no notice of it
@@ -129,7 +129,7 @@ def _as_operand(argument: Any) -> Operand:
 
 
 class Example:
-    """Inputs and expected outputs, run under the product of its groups of variations."""
+    """Inputs and expected outputs, run under every combination of its groups of variations."""
 
     spec: ClassVar[Spec]
 
@@ -242,7 +242,7 @@ class _Axes:
         return self.moved_to(self._origin, others[: self.rank - rank])
 
     def every(self, negative: bool) -> list[Variation]:
-        """Each axis of each rank."""
+        """Makes a variation for each axis of each rank."""
         return [
             self.moved_to(spelling, range(dropped))
             for dropped in range(self.rank)

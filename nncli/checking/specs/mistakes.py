@@ -8,7 +8,7 @@ from traceback import walk_stack, walk_tb
 from nncli.errors import BadData, NnapiError, suggest
 
 SPEC_MODULE = "__main__"  # a spec is a script
-SPEC_MARK = "__nncli_spec__"  # in its globals, which tells its frames from a library's
+SPEC_MARK = "__nncli_spec__"  # set in a spec's globals, to tell its stack frames from a library's
 
 
 class SpecMistake(BadData):
@@ -25,7 +25,7 @@ def current_line() -> int | None:
 
 @contextmanager
 def blamed_on(line: int | None) -> Iterator[None]:
-    """Makes any exception a mistake at `line`, unless a nearer line is known."""
+    """Reports any exception as a mistake at `line`, unless a more precise line is known."""
     try:
         yield
     except SpecMistake as mistake:

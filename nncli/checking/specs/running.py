@@ -30,7 +30,7 @@ ENDING = ".mod.py"
 
 @dataclass(frozen=True)
 class CaseResult:
-    """What came of a case; or, with no name, of a spec that could not be expanded."""
+    """The outcome of a case. If it has no name, it is that of a spec that could not be expanded."""
 
     spec: Path
     line: int | None
@@ -42,7 +42,7 @@ class CaseResult:
     output: str | None = None
     mismatch: Mismatch | None = None
     seconds: float = 0.0
-    reason: str = ""  # why it was skipped, in words that alike cases share
+    reason: str = ""  # why it was skipped, without details, so that reports can group cases
 
     @property
     def place(self) -> str:
@@ -50,7 +50,7 @@ class CaseResult:
 
 
 def count_by_operation(results: Iterable[CaseResult]) -> dict[str, Counter[Status]]:
-    """A case counts under each operation that its spec wrote."""
+    """Counts outcomes by operation. A case counts under each operation that its spec wrote."""
     counts: dict[str, Counter[Status]] = defaultdict(Counter)
     for result in results:
         for operation in result.operations:

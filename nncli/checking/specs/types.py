@@ -97,7 +97,7 @@ def spec_type(
     zero_point: int = 0,
     channels: SymmPerChannelQuantParams | None = None,
 ) -> SpecType:
-    """From the tuple syntax: ("TENSOR_QUANT8_ASYMM", [2, 3], 0.5, 128)."""
+    """Reads a type in the tuple syntax: ("TENSOR_QUANT8_ASYMM", [2, 3], 0.5, 128)."""
     code = type_named(name)
     if not isinstance(dims, list | tuple):
         raise SpecMistake(f"the shape is {dims!r}, but must be a list such as [2, 3]")
@@ -108,7 +108,7 @@ def spec_type(
 
 
 def parse_type(name: str, description: Any) -> SpecType:
-    """From the string syntax: "TENSOR_QUANT8_ASYMM", "{2, 3}, 0.5f, 128"."""
+    """Reads a type in the string syntax: "TENSOR_QUANT8_ASYMM", "{2, 3}, 0.5f, 128"."""
     try:
         parts = re.fullmatch(r"[^{]*\{(.*)\}(.*)|", description, re.DOTALL)
         if parts is None:

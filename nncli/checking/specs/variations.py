@@ -146,7 +146,7 @@ class RelaxedModeConverter(Variation):
 
 
 def _rearranged(slot: DraftOperand, axes: Sequence[int]) -> DraftOperand:
-    """With these axes, in this order. Of any other axis, only the first element stays."""
+    """Keeps these axes, in this order. Only the first element of any other axis is kept."""
     type, values = slot.type, slot.values
     if values is not None:
         dropped = [axis for axis in range(values.ndim) if axis not in axes]
@@ -239,7 +239,7 @@ SHORTHANDS: dict[str, type[Variation]] = {
 
 
 def as_variation(given: Any) -> Variation:
-    """A variation, from itself, from "float16" or from ("nchw", [operands])."""
+    """Accepts a variation, or a shorthand such as "float16" or ("nchw", [operands])."""
     if isinstance(given, Variation):
         return given
     word, *operands = given if isinstance(given, list | tuple) else [given]

@@ -117,7 +117,7 @@ class _Section:
         return ", ".join(self._literal(operands[i]) or self._variable(i) for i in indexes)
 
     def _literal(self, operand: Operand) -> str | None:
-        """What stands for an operand that needs no declaration."""
+        """The source text for an operand that needs no declaration, or None if it needs one."""
         if operand.subgraph is not None:
             return self._models[operand.subgraph]
         is_implicit = operand.type in (OperandType.INT32, OperandType.FLOAT32, OperandType.BOOL)

@@ -32,7 +32,7 @@ def feature_level_driver(level: int) -> "ProfileDriver":
 
 
 class ProfileDriver:
-    """The runtime holds every driver to its feature level, so this one need not."""
+    """A profile as a device. It does not check feature levels, as the runtime does that for all."""
 
     def __init__(self, profile: Profile) -> None:
         self.info = profile.info

@@ -16,8 +16,8 @@ from nncli.ops.violation import Violation
 COORDINATE_SCALE = 0.125
 DATA_AND_BOX_TYPES: TypeTable = {FL3: [(F32, F32), (F16, F16), (Q8, Q16)], FL4: [(Q8_SIGNED, Q16)]}
 
-# From the scores of the waiting boxes and their overlaps with the one just taken, to their new
-# scores and whether each goes on waiting.
+# Takes the remaining boxes' scores, and their overlaps with the box just kept. Gives their new
+# scores, and whether each remains a candidate.
 Suppression = Callable[[Array, Array], tuple[Array, Array]]
 
 
@@ -40,7 +40,10 @@ def stored(real: Array, value: Value) -> Array:
 
 
 def require_boxes(sound: Array, boxes: Array, name: str, requirement: str) -> None:
-    """`sound` says of each coordinate, or pair of them, whether it meets the requirement."""
+    """Raises for the first invalid box.
+
+    `sound` says whether each coordinate, or pair of them, is valid.
+    """
     if not sound.all():
         index = int(sound.all(axis=1).argmin())
         corners = ", ".join(f"{coordinate:g}" for coordinate in boxes[index])
@@ -93,9 +96,9 @@ def hard_suppression(iou_threshold: float) -> Suppression:
 def suppress(
     boxes: Array, scores: Array, candidates: Array, limit: int | None, suppression: Suppression
 ) -> tuple[Array, Array]:
-    """Greedy non-maximum suppression: the indexes taken, and their scores when taken.
+    """Greedy non-maximum suppression. Gives the kept indexes, and their scores when kept.
 
-    Of equal scores the first in the queue wins, so the queue is reordered just as Android's is.
+    Among equal scores the first in the queue wins, so the queue is reordered just as Android's is.
     """
     queue, scores = candidates.copy(), scores.copy()
     taken: list[int] = []

@@ -14,7 +14,10 @@ ExtentNamesByTensor = Mapping[str, ExtentNames]  # by argument
 
 
 class Extents:
-    """What each name stands for. The first tensor that tells sets it, and the rest must agree."""
+    """The value of each named extent.
+
+    The first tensor that has it sets it, and the rest must agree.
+    """
 
     def __init__(self, op: Op, layouts: ExtentNamesByTensor) -> None:
         self._known: dict[str | int, tuple[int, str]] = {}
@@ -59,7 +62,7 @@ class Fitted(Op):
         return Extents(self, self.actual_layouts())
 
     def actual_layouts(self) -> ExtentNamesByTensor:
-        """For an operation whose parameters rearrange its tensors."""
+        """Override this if the operation's parameters rearrange its tensors."""
         return self.layouts
 
 

@@ -30,7 +30,10 @@ AUX_WEIGHTS = _per_gate("aux_to_{}", ("units", "aux inputs"), optional=True)
 
 
 def for_every_gate(parts: Sequence[CellInput]) -> list[Dependency]:
-    """All or none, but for the input gate's part if there is no such gate."""
+    """Requires these inputs for all gates or for none.
+
+    The input gate's is left out if that gate is.
+    """
     first, *others = (part.name for part in parts)
     return [
         *all_or_none(*others),

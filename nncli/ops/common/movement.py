@@ -9,7 +9,7 @@ from nncli.ops.declaration import Op
 from nncli.ops.signature import TypeTable
 from nncli.ops.violation import Violation
 
-# The later an operation arrived, the more types it had from the start.
+# An operation that was added at a later feature level had more types from the start.
 MOVED_SINCE_FL1: TypeTable = {FL1: [F32, Q8], FL3: [F16], FL4: [Q8_SIGNED]}
 MOVED_SINCE_FL2: TypeTable = {FL2: [F32, Q8], FL3: [F16], FL4: [Q8_SIGNED]}
 MOVED_SINCE_FL3: TypeTable = {FL3: [F32, F16, I32, Q8], FL4: [Q8_SIGNED]}

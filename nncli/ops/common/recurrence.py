@@ -111,7 +111,10 @@ class Recurrent(Fitted):
         return {argument.name: operand.lifetime for argument, operand in self.given}
 
     def has(self, name: str) -> bool | None:
-        """None for an input of the model, which a run may omit whatever its declared shape."""
+        """Whether an optional input is given.
+
+        None if it is a model input, which any run may omit.
+        """
         lifetime = self._lifetimes.get(name, Lifetime.NO_VALUE)
         if lifetime is Lifetime.SUBGRAPH_INPUT and not self._is_bound:
             return None
@@ -125,7 +128,7 @@ class Recurrent(Fitted):
         return operand.lifetime is not Lifetime.SUBGRAPH_INPUT or operand.dims is not None
 
     def aliases(self) -> dict[str | int, str]:
-        """The extents that, with the parts that are present, are the same as others."""
+        """The named extents that must equal others, given which optional inputs are present."""
         return {}
 
     def actual_layouts(self) -> ExtentNamesByTensor:
@@ -157,7 +160,7 @@ class Cell(Recurrent):
     """One time step, for the operations that take one step and for those that take many."""
 
     states: ClassVar[tuple[str, ...]]  # the inputs that a step replaces; the first is its output
-    sides: ClassVar[tuple[str, ...]] = ("",)  # what the names of each direction's parts begin with
+    sides: ClassVar[tuple[str, ...]] = ("",)  # the prefix of each direction's input names
 
     def activate(self, x: Array) -> Array:
         return FUNCTIONS[self.activation](x)

@@ -55,9 +55,10 @@ def same_quantization(*names: str) -> Rule:
 
 
 def int32_output_scale(name: str, source: str | None = None) -> Rule:
-    """For the kernels of Android that give an int32 result the scale of `source`, or else 0.
+    """A rule for Android's kernels that give an int32 result the scale of `source`, or else 0.
 
-    Its executor then fails if the result is a graph's output and is declared otherwise.
+    Android's executor fails if such a result is a graph's output and is declared with another
+    scale.
     """
 
     def check(op: Op) -> None:

@@ -81,9 +81,10 @@ class Weighted(Op):
     def factors(
         self, arrange: Callable[[Array], Array]
     ) -> Callable[[Array, Array], tuple[Array, Array]]:
-        """From `x` and `filter` to float arrays, whose products BLAS sums exactly if quantized.
+        """Makes a function that converts `x` and `filter` to float arrays for BLAS.
 
-        `arrange` lays the filter out for the kernel.
+        For quantized values, the float type is wide enough to sum their products exactly. `arrange`
+        lays the filter out for the kernel.
         """
         if not self.x.quantized:
             arranged = self.filter.precompute(arrange)
@@ -106,7 +107,10 @@ class Weighted(Op):
         return weights.astype(np.float32 if fits else np.float64)
 
     def finisher(self) -> Callable[[Array, Array], Array]:
-        """From sums of products (channels last, and overwritten) and the bias to the output."""
+        """Makes a function that adds the bias to the sums, and requantizes or clamps them.
+
+        The sums have their channels last, and are overwritten.
+        """
         if not self.x.quantized:
             activate = activator(self.activation, self.y)
             return lambda sums, bias: activate(np.add(sums, bias, out=sums))

@@ -52,7 +52,7 @@ class Sweep:
 
 
 def same_padding(extent: int, span: int, stride: int) -> tuple[int, int]:
-    """The padding that gives `ceil(extent / stride)` positions; an odd one goes at the end."""
+    """The padding that gives `ceil(extent / stride)` positions. If it is odd, the end gets more."""
     total = max(0, (-(-extent // stride) - 1) * stride + span - extent)
     return total // 2, total - total // 2
 

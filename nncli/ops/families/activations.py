@@ -70,7 +70,10 @@ class Sigmoid(Curve):
 
     @abstractmethod
     def steps(self, x: Array) -> Array:
-        """From fixed point with `SIGMOID_INTEGER_BITS` to steps of the output's scale."""
+        """Applies the function in fixed point, and gives steps of the output's scale.
+
+        `x` has `SIGMOID_INTEGER_BITS` integer bits.
+        """
 
     @property
     def table(self) -> Array:
@@ -130,7 +133,7 @@ class HardSwish(Curve):
 
     @property
     def table(self) -> Array:
-        """In 16-bit fixed point, as Android computes it."""
+        """The result for each stored byte, computed in 16-bit fixed point as Android does."""
         x = centred(every_byte(self.x), self.x, np.int64) << SWISH_HEADROOM_BITS
         mantissa, exponent = self._multiplier_to(self.y.scale)
         product = WORD16.multiply(x, mantissa) * self._gate(x)

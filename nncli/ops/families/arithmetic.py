@@ -57,7 +57,7 @@ class Sum(Arithmetic):
 
     @property
     def multipliers(self) -> tuple[Multiplier, Multiplier, Multiplier]:
-        """For a and b, each shifted left by `SUM_HEADROOM_BITS`, and for their sum."""
+        """The multipliers of a and b (shifted left by `SUM_HEADROOM_BITS`), and of their sum."""
         b = Multiplier.of(self.b.scale / self.common_scale)
         return (
             Multiplier.of(self.a.scale / self.common_scale),

@@ -57,7 +57,7 @@ class Prelu(Op):
 
     @property
     def multipliers(self) -> tuple[Multiplier, Multiplier]:
-        """For x where it is not negative, and for x × alpha."""
+        """The multiplier for x where it is not negative, and the one for x × alpha."""
         return (
             Multiplier.of(to_float32(self.x.scale / self.y.scale)),
             Multiplier.of(product_multipliers(self.x, self.alpha, self.y)),

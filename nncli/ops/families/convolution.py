@@ -66,7 +66,7 @@ class Convolution(Weighted):
         return filter.reshape(self.channels, -1).T
 
     def contract(self, patches: Array, weights: Array) -> Array:
-        """From patches [row, column, tap row, tap column, channel] to sums, channels last."""
+        """Sums the weights times the patches [row, column, tap row, tap column, channel]."""
         return np.asarray(patches.reshape(-1, len(weights)) @ weights)
 
     def kernel(self) -> Kernel:
@@ -86,7 +86,7 @@ class Convolution(Weighted):
         return convolve
 
     def _bands(self) -> Iterator[tuple[slice, slice]]:
-        """Runs of images or of output rows, small enough for their temporaries to stay in cache."""
+        """Splits the work into groups of images or output rows that fit in the CPU's cache."""
         batch, height, width, channels = self.shape()
         row_elements = width * max(channels, self.filter.size // channels)
         rows = max(1, BAND_ELEMENTS // row_elements)

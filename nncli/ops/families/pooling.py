@@ -49,7 +49,7 @@ class Pool(Op):
 
     @property
     def passes(self) -> tuple[Window, Window]:
-        """A window is folded first down its columns, then across them."""
+        """Splits the window into a vertical pass and then a horizontal one."""
         rows, columns = _trimmed(self.window.rows), _trimmed(self.window.columns)
         down = Window(rows, Sweep(columns.extent, taps=1))
         return down, Window(Sweep(rows.positions, taps=1), columns)
@@ -78,7 +78,7 @@ def _taps_inside(sweep: Sweep) -> Array:
 
 
 def _trimmed(sweep: Sweep) -> Sweep:
-    """Without the taps that only ever meet padding, so that a huge window costs nothing."""
+    """Drops the taps that only ever cover padding, so that a huge window costs nothing."""
     leading = max(0, sweep.before - (sweep.positions - 1) * sweep.stride)
     trailing = max(0, sweep.taps - sweep.before - sweep.extent)
     return replace(

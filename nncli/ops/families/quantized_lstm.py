@@ -83,7 +83,7 @@ def _normalize(x: Array, weights: Array, bias: Array, weights_scale: float) -> A
 
 
 def _rescaler(a: float, b: float, result: float) -> Multiplier:
-    """From the product of values with scales a and b to the scale `result`, found in float32."""
+    """The multiplier a × b / result, computed in float32."""
     return Multiplier.of(np.float32(a) * np.float32(b) / np.float32(result))
 
 

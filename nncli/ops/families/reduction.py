@@ -36,7 +36,7 @@ class Reduction(Op):
 
     @property
     def reduced_axes(self) -> Dims:
-        """In order, each once, and counted from the start."""
+        """The axes to reduce: sorted, without repeats, and not negative."""
         return tuple(sorted({self.x.axis(axis) for axis in self.axes}))
 
     @rule
@@ -101,7 +101,8 @@ class ReduceExtremum(Reduction):
     rules = (same_quantization("x", "y"),)
 
     def reduce(self, x: Array, axes: Dims) -> Array:
-        # The far end of the type's range is the result for an imported model's empty tensor.
+        # For an imported model's empty tensor, the result is the identity: the type's lowest value
+        # for max, and its highest for min.
         low, high = stored_range(self.x) if self.x.quantized else (-np.inf, np.inf)
         initial = low if self.function is np.maximum else high
         return np.asarray(self.function.reduce(x, axes, initial=initial))

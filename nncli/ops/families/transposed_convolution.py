@@ -44,7 +44,7 @@ class TransposeConv2D(Convolution):
 
     @property
     def window(self) -> Window:
-        """That of the convolution which leads from the output back to the input."""
+        """The window of the ordinary convolution that would map the output back to the input."""
         return Window(
             self._sweep(1, self.stride_h, (self.pad_top, self.pad_bottom)),
             self._sweep(2, self.stride_w, (self.pad_left, self.pad_right)),
@@ -108,7 +108,7 @@ class TransposeConv2D(Convolution):
 
 
 def _landings(sweep: Sweep) -> Iterator[tuple[int, slice, slice]]:
-    """Each tap that reaches the output, with the inputs from which it does, and where they land."""
+    """Yields each filter position, with the inputs that it reads and the outputs it adds to."""
     earliest = max(0, sweep.before - (sweep.positions - 1) * sweep.stride)
     for tap in range(earliest, min(sweep.taps, sweep.before + sweep.extent)):
         offset, stride = tap - sweep.before, sweep.stride

@@ -19,7 +19,7 @@ ERF_LIMIT = 4.0
 
 
 def erf(x: Array) -> Array:
-    """In float32."""
+    """The error function, in float32."""
     x = x.clip(-ERF_LIMIT, ERF_LIMIT)
     square, total = x * x, np.full_like(x, ERF_POLYNOMIAL[0])
     for coefficient in ERF_POLYNOMIAL[1:]:

@@ -14,7 +14,7 @@ BLOCK = 64
 
 
 def fingerprint64(keys: Array) -> Array:
-    """From bytes [..., length], with a length of at least 4, to uint64 [...]."""
+    """Hashes keys of bytes [..., length], with a length of at least 4, to uint64 [...]."""
     length = keys.shape[-1]
     if length > BLOCK:
         return _long(keys)

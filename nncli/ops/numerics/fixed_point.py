@@ -27,7 +27,10 @@ class Word:
         return (1 << (self.bits - 1)) - 1
 
     def constant(self, real: float, integer_bits: int = 0) -> int:
-        """Rounded to 32 bits first, and from there to the word."""
+        """A real number in fixed point.
+
+        It is rounded to 32 bits first, and then to the word's width.
+        """
         wide = np.array(round(real * 2 ** (31 - integer_bits)), np.int64)
         return int(rounding_shift(wide, 32 - self.bits))
 
@@ -71,7 +74,7 @@ class Word:
         return np.asarray(np.sign(x) * magnitude)
 
     def _exp_within_quarter(self, x: Array) -> Array:
-        """For −1/4 ≤ x < 0: Taylor's series about −1/8, to the fourth power."""
+        """e^x for −1/4 ≤ x < 0, by Taylor's series about −1/8, to the fourth power."""
         offset = x + self.constant(1 / 8)
         square = self.multiply(offset, offset)
         cube, fourth = self.multiply(square, offset), self.multiply(square, square)
@@ -81,7 +84,7 @@ class Word:
         return self.saturate(centre + self.multiply(series, centre))
 
     def _two_over_one_plus(self, x: Array) -> Array:
-        """With two integer bits: three steps of Newton's method, from the best straight line."""
+        """2 / (1 + x) with two integer bits, by three Newton steps from a linear estimate."""
         divisor = (x.astype(np.int64) + self.one + 1) >> 1
         estimate = self.constant(48 / 17, 2) + self.multiply(divisor, self.constant(-32 / 17, 2))
         for _ in range(3):
@@ -94,7 +97,7 @@ WORD16, WORD32 = Word(16), Word(32)
 
 
 def bit_length(x: Array) -> Array:
-    """For integers from 0 to 2^53."""
+    """How many bits each integer needs. They must be from 0 to 2^53."""
     return np.asarray(np.frexp(x.astype(np.float64))[1], np.int64)
 
 
@@ -102,7 +105,8 @@ def inverse_sqrt(x: Array) -> Multiplier:
     """1 / √x for each whole number, and 1 for 0. The mantissas are not normalized."""
     word = WORD32
     whole = np.maximum(x.astype(np.int64), 2)
-    pairs = (29 - bit_length(whole)) // 2  # of bits, to bring it between 2^27 and 2^29
+    # How many pairs of bits to shift by, to bring it between 2^27 and 2^29.
+    pairs = (29 - bit_length(whole)) // 2
     normal = (whole << np.maximum(2 * pairs, 0)) >> np.maximum(-2 * pairs, 0)
     half = word.shift(normal >> 1, -1)
 

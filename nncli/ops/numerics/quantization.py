@@ -76,7 +76,7 @@ def stored_range(value: Value) -> tuple[int, int]:
 
 
 def centred(stored: Array, value: Value, dtype: type[np.number] = np.int32) -> Array:
-    """The stored values less their zero point."""
+    """The stored values minus their zero point."""
     result = stored.astype(dtype)
     if value.zero_point:
         result -= value.zero_point
@@ -121,7 +121,7 @@ def product_multipliers(x: Value, weights: Value, y: Value) -> Array:
 def requantizer(
     multiplier: Multiplier, y: Value, bounds: tuple[float, float]
 ) -> Callable[[Array], Array]:
-    """From int32 accumulators to `y`'s stored values, clamped to `bounds`."""
+    """Makes a function that rescales int32 accumulators to `y`, and clamps them to `bounds`."""
     low, high = (np.int64(bound) for bound in bounds)
     zero_point, dtype = y.zero_point, y.dtype
 

@@ -26,5 +26,5 @@ def rescaling_table(source: Value, target: Value) -> Array:
 
 
 def rescaler(source: Value, target: Value) -> Callable[[Array], Array]:
-    """From `source`'s quantization, if it has one, to `target`'s."""
+    """Makes a function that converts from `source`'s quantization, if it has one, to `target`'s."""
     return lookup(rescaling_table(source, target)) if source.quantized else lambda x: x

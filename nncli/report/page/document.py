@@ -103,7 +103,7 @@ def _subtitle(validation: Validation, planner: Planner | None) -> str:
 
 
 def _plain(data: Any) -> Any:
-    """As JSON holds it, with control characters written out as they are in a terminal."""
+    """Converts data for JSON, and escapes control characters as the terminal does."""
     if isinstance(data, str):
         return escape(data)
     if hasattr(data, "_asdict"):

@@ -14,7 +14,7 @@ from nncli.report.page.placement import CardRefusal
 COLUMNS = 36
 CARD_WIDTH = 256
 INSET = 9
-FLAG_WIDTH = 40  # of the mark on a refused card, when its text is too small to show
+FLAG_WIDTH = 40  # the width of the mark on a refused card, shown when its text is too small to read
 BAND = 24  # the height of the title
 LINE = 15
 REASON_LINES = 3
@@ -25,7 +25,7 @@ PANEL_GAP = 24
 
 
 def text(string: str) -> str:
-    """Text from a model, as text in a page."""
+    """Escapes text from a model for HTML."""
     return html.escape(escape(string))
 
 
@@ -122,7 +122,7 @@ def _edge(edge: Edge, layout: Layout, sizes: Mapping[str, Point]) -> str:
 
 
 def _around(edge: Edge, layout: Layout, sizes: Mapping[str, Point]) -> list[Point]:
-    """From the right side of one card to that of another, by the panel's right margin."""
+    """Routes an edge from the right side of one card to that of another, along the right margin."""
     start, end = (Point(layout.corners[c].x + sizes[c].x, layout.corners[c].y + BAND) for c in edge)
     margin = layout.size.x + PADDING * 0.7
     leave, arrive = Point(margin, start.y), Point(margin, end.y)

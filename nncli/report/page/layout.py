@@ -58,7 +58,7 @@ def lay_out(sizes: Mapping[str, Point], edges: Sequence[Edge]) -> Layout:
 
 
 def _routable(cards: Sequence[str], edges: Sequence[Edge]) -> list[Edge]:
-    """All but the longest edges, such as those of a mask that every layer reads."""
+    """The edges for dot to route: all but the longest, such as a mask's to every layer."""
     ranks = _ranks(cards, edges)
     skips = {edge: max(0, abs(ranks[edge[1]] - ranks[edge[0]]) - 1) for edge in edges}
     kept, total = set(), 0
@@ -70,7 +70,7 @@ def _routable(cards: Sequence[str], edges: Sequence[Edge]) -> list[Edge]:
 
 
 def _ranks(cards: Sequence[str], edges: Sequence[Edge]) -> dict[str, int]:
-    """Roughly dot's: each card as high as it can be, then lowered to just above its readers."""
+    """Estimates dot's ranks: each card goes as high as it can, then down to its readers."""
     readers = defaultdict(list)
     for source, target in edges:
         readers[source].append(target)

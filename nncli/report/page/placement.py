@@ -98,6 +98,6 @@ def _objections(
 
 
 def _cause(refusal: Refusal) -> str:
-    """A reason that comes without its cause is grouped with those that differ only in tensors."""
+    """The key for grouping refusals: the cause, with tensor names and shapes blanked out."""
     without_names = re.sub(r'"[^"]*"', '"…"', refusal.cause or refusal.reason)
     return re.sub(r"\[[\d?,. ]+\]", "[…]", without_names)

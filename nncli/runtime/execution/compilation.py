@@ -102,7 +102,7 @@ class CompiledModel:
         self.plan = planner.plan()
         self.catalog = planner.selection.catalog
         self.steps: dict[tuple[Graph, Step], GuardedStep] = {}
-        self.fallbacks: list[str] = []  # each failure that the reference made up for
+        self.fallbacks: list[str] = []  # each device failure after which the reference took over
         self._options = options
         self._runners: dict[Graph, Runner] = {}
 
@@ -150,7 +150,7 @@ class CompiledModel:
     def _task(self, graph: Graph, step: Step, extractor: Extractor) -> Task:
         part = extractor.extract(step.operations)
         run = _laid_out(self._prepare(graph, step, part.graph))
-        # Extension operations may stand for those of a format in which empty tensors are common.
+        # Extension operations may come from a format in which empty tensors are common.
         if step.device and step.device != REFERENCE and not self.planner.has_extensions:
             run = within_crossing_limits(run, self.planner.drivers[step.device].info, graph, part)
 
@@ -183,13 +183,13 @@ class CompiledModel:
 
 
 def _laid_out(run: Runner) -> Runner:
-    """One step may return any view, but the next is promised contiguous and aligned arrays."""
+    """Makes a step's inputs contiguous and aligned, as earlier steps may return views."""
     return lambda inputs, clock: run(
         [array if array is None else np.require(array, None, ["C", "A"]) for array in inputs], clock
     )
 
 
 def _is_tight(graph: Graph) -> bool:
-    """Whether a driver can have the graph as it is: no operand in it goes unseen by `supports`."""
+    """Whether the graph has no unused operand. If so, a driver can be given it unchanged."""
     used = {i for operation in graph.operations for i in operation.inputs + operation.outputs}
     return len(used) == len(graph.operands)

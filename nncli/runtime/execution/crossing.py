@@ -11,7 +11,7 @@ from nncli.ops.families.control_flow import Runner
 
 
 def within_crossing_limits(run: Runner, device: DeviceInfo, graph: Graph, part: Part) -> Runner:
-    """A driver's step of `graph`, made to fail wherever it would on Android."""
+    """Wraps a driver's step of `graph`, so that it fails wherever it would on Android."""
     received = _dynamic_temporaries(graph, part.inputs)
     produced = _dynamic_temporaries(graph, part.outputs)
     if produced and device.feature_level < FeatureLevel.FL3:
@@ -43,7 +43,7 @@ def within_crossing_limits(run: Runner, device: DeviceInfo, graph: Graph, part: 
 
 
 def _dynamic_temporaries(graph: Graph, indexes: Sequence[int]) -> dict[int, str]:
-    """What a message calls each, by its position among `indexes`."""
+    """Finds the temporaries of unknown shape. Maps each one's position in `indexes` to its name."""
     return {
         position: f'"{operand.name}"' if operand.name else "a temporary"
         for position, operand in enumerate(graph.select(indexes))

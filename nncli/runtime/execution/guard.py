@@ -51,7 +51,7 @@ class GuardedStep:
         return outputs
 
     def _plainly_right(self, outputs: Any) -> bool:
-        """The quick test for the usual case; some models run in microseconds."""
+        """A fast check of the outputs in the usual case, as some models run in microseconds."""
         return type(outputs) is list and self._expected == [
             type(output) is np.ndarray and (output.dtype, output.shape) for output in outputs
         ]

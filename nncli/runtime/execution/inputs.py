@@ -24,8 +24,11 @@ class InputBinder:
         self._numbered = list(enumerate(self._expected))
 
     def bind(self, inputs: Inputs) -> Sequence[Array | None]:
-        """Arrays as drivers take them, in model order. None omits an input."""
-        # The quick test for the usual case; some models run in microseconds.
+        """Converts the inputs to arrays as drivers take them, in model order.
+
+        None omits an input.
+        """
+        # A fast path for the usual case, as some models run in microseconds.
         if type(inputs) is list and len(inputs) == len(self._numbered):
             for number, (dtype, shape) in self._numbered:
                 array = inputs[number]
@@ -56,7 +59,7 @@ class InputBinder:
 
     @cached_property
     def _required_by(self) -> dict[int, int]:
-        """For each operand that cannot be omitted, the first standard operation that says so."""
+        """Maps each required operand to the first standard operation that requires it."""
         readers: dict[int, int] = {}
         for number, operation in enumerate(self._graph.operations):
             if isinstance(operation.type, str):

@@ -22,7 +22,7 @@ FLOAT32_TYPES = (OperandType.FLOAT32, OperandType.TENSOR_FLOAT32)
 class Step:
     device: str | None  # None where no device takes the operations
     operations: tuple[int, ...]
-    # An IF or WHILE that the runtime steps through itself, as its subgraphs use other devices.
+    # Set for an IF or WHILE that the runtime runs itself, because its subgraphs use other devices.
     branches: tuple["Plan", ...] = ()
 
 
@@ -35,7 +35,7 @@ class Plan:
 
     @cached_property
     def devices(self) -> frozenset[str | None]:
-        """All that run a part of this graph, or of one inside it."""
+        """Every device that runs a part of this graph, or of its subgraphs."""
         inside = (branch.devices for step in self.steps for branch in step.branches)
         return frozenset(self.chosen).union(*inside)
 
@@ -89,7 +89,7 @@ class Planner:
         return self._plans[graph]
 
     def plan_if_accepted(self, device: str, accepted: Mapping[Graph, Collection[int]]) -> Plan:
-        """The plan that there would be if the device did not refuse these operations."""
+        """The plan that would result if the device accepted these operations."""
 
         @cache
         def replan(graph: Graph) -> Plan:
@@ -126,7 +126,7 @@ class Planner:
         return list(self._unplaced()) if None in self.plan().devices else []
 
     def failed_queries(self) -> dict[str, tuple[Place, str]]:
-        """By device, an operation for which its `supports` failed, and how."""
+        """For each device whose `supports` failed: the first operation it failed on, and how."""
         return {
             device: (plan.graph.place(index, self.model.numbers[plan.graph]), answer.reason)
             for plan in self.plan().family()
@@ -176,12 +176,13 @@ class Planner:
             return min(supporters, key=lambda name: (name not in targets, name == REFERENCE))
         costs = {name: self._costs[name].of(graph, operation) for name in supporters}
         first = min(supporters, key=costs.__getitem__)
-        # NNAPI gives a tie to its CPU. A device that states no costs would then never run.
+        # NNAPI gives a tie to its CPU. That is waived for a device that states no costs, which
+        # would never run.
         is_stated = not isinstance(self.drivers[first].info.performance, UnstatedPerformance)
         return REFERENCE if is_stated and costs.get(REFERENCE) == costs[first] else first
 
     def _is_confined(self, graph: Graph, operation: Operation) -> bool:
-        """NNAPI keeps all of an IF or WHILE with unknown shapes on the CPU, if that can run it."""
+        """Whether this is an IF or WHILE with unknown shapes, which NNAPI keeps on the CPU."""
         return not self.has_extensions and is_dynamic_control_flow(graph, operation)
 
 
@@ -191,7 +192,11 @@ def partition(
     devices: Sequence[str],
     interpreted: Mapping[int, tuple[Plan, ...]],
 ) -> Iterator[Step]:
-    """Drains one queue of ready operations at a time: control flow, then devices last to first."""
+    """Groups operations into steps, as NNAPI does.
+
+    Each device has a queue of the operations that are ready to run. A step is what one queue yields
+    before it is empty. Control flow goes first, and then the devices from last to first.
+    """
     sorter = operation_sorter(graph)
     control: deque[int] = deque()
     queues: dict[str | None, deque[int]] = {name: deque() for name in [*reversed(devices), None]}

@@ -38,10 +38,10 @@ class Selection:
 
     @cached_property
     def targets(self) -> list[str]:
-        """The devices that a check or a gate is about. The others are their fallback.
+        """The devices that a check or a threshold is about. The others are their fallbacks.
 
-        Of named devices these are all that are not CPUs; or else the first CPU other than the
-        reference; or else the reference.
+        If devices were named, the targets are those that are not CPUs. If there are none, the
+        target is the first CPU other than the reference, or else the reference.
         """
         infos = [driver.info for driver in self.drivers if not is_reference(driver)]
         if self.automatic:
@@ -88,7 +88,10 @@ def _automatic(model: Model, opener: Opener) -> list[Driver]:
 
 
 def _offered(drivers: Sequence[Driver]) -> list[Extension]:
-    """As in NNAPI, an extension that two devices declare differently is disabled."""
+    """The extensions that the drivers offer.
+
+    As in NNAPI, one that two declare differently is disabled.
+    """
 
     def layout(extension: Extension) -> set[tuple[int, bool, int]]:
         return {(t.code, t.is_tensor, np.dtype(t.dtype).itemsize) for t in extension.operand_types}

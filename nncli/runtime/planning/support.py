@@ -1,4 +1,4 @@
-"""Asking devices what they support, without taking their word where NNAPI's rules decide."""
+"""Asking devices what they support. NNAPI's own rules are applied first."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ Answers = list[Refusal | None]
 
 
 class FailedQuery(Refusal):
-    """Stands for the answer of a driver whose `supports` raised, or answered nonsense."""
+    """The recorded answer if a driver's `supports` raised, or returned something invalid."""
 
 
 def ask(
@@ -47,7 +47,7 @@ def ask(
 
 
 def query(driver: Driver, graph: Graph, cache: Cache | None) -> Sequence[Refusal | None]:
-    """The driver's own answers. If it fails, each is a `FailedQuery`."""
+    """Calls the driver's `supports`. If that fails, every answer is a `FailedQuery`."""
     count = len(graph.operations)
     try:
         caches = Capability.CACHING in capabilities_of(driver)
@@ -91,7 +91,7 @@ def _screen(
 
 
 def _dynamic_control_flow(graph: Graph) -> set[int]:
-    """Each IF or WHILE that has unknown shapes, or that holds one which has."""
+    """Finds each IF or WHILE that has unknown shapes, or that contains one which has."""
     if not graph.children:
         return set()
     found: dict[Graph, set[int]] = {}

@@ -50,7 +50,7 @@ def serve() -> None:
 
 
 def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
-    """Keeps the two pipes from whatever a driver or a spec reads and prints."""
+    """Reserves stdin and stdout for requests and replies, away from drivers and specs."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -69,7 +69,7 @@ def _answer(handle: Callable[[bytes], Any], payload: bytes) -> bytes:
 
 
 def _plain(error: NnapiError) -> NnapiError:
-    """As one of our own error classes: a driver's subclass may not survive unpickling."""
+    """Converts an error to one of nncli's classes, as a driver's subclass may not unpickle."""
     ours: type[NnapiError] = next(
         cls for cls in type(error).__mro__ if cls.__module__ == NnapiError.__module__
     )

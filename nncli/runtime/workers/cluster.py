@@ -22,7 +22,7 @@ FIRST_WORKER_SECONDS = 60
 
 
 class _Job(WorkerPlugin):
-    """Carries the set-up, once, to every worker that the cluster has or gains."""
+    """Sends the set-up once to every worker that the cluster has, or that joins it later."""
 
     def __init__(self, set_up: bytes, timeout: float | None) -> None:
         self._arguments = set_up, timeout
@@ -48,7 +48,8 @@ class ClusterBackend:
         self._address = address
         self._name = f"nncli-{uuid4().hex}"
         with self._explained("start the scheduler, or check its address"):
-            get_backend(parse_address(address)[0])  # a client that fails at this cannot be closed
+            # Check the address first, as a client that fails on it cannot be closed.
+            get_backend(parse_address(address)[0])
             self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         try:
             with self._explained("it needs a worker, and this version of nncli on every machine"):

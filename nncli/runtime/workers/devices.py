@@ -18,7 +18,10 @@ class PortableDevice:
 
     @classmethod
     def named(cls, device: str | Driver) -> Self:
-        """A profile travels with its content. Any other name is loaded only in the worker."""
+        """Describes a device for a worker.
+
+        A profile's content is sent; any other is loaded there by name.
+        """
         if not isinstance(device, str):
             return cls(device.info.name, driver=device)
         if not device.lower().endswith(".toml"):

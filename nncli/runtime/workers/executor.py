@@ -48,7 +48,7 @@ class Workers(Generic[Item, Result]):
         self._warned: set[str] = set()
 
     def map(self, items: Iterable[Item]) -> Iterator[tuple[Item, Result | Failure]]:
-        """Each item with what came of it, in order. Items are drawn only a few ahead."""
+        """Yields each item with its result, in order. It reads only a few items ahead."""
         in_flight: deque[tuple[Item, Pending]] = deque()
 
         def finish_oldest() -> tuple[Item, Result | Failure]:
@@ -63,7 +63,7 @@ class Workers(Generic[Item, Result]):
             yield finish_oldest()
 
     def call(self, item: Item) -> Result | Failure:
-        """One item, even in the middle of a `map`."""
+        """Runs one item. It may be called in the middle of a `map`."""
         return self._unwrap(self._backend.submit(pickle.dumps(item))())
 
     def _unwrap(self, reply: Reply | Failure) -> Result | Failure:

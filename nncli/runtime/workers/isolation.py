@@ -19,7 +19,8 @@ from nncli.ops import Clock
 from nncli.runtime.planning.support import FailedQuery, query
 from nncli.runtime.workers.process import Failure, ProcessPool
 
-GRACE_SECONDS = 1.0  # past an inference's timeout, for a driver that watches the clock itself
+# Extra time after an inference's timeout, for a driver that checks the clock itself.
+GRACE_SECONDS = 1.0
 
 
 DRIVER_LOST = (DriverCrashed, DriverHung)
@@ -129,7 +130,7 @@ class IsolatedDriver:
         inputs: Sequence[Array | None] | None = None,
         timeout: float | None = None,
     ) -> NnapiError:
-        """The error, at the first operation that also ends the worker when it runs alone."""
+        """Names in the error the first operation that also ends the worker when run alone."""
         if len(graph.operations) == 1:
             error.locate(graph.describe_operation(0))
             return error
@@ -159,7 +160,8 @@ class IsolatedPrepared:
     def __init__(self, driver: IsolatedDriver, graph: Graph, options: Options) -> None:
         self._driver, self._graph, self._options = driver, graph, options
         self._key = next(driver.keys)
-        self._prepared_after: int | None = None  # this many lost workers
+        # How many workers had been lost when it was last prepared.
+        self._prepared_after: int | None = None
         weakref.finalize(self, driver.released.append, self._key)
         self._prepare_if_lost()
 

@@ -21,7 +21,7 @@ from nncli.runtime.workers.child import Reply
 
 SET_UP_SECONDS = 600.0
 EXIT_SECONDS = 5.0
-# Workers are the parallelism, so the libraries inside them should bring none of their own.
+# The workers provide the parallelism, so the libraries inside them should use one thread each.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
@@ -42,7 +42,7 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=ONE_THREAD | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # out of reach of Ctrl-C, even while Python starts
+            start_new_session=True,  # so that Ctrl-C does not reach it, even while Python starts
         )
         self._requests = cast(BufferedWriter, self._process.stdin)
         self._replies = cast(BufferedReader, self._process.stdout)

@@ -182,3 +182,13 @@ def test_a_sum_of_one_step_prefetches_the_next_weights(target):
             "CONV_2D", net.feed((1, 20, 40, 1)), (80, 12, 12, 1), padding="VALID", dilation_w=2
         ),
     )
+
+
+@on_each_target
+@pytest.mark.parametrize("taps, depth, parts", [(1, 2500, 3), (2, 601, 2)])
+def test_a_long_float_sum_is_cut_into_parts(target, taps, depth, parts):
+    net = Net()
+    x, shape = net.feed((1, 5, 5, depth)), (130, taps, taps, depth)
+    y = net.weighted("CONV_2D", x, shape, padding="VALID", activation="RELU")
+    y = net.add("ADD", y, net.feed(y.operand.shape))
+    assert kinds(net.check(target, y)).count("matmul") == parts

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 
@@ -69,9 +70,10 @@ class Kernel(Function):
         super().__init__()
         self.target, self.converts_halves = target, target.machine.converts_halves
         self._addresses = self.pointer_parameter()
-        self._first, self._stop = self.index_parameter(), self.index_parameter()
+        self.first_unit, self._stop = self.index_parameter(), self.index_parameter()
         self._origins: dict[Buffer, tuple[Pointer, int]] = {}
         self._byte_tables: dict[bytes, View] = {}
+        self._is_nested = False
         self.arguments: list[View] = []
         self.units = 1
         self.cycles = 0.0
@@ -87,13 +89,24 @@ class Kernel(Function):
         origin, start = self._origins[view.buffer]
         return origin + (view.offset - start)
 
+    @contextmanager
+    def nested(self, starts: Mapping[Buffer, Pointer]) -> Iterator[None]:
+        """Layers emitted meanwhile run whole, within one unit, on buffers at these addresses."""
+        self._origins.update((buffer, (start, 0)) for buffer, start in starts.items())
+        self._is_nested = True
+        yield
+        self._is_nested = False
+
     def share(self, extents: Sequence[int]) -> Iterator[list[Index]]:
         """Makes each point of a grid a unit, and loops over this call's units."""
+        if self._is_nested:
+            yield from self.nest(extents)
+            return
         self.units = prod(extents)
         if self.units == 1:
             yield [0] * len(extents)
             return
-        for unit in self.loop(self._stop, start=self._first):
+        for unit in self.loop(self._stop, start=self.first_unit):
             yield unravel(unit, extents)
 
     def sweep(self, extents: Sequence[int], unroll: int = 1) -> Iterator[list[Index]]:

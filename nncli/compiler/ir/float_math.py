@@ -41,6 +41,14 @@ def exp(x: Expression) -> Expression:
 
 
 @named
+def exp_up_to_80(x: Expression) -> Expression:
+    """A quicker `exp` for float32 values up to 80. Results below about 1e-38 become 0."""
+    n, r = _split_exponent(x.maximum(-88))
+    scale = _power_of_two(n, x)
+    return _expm1_series(r).multiply_add(scale, scale)
+
+
+@named
 def expm1(x: Expression) -> Expression:
     """`e ** x - 1`, accurate near 0. Past 80 either way it stays as it is there."""
     n, r = _split_exponent(x.clamp(-80, 80))
@@ -64,6 +72,16 @@ def erf(x: Expression) -> Expression:
     """The reference's formula."""
     limited = x.clamp(-ERF_LIMIT, ERF_LIMIT)
     return tanh(limited * _polynomial(limited * limited, ERF_POLYNOMIAL[::-1]))
+
+
+@named
+def gelu(x: Expression) -> Expression:
+    """With erf(z) = tanh(u), the factor (1 + erf(z)) / 2 is the logistic function of 2u."""
+    limit = ERF_LIMIT * math.sqrt(2)
+    terms = [-math.sqrt(2) * c / 2**power for power, c in enumerate(ERF_POLYNOMIAL[::-1])]
+    limited = x.clamp(-limit, limit)
+    factor = 1 / (exp_up_to_80(limited * _polynomial(limited * limited, terms)) + 1)
+    return (x < -limit).select(0, factor) * x
 
 
 @named

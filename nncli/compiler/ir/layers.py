@@ -28,8 +28,12 @@ class Layer:
 
     @cached_property
     def reads(self) -> tuple[View, ...]:
-        read = (value for name, value in self.views.items() if name != "output")
+        read = (value for name, value in self.views.items() if name not in ("output", "scratch"))
         return tuple(view for value in read for view in _as_views(value))
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return (self.output,)
 
     def with_views(self, change: Callable[[View], View]) -> Self:
         changed: dict[str, Any] = {

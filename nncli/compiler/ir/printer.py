@@ -88,7 +88,9 @@ class _Printer:
         lines = [f"{self._view(layer.output)} = {type(layer).__name__}"]
         for field in fields(layer):
             value = getattr(layer, field.name)
-            if field.name not in ("output", "origins") and (text := self._field(value)):
+            if field.name == "body":
+                lines += [f"    {line}" for inner in value for line in self._layer(inner)]
+            elif field.name not in ("output", "origins") and (text := self._field(value)):
                 lines.append(f"    {field.name}: {text}")
         return lines
 
@@ -105,16 +107,21 @@ class _Printer:
             case Requantizer():
                 formula = formula_text(value.formula)
                 return f"{formula} - {value.offset}, {value.low} to {value.high}"
-            case (View(), *_):
+            case Buffer():
+                return self._name(value)
+            case (View() | Buffer(), *_):
                 return ", ".join(map(self._field, value))
             case np.ndarray():
                 return " × ".join(map(str, value.shape))
         return str(value)
 
     def _view(self, view: View) -> str:
-        name = self._buffers.setdefault(view.buffer, f"%{len(self._buffers)}")
+        name = self._name(view.buffer)
         strides = "" if view.is_dense else f" by {list(view.strides)}"
         return f"{name}{list(view.shape)}{strides}" + (f" at {view.offset}" if view.offset else "")
+
+    def _name(self, buffer: Buffer) -> str:
+        return self._buffers.setdefault(buffer, f"%{len(self._buffers)}")
 
     def _label(self, label: Label | None) -> str:
         return self._labels.setdefault(label, f"label{len(self._labels)}")

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nncli.compiler.ir.formulas import Formula
 from nncli.compiler.ir.layers import Computation, Layer
-from nncli.compiler.ir.views import View, ceil_div
+from nncli.compiler.ir.views import Buffer, View, ceil_div
 from nncli.compiler.targets.target import DotProduct
 
 
@@ -175,3 +176,30 @@ class WinogradOutput(Tiled):
     matrix: Matrix
     shift: int
     """Integer results are too large by a factor of 2 to this power."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Banded(Layer):
+    """Runs several layers on one band of rows after another. Its output is `[*batch, rows, _]`."""
+
+    body: tuple[Layer, ...]
+    """The layers for one band. All their views are of `parameters`."""
+    parameters: tuple[Buffer, ...]
+    """Stand-ins for where a band starts: in the output, in each source, and in each scratch."""
+    sources: tuple[View, ...]
+    """`[*batch, rows]`: the first element that the body reads for each row."""
+    scratch: tuple[View, ...]
+    """`[unit, element]`: what the layers of the body pass to one another."""
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return self.output, *self.scratch
+
+    def with_views(self, change: Callable[[View], View]) -> Self:
+        """If a buffer is now stored in another type, so is the parameter that stands for it."""
+        changed = super().with_views(change)
+        views = (changed.output, *changed.sources, *changed.scratch)
+        pairs = zip(self.parameters, views, strict=True)
+        new = {buffer: replace(buffer, element=view.element) for buffer, view in pairs}
+        body = (layer.with_views(lambda v: replace(v, buffer=new[v.buffer])) for layer in self.body)
+        return replace(changed, parameters=tuple(new.values()), body=tuple(body))

@@ -27,12 +27,14 @@ class Uses:
     def add(self, position: int, layer: Layer) -> None:
         for view in layer.reads:
             self.readers[view.buffer].add(position)
-        self.writers[layer.output.buffer].add(position)
+        for view in layer.writes:
+            self.writers[view.buffer].add(position)
 
     def remove(self, position: int, layer: Layer) -> None:
         for view in layer.reads:
             self.readers[view.buffer].discard(position)
-        self.writers[layer.output.buffer].discard(position)
+        for view in layer.writes:
+            self.writers[view.buffer].discard(position)
 
     def of(self, buffer: Buffer) -> set[int]:
         return self.readers[buffer] | self.writers[buffer]

@@ -20,7 +20,7 @@ from nncli.compiler.ir.layers import (
     Program,
     Reduce,
 )
-from nncli.compiler.ir.tiled import Tiled, TiledDepthwise, TiledMatMul
+from nncli.compiler.ir.tiled import Banded, Tiled, TiledDepthwise, TiledMatMul
 from nncli.compiler.ir.views import Buffer, Role, View
 
 
@@ -49,7 +49,7 @@ def verify(program: Program) -> None:
 
 
 def _access_problems(layer: Layer, written: set[Buffer]) -> Iterator[str]:
-    for view in (layer.output, *layer.reads):
+    for view in (*layer.writes, *layer.reads):
         first, last = view.reach
         if first < 0 or last >= view.buffer.size:
             yield f"a view reaches elements {first} to {last} of a buffer of {view.buffer.size}"
@@ -60,6 +60,11 @@ def _access_problems(layer: Layer, written: set[Buffer]) -> Iterator[str]:
 
 
 def _layer_problems(layer: Layer) -> Iterator[str]:
+    if isinstance(layer, Banded):
+        for inner in layer.body:
+            if any(view.buffer not in layer.parameters for view in (inner.output, *inner.reads)):
+                yield "a layer of its body uses a buffer that is not a parameter"
+            yield from _layer_problems(inner)
     if not isinstance(layer, Computation):
         return
     if any(view.shape != layer.output.shape for view in layer.operands):

@@ -9,7 +9,8 @@ import numpy as np
 from nncli.compiler.ir.fixed_point import rescale_by
 from nncli.compiler.ir.float_math import largest, power, smallest
 from nncli.compiler.ir.formulas import Expression, Function
-from nncli.compiler.ir.views import View
+from nncli.compiler.ir.layers import Product
+from nncli.compiler.ir.views import View, literal
 from nncli.compiler.lowering.context import Context, clamp, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.sums import quantized_sum
@@ -32,12 +33,24 @@ def arithmetic(context: Context, op: Arithmetic) -> View:
     if a.dtype == np.int32:
         return context.map(np.int32, _floor_divide if op.name == "DIV" else PLAIN[op.name], a, b)
     combine, activate = PLAIN[op.name], clamp(op.bounds, op.y)
+    if op.name == "DIV" and (factor := _reciprocal_for_sums(context, a, b)):
+        combine, b = operator.mul, factor
     if op.y.quantized:
         if isinstance(op, Sum):
             combine = quantized_sum(op, may_search=not context.is_dry_run)
         else:
             combine = _quantized_product(op)
     return context.map(element_of(op.y), lambda a, b: activate(combine(a, b)), a, b)
+
+
+def _reciprocal_for_sums(context: Context, a: View, b: View) -> View | None:
+    """Multiplying is quicker than dividing, but rounds differently. So do sums of products."""
+    last = context.steps[-1] if context.steps else None
+    if not (isinstance(last, Product) and last.output.buffer is a.buffer):
+        return None
+    if not (b.is_constant and b.size == 1 and 1e-30 < abs(b.array().item()) < 1e30):
+        return None
+    return literal(1 / b.array())
 
 
 def _floor_divide(a: Expression, b: Expression) -> Expression:
@@ -65,6 +78,8 @@ def pow_(context: Context, op: Pow) -> View:
     a, b, exponent = context[op.a], context[op.b], op.b.constant
     if exponent is not None and (exponent == 2).all():
         return context.map(np.float32, lambda a, _: a * a, a, b)
+    if exponent is not None and (exponent == 3).all():  # as in GELU's tanh form
+        return context.map(np.float32, lambda a, _: a * a * a, a, b)
     return context.map(np.float32, power, a, b)
 
 

@@ -59,6 +59,8 @@ class Context(ProgramBuilder):
         """Whether the steps will be thrown away, so that no effort should go into their speed."""
         self._tabulations: dict[View, Tabulation] = {}
         self._arguments: dict[Value, View] = {}
+        self.unscaled_rows: dict[View, tuple[View, View]] = {}
+        """For a tensor that is another times a factor for each row: the other, and the factors."""
 
     def __getitem__(self, value: Value) -> View:
         """An argument of the operation that is being lowered; an image in NHWC order."""

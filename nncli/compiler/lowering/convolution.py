@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 
 import numpy as np
@@ -108,7 +109,9 @@ def batch_matmul(context: Context, op: BatchMatMul) -> View:
     swap = (*range(a.rank - 2), a.rank - 1, a.rank - 2)
     y = allocate(element_of(op.y), op.y.dims)
     zeros = np.zeros((*[1] * (a.rank - 2), y.shape[-1]), np.int32 if op.y.quantized else a.dtype)
-    requantization = None
+    requantization, factors = None, None
+    if a in context.unscaled_rows and not op.transpose_a:  # the result is usually smaller
+        a, factors = context.unscaled_rows[a]
     if op.y.quantized:
         requantization = Requantization(op.multiplier, *_centred(stored_range(op.y), op.y))
     layer = MatMul(
@@ -119,7 +122,8 @@ def batch_matmul(context: Context, op: BatchMatMul) -> View:
         requantization=requantization,
         epilogue=Formula.trace(identity, y.dtype),
     )
-    return context.add(layer)
+    context.add(layer)
+    return context.map(y.dtype, operator.mul, y, factors) if factors else y
 
 
 def _product(

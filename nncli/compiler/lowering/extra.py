@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from functools import reduce
 
 import numpy as np
 
-from nncli.compiler.ir.float_math import erf
+from nncli.compiler.ir import float_math
 from nncli.compiler.ir.formulas import Expression
 from nncli.compiler.ir.layers import Jump
 from nncli.compiler.ir.views import Table, View, allocate, literal
@@ -19,12 +18,12 @@ from nncli.ops.extra.operations import BroadcastingSelect, CastInt64, Erf, Fail,
 
 @lowers("ERF")
 def error_function(context: Context, op: Erf) -> View:
-    return context.map(np.float32, erf, context[op.x])
+    return context.map(np.float32, float_math.erf, context[op.x])
 
 
 @lowers("GELU")
 def gelu(context: Context, op: Gelu) -> View:
-    return context.map(np.float32, lambda x: (erf(x * math.sqrt(0.5)) + 1) * 0.5 * x, context[op.x])
+    return context.map(np.float32, float_math.gelu, context[op.x])
 
 
 @lowers("CAST_INT64")

@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from nncli.compiler.ir.fixed_point import bit_length, doubling_high_multiply
-from nncli.compiler.ir.float_math import exp, largest, log
+from nncli.compiler.ir.float_math import exp, exp_up_to_80, log
 from nncli.compiler.ir.formulas import Expression, named
 from nncli.compiler.ir.views import Table, View, literal
 from nncli.compiler.lowering.context import Context, lowers
@@ -19,15 +19,19 @@ from nncli.ops.numerics.fixed_point import WORD32
 @lowers("SOFTMAX", "LOG_SOFTMAX")
 def softmax(context: Context, op: Exponential) -> View:
     x, axes = context[op.x], [op.x.axis(op.axis)]
-    peaks = context.reduce(axes, largest, x.element.lowest, x)
+    # A maximum that skips NaN is enough: the NaN still reaches the sum.
+    peaks = context.reduce(axes, Expression.maximum, x.element.lowest, x)
     if isinstance(op, Softmax) and op.x.quantized:
         return _quantized(context, op, x, peaks)
     logits = context.map(np.float32, lambda x, peak: (x - peak) * op.beta, x, peaks)
-    powers = context.map(np.float32, exp, logits)
+    powers = context.map(np.float32, exp_up_to_80 if op.beta > 0 else exp, logits)
     sums = context.reduce(axes, operator.add, 0, powers)
     if op.name == "SOFTMAX":
         shares = context.map(np.float32, lambda total: 1 / total, sums)
-        return context.map(np.float32, operator.mul, powers, shares)
+        y = context.map(np.float32, operator.mul, powers, shares)
+        if axes == [x.rank - 1]:
+            context.unscaled_rows[y] = powers, shares
+        return y
     return context.map(np.float32, operator.sub, logits, context.map(np.float32, log, sums))
 
 

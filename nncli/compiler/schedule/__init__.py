@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Program
+from nncli.compiler.ir.layers import Computation, Depthwise, MatMul, Product, Program
+from nncli.compiler.schedule.bands import find_chains, schedule_chain
+from nncli.compiler.schedule.depth_split import split_depth
 from nncli.compiler.schedule.depthwise import tile_depthwise
 from nncli.compiler.schedule.matmul import tile_matmul
-from nncli.compiler.schedule.requantization import plan_sums
+from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
 from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
@@ -14,7 +16,13 @@ from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
 def schedule(program: Program, target: Target) -> Program:
     """Replaces each product with layers that the target's kernels compute."""
     build = Scheduler(target, program)
-    for step in program.steps:
+    chains = {position: chain for chain in find_chains(program, target) for position in chain}
+    for position, step in enumerate(program.steps):
+        if chain := chains.get(position):
+            if position == chain[-1]:
+                layers = (program.steps[member] for member in chain)
+                schedule_chain(build, [each for each in layers if isinstance(each, Computation)])
+            continue
         if not isinstance(step, Product):
             build.steps.append(step)
             continue
@@ -27,6 +35,9 @@ def schedule(program: Program, target: Target) -> Program:
         assert isinstance(step, MatMul)
         if size := winograd_size(step, dot, plan):
             tile_winograd(build, step, dot, plan, size)
+        elif dot is FLOAT_PRODUCT:
+            for part in split_depth(step, target):
+                tile_matmul(build, part, dot, SumPlan(part.bias))
         else:
             tile_matmul(build, step, dot, plan)
     return build.finish(program)

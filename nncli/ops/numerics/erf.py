@@ -26,4 +26,5 @@ def erf(x: Array) -> Array:
         total *= square
         total += coefficient
     total *= x
-    return np.asarray(np.tanh(total, out=total))
+    # NumPy's tanh may stop one step short of 1, which GELU would multiply by a large x.
+    return np.where(np.abs(x) == ERF_LIMIT, np.sign(x), np.tanh(total))

@@ -6,13 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from nncli.compiler.codegen.kernel import Kernel
+from nncli.compiler.codegen.kernels.bands import emit_banded
 from nncli.compiler.codegen.kernels.depthwise import emit_depthwise
 from nncli.compiler.codegen.kernels.elementwise import emit_border, emit_map
 from nncli.compiler.codegen.kernels.matmul import emit_matmul
 from nncli.compiler.codegen.kernels.reduction import emit_reduce
 from nncli.compiler.codegen.kernels.winograd import emit_winograd_input, emit_winograd_output
 from nncli.compiler.ir.layers import Border, Layer, Map, Reduce
-from nncli.compiler.ir.tiled import TiledDepthwise, TiledMatMul, WinogradInput, WinogradOutput
+from nncli.compiler.ir.tiled import (
+    Banded,
+    TiledDepthwise,
+    TiledMatMul,
+    WinogradInput,
+    WinogradOutput,
+)
 from nncli.compiler.targets.target import Target
 
 _EMITTERS: dict[type[Layer], Callable[[Kernel, Any], None]] = {
@@ -28,5 +35,12 @@ _EMITTERS: dict[type[Layer], Callable[[Kernel, Any], None]] = {
 
 def emit_kernel(layer: Layer, target: Target) -> Kernel:
     kernel = Kernel(target)
-    _EMITTERS[type(layer)](kernel, layer)
+    _emit(kernel, layer)
     return kernel
+
+
+def _emit(kernel: Kernel, layer: Layer) -> None:
+    if isinstance(layer, Banded):
+        emit_banded(kernel, layer, _emit)
+    else:
+        _EMITTERS[type(layer)](kernel, layer)

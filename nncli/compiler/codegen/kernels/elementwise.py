@@ -22,13 +22,13 @@ def emit_map(kernel: Kernel, layer: Map) -> None:
     lanes = lanes_for(width, kernel.target)
     grid = [*outer, ceil_div(width, lanes)]
 
-    bases = [kernel.address(view) for view in views]
+    start, bases = kernel.length, [kernel.address(view) for view in views]
     if layer.displacement:
         bases[0] += kernel.address(layer.displacement).load()
     for *row, tile in kernel.sweep(grid):
         position = [*row, tile_start(tile, lanes, width)]
         kernel.finish(layer, [], advance(bases, views, position), lanes)
-    kernel.cycles = prod(grid) * kernel.length / INSTRUCTIONS_PER_CYCLE
+    kernel.cycles = prod(grid) * (kernel.length - start) / INSTRUCTIONS_PER_CYCLE
 
 
 def emit_border(kernel: Kernel, layer: Border) -> None:

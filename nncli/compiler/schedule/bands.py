@@ -1,0 +1,143 @@
+"""Computes attention a band of rows at a time, so that its scores never leave the cache.
+
+The pattern is a matrix product with a large result, layers that work on each row of that result
+by itself (such as a mask and a softmax), and a second product that ends the chain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from nncli.compiler.ir.layers import Computation, Layer, Map, MatMul, Program, Reduce, Step
+from nncli.compiler.ir.tiled import Banded, TiledMatMul
+from nncli.compiler.ir.uses import Uses
+from nncli.compiler.ir.views import Buffer, Role, Table, View, allocate, ceil_div
+from nncli.compiler.schedule.matmul import tile_matmul
+from nncli.compiler.schedule.requantization import SumPlan
+from nncli.compiler.schedule.scheduler import Scheduler
+from nncli.compiler.targets.target import FLOAT_PRODUCT, Target
+
+BAND_ROWS = 24
+"""A multiple of every usual height of a tile."""
+MOST_UNITS = 16
+"""Each unit of work needs scratch space of its own, since any thread may take it."""
+
+
+def find_chains(program: Program, target: Target) -> list[list[int]]:
+    """The positions of the layers of each chain that is worth computing in bands."""
+    uses, chains = Uses(program), list[list[int]]()
+    for position, step in enumerate(program.steps):
+        if (chains and position <= chains[-1][-1]) or not _is_float_product(step):
+            continue
+        assert isinstance(step, MatMul)
+        is_large = step.output.buffer.nbytes > target.l2_bytes // 4
+        if is_large and step.output.shape[-2] >= 2 * BAND_ROWS:
+            chains += filter(None, [_chain_from(position, program.steps, uses)])
+    return chains
+
+
+def _is_float_product(step: Step) -> bool:
+    """Bands would fetch a layer's constant weights again and again, so those are left out."""
+    if not isinstance(step, MatMul) or step.weights.is_constant:
+        return False
+    return step.input.element.storage == np.float32 and step.input.rank == step.batch_rank + 2
+
+
+def _chain_from(start: int, steps: Sequence[Step], uses: Uses) -> list[int] | None:
+    first = steps[start]
+    assert isinstance(first, MatMul)
+    rows, chain = first.output.shape[:-1], [start]
+    made = {first.output.buffer: first.output}
+    for position in range(start + 1, len(steps)):
+        if not isinstance(layer := steps[position], Layer):
+            return None
+        reads = [view for view in layer.reads if view.buffer in made]
+        if not reads:
+            continue
+        if layer.output.shape[: len(rows)] != rows:
+            return None
+        if not all(_keeps_to_its_row(view, made[view.buffer], len(rows)) for view in reads):
+            return None
+        chain.append(position)
+        if isinstance(layer, MatMul):
+            takes_rows = _is_float_product(layer) and layer.output.shape[:-1] == rows
+            takes_rows &= not {layer.weights.buffer, layer.bias.buffer} & made.keys()
+            is_private = all(b.role is Role.TEMPORARY and uses.of(b) <= {*chain} for b in made)
+            return chain if takes_rows and is_private else None
+        if not isinstance(layer, Map | Reduce) or layer.output.buffer in made:
+            return None
+        made[layer.output.buffer] = layer.output
+    return None
+
+
+def _keeps_to_its_row(view: View, written: View, rank: int) -> bool:
+    """Whether each row of `view` reads only the same row of `written`, after `rank` axes."""
+    if isinstance(view, Table) or not written.is_dense or written.size != written.buffer.size:
+        return False
+    rows = written.shape[:rank]
+    pairs = zip(rows, view.strides, written.strides, strict=False)
+    if view.shape[:rank] != rows or any(extent > 1 and a != b for extent, a, b in pairs):
+        return False
+    low, high = replace(view, shape=view.shape[rank:], strides=view.strides[rank:]).reach
+    return low >= 0 and high < prod(written.shape[rank:])
+
+
+def schedule_chain(build: Scheduler, chain: Sequence[Computation]) -> None:
+    """Packs both products' weights whole, and then adds one layer for all the rest."""
+    build.origins = tuple(dict.fromkeys(origin for layer in chain for origin in layer.origins))
+    *batch, rows = leading = chain[0].output.shape[:-1]
+    axis, units = len(batch), min(prod(batch) * ceil_div(rows, BAND_ROWS), MOST_UNITS)
+    row_sizes = {layer.output.buffer: prod(layer.output.shape[axis + 1 :]) for layer in chain[:-1]}
+    scratch = {b: allocate(b.element, (units, BAND_ROWS * n)) for b, n in row_sizes.items()}
+    private = {buffer: Buffer(buffer.element, view.shape[1]) for buffer, view in scratch.items()}
+    sources: dict[Buffer, View] = {}
+
+    def in_band(view: View, has_rows: bool) -> View:
+        """The part of a view for one band, in a buffer that stands for where that band starts."""
+        if view.buffer in private:
+            buffer, offset = private[view.buffer], view.offset
+        else:
+            buffer, offset = Buffer(view.element, view.buffer.size, Role.INPUT), 0
+            strides = (*view.strides[:axis], view.strides[axis] if has_rows else 0)
+            sources[buffer] = View(view.buffer, leading, strides, view.offset)
+        shape = (*[1] * axis, BAND_ROWS if has_rows else view.shape[axis], *view.shape[axis + 1 :])
+        return type(view)(buffer, shape, view.strides, offset)
+
+    body: list[Layer] = []
+    for layer in chain:
+        if not isinstance(layer, MatMul):
+            body.append(layer.with_views(lambda view: in_band(view, has_rows=True)))
+            continue
+        band = replace(
+            layer,
+            output=layer.output.slice(axis, 0, BAND_ROWS),
+            input=layer.input.slice(axis, 0, BAND_ROWS),
+            operands=tuple(view.slice(axis, 0, BAND_ROWS) for view in layer.operands),
+        )
+        tile_matmul(build, band, FLOAT_PRODUCT, SumPlan(layer.bias))
+        tiled = build.steps.pop()
+        assert isinstance(tiled, TiledMatMul)
+        one_product = replace(
+            tiled,
+            output=in_band(tiled.output, has_rows=True),
+            input=in_band(tiled.input, has_rows=True),
+            operands=tuple(in_band(view, has_rows=True) for view in tiled.operands),
+            weights=in_band(tiled.weights, has_rows=False),
+            bias=in_band(tiled.bias, has_rows=False),
+            tiling=replace(tiled.tiling, chunks=1, cycles=tiled.tiling.cycles / prod(batch)),
+        )
+        body.append(one_product)
+
+    del sources[body[-1].output.buffer]
+    banded = Banded(
+        output=chain[-1].output,
+        sources=tuple(sources.values()),
+        scratch=tuple(scratch.values()),
+        parameters=(body[-1].output.buffer, *sources, *private.values()),
+        body=tuple(body),
+    )
+    build.add(banded)

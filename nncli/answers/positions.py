@@ -8,7 +8,7 @@ import numpy as np
 from nncli.answers.kinds import Detection, Detections, Keypoint, Keypoints, label_of
 from nncli.errors import BadData
 from nncli.model import Array, Graph, Operation, format_shape
-from nncli.ops import bind
+from nncli.ops import bind, extra
 from nncli.tensors.media import Photo
 from nncli.tensors.metadata import BoxFormat, TensorMetadata
 
@@ -60,7 +60,7 @@ def declared_detector(
 ) -> DetectorOutputs | None:
     """Finds a detector's outputs from the operation that ends SSD models, or from the metadata."""
     for operation in reversed(graph.operations):
-        if operation.type == "DETECTION_POSTPROCESSING":
+        if operation.type in ("DETECTION_POSTPROCESSING", extra.DETECTION_POSTPROCESSING):
             scores, boxes, classes, count = _output_names(graph, operation)
             shape = graph.operands[bind(graph, operation).tensor_indexes[0]].shape
             class_count = shape[-1] - 1 if shape and shape[-1] else None  # less the background

@@ -5,7 +5,7 @@ extension operation that carries its parameters and the reason.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from traceback import extract_tb
@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from nncli.errors import NnapiError, OpFailed
 from nncli.graph import Builder, Ref
+from nncli.graph.builder import RuleBroken
 from nncli.model import ExtensionCode, Graph, Lifetime, Operand, OperandType, Type, tensor
+from nncli.ops import extra
 from nncli.rewrite.rule import DOES_NOT_FIT
 from nncli.rewrite.rule import Inexpressible as Inexpressible
 from nncli.rewrite.rule import require as require
@@ -45,6 +47,18 @@ def natively_or(builder: Builder, native: Callable[[], T], extension: Callable[[
     except DOES_NOT_FIT as refusal:
         reason = str(refusal)
     return extension(reason)
+
+
+def add_or_widen(builder: Builder, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
+    """`Builder.add`. Where NNAPI refuses only a type or a rank, nncli's own extension may do."""
+    try:
+        return builder.add(type, *inputs, **named)
+    except RuleBroken as refusal:
+        if type not in extra.WIDENED or refusal.violation.rule not in ("rank", "type"):
+            raise
+        with suppress(RuleBroken):
+            return builder.add(extra.WIDENED[str(type)], *inputs, reason=refusal.message, **named)
+        raise
 
 
 def add_extension(

@@ -14,6 +14,7 @@ from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.rule import Inexpressible, dims_of, require
 
 BYTES = (Q8, Q8_SIGNED)
+GELU_CUBIC = 0.044715  # from Hendrycks and Gimpel, "Gaussian Error Linear Units"
 
 Add = Callable[..., Ref]  # `Builder.add`, or an importer's own, which also names the operation
 
@@ -96,6 +97,16 @@ def zero_bias(x: Operand, filter: Operand, channels: int) -> Operand:
 def count_from_start(add: Add, indices: Ref, extent: int) -> Ref:
     """NNAPI has no index that counts from the end, so the extent is added to a negative one."""
     return add("SELECT", add("LESS", indices, [0]), add("ADD", indices, [extent]), indices)
+
+
+def tanh_gelu_gate(add: Add, x: Ref) -> Ref:
+    """What GELU's tanh form multiplies x by.
+
+    With z = √(2/π) × (x + 0.044715 x³), that is (1 + tanh z) / 2, or the logistic function of 2z.
+    """
+    slope = 2 * math.sqrt(2 / math.pi)
+    factor = add("ADD", add("MUL", add("MUL", x, x), [GELU_CUBIC * slope]), [slope])
+    return add("LOGISTIC", add("MUL", x, factor))
 
 
 def mean_as_pool(add: Add, x: Ref, axes: Sequence[int], shape: Sequence[int], y: Operand) -> Ref:

@@ -26,7 +26,7 @@ CASES = {
         None,
         options("StridedSlice", shrinkAxisMask=1),
     ),
-    "GELU": lambda: ([fed(floats(9))], None, options("Gelu", approximate=True)),
+    "GELU": lambda: ([rank5()], None, options("Gelu", approximate=True)),
     "GATHER_ND": lambda: ([fed(floats(3, 4, 2)), const(np.array([[2, 1], [0, 3]]))], None, None),
     "CONCATENATION": lambda: (
         [fed([[1, 2]], "int32"), const([[2**30 + 1, -7]], "int32")],

@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 
 from nncli import limits
+from nncli.convert.onnx import extension
 from nncli.convert.onnx.source import FIRST_SYMBOL, Malformed, Node, OnnxValue, is_symbol
 from nncli.convert.onnx.tensors import to_array, to_dense
+from nncli.errors import OpFailed
 from nncli.model import Array
 
 # Beyond the size of the model's own weights. Past it, results are left for the run to compute.
@@ -29,6 +31,8 @@ FOLDED = MOVES | {
     *("ScatterND", "Sigmoid", "Sin", "Split", "Sqrt", "Sub", "Tanh", "Tile", "Transpose"),
     *("Trilu", "Where"),
 }
+# For these, onnx's evaluator is far too slow or has gaps, so ONNX Runtime computes them.
+FOLDED_BY_ENGINE = {"CumSum", "GatherElements", "GatherND", "Resize"}
 
 
 class Folder:
@@ -53,7 +57,7 @@ class Folder:
             _settle_shape(node.y, np.array(extents, np.int64))
         elif node.op == "Size" and node.x.is_static and node.x.size < -FIRST_SYMBOL:
             node.y.constant = np.array(node.x.size, np.int64)
-        elif node.op in FOLDED:
+        elif node.op in FOLDED or node.op in FOLDED_BY_ENGINE:
             self._evaluate(node)
         for y in node.writes:  # an empty result needs no computing, and NNAPI cannot declare one
             is_empty = y.element and y.constant is None and y.is_static and y.size == 0
@@ -99,18 +103,32 @@ def _settle_shape(value: OnnxValue, extents: Array) -> None:
 
 def _run(node: Node, arrays: list[Array | None]) -> list[Array]:
     """The results, or none if they are not what inference expects. The run then decides."""
+    results = _by_engine(node) if node.op in FOLDED_BY_ENGINE else _by_evaluator(node, arrays)
+    expected = [(y.dims, y.dtype) for y in node.writes]
+    return results if expected == [(result.shape, result.dtype) for result in results] else []
+
+
+def _by_evaluator(node: Node, arrays: list[Array | None]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator  # slow to import, and many models need none
 
     feeds = dict(zip(filter(None, node.proto.input), arrays, strict=True))
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            graph = _graph_of(node)
-            evaluator = ReferenceEvaluator(graph, opsets=dict(node.opsets))
-            results = [np.asarray(result) for result in evaluator.run(None, feeds)]
+            evaluator = ReferenceEvaluator(_graph_of(node), opsets=dict(node.opsets))
+            return [np.asarray(result) for result in evaluator.run(None, feeds)]
     except Exception:  # the evaluator raises whatever NumPy does
         return []
-    expected = [(y.dims, y.dtype) for y in node.writes]
-    return results if expected == [(result.shape, result.dtype) for result in results] else []
+
+
+def _by_engine(node: Node) -> list[Array]:
+    from nncli.convert.onnx.engine import OrtSession, run_options  # also slow to import
+
+    model, inputs = extension.model_of(node)
+    feeds = {info.name: x.constant for info, x in zip(model.graph.input, inputs, strict=True)}
+    try:
+        return list(map(np.asarray, OrtSession(model).run(feeds, run_options())))
+    except OpFailed:
+        return []
 
 
 def _graph_of(node: Node) -> onnx.GraphProto:

@@ -1,6 +1,9 @@
 """Taking the nodes that follow an operation into it, where the result stays the same."""
 
+import math
 from dataclasses import replace
+from functools import reduce
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +102,47 @@ def _affine(node: Node, x: OnnxValue, axis: int) -> Affine | None:
         return None
     numbers = array.reshape(-1).astype(np.float64)
     return Affine(np.ones(1), numbers) if node.op == "Add" else Affine(numbers, np.zeros(1))
+
+
+def as_gelu(g: GraphWriter, erf: Node) -> Node | None:
+    """One node for `x × (1 + Erf(x / √2)) × 0.5`, which is how GELU is written before opset 20.
+
+    The three factors may be multiplied in any order.
+    """
+    scaling, addition = erf.x.producer, erf.y.follower
+    x = _operand_of(scaling, "Div", math.sqrt(2)) or _operand_of(scaling, "Mul", math.sqrt(0.5))
+    if x is None or x.element != TensorProto.FLOAT or not _operand_of(addition, "Add", 1):
+        return None
+    product = addition and addition.y.follower
+    if addition is None or product is None or product.op != "Mul":
+        return None
+    other = next((value for value in product.given if value is not addition.y), addition.y)
+    rest, factors = [addition, product], [other]
+    if _operand_of(other.producer, "Mul", 0.5) is not x:
+        last = product.y.follower
+        if last is None or last.op != "Mul":
+            return None
+        rest.append(last)
+        factors += [value for value in last.given if value is not product.y]
+        if x not in factors or not any(_is_number(factor, 0.5) for factor in factors):
+            return None
+    if x.may_be_infinite or rest[-1].y.rank != x.rank:
+        return None
+    return reduce(g.absorb, rest, replace(erf, inputs=[x]))
+
+
+def _operand_of(node: Node | None, op: str, number: float) -> OnnxValue | None:
+    """The computed input of a node that adds this number, or multiplies or divides by it."""
+    if node is None or node.op != op or len(node.given) != 2:
+        return None
+    pairs = [node.given] if op == "Div" else permutations(node.given)
+    return next((x for x, other in pairs if _is_number(other, number)), None)
+
+
+def _is_number(value: OnnxValue, number: float) -> bool:
+    """Up to float32's rounding."""
+    array = value.constant
+    return array is not None and array.size == 1 and abs(array.item() / number - 1) < 2**-23
 
 
 def as_quantized(g: GraphWriter, node: Node, activates: bool) -> Node:

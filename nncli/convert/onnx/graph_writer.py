@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,6 @@ from nncli.convert.onnx.source import (
     OnnxValue,
 )
 from nncli.graph import Builder, Ref
-from nncli.graph.builder import RuleBroken
 from nncli.model import (
     Array,
     ChannelQuantization,
@@ -36,7 +35,6 @@ from nncli.model import (
     format_shape,
     tensor,
 )
-from nncli.ops import extra
 
 MAX_RANK = 4  # of TRANSPOSE and RESHAPE
 
@@ -155,16 +153,7 @@ class GraphWriter:
         self.define(y, self._operation(type, *tensors, output=result, **named), order)
 
     def _operation(self, type: str | ExtensionCode, *tensors: Any, **named: Any) -> Ref:
-        """Where NNAPI refuses only a type or a rank, nncli's own extension may take it."""
-        try:
-            return self.builder.add(type, *tensors, name=self.name, **named)
-        except RuleBroken as refusal:
-            if type not in extra.WIDENED or refusal.violation.rule not in ("rank", "type"):
-                raise
-            with suppress(RuleBroken):
-                wider, reason = extra.WIDENED[str(type)], refusal.message
-                return self.builder.add(wider, *tensors, name=self.name, reason=reason, **named)
-            raise
+        return importing.add_or_widen(self.builder, type, *tensors, name=self.name, **named)
 
     def reshape(self, ref: Ref, shape: Sequence[int | None]) -> Ref:
         shape = tuple(shape) or (1,)

@@ -14,6 +14,7 @@ CAST_INT64 = ExtensionCode(EXTRA_EXTENSION, 3)
 GATHER_ND = ExtensionCode(EXTRA_EXTENSION, 4)
 SELECT_V2 = ExtensionCode(EXTRA_EXTENSION, 5)
 QUANTIZED_SEQUENCE_LSTM = ExtensionCode(EXTRA_EXTENSION, 11)
+DETECTION_POSTPROCESSING = ExtensionCode(EXTRA_EXTENSION, 12)
 
 # Each of these is the standard operation of its name, for more types and for any rank.
 WIDENED = {

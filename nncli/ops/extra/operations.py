@@ -8,13 +8,27 @@ import numpy as np
 from nncli.model import TENSOR_INT64 as I64
 from nncli.model import Array, Dims, Shape, format_shape
 from nncli.ops import extra
-from nncli.ops.arguments import B8, F16, F32, FL3, I32, Q8, Q8_SIGNED, Bool, Int, Ints, Many, Tensor
+from nncli.ops.arguments import (
+    B8,
+    F16,
+    F32,
+    FL3,
+    I32,
+    Q8,
+    Q8_SIGNED,
+    Bool,
+    Float,
+    Int,
+    Ints,
+    Many,
+    Tensor,
+)
 from nncli.ops.common.elementwise import SameShape
 from nncli.ops.common.movement import Movement
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.extra.lstm import QuantizedSequenceLstm
-from nncli.ops.families import joining, rearranging, reshaping
+from nncli.ops.families import detection, joining, rearranging, reshaping
 from nncli.ops.numerics.erf import erf
 from nncli.ops.numerics.quantization import saturate
 from nncli.ops.signature import TypeTable
@@ -174,7 +188,27 @@ class Tile(joining.Tile):
     types = ANY_TYPE
 
 
+@operation("DETECTION_POSTPROCESSING", code=extra.DETECTION_POSTPROCESSING.code)
+class DetectionPostprocessing(detection.DetectionPostprocessing):
+    """DETECTION_POSTPROCESSING whose score_threshold may be negative, to keep a score of 0."""
+
+    inputs = tuple(
+        Float("score_threshold", like="T")
+        if getattr(each, "name", "") == "score_threshold"
+        else each
+        for each in detection.DetectionPostprocessing.inputs
+    )
+
+
 OPERATIONS: tuple[type[Op], ...] = (
     *(Fail, Erf, Gelu, CastInt64, GatherNd, BroadcastingSelect),
-    *(Reshape, ExpandDims, Transpose, Concatenation, Tile, QuantizedSequenceLstm),
+    *(
+        Reshape,
+        ExpandDims,
+        Transpose,
+        Concatenation,
+        Tile,
+        QuantizedSequenceLstm,
+        DetectionPostprocessing,
+    ),
 )

@@ -9,10 +9,16 @@ from nncli.model import Operand, constant, tensor
 from nncli.ops.arguments import F32, Q8_SIGNED
 from nncli.ops.numerics.tables import rescaling_table
 from nncli.rewrite.editing import as_temporary
-from nncli.rewrite.forms import BYTES, convert, look_up, range_quantization, real_range, values_of
+from nncli.rewrite.forms import (
+    BYTES,
+    GELU_CUBIC,
+    convert,
+    look_up,
+    range_quantization,
+    real_range,
+    values_of,
+)
 from nncli.rewrite.rule import Fidelity, Results, Site, is_float, require, rule
-
-GELU_CUBIC = 0.044715  # from Hendrycks and Gimpel, "Gaussian Error Linear Units"
 
 
 def _require_floats(site: Site) -> None:

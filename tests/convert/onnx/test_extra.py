@@ -18,11 +18,32 @@ CONSTANTS = {
     "axis": [1],
     "twice": [2, 1],
     "one": 1,
+    "unit": 1.0,
+    "half": 0.5,
+    "root2": math.sqrt(2),
+    "inverse_root2": math.sqrt(0.5),
 }
 # The inputs, the result's type, the nodes, and the operations that they become.
 CASES = [
     ("float[2,9] x", "float", "y = Erf(x)", "+ERF"),
     ("float[2,9] x", "float", "y = Gelu(x)", "+GELU"),
+    *(
+        ("float[2,9] x", "float", f"{scaled} e = Erf(s) a = Add(e, unit) {product}", "+GELU")
+        for scaled, product in (
+            ("s = Div(x, root2)", "p = Mul(x, a) y = Mul(p, half)"),
+            ("s = Mul(inverse_root2, x)", "p = Mul(half, a) y = Mul(p, x)"),
+            ("s = Div(x, root2)", "p = Mul(x, half) y = Mul(a, p)"),
+        )
+    ),
+    *(  # these only resemble GELU
+        ("float[2,9] x", "float", f"{start} e = Erf(s) a = Add(e, unit) {product}", operations)
+        for start, product, operations in (
+            ("s = Div(root2, x)", "p = Mul(x, a) y = Mul(p, half)", "DIV +ERF ADD MUL MUL"),
+            ("s = Div(x, root2)", "p = Mul(s, a) y = Mul(p, half)", "DIV +ERF ADD MUL MUL"),
+            ("s = Div(x, root2)", "p = Mul(x, a) y = Mul(p, root2)", "DIV +ERF ADD MUL MUL"),
+            ("s = Div(x, root2)", "y = Mul(a, a)", "DIV +ERF ADD MUL"),
+        )
+    ),
     ("int64[2,3] x", "float", "y = Cast<to=1>(x)", "+CAST_INT64"),
     ("int64[2,3] x", "bool", "y = Equal(x, one)", "+CAST_INT64 EQUAL"),
     ("int64[2,3] x", "float", "y = Gather(table, x)", "+CAST_INT64 LESS ADD SELECT GATHER"),
@@ -68,6 +89,14 @@ def test_it_runs_everywhere_and_is_not_called_nnapi(tmp_path, inputs, result, bo
         (actual,) = compiled.run(feeds).values()
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), atol=2e-6)
+
+
+def test_a_cubic_resize_of_a_constant_is_folded(tmp_path):
+    """As a vision transformer adapts its position embeddings to the image's size."""
+    body = 'r = Resize<mode="cubic">(table, , , size)  y = Add(x, r)'
+    constants = {"table": random(1, 2, 5, 5), "size": [1, 2, 3, 3]}
+    source = make("(float[1,2,3,3] x) => (float[] y)", body, **constants)
+    assert [operation.type for operation in agrees(tmp_path, source).main.operations] == ["ADD"]
 
 
 def test_erf_is_within_two_roundings():

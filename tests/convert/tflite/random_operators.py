@@ -112,6 +112,22 @@ class Draw:
         return {"dilationHFactor": self.between(1, 2), "dilationWFactor": self.one_of(1, 1, 3)}
 
 
+class WideDraw(Draw):
+    """For operators that only move values: also the types and ranks that NNAPI lacks."""
+
+    def only(self, *dtypes):
+        self.dtype = self.one_of("float32", "int32", "int64", "bool")
+        self.quantization = ()
+
+    def shape(self, low=1, high=4):
+        return super().shape(low, high + 2 * (low < high))
+
+    def values(self, shape, ties=False):
+        if self.dtype == "int64":
+            return self.rng.integers(-(2**40), 2**40, shape)
+        return super().values(shape, ties)
+
+
 GENERATORS = {}
 
 
@@ -138,6 +154,11 @@ def _(builtin, d):
 @generates("LOG RSQRT SQRT", "float32")
 def _(builtin, d):
     return Use([fed(abs(d.values(d.shape(0))) + 0.1)])
+
+
+@generates("GELU", "float32", "int8")
+def _(builtin, d):
+    return Use([d.x(d.shape(0))], d.rescaled(), options("Gelu", approximate=d.flag()), 1)
 
 
 @generates("ABS", "float32", "int8")
@@ -401,6 +422,8 @@ def _(builtin, d):
 
 @generates("PACK")
 def _(builtin, d):
+    while d.dtype == "bool":  # which LiteRT cannot pack
+        d.only()
     shape, count = d.shape(0, 3), d.between(1, 3)
     settings = options("Pack", valuesCount=count, axis=d.axis(len(shape) + 1))
     return Use([d.x(shape) for _ in range(count)], d.same(), settings)
@@ -471,6 +494,14 @@ def _(builtin, d):
     fill = [const(d.values(()), d.dtype, *d.quantization)] if builtin == "PADV2" else []
     settings = options("MirrorPad", mode=mode) if builtin == "MIRROR_PAD" else None
     return Use([d.x(shape), paddings, *fill], d.same(), settings)
+
+
+@generates("GATHER_ND")
+def _(builtin, d):
+    shape = d.shape()
+    depth = d.between(1, len(shape))
+    positions = d.rng.integers(0, shape[:depth], [*d.shape(0, 2), depth])
+    return Use([d.x(shape), d.one_of(fed, const)(positions, d.one_of("int32", "int64"))], d.same())
 
 
 @generates("GATHER")

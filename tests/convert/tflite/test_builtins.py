@@ -122,6 +122,10 @@ ELEMENTWISE = [
     Case("DEQUANTIZE", [fed(floats(9), "float16")]),
     Case("CAST", [fed([-2.7, 2.7])], out("int32")),
     Case("CAST", [fed([0, 255], "uint8")]),
+    Case("CAST", [fed([0, -0.0, 0.25, np.nan])], out("bool")),
+    Case("CAST", [flags(2, 5)]),
+    Case("CAST", [flags()], out("int32")),
+    Case("GELU", [f32(9)], None, options("Gelu", approximate=True)),
     Case("CAST", [fed([-128, 127], "int8")]),
 ]
 
@@ -251,6 +255,7 @@ MOVEMENT = [
     Case("GATHER", [f32(2, 5, 3), fed([[4, 0]])], None, options("Gather", axis=-2)),
     Case("GATHER", [f32(2, 3, 2), const(1, "int64")], None, options("Gather", axis=1)),
     Case("GATHER", [f32(4), fed(2)], None, options("Gather")),
+    Case("GATHER_ND", [f32(3, 4, 2), [[2, 1], [0, 3]]]),
     Case("EMBEDDING_LOOKUP", [fed([2, 0]), floats(3, 4)]),
     Case("EMBEDDING_LOOKUP", [fed([2, 0]), const(stored(3, 4), None, 0.1)]),
     Case("EMBEDDING_LOOKUP", [fed([2, 0]), per_channel(3, 4)]),
@@ -261,17 +266,27 @@ MOVEMENT = [
     ),
 ]
 
-CARRIED = [
-    Case("GELU", [f32(9)], None, options("Gelu", approximate=True), reason="no operation GELU"),
+# Each becomes one operation of nncli's own extension, and perhaps standard ones.
+EXTRA = [
     Case("GATHER_ND", [i8(3, 4), fed([[2, 1]])], out(*SAME_I8), reason="no operation GATHER_ND"),
+    Case("ARG_MAX", [f32(3, 4), 1], out("int64"), options("ArgMax", outputType=4), reason="widens"),
+    Case("TRANSPOSE", [f32(1, 2, 3, 2, 2), [4, 3, 2, 1, 0]], reason="rank 5"),
+    Case("GELU", [f32(9)], reason="no operation GELU"),
+    Case("GATHER", [f32(5, 3), fed([4, 0], "int64")], None, options("Gather"), reason="is int64"),
+    Case("CAST", [fed([2**32 + 5, -7], "int64")], out("int32"), reason="is int64"),
+    Case("CAST", [fed([2**40, -7], "int64")], reason="is int64"),
+    Case("CAST", [fed([-2.7, 2.0**40])], out("int64"), reason="is int64"),
+    Case("SELECT_V2", [flags(3), f32(2, 3), f32(2, 1)], reason="may not broadcast"),
+    Case("RESHAPE", [flags(2, 3), [-1]], out("bool"), reason="TENSOR_BOOL8"),
+]
+
+CARRIED = [
     Case("COS", [f32()], reason="no operation COS"),
     Case("WHERE", [flags(3, 4)], out("int64"), reason="no operation WHERE"),
     Case("RFFT2D", [f32(2, 4), [2, 4]], out("complex64"), reason="no operation RFFT2D"),
     Case("DIV", [fed([7, -7]), [2, 2]], out("int32"), options("Div"), reason="toward zero"),
     Case("CAST", [fed([300, -1])], out("uint8"), reason="wraps"),
     Case("ADD", [fed([2**40], "int64")] * 2, out("int64"), options("Add"), reason="is int64"),
-    Case("ARG_MAX", [f32(3, 4), 1], out("int64"), options("ArgMax", outputType=4), reason="widens"),
-    Case("TRANSPOSE", [f32(1, 2, 3, 2, 2), [4, 3, 2, 1, 0]], reason="rank 5"),
     Case(
         "GATHER",
         [f32(2, 3), fed([[2], [0]])],
@@ -293,7 +308,7 @@ CARRIED = [
     ),
 ]
 
-CASES = ELEMENTWISE + WEIGHTED + IMAGES + REDUCTIONS + MOVEMENT + CARRIED
+CASES = ELEMENTWISE + WEIGHTED + IMAGES + REDUCTIONS + MOVEMENT + EXTRA + CARRIED
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.builtin)
@@ -304,6 +319,8 @@ def test_gives_the_results_of_litert(case, tmp_path):
     if case.reason:
         (reason,) = reasons(model)
         assert case.reason in reason
+        is_declared = all(operation.is_declared for operation in model.main.operations)
+        assert is_declared == any(case is each for each in EXTRA)
     else:
         assert reasons(model) == []
 

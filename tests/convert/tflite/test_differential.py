@@ -6,7 +6,7 @@ import pytest
 
 import nncli
 from nncli.convert.tflite.importer.lowerings import IMPORTS
-from tests.convert.tflite.random_operators import GENERATORS, Draw
+from tests.convert.tflite.random_operators import GENERATORS, Draw, WideDraw
 from tests.tflite_files import (
     PLAIN_KERNELS,
     REFERENCE_KERNELS,
@@ -36,9 +36,15 @@ ON_PLAIN_KERNELS = (
 )
 
 
-def check(builtin, seed, folder):
-    """Returns whether the operator became standard operations."""
-    use = GENERATORS[builtin](builtin, Draw([zlib.crc32(builtin.encode()), seed]))
+WIDENED = (
+    *("BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER_ND", "PACK", "RESHAPE"),
+    *("SELECT", "SELECT_V2", "SQUEEZE", "TILE", "TRANSPOSE"),
+)
+
+
+def check(builtin, draw, folder):
+    """Returns the imported model."""
+    use = GENERATORS[builtin](builtin, draw)
     file = one_operator(builtin, use.inputs, use.outputs, use.options)
     file.settle_shapes()
     kernels = PLAIN_KERNELS if builtin in ON_PLAIN_KERNELS else REFERENCE_KERNELS
@@ -48,20 +54,36 @@ def check(builtin, seed, folder):
     nncli.save(model, folder / "again.tflite")
     again = litert_outputs((folder / "again.tflite").read_bytes(), file.values, kernels)
     assert_agree(again, expected, use.steps)
-    return not reasons(model)
+    return model
+
+
+def checked_models(builtin, count, folder, draw=Draw):
+    for seed in range(count):
+        try:
+            yield check(builtin, draw([zlib.crc32(builtin.encode()), seed]), folder)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+
+
+def is_declared(model):
+    return all(operation.is_declared for operation in model.main.operations)
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("builtin", GENERATORS)
 def test_random_attributes_give_the_results_of_litert(builtin, count, tmp_path):
-    standard = 0
-    for seed in range(count):
-        try:
-            standard += check(builtin, seed, tmp_path)
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
-    assert standard >= count / 2
+    models = list(checked_models(builtin, count, tmp_path))
+    if builtin in ("GATHER_ND", "GELU"):  # NNAPI has only special cases of these
+        assert all(map(is_declared, models))
+    else:
+        assert sum(not reasons(model) for model in models) >= count / 2
+
+
+@pytest.mark.parametrize("count", [3, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("builtin", WIDENED)
+def test_other_types_and_ranks_need_no_litert(builtin, count, tmp_path):
+    assert all(map(is_declared, checked_models(builtin, count, tmp_path, WideDraw)))
 
 
 def test_every_lowered_builtin_has_a_generator():

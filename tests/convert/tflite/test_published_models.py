@@ -26,9 +26,9 @@ from tests.tflite_files import (
 
 POSENET = "posenet_mobilenet_v1_075_353_481_16_quant_decoder"
 WEIGHT_ONLY = "kws_ref_model_float32"
-CARRIED = {
-    "deeplabv3_mnv2_dm05_pascal_quant": {"CAST": 1},
-    "movenet_single_pose_lightning_ptq": {"GATHER_ND": 4, "CONCATENATION": 1},
+NOT_STANDARD = {
+    "deeplabv3_mnv2_dm05_pascal_quant": {"CAST_INT64": 1},
+    "movenet_single_pose_lightning_ptq": {"GATHER_ND": 3, "CONCATENATION": 1},
     POSENET: {"PosenetDecoderOp": 1},
     "yamnet": {"COMPLEX_ABS": 1, "RESHAPE": 1, "RFFT2D": 1},
     "trained_lstm_int8": {"QUANTIZED_SEQUENCE_LSTM": 1},
@@ -95,7 +95,7 @@ def test_converts_and_round_trips(name, path, tmp_path):
 
     model = nncli.load(path)
     assert nncli.validate(model).valid
-    assert Counter(o.label for o in model.main.operations if o.reason) == CARRIED.get(name, {})
+    assert Counter(o.label for o in model.main.operations if o.reason) == NOT_STANDARD.get(name, {})
     nncli.save(model, tmp_path / "model.nnm")
     nncli.save(nncli.load(tmp_path / "model.nnm"), tmp_path / "model.tflite")
     assert outline(nncli.load(tmp_path / "model.tflite")) == outline(model)

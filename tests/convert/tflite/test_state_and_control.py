@@ -289,7 +289,7 @@ def test_branches_nest_up_to_the_limit(tmp_path):
         nncli.load(nested_branches(1000).save(tmp_path))
 
 
-def detector(regular, background, quantized, classes_per_box=1):
+def detector(regular, background, quantized, classes_per_box=1, **changes):
     settings = {
         "y_scale": 10.0,
         "x_scale": 10.0,
@@ -301,6 +301,7 @@ def detector(regular, background, quantized, classes_per_box=1):
         "max_detections": 5,
         "max_classes_per_detection": classes_per_box,
         "num_classes": 3,
+        **changes,
     }
     anchors = np.hstack([RANDOM.random((40, 2)), np.full((40, 2), 0.4)])
     scores = RANDOM.permutation(256)[: 40 * (3 + background)].reshape(1, 40, -1)
@@ -324,6 +325,31 @@ def test_detection(regular, background, quantized, tmp_path):
     assert litert_outputs(file.to_bytes(), file.values)[3].tolist() == [5]
     assert reasons(check_file(file, tmp_path)) == []
     assert reasons(nncli.load(tmp_path / "again.tflite")) == []
+
+
+@pytest.mark.parametrize("regular", [False, True])
+@pytest.mark.parametrize("threshold", [0.0, -0.2])
+def test_detection_keeps_scores_down_to_any_threshold(regular, threshold, tmp_path):
+    changes = {"nms_score_threshold": threshold, "nms_iou_threshold": 0.95, "max_detections": 120}
+    file = detector(regular, False, False, **changes)
+    scores = file.values[1]
+    scores -= np.median(scores.max(axis=2))
+    scores[0, 0] = [0, -2, -3]
+    model = nncli.load(file.save(tmp_path))
+    nncli.save(model, tmp_path / "again.tflite")
+
+    def detections(outputs):  # LiteRT leaves the slots beyond the count unwritten
+        *tables, (count,) = outputs
+        return [table[0, : int(count)] for table in tables]
+
+    expected = detections(litert_outputs(file.to_bytes(), file.values))
+    assert threshold <= expected[2].min() <= threshold / 2
+    assert_agree(detections(our_outputs(model, file.values)), expected)
+    written = (tmp_path / "again.tflite").read_bytes()
+    assert_agree(detections(litert_outputs(written, file.values)), expected)
+    for each in (model, nncli.load(tmp_path / "again.tflite")):
+        assert all(operation.is_declared for operation in each.main.operations)
+        assert "nms_score_threshold" in reasons(each)[0]
 
 
 def test_detection_of_several_classes_for_a_box_is_left_to_litert(tmp_path):

@@ -47,7 +47,7 @@ def stays_finite(example):
 
 # The only operations of which an example may be refused, each with a part of the reason.
 REFUSALS = {
-    **dict.fromkeys(WITHOUT_COUNTERPART, "TFLite has no counterpart"),
+    **dict.fromkeys(WITHOUT_COUNTERPART, "nncli cannot write"),
     "BATCH_MATMUL": "no BATCH_MATMUL of int32",
     "BIDIRECTIONAL_SEQUENCE_LSTM": "cannot project 4 units to more outputs",
     "BIDIRECTIONAL_SEQUENCE_RNN": "bw_input_weights",
@@ -155,7 +155,7 @@ def test_a_sum_that_litert_would_wrap_is_refused():
 def test_a_failure_inside_litert_is_a_short_error(tmp_path, capfd):
     file = one_operator("GATHER_ND", [fed(floats(3)), fed([[7]])], out(shape=[1]))
     with pytest.raises(OpFailed, match=r"^litert-cpu failed to run: gather_nd index out of bounds"):
-        nncli.compile(nncli.load(file.save(tmp_path))).run(file.values)
+        nncli.compile(nncli.load(file.save(tmp_path)), ["litert-cpu"]).run(file.values)
     assert capfd.readouterr() == ("", "")
 
 

@@ -1,6 +1,5 @@
 """Operations on each element alone."""
 
-import math
 from dataclasses import replace
 from functools import reduce
 
@@ -9,7 +8,7 @@ from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.folding import widens_weights
-from nncli.convert.onnx.fusion import activation_of, clip_bounds, with_activation
+from nncli.convert.onnx.fusion import activation_of, as_gelu, clip_bounds, with_activation
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
     aligned,
@@ -28,6 +27,7 @@ from nncli.model import constant
 from nncli.ops import extra
 from nncli.ops.numerics.activation import FLOAT32_MAX
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.forms import tanh_gelu_gate
 
 DIRECT = {
     Trait.NONE: {
@@ -86,6 +86,10 @@ def compare(g: GraphWriter, node: Node) -> None:
 
 @lowers("Erf")
 def error_function(g: GraphWriter, node: Node) -> None:
+    if gelu := as_gelu(g, node):
+        (x,), order = operands(g, gelu)
+        g.emit(gelu.y, extra.GELU, x, order=order, reason="NNAPI has no Erf, which this GELU uses")
+        return
     (x,), order = operands(g, node)
     g.emit(node.y, extra.ERF, x, order=order, reason="NNAPI has no Erf")
 
@@ -96,10 +100,7 @@ def gelu(g: GraphWriter, node: Node) -> None:
     if node.get("approximate") != "tanh":
         g.emit(node.y, extra.GELU, x, order=order, reason="NNAPI has no Gelu")
         return
-    # With z = √(2/π) × (x + 0.044715 x³), (1 + tanh z) / 2 is the logistic function of 2z.
-    slope = 2 * math.sqrt(2 / math.pi)
-    factor = g.add("ADD", g.add("MUL", g.add("MUL", x, x), [0.044715 * slope]), [slope])
-    g.emit(node.y, "MUL", x, g.add("LOGISTIC", g.add("MUL", x, factor)), order=order)
+    g.emit(node.y, "MUL", x, tanh_gelu_gate(g.add, x), order=order)
 
 
 @lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.ACTIVATES)

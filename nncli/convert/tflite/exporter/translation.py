@@ -64,7 +64,7 @@ class Translation:
         if isinstance(type, ExtensionCode) and type.extension != EXTENSION.name:
             require(name in EXPORTS, f"nncli cannot write {operation.type_name} as TFLite")
         elif isinstance(type, str):
-            require(name in EXPORTS, f"TFLite has no counterpart of {type}")
+            require(name in EXPORTS, f"nncli cannot write {type} as TFLite")
         for operand in builder.graph.select(operation.inputs + operation.outputs):
             require(has_tensor_type(operand), f"nncli cannot write {operand.type} as TFLite")
         if operation.is_declared:

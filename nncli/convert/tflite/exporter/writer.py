@@ -55,7 +55,7 @@ def _translation(model: Model) -> Translation:
         for index, reason in translation.refusals.get(graph, {}).items()
     ]
     problems = problems or [
-        Problem(f'input "{o.name}"', "tflite_counterpart", f"TFLite has no counterpart of {o.type}")
+        Problem(f'input "{o.name}"', "tflite_counterpart", f"nncli cannot write {o.type} as TFLite")
         for o in model.inputs.values()
         if not has_tensor_type(o)
     ]

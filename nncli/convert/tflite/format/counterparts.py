@@ -91,6 +91,7 @@ OPTIONS = {
     "L2_NORMALIZATION": Options("L2NormOptions"),
     "LOCAL_RESPONSE_NORMALIZATION": Options("LocalResponseNormalizationOptions", _LRN),
     "LEAKY_RELU": Options("LeakyReluOptions"),
+    "GELU": Options("GeluOptions"),
     "ARG_MAX": Options("ArgMaxOptions"),
     "ARG_MIN": Options("ArgMinOptions"),
     "CONCATENATION": Options("ConcatenationOptions", {"axis": "axis"}),

@@ -24,6 +24,7 @@ from nncli.convert.tflite.format.schema import (
 from nncli.convert.tflite.format.sparsity import densify
 from nncli.errors import BadData
 from nncli.model import (
+    TENSOR_INT64,
     Array,
     ChannelQuantization,
     ExtensionCode,
@@ -62,19 +63,22 @@ def describe(table: Table, shape: Sequence[int | None] | None) -> Operand:
 
 def _describe(table: Table, stored_as: int, shape: Sequence[int | None] | None) -> Operand:
     name = text(table.name)
-    if standard := _standard_type(table, stored_as):
-        type, details = standard
+    if declared := _declared_type(table, stored_as):
+        type, details = declared
         return source_tensor(type, shape, name=name, **details)
     return source_tensor(extension_code(table.type), shape, name=name)
 
 
-def _standard_type(table: Table, stored_as: int) -> tuple[OperandType, dict[str, Any]] | None:
+def _declared_type(table: Table, stored_as: int) -> tuple[Type, dict[str, Any]] | None:
+    """A type that nncli's operations take, with its quantization."""
     if stored_as in PLAIN_TYPES:
         return PLAIN_TYPES[stored_as], {}
     type, quantization = QUANTIZED_TYPES.get(stored_as), table.quantization
+    scales = listed(quantization and quantization.scale)
+    if stored_as == TensorType.INT64 and not any(scales):
+        return TENSOR_INT64, {}
     if type is None or (quantization and quantization.detailsType):
         return None
-    scales = listed(quantization and quantization.scale)
     zero_points = listed(quantization and quantization.zeroPoint)
     if len(scales) > 1:
         if type is not Q8_SIGNED or any(zero_points):

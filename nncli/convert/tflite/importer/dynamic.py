@@ -49,13 +49,15 @@ def _general_constants(
     differing = {i for i in operation.inputs if not _same(graph.operands[i], probe.operands[i])}
     if not differing:
         return {}
-    if not isinstance(operation.type, str) or operation.type not in _GENERALIZERS:
+    if not operation.is_declared:
         return None
     op, other = bind(graph, operation), bind(probe, operation)
+    if op.name not in _GENERALIZERS:
+        return None
     indexes = {argument.name: index for argument, index in op.input_indexes}
     if op.pending or None in (op.x.operand.dims, other.x.operand.dims):
         return None
-    general = {indexes[name]: v for name, v in _GENERALIZERS[operation.type](op, other).items()}
+    general = {indexes[name]: v for name, v in _GENERALIZERS[op.name](op, other).items()}
     return general if differing <= general.keys() else None
 
 

@@ -6,7 +6,6 @@ needs stays inside: its options, its subgraphs, and tensors that no operand can 
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from nncli.convert.importing import add_extension
 from nncli.convert.tflite.format.assembly import Assembly, Copier
@@ -16,9 +15,8 @@ from nncli.convert.tflite.format.schema import (
     extension_code,
     generated,
     operator_name,
-    type_name,
 )
-from nncli.convert.tflite.format.tensors import describe, tensor_table
+from nncli.convert.tflite.format.tensors import tensor_table
 from nncli.graph import Builder, Ref
 from nncli.model import Operand
 
@@ -82,10 +80,3 @@ def cast(builder: Builder, source: Ref, result: Operand, reason: str) -> Ref:
     code = extension_code(generated.BuiltinOperator.CAST)
     labels = {"name": result.name, "label": "CAST", "reason": reason}
     return add_extension(builder, code, assembly.to_bytes(), [source], [result], **labels)[0]
-
-
-def widen(builder: Builder, narrow: Ref, table: Table) -> Ref:
-    """From int32 values to the type that the source declares for them."""
-    result = replace(describe(table, narrow.operand.shape), rank0=narrow.operand.rank0)
-    reason = f"it only widens int32 to the declared {type_name(table.type)}, which NNAPI lacks"
-    return cast(builder, narrow, result, reason)

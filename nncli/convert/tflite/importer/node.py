@@ -7,7 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nncli.convert.importing import Inexpressible, copy, natively_or, require, source_shape
+from nncli.convert.importing import (
+    Inexpressible,
+    add_or_widen,
+    copy,
+    natively_or,
+    require,
+    source_shape,
+)
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import (
     OPERATION_NAMES,
@@ -20,8 +27,19 @@ from nncli.convert.tflite.format.schema import ABSENT, Table, listed, operator_n
 from nncli.convert.tflite.format.tensors import BYTES, retyped
 from nncli.convert.tflite.importer.scope import Scope
 from nncli.graph import Ref
-from nncli.model import Array, Dims, Operand, OperandType, Type, format_shape, known_dims
-from nncli.ops.arguments import F16, F32, Q8_SYMM
+from nncli.model import (
+    TENSOR_INT64,
+    Array,
+    Dims,
+    ExtensionCode,
+    Operand,
+    OperandType,
+    Type,
+    format_shape,
+    known_dims,
+)
+from nncli.ops import extra
+from nncli.ops.arguments import F16, F32, I32, Q8_SYMM
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 T = TypeVar("T")
@@ -72,7 +90,13 @@ class Node:
     """Whatever cannot be had in NNAPI's terms raises `Inexpressible`."""
 
     def __init__(
-        self, scope: Scope, operator: Table, *, trusts_shapes: bool = True, in_float: bool = False
+        self,
+        scope: Scope,
+        operator: Table,
+        *,
+        trusts_shapes: bool = True,
+        in_float: bool = False,
+        extra_reason: str = "",
     ) -> None:
         self.scope = scope
         self.builder = scope.builder
@@ -81,6 +105,8 @@ class Node:
         self.counterpart = OPERATION_NAMES.get(self.builtin, self.builtin)
         self.name = text(self.output_table(0).name) if operator.outputs else ""
         self.in_float = in_float  # 8-bit tensors are seen as float32
+        # Once standard operations have failed: why. The node may then use nncli's own extension.
+        self.extra_reason = extra_reason
         self._trusts_shapes = trusts_shapes
         # What the scope learns if the import succeeds.
         self.new_state: dict[int, Ref] = {}
@@ -124,12 +150,14 @@ class Node:
         """An input as it is stored, even if its type is an extension's."""
         index = self.index(position)
         if index not in self.scope.values:
+            if self.extra_reason and index in self.scope.narrowed:
+                return self.scope.widened(index)
             raise Inexpressible(self.scope.why_no_operand(index))
         return self.scope.values[index]
 
     def tensor(self, position: int) -> Ref:
         ref = self.given(position)
-        _require_standard(ref.operand, f"input {position}", self.table(position))
+        self._require_usable(ref.operand, f"input {position}", self.table(position))
         if self.in_float and ref.operand.type in BYTES:
             return self.add("DEQUANTIZE", ref, output=retyped(ref.operand, F32))
         return ref
@@ -190,7 +218,10 @@ class Node:
             values = np.atleast_1d(self.constant(position))
             require(values.dtype.kind in "iu", f"input {position} is {values.dtype}, not integers")
             return np.asarray(values.astype(np.int64).clip(INT32_MIN, INT32_MAX), np.int32)
-        return self.scope.narrowed.get(self.index(position)) or self.tensor(position)
+        x = self.scope.narrowed.get(self.index(position)) or self.tensor(position)
+        if x.operand.type == TENSOR_INT64:
+            return self.add(extra.CAST_INT64, x, saturates=True, output=retyped(x.operand, I32))
+        return x
 
     def shape(self, position: int) -> tuple[int | None, ...]:
         """An input's shape in the source, where a scalar has rank 0."""
@@ -246,17 +277,29 @@ class Node:
     def result(self, position: int = 0) -> Operand:
         """An output, for a standard operation to write."""
         operand = self.declared(position)
-        _require_standard(operand, f"output {position}", self.output_table(position))
+        self._require_usable(operand, f"output {position}", self.output_table(position))
         return retyped(operand, F32) if self.in_float and operand.type in BYTES else operand
 
     def results(self) -> list[Operand]:
         return [self.result(position) for position in range(len(self.operator.outputs))]
 
-    def add(self, type: str, /, *inputs: Any, **named: Any) -> Ref:
-        """A step on the way, named after the operator."""
-        return self.builder.add(type, *inputs, name=self.name, **named)
+    def _require_usable(self, operand: Operand, role: str, table: Table) -> None:
+        is_extra = self.extra_reason and operand.type == TENSOR_INT64
+        if not (isinstance(operand.type, OperandType) or is_extra):
+            is_quantized = table.quantization and table.quantization.scale is not None
+            how = " with this quantization" if is_quantized else ""
+            raise Inexpressible(f"{role} is {type_name(table.type)}, which NNAPI lacks{how}")
 
-    def finish(self, type: str, /, *inputs: Any, **named: Any) -> Ref:
+    def add(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
+        """An operation that computes part of this operator, and is named after it."""
+        if not self.extra_reason:
+            require(isinstance(type, str), f"NNAPI has no operation {self.builtin}")
+            return self.builder.add(type, *inputs, name=self.name, **named)
+        if isinstance(type, ExtensionCode):
+            named["reason"] = self.extra_reason
+        return add_or_widen(self.builder, type, *inputs, name=self.name, **named)
+
+    def finish(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
         """The step that writes the output."""
         return self.add(type, *inputs, output=self.result(), **named)
 
@@ -266,7 +309,8 @@ class Node:
     def reshape(self, x: Ref, shape: Sequence[int | None], output: Operand | None = None) -> Ref:
         extents = [-1 if extent is None else extent for extent in shape] or [1]
         require(all(abs(extent) <= INT32_MAX for extent in extents), "an extent exceeds 32 bits")
-        if output and x.operand.shape == tuple(extents):  # only rank 0 tells the two apart
+        is_same = x.operand.shape == tuple(extents)  # only rank 0 can tell the two apart
+        if output and is_same and not self.extra_reason:
             return copy(self.builder, x, output)
         return self.add("RESHAPE", x, new_shape=extents, output=output)
 
@@ -297,13 +341,6 @@ class Node:
             return natively_or(self.builder, other, refuse)
 
         return natively_or(self.builder, preferred, instead)
-
-
-def _require_standard(operand: Operand, role: str, table: Table) -> None:
-    if not isinstance(operand.type, OperandType):
-        is_quantized = table.quantization and table.quantization.scale is not None
-        how = " with this quantization" if is_quantized else ""
-        raise Inexpressible(f"{role} is {type_name(table.type)}, which NNAPI lacks{how}")
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -1,4 +1,4 @@
-"""Importing one operator: as a constant, as standard operations, or through the extension."""
+"""Importing one operator: as a constant, as standard or extra operations, or carried whole."""
 
 import math
 from collections.abc import Callable
@@ -64,17 +64,26 @@ def keeping_meaning(node: Node, number: int) -> None:
     if way is None:
         kind = "operation" if node.builtin in BUILTINS else "counterpart of the custom operation"
         raise Inexpressible(f"NNAPI has no {kind} {node.builtin}")
-    lower(node, way)
+    try:
+        lower(node, way)
+    except Inexpressible as refusal:
+        try:
+            lower(node, way, extra_reason=str(refusal))
+        except Inexpressible:
+            raise refusal from None
 
 
-def lower(node: Node, way: Import) -> None:
+def lower(node: Node, way: Import, extra_reason: str = "") -> None:
+    """As standard operations, or with an `extra_reason` also as nncli's own."""
+
     def attempt(in_float: bool) -> None:
+        fresh = partial(
+            Node, node.scope, node.operator, in_float=in_float, extra_reason=extra_reason
+        )
         # LiteRT works out every result's shape anew, so files get away with stale ones.
         node.first_of(
-            lambda: _apply(way, Node(node.scope, node.operator, in_float=in_float)),
-            lambda: _apply(
-                way, Node(node.scope, node.operator, trusts_shapes=False, in_float=in_float)
-            ),
+            lambda: _apply(way, fresh()),
+            lambda: _apply(way, fresh(trusts_shapes=False)),
             reason_of_last=True,
         )
 

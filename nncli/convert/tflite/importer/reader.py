@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from nncli import limits
-from nncli.convert.importing import Output, as_result, finish_graph, require
+from nncli.convert.importing import Output, as_result, finish_graph, natively_or, require
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.format import metadata, tensors
 from nncli.convert.tflite.format.parsing import damaged, parse
@@ -32,6 +32,7 @@ from nncli.model import (
     agree,
     format_shape,
 )
+from nncli.ops import extra
 
 NEXT_STATE_SUFFIX = ":next"
 
@@ -261,4 +262,15 @@ def _outputs(scope: Scope, indexes: Sequence[int]) -> list[Output]:
 
 
 def _finish(scope: Scope, outputs: Sequence[Output]) -> Graph:
-    return finish_graph(scope.builder, outputs, partial(fragments.cast, scope.builder))
+    def extension_copy(source: Ref, result: Operand, reason: str) -> Ref:
+        builder, shape = scope.builder, [extent or -1 for extent in source.operand.shape or ()]
+        if not shape:
+            return fragments.cast(builder, source, result, reason)
+        named: dict[str, Any] = {"output": result, "name": result.name, "reason": reason}
+        return natively_or(
+            builder,
+            lambda: builder.add(extra.WIDENED["RESHAPE"], source, new_shape=shape, **named),
+            lambda _: fragments.cast(builder, source, result, reason),
+        )
+
+    return finish_graph(scope.builder, outputs, extension_copy)

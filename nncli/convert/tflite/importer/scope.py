@@ -10,9 +10,9 @@ from nncli.convert.importing import Inexpressible, as_result
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.parsing import damaged
 from nncli.convert.tflite.format.schema import Table, text, type_name
-from nncli.convert.tflite.importer import fragments
 from nncli.graph import Builder, Ref
-from nncli.model import Graph, Lifetime, Operand
+from nncli.model import TENSOR_INT64, Graph, Lifetime, Operand
+from nncli.ops import extra
 
 
 class Subgraphs(Protocol):
@@ -123,14 +123,20 @@ class Scope:
         """A tensor in its declared type. To be called outside an attempt, as it may add one."""
         self.load(index)
         if index not in self.values and index in self.narrowed:
-            table = self.subgraph.tensors[index]
             number, position = self._writers.get(index, (None, 0))
             with self.builder.source_node(number) as results:
-                self.values[index] = fragments.widen(self.builder, self.narrowed[index], table)
+                self.values[index] = self.widened(index)
                 results += [None] * position + [self.values[index]]
         if index not in self.values:
             raise damaged(self.why_no_operand(index))
         return self.values[index]
+
+    def widened(self, index: int) -> Ref:
+        """Adds the cast of one of `narrowed` to the int64 that the file declares."""
+        narrow, name = self.narrowed[index], text(self.subgraph.tensors[index].name)
+        result = replace(tensors.retyped(narrow.operand, TENSOR_INT64), name=name)
+        reason = "it only widens int32 to the declared int64, which NNAPI lacks"
+        return self.builder.add(extra.CAST_INT64, narrow, output=result, name=name, reason=reason)
 
     def why_no_operand(self, index: int) -> str:
         table = self.subgraph.tensors[index]

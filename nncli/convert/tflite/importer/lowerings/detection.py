@@ -14,6 +14,7 @@ from nncli.convert.tflite.format.tensors import BYTES, retyped
 from nncli.convert.tflite.importer.node import Node, Results, imports
 from nncli.graph import Ref
 from nncli.model import tensor
+from nncli.ops import extra
 from nncli.ops.arguments import F32, I32
 
 DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}
@@ -42,7 +43,7 @@ def detection(node: Node) -> Results:
         f"max_classes_per_detection is {classes_per_box}, which NNAPI lays out differently",
     )
     require(
-        options["nms_score_threshold"] > 0,
+        options["nms_score_threshold"] > 0 or node.extra_reason,
         f"nms_score_threshold is {options['nms_score_threshold']:g}, but NNAPI drops every box "
         "whose score is 0 or less; export the model with a threshold above 0, such as 1e-8",
     )
@@ -54,12 +55,13 @@ def detection(node: Node) -> Results:
         replace(result, shape=None, rank0=False) for result in map(node.result, range(4))
     )
     best, boxes, classes, count = node.builder.add_many(
-        "DETECTION_POSTPROCESSING",
+        extra.DETECTION_POSTPROCESSING if node.extra_reason else "DETECTION_POSTPROCESSING",
         scores,
         deltas,
         anchors,
         outputs=[scores_out, boxes_out, tensor(I32), tensor(I32)],
         name=node.name,
+        reason=node.extra_reason,
         # On equality TFLite keeps a box, by score or by overlap, and NNAPI drops it.
         score_threshold=np.nextafter(np.float32(options["nms_score_threshold"]), -np.inf),
         iou_threshold=np.nextafter(np.float32(options["nms_iou_threshold"]), np.inf),

@@ -11,8 +11,10 @@ from nncli.convert.tflite.format.schema import TensorType
 from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
 from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Node, Results, imports
 from nncli.graph import Ref
-from nncli.model import constant
-from nncli.ops.arguments import F16, F32, I32, Q8, Q8_SIGNED
+from nncli.model import TENSOR_INT64, constant
+from nncli.ops import extra
+from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_SIGNED
+from nncli.rewrite.forms import tanh_gelu_gate
 
 
 @imports(*ELEMENTWISE, *BROADCASTING, "SOFTMAX", through_float=True)
@@ -47,6 +49,10 @@ def extreme(node: Node) -> Results:
 def select(node: Node) -> Results:
     condition, a, b = node.tensors(3)
     _require_alike(node, a, b)
+    if node.extra_reason:
+        if node.builtin == "SELECT" and len(node.shape(0)) == 1:  # it chooses whole rows
+            condition = node.reshape(condition, [-1, *[1] * (len(node.shape(1)) - 1)])
+        return node.finish(extra.SELECT_V2, condition, a, b)
     if node.builtin == "SELECT_V2" and (dims := condition.operand.dims):
         a, b = (x if x.operand.shape == dims else node.broadcast(x, dims) for x in (a, b))
     return node.finish("SELECT", condition, a, b)
@@ -87,6 +93,14 @@ def ceiling(node: Node) -> Results:
 @imports("ELU", through_float=True)
 def elu(node: Node) -> Results:
     return node.finish("ELU", node.tensor(0), alpha=1.0)
+
+
+@imports("GELU", through_float=True)
+def gelu(node: Node) -> Results:
+    (x,) = _real_tensors(node, 1)
+    if node.options.approximate:
+        return node.finish("MUL", x, tanh_gelu_gate(node.add, x))
+    return node.finish(extra.GELU, x)
 
 
 @imports("LEAKY_RELU", through_float=True)
@@ -164,6 +178,16 @@ def cast(node: Node) -> Results:
     if x.operand.type is I32 and node.output_table().type == TensorType.INT64:
         return x  # it is widened later, and only if something needs it so
     types = x.operand.type, node.result().type
+    if TENSOR_INT64 in types:
+        return node.finish(extra.CAST_INT64, x)
+    if types in ((F32, B8), (I32, B8)):
+        return node.finish("NOT_EQUAL", x, [0])
+    if types in ((B8, F32), (B8, I32)):
+        one, zero = (node.builder.constant([number], types[1]) for number in (1, 0))
+        if node.extra_reason:
+            return node.finish(extra.SELECT_V2, x, one, zero)
+        dims = node.dims(0) or (1,)
+        return node.finish("SELECT", x, node.broadcast(one, dims), node.broadcast(zero, dims))
     require(types != (I32, Q8), "TFLite wraps an integer that is out of range, and NNAPI clamps it")
     if types == (Q8_SIGNED, F32) and quantization_of(x.operand) == (Q8_SIGNED, 1, 0):
         return node.finish("DEQUANTIZE", x)

@@ -23,7 +23,16 @@ def reshape(node: Node) -> Results:
 
 @imports("SQUEEZE")
 def squeeze(node: Node) -> Results:
-    return node.as_counterpart(node.tensor(0), axes=listed(node.options.squeezeDims) or None)
+    x, axes = node.tensor(0), listed(node.options.squeezeDims)
+    if not node.extra_reason:
+        return node.as_counterpart(x, axes=axes or None)
+    shape = node.shape(0) if axes else node.dims(0)
+    ones = [axis for axis, extent in enumerate(shape) if extent == 1]
+    dropped = {axis_of(axis, len(shape)) for axis in axes or ones}
+    require(dropped.issubset(ones), "it drops an axis whose extent may not be 1")
+    return node.reshape(
+        x, [n for axis, n in enumerate(shape) if axis not in dropped], node.result()
+    )
 
 
 @imports("EXPAND_DIMS")
@@ -69,6 +78,9 @@ def concatenate(node: Node) -> Results:
 def pack(node: Node) -> Results:
     xs, rank = node.tensors(), len(node.shape(0))
     axis = axis_of(node.options.axis, rank + 1)
+    if node.extra_reason:
+        expanded = [node.add("EXPAND_DIMS", x, axis=axis) for x in xs] if rank else xs
+        return node.finish("CONCATENATION", *expanded, axis=axis)
     if rank == 0:
         return node.reshape(node.add("PACK", *xs, axis=0), [len(xs)], node.result())
     return node.as_counterpart(*xs, axis=axis)

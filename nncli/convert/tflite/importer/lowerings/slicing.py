@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from types import EllipsisType
 
-from nncli.convert.importing import require
+import numpy as np
+
+from nncli.convert.importing import Inexpressible, require
 from nncli.convert.tflite.format.schema import generated
 from nncli.convert.tflite.format.tensors import unshaped
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.model import Operand, constant
-from nncli.ops.arguments import F32, Q8
+from nncli.ops import extra
+from nncli.ops.arguments import F32, I32, Q8
 from nncli.rewrite.forms import strided_bounds
 
 Index = tuple[int | slice | EllipsisType | None, ...]  # as NumPy takes it
@@ -152,6 +155,23 @@ def gather(node: Node) -> Results:
     shape = list(node.shape(0))
     del shape[axis_of(node.options.axis, len(shape))]
     return node.reshape(node.add("GATHER", x, indexes, **node.parameters()), shape, node.result())
+
+
+@imports("GATHER_ND")
+def gather_nd(node: Node) -> Results:
+    x, positions = node.tensor(0), node.integers(1)
+    if node.extra_reason:
+        return node.finish(extra.GATHER_ND, x, positions)
+    if isinstance(positions, Ref):
+        raise Inexpressible("NNAPI has no operation GATHER_ND")
+    # Constant positions are row numbers, once the axes that they index are merged.
+    dims, depth = node.dims(0), positions.shape[-1]
+    is_inside = 0 < depth <= len(dims) and ((positions >= 0) & (positions < dims[:depth])).all()
+    require(is_inside, "a position is outside its input")
+    rows = np.ravel_multi_index(tuple(np.moveaxis(positions, -1, 0)), dims[:depth])
+    merged = node.reshape(x, [-1, *dims[depth:]])
+    taken = node.add("GATHER", merged, constant(np.atleast_1d(rows), I32), axis=0)
+    return node.reshape(taken, [*positions.shape[:-1], *dims[depth:]], node.result())
 
 
 @imports("EMBEDDING_LOOKUP")

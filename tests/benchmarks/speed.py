@@ -2,6 +2,7 @@
 
 python -m tests.benchmarks.speed [-k TEXT] [--threads N]... [--seconds S] [SECTION]...
 
+With `--onnx FILE`, which may be repeated, it times those files instead of the usual models.
 NNCLI_ISA chooses the instruction set. OpenVINO takes part where it is installed; use
 `pip install --no-deps openvino`, which leaves out its telemetry package.
 """
@@ -17,7 +18,7 @@ import time
 import timeit
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,7 +37,7 @@ from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.compiler.targets.target import FLOAT_PRODUCT
 from nncli.devices.jit.host import chosen_target
 from nncli.devices.jit.loader import load
-from nncli.ops import Clock, bind
+from nncli.ops import STANDARD, Clock, bind
 from tests.onnx_models import save_light_model
 
 MODELS = SHARED / "models"
@@ -53,6 +54,7 @@ QUANTIZED = [
     "vww_96_int8",
     "yamnet",
 ]
+RECURRENT = ["trained_lstm", "trained_lstm_int8"]
 FLOAT = [
     "ad01_fp32",
     "deeplabv3_float",
@@ -67,6 +69,8 @@ FLOAT = [
 ]
 VECTOR_MOBILENET = "mobilenet_224_gender_basic_fixed"
 FIBONACCI_ITERATIONS = 100_000
+SILERO_SHAPES = {"input": (1, 576), "state": (2, 1, 128)}
+TOKENS = (32, 128, 384)
 
 BURST_SECONDS = 0.04
 SETTLE_SECONDS = 0.06  # for the other engine's threads to stop spinning
@@ -148,7 +152,7 @@ def seeded_inputs(model):
     return [
         rng.random(operand.dims, np.float32)
         if operand.type.dtype.kind == "f"
-        else rng.integers(0, 256, operand.dims).astype(operand.type.dtype)
+        else rng.integers(0, 256, operand.dims).astype(STANDARD.dtype(operand))
         for operand in model.main.select(model.main.inputs)
     ]
 
@@ -177,12 +181,44 @@ class Work:
     make: Callable[[Path], Path]  # writes the model's file into a folder, if it must
     rival: Callable = litert
     inputs: Callable = seeded_inputs
+    input_shapes: dict = field(default_factory=dict)
+
+    def load(self, folder):
+        return nncli.load(self.make(folder), input_shapes=self.input_shapes)
+
+
+def onnx_work(path):
+    """A model with open extents is taken for a text encoder, and gets several lengths of text."""
+    work = Work("ONNX", path.stem, lambda _: path, onnx_runtime)
+    inputs = nncli.load(path).inputs
+    if all(operand.dims is not None for operand in inputs.values()):
+        yield work
+        return
+    for length in TOKENS:
+        tokens = [np.ones((1, length), np.int64)] * len(inputs)
+        open_shapes = replace(work, name=f"{path.stem}, {length}", inputs=lambda _, x=tokens: x)
+        yield replace(open_shapes, input_shapes=dict.fromkeys(inputs, (1, length)))
+        yield replace(open_shapes, name=f"{open_shapes.name}, shapes left open")
+
+
+def one_chunk_of_sound(_model):
+    sound = np.random.default_rng(0).uniform(-0.1, 0.1, SILERO_SHAPES["input"]).astype(np.float32)
+    return [sound, np.zeros(SILERO_SHAPES["state"], np.float32), np.array(16000)]
 
 
 WORK = [
     *(Work("quantized", name, partial(shared_model, name)) for name in QUANTIZED),
     *(Work("float", name, partial(shared_model, name)) for name in FLOAT),
     Work("float", VECTOR_MOBILENET, vector_mobilenet),
+    *(Work("recurrent", name, partial(shared_model, name)) for name in RECURRENT),
+    Work(
+        "ONNX",
+        "silero_vad",
+        lambda _: MODELS / "silero_vad.onnx",
+        onnx_runtime,
+        one_chunk_of_sound,
+        SILERO_SHAPES,
+    ),
     Work("ONNX", "resnet50", partial(save_light_model, "resnet50"), onnx_runtime),
     Work("WHILE", "fibonacci", fibonacci, inputs=lambda _: [np.int32([FIBONACCI_ITERATIONS])]),
 ]
@@ -204,7 +240,8 @@ def alternate(calls, seconds, settle):
 
 
 def chosen(arguments):
-    return [work for work in WORK if arguments.k in f"{work.group} {work.name}"]
+    given = [work for path in arguments.onnx for work in onnx_work(path)]
+    return [work for work in given or WORK if arguments.k in f"{work.group} {work.name}"]
 
 
 def latency(arguments, folder):
@@ -212,8 +249,7 @@ def latency(arguments, folder):
     print(f"{'time per call':36}{columns}")
     ratios = defaultdict(list)
     for work in chosen(arguments):
-        path = work.make(folder)
-        model = nncli.load(path)
+        path, model = work.make(folder), work.load(folder)
         inputs = work.inputs(model)
         for threads in arguments.threads:
             compiled = nncli.compile(model, threads=threads, cache=folder)
@@ -226,8 +262,8 @@ def latency(arguments, folder):
             for seconds in peers:
                 ratios[work.group, threads, "OpenVINO"].append(ours / seconds)
                 figures += f"{ours / seconds:15.2f}"
-            steps = len(compiled.plan.steps)
-            note = f"  ({steps} steps)" if steps > 1 else ""
+            steps = len(compiled.plan.steps)  # with open shapes, this is not the plan that runs
+            note = f"  ({steps} steps)" if steps > 1 and "open" not in work.name else ""
             print(f"{work.name:36}{threads:8}{figures}{note}", flush=True)
     for (group, threads, other), own in ratios.items():
         summary = f"geometric mean {statistics.geometric_mean(own):.2f}, worst {max(own):.2f}"
@@ -238,7 +274,7 @@ def standalone(arguments, folder):
     """The example program of a library for this machine, against `compiled.run`."""
     target = chosen_target()
     for work in chosen(arguments):
-        model = nncli.load(work.make(folder))
+        model = work.load(folder)
         compiled, inputs = nncli.compile(model, cache=folder), work.inputs(model)
         if [step.device for step in compiled.plan.steps] != ["cpu-jit"]:
             continue
@@ -318,7 +354,7 @@ def share_of_peak(arguments, folder):
     print(f"one core's peak: float {peaks[0] / 1e9:.1f}, integer {peaks[1] / 1e9:.1f} GMAC/s")
     print("(Winograd layers count a direct convolution's multiplications, so may pass 100%)")
     for work in chosen(arguments):
-        model = nncli.load(work.make(folder))
+        model = work.load(folder)
         steps = list(nncli.compile(model, cache=folder).steps.values())
         if len(steps) > 1:
             continue
@@ -349,6 +385,7 @@ def main():
     parser.add_argument("-k", default="", help="only models whose group or name contains this")
     parser.add_argument("--threads", type=int, action="append", help="default: 1 and 2")
     parser.add_argument("--seconds", type=float, default=2.0, help="for each model")
+    parser.add_argument("--onnx", type=Path, action="append", default=[], help="instead of ours")
     arguments = parser.parse_args()
     arguments.threads = arguments.threads or [1, 2]
     print(f"target {chosen_target().isa}, {os.cpu_count()} cores")

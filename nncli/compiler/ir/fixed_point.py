@@ -90,7 +90,7 @@ def rescale_shifted(x: Expression, bits: int, multiplier: Multiplier) -> Express
 
 def divide_by_power_of_two(x: Expression, bits: int) -> Expression:
     """Rounds to nearest with ties away from zero. Adding half the divisor must not overflow."""
-    return x + (x >> 8 * x.dtype.itemsize - 1) + 2 ** (bits - 1) >> bits
+    return x + (x >> 8 * x.dtype.itemsize - 1) + (1 << bits - 1) >> bits
 
 
 def inverse_sqrt(x: Expression) -> tuple[Expression, Expression]:

@@ -51,7 +51,8 @@ def gather_nd(context: Context, op: GatherNd) -> View:
 
     def is_inside(*indexes: Expression) -> Expression:
         pairs = zip(indexes, x.shape, strict=False)
-        return reduce(Expression.__and__, ((i >= -n * op.wraps) & (i < n) for i, n in pairs))
+        checks: list[Expression] = [(i >= -n * op.wraps) & (i < n) for i, n in pairs]
+        return reduce(Expression.__and__, checks)
 
     def element(table: Expression, *indexes: Expression) -> Expression:
         axes = zip(indexes, x.shape, x.strides, strict=False)

@@ -109,7 +109,7 @@ def _normalized(context: Context, op: QuantizedLstm, parts: Parts, gate: str, x:
         return (total < 0).select(-magnitude, magnitude)
 
     def variance_of(squares: Expression, mean: Expression) -> Expression:
-        return (squares * (2 ** (2 * bits) // count) - mean * mean >> 2 * bits).maximum(1)
+        return (squares * ((1 << 2 * bits) // count) - mean * mean >> 2 * bits).maximum(1)
 
     def normalize(*values: Expression) -> Expression:
         value, mean, mantissa, exponent, weight, bias = (v.astype(np.int32) for v in values)
@@ -209,7 +209,7 @@ def _product(a: Expression, b: Expression) -> Expression:
 
 def _fraction_product(fraction: Expression, x: Expression) -> Expression:
     """`x` times a gate's result, which is not negative, so the product cannot overflow."""
-    return _product(fraction, x) + 2 ** (FRACTION_BITS - 1) >> FRACTION_BITS
+    return _product(fraction, x) + (1 << FRACTION_BITS - 1) >> FRACTION_BITS
 
 
 def _add_saturating(total: Expression, term: Expression) -> Expression:

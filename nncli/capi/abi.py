@@ -16,6 +16,7 @@ import _cffi_backend
 
 from nncli.capi import messages, settings
 from nncli.errors import BadData, NnapiError, ResultCode, as_nnapi_error
+from nncli.model import level_name
 
 PREFIX = "ANeuralNetworks"
 STRUCTS = """
@@ -187,7 +188,7 @@ class Export:
     def _warn_if_too_new(self) -> None:
         if self.since > (level := settings.current().feature_level):
             messages.show_warning(
-                f"{self.name} came with feature level {self.since}; "
+                f"{self.name} came with {level_name(self.since)}; "
                 f"a phone at level {level} does not have this function"
             )
 

@@ -150,7 +150,7 @@ def lowest_level(op: Op) -> Need:
     """The lowest feature level that accepts this use of the operation, operands aside."""
     row = op.match.row
     is_oldest = row.since == op.signature.rows[0].since
-    types = " and ".join(dict.fromkeys(map(str, row.types.values())))
+    types = ", ".join(dict.fromkeys(map(str, row.types.values())))
     needs = [Need(row.since, op.name if is_oldest else f"{op.name} of {types}")]
     # Optional arguments at their defaults are given only to reach later ones, so name the later
     # ones.

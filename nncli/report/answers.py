@@ -42,7 +42,7 @@ def show_answer(terminal: Lines, answer: Answer, in_photo: bool) -> None:
             ]
             _show_columns(terminal, rows)
             if answer.below:
-                hidden = f"{answer.below:,} below --min-score {answer.min_score:g} left out"
+                hidden = f"{answer.below:,} more scored below --min-score {answer.min_score:g}"
                 terminal.line_of((hidden, FAINT), indent=2)
         case Mask(segments=segments):
             terminal.line_of(("each class's share of the pixels", FAINT), indent=2)

@@ -56,7 +56,7 @@ def show_advice(advice: Advice | None) -> None:
     else:
         how = "exactly" if advice.exact else "with some change of results"
         mended = f"{advice.refused - advice.left:,} of {counted(advice.refused, 'refusal')}"
-        terminal.line_of(("Rewrite the model", HEADING), f" {how}, to mend {mended}:")
+        terminal.line_of(("Rewrite the model", HEADING), f" {how}, to fix {mended}:")
     # Lines break only where a shell allows it, so that the command can be copied.
     lines = [" "]
     for word in re.findall(r"(?:--\S+ (?!--))?(?:'[^']*'|\S)+", advice.command):
@@ -72,6 +72,9 @@ def show_plan(path: Path, summary: PlanSummary, by_operation: bool = False) -> N
     operations = counted(sum(part.operations for part in summary.shares), "operation")
     partitions = counted(len(summary.steps), "partition")
     terminal.line_of((str(path), HEADING), f": {operations} in {partitions}")
+    if summary.unplaced:
+        unplaced = counted(len(summary.unplaced), "operation")
+        terminal.line_of(("The model cannot run", BAD), f": no device takes {unplaced}.")
     _show_shares(terminal, summary)
     if by_operation:
         _show_support(terminal, summary)
@@ -124,11 +127,9 @@ def show_levels(path: Path, levels: Sequence[LevelSummary]) -> None:
     )
 
 
-def show_unplaced(summary: PlanSummary, fix: str) -> None:
+def show_fix_for_unplaced(fix: str) -> None:
     terminal = Terminal()
     terminal.line()
-    unplaced = counted(len(summary.unplaced), "operation")
-    terminal.line_of(("The model cannot run", BAD), f": no device takes {unplaced}.")
     show_fix(terminal, fix)
 
 

@@ -11,7 +11,7 @@ from nncli.datasets.calibration import Evaluation
 from nncli.errors import shortened
 from nncli.graph import Validation
 from nncli.graph.description import describe_tensor
-from nncli.model import Operand
+from nncli.model import Operand, level_name
 from nncli.report.messages import show_fix, show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
@@ -104,7 +104,8 @@ def show_written(target: Path, operations: int, level: int | None, *verdict: Pie
     terminal = Terminal()
     terminal.line()
     size = byte_size(target.stat().st_size)
-    facts = f": {size}, {counted(operations, 'operation')}, feature level {level}"
+    needs = "not valid NNAPI" if level is None else level_name(level)
+    facts = f": {size}, {counted(operations, 'operation')}, {needs}"
     terminal.line_of((str(target), HEADING), facts)
     for piece in verdict:
         terminal.line_of(piece, indent=2)

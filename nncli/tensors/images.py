@@ -208,7 +208,7 @@ def _with_metadata(destination: Destination, options: ReadOptions) -> ReadOption
         return replace(options, mean=wanted.mean, std=wanted.std)
     warn(
         f"the model's metadata asks for {_as_flags(wanted.mean, wanted.std)}; "
-        f"without them, black to white is {usual.flat[0]:.4g} to {usual.flat[1]:.4g}"
+        f"without them, pixels are scaled to run from {usual.flat[0]:.4g} to {usual.flat[1]:.4g}"
     )
     return options
 

@@ -83,7 +83,7 @@ def test_detections_are_in_the_photos_pixels_and_are_drawn():
     assert cli_json(*ON_PHOTO)["answers"] == []
     named = "--show", "detections", "--labels", "l.txt"
     shown = words(cli(*ON_PHOTO, *named, "-o", "out.png").stdout)
-    assert "cat 0.90 [150, 150, 450, 300] 1 below --min-score 0.3" in shown
+    assert "cat 0.90 [150, 150, 450, 300] 1 more scored below --min-score 0.3" in shown
     assert marked()[225, [149, 150, 300, 450, 451]].tolist() == [False, True, False, True, False]
 
     assert answer(*named, "--resize", "crop")["detections"][0]["box"] == [225, 150, 375, 300]

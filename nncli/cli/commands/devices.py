@@ -14,7 +14,7 @@ from nncli.devices.discovery import LEVEL_PROFILES, Unavailable, inventory
 from nncli.errors import ProblemsFound
 from nncli.ops import standard_operations
 from nncli.report.devices import show_devices
-from nncli.report.plan import show_advice, show_levels, show_plan, show_unplaced
+from nncli.report.plan import show_advice, show_fix_for_unplaced, show_levels, show_plan
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.runtime import Compiler, Planner
@@ -93,7 +93,7 @@ def _explain(
         try:
             planner.require_complete()
         except ProblemsFound as error:
-            show_unplaced(summary, error.fix)
+            show_fix_for_unplaced(error.fix)
         clients.note_limits(client, path)
         show_advice(advice)
     gates.enforce(summary)

@@ -96,10 +96,10 @@ def _colours(devices: Iterable[str]) -> dict[str, str]:
 
 def _subtitle(validation: Validation, planner: Planner | None) -> str:
     operations = counted(sum(len(g.operations) for g in validation.model.graphs), "operation")
-    if planner is None:
+    if planner is None or validation.feature_level is None:
         return f"{operations}; not valid NNAPI"
     partitions = counted(sum(len(plan.steps) for plan in planner.plan().family()), "partition")
-    return f"{operations} in {partitions}, {level_name(validation.feature_level or 1)}"
+    return f"{operations} in {partitions}, {level_name(validation.feature_level)}"
 
 
 def _plain(data: Any) -> Any:

@@ -38,8 +38,8 @@ def write_device_page(
     summary, remarks = _Paragraphs(), _Paragraphs()
     device_report.show_summary(summary, model, subject, seed, comparison)
     device_report.show_remarks(remarks, comparison)
-    divergence = comparison.first_divergence
-    chart = draw_chart(comparison.rows, divergence and divergence.operation, "first divergence")
+    first = comparison.first_divergence.operation if comparison.first_divergence else None
+    chart = draw_chart(comparison.rows, first, "first divergence")
     units = "A quantized tensor's error is in steps of its scale. ! means beyond the tolerance."
     _write(target, f"{model.name}: {subject}", summary, chart, remarks, units, comparison.rows)
 

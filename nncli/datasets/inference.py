@@ -13,11 +13,15 @@ from nncli import container, runtime
 from nncli.answers import AnswerOptions, OutputReader
 from nncli.answers.kinds import in_a_line
 from nncli.datasets.scoring import RANKS, scores_output
+from nncli.devices import Driver
+from nncli.devices.discovery import open_device, runs_foreign_code
 from nncli.errors import BadData, NnapiError
+from nncli.files import PathLike
 from nncli.model import Array, Graph
 from nncli.ops import Catalog
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.workers import PortableDevice
+from nncli.runtime.workers.isolation import IsolatedDriver
 from nncli.tensors import ReadOptions, read_inputs, real_values, top_classes
 from nncli.tensors.media import Media, first_photo, warn_of_changed_clips
 from nncli.tensors.naming import listed, split_name
@@ -52,6 +56,8 @@ class InferenceJob:
     run_options: Mapping[str, Any] = field(default_factory=dict)
     answering: AnswerOptions = field(default_factory=AnswerOptions)
     pictures: bool = False
+    # Gives each engine and plug-in its own process. That is slower, but a crash names an operation.
+    isolates_drivers: bool = False
 
     def answer_fingerprint(self) -> str:
         """A hash of the options that decide a file's answer and picture, given its outputs."""
@@ -82,9 +88,14 @@ class InferenceJob:
 class _Worker:
     def __init__(self, inference: InferenceJob) -> None:
         self._inference = inference
-        drivers = [device.open() for device in inference.devices] if inference.devices else None
+        opener = _open_isolated if inference.isolates_drivers else open_device
+        drivers = [
+            device.open() if device.profile else opener(device.driver or device.name)
+            for device in inference.devices or ()
+        ]
+        compiler = runtime.Compiler(**inference.compile_options, opener=opener)
         model = container.decode(inference.model)
-        self._compiled = runtime.compile(model, drivers, **inference.compile_options)
+        self._compiled = compiler.compile(model, drivers or None)
         self._main = main = self._compiled.model.main
         self._operands = dict(zip(main.output_names, main.select(main.outputs), strict=True))
         self._scores = scores_output(main)
@@ -127,6 +138,12 @@ class _Worker:
                 raise
         warn_of_changed_clips(media)
         return dict(zip(self._main.input_names, arrays, strict=True)) | dict(shared)
+
+
+def _open_isolated(device: PathLike | Driver) -> Driver:
+    if isinstance(device, str) and runs_foreign_code(device):
+        return IsolatedDriver(PortableDevice(device).open, None)
+    return open_device(device)
 
 
 @contextmanager

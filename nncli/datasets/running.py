@@ -2,8 +2,9 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,10 +12,12 @@ from nncli.datasets.files import DataSet
 from nncli.datasets.inference import FileResult, InferenceJob, InputFile
 from nncli.datasets.journal import Journal, JournalEntry, open_journal
 from nncli.datasets.summary import DEFAULT_SUMMARY, is_summary
-from nncli.errors import NnapiError, OpFailed, warn
+from nncli.errors import DriverCrashed, NnapiError, OpFailed, warn
 from nncli.files import map_file, real_path, refuse_source, write_atomically
 from nncli.runtime.workers import Failure, open_workers
 from nncli.tensors import save_tensors
+
+Outcome = FileResult | Failure
 
 
 class DataSetRun:
@@ -63,15 +66,37 @@ class DataSetRun:
             self._journal.put(record)
             on_record(record)
 
-        if not self.remaining:
-            return
-        set_up: Callable[[], Callable[[Any], Any]] = self._inference.set_up
-        with open_workers(set_up, jobs=jobs, cluster=cluster, timeout=timeout) as workers:
-            # One worker goes first, so that the others find its compiled code in the cache.
-            placement = workers.call(None)
-            self.placement = {} if isinstance(placement, Failure) else placement
-            for sample, result in workers.map(self._samples(cluster is not None, keep)):
-                keep(self._save(sample.name, result))
+        def results(
+            job: InferenceJob, names: list[str]
+        ) -> Generator[tuple[str, Outcome], None, None]:
+            if not names:
+                return
+            set_up: Callable[[], Callable[[Any], Any]] = job.set_up
+            with open_workers(set_up, jobs=jobs, cluster=cluster, timeout=timeout) as workers:
+                # One worker goes first, so that the others find its compiled code in the cache.
+                placement = workers.call(None)
+                self.placement = {} if isinstance(placement, Failure) else placement
+                for sample, result in workers.map(self._samples(names, cluster is not None, keep)):
+                    yield sample.name, result
+
+        # Whatever crashes a worker runs again with isolated drivers, to find the operation.
+        isolated = replace(self._inference, isolates_drivers=True)
+        crashes: dict[str, Failure] = {}
+        try:
+            with closing(results(self._inference, self.remaining)) as first_results:
+                for name, result in first_results:
+                    if isinstance(result, Failure) and result.kind == "crash":
+                        crashes[name] = result
+                    else:
+                        keep(self._save(name, result))
+        except DriverCrashed as crash:  # while it prepared the model
+            with open_workers(isolated.set_up, cluster=cluster, timeout=timeout) as workers:
+                workers.call(None)
+            raise crash from None
+        with closing(results(isolated, list(crashes))) as second_results:
+            for name, result in second_results:
+                is_explained = isinstance(result, Failure) and result.kind == "error"
+                keep(self._save(name, result if is_explained else crashes[name]))
 
     @property
     def has_answers(self) -> bool:
@@ -110,9 +135,9 @@ class DataSetRun:
         return False
 
     def _samples(
-        self, with_content: bool, keep: Callable[[JournalEntry], None]
+        self, names: list[str], with_content: bool, keep: Callable[[JournalEntry], None]
     ) -> Iterator[InputFile]:
-        for name in self.remaining:
+        for name in names:
             path = self._data.root / name
             try:
                 stamp = self._stamp(name)
@@ -125,7 +150,7 @@ class DataSetRun:
                 self._stamps[name] = stamp
                 yield InputFile(name, path, content)
 
-    def _save(self, name: str, result: FileResult | Failure) -> JournalEntry:
+    def _save(self, name: str, result: Outcome) -> JournalEntry:
         stamp, output = self._stamps.pop(name), self._output(name)
         if isinstance(result, Failure):
             return JournalEntry(name, stamp, error=result.message, fix=result.fix)

@@ -158,6 +158,7 @@ def test_ctrl_c_ends_the_run_cleanly_and_it_resumes(folder, sample, monkeypatch)
     report = cli_json(*RUN, "-d", "fragile", status=1)
     assert (report["files"], report["failed"]) == (4, 1)
     assert report["resumed"] in (1, 2)  # the signal may land between b's file and its record
+    assert 'operation 0 ADD "y"' in rows(folder)["c.npy"]["error"]
     assert "it crashed" in rows(folder)["c.npy"]["error"]
 
 

@@ -16,7 +16,7 @@ from io import BufferedReader, BufferedWriter
 from pathlib import Path
 from typing import Literal, cast
 
-from nncli.errors import BadState, OpFailed, ResultCode
+from nncli.errors import BadState, DriverCrashed, OpFailed, ResultCode
 from nncli.runtime.workers.child import Reply
 
 SET_UP_SECONDS = 600.0
@@ -150,7 +150,8 @@ class ProcessPool:
     def _prepare(self, process: _Process) -> tuple[str, ...]:
         reply = process.ask(self._set_up, SET_UP_SECONDS)
         if isinstance(reply, Failure):
-            raise OpFailed(f"a worker could not be set up: {reply.message}")
+            error = DriverCrashed if reply.kind == "crash" else OpFailed
+            raise error(f"a worker could not be set up: {reply.message}")
         if reply.error is not None:
             raise reply.error
         return reply.warnings

@@ -3,12 +3,14 @@
 Each is a module with `read(path, options)` and, if it can be written, `write(model, file)`.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from nncli.convert.options import Delegation, ImportOptions
 from nncli.errors import (
     BadData,
     NnapiError,
+    NnapiWarning,
     Problem,
     ProblemsFound,
     either,
@@ -98,6 +101,21 @@ def save(model: Model, path: PathLike) -> None:
         writer.write(model, file)
     for loss in model.source.losses:
         warn(loss)
+
+
+def as_written(model: Model, ending: str) -> Model:
+    """The model as a later command would read it from a file with this ending.
+
+    TFLite lacks some of NNAPI's forms, so writing it can add operations and raise the level.
+    """
+    if ending.lower() != ".tflite":
+        return model
+    with (
+        TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        warnings.catch_warnings(action="ignore", category=NnapiWarning),
+    ):
+        save(model, path := Path(folder, "model.tflite"))
+        return load(path)
 
 
 def extension_operations(model: Model) -> list[Problem]:

@@ -15,6 +15,7 @@ from nncli.ops.arguments import B8, F32, I32
 from nncli.ops.common.movement import Movement
 from nncli.ops.launch import launcher
 from nncli.ops.numerics.quantization import dequantize, quantize
+from nncli.rewrite.forms import real_range
 from nncli.rewrite.quantizing.quantizer import Layer, Quantization, new_statistics
 from nncli.rewrite.quantizing.ranges import Method, Statistics
 from nncli.runtime import Compiler
@@ -94,7 +95,8 @@ def evaluate(
     source: FloatModel, quantization: Quantization, samples: Iterable[Inputs], compiler: Compiler
 ) -> Evaluation:
     comparison = RewriteComparison(source.model, quantization.model, compiler)
-    names, scores = source.model.main.output_names, scores_output(source.model.main)
+    # With several outputs, a vector is more likely to hold coordinates than class scores.
+    is_classifier = len(source.model.outputs) == 1 and bool(scores_output(source.model.main))
     layers = [
         (layer, RunningDifference(layer.operation.name))
         for layer in quantization.layers
@@ -103,16 +105,16 @@ def evaluate(
     agreeing = 0
     for inputs in samples:
         wanted, actual = comparison.add(inputs)
-        if scores:
-            at = names.index(scores)
-            agreeing += int(wanted[at].argmax() == actual[at].argmax())
+        if is_classifier:
+            agreeing += int(wanted[0].argmax() == actual[0].argmax())
         if comparison.runs <= LAYER_RUNS:
             tensors = source.tensors(inputs)
             for layer, difference in layers:
                 for pair in _alone(layer, tensors):
                     difference.add(*pair)
     ranked = sorted((pair for pair in layers if pair[1].noise), key=lambda pair: pair[1].sqnr)
-    return Evaluation(comparison.runs, comparison.outputs, agreeing if scores else None, ranked)
+    agreed = agreeing if is_classifier else None
+    return Evaluation(comparison.runs, comparison.outputs, agreed, ranked)
 
 
 def _alone(layer: Layer, tensors: Mapping[int, Array]) -> Iterator[tuple[Array, Array]]:
@@ -128,4 +130,7 @@ def _alone(layer: Layer, tensors: Mapping[int, Array]) -> Iterator[tuple[Array, 
     with np.errstate(all="ignore"):
         results = launcher(op)(*arrays)
     first = results if op.has_one_output() else results[0]
-    yield tensors[operation.outputs[0]], dequantize(first, op.results[0])
+    wanted = tensors[operation.outputs[0]]
+    if layer.is_clamped:
+        wanted = wanted.clip(*real_range(op.results[0].operand))
+    yield wanted, dequantize(first, op.results[0])

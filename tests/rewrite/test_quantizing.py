@@ -6,12 +6,13 @@ from nncli.checking.rewritten import RewriteComparison
 from nncli.datasets.calibration import FloatModel, evaluate
 from nncli.errors import BadData
 from nncli.graph import Builder, validate
-from nncli.model import tensor
+from nncli.model import constant, tensor
 from nncli.ops import standard_operations
-from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
+from nncli.ops.arguments import F32, I32, Q8, Q8_CHANNEL, Q8_SIGNED
+from nncli.rewrite.quantizing.preparing import prepare
 from nncli.rewrite.quantizing.quantizer import quantize
 from nncli.rewrite.quantizing.ranges import Method, Statistics
-from nncli.rewrite.quantizing.scheme import Scheme, prepare
+from nncli.rewrite.quantizing.scheme import Scheme
 from nncli.runtime import Compiler
 from nncli.tensors import random_inputs
 from tests.rewrite.harness import single_uses, types
@@ -69,6 +70,30 @@ def test_an_attention_mask_stays_in_float():
     )
     result, evaluation = quantized(b.model(b.add("SOFTMAX", masked)))
     assert "mask" in result.left[0].place and evaluation.outputs[0].sqnr > 35
+
+
+@pytest.mark.parametrize("root", ["SQRT", "RSQRT"])
+def test_a_layer_normalization_stays_in_float_and_its_table_does_not(root):
+    b, table = Builder(), RNG.normal(size=(64, 32)) * np.logspace(0, 1.5, 64)[:, None]
+    rows = b.add("GATHER", constant(table, F32), b.input("ids", I32, (64,)), name="rows")
+    x = b.add("SUB", rows, b.add("MEAN", rows, axes=[1], keep_dims=1))
+    variance = b.add("ADD", b.add("MEAN", b.add("MUL", x, x), axes=[1], keep_dims=1), [1e-9])
+    x = b.add("DIV" if root == "SQRT" else "MUL", x, b.add(root, variance))
+    y = b.add("FULLY_CONNECTED", x, RNG.normal(size=(4, 32)), np.zeros(4), name="dense")
+    result, evaluation = quantized(b.model(y), samples=[[np.arange(64, dtype=np.int32)]])
+    assert {"rows", "dense"} <= {layer.operation.name for layer in result.layers}
+    assert evaluation.outputs[0].sqnr > 15
+
+
+def test_a_relu_is_fused_and_what_it_clamps_is_not_counted_as_lost():
+    b = Builder()
+    x = b.input("x", F32, (1, 64))
+    fused = b.add("RELU6", b.add("MUL", x, [3.0]), name="y")
+    unfused = b.add("RELU", b.add("PRELU", x, [5.0]))
+    result, evaluation = quantized(b.model(fused, unfused))
+    assert types(result.model) == ["MUL", "PRELU", "RELU"] and "y" in result.model.outputs
+    assert all(each.sqnr > 30 for each in (*evaluation.outputs, evaluation.layers[0][1]))
+    assert evaluation.agreeing is None
 
 
 def test_an_old_level_gets_an_output_scale_above_the_product_of_scales():

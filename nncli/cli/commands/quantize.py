@@ -12,6 +12,7 @@ from nncli.cli.rewriting import difference_data, edge_data, feature_level
 from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
+from nncli.convert.formats import as_written
 from nncli.datasets import calibration
 from nncli.datasets.files import DataSet, find_files
 from nncli.model import FeatureLevel
@@ -21,9 +22,10 @@ from nncli.report.progress import progress
 from nncli.report.strict_json import print_json
 from nncli.report.wording import counted
 from nncli.rewrite.edges import edge_changes
+from nncli.rewrite.quantizing.preparing import prepare
 from nncli.rewrite.quantizing.quantizer import quantize
 from nncli.rewrite.quantizing.ranges import Method
-from nncli.rewrite.quantizing.scheme import Scheme, check_source, prepare
+from nncli.rewrite.quantizing.scheme import Scheme, check_source
 from nncli.runtime.adapting import adapt_for
 from nncli.tensors.formats import image_formats
 
@@ -121,7 +123,11 @@ def quantize_command(
     )
     nncli.save(quantization.model, target)
 
-    validation = nncli.validate(quantization.model, feature_level)
+    validation = nncli.validate(as_written(quantization.model, target.suffix), feature_level)
+    if not validation.valid and nncli.validate(quantization.model, feature_level).valid:
+        fix = "TFLite needs this extra operation; a .nnm target does not"
+        problems = tuple(replace(problem, fix=fix) for problem in validation.problems)
+        validation = replace(validation, problems=problems)
     edges = edge_changes(original, quantization.model)
     sizes = source.stat().st_size, target.stat().st_size
     if as_json:

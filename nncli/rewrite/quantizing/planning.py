@@ -18,8 +18,13 @@ from nncli.rewrite.quantizing.scheme import Scheme, has_floats
 T = TypeVar("T", bound=Hashable)
 
 LARGEST_REAL = 1e18  # a larger value stands for infinity, as in an attention mask
+TABLE_BYTES = 2**12  # from this size on, a constant is worth storing in 8 bits
 # NNAPI lets these rescale their inputs, but that rounds twice, and TFLite's kernels cannot.
 JOINS = ("CONCATENATION", "MAXIMUM", "MINIMUM", "SELECT")
+# What a normalization is spelled out with.
+ROOTS = ("RSQRT", "SQRT")
+SUMS = ("AVERAGE_POOL_2D", "MEAN", "REDUCE_SUM")
+ARITHMETIC = (*SUMS, "ADD", "MAXIMUM", "MUL", "POW", "RESHAPE", "SUB")
 
 
 class Groups(Generic[T]):
@@ -80,11 +85,40 @@ def obstacles(graph: Graph, scheme: Scheme, statistics: Mapping[int, Statistics]
             found[number] = reason
         elif not all(map(is_bounded, operation.inputs + operation.outputs)):
             found[number] = "a tensor of it is empty, infinite or NaN, or nearly infinite"
-    return found
+    reason = "it is part of a normalization, whose variance 8 bits can round to 0"
+    return dict.fromkeys(normalizations(graph), reason) | found
+
+
+def normalizations(graph: Graph) -> list[int]:
+    """The arithmetic that leads only to a root or a divisor, and takes a mean or a sum on the way.
+
+    This finds a layer normalization, however an exporter has spelled it out.
+    """
+    groups: Groups[int] = Groups()
+    found, read_here, read_elsewhere = [], set[int](), set(graph.outputs)
+    for number, operation in reversed(list(enumerate(graph.operations))):
+        inputs, result = floats_of(graph, operation.inputs), operation.outputs[0]
+        divides = operation.type == "DIV" and operation.inputs[1] in inputs
+        leads_there = result in read_here and result not in read_elsewhere
+        if divides or operation.type in ROOTS or (leads_there and operation.type in ARITHMETIC):
+            found.append(number)
+            groups.join(result, *inputs)
+            read_here.update(inputs)
+        else:
+            read_elsewhere.update(inputs)
+    roots = {number: groups.root(graph.operations[number].outputs[0]) for number in found}
+    summing = {roots[number] for number in found if graph.operations[number].type in SUMS}
+    return [number for number in found if roots[number] in summing]
 
 
 def idle_operations(graph: Graph, chosen: Collection[int], scheme: Scheme) -> Iterator[int]:
     """Those that only move values between float operations, where 8 bits would only lose."""
+
+    def only_moves(operation: Operation) -> bool:
+        """A lookup in a constant table is worth quantizing, as the table shrinks."""
+        shared = graph.select(tied(graph, operation))
+        return bool(shared) and all(len(o.data or ()) < TABLE_BYTES for o in shared)
+
     groups: Groups[int] = Groups()
     touched = {n: floats_of(graph, _operands(graph.operations[n])) for n in chosen}
     for indexes in filter(None, touched.values()):
@@ -92,7 +126,7 @@ def idle_operations(graph: Graph, chosen: Collection[int], scheme: Scheme) -> It
     useful = {
         groups.root(index)
         for number, indexes in touched.items()
-        if not tied(graph, graph.operations[number])
+        if not only_moves(graph.operations[number])
         for index in indexes
     }
     beside_floats = {
@@ -127,6 +161,12 @@ class Plan:
         operations = [graph.operations[number] for number in sorted(chosen)]
         for operation in operations:
             self._tie(operation)
+
+        # A tensor that only RELU and its kin read needs no more range than their results, with
+        # which it shares a scale.
+        clamps = {o for o in operations if isinstance(bind(graph, o), Clamp)}
+        others = (i for o in graph.operations if o not in clamps for i in o.inputs)
+        self.clamped = {o.inputs[0] for o in clamps}.difference(others, graph.outputs)
 
         ranges: dict[int, list[float]] = defaultdict(list)
         for index, limits in self._ranges(operations, statistics):
@@ -172,19 +212,8 @@ class Plan:
     def _ranges(
         self, operations: Collection[Operation], statistics: Mapping[int, Statistics]
     ) -> Iterator[tuple[int, tuple[float, float]]]:
-        graph = self._graph
-        readers = defaultdict(list)
-        for operation in graph.operations:
-            for index in operation.inputs:
-                readers[index].append(operation)
-        clamps = {o for o in operations if isinstance(bind(graph, o), Clamp)}
-        for index in floats_of(graph, {i for o in operations for i in _operands(o)}):
-            # What only clamps read needs no more range than their results, with which it is tied.
-            is_clamped = readers[index] and clamps.issuperset(readers[index])
-            yield (
-                index,
-                (0, 0) if is_clamped and index not in graph.outputs else statistics[index].range,
-            )
+        for index in floats_of(self._graph, {i for o in operations for i in _operands(o)}):
+            yield index, (0, 0) if index in self.clamped else statistics[index].range
 
     def _keep_source_quantization(self, ranges: Collection[int]) -> None:
         """A tensor that comes from 8 bits, and shares its scale with no wider one, keeps it."""

@@ -31,6 +31,7 @@ class Layer(NamedTuple):
 
     operation: Operation
     op: Op
+    is_clamped: bool  # only clamps such as RELU read its result, so saturating it loses nothing
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def quantize(model: Model, scheme: Scheme, statistics: Mapping[int, Statistics])
         raise BadData(
             "no operation can be quantized: " + (left[0].message if left else "none is in float32")
         )
-    layers = tuple(Layer(graph.operations[n], op) for n, op in quantizer.ops.items())
+    layers = tuple(map(quantizer.layer, quantizer.ops))
     return Quantization(with_shapes(with_main(model, fold(quantizer.graph(), []))), layers, left)
 
 
@@ -87,6 +88,10 @@ class _Quantizer:
         self._chosen = sorted(chosen)
         self._plan = Plan(graph, chosen, scheme, statistics)
         self.ops: dict[int, Op] = {}
+
+    def layer(self, number: int) -> Layer:
+        operation = self._graph.operations[number]
+        return Layer(operation, self.ops[number], operation.outputs[0] in self._plan.clamped)
 
     def settle(self) -> dict[int, str]:
         """Binds each operation in 8 bits, and gives the reason for each that NNAPI then refuses.

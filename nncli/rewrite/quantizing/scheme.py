@@ -1,4 +1,4 @@
-"""Which operations can be 8-bit, as their declarations tell, and the forms that suit that best."""
+"""Which operations can be 8-bit, according to their declarations and the user's options."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,8 @@ from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, Type
 from nncli.ops import Op, Violation, bind
 from nncli.ops.arguments import F32, I32, Q8_CHANNEL, Q8_SIGNED, Argument
 from nncli.ops.common.weighted import Weighted
-from nncli.rewrite.editing import map_graphs, with_shapes
-from nncli.rewrite.folding import fold
-from nncli.rewrite.lowering import apply
-from nncli.rewrite.rules import averages, elementwise, linear
 
 CONVERSIONS = ("CAST", "DEQUANTIZE", "QUANTIZE")
-MOST_AVERAGING_TAPS = 100  # a convolution that stands for a larger pool would add too many weights
 
 
 @dataclass(frozen=True)
@@ -86,38 +81,3 @@ def check_source(model: Model, scheme: Scheme) -> None:
             names = [name for o in operations for name in (o.name, o.type_name)]
             fix = suggest(pattern, names) or "`nncli inspect MODEL --operations` lists them"
             raise BadData(f'no operation has the name or type "{pattern}"', fix)
-
-
-def prepare(model: Model, scheme: Scheme) -> Model:
-    """The same float model, in the operations whose 8-bit forms exist and lose least."""
-
-    def is_free(graph: Graph, operation: Operation) -> bool:
-        return graph.operands[operation.outputs[0]].type is F32 and not scheme.keeps_float(
-            operation
-        )
-
-    def is_blocked(graph: Graph, operation: Operation) -> bool:
-        return is_free(graph, operation) and scheme.obstacle(graph, operation) is not None
-
-    def is_global(graph: Graph, operation: Operation) -> bool:
-        op = bind(graph, operation)
-        is_small = not op.pending and op.filter_h * op.filter_w <= MOST_AVERAGING_TAPS
-        return is_free(graph, operation) and is_small and (op.y.shape or ())[1:3] == (1, 1)
-
-    def has_own_weights(graph: Graph, operation: Operation) -> bool:
-        is_constant = bind(graph, operation).filter.constant is not None
-        return scheme.per_channel and is_constant and is_free(graph, operation)
-
-    model = map_graphs(with_shapes(model), lambda graph: fold(graph, [], expand=True))
-    for rule, where in (
-        (elementwise.division_as_product, is_blocked),
-        (elementwise.negation_as_product, is_blocked),
-        (elementwise.hard_swish_in_floats, is_blocked),
-        (linear.matmul_as_dense, is_blocked),
-        # A quantized MEAN rounds toward zero, and a pool must keep its input's coarser scale.
-        (averages.mean_as_pool, is_free),
-        (averages.average_as_depthwise, is_global),
-        (linear.dense_as_convolution, has_own_weights),  # only convolutions have channel scales
-    ):
-        model = apply(model, rule, where)
-    return with_shapes(map_graphs(model, lambda graph: fold(graph, [])))

@@ -28,6 +28,11 @@ class SubgraphBuilder:
         self.number, self.subgraph = assembly.subgraph(graph.name)
         self.used = {*graph.outputs, *(i for o in graph.operations for i in o.inputs)}
         self._refs: dict[tuple[int, bool], TensorRef] = {}
+        # A result without a name takes its operation's, by which `nncli compare` matches it. Of
+        # several operations with one name, the last gives the final result.
+        taken = {operand.name for operand in graph.operands}
+        last = {o.name: o.outputs[0] for o in graph.operations if len(o.outputs) == 1}
+        self._spare_names = {index: name for name, index in last.items() if name not in taken}
 
     def new(self, operand: Operand) -> TensorRef:
         data = None if operand.data is None else np.frombuffer(operand.data, np.uint8)
@@ -49,7 +54,7 @@ class SubgraphBuilder:
 
     def bind(self, index: int, ref: TensorRef) -> None:
         """Makes a tensor the value of an operand."""
-        self.table(ref).name = self.graph.operands[index].name
+        self.table(ref).name = self.graph.operands[index].name or self._spare_names.get(index, "")
         self._refs[index, ref.operand.rank0] = ref
 
     def tensor_of(self, index: int, *, as_source: bool = False) -> TensorRef:

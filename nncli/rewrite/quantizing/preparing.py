@@ -1,0 +1,95 @@
+"""Rewriting a float model into the operations whose 8-bit forms exist and lose least."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+
+from nncli.model import Graph, Model, OperandType, Operation, constant
+from nncli.ops import bind
+from nncli.ops.arguments import F32
+from nncli.ops.numerics.activation import Activation
+from nncli.rewrite.editing import Editor, map_graphs, with_main, with_shapes
+from nncli.rewrite.folding import fold
+from nncli.rewrite.lowering import apply
+from nncli.rewrite.quantizing.planning import normalizations
+from nncli.rewrite.quantizing.scheme import Scheme
+from nncli.rewrite.rules import averages, elementwise, linear
+
+CLAMPS = ("RELU", "RELU1", "RELU6")
+MOST_AVERAGING_TAPS = 100  # a convolution that stands for a larger pool would add too many weights
+
+
+def prepare(model: Model, scheme: Scheme) -> Model:
+    """The result is still in float, and computes the same."""
+
+    @cache
+    def normalizing(graph: Graph) -> set[int]:
+        return {graph.operations[number].outputs[0] for number in normalizations(graph)}
+
+    def is_candidate(graph: Graph, operation: Operation) -> bool:
+        result = operation.outputs[0]
+        stays_float = scheme.keeps_float(operation) or result in normalizing(graph)
+        return graph.operands[result].type is F32 and not stays_float
+
+    def has_no_8_bit_form(graph: Graph, operation: Operation) -> bool:
+        return is_candidate(graph, operation) and scheme.obstacle(graph, operation) is not None
+
+    def is_small_global_pool(graph: Graph, operation: Operation) -> bool:
+        op = bind(graph, operation)
+        is_small = not op.pending and op.filter_h * op.filter_w <= MOST_AVERAGING_TAPS
+        return is_candidate(graph, operation) and is_small and (op.y.shape or ())[1:3] == (1, 1)
+
+    def needs_channel_scales(graph: Graph, operation: Operation) -> bool:
+        is_constant = bind(graph, operation).filter.constant is not None
+        return scheme.per_channel and is_constant and is_candidate(graph, operation)
+
+    model = map_graphs(with_shapes(model), lambda graph: fold(graph, [], expand=True))
+    model = with_main(model, _fuse_activations(model.main, scheme))
+    for rule, where in (
+        (elementwise.division_as_product, has_no_8_bit_form),
+        (elementwise.negation_as_product, has_no_8_bit_form),
+        (elementwise.hard_swish_in_floats, has_no_8_bit_form),
+        (linear.matmul_as_dense, has_no_8_bit_form),
+        (averages.mean_as_pool, is_candidate),  # a quantized MEAN rounds toward zero
+        (averages.average_as_depthwise, is_small_global_pool),  # a pool cannot refine its scale
+        (linear.dense_as_convolution, needs_channel_scales),  # only convolutions have those
+    ):
+        model = apply(model, rule, where)
+    return with_shapes(map_graphs(model, lambda graph: fold(graph, [])))
+
+
+def _fuse_activations(graph: Graph, scheme: Scheme) -> Graph:
+    """Makes each RELU, RELU1 or RELU6 the activation of the operation before it, if it can."""
+    reads = Counter([*graph.outputs, *(i for o in graph.operations for i in o.inputs)])
+    clamps = {
+        operation.inputs[0]: operation
+        for operation in graph.operations
+        if operation.type in CLAMPS
+        and reads[operation.inputs[0]] == 1
+        and graph.operands[operation.inputs[0]].type is F32
+        and not scheme.keeps_float(operation)
+    }
+    editor, fused = Editor(graph), set()
+    for operation in editor:
+        if operation in fused:
+            continue
+        clamp = clamps.get(operation.outputs[0])
+        if clamp and (position := _free_activation(graph, operation)) is not None:
+            inputs = list(operation.inputs)
+            activation = constant(Activation[clamp.type_name], OperandType.INT32)
+            inputs[position] = editor.add_operand(activation)
+            editor.keep(replace(operation, inputs=tuple(inputs), outputs=clamp.outputs))
+            fused.add(clamp)
+        else:
+            editor.keep(operation)
+    return editor.finish()
+
+
+def _free_activation(graph: Graph, operation: Operation) -> int | None:
+    """The position of the operation's fused activation among its inputs, if that is NONE."""
+    if not isinstance(operation.type, str) or len(operation.outputs) != 1:
+        return None
+    op = bind(graph, operation)
+    names = [argument.name for argument, _ in op.given]
+    is_free = "activation" in names and not op.pending and op.activation is Activation.NONE
+    return names.index("activation") if is_free else None

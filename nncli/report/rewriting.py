@@ -90,14 +90,10 @@ def show_adaptation(
             ),
         )
     if adaptation.left:
-        show_left(adaptation, f"{goal} refuses", fix)
-
-
-def show_left(adaptation: Adaptation, why: str, fix: str) -> None:
-    terminal = Terminal()
-    terminal.heading("Left", f"{counted(len(adaptation.left), 'operation')} that {why}")
-    show_problems(terminal, adaptation.left)
-    show_fix(terminal, fix)
+        operations = counted(len(adaptation.left), "operation")
+        terminal.heading("Left", f"{operations} that {goal} refuses")
+        show_problems(terminal, adaptation.left)
+        show_fix(terminal, fix)
 
 
 def show_written(target: Path, operations: int, level: int | None, *verdict: Piece) -> None:

@@ -1,6 +1,6 @@
 """Rewriting a model until a device takes all of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -29,12 +29,19 @@ class Adaptation:
 
 
 def adapt(
-    model: Model, support: Support, approximate: bool = False, explain: Explain = no_meaning
+    model: Model,
+    support: Support,
+    approximate: bool = False,
+    explain: Explain = no_meaning,
+    as_written: Callable[[Model], Model] | None = None,
 ) -> Adaptation:
-    """`explain` lets rules replace extension operations too.
+    """Replaces the operations that the device refuses.
 
-    Two rewrites change a whole model: uint8 for int8, and weights that are converted ahead. Each
-    is used only if the device then refuses less.
+    Two rewrites change a whole model: int8 to uint8, and expanding compressed weights. Each is
+    used only if the device then refuses less.
+
+    `explain` lets rules replace extension operations too. `as_written` gives the model as it reads
+    back from the target's file format; the device is then asked about that.
     """
     model, search = with_shapes(model), Search(support, approximate, explain)
     best: Adaptation | None = None
@@ -45,6 +52,8 @@ def adapt(
             if not to_unsigned:
                 raise
             continue  # an operation must stay in int8, and nothing converts its tensors
+        if as_written:
+            attempt = replace(attempt, left=refused(as_written(attempt.model), support))
         if best is None or len(attempt.left) < len(best.left):
             best = attempt
         if not best.left:
@@ -54,6 +63,7 @@ def adapt(
 
 
 def _variants(model: Model) -> Iterator[tuple[bool, bool]]:
+    """Whether to expand weights and whether to move to uint8, with the least change first."""
     graphs = model.main.family()
     has_int8 = any(o.type is Q8_SIGNED for graph in graphs for o in graph.operands)
     computes_constants = any(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nncli.convert.formats import as_written
 from nncli.convert.meanings import explain
 from nncli.devices import Driver
 from nncli.errors import OpFailed
@@ -11,6 +12,7 @@ from nncli.graph import Builder
 from nncli.model import Graph, Model, OperandType, constant, tensor
 from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.rewrite.adapting import Adaptation, adapt
+from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.forms import zero_bias
 from nncli.rewrite.lowering import Support, level_support
 from nncli.rewrite.rules.windows import CONVOLUTIONS
@@ -46,13 +48,13 @@ def _held_by_tflite(graph: Graph) -> list[str | None]:
     return [NO_UINT8_CHANNELS if {Q8, Q8_CHANNEL} <= each else None for each in types]
 
 
-def support_of(
-    model: Model, drivers: Sequence[Driver], feature_level: int | None, as_tflite: bool = False
+def _support_of(
+    model: Model, drivers: Sequence[Driver], feature_level: int | None, as_tflite: bool
 ) -> Support:
     """Given both devices and a feature level, an operation must suit the two at once."""
     supports = [level_support(feature_level)] if feature_level else []
     supports += [device_support(drivers, model.relaxed)] if drivers else []
-    supports += [_held_by_tflite] if as_tflite and supports else []
+    supports += [_held_by_tflite] if as_tflite else []
 
     def refusals(graph: Graph) -> list[str | None]:
         nothing: list[str | None] = [None] * len(graph.operations)
@@ -67,15 +69,18 @@ def adapt_for(
     drivers: Sequence[Driver] = (),
     feature_level: int | None = None,
     approximate: bool = False,
-    as_tflite: bool = False,
+    ending: str = ".nnm",
 ) -> Adaptation:
-    """With `as_tflite`, approximate rewrites also avoid what a .tflite file cannot hold."""
-    support = support_of(model, drivers, feature_level, as_tflite and approximate)
-    return adapt(model, support, approximate, explain)
+    """`ending` is that of the target file. What is left is judged as it reads back from there."""
+    as_tflite = ending.lower() == ".tflite" and bool(drivers or feature_level)
+    support = _support_of(model, drivers, feature_level, as_tflite and approximate)
+    if not as_tflite:
+        return adapt(model, support, approximate, explain)
+    return adapt(model, support, approximate, explain, lambda m: with_shapes(as_written(m, ending)))
 
 
 def needed_quantization(model: Model, support: Support) -> str | None:
-    """ "int8" or "uint8", if the model weighs floats and the device takes only that type."""
+    """The type, "int8" or "uint8", that a float model needs for a device that takes no floats."""
 
     def takes(type: OperandType) -> bool:
         builder, scale = Builder(), float(type.is_quantized)
@@ -89,11 +94,11 @@ def needed_quantization(model: Model, support: Support) -> str | None:
         )
 
     graph = model.main
-    weighs_floats = any(
+    has_float_layers = any(
         operation.type in (*CONVOLUTIONS, "FULLY_CONNECTED")
         and graph.operands[operation.outputs[0]].type is F32
         for operation in graph.operations
     )
-    if not weighs_floats or takes(F32):
+    if not has_float_layers or takes(F32):
         return None
     return "int8" if takes(Q8_SIGNED) else "uint8" if takes(Q8) else None

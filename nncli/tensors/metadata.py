@@ -6,10 +6,11 @@ fields needed are read here by their numbers, so that a .nnm file needs no optio
 
 import struct
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nncli.errors import warn
-from nncli.model import Model
+from nncli.model import Attachment, Model
 
 _ENTRY = "TFLITE_METADATA"
 _BOX_CONTENT, _AUDIO_CONTENT = 3, 4  # members of the union ContentProperties
@@ -64,6 +65,23 @@ def read_metadata(model: Model) -> Metadata:
     )
 
 
+def without_normalization(model: Model, position: int) -> Model:
+    """The model, whose metadata now asks for mean 0 and std 1 for the input at this position."""
+    if not read_metadata(model).inputs.get(model.main.input_names[position], TensorMetadata()).std:
+        return model
+    entry = next(each for each in model.source.metadata if each.name == _ENTRY)
+    content = bytearray(entry.content)
+    tensor = list(next(_Table(entry.content, 0).tables(3)).tables(2))[position]
+    for unit in tensor.tables(4):
+        if unit.number(0, "B") == _NORMALIZATION and (options := unit.table(1)):
+            for field, value in ((0, 0.0), (1, 1.0)):
+                start, length = options.vector(field)
+                struct.pack_into(f"<{length}f", content, start, *[value] * length)
+    changed = Attachment(_ENTRY, bytes(content))
+    entries = tuple(changed if each is entry else each for each in model.source.metadata)
+    return replace(model, source=replace(model.source, metadata=entries))
+
+
 def _tensor(table: "_Table", files: Mapping[str, bytes]) -> TensorMetadata:
     found = TensorMetadata(table.text(0))
     if (content := table.table(3)) and (properties := content.table(1)):
@@ -109,7 +127,7 @@ class _Table:
         offset = entry < self._read("H", self._vtable) and self._read("H", self._vtable + entry)
         return self._start + offset if offset else None
 
-    def _vector(self, number: int) -> tuple[int, int]:
+    def vector(self, number: int) -> tuple[int, int]:
         """The position of its first item, and its length."""
         if (field := self._field(number)) is None:
             return 0, 0
@@ -120,7 +138,7 @@ class _Table:
         return 0 if (field := self._field(number)) is None else self._read(code, field)
 
     def numbers(self, number: int, code: str) -> tuple[Any, ...]:
-        start, length = self._vector(number)
+        start, length = self.vector(number)
         return struct.unpack_from(f"<{length}{code}", self._data, start)
 
     def text(self, number: int) -> str:
@@ -130,5 +148,5 @@ class _Table:
         return None if (field := self._field(number)) is None else _Table(self._data, field)
 
     def tables(self, number: int) -> Iterator["_Table"]:
-        start, length = self._vector(number)
+        start, length = self.vector(number)
         return (_Table(self._data, start + 4 * item) for item in range(length))

@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.ops.arguments import F32, Q8, Q8_SIGNED
+from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
 from nncli.rewrite import lowering
 from nncli.rewrite.rules import movement
+from nncli.tensors.metadata import read_metadata
 from tests import ROOT
+from tests.answers.models import answering, metadata_of, normalized, sampled
 from tests.cli.harness import cli, cli_json, words
+from tests.rewrite.harness import run
 
 NPU = ROOT / "samples" / "profiles" / "toy-npu.toml"
 
@@ -96,4 +99,57 @@ def test_the_verdict_on_a_tflite_target_is_that_of_the_file(folder):
     adapt = ("adapt", "int8.nnm", "out.tflite", "--feature-level", 3)
     report = cli_json(*adapt, status=1)
     assert report["feature_level"] == 4 and "per-channel" in report["fix"]
+    assert "--approximate would leave none, and a .nnm target would leave none" in report["fix"]
+    assert report["operations"] == 3  # and no conversions around the int8 convolution
     assert cli_json(*adapt, "--approximate")["feature_level"] <= 3
+
+
+@pytest.mark.filterwarnings("ignore::nncli.NnapiWarning")
+def test_quantize_judges_a_tflite_target_as_it_reads_back(folder):
+    pytest.importorskip("ai_edge_litert")
+    b, sides = nncli.Builder(), dict.fromkeys(("pad_top", "pad_bottom", "pad_left", "pad_right"), 1)
+    x = b.input("x", F32, (1, 1, 1, 2))
+    y = b.add("CONV_2D", x, np.ones((1, 2, 2, 2)), [0.0], **sides)
+    nncli.save(b.model(y), "padded.nnm")
+    options = "--calibrate", "DIR", "--type", "uint8", "--feature-level", 1
+    assert cli_json("quantize", "padded.nnm", "out.nnm", *options)["feature_level"] == 1
+    report = cli_json("quantize", "padded.nnm", "out.tflite", *options, status=1)
+    assert "PAD" in report["problems"][0]["place"] and ".nnm" in report["problems"][0]["fix"]
+
+
+@pytest.mark.filterwarnings("ignore::nncli.NnapiWarning")
+def test_a_quantized_tflite_file_keeps_the_names_of_dense_layers(folder):
+    pytest.importorskip("ai_edge_litert")
+    b, weights = nncli.Builder(), ([[1.0, 2], [3, -4]], [0.5, 0])
+    hidden = b.add("FULLY_CONNECTED", b.input("x", F32, (1, 2)), *weights, name="hidden")
+    nncli.save(b.model(b.add("FULLY_CONNECTED", hidden, *weights, name="y")), "two.nnm")
+    cli("quantize", "two.nnm", "out.tflite", "--calibrate", "DIR")
+    assert "hidden" in cli("compare", "two.nnm", "out.tflite", "-i", "DIR/1.npy").stdout
+
+
+@pytest.mark.filterwarnings("ignore::nncli.NnapiWarning")
+def test_normalization_moves_from_the_metadata_into_the_model(folder):
+    answering(metadata_of([normalized(100, 50)]), shape=(1, 1, 1, 3), y=None)
+    cli("adapt", "model.nnm", "out.nnm", "--image-input", "x")
+    model = nncli.load("out.nnm")
+    (y,) = run(model, [np.uint8([[[[0, 100, 250]]]])])
+    assert y.ravel().tolist() == [-2, 0, 3]
+    described = read_metadata(model).inputs["x"]
+    assert (described.mean, described.std) == ((0,), (1,))
+
+
+def test_adapt_resamples_sound_to_the_rate_in_the_metadata(folder):
+    soundfile = pytest.importorskip("soundfile")
+    answering(metadata_of([sampled(8000)]), shape=(1, 80), y=None)
+    soundfile.write("clip.wav", np.zeros(160), 16000)
+    result = cli("adapt", "model.nnm", "out.nnm", "--feature-level", 3, "-i", "clip.wav")
+    assert result.stderr == ""  # at 16 kHz the clip would be too long
+
+
+def test_a_source_that_fails_on_random_inputs_is_adapted_unmeasured(folder):
+    b = nncli.Builder()
+    index = b.add("ADD", b.input("i", I32, (1,)), [5])
+    nncli.save(b.model(b.add("GATHER", [1.0, 2], index)), "picky.nnm")
+    adapt = "adapt", "picky.nnm", "out.nnm", "--feature-level", 4
+    assert "give real ones with --input" in words(cli(*adapt).stderr)
+    assert cli_json(*adapt, "-i", "i=-4")["runs"] == 1

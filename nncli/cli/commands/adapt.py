@@ -13,29 +13,31 @@ from nncli.cli.rewriting import difference_data, edge_data, feature_level
 from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
+from nncli.convert.formats import as_written
 from nncli.devices import Driver
 from nncli.errors import NnapiError, OpFailed, ProblemsFound, warn
-from nncli.model import Array, Model
+from nncli.model import Array, FeatureLevel, Model
 from nncli.report import rewriting as report
 from nncli.report.strict_json import print_json
 from nncli.report.terminal import Terminal
 from nncli.report.wording import counted
-from nncli.rewrite.adapting import Adaptation, refused
+from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import Normalization, PixelModel, cut, edge_changes, with_pixel_input
-from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.rule import Change, Fidelity
 from nncli.runtime.adapting import (
     NO_UINT8_CHANNELS,
     adapt_for,
     device_support,
     needed_quantization,
-    support_of,
 )
 from nncli.runtime.planning.selection import select
-from nncli.tensors import ImageLayout, read_inputs
+from nncli.tensors import ImageLayout, ReadOptions, read_inputs
 from nncli.tensors.images import warn_of_fractions
+from nncli.tensors.metadata import without_normalization
 
 SEEDED_RUNS = 2
+
+Arrays = list[Array | None]
 
 
 @command(
@@ -95,13 +97,15 @@ def adapt_command(
         raise click.UsageError("say what to adapt to, with --feature-level N or --device NAME")
     model = loader.load(source)
     baseline = cut(model, starts, ends) if starts or ends else model
-    pixels = _with_pixels(baseline, image_input, inputs) if image_input else None
+    compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
+    reading = inputs.reading_for(model, compiler)
+    pixels = _with_pixels(baseline, image_input, reading) if image_input else None
     prepared = pixels.model if pixels else baseline
 
     drivers = _target_drivers(prepared, devices)
     goal = report.goal([driver.info.name for driver in drivers], feature_level)
-    as_tflite = target.suffix.lower() == ".tflite"
-    adaptation = adapt_for(prepared, drivers, feature_level, approximate, as_tflite)
+    ending = target.suffix.lower()
+    adaptation = adapt_for(prepared, drivers, feature_level, approximate, ending)
     if pixels:
         first = Change(
             "normalization inside the model", Fidelity.ROUNDING, "input", image_input or ""
@@ -110,11 +114,11 @@ def adapt_command(
     if model.relaxed and _casts(adaptation.model) > _casts(model):
         warn("some rewrites hold integers in float32, which a relaxed model lets a device round")
     edges = edge_changes(model, adaptation.model)
-    fix = _fix(prepared, adaptation, drivers, feature_level, approximate)
+    fix = _fix(prepared, adaptation, drivers, feature_level, approximate, ending)
     if not as_json:
         report.show_adaptation(edges, adaptation, goal, fix)
 
-    comparison = _compare(baseline, pixels, adaptation.model, inputs, seed, max_memory)
+    comparison = _compare(baseline, pixels, adaptation.model, inputs, seed, compiler)
     if comparison and not as_json:
         data = "the given input" if inputs.arguments else counted(comparison.runs, "seeded input")
         report.show_differences(Terminal(), comparison.outputs, data)
@@ -127,13 +131,7 @@ def adapt_command(
             )
     nncli.save(adaptation.model, target)
 
-    # TFLite says some things in other operations, so the verdict is on the file as it reads back.
-    written = with_shapes(nncli.load(target)) if as_tflite else adaptation.model
-    left = refused(written, support_of(written, drivers, feature_level)) if as_tflite else ()
-    if len(left) > len(adaptation.left):
-        adaptation, fix = replace(adaptation, left=left), _tflite_fix(adaptation.model)
-        if not as_json:
-            report.show_left(adaptation, f"{goal} refuses once it is written as TFLite", fix)
+    written = as_written(adaptation.model, ending)
     level = nncli.validate(written).feature_level
     operations = sum(len(graph.operations) for graph in written.graphs)
     if as_json:
@@ -161,15 +159,6 @@ def adapt_command(
         fail()
 
 
-def _tflite_fix(model: Model) -> str:
-    if any(operand.channels for graph in model.graphs for operand in graph.operands):
-        return (
-            f"{NO_UINT8_CHANNELS}; write a .nnm file, add --approximate, or ship the int8 model, "
-            "which TFLite's delegate itself offers as uint8"
-        )
-    return "write a .nnm file, which holds the model as it is"
-
-
 def _casts(model: Model) -> int:
     return sum(operation.type == "CAST" for graph in model.graphs for operation in graph.operations)
 
@@ -192,18 +181,18 @@ def _target_drivers(model: Model, devices: options.Devices) -> list[Driver]:
     return [driver for driver in selection.drivers if driver.info.name in selection.targets]
 
 
-def _with_pixels(model: Model, name: str, inputs: Inputs) -> PixelModel:
-    reading = inputs.reading
-    if not (reading.mean or reading.std):
+def _with_pixels(model: Model, name: str, reading: ReadOptions) -> PixelModel:
+    """Without --mean and --std, those in the model's metadata are used."""
+    described = reading.described(model.main.input_aliases.get(name, name))
+    given = reading if reading.mean or reading.std else described
+    if not (given.mean or given.std):
         raise click.UsageError(
-            "--image-input needs --mean or --std; for pixels from 0 to 1, give --std 255"
+            "--image-input needs --mean or --std; if the model takes 0 to 1, give --std 255"
         )
     layout = None if reading.layout is ImageLayout.AUTO else reading.layout is ImageLayout.NCHW
-    made = with_pixel_input(
-        model, name, Normalization(reading.mean or [0], reading.std or [1], layout)
-    )
+    made = with_pixel_input(model, name, Normalization(given.mean or [0], given.std or [1], layout))
     warn_of_fractions(made.mean, made.std)
-    return made
+    return made._replace(model=without_normalization(made.model, made.position))
 
 
 def _fix(
@@ -212,15 +201,30 @@ def _fix(
     drivers: Sequence[Driver],
     level: int | None,
     approximate: bool,
+    ending: str,
 ) -> str:
+    """What to try about the operations that are left. Each option is tried before it is named."""
     if not adaptation.left:
         return ""
     if drivers and (type := needed_quantization(model, device_support(drivers))):
         return f"the device takes no floats; first run `nncli quantize --type {type}`"
-    if not approximate:
-        left = len(adapt_for(model, drivers, level, approximate=True).left)
-        if left < len(adaptation.left):
-            return f"--approximate would leave {left or 'none'}"
+
+    others = {} if approximate else {"--approximate": (True, ending)}
+    if ending == ".tflite":
+        others["a .nnm target"] = approximate, ".nnm"
+    fixes = [
+        f"{option} would leave {left or 'none'}"
+        for option, settings in others.items()
+        if (left := len(adapt_for(model, drivers, level, *settings).left)) < len(adaptation.left)
+    ]
+    has_channels = any(operand.channels for graph in model.graphs for operand in graph.operands)
+    if fixes and ending == ".tflite" and has_channels and level == FeatureLevel.FL3:
+        return (
+            f"{NO_UINT8_CHANNELS}, so {', and '.join(fixes)}. TFLite's delegate can offer this "
+            "file as uint8: see `nncli devices --client tflite`"
+        )
+    if fixes:
+        return ", and ".join(fixes)
     if any(operand.dims is None for operand in model.inputs.values()):
         return "most rewrites need known shapes; fix them with --input-shape"
     return "to run these elsewhere, cut them off with --start-at or --end-at"
@@ -232,36 +236,49 @@ def _compare(
     adapted: Model,
     inputs: Inputs,
     seed: int,
-    max_memory: int,
+    compiler: options.Compiler,
 ) -> RewriteComparison | None:
+    """Runs both models. None, with a warning, if the source model cannot be run."""
     try:
-        compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
         comparison = RewriteComparison(baseline, adapted, compiler)
     except ProblemsFound as error:
         first = error.problems[0]
         warn(f"the difference is not measured, as no device runs {first.place}: {first.message}")
         return None
-    fed = comparison.source.model if pixels is None else pixels.model
-    reading = replace(inputs.reading, max_memory=max_memory)
+    source = comparison.source
+    fed = source.model if pixels is None else pixels.model
+    reading = replace(inputs.reading_for(fed, compiler), normalize_by_metadata=True)
     if pixels:
         reading = replace(reading, mean=(), std=(), layout=ImageLayout.NHWC)
 
-    def add(arrays: list[Array | None]) -> None:
-        adapted_arrays = list(
-            map(carried_over, arrays, fed.inputs.values(), adapted.inputs.values())
-        )
-        if pixels and (image := arrays[pixels.position]) is not None:
-            arrays[pixels.position] = pixels.source_input(image)
-        comparison.add(arrays, adapted_arrays)
+    def for_source(arrays: Arrays) -> Arrays:
+        if not pixels or (image := arrays[pixels.position]) is None:
+            return arrays
+        at = pixels.position
+        return [*arrays[:at], pixels.source_input(image), *arrays[at + 1 :]]
+
+    def add(arrays: Arrays) -> None:
+        edges = fed.inputs.values(), adapted.inputs.values()
+        comparison.add(for_source(arrays), list(map(carried_over, arrays, *edges)))
 
     for number in range(1 if inputs.arguments else SEEDED_RUNS):
-        catalog = comparison.source.catalog
-        arrays = read_inputs(inputs.arguments, fed.main, catalog, reading, seed=seed + number)
+        arrays = read_inputs(
+            inputs.arguments, fed.main, source.catalog, reading, seed=seed + number
+        )
         try:
-            add(list(arrays))
+            add(arrays)
         except NnapiError:
             if inputs.arguments:
                 raise
-            # Integers are often indexes into a table that the source hides in an extension.
-            add([a % 2 if a is not None and a.dtype in ("i4", "i8") else a for a in arrays])
+            # A random integer is often an index that is out of range, so try 0 and 1.
+            arrays = [a % 2 if a is not None and a.dtype in ("i4", "i8") else a for a in arrays]
+            try:
+                source.run(for_source(arrays))
+            except NnapiError as error:
+                warn(
+                    "the difference is not measured, as SOURCE fails on random inputs; "
+                    f"give real ones with --input. {error.message}"
+                )
+                return None
+            add(arrays)
     return comparison

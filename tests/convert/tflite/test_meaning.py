@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.convert.tflite.format.counterparts import new_options
 from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.importer.lowerings import IMPORTS
 from nncli.errors import BadData, NnapiWarning, OpFailed, ProblemsFound
@@ -139,6 +140,25 @@ def test_a_stale_shape_of_a_carried_operator_is_not_folded(run):
     cosine = file.main.add("COS", [fed(floats(2, 3))], out(shape=[7]))
     file.main.gives(file.main.add("SHAPE", [cosine], out("int32"), options("Shape", outType=2)))
     assert run(file)[0].tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("builtin", "inputs", "outputs"),
+    [
+        ("MEAN", [fed(stored(2, 3, dtype="int16"), None, 0.5), [1]], out("int16", 0.5)),
+        ("SUM", [fed([[1, 2]], "int64"), [0, 1]], out("int64")),
+        ("TOPK_V2", [fed([1, 3, 2], "int64"), 2], [out("int64"), out("int32")]),
+        ("TOPK_V2", [fed(floats(2, 5)), fed(3)], [out(), out("int32")]),
+        ("GATHER", [floats(4, 3), fed(np.zeros(0, np.int32))], out()),
+        ("STRIDED_SLICE", [fed(floats(2, 3)), [0, 2], [2, 1], [1, 1]], out()),
+        ("CONCATENATION", [fed(floats(0, 3)), fed(floats(2, 3))], out()),
+    ],
+)
+def test_a_result_with_no_declared_shape_is_a_scalar_only_if_it_can_be(
+    builtin, inputs, outputs, tmp_path
+):
+    file = one_operator(builtin, inputs, outputs, new_options(builtin))
+    check_file(file, tmp_path, steps=builtin == "MEAN")
 
 
 @pytest.mark.parametrize("builtin", ["RANGE", "FILL"])

@@ -1,5 +1,6 @@
 """One TFLite operator, as the function that imports it sees it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -65,6 +66,11 @@ SIZING_INPUTS = {
     "RANGE": (0, 1, 2),
     "STRIDED_SLICE": (1, 2, 3),
 }
+# How the names begin of builtins that can make a scalar out of tensors with axes.
+MAY_GIVE_SCALAR = (
+    *("ARG_M", "BITCAST", "GATHER", "HASHTABLE_", "IF", "NON_MAX_SUPPRESSION", "RANK", "RESHAPE"),
+    *("SQUEEZE", "STABLEHLO_", "STRIDED_SLICE", "UNPACK", "WHILE"),
+)
 
 
 class Import(NamedTuple):
@@ -249,7 +255,7 @@ class Node:
         """An output as the file describes it."""
         table = self.output_table(position)
         # Without the flag, no extents may also mean that the converter did not know the rank.
-        is_ranked = table.hasRank or table.shape or self._inputs_are_ranked()
+        is_ranked = table.hasRank or table.shape or self._may_give_scalar()
         if not (is_ranked and self._trusts_shapes):
             return tensors.describe(table, None)
         # A file that marks no dynamic extent here gives the shape for one size of the inputs.
@@ -270,9 +276,19 @@ class Node:
                 return False
         return True
 
-    def _inputs_are_ranked(self) -> bool:
-        given = (self.scope.values.get(index) for index in self.operator.inputs)
-        return all(ref.operand.shape is not None for ref in given if ref)
+    def _may_give_scalar(self) -> bool:
+        given = (self.scope.find(index) for index in self.operator.inputs)
+        shapes = [source_shape(ref.operand) for ref in given if ref]
+        if None in shapes:
+            return False
+        if self.builtin in REDUCTIONS and len(shapes) == 2 and shapes[0]:
+            axis_count = math.prod(extent or len(shapes[0]) for extent in shapes[1] or ())
+            return axis_count >= len(shapes[0]) and not self.options.keepDims
+        if self.builtin == "GATHER" and len(shapes) == 2:
+            return not shapes[1]
+        if self.builtin == "STRIDED_SLICE" and any(shapes[:1]):
+            return bool(self.options.shrinkAxisMask)
+        return not any(shapes) or self.builtin.startswith(MAY_GIVE_SCALAR)
 
     def result(self, position: int = 0) -> Operand:
         """An output, for a standard operation to write."""

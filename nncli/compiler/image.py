@@ -41,7 +41,7 @@ class Header(IntEnum):
 
 
 class StepWord(IntEnum):
-    """The words of a step. One without a kernel is a jump, taken unless its argument is true."""
+    """The fields of a step. One without a kernel is a jump, taken unless its argument is true."""
 
     KERNEL = 0
     ADDRESSES = 1
@@ -63,7 +63,7 @@ class Binding(IntEnum):
 
 
 class Host(IntEnum):
-    """The words of what the caller lends to a run."""
+    """The fields of the structure that the caller passes to `run`."""
 
     PARALLEL_FOR = 0  # null, or `(pool, kernel, addresses, units, cycles)`
     POOL = 1

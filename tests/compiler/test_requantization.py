@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nncli.compiler.targets.target import Rescaling
+from nncli.compiler.targets.target import RescaleMethod
 from nncli.model import ChannelQuantization, constant, tensor
 from nncli.ops.numerics.quantization import Multiplier
 from tests.compiler.harness import PER_CHANNEL, S8, U8, Net, on_each_target
@@ -49,7 +49,7 @@ TIES = np.float32([2**-14, 2**-9, 0.25, 0.5, 0.75])
 def test_every_step_is_where_the_reference_has_it(target, activation):
     net, y = staircase([*TIES, *2 ** np.random.default_rng(0).uniform(-14, 3, 12)], activation)
     in_float = method(net.check(target, y)) == "rescale_in_float"
-    assert in_float == (target.rescaling is Rescaling.FLOAT)
+    assert in_float == (target.rescaling is RescaleMethod.FLOAT)
 
 
 @on_each_target

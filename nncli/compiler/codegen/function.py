@@ -64,7 +64,7 @@ class Function:
 
     @contextmanager
     def at_entry(self) -> Iterator[None]:
-        """What is written meanwhile goes to the function's start, and so is valid everywhere."""
+        """Code written inside goes to the function's start, so its values are valid everywhere."""
         lines, self._lines = self._lines, self._prologue
         yield
         self._lines = lines

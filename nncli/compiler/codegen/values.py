@@ -173,7 +173,7 @@ class Value(Arithmetic):
         )
 
     def shuffle(self, order: Iterable[int | None], other: Value | None = None) -> Value:
-        """The lanes that `order` names, counting on into `other`. None may be anything."""
+        """Picks the lanes in `order` from this value followed by `other`. None is any value."""
         order = list(order)
         if order == list(range(self.lanes)):
             return self

@@ -29,7 +29,7 @@ class Element:
 
     @classmethod
     def quantized(cls, storage: DTypeLike, zero_point: int) -> Element:
-        """Less its zero point, an 8-bit value needs 9 bits, so it is computed in int16."""
+        """An 8-bit value minus its zero point needs 9 bits, so it is computed in int16."""
         return cls(np.dtype(storage), np.dtype(np.int16), zero_point)
 
     @property
@@ -66,7 +66,7 @@ class Element:
         return values - self.zero_point if self.zero_point else values
 
     def encode(self, values: NDArray[Any]) -> NDArray[Any]:
-        """What memory holds for these computed values."""
+        """Converts computed values to their stored form."""
         return np.asarray(values + self.zero_point if self.zero_point else values, self.storage)
 
     def __str__(self) -> str:

@@ -50,7 +50,7 @@ def exp_up_to_80(x: Expression) -> Expression:
 
 @named
 def expm1(x: Expression) -> Expression:
-    """`e ** x - 1`, accurate near 0. Past 80 either way it stays as it is there."""
+    """`e ** x - 1`, accurate near 0. `x` is clamped to ±80."""
     n, r = _split_exponent(x.clamp(-80, 80))
     scale = _power_of_two(n, x)
     return _expm1_series(r).multiply_add(scale, scale - 1)

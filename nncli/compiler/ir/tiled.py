@@ -46,10 +46,10 @@ class MatMulTiling:
     rows: int
     vectors: int
     fold: int
-    """So many neighbouring lanes take turns along the depth for one channel, and are added up at
-    the end. That fills the vectors of a layer with few channels, and needs fewer loads."""
+    """How many neighbouring lanes share one channel. Each sums a part of the depth, and they are
+    added up at the end. That fills the vectors of a layer with few channels."""
     line: int
-    """Tiles do not cross a multiple of so many rows, such as the end of an image's line."""
+    """Tiles do not cross a multiple of this many rows, such as the end of an image's line."""
     unroll: int
     """The steps of the sum in each turn of the inner loop."""
     chunks: int
@@ -85,9 +85,9 @@ class DepthwiseTiling:
     column_step: int
     """The distance between the tile's rows or columns. Dilated windows overlap a dilation apart."""
     merged: int
-    """So many neighbouring pixels count as one with more channels, where memory allows that."""
+    """How many neighbouring pixels are treated as one pixel with more channels."""
     split: int
-    """Or else each vector holds so many neighbouring pixels, and fewer channels of each."""
+    """How many neighbouring pixels share a vector, each with fewer channels. Not with `merged`."""
     holds_weights: bool = False
     """Whether the weights stay in registers while the inputs pass, or the other way round."""
     rolled: bool = False

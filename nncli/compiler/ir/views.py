@@ -142,7 +142,7 @@ class View:
         return reshaped
 
     def memory_order(self) -> list[int]:
-        """The axes from outermost to innermost. Those that go nowhere stay where they are."""
+        """The axes from outermost to innermost. Axes of extent 1 or stride 0 keep their places."""
         moving = [axis for axis in range(self.rank) if self.shape[axis] > 1 and self.strides[axis]]
         ordered = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return [next(ordered) if axis in moving else axis for axis in range(self.rank)]

@@ -1,4 +1,4 @@
-"""What a lowering works with, and how it is registered."""
+"""The context that every lowering receives, and the registry of lowerings."""
 
 from __future__ import annotations
 

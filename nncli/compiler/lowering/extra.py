@@ -29,7 +29,7 @@ def gelu(context: Context, op: Gelu) -> View:
 @lowers("CAST_INT64")
 def cast_int64(context: Context, op: CastInt64) -> View:
     def convert(x: Expression) -> Expression:
-        if x.dtype.kind == "f":  # as x86 does, what has no int64 becomes the lowest
+        if x.dtype.kind == "f":  # as on x86, NaN and values out of range become the lowest int64
             return (abs(x) < 2.0**63).select(x, x.like(-(2.0**63))).astype(np.int64)
         return x.saturate(np.int32) if op.saturates and dtype == np.int32 else x.astype(dtype)
 

@@ -65,7 +65,7 @@ def _fold(
 
 
 def _rounded_mean(zero_point: int) -> Function:
-    """It is the stored values that round away from zero, so the zero point goes back in."""
+    """NNAPI rounds the average of the stored values, so the zero point is added back first."""
 
     def mean(total: Expression, count: Expression) -> Expression:
         stored = total + count * zero_point

@@ -44,7 +44,7 @@ def fuse(program: Program) -> Program:
 
 
 def _can_absorb(step: Step) -> bool:
-    # A loop variable is written after everything that reads it, so nothing may move down to there.
+    # A loop variable is assigned after all its readers, so no reader may fuse into the assignment.
     return isinstance(step, Map) and step.output.buffer.role is not Role.VARIABLE
 
 

@@ -81,9 +81,9 @@ def _with_longest_runs(x: View, first_tap_axis: int) -> View:
 def _split_outliers(
     weights: View, batch_rank: int, step_strides: tuple[int, ...]
 ) -> tuple[View, tuple[View, ...]]:
-    """Clamps packed weights to int8, and adds a step for what that took from each.
+    """Clamps packed weights to int8, and adds extra steps for the remainders.
 
-    Less their zero point, uint8 weights may need 9 bits, but in a trained model very few do.
+    Minus their zero point, uint8 weights may need 9 bits, but in a trained model very few do.
     """
     wide = weights.array()
     narrow = wide.clip(-128, 127)

@@ -27,7 +27,7 @@ from nncli.compiler.ir.formulas import Expression, Formula, Function, named
 from nncli.compiler.ir.layers import Depthwise, Product, Requantization
 from nncli.compiler.ir.tiled import Requantizer
 from nncli.compiler.ir.views import View, literal
-from nncli.compiler.targets.target import DotProduct, Rescaling, Target
+from nncli.compiler.targets.target import DotProduct, RescaleMethod, Target
 from nncli.ops.numerics.quantization import Multiplier
 
 Integers = NDArray[np.int64]
@@ -41,7 +41,7 @@ LARGEST_FLOAT_EXPONENT = 8
 
 @dataclass(frozen=True)
 class SumPlan:
-    """What a product's sums start from, and how they end."""
+    """The initial value of a product's sums, and their final rescaling."""
 
     bias: View
     requantizer: Requantizer | None = None
@@ -60,7 +60,7 @@ def plan_sums(target: Target, layer: Product, dot: DotProduct) -> SumPlan:
     shape = layer.bias.shape if np.size(wanted.multiplier.mantissa) > 1 else ()
     multiplier = Multiplier(*(np.reshape(array, shape) for array in wanted.multiplier))
     wanted = wanted._replace(multiplier=multiplier)
-    if reach and target.rescaling is Rescaling.FLOAT:
+    if reach and target.rescaling is RescaleMethod.FLOAT:
         shared = tuple(axis for axis in range(layer.bias.rank) if not shape or shape[axis] == 1)
         lowest, highest = reach[0].min(shared).reshape(shape), reach[1].max(shared).reshape(shape)
         if in_float := _in_float(wanted, plan, lowest, highest):
@@ -109,7 +109,7 @@ def _in_integers(target: Target, wanted: Requantization, plan: SumPlan) -> SumPl
         return _finished(plan, wanted, fixed_point.rescale, mantissas, exponents)
     vanishes = (exponents < -fixed_point.LONGEST_SMALL_SHIFT) | (mantissas == 0)
     is_small = plan.largest_sum < fixed_point.SMALL and np.all(vanishes | (exponents < 0))
-    if target.rescaling is Rescaling.ROUNDING or not is_small:
+    if target.rescaling is RescaleMethod.ROUNDING or not is_small:
         down = fixed_point.rescale_down_positive if clamps_negatives else fixed_point.rescale_down
         return _finished(plan, wanted, down, mantissas, exponents)
     small = fixed_point.rescale_small_positive if clamps_negatives else fixed_point.rescale_small

@@ -13,11 +13,11 @@ from nncli.compiler.targets.target import Target
 MOST_USES_TO_WIDEN_IN_KERNEL = 2
 FEWEST_USES_TO_WIDEN_EACH_RUN = 32
 CACHES_OF_WEIGHTS = 2
-"""Weights that would fill the second-level cache so many times are slow to fetch."""
+"""A model's weights are slow to fetch if they are this many times the second-level cache."""
 
 
 class Scheduler(ProgramBuilder):
-    """It collects what the products need of their inputs' buffers, which `finish` then changes."""
+    """Records how each product needs its input to be stored; `finish` applies those changes."""
 
     def __init__(self, target: Target, program: Program) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.compiler.targets.target import DotProduct, Machine, Rescaling, Target
+from nncli.compiler.targets.target import DotProduct, Machine, RescaleMethod, Target
 
 AARCH64 = "aarch64"
 
@@ -22,7 +22,7 @@ NEON = Target(
     l1_bytes=32 << 10,
     l2_bytes=256 << 10,
     integer_products=(WIDENING_PRODUCT,),
-    rescaling=Rescaling.ROUNDING,
+    rescaling=RescaleMethod.ROUNDING,
     multiplies_by_lane=True,
     instructions={
         "doubling_high_multiply": "llvm.aarch64.neon.sqrdmulh.v4i32",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nncli.compiler.targets.target import INT16_PAIRS, Machine, Rescaling, Target
+from nncli.compiler.targets.target import INT16_PAIRS, Machine, RescaleMethod, Target
 from nncli.compiler.targets.x86 import X86_64, X86_64_V2
 
 
@@ -16,5 +16,5 @@ def portable(architecture: str) -> Target:
         l1_bytes=32 << 10,
         l2_bytes=512 << 10,
         integer_products=(INT16_PAIRS,),
-        rescaling=Rescaling.INTEGER,
+        rescaling=RescaleMethod.INTEGER,
     )

@@ -45,7 +45,7 @@ FLOAT_PRODUCT = DotProduct("multiply_add", np.dtype(np.float32), np.dtype(np.flo
 INT16_PAIRS = DotProduct("dot_int16_pairs", np.dtype(np.int16), np.dtype(np.int16), 2, False)
 
 
-class Rescaling(Enum):
+class RescaleMethod(Enum):
     """The quickest way to NNAPI's two roundings. See `schedule/requantization.py`."""
 
     INTEGER = "integer"
@@ -79,7 +79,7 @@ class Target:
     l2_bytes: int
     integer_products: tuple[DotProduct, ...]
     """Fastest first. The last one takes int16, and so any quantized values."""
-    rescaling: Rescaling
+    rescaling: RescaleMethod
     multiplies_by_lane: bool = False
     """Whether a product can take one lane of a register, which beats broadcasting from memory."""
     instructions: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.compiler.targets.target import INT16_PAIRS, DotProduct, Machine, Rescaling, Target
+from nncli.compiler.targets.target import INT16_PAIRS, DotProduct, Machine, RescaleMethod, Target
 
 X86_64 = "x86_64"
 X86_64_V2 = ("sse3", "ssse3", "cx16", "sse4.1", "sse4.2", "popcnt", "sahf")
@@ -27,7 +27,7 @@ AVX2 = Target(
     l1_bytes=32 << 10,
     l2_bytes=512 << 10,
     integer_products=(INT16_PAIRS,),
-    rescaling=Rescaling.FLOAT,
+    rescaling=RescaleMethod.FLOAT,
     instructions={
         "dot_int16_pairs": "llvm.x86.avx2.pmadd.wd",
         "pack_int16": "llvm.x86.avx2.packssdw",

@@ -29,7 +29,7 @@ from nncli.version import __version__
 
 
 def cores() -> int:
-    """How many this process may use. More threads than that would only take turns."""
+    """How many cores this process may use. More threads than that would only take turns."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -51,7 +51,7 @@ def _missing_features(target: Target) -> list[str]:
 
 @cache
 def cpu_features() -> frozenset[str]:
-    """By LLVM's names. It is asked only where it is needed anyway, as it is slow to load."""
+    """By LLVM's names. LLVM is slow to load, so it is asked only where linking needs it anyway."""
     if ARCHITECTURE == AARCH64:
         has_dot = import_module("numpy._core._multiarray_umath").__cpu_features__["ASIMDDP"]
         return frozenset(["dotprod"] if has_dot else [])

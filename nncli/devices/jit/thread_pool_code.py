@@ -57,7 +57,7 @@ def _parallel_for(target: Target) -> Function:
         code.jump(finished, (pool + PoolWord.TASKS_DONE).load_acquire() >= tasks)
         pause(target, code)
         spins.store(spins.load() + 1)
-        # Slower than the whole layer: the helper may be waiting for this very core.
+        # The wait outlasted the whole layer: the helper may be waiting for this core.
         with code.when(spins.load() * CYCLES_PER_SPIN > cycles):
             code.call((pool + PoolWord.YIELD).follow())
     return code

@@ -40,7 +40,7 @@ def emit_depthwise(kernel: Kernel, layer: TiledDepthwise) -> None:
 
 
 def _start(tile: Index, size: int, step: int, extent: int) -> Index:
-    """With a step, so many tiles interlock to cover `size * step` positions."""
+    """With a step, that many tiles interleave to cover `size * step` positions."""
     if step == 1:
         return tile_start(tile, size, extent)
     stretch, phase = unravel(tile, [ceil_div(extent, size * step), step])

@@ -54,7 +54,7 @@ class Block:
         return (self._bias + vector * self._lanes).load(self._lanes)
 
     def trim_parameters(self, registers: int) -> None:
-        """Keeps the requantizer's parameters loaded only if so many registers hold them."""
+        """Keeps the requantizer's parameters loaded only if they fit in this many registers."""
         if sum(map(len, self._loaded.values())) > registers:
             self._loaded.clear()
 

@@ -62,8 +62,13 @@ def show_differences(terminal: Terminal, outputs: Sequence[RunningDifference], d
     )
 
 
+def show_random_inputs_note() -> None:
+    note = "Random inputs can hide a loss. Use real ones: nncli compare SOURCE TARGET --each DIR"
+    Terminal().line_of((note, CAUTION), indent=2)
+
+
 def goal(devices: Sequence[str], level: int | None) -> str:
-    parts = [" or ".join(devices), f"feature level {level}" if level else ""]
+    parts = [" or ".join(devices), level_name(level) if level else ""]
     return " at ".join(filter(None, parts))
 
 

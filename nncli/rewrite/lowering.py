@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.graph import validate
-from nncli.model import Graph, Model, Operand, Operation
+from nncli.model import Graph, Model, Operand, Operation, level_name
 from nncli.ops import STANDARD, Unknown, bind
 from nncli.ops.arguments import I32
 from nncli.rewrite.editing import Editor, map_graphs
@@ -36,7 +36,7 @@ def level_support(level: int) -> Support:
         return [
             (operation.reason or "it is an extension operation")
             if not isinstance(operation.type, str)
-            else f"{need.cause} needs feature level {need.level}"
+            else f"{need.cause} needs {level_name(need.level)}"
             if need.level > level
             else None
             for operation, need in zip(graph.operations, needs, strict=True)

@@ -101,7 +101,10 @@ def test_the_verdict_on_a_tflite_target_is_that_of_the_file(folder):
     assert report["feature_level"] == 4 and "per-channel" in report["fix"]
     assert "--approximate would leave none, and a .nnm target would leave none" in report["fix"]
     assert report["operations"] == 3  # and no conversions around the int8 convolution
+    by_device = cli_json(*adapt[:3], "--device", "feature-level-3", status=1)
+    assert by_device["fix"] == report["fix"] and "--client tflite" in report["fix"]
     assert cli_json(*adapt, "--approximate")["feature_level"] <= 3
+    assert "Random inputs can hide a loss" in cli(*adapt, "--approximate").stdout
 
 
 @pytest.mark.filterwarnings("ignore::nncli.NnapiWarning")

@@ -120,8 +120,10 @@ def adapt_command(
 
     comparison = _compare(baseline, pixels, adaptation.model, inputs, seed, compiler)
     if comparison and not as_json:
-        data = "the given input" if inputs.arguments else counted(comparison.runs, "seeded input")
+        data = "the given input" if inputs.arguments else counted(comparison.runs, "random input")
         report.show_differences(Terminal(), comparison.outputs, data)
+        if adaptation.fidelity is Fidelity.APPROXIMATE and not inputs.arguments:
+            report.show_random_inputs_note()
     for output in comparison.outputs if comparison else ():
         if not output.keeps(adaptation.fidelity):
             raise OpFailed(
@@ -218,10 +220,12 @@ def _fix(
         if (left := len(adapt_for(model, drivers, level, *settings).left)) < len(adaptation.left)
     ]
     has_channels = any(operand.channels for graph in model.graphs for operand in graph.operands)
-    if fixes and ending == ".tflite" and has_channels and level == FeatureLevel.FL3:
+    levels = [level] if level else [driver.info.feature_level for driver in drivers]
+    if fixes and ending == ".tflite" and has_channels and FeatureLevel.FL3 in levels:
         return (
-            f"{NO_UINT8_CHANNELS}, so {', and '.join(fixes)}. TFLite's delegate can offer this "
-            "file as uint8: see `nncli devices --client tflite`"
+            f"{', and '.join(fixes)} ({NO_UINT8_CHANNELS}, which Android 10 lacks). But an app "
+            "that uses TFLite may need no change, as its NNAPI delegate turns int8 into uint8: "
+            "check with `nncli devices --client tflite` and the same device or feature-level-3"
         )
     if fixes:
         return ", and ".join(fixes)

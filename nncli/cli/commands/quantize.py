@@ -15,7 +15,7 @@ from nncli.cli.values import PATH
 from nncli.convert.formats import as_written
 from nncli.datasets import calibration
 from nncli.datasets.files import DataSet, find_files
-from nncli.model import FeatureLevel
+from nncli.model import FeatureLevel, level_name
 from nncli.ops.arguments import Q8, Q8_SIGNED
 from nncli.report import rewriting as report
 from nncli.report.progress import progress
@@ -43,7 +43,8 @@ MOST_REUSED = 16  # calibration files on which the error is measured, if no othe
     "--calibrate",
     metavar="DIR_OR_GLOB",
     required=True,
-    help="Typical inputs, one run to a file, from which each tensor's range is learnt.",
+    help="A folder or quoted pattern of typical inputs, such as photos. The model runs on each "
+    "file to learn each tensor's range.",
 )
 @click.option(
     "--evaluate",
@@ -55,8 +56,9 @@ MOST_REUSED = 16  # calibration files on which the error is measured, if no othe
     "type_name",
     type=click.Choice(list(TYPES)),
     default="int8",
-    help="int8 (the default) has a weight scale for each channel, and needs feature level 4. "
-    "uint8 has one for each tensor.",
+    help="int8 (the default) has a weight scale for each channel, and needs Android 11, or "
+    "Android 10 through TFLite's NNAPI delegate. uint8 has one for each tensor, so it loses more, "
+    "but every Android has it.",
 )
 @feature_level
 @click.option(
@@ -93,13 +95,14 @@ def quantize_command(
 ) -> None:
     """Make the float model SOURCE 8-bit under NNAPI's rules, and write TARGET.
 
-    Files are read as `nncli run --each` reads them. It reports the size, the outputs' error and
-    the layers that lose most.
+    Give the same --mean and --std as to `nncli run`. It reports the size, the outputs' error and
+    the layers that lose most. Errors are signal-to-noise ratios (SQNR): higher is better, and each
+    20 dB makes the error ten times smaller.
     """
     type, level = TYPES[type_name], feature_level or max(FeatureLevel)
     if level < type.since:
         raise click.UsageError(
-            f"int8 needs feature level {type.since}; for {level}, add --type uint8"
+            f"int8 needs {level_name(type.since)}; for {level_name(level)}, add --type uint8"
         )
     scheme = Scheme(type, type is Q8_SIGNED, level, keep_float, float_io)
     original = loader.load(source)

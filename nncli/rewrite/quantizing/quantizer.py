@@ -7,7 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.errors import BadData, Problem
-from nncli.model import Array, Graph, Model, Operand, OperandType, Operation, constant, tensor
+from nncli.model import (
+    Array,
+    Graph,
+    Model,
+    Operand,
+    OperandType,
+    Operation,
+    constant,
+    level_name,
+    tensor,
+)
 from nncli.ops import Op, Value, bind, check, lowest_level
 from nncli.ops.arguments import F32, Q8_CHANNEL
 from nncli.ops.common.weighted import Weighted
@@ -120,9 +130,7 @@ class _Quantizer:
         for violation in check(op):
             return violation.message
         level, cause = lowest_level(op)
-        return (
-            f"{cause} needs feature level {level}" if level > self._scheme.feature_level else None
-        )
+        return f"{cause} needs {level_name(level)}" if level > self._scheme.feature_level else None
 
     def _widen(self, op: Op, operation: Operation) -> bool:
         result = op.results[0].operand

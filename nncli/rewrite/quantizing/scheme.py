@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from nncli.errors import BadData, suggest
-from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, Type
+from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, Type, level_name
 from nncli.ops import Op, Violation, bind
 from nncli.ops.arguments import F32, I32, Q8_CHANNEL, Q8_SIGNED, Argument
 from nncli.ops.common.weighted import Weighted
@@ -54,7 +54,7 @@ class Scheme:
         except Violation:
             return f"NNAPI has no {operation.type} for {self.type}"
         if since > self.feature_level:
-            return f"{operation.type} for {self.type} needs feature level {since}"
+            return f"{operation.type} for {self.type} needs {level_name(since)}"
         if op.pending or (isinstance(op, Weighted) and op.bias.constant is None):
             return "its bias or a parameter is not a constant"
         return None

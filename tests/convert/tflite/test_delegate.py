@@ -73,7 +73,7 @@ def test_int8_is_offered_as_uint8_at_level_3_only(delegated):
     assert devices_of(compiled) == ["feature-level-3"]
     assert_agree(results(compiled, file), litert_outputs(file.to_bytes(), file.values))
     assert reasons(delegated(file, 2).model) == [
-        "the delegate takes CONV_2D of int8 only from feature level 3"
+        "the delegate takes CONV_2D of int8 only from feature level 3 (Android 10)"
     ]
 
 

@@ -73,9 +73,9 @@ def export_warnings(model: Model) -> Iterator[str]:
         yield f"{len(causes):,} {type}: {causes[0]}"
     if rounding:
         yield (
-            f"{tally(rounding)}: LiteRT can round a quantized result one step otherwise than "
-            "NNAPI, and later operations or a loop can widen that; "
-            "`nncli compare --device litert-cpu` measures it"
+            f"{tally(rounding)}: LiteRT can round a quantized result one step away from "
+            "NNAPI's, and later operations or a loop can widen the gap; "
+            "`nncli compare MODEL --device litert-cpu` measures it"
         )
     if model.relaxed:
         yield "the model is relaxed, which a TFLite file cannot say; an app allows float16 itself"

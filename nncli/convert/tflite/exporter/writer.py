@@ -24,7 +24,8 @@ def write(model: Model, file: BinaryIO) -> None:
     warnings = list(export_warnings(model))
     if is_dynamic and translation is None and not (source.sizes_folded and source.losses):
         warnings.append(
-            "the dynamic extents are fixed at their default size, as some operations depend on it"
+            "the inputs' resizable dimensions, such as a batch, are fixed at their default size, "
+            "as some operations depend on it"
         )
     assembly = (translation or _translation(model)).assembly
 

@@ -7,6 +7,7 @@ from nncli.convert.options import Delegation
 from nncli.convert.tflite.format.schema import ABSENT, Table, listed, type_name
 from nncli.convert.tflite.format.tensors import has_data
 from nncli.convert.tflite.importer.node import Node
+from nncli.model import level_name
 
 # What an operator does that the delegate objects to, and the level from which it no longer does.
 Objection = tuple[str, int]
@@ -400,5 +401,5 @@ def refusal(node: Node, delegation: Delegation) -> str | None:
     if level == NEVER:
         return f"the delegate never takes {subject}"
     if level > delegation.feature_level:
-        return f"the delegate takes {subject} only from feature level {level}"
+        return f"the delegate takes {subject} only from {level_name(level)}"
     return None

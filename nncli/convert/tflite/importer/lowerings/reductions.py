@@ -37,7 +37,7 @@ def _rounded_mean(node: Node, x: Ref) -> Ref:
         shape = [1 if axis in axes else extent for axis, extent in enumerate(dims)]
 
     means = mean_as_pool(node.add, x, axes, shape, y)
-    node.changes.append("it becomes AVERAGE_POOL_2D, which can round a result one step otherwise")
+    node.changes.append("it becomes AVERAGE_POOL_2D, whose result can differ by one step")
     return means
 
 

@@ -10,6 +10,7 @@ from nncli.ops.arguments import Q8_SIGNED
 from nncli.rewrite import signedness
 from nncli.rewrite.editing import map_graphs, with_shapes
 from nncli.rewrite.folding import fold
+from nncli.rewrite.islands import quantize_means
 from nncli.rewrite.lowering import Search, Support, no_meaning
 from nncli.rewrite.rule import Change, Explain, Fidelity
 from nncli.rewrite.storage import store_natively
@@ -86,6 +87,7 @@ def _attempt(model: Model, search: Search, expand: bool, to_unsigned: bool) -> A
         nonlocal graphs_left
         graphs_left -= 1
         graph = store_natively(fold(graph, changes, expand), search, changes, not graphs_left)
+        graph = quantize_means(graph, search, changes)
         graph = search.lower(fold(graph, changes, expand), changes)
         return fold(graph, changes, expand)
 

@@ -125,19 +125,31 @@ class Search:
         if not operation.is_declared and not (meaning := self.explain(graph, operation)):
             return None
         type = meaning.type if meaning else STANDARD.declaration(operation.type).name
+        best: tuple[Replacement, list[Change]] | None = None
         for rule in RULES:
             is_allowed = self.approximate or rule.fidelity is not Fidelity.APPROXIMATE
             if not (is_allowed and rule.takes(type)) or rule.name in path.rules:
                 continue
             if stored and not rule.takes_new_forms:
                 continue
+            # Where a chain of rules needed an approximate one, see whether that is enough alone.
+            if best and (rule.name, Fidelity.APPROXIMATE) not in (s[:2] for s in best[1][1:]):
+                continue
             if made := replacement(graph, operation, rule, meaning, stored, largest):
                 steps = [rule.change(graph, operation)]
                 further = path._replace(rules=(*path.rules, rule.name))
                 bounds = [largest.get(index) for index in made.inputs]
-                if whole := self._wholly(fold(made.fragment, []), further, steps, bounds):
-                    return made._replace(fragment=whole), steps
-        return None
+                whole = self._wholly(fold(made.fragment, []), further, steps, bounds)
+                if whole and (best is None or len(steps) < len(best[1])):
+                    best = made._replace(fragment=whole), steps
+        return best
+
+    def taken(self, fragment: Graph, changes: list[Change]) -> Graph | None:
+        """A small graph as operations that the device takes; None if any would be left."""
+        steps: list[Change] = []
+        whole = self._wholly(fragment, _Path(), steps, [None] * len(fragment.inputs))
+        changes += steps if whole else []
+        return whole
 
     def _wholly(
         self, fragment: Graph, path: _Path, steps: list[Change], bounds: Sequence[int | None]

@@ -85,3 +85,12 @@ def test_agreement_over_a_data_set(pair, tmp_path):
     assert "top-1 agreement is 50.0%" in cli(*arguments, "--min-agreement", 51, status=1).stderr
     (data / "broken.npy").write_bytes(b"no array")
     assert list(cli_json(*arguments, status=1)["failures"]) == ["broken.npy"]
+
+
+def test_both_models_take_a_dynamic_batch_from_the_input(tmp_path):
+    files = pytest.importorskip("tests.tflite_files")
+    x = files.fed(files.floats(1, 2), shapeSignature=[-1, 2])
+    file = files.one_operator("RELU", [x], files.out(shape=[1, 2], shapeSignature=[-1, 2]))
+    path = file.save(tmp_path)
+    np.save(tmp_path / "x.npy", files.floats(3, 2))
+    cli("compare", path, path, "-i", tmp_path / "x.npy", "--atol", 0)

@@ -6,14 +6,15 @@ import pytest
 from nncli.devices.profiles import load_profile
 from nncli.errors import BadData
 from nncli.graph import Builder, validate
-from nncli.model import tensor
-from nncli.ops.arguments import F32, Q8, Q8_SIGNED
+from nncli.model import ChannelQuantization, constant, tensor
+from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.rewrite.edges import Normalization, cut, edge_changes, with_pixel_input
 from nncli.rewrite.rule import Fidelity
 from nncli.runtime.adapting import adapt_for
 from nncli.tensors import random_inputs
+from tests import ROOT
 from tests.graphs import chain, loop
-from tests.rewrite.harness import assert_same, random_graph, run, types
+from tests.rewrite.harness import assert_same, random_graph, run, stored_as, types
 
 RNG = np.random.default_rng(0)
 
@@ -147,3 +148,32 @@ def test_int8_of_rank_5_that_rounds_otherwise_is_left_or_made_exact():
     model = b.model(b.add("MAXIMUM", x, z, output=tensor(Q8_SIGNED, None, 1.0)))
     result = adapt_for(model, feature_level=3)
     assert_same(model, result.model, random_inputs(model.main))
+
+
+def for_the_dsp(model, approximate=True):
+    dsp = load_profile(ROOT / "samples" / "profiles" / "toy-dsp.toml")
+    return adapt_for(model, [dsp], approximate=approximate)
+
+
+def test_an_approximate_rule_that_is_enough_alone_is_used_alone():
+    b, channels = Builder(), ChannelQuantization(3, (0.5, 0.25))
+    filter = constant(np.ones((1, 3, 3, 2)), Q8_CHANNEL, channels=channels)
+    x, y = b.input("x", Q8, (1, 4, 4, 2), 1.0), tensor(Q8, None, 8.0)
+    model = b.model(b.add("DEPTHWISE_CONV_2D", x, filter, [0, 0], padding="SAME", output=y))
+    assert types(for_the_dsp(model).model) == ["DEPTHWISE_CONV_2D"]
+
+
+@pytest.mark.parametrize("axes", [[1, 2], [0, 3]])
+@pytest.mark.parametrize("type", [Q8, Q8_SIGNED])
+def test_a_mean_that_rescales_comes_back_to_8_bits(type, axes):
+    b = Builder()
+    real = b.add("DEQUANTIZE", b.input("x", type, (2, 3, 3, 4), 0.5, 3), output=tensor(F32))
+    y = b.add("QUANTIZE", b.add("MEAN", real, axes=axes), output=tensor(type, None, 0.4, 1))
+    model = b.model(y)
+    assert for_the_dsp(model, approximate=False).left
+    result = for_the_dsp(model)
+    assert not result.left and result.fidelity is Fidelity.APPROXIMATE
+    (x,) = random_inputs(model.main, seed=0)
+    (actual,) = run(result.model, [stored_as(x, result.model.inputs["x"])])
+    wanted = stored_as(run(model, [x])[0], *result.model.outputs.values())
+    assert np.abs(actual.astype(int) - wanted).max() <= 1

@@ -15,6 +15,7 @@ from nncli.checking.tracing import Devices, Trace, Tracer, result_in, tensor_nam
 from nncli.errors import BadData, NnapiError
 from nncli.graph import Validation
 from nncli.graph.description import TensorDescription, describe
+from nncli.graph.resizing import needs_resizing
 from nncli.model import Array, Dims, Graph, Model, Operand, Place, format_shape, tensor
 from nncli.ops.arguments import F32
 from nncli.ops.value import TO_NCHW, TO_NHWC
@@ -95,7 +96,8 @@ def inputs_for(second: Model, first: Model, arrays: Sequence[Array | None]) -> l
         array = given[pairs[name]]
         if array is not None:
             source, shape = first.inputs[pairs[name]], array.shape
-            array = _as_stored(array, source, operand, operand.dims or shape)
+            dims = shape if needs_resizing(operand, shape) else operand.dims or shape
+            array = _as_stored(array, source, operand, dims)
             if array is None:
                 raise BadData(
                     f'input "{name}" is {format_shape(operand.shape)}, '

@@ -1,13 +1,18 @@
 """What `adapt` and `quantize` share."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
 from nncli.checking.rewritten import RunningDifference
 from nncli.cli.values import known_level
+from nncli.errors import warn
 from nncli.graph.description import describe_tensor
 from nncli.rewrite.edges import EdgeChange
+
+POOR_SQNR = 10  # in dB, at which the error is about a third of the signal
 
 feature_level = click.option(
     "--feature-level",
@@ -16,6 +21,15 @@ feature_level = click.option(
     help="Use only what this NNAPI feature level has. Levels 1 to 5 are Android 8.1, 9, 10, 11 "
     "and 12, and levels 6 to 8 are Android 13.",
 )
+
+
+def warn_of_large_errors(outputs: Sequence[RunningDifference], source: Path, target: Path) -> None:
+    worst = min(outputs, key=lambda output: output.sqnr, default=None)
+    if worst and worst.sqnr < POOR_SQNR:
+        warn(
+            f'output "{worst.name}" changes a great deal (SQNR {worst.sqnr:.1f} dB), so {target} '
+            f"may be unusable; check it with `nncli compare {source} {target} --each DIR`"
+        )
 
 
 def edge_data(change: EdgeChange) -> dict[str, object]:

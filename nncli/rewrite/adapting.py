@@ -52,7 +52,7 @@ def adapt(
         except ProblemsFound:
             if not to_unsigned:
                 raise
-            continue  # an operation must stay in int8, and nothing converts its tensors
+            continue  # an operation must stay in int8, and its rank is too high to convert
         if as_written:
             attempt = replace(attempt, left=refused(as_written(attempt.model), support))
         if best is None or len(attempt.left) < len(best.left):
@@ -109,7 +109,7 @@ def refused(model: Model, support: Support) -> tuple[Problem, ...]:
 
 
 def _as_unsigned(support: Support, exactly: bool) -> Support:
-    """The device's answers for what each operation will be once it is in uint8."""
+    """Asks the device about each int8 operation as it will be once it is in uint8."""
 
     def refusals(graph: Graph) -> list[str | None]:
         answers = iter(support(signedness.to_unsigned(Model(graph), exactly).main))
@@ -128,6 +128,4 @@ def _unsigned_changes(model: Model, exactly: bool) -> Iterator[Change]:
                 if signedness.rounds_alike(graph, operation):
                     yield Change(TO_UINT8, Fidelity.IDENTICAL, *source)
                 else:
-                    yield Change(
-                        f"{TO_UINT8}, which rounds otherwise", Fidelity.APPROXIMATE, *source
-                    )
+                    yield Change(f"{TO_UINT8}, with other rounding", Fidelity.APPROXIMATE, *source)

@@ -46,7 +46,7 @@ def cut(model: Model, starts: Sequence[str] = (), ends: Sequence[str] = ()) -> M
         name = editor.operands[index].name
         raise BadData(f'"{name}" would be both an input and an output, with nothing between')
     for operation in editor:
-        # Another result of an operation may still be needed; the one that is now given goes unread.
+        # The operation may be needed for its other results, so this one goes to a spare tensor.
         outputs = (
             editor.add_operand(as_temporary(graph.operands[i])) if i in firsts else i
             for i in operation.outputs
@@ -71,7 +71,7 @@ class Normalization:
 
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
-    channels_first: bool | None = None  # None tells it from the shape
+    channels_first: bool | None = None  # None infers it from the shape
 
 
 class PixelModel(NamedTuple):
@@ -161,7 +161,8 @@ def _normalized(builder: Builder, pixels: Ref, mean: Array, std: Array, like: Op
 def _first_convolution(graph: Graph, index: int, channels_first: bool) -> list[int]:
     """The number of the float CONV_2D that alone reads the image, if there is one.
 
-    Its weights can take over the division. The mean must go first, as padding is with real zeros.
+    The division by std can move into its weights. The mean cannot move into its bias, because the
+    convolution pads with zeros of the normalized image.
     """
     while index not in graph.outputs:
         readers = [n for n, operation in enumerate(graph.operations) if index in operation.inputs]

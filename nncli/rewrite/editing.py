@@ -41,7 +41,7 @@ class Editor:
         self.writers.update(dict.fromkeys(operation.outputs, operation))
 
     def bypass(self, result: int, stand_in: int) -> bool:
-        """Makes later operations read `stand_in` for `result`, unless an output forbids that."""
+        """Makes later operations read `stand_in` for `result`. False if an output would be lost."""
         if result in self.outputs:
             if stand_in in self.outputs or stand_in not in self.writers:
                 return False

@@ -16,12 +16,12 @@ from nncli.rewrite.rules.ranks import BROADCASTING, RESHAPES, UNARY
 FREE_GROWTH = 2**12  # bytes that a folded constant may always add to the model
 LARGEST_FOLDED = 2**28  # bytes
 
-# Each takes an operation's place in the editor and says how, or leaves it and gives None.
+# A fold replaces an operation in the editor and returns its name for the report, or returns None.
 Fold = Callable[[Editor, Operation, Op], str | None]
 
 
 def fold(graph: Graph, changes: list[Change], expand: bool = False) -> Graph:
-    """With `expand`, constants are folded even where they grow, as 8-bit weights do."""
+    """With `expand`, constants are folded even if they grow, as dequantized weights do."""
     folds = (_expanded_constant if expand else _constant, _copy, _pair)
     graph = _sweep(graph, folds, changes)
     if _transposes(graph) > 1:
@@ -49,7 +49,7 @@ def _sweep(graph: Graph, folds: Sequence[Fold], changes: list[Change]) -> Graph:
                 tried = (each(editor, operation, op) for each in folds)
                 how = next((done for done in tried if done is not None), None)
             except (Unknown, Violation):
-                pass  # a run will tell
+                pass  # a shape or parameter is known only at run time
         if how is None:
             editor.keep(operation)
         else:
@@ -87,7 +87,7 @@ def _expanded_constant(editor: Editor, operation: Operation, op: Op) -> str | No
     arrays: Sequence[Array] = [values] if op.has_one_output() else values
     for index, result, array in zip(operation.outputs, results, arrays, strict=True):
         editor.operands[index] = result.holding(array)
-    return "constants computed ahead"
+    return "constants folded"
 
 
 def _is_same(a: Operand, b: Operand) -> bool:
@@ -95,7 +95,7 @@ def _is_same(a: Operand, b: Operand) -> bool:
 
 
 def _copy(editor: Editor, operation: Operation, op: Op) -> str | None:
-    """An int8 resize is no copy even at the same size, as it rounds negative values up."""
+    """Drops an operation that changes nothing. An int8 resize always changes negative values."""
     moves_nothing = (
         op.name in (*RESHAPES, "CAST", "PAD", "PAD_V2", "SLICE", "TILE")
         or (op.name == "TRANSPOSE" and op.order == sorted(op.order))
@@ -109,7 +109,7 @@ def _copy(editor: Editor, operation: Operation, op: Op) -> str | None:
 
 
 def _pair(editor: Editor, operation: Operation, op: Op) -> str | None:
-    """Two operations in a row that are one, or none."""
+    """Merges two operations in a row, or drops both if they cancel."""
     first = editor.writers.get(operation.inputs[0])
     if first is None:
         return None

@@ -1,6 +1,6 @@
-"""Searching, for each operation that a device refuses, for rules whose result it takes.
+"""Searching for rules that turn an operation which a device refuses into ones that it takes.
 
-The device is only ever asked, so the search serves a feature level, a profile and a driver alike.
+The search only asks the device yes or no, so it works for a feature level, a profile and a driver.
 An operation is replaced only if the device takes all of the replacement.
 """
 
@@ -23,7 +23,7 @@ from nncli.rewrite.rules import RULES
 # Why a device refuses each operation of a graph; None for each that it takes.
 Support = Callable[[Graph], Sequence[str | None]]
 
-DEEPEST = 4  # rules applied one to the result of another
+DEEPEST = 4  # the longest chain of rules, each applied to the result of the one before
 
 
 def level_support(level: int) -> Support:
@@ -46,6 +46,7 @@ def level_support(level: int) -> Support:
 
 
 def no_meaning(graph: Graph, operation: Operation) -> Meaning | None:
+    """The `Explain` that knows no extension operation."""
     return None
 
 
@@ -69,10 +70,10 @@ def apply(
 
 
 class _Path(NamedTuple):
-    """How the search reached an operation."""
+    """The rules that led to an operation, and the refusals that were met on the way."""
 
     rules: tuple[str, ...] = ()
-    refusals: frozenset[tuple[str, str | None]] = frozenset()  # each by the operation's type
+    refusals: frozenset[tuple[str, str | None]] = frozenset()  # (operation type, reason)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Search:
     explain: Explain = no_meaning
 
     def lower(self, graph: Graph, changes: list[Change]) -> Graph:
-        """Operations for which no rules are found stay as they are."""
+        """Replaces each refused operation. One for which no rule works stays as it is."""
         editor, largest = Editor(graph), largest_integers(graph)
         for operation, refusal in zip(editor, self.support(graph), strict=True):
             if refusal and (made := self.replace(graph, operation, refusal, changes, largest)):
@@ -139,7 +140,7 @@ class Search:
                 steps = [rule.change(graph, operation)]
                 further = path._replace(rules=(*path.rules, rule.name))
                 bounds = [largest.get(index) for index in made.inputs]
-                whole = self._wholly(fold(made.fragment, []), further, steps, bounds)
+                whole = self._lower_fragment(fold(made.fragment, []), further, steps, bounds)
                 if whole and (best is None or len(steps) < len(best[1])):
                     best = made._replace(fragment=whole), steps
         return best
@@ -147,14 +148,14 @@ class Search:
     def taken(self, fragment: Graph, changes: list[Change]) -> Graph | None:
         """A small graph as operations that the device takes; None if any would be left."""
         steps: list[Change] = []
-        whole = self._wholly(fragment, _Path(), steps, [None] * len(fragment.inputs))
+        whole = self._lower_fragment(fragment, _Path(), steps, [None] * len(fragment.inputs))
         changes += steps if whole else []
         return whole
 
-    def _wholly(
+    def _lower_fragment(
         self, fragment: Graph, path: _Path, steps: list[Change], bounds: Sequence[int | None]
     ) -> Graph | None:
-        """The fragment as operations that the device takes; None if one is left."""
+        """Rewrites a rule's result until the device takes all of it; None if that fails."""
         answers = self.support(fragment)
         pairs = zip(fragment.operations, answers, strict=True)
         refusals = {(operation.type_name, answer) for operation, answer in pairs if answer}
@@ -183,7 +184,7 @@ _KEEP_VALUES = (
 
 
 def largest_integers(graph: Graph, known: Mapping[int, int] | None = None) -> dict[int, int]:
-    """For each int32 tensor whose size is bounded whatever the inputs, that bound."""
+    """An upper bound on the magnitude of each int32 tensor that has one for all inputs."""
     largest = dict(known or {})
     for index, operand in enumerate(graph.operands):
         if operand.type is I32 and operand.data is not None:

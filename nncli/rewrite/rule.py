@@ -1,4 +1,4 @@
-"""The scheme of a rule, which replaces one operation with others that compute the same."""
+"""Rules: each replaces one operation with others that compute the same."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from nncli.rewrite.editing import as_temporary
 
 
 class Inexpressible(Exception):
-    """There is no form of an operation of the kind that was asked for. The message says why."""
+    """An operation cannot be written in the form that was asked for. The message says why."""
 
 
 # What building a replacement raises when the replacement does not fit the operation.
@@ -40,6 +40,8 @@ def is_float(operand: Operand) -> bool:
 
 
 class Fidelity(IntEnum):
+    """How closely a rewrite keeps the results. Reports call the first two exact."""
+
     IDENTICAL = 0
     ROUNDING = 1  # the same arithmetic in another order, so floats may round differently
     APPROXIMATE = 2
@@ -55,7 +57,7 @@ class Change(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    """What an operation computes, in NNAPI's words but free of its limits on types and ranks.
+    """An operation as an NNAPI type and arguments, but free of NNAPI's limits on types and ranks.
 
     The type may also be the name of an operation of nncli's own extension, such as GATHER_ND.
     """
@@ -78,11 +80,12 @@ class Site:
     tensors: list[Ref]
     parameters: dict[str, Any]
     outputs: list[Operand]  # what the replacement must write
-    # The source's own descriptions. They differ only where tensors are stored in a new form.
+    # The tensors as the source has them. They differ from those above only where int64 has become
+    # int32, or a rank above 4 has been reduced; see storage.py.
     source_tensors: list[Operand]
     source_outputs: list[Operand]
     bound: Op | None = None
-    largest: Mapping[Ref, int] = field(default_factory=dict)  # bounds on the size of integers
+    largest: Mapping[Ref, int] = field(default_factory=dict)  # bounds on integers' magnitudes
 
     @property
     def op(self) -> Op:
@@ -113,7 +116,7 @@ class Rule:
     types: tuple[str, ...]
     build: Callable[[Site], Results]
     fidelity: Fidelity
-    takes_new_forms: bool = False  # it allows for tensors that are stored unlike the source's
+    takes_new_forms: bool = False  # it handles the tensors that storage.py has changed
 
     def change(self, graph: Graph, operation: Operation) -> Change:
         fidelity = self.fidelity
@@ -152,8 +155,8 @@ def replacement(
 ) -> Replacement | None:
     """What the rule makes of an operation; None if it does not fit.
 
-    An operation with no declaration needs its `meaning`. `stored` describes the operands that take
-    a new form, and `largest` bounds the size of integer operands.
+    An operation with no declaration needs its `meaning`. `stored` describes the operands whose
+    type or rank changes, and `largest` bounds the magnitude of integer operands.
     """
     builder, stored = Builder(), stored or {}
     refs: dict[int, Ref] = {}
@@ -211,7 +214,7 @@ def quantization_of(operand: Operand) -> tuple[object, ...]:
 def _written(builder: Builder, result: Ref, wanted: Operand) -> Ref:
     """A graph's output must be written by an operation, so an input or a constant is copied."""
     fits = quantization_of(result.operand) == quantization_of(wanted)
-    require(fits and agree(result.operand.shape, wanted.shape), "its result is of another kind")
+    require(fits and agree(result.operand.shape, wanted.shape), "its result has another type")
     if result.operand.lifetime is Lifetime.TEMPORARY_VARIABLE:
         return result
     if wanted.type is OperandType.TENSOR_INT32 or wanted.type is OperandType.TENSOR_BOOL8:

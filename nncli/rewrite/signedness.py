@@ -48,6 +48,7 @@ def has_unsigned_form(graph: Graph, operation: Operation) -> bool:
 
 
 def _same_table(signed: Array, unsigned: Array) -> bool:
+    """Whether two tables of results, indexed by byte, give the same real values."""
     return np.array_equal(np.roll(signed, OFFSET).astype(int) + OFFSET, unsigned)
 
 

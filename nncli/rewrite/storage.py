@@ -19,12 +19,12 @@ from nncli.rewrite.lowering import Search, largest_integers
 from nncli.rewrite.rule import Change, Replacement
 from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
 
-# As nncli's own extension and the converters' number int64.
+# The type codes of int64 in nncli's own extension, in ONNX's and in TFLite's.
 INT64 = (TENSOR_INT64, ExtensionCode("ai.onnx", 7), ExtensionCode("org.tensorflow.lite", 4))
 
 
 def new_form(operand: Operand) -> Operand | None:
-    """None if the operand needs none, or cannot have one."""
+    """The operand as int32, or at rank 4. None if it needs no change, or its values do not fit."""
     new = operand
     if operand.type in INT64:
         new = replace(operand, type=I32)
@@ -84,7 +84,7 @@ def _operands(graph: Graph, n: int) -> tuple[int, ...]:
 
 
 def _groups(graph: Graph, changing: Collection[int]) -> Iterator[list[int]]:
-    """The operations that touch changing operands, grouped by those that are not constant."""
+    """The operations that use changing operands. Those that share a computed one form a group."""
     users = defaultdict(list)
     for n in range(len(graph.operations)):
         for index in _operands(graph, n):

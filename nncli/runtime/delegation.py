@@ -1,4 +1,4 @@
-"""The devices as TFLite's NNAPI delegate uses them."""
+"""The devices as TFLite's NNAPI delegate uses them, for `--client tflite`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,8 +24,8 @@ def delegate_to(
 ) -> tuple[Delegation, list[Driver] | None]:
     """How to import a model for these devices, and the devices to plan it for.
 
-    The phone is taken to have the Android release of the highest feature level among them. Without
-    devices, it has the newest, and an accelerator that takes everything.
+    The phone is assumed to run the Android release of the highest feature level among them. With
+    no devices named, it runs the newest, and has an accelerator that takes everything.
     """
     if devices is None:
         return Delegation(FeatureLevel.FL8, True, lambda model: {}), None
@@ -96,7 +96,7 @@ class UnsignedDriver:
 
 
 class _Flipping:
-    """Adding or subtracting 128 flips a byte's highest bit."""
+    """Converts int8 inputs to uint8 and the outputs back, by flipping each byte's highest bit."""
 
     def __init__(self, graph: Graph, prepared: Prepared) -> None:
         self._prepared = prepared

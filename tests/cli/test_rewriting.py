@@ -156,3 +156,10 @@ def test_a_source_that_fails_on_random_inputs_is_adapted_unmeasured(folder):
     adapt = "adapt", "picky.nnm", "out.nnm", "--feature-level", 4
     assert "give real ones with --input" in words(cli(*adapt).stderr)
     assert cli_json(*adapt, "-i", "i=-4")["runs"] == 1
+
+
+def test_a_result_that_is_mostly_noise_gets_a_warning(folder):
+    quantize = "quantize", "dense.nnm", "out.nnm", "--calibrate", "DIR"
+    assert cli(*quantize).stderr == ""
+    np.save("far.npy", np.float32([[500, 500]]))
+    assert "may be unusable" in words(cli(*quantize, "--evaluate", "far.npy").stderr)

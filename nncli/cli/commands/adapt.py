@@ -9,7 +9,7 @@ from nncli.checking.rewritten import RewriteComparison, carried_over
 from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
-from nncli.cli.rewriting import difference_data, edge_data, feature_level
+from nncli.cli.rewriting import difference_data, edge_data, feature_level, warn_of_large_errors
 from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
@@ -112,7 +112,7 @@ def adapt_command(
         )
         adaptation = replace(adaptation, changes=(first, *adaptation.changes))
     if model.relaxed and _casts(adaptation.model) > _casts(model):
-        warn("some rewrites hold integers in float32, which a relaxed model lets a device round")
+        warn("some rewrites hold integers in float32; a device may round those in a relaxed model")
     edges = edge_changes(model, adaptation.model)
     fix = _fix(prepared, adaptation, drivers, feature_level, approximate, ending)
     if not as_json:
@@ -132,6 +132,7 @@ def adapt_command(
                 "this is a fault in nncli; please report it with the list of changes",
             )
     nncli.save(adaptation.model, target)
+    warn_of_large_errors(comparison.outputs if comparison else (), source, target)
 
     written = as_written(adaptation.model, ending)
     level = nncli.validate(written).feature_level

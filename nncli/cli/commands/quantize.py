@@ -8,7 +8,7 @@ import nncli
 from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
-from nncli.cli.rewriting import difference_data, edge_data, feature_level
+from nncli.cli.rewriting import difference_data, edge_data, feature_level, warn_of_large_errors
 from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
@@ -66,7 +66,8 @@ MOST_REUSED = 16  # calibration files on which the error is measured, if no othe
     "method",
     type=click.Choice([method.value for method in Method]),
     default=Method.MIN_MAX.value,
-    help="Cover every value seen (min-max, the default), or clip rare values and odd files.",
+    help="How each tensor's range is chosen: min-max (the default) covers every value seen, and "
+    "percentile clips outliers.",
 )
 @click.option(
     "--keep-float",
@@ -125,6 +126,7 @@ def quantize_command(
         model, quantization, _samples("measuring", tested, read), compiler
     )
     nncli.save(quantization.model, target)
+    warn_of_large_errors(evaluation.outputs, source, target)
 
     validation = nncli.validate(as_written(quantization.model, target.suffix), feature_level)
     if not validation.valid and nncli.validate(quantization.model, feature_level).valid:

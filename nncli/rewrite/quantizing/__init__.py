@@ -1,1 +1,1 @@
-"""From a float model to an 8-bit one: ranges, the plan, and the new graph."""
+"""From a float model to an 8-bit one: prepare it, learn ranges, plan scales, build the graph."""

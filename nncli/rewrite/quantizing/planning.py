@@ -68,7 +68,7 @@ def tied(graph: Graph, operation: Operation) -> list[int]:
 
 
 def obstacles(graph: Graph, scheme: Scheme, statistics: Mapping[int, Statistics]) -> dict[int, str]:
-    """By operation on floats, why it cannot be quantized."""
+    """Why each float operation must stay in float, by the operation's number."""
 
     def is_bounded(index: int) -> bool:
         operand = graph.operands[index]
@@ -84,7 +84,7 @@ def obstacles(graph: Graph, scheme: Scheme, statistics: Mapping[int, Statistics]
         if reason := scheme.obstacle(graph, operation):
             found[number] = reason
         elif not all(map(is_bounded, operation.inputs + operation.outputs)):
-            found[number] = "a tensor of it is empty, infinite or NaN, or nearly infinite"
+            found[number] = "it reads or writes a tensor that is empty, NaN or nearly infinite"
     reason = "it is part of a normalization, whose variance 8 bits can round to 0"
     return dict.fromkeys(normalizations(graph), reason) | found
 
@@ -112,7 +112,7 @@ def normalizations(graph: Graph) -> list[int]:
 
 
 def idle_operations(graph: Graph, chosen: Collection[int], scheme: Scheme) -> Iterator[int]:
-    """Those that only move values between float operations, where 8 bits would only lose."""
+    """The operations that only move values between float ones, so that 8 bits gain nothing."""
 
     def only_moves(operation: Operation) -> bool:
         """A lookup in a constant table is worth quantizing, as the table shrinks."""
@@ -189,6 +189,7 @@ class Plan:
         return root not in self._fixed
 
     def _tie(self, operation: Operation) -> None:
+        """Records the scales that the operation fixes, and groups the tensors that share one."""
         op, root = bind(self._graph, operation), self._groups.root
         for rule in op.all_rules:
             if isinstance(rule, FixedQuantization):
@@ -216,7 +217,7 @@ class Plan:
             yield index, (0, 0) if index in self.clamped else statistics[index].range
 
     def _keep_source_quantization(self, ranges: Collection[int]) -> None:
-        """A tensor that comes from 8 bits, and shares its scale with no wider one, keeps it."""
+        """A dequantized 8-bit tensor keeps its scale, unless it is joined with other tensors."""
         graph, root = self._graph, self._groups.root
         joined = {
             root(i) for o in graph.operations if o.type in (*JOINS, "PAD_V2") for i in o.outputs

@@ -33,7 +33,8 @@ from nncli.rewrite.quantizing.scheme import CONVERSIONS, Scheme, has_floats
 from nncli.rewrite.weights import quantize_constant, quantize_per_channel, quantize_per_tensor
 
 LARGEST_BIAS = INT32_MAX // 2  # the sum of products needs room in the accumulator too
-WIDENING, MOST_WIDENINGS = 1.25, 60  # of an output scale that a rule calls too small
+# An output scale that NNAPI finds too small grows by this factor, up to so many times.
+WIDENING, MOST_WIDENINGS = 1.25, 60
 
 
 class Layer(NamedTuple):
@@ -106,7 +107,7 @@ class _Quantizer:
     def settle(self) -> dict[int, str]:
         """Binds each operation in 8 bits, and gives the reason for each that NNAPI then refuses.
 
-        Several rules want an output scale above some product of input scales, so that is tried.
+        Several rules need an output scale above a product of input scales, so a wider one is tried.
         """
         refused: dict[int, str] = {}
         for _ in range(len(self._chosen) + 1):
@@ -202,7 +203,7 @@ class _Quantizer:
         }
 
     def graph(self) -> Graph:
-        """A tensor that both kinds of operation use exists twice, with a conversion between."""
+        """A tensor that float and 8-bit operations share gets both forms, and a conversion."""
         graph, editor = self._graph, Editor(self._graph)
         twins = {
             index: editor.add_operand(as_temporary(self._described(index)))

@@ -25,7 +25,7 @@ class Scheme:
         return any(_matches(operation, pattern) for pattern in self.keep_float)
 
     def argument_type(self, op: Op, argument: Argument, given: Type) -> Type:
-        """What an argument's type becomes. Those that the declaration fixes stay."""
+        """An argument's type in the quantized operation. One that is not generic stays."""
         if not isinstance(argument.type, str):
             return given
         if given is OperandType.FLOAT32:  # the value to pad with
@@ -42,7 +42,7 @@ class Scheme:
         if self.keeps_float(operation):
             return "--keep-float names it"
         if not isinstance(operation.type, str):
-            return "it is an extension operation"
+            return "it is not an NNAPI operation, so it has no 8-bit form"
         if operation.type in CONVERSIONS or graph.branches(operation):
             return f"{operation.type} is never quantized"
         op = bind(graph, operation)
@@ -52,7 +52,7 @@ class Scheme:
         try:
             since = op.signature.match(tuple(inputs), tuple(outputs)).row.since
         except Violation:
-            return f"NNAPI has no {operation.type} for {self.type}"
+            return f"NNAPI has no {operation.type} of {self.type}"
         if since > self.feature_level:
             return f"{operation.type} for {self.type} needs {level_name(since)}"
         if op.pending or (isinstance(op, Weighted) and op.bias.constant is None):

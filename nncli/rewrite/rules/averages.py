@@ -1,4 +1,4 @@
-"""Rules for averages, which NNAPI rounds by the stored value and in several ways."""
+"""Rules for averages. In 8 bits, NNAPI's MEAN rounds toward zero and its pools round to nearest."""
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from nncli.rewrite.forms import (
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
 from nncli.rewrite.rules.windows import window_of
 
-# Each tap of an averaging filter. The bias is a quarter of it, which sends ties upward and keeps
-# every sum far enough from one that NNAPI's two roundings act as one.
+# The stored value of each weight of an averaging filter. The bias is a quarter of it. That rounds
+# ties upward, and keeps every sum so far from a tie that NNAPI's two roundings act as one.
 TAP = 64
-MOST_TAPS = 2048  # with more, the float32 error of the scales could outweigh that quarter
+MOST_TAPS = 2048  # with more, the float32 error of the scales could outweigh that bias
 MOST_AVERAGED = 2**16  # float32 holds a sum of so many bytes exactly
 
 

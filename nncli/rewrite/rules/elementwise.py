@@ -59,14 +59,14 @@ def hard_swish_in_halves(site: Site) -> Results:
     return builder.add("ADD", product, half, output=site.y)
 
 
-@rule("a function as a GATHER table", "HARD_SWISH", "LOGISTIC", "RSQRT", "TANH")
+@rule("an 8-bit function as a lookup table", "HARD_SWISH", "LOGISTIC", "RSQRT", "TANH")
 def function_as_table(site: Site) -> Results:
     require(site.x.operand.type in BYTES, "it is not in 8 bits")
     with np.errstate(all="ignore"):
         return look_up(site.builder, site.x, site.op.table, site.y)
 
 
-@rule("rescaling as a table for GATHER", "MAXIMUM", "MINIMUM", "SELECT")
+@rule("rescaling as a lookup table", "MAXIMUM", "MINIMUM", "SELECT")
 def rescaling_as_table(site: Site) -> Results:
     require(site.y.type in BYTES, "it is not in 8 bits")
     *condition, a, b = site.tensors
@@ -80,7 +80,7 @@ def rescaling_as_table(site: Site) -> Results:
 @rule("ELU as EXP and arithmetic", "ELU", fidelity=Fidelity.ROUNDING)
 def elu_as_exponential(site: Site) -> Results:
     builder, x = site.builder, site.x
-    require(site.y.type is F32, "EXP less 1 loses too much in float16")
+    require(site.y.type is F32, "exp(x) − 1 loses too much in float16")
     below = builder.add("ADD", builder.add("EXP", builder.add("MINIMUM", x, [0.0])), [-1.0])
     negative = builder.add("MINIMUM", builder.add("MUL", below, [site.op.alpha]), [0.0])
     require(site.op.alpha >= 0, "its alpha is negative")
@@ -143,7 +143,9 @@ def in_tanh_form(site: Site) -> Results:
 
 @rule("an 8-bit operation in floats", fidelity=Fidelity.APPROXIMATE)
 def through_floats(site: Site) -> Results:
-    require(len(site.outputs) == 1 and site.y.type in BYTES, "it has not one 8-bit result")
+    require(
+        len(site.outputs) == 1 and site.y.type in BYTES, "it does not have a single 8-bit result"
+    )
     require(site.type not in ("CAST", "PAD_V2", "QUANTIZE"), "it works on stored values")
     builder = site.builder
     floats = [

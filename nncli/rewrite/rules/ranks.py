@@ -1,7 +1,7 @@
-"""Saying an operation again in NNAPI's types and ranks.
+"""Rules that bring an operation within NNAPI's types and ranks.
 
-A tensor of a rank above 4 may be stored in any shape with the same elements. Each function here
-takes the true shapes from the site's source, and merges axes until at most four are left.
+A tensor of a rank above 4 is stored with its leading axes merged. Each function here takes the
+original shapes from `site.source_tensors`, and merges axes until at most four are left.
 """
 
 import math
@@ -210,7 +210,10 @@ _ONLY_MOVE = ("CONCATENATION", "PACK", "SLICE", "SPLIT", "STRIDED_SLICE", "TRANS
 
 
 @rule(
-    "in a type and rank that NNAPI has", *_FORMS, fidelity=Fidelity.ROUNDING, takes_new_forms=True
+    "moved to a type or rank that NNAPI has",
+    *_FORMS,
+    fidelity=Fidelity.ROUNDING,
+    takes_new_forms=True,
 )
 def restated(site: Site) -> Results:
     is_fixed = not any(isinstance(value, Ref) for value in site.parameters.values())

@@ -62,7 +62,7 @@ def _image_part(site: Site, x: Ref, rows: range, columns: range) -> Ref:
 
 
 def _padded(site: Site, sweeps: Sequence[Sweep], extents: Sequence[int]) -> Ref:
-    """The image behind its leading padding, padded or cut at the end to these extents."""
+    """The image with its leading padding, then padded or cropped at the end to these extents."""
     x = site.x
     widths = [
         [s.before, max(0, n - s.before - s.extent)] for s, n in zip(sweeps, extents, strict=True)
@@ -243,7 +243,7 @@ def _first_step(sweep: Sweep, size: int) -> tuple[Sweep, Sweep]:
 
 
 def _common_factor(sweep: Sweep, size: int) -> int:
-    """The largest block that divides both the kernel and the stride, if there is a second step."""
+    """The largest block up to `size` that divides the kernel and, if it is used, the stride."""
     whole = math.gcd(sweep.taps, sweep.stride if sweep.positions > 1 else 0)
     return max(n for n in range(1, size + 1) if whole % n == 0)
 
@@ -280,10 +280,12 @@ def rounded_average_in_steps(site: Site, size: int) -> Results:
     return _average_in_steps(site, size)
 
 
-@rule("a stride that is never taken as 1", *CONVOLUTIONS, *POOLS, fidelity=Fidelity.ROUNDING)
+@rule(
+    "stride 1 where the kernel covers the image", *CONVOLUTIONS, *POOLS, fidelity=Fidelity.ROUNDING
+)
 def idle_stride(site: Site) -> Results:
     window = window_of(site)
     sweeps = [window.rows, window.columns]
     plain = [replace(s, stride=1) if s.padded == s.span else s for s in sweeps]
-    require(plain != sweeps, "its strides are taken")
+    require(plain != sweeps, "its kernel does not cover the image")
     return _swept(site, site.tensors, plain)

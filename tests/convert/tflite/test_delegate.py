@@ -164,7 +164,7 @@ def test_only_the_three_largest_partitions_are_kept(delegated):
 def test_what_a_device_refuses_goes_to_tflite_and_not_to_the_cpu_of_nnapi(delegated):
     compiled = delegated(chain("SIN"), ROOT / "samples/profiles/toy-dsp.toml", "nnapi-reference")
     assert devices_of(compiled) == ["litert-cpu"]
-    assert "leaves what the devices refuse: toy-dsp" in reasons(compiled.model)[0]
+    assert "but it is refused (toy-dsp" in reasons(compiled.model)[0]
     assert devices_of(delegated(chain("SIN"), "nnapi-reference")) == ["nnapi-reference"]
 
 

@@ -1,4 +1,4 @@
-"""Importing the nodes that the delegate keeps, and carrying the others for TFLite's kernels."""
+"""Importing the nodes that the delegate takes. The others become extension operations."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -32,7 +32,7 @@ EXPANSIONS = ((hard_swish_in_halves, 4), (pack_as_concatenation, 6))
 def delegated(
     file: Table, subgraph: Table, delegation: Delegation, import_with: Callable[[Lowering], Graph]
 ) -> Graph:
-    """`import_with` imports the subgraph with a given lowering."""
+    """The graph as the delegate splits it. `import_with` imports it with a given lowering."""
 
     def model_without(left: Mapping[int, str]) -> Model:
         model = Model(import_with(partial(_lower_or_leave, delegation, left)))
@@ -51,7 +51,7 @@ def delegated(
 
     refusals = delegation.refusals(offered)
     left = {
-        node: f"the delegate leaves what the devices refuse: {reason}"
+        node: f"the delegate offers it, but it is refused ({reason})"
         for index, reason in reversed(list(refusals.items()))
         if (node := operations[index].source_node) is not None
     }
@@ -72,7 +72,7 @@ def delegated(
 
 
 def with_work_of(exact: Graph, graph: Graph) -> Graph:
-    """Gives each node that is left behind the multiply-accumulates that it has in `exact`."""
+    """Copies each left node's multiply-accumulates from `exact`, the plain import, for reports."""
     work = Counter[int | None]()
     for operation in exact.operations:
         work[operation.source_node] += multiply_accumulates(exact, operation) or 0
@@ -106,9 +106,10 @@ def _has_float16_weights(file: Table, subgraph: Table) -> bool:
 
 
 def partitions(subgraph: Table, taken: Collection[int], idle: Collection[int]) -> list[list[int]]:
-    """The runs of taken nodes, as TFLite groups them. `idle` nodes became no operation.
+    """The partitions of taken nodes, as TFLite groups them. `idle` nodes became no operation.
 
-    The earliest node that is ready starts a run, which grows by every ready node of its kind.
+    A node is ready once its inputs are written. The earliest ready node starts a partition, which
+    grows by every ready node of the same kind: taken, or left to TFLite.
     """
     writers = {i: n for n, operator in enumerate(subgraph.operators) for i in operator.outputs}
     readers, waiting = defaultdict(list), Counter[int]()

@@ -1,4 +1,4 @@
-"""The operations that the delegate makes, where they are not those that keep the file's meaning."""
+"""The NNAPI operations that the delegate makes, where they differ from the plain import's."""
 
 import math
 from collections.abc import Callable

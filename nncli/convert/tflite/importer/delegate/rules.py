@@ -9,14 +9,14 @@ from nncli.convert.tflite.format.tensors import has_data
 from nncli.convert.tflite.importer.node import Node
 from nncli.model import level_name
 
-# What an operator does that the delegate objects to, and the level from which it no longer does.
+# A trait of an operator, such as "with dilation", and the level from which the delegate takes it.
 Objection = tuple[str, int]
 Check = Callable[["Operator"], Iterator[Objection]]
 NEVER = 99
 
 
 class Operator:
-    """A node as the delegate sees it: by the file's own tables."""
+    """A node as the delegate sees it: with the types and shapes that the file declares."""
 
     def __init__(self, node: Node, delegation: Delegation) -> None:
         self._model = node.scope.model
@@ -56,6 +56,8 @@ def _zero_point(table: Table) -> int:
 
 
 def when(condition: Callable[[Operator], object], words: str, level: int = NEVER) -> Check:
+    """An operator that meets the condition is taken only from `level`. `words` describe it."""
+
     def check(operator: Operator) -> Iterator[Objection]:
         if condition(operator):
             yield words, level

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nncli.checking.criteria import CONVOLUTION, MEDIUM, RELAXED, STRICT, Criteria
 from nncli.model import ExtensionCode
+from nncli.ops import extra
 
 
 class Trait(Flag):
@@ -56,10 +57,22 @@ TABLE = {
 _BY_OPERATION = {name: row for row, names in TABLE.items() for name in names.split()}
 # Nothing is known about an extension's operation, so the checks assume the worst.
 _OF_EXTENSIONS = OperationTraits(RELAXED, Trait.JUMPS | Trait.UNBOUNDED)
+# For each operation of nncli's own extension, a standard one with the same kind of arithmetic.
+_EXTRA_IS_LIKE = {
+    **{code: name for name, code in extra.WIDENED.items()},
+    extra.CAST_INT64: "CAST",
+    extra.DETECTION_POSTPROCESSING: "DETECTION_POSTPROCESSING",
+    extra.ERF: "TANH",
+    extra.GATHER_ND: "GATHER",
+    extra.GELU: "TANH",
+    extra.QUANTIZED_SEQUENCE_LSTM: "QUANTIZED_LSTM",
+    extra.SELECT_V2: "SELECT",
+}
 
 
 def arithmetic_of(operation: str | ExtensionCode) -> OperationTraits:
-    return _BY_OPERATION[operation] if isinstance(operation, str) else _OF_EXTENSIONS
+    name = operation if isinstance(operation, str) else _EXTRA_IS_LIKE.get(operation)
+    return _BY_OPERATION[name] if name else _OF_EXTENSIONS
 
 
 def has_trait(operation: str | ExtensionCode, trait: Trait) -> bool:

@@ -11,7 +11,7 @@ from nncli.devices.driver import DeviceInfo, Driver
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, UnavailableDevice, needs_extra, suggest
 from nncli.files import PathLike
-from nncli.ops import Extension
+from nncli.ops import EXTRA, Extension
 
 JIT = "cpu-jit"
 ENTRY_POINT_GROUP = "nncli.drivers"
@@ -141,6 +141,8 @@ def extension_sources(extensions: Iterable[str]) -> list[DeviceSource]:
 
 def installed_extension(name: str) -> Extension:
     """An extension's declarations, from the first installed driver that has them."""
+    if name == EXTRA.name:  # which every catalog knows
+        return EXTRA
     for source in extension_sources([name]):
         loaded = _try_loading(source)
         for extension in () if isinstance(loaded, Unavailable) else loaded.info.extensions:

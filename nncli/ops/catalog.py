@@ -110,6 +110,9 @@ class Catalog:
         if ":" not in name:
             return name
         known = {f"{code.extension}:{op.name}": code for code, op in self._operations.items()}
+        if name.startswith(f"{EXTRA_EXTENSION}:"):
+            for code, op in extra_operations().items():
+                known[f"{EXTRA_EXTENSION}:{op.name}"] = ExtensionCode(EXTRA_EXTENSION, code)
         if name not in known:
             raise Violation(f"there is no operation {name}", suggest(name, known))
         return known[name]

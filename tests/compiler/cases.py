@@ -7,7 +7,7 @@ import nncli
 from nncli.checking.case import Case, Status, judge_outputs
 from nncli.checking.fuzzing.campaign import operations_to_fuzz
 from nncli.checking.fuzzing.growing import Grower, OperationSet
-from nncli.checking.fuzzing.recipe import kinds_of, recipe_of
+from nncli.checking.fuzzing.recipe import fuzzed_extra, kinds_of, recipe_of
 from nncli.checking.fuzzing.trial import as_case, criteria_for
 from nncli.compiler.lowering import why_unsupported
 from nncli.compiler.lowering.context import LOWERINGS
@@ -44,8 +44,10 @@ def recorded_cases(every=1):
 
 def random_cases(seeds, operations=tuple(LOWERINGS)):
     """The fuzzer's graphs, which aim at ties, extreme zero points and ragged channel counts."""
-    names = [name for name in operations_to_fuzz([]) if name in operations]
-    grower = Grower(OperationSet(tuple(k for n in names for k in kinds_of(n))), True, is_taken)
+    extensions = [fuzzed_extra()]
+    kinds = (k for name in operations_to_fuzz([], extensions) for k in kinds_of(name, extensions))
+    wanted = tuple(kind for kind in kinds if kind.declaration.name in operations)
+    grower = Grower(OperationSet(wanted), True, is_taken)
     for seed in seeds:
         if nodes := grower.grow(seed):
             case = as_case(nodes, exact=True, name=f"seed {seed}")

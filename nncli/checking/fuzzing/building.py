@@ -139,7 +139,7 @@ def _evaluated(
 
     reads_inexact = any(sample.nearby is not None for sample in free)
     nearby: Sequence[Array | None] = [None] * len(values)
-    if not exact or any(s.type.dtype.kind == "f" for s in free) or _has_floats(values):
+    if not exact or any(s.value.dtype.kind == "f" for s in free) or _has_floats(values):
         noisy = NoisyInterpreter(graph, OPTIONS, draft.choices.stream("errors"), exact, extensions)
         moved = noisy.run([s.value if s.nearby is None else s.nearby for s in free], Clock())
         nearby = moved if reads_inexact or noisy.has_erred else nearby
@@ -174,7 +174,9 @@ def _result(
 
 def _result_operand(draft: OperationDraft, name: str) -> Operand:
     type = draft.type_of(name)
-    quantization = _result_quantization(draft, name, type) if type.is_quantized else (0.0, 0)
+    quantization = (0.0, 0)
+    if isinstance(type, OperandType) and type.is_quantized:
+        quantization = _result_quantization(draft, name, type)
     return tensor(type, None, *quantization, name=name.partition("[")[0])
 
 
@@ -183,19 +185,19 @@ def _result_quantization(draft: OperationDraft, name: str, type: OperandType) ->
         return draft.fixed[name]
     rng = draft.choices.stream(f"{name}.scale")
     if name not in draft.rescalings:
-        alike = (sample.quantization for sample in draft.samples.values() if sample.type is type)
+        alike = (sample.quantization for sample in draft.samples.values() if sample.type == type)
         return next(alike, None) or random_quantization(rng, type, ANY)
 
     rescaling, kept = draft.rescalings[name], draft.surroundings.kept
     earlier = draft.step.samples.get(name)
-    if kept is None and earlier and earlier.type is type:
+    if kept is None and earlier and earlier.type == type:
         return earlier.quantization  # a smaller case must keep the multiplier that failed
     real = _in_float(draft)[name] if rescaling.real is None else rescaling.real
     require_finite(real)
     if kept is None:
         scale, zero_point = covering(rng, real, type, rescaling.least_scale)
         return aimed_scale(rng, scale, real, rescaling.product), zero_point
-    if kept.type is not type or share_held(real, type, kept.quantization) < LEAST_SHARE_HELD:
+    if kept.type != type or share_held(real, type, kept.quantization) < LEAST_SHARE_HELD:
         raise Unfit("the result would saturate")
     return kept.quantization
 
@@ -224,7 +226,7 @@ def _in_float(draft: OperationDraft) -> dict[str, Array]:
     """Runs the same operation in float32 on the real values, and gives its results."""
 
     def widened(name: str, sample: Sample) -> Sample:
-        if not sample.type.is_quantized and name not in draft.in_float:
+        if not sample.operand.quantized and name not in draft.in_float:
             return sample
         real = draft.in_float.get(name, sample.real).astype(np.float32)
         return Sample(sample.key, tensor(F32, real.shape), real, Role.CONSTANT)

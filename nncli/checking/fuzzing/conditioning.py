@@ -15,7 +15,7 @@ from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import stored_limits
 from nncli.checking.traits import Trait, arithmetic_of, has_trait
 from nncli.devices import Interpreter, Options
-from nncli.model import Array, ExtensionCode, Graph, OperandType
+from nncli.model import TENSOR_INT64, Array, ExtensionCode, Graph, OperandType
 from nncli.ops import Extension, Kernel, Op, standard_operation
 
 RELATIVE_ERROR = {4: 1e-5, 2: 1e-3}  # keyed by the float's size in bytes
@@ -62,7 +62,8 @@ class NoisyInterpreter(Interpreter):
         return op.name != "DEQUANTIZE" or not self._exact
 
     def _disturbed(self, array: Array, type: object) -> Array:
-        assert isinstance(type, OperandType)
+        if not isinstance(type, OperandType):  # int64
+            return array
         signs = self._rng.integers(0, 2, array.shape) * 2 - 1
         if type.dtype.kind == "f":
             require_finite(array)
@@ -93,21 +94,24 @@ def require_stable(operation: str | ExtensionCode, results: Sequence[Sample], ex
     for result in results:
         if result.nearby is None or not result.is_compared:
             continue
-        is_float = result.type.dtype.kind == "f"
-        if not is_float and (exact or not result.type.is_quantized):
+        is_float = result.value.dtype.kind == "f"
+        if not is_float and (exact or not result.operand.quantized):
             raise Unfit("its result must be exact, but its input is not")
         error = result.nearby.astype(np.float64) - result.value
         worse = result.value + error * (FLOAT_MARGIN if is_float else QUANTIZED_MARGIN)
+        assert isinstance(result.type, OperandType)
         if breach(worse, result.value, result.type, SMALL_GRAPH):
             raise Unfit("it magnifies the error of its input")
 
 
 def is_tame(sample: Sample) -> bool:
     """Whether its values are of a moderate size, so that later operations can read them."""
-    if not sample.type.is_tensor or sample.operand.channels:
+    if (
+        isinstance(sample.type, OperandType) and not sample.type.is_tensor
+    ) or sample.operand.channels:
         return False
-    if sample.type.dtype.kind == "b":
+    if sample.value.dtype.kind == "b":
         return True
     peak = float(np.abs(sample.real.astype(np.float64)).max())
-    is_integer = sample.type is OperandType.TENSOR_INT32
+    is_integer = sample.type in (OperandType.TENSOR_INT32, TENSOR_INT64)
     return SMALLEST_FED_PEAK <= peak <= (LARGEST_FED_INTEGER if is_integer else LARGEST_FED_REAL)

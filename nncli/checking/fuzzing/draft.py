@@ -19,12 +19,22 @@ from nncli.checking.fuzzing.values import (
     random_quantization,
     random_values,
 )
-from nncli.model import Array, ChannelQuantization, Dims, Operand, OperandType, tensor
+from nncli.model import (
+    Array,
+    ChannelQuantization,
+    Dims,
+    Operand,
+    OperandType,
+    Type,
+    known_dtype,
+    tensor,
+)
 from nncli.ops.arguments import Q8_CHANNEL, Q8_SIGNED, Argument, Bool, Choice, Image, Parameter
 from nncli.ops.signature import expected_type
 from nncli.ops.value import TO_NCHW, TO_NHWC
 
 HIGHEST_NEW_RANK = 5  # used if the declaration sets no limit
+HIGHEST_EXTRA_RANK = 6  # nncli's own operations exist for the ranks that attention uses
 LARGEST_BATCH = 3
 LINK_PROBABILITY = 0.8
 IMAGE_PROBABILITY = 0.4  # rank 4 gets more than its share, as many operations take nothing else
@@ -69,6 +79,7 @@ class OperationDraft:
         self.choices = Choices(step.seed, step.draws)
         self.operation = step.kind.operation
         self.signature = step.kind.declaration.signature
+        self.highest_new_rank = HIGHEST_EXTRA_RANK if step.kind.is_extra else HIGHEST_NEW_RANK
         self.types = dict(step.kind.row.types)
         self.form = self.choices.pick("form", self.signature.forms)
 
@@ -89,11 +100,9 @@ class OperationDraft:
     def has(self, name: str) -> bool:
         return any(argument.name == name for argument in self.form.arguments)
 
-    def type_of(self, name: str) -> OperandType:
+    def type_of(self, name: str) -> Type:
         declared = expected_type(self._argument(name), self.types)
-        type = self.types["T"] if declared is None else declared  # IF and WHILE take any
-        assert isinstance(type, OperandType)
-        return type
+        return self.types["T"] if declared is None else declared  # IF and WHILE take any
 
     def set(self, **parameters: Any) -> None:
         """Sets those of the parameters that the chosen form has."""
@@ -142,7 +151,7 @@ class OperationDraft:
             return dims
 
         dims = source.value.shape
-        if source.type is not self.type_of(name) or len(dims) not in ranks:
+        if source.type != self.type_of(name) or len(dims) not in ranks:
             raise Unfit(f"{name} cannot be a {source.operand.describe()}")
         if self._is_nchw(name):
             dims = tuple(dims[axis] for axis in TO_NHWC)
@@ -163,7 +172,7 @@ class OperationDraft:
             sample
             for sample in self.surroundings.pool.values()
             if sample.value.shape == self._stored_dims(name, dims)
-            and sample.type is self.type_of(name)
+            and sample.type == self.type_of(name)
             and (like is None or sample.quantization == like.quantization)
             and domain.admits(sample.real)
         ]
@@ -198,7 +207,7 @@ class OperationDraft:
     ) -> Sample:
         """Adds a tensor with values that the generator computed. It is usually a constant."""
         type = self.type_of(name)
-        value = np.asarray(stored).astype(type.dtype)
+        value = np.asarray(stored).astype(known_dtype(type))
         if self._is_nchw(name):
             value = np.ascontiguousarray(value.transpose(TO_NCHW))
         operand = tensor(type, value.shape, scale, zero_point, name=_bare(name))
@@ -274,7 +283,7 @@ class OperationDraft:
 
     def _new_dims(self, name: str, ranks: range, multiples: Dims) -> Dims:
         if not self.choices.is_replay:
-            ranks = ranks[: HIGHEST_NEW_RANK - ranks[0] + 1]
+            ranks = ranks[: self.highest_new_rank - ranks[0] + 1]
         if 4 in ranks:
             self.choices.favour(f"{name}.rank", 4, ranks[0], IMAGE_PROBABILITY)
         rank = self.choices.integer(f"{name}.rank", ranks[0], ranks[-1], plain=4)
@@ -304,12 +313,12 @@ class OperationDraft:
             axis = min(self.channel_axis, len(dims) - 1)
             scales = self._channel_scales(name, dims[axis], domain)
             operand = replace(operand, channels=ChannelQuantization(axis, scales))
-        elif type.is_quantized or quantization:
+        elif operand.quantized or quantization:
             scale, zero_point = quantization or self._quantization(name, domain)
             operand = replace(operand, scale=scale, zero_point=zero_point)
         coarse = self.choices.chance("coarse", self.coarse_probability)
         value = self.recorded(name, dims)
-        if value is None or value.dtype != type.dtype:
+        if value is None or value.dtype != known_dtype(type):
             value = random_values(self.choices.stream(name), operand, domain, coarse)
         may_feed = role is Role.INPUT and not operand.channels
         return self._add(name, operand, value, role, may_feed)
@@ -320,7 +329,8 @@ class OperationDraft:
 
     def _quantization(self, name: str, domain: Domain) -> Quantization:
         type, earlier = self.type_of(name), self.step.samples.get(name)
-        if earlier and earlier.type is type:
+        assert isinstance(type, OperandType)
+        if earlier and earlier.type == type:
             return earlier.quantization
         scale, zero_point = random_quantization(self.choices.stream(f"{name}.scale"), type, domain)
         return scale, 0 if self.choices.is_replay else zero_point

@@ -51,7 +51,7 @@ def record(
 ) -> Finding:
     recipe = recipe_of(nodes)
     steps = every_step(recipe)
-    name = f"seed_{seed}_{steps[-1].kind.operation.lower()}"
+    name = f"seed_{seed}_{steps[-1].kind.operation.lower()}".replace(":", "_")  # for Windows
     # A spec lets integers be off by one, and so would miss a copy whose only fault is a mean error.
     is_statistical = fault.mismatch is not None and fault.mismatch.index is None
     case = as_case(nodes, exact or (is_statistical and criteria_for(recipe) is STRICT), name)

@@ -182,7 +182,7 @@ def _anchor(rng: random.Random, pool: Sequence[Sample]) -> Sample | None:
     """
     if not pool or rng.random() < NEW_BRANCH_PROBABILITY:
         return None
-    alike = [sample for sample in pool if sample.type is pool[0].type]
+    alike = [sample for sample in pool if sample.type == pool[0].type]
     return rng.choices([alike[-1], pool[-1], rng.choice(pool)], [5, 3, 2])[0]
 
 

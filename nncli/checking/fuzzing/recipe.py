@@ -8,8 +8,18 @@ from typing import NamedTuple
 
 from nncli.checking.fuzzing.choices import Draw
 from nncli.graph import Builder, Ref
-from nncli.model import Array, ExtensionCode, Graph, Lifetime, Operand, OperandType, Type
-from nncli.ops import Catalog, Extension, Op, Value
+from nncli.model import (
+    EXTRA_EXTENSION,
+    TENSOR_INT64,
+    Array,
+    ExtensionCode,
+    Graph,
+    Lifetime,
+    Operand,
+    Type,
+)
+from nncli.ops import EXTRA, Catalog, Extension, Op, Value, extra
+from nncli.ops.catalog import extra_operations
 from nncli.ops.numerics.quantization import dequantize
 from nncli.ops.signature import TypeRow
 
@@ -33,6 +43,11 @@ class Kind(NamedTuple):
         return Catalog(self.extensions).operation_named(self.operation)
 
     @property
+    def is_extra(self) -> bool:
+        """Whether it is an operation of nncli's own extension."""
+        return self.operation.startswith(f"{EXTRA_EXTENSION}:")
+
+    @property
     def row(self) -> TypeRow:
         return self.declaration.signature.rows[self.row_index]
 
@@ -50,8 +65,19 @@ def kinds_of(operation: str, extensions: Sequence[Extension] = ()) -> list[Kind]
     return [
         Kind(operation, index, own)
         for index, row in enumerate(signature.rows)
-        if not any(isinstance(type, ExtensionCode) for type in (*fixed, *row.types.values()))
+        if not any(map(_is_foreign, (*fixed, *row.types.values())))
     ]
+
+
+def _is_foreign(type: object) -> bool:
+    return isinstance(type, ExtensionCode) and type != TENSOR_INT64
+
+
+def fuzzed_extra() -> Extension:
+    """nncli's own extension, with those of its operations that have a result to compare."""
+    left_out = (extra.FAIL.code, extra.DETECTION_POSTPROCESSING.code)
+    operations = (op for code, op in extra_operations().items() if code not in left_out)
+    return replace(EXTRA, operations=tuple(operations))
 
 
 class Role(Enum):
@@ -75,8 +101,7 @@ class Sample:
     is_compared: bool = True
 
     @property
-    def type(self) -> OperandType:
-        assert isinstance(self.operand.type, OperandType)
+    def type(self) -> Type:
         return self.operand.type
 
     @property

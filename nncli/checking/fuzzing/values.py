@@ -1,19 +1,21 @@
 """Random values and quantizations, and scales that fit the values of a result."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from nncli.checking.fuzzing.choices import Unfit
-from nncli.model import Array, Dims, Operand, OperandType, to_float32
+from nncli.model import TENSOR_INT64, Array, Dims, Operand, OperandType, to_float32
 
 Quantization = tuple[float, int]
 
 INTEGERS_PER_UNIT = 128  # so that TENSOR_INT32 values reach ±256
 COARSE_STEPS = 2  # how far coarse stored values lie from the zero point
 EXTREME_PROBABILITY = 0.1  # that most of a quantized tensor lies at the ends of its range
+BEYOND_INT32 = 2**33 + 1  # a factor for int64 values, which sets both high and low bits
 SMALLEST_SPAN = 2.0**-12
 
 
@@ -67,6 +69,9 @@ def random_values(rng: Generator, operand: Operand, domain: Domain, coarse: bool
     With `coarse` they are few and small, which gives ties, and multipliers above 1.
     """
     type, dims = operand.type, operand.dims
+    if type == TENSOR_INT64:
+        small = random_values(rng, replace(operand, type=OperandType.TENSOR_INT32), domain, coarse)
+        return small.astype(np.int64) * (BEYOND_INT32 if rng.random() < 0.4 else 1)
     assert isinstance(type, OperandType) and dims is not None
     if type.dtype.kind == "b":
         return np.asarray(rng.random(dims) < rng.choice([0.5, 0.05, 0.95], p=[0.6, 0.2, 0.2]))

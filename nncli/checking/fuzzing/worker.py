@@ -8,8 +8,16 @@ from nncli.checking.case import Status
 from nncli.checking.contract import open_checked
 from nncli.checking.fuzzing.examples import example_model, random_examples
 from nncli.checking.fuzzing.growing import Grower, OperationSet
-from nncli.checking.fuzzing.recipe import Kind, Recipe, TypedOperation, recipe_of, uses_in
+from nncli.checking.fuzzing.recipe import (
+    Kind,
+    Recipe,
+    TypedOperation,
+    fuzzed_extra,
+    recipe_of,
+    uses_in,
+)
 from nncli.checking.fuzzing.trial import DevicesUnderTest, Fault, Refused
+from nncli.model import EXTRA_EXTENSION
 from nncli.ops import Extension
 from nncli.runtime.workers import PortableDevice
 
@@ -38,7 +46,9 @@ def is_exact(devices: DevicesUnderTest) -> bool:
 
 def offered_extensions(devices: DevicesUnderTest) -> list[Extension]:
     return [
-        Extension(extension.name, tuple(extension.operand_types), tuple(extension.operations))
+        fuzzed_extra()
+        if extension.name == EXTRA_EXTENSION
+        else Extension(extension.name, tuple(extension.operand_types), tuple(extension.operations))
         for driver in devices.drivers
         for extension in driver.info.extensions
     ]

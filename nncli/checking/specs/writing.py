@@ -11,7 +11,17 @@ import numpy as np
 from nncli.checking.case import Case
 from nncli.errors import BadData
 from nncli.files import PathLike, write_atomically
-from nncli.model import Array, ExtensionCode, Graph, Lifetime, Operand, OperandType
+from nncli.model import (
+    TENSOR_INT64,
+    Array,
+    ExtensionCode,
+    Graph,
+    Lifetime,
+    Operand,
+    OperandType,
+    known_dtype,
+    readable_type,
+)
 
 WIDTH = 100
 # Python looks for an encoding in the first two lines, so a caller's comment must come later.
@@ -31,7 +41,7 @@ def write_spec(case: Case, path: PathLike, comment: str = "") -> None:
 def spec_text(case: Case, comment: str = "") -> str:
     """A spec that expands to this one case. Its main inputs and outputs get their actual shapes."""
     for graph in case.model.graphs:
-        unnamed = [o.type for o in graph.operands] + [
+        unnamed = [o.type for o in graph.operands if o.type != TENSOR_INT64] + [
             o.type for o in graph.operations if not o.label
         ]
         if codes := [type for type in unnamed if isinstance(type, ExtensionCode)]:
@@ -103,7 +113,11 @@ class _Section:
         # The name stays out of the wrapped text, where a line could break inside it.
         head, rest = f"{self._variable(index)} = {kind}({name}, ", _type(operand)
         if kind == "Parameter":
-            rest += ", None" if operand.omitted else f", {_numbers(operand.value())}"
+            rest += (
+                ", None"
+                if operand.omitted
+                else f", {_numbers(operand.value(known_dtype(operand.type)))}"
+            )
         if channels := operand.channels:
             scales = _numbers(np.array(channels.scales, np.float32))
             rest += f", extraParams=SymmPerChannelQuantParams({channels.axis}, {scales})"
@@ -127,7 +141,10 @@ class _Section:
 
 
 def _type(operand: Operand) -> str:
-    parts = [f'"{operand.type}"', str([extent or 0 for extent in operand.shape or ()])]
+    parts = [
+        f'"{readable_type(operand.type)}"',
+        str([extent or 0 for extent in operand.shape or ()]),
+    ]
     if operand.scale or operand.zero_point:
         parts += [_number(np.float32(operand.scale)), str(operand.zero_point)]
     return f"({', '.join(parts)})"

@@ -27,8 +27,8 @@ class _Program(Interpreter):
 class Faulty:
     """`fault(op, kernel)` gives a wrong kernel, or None to keep the right one."""
 
-    def __init__(self, fault, exact=True, level=FeatureLevel.FL8):
-        self.info = DeviceInfo("faulty", exact=exact, feature_level=level)
+    def __init__(self, fault, exact=True, level=FeatureLevel.FL8, extensions=()):
+        self.info = DeviceInfo("faulty", exact=exact, feature_level=level, extensions=extensions)
         self.fault = fault
 
     def supports(self, graph):
@@ -40,6 +40,12 @@ class Faulty:
 
 def none(op, kernel):
     return None
+
+
+def never_saturates(op, kernel):
+    """CAST_INT64 drops the high bits even if it is told to saturate."""
+    is_narrowing = op.name == "CAST_INT64" and op.y.dtype == np.int32
+    return (lambda x: x.astype(np.int32)) if is_narrowing else None
 
 
 def rounds_once(op, kernel):

@@ -10,6 +10,7 @@ from nncli.checking.case import Status, run_case
 from nncli.checking.fuzzing.campaign import CampaignSettings, open_campaign
 from nncli.checking.fuzzing.growing import Grower
 from nncli.checking.specs.expansion import expand
+from nncli.ops import EXTRA
 from nncli.runtime.workers import PortableDevice
 from tests.checking.fuzzing import faulty
 from tests.checking.fuzzing.faulty import Faulty
@@ -138,6 +139,17 @@ def test_an_extension_is_fuzzed_against_the_kernel_of_its_declaration(tmp_path):
     (spec,) = expand(finding.spec.read_bytes(), str(finding.spec))
     assert run_case(spec.case, [driver]).status is Status.FAILED
     assert run_case(spec.case, ["sample-fibonacci"]).status is Status.PASSED
+
+
+def test_a_wrong_extra_operation_is_found_and_saved_as_a_spec(tmp_path):
+    driver = Faulty(faulty.never_saturates, extensions=(EXTRA,))
+    (finding,) = first_findings(driver, ["cast_int64"], tmp_path)
+    (operation,) = finding.operations
+    assert (operation.operation, operation.parameters) == (
+        "nncli.extra:CAST_INT64",
+        {"saturates": True},
+    )
+    assert_saved_case_shows_the_fault(finding, driver)
 
 
 def test_graphs_are_made_of_what_the_device_takes(tmp_path):

@@ -12,7 +12,15 @@ from nncli.checking.fuzzing.campaign import operations_to_fuzz
 from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.examples import example_model
 from nncli.checking.fuzzing.growing import Grower, OperationSet, alone
-from nncli.checking.fuzzing.recipe import RecipeStep, Role, every_step, kinds_of, recipe_of, uses_in
+from nncli.checking.fuzzing.recipe import (
+    RecipeStep,
+    Role,
+    every_step,
+    fuzzed_extra,
+    kinds_of,
+    recipe_of,
+    uses_in,
+)
 from nncli.checking.fuzzing.trial import DevicesUnderTest, as_case
 from nncli.graph import validate
 from nncli.model import FeatureLevel
@@ -78,6 +86,18 @@ def test_most_random_uses_of_each_operation_are_valid(operation):
             assert not validate(alone(node)).problems
             built += 1
     assert built >= 4
+
+
+@pytest.mark.parametrize("declaration", fuzzed_extra().operations, ids=lambda d: d.name)
+def test_every_row_of_types_of_an_extra_operation_is_generated(declaration):
+    kinds, grower = kinds_of(f"nncli.extra:{declaration.name}", [fuzzed_extra()]), grower_of()
+    assert len(kinds) == len(declaration.signature.rows)
+    for kind in kinds:
+        built = []
+        for seed in range(6):
+            with suppress(Unfit):
+                built.append(grower.build(RecipeStep(kind, seed), 256, {}))
+        assert built and not any(validate(alone(node)).problems for node in built)
 
 
 @pytest.mark.parametrize("exact", [True, False])

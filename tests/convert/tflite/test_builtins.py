@@ -9,6 +9,7 @@ import nncli
 from nncli.convert.tflite.importer.lowerings import IMPORTS
 from tests.tflite_files import (
     USUAL_KERNELS,
+    File,
     assert_agree,
     check_file,
     const,
@@ -266,6 +267,7 @@ MOVEMENT = [
     ),
 ]
 
+HUGE = fed([2**32 + 1, 1, 0, -(2**40), 2**31 - 1], "int64")
 # Each becomes one operation of nncli's own extension, and perhaps standard ones.
 EXTRA = [
     Case("GATHER_ND", [i8(3, 4), fed([[2, 1]])], out(*SAME_I8), reason="no operation GATHER_ND"),
@@ -276,11 +278,18 @@ EXTRA = [
     Case("CAST", [fed([2**32 + 5, -7], "int64")], out("int32"), reason="is int64"),
     Case("CAST", [fed([2**40, -7], "int64")], reason="is int64"),
     Case("CAST", [fed([-2.7, 2.0**40])], out("int64"), reason="is int64"),
+    Case("CAST", [fed([2**32, 0], "int64")], out("bool"), reason="is int64"),
+    *(
+        Case(name, [HUGE, const(1, "int64")], out("bool"), reason="is int64")
+        for name in COMPARISONS.split()
+    ),
     Case("SELECT_V2", [flags(3), f32(2, 3), f32(2, 1)], reason="may not broadcast"),
     Case("RESHAPE", [flags(2, 3), [-1]], out("bool"), reason="TENSOR_BOOL8"),
 ]
 
 CARRIED = [
+    Case("EQUAL", [HUGE, const(2**31 - 1, "int64")], out("bool"), reason="are int64"),
+    Case("MAXIMUM", [HUGE, const(0, "int64")], out("int64"), reason="are int64"),
     Case("COS", [f32()], reason="no operation COS"),
     Case("WHERE", [flags(3, 4)], out("int64"), reason="no operation WHERE"),
     Case("RFFT2D", [f32(2, 4), [2, 4]], out("complex64"), reason="no operation RFFT2D"),
@@ -323,6 +332,23 @@ def test_gives_the_results_of_litert(case, tmp_path):
         assert is_declared == any(case is each for each in EXTRA)
     else:
         assert reasons(model) == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("is_half_an_output", [False, True])
+def test_int64_is_clamped_in_int32_unless_half_the_clamp_is_seen(
+    order, is_half_an_output, tmp_path
+):
+    file, results = File(), [HUGE]
+    for builtin, bound in [("MAXIMUM", -3), ("MINIMUM", 2**31 - 1)][::order]:
+        results.append(file.main.add(builtin, [results[-1], const(bound, "int64")], out("int64")))
+    file.main.gives(*results[1 if is_half_an_output else 2 :])
+    file.settle_shapes()
+    model = check_file(file, tmp_path)
+    np.testing.assert_equal(
+        our_outputs(model, file.values), litert_outputs(file.to_bytes(), file.values)
+    )
+    assert all(operation.is_declared for operation in model.main.operations) != is_half_an_output
 
 
 def test_local_response_normalization_follows_the_usual_kernel(tmp_path):

@@ -1,5 +1,7 @@
 """--client tflite. The expectations come from nnapi_delegate.cc in LiteRT 2.2.0."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -10,8 +12,16 @@ from nncli.errors import NnapiWarning
 from nncli.runtime.delegation import delegate_to
 from tests import ROOT
 from tests.cli.harness import cli, cli_json, words
-from tests.convert.tflite.test_builtins import CASES, SAME_I8, channel_bias, f32, i8, per_channel
-from tests.convert.tflite.test_state_and_control import detector, loop
+from tests.convert.tflite.test_builtins import (
+    CASES,
+    EXTRA,
+    SAME_I8,
+    channel_bias,
+    f32,
+    i8,
+    per_channel,
+)
+from tests.convert.tflite.test_state_and_control import LAYERS, detector, loop
 from tests.tflite_files import (
     File,
     assert_agree,
@@ -215,3 +225,12 @@ def test_what_is_left_behind_keeps_its_share_of_the_work(tmp_path):
 def test_only_a_tflite_file_has_a_delegate():
     refused = cli("devices", ROOT / "samples/digits.nnm", "--client", "tflite", status=1)
     assert "takes only .tflite files" in refused.stderr
+
+
+def test_the_delegate_never_uses_extra_operations(delegated):
+    lstm = LAYERS["int8 sequence LSTM"]
+    lstm.settle_shapes()
+    for file in (lstm, *(settled(*case[:4]) for case in EXTRA)):
+        with warnings.catch_warnings(action="ignore", category=NnapiWarning):
+            operations = delegated(file, 8).model.main.operations
+        assert not any(o.type_name.startswith("nncli.extra") for o in operations)

@@ -14,6 +14,7 @@ from nncli.devices.litert.support import model_bytes
 from nncli.errors import MissedDeadline, OpFailed, ProblemsFound, UnavailableDevice
 from nncli.graph import Builder
 from nncli.model import OperandType, tensor
+from nncli.ops import extra
 from tests import vectors
 from tests.convert.tflite.test_writer import WITHOUT_COUNTERPART
 from tests.ops.examples import all_examples
@@ -157,6 +158,15 @@ def test_a_failure_inside_litert_is_a_short_error(tmp_path, capfd):
     with pytest.raises(OpFailed, match=r"^litert-cpu failed to run: gather_nd index out of bounds"):
         nncli.compile(nncli.load(file.save(tmp_path)), ["litert-cpu"]).run(file.values)
     assert capfd.readouterr() == ("", "")
+
+
+def test_one_gathered_element_keeps_its_axis():
+    """TFLite's GATHER_ND gives rank 0 there, which a later operator would refuse."""
+    builder = nncli.Builder()
+    element = builder.add(extra.GATHER_ND, builder.input("x", F32, [3]), np.int32([2]))
+    model = builder.model(builder.add("CONCATENATION", element, np.float32([9]), axis=0))
+    (y,) = nncli.compile(model, ["litert-cpu"]).run([np.float32([4, 5, 6])]).values()
+    assert y.tolist() == [6, 9]
 
 
 def test_a_missing_delegate_is_a_short_error(tmp_path):

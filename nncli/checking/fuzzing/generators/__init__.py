@@ -5,6 +5,7 @@ from nncli.checking.fuzzing.generators import (
     control_flow,
     elementwise,
     extension,
+    extra,
     movement,
     recurrent,
     reducing,
@@ -13,12 +14,23 @@ from nncli.checking.fuzzing.generators import (
     windows,
 )
 
-_FAMILIES = (control_flow, elementwise, movement, recurrent, reducing, regions, weighted, windows)
+_FAMILIES = (
+    control_flow,
+    elementwise,
+    extra,
+    movement,
+    recurrent,
+    reducing,
+    regions,
+    weighted,
+    windows,
+)
 GENERATORS = {name: each for family in _FAMILIES for name, each in family.generates.table.items()}
 
 
 def generate(draft: OperationDraft) -> None:
-    generator = (
-        extension.from_declaration if draft.step.kind.extensions else GENERATORS[draft.operation]
-    )
-    generator(draft)
+    kind = draft.step.kind
+    if kind.extensions and not kind.is_extra:
+        extension.from_declaration(draft)
+    else:
+        GENERATORS[kind.declaration.name](draft)

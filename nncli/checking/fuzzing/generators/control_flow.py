@@ -20,7 +20,7 @@ from nncli.checking.fuzzing.recipe import (
     recipe_of,
 )
 from nncli.graph import Builder
-from nncli.model import Graph, OperandType, constant, tensor
+from nncli.model import Graph, OperandType, Type, constant, tensor
 from nncli.ops.arguments import F16, F32, I32, Q8, Q8_SIGNED
 from nncli.ops.numerics.activation import Activation
 
@@ -52,7 +52,7 @@ def _body(d: OperationDraft, name: str, start: Sample) -> list[BuiltStep]:
     return nodes
 
 
-def _addition(type: OperandType) -> Kind:
+def _addition(type: Type) -> Kind:
     return next(kind for kind in kinds_of("ADD") if kind.main_type is type)
 
 
@@ -81,7 +81,7 @@ def branch(d: OperationDraft) -> None:
 @generates("WHILE")
 def loop(d: OperationDraft) -> None:
     x = _carried(d)
-    if x.type.dtype.kind == "f" or (x.type.is_quantized and not d.surroundings.exact):
+    if x.value.dtype.kind == "f" or (x.operand.quantized and not d.surroundings.exact):
         # From the second iteration on, it is what the body computed.
         x = replace(x, nearby=x.value if x.nearby is None else x.nearby)
     nodes = _body(d, "body", x)

@@ -2,7 +2,7 @@
 
 import math
 
-from nncli.checking.fuzzing.draft import HIGHEST_NEW_RANK, OperationDraft
+from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import ANY, NON_NEGATIVE, NON_ZERO, POSITIVE, Domain
@@ -70,7 +70,7 @@ def dequantize(d: OperationDraft) -> None:
     d.subject()
 
 
-def _partner_dims(d: OperationDraft, leader: Sample, most_rank: int) -> Dims:
+def partner_dims(d: OperationDraft, leader: Sample, most_rank: int) -> Dims:
     """Dimensions that broadcast with its own: of any rank, stretched or stretching on any axis."""
     dims = leader.value.shape
     if not d.choices.chance("broadcasts", 0.35 if d.has_twin(leader) else 0.75):  # twins make joins
@@ -92,20 +92,20 @@ def _pair(d: OperationDraft, **domains: Domain) -> tuple[Sample, Sample]:
     names = list(domains)
     leader, follower = reversed(names) if d.choices.chance("swapped", 0.4) else names
     d.subject(leader, domains[leader])
-    partner = _partner_dims(d, d.samples[leader], min(d.ranks(follower)[-1], HIGHEST_NEW_RANK))
+    partner = partner_dims(d, d.samples[leader], min(d.ranks(follower)[-1], d.highest_new_rank))
     d.data(follower, partner, domains[follower], like=maybe_alike(d, follower, d.samples[leader]))
     return d.samples[names[0]], d.samples[names[1]]
 
 
 def maybe_alike(d: OperationDraft, name: str, first: Sample) -> Sample | None:
     """What a further input shares its quantization with, if anything."""
-    is_free = not first.type.is_quantized or d.choices.chance(f"{name}.own_scale", 0.7)
+    is_free = not first.operand.quantized or d.choices.chance(f"{name}.own_scale", 0.7)
     return None if is_free else first
 
 
 def rescale_unless_alike(d: OperationDraft) -> None:
     """For a result made of its inputs' own values, which may keep their quantization."""
-    quantizations = {s.quantization for s in d.samples.values() if s.type.is_quantized}
+    quantizations = {s.quantization for s in d.samples.values() if s.operand.quantized}
     if len(quantizations) > 1 or d.choices.chance("y.own_scale", 0.3):
         d.rescale()
 

@@ -20,7 +20,7 @@ generates = Generates()
 WIDEST_PADDING = 3
 
 
-def _new_dims(d: OperationDraft, label: str, most_rank: int, beside: int = 1) -> Dims:
+def new_dims(d: OperationDraft, label: str, most_rank: int, beside: int = 1) -> Dims:
     dims: list[int] = []
     for axis in range(d.choices.integer(f"{label}.rank", 1, most_rank)):
         dims.append(d.extent(f"{label}.extent{axis}", beside * math.prod(dims)))
@@ -30,7 +30,9 @@ def _new_dims(d: OperationDraft, label: str, most_rank: int, beside: int = 1) ->
 @generates("RESHAPE")
 def reshape(d: OperationDraft) -> None:
     rest, shape = math.prod(d.subject()), []
-    for axis in range(d.choices.integer("y.rank", 1, 4) - 1):
+    for axis in range(
+        d.choices.integer("y.rank", 1, min(d.ranks("x")[-1], d.highest_new_rank)) - 1
+    ):
         shape.append(d.choices.pick(f"y.extent{axis}", divisors(rest)))
         rest //= shape[-1]
     shape.append(rest)
@@ -60,7 +62,7 @@ def expand_dims(d: OperationDraft) -> None:
 
 @generates("FILL")
 def fill(d: OperationDraft) -> None:
-    d.set(dims=_new_dims(d, "y", 5))
+    d.set(dims=new_dims(d, "y", 5))
     if d.surroundings.pool:
         d.weights("value", ())
     else:
@@ -244,7 +246,7 @@ def gather(d: OperationDraft) -> None:
     dims = d.subject()
     d.set(axis=d.axis("axis", len(dims)))
     extent = dims[d.parameters["axis"]]
-    _indices(d, "indices", _new_dims(d, "indices", 3, math.prod(dims) // extent), extent)
+    _indices(d, "indices", new_dims(d, "indices", 3, math.prod(dims) // extent), extent)
 
 
 @generates("EMBEDDING_LOOKUP")

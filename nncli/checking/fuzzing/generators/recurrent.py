@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.generators.weighted import gain_of_one
-from nncli.checking.fuzzing.values import Domain, Quantization
+from nncli.checking.fuzzing.values import ANY, Domain, Quantization
 from nncli.model import Dims, to_float32
 from nncli.ops.arguments import I32
 from nncli.ops.common.extents import Fitted
@@ -93,15 +93,9 @@ def one_step(d: OperationDraft) -> None:
     *("BIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM"),
 )
 def sequence(d: OperationDraft) -> None:
-    # Errors grow with every step, so the sequence is a short one of its own.
-    time, batch = (
-        d.choices.integer("time", 1, LONGEST_SEQUENCE, plain=2),
-        d.choices.extent("batch", 5),
-    )
-    leading = (time, batch) if d.parameter("time_major") else (batch, time)
-    x = d.input("x", (*leading, d.choices.extent("inputs", MOST_UNITS)))
+    x = _new_sequence(d)
     absent = _absent_parts(d)
-    _add_parts(d, _cell_extents(d, x.value.shape, absent), absent)
+    _add_parts(d, _cell_extents(d, x, absent), absent)
     _set_clips(d)
     has_bw_y = d.has("merge_outputs") and not d.parameter("merge_outputs")
     forms = [
@@ -110,6 +104,16 @@ def sequence(d: OperationDraft) -> None:
         if any(argument.name == "bw_y" for argument in form.arguments) == has_bw_y
     ]
     d.result_count = d.choices.pick("results", forms).least
+
+
+def _new_sequence(d: OperationDraft, domain: Domain = ANY) -> Dims:
+    # Errors grow with every step, so the sequence is a short one of its own.
+    time, batch = (
+        d.choices.integer("time", 1, LONGEST_SEQUENCE, plain=2),
+        d.choices.extent("batch", 5),
+    )
+    leading = (time, batch) if d.parameter("time_major") else (batch, time)
+    return d.input("x", (*leading, d.choices.extent("inputs", MOST_UNITS)), domain).value.shape
 
 
 def _set_clips(d: OperationDraft) -> None:
@@ -144,13 +148,17 @@ def quantized_16bit_lstm(d: OperationDraft) -> None:
     _add_parts(d, extents, (), quantizations)
 
 
-@generates("QUANTIZED_LSTM")
+@generates("QUANTIZED_LSTM", "QUANTIZED_SEQUENCE_LSTM")
 def quantized_lstm(d: OperationDraft) -> None:
     absent = _absent_parts(d)
-    extents = _cell_extents(d, _new_x(d, None), absent)
+    x = _new_sequence(d, UNIT) if d.has("time_major") else _new_x(d, None)
+    extents = _cell_extents(d, x, absent)
     state = (1 / 128, 0)
     _add_parts(d, extents, absent, {"output_state": state, "cell_state": (CELL_SCALE / 8, 0)})
     d.set(**{f"{gate}_intermediate_scale": 2.0**-GATE_FRACTION_BITS for gate in GATES})
     d.set(hidden_scale=state[0], hidden_zero_point=0, cell_clip=0.0, projection_clip=0.0)
+    if d.has("time_major"):  # these are where TFLite's arithmetic differs from Android's
+        d.set(hidden_zero_point=d.choices.pick("hidden_zero_point", [0, 5, -20]))
+        _set_clips(d)
     d.fixed = dict.fromkeys(("output_state_out", "y"), state)
     d.fixed["cell_state_out"] = d.samples["cell_state"].quantization

@@ -7,7 +7,7 @@ import numpy as np
 from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.values import NON_NEGATIVE, Domain
-from nncli.model import Array, Dims
+from nncli.model import Array, Dims, tensor
 from nncli.ops.arguments import Q8_SIGNED
 from nncli.ops.common.boxes import COORDINATE_SCALE
 
@@ -19,7 +19,7 @@ DELTAS = Domain(most=0.5)
 
 
 def _coordinates(d: OperationDraft, name: str, real: Array) -> None:
-    if d.type_of(name).is_quantized:
+    if tensor(d.type_of(name)).quantized:
         d.given(name, real / COORDINATE_SCALE, COORDINATE_SCALE)
     else:
         d.given(name, real)
@@ -62,7 +62,7 @@ def heatmap_max_keypoint(d: OperationDraft) -> None:
     pixels = np.indices((size, size))[:, None, ..., None]
     hills = np.exp(-np.square(pixels - peaks).sum(axis=0) / 2)
     type = d.type_of("heatmaps")
-    if type.is_quantized:
+    if tensor(type).quantized:
         zero_point = -128 if type is Q8_SIGNED else 0
         d.given("heatmaps", np.round(hills * 255) + zero_point, 1 / 255, zero_point)
     else:

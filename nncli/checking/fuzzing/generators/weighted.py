@@ -53,7 +53,7 @@ def _filter_and_bias(d: OperationDraft, dims: Dims, channel_axis: int = 0) -> No
     depth = math.prod(dims) // channels
     d.channel_axis = channel_axis
     x, filter = d.samples["x"], d.weights("filter", dims, gain_of_one(depth))
-    if not x.type.is_quantized:
+    if not x.operand.quantized:
         d.weights("bias", (channels,), Domain(most=1))
         return
     stored = d.recorded("bias", (channels,))

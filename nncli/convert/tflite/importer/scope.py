@@ -72,6 +72,14 @@ class Scope:
             for position, index in enumerate(operator.outputs)
         }
 
+    @cached_property
+    def _last_readers(self) -> dict[int, Table]:
+        return {i: operator for operator in self.subgraph.operators for i in operator.inputs}
+
+    def only_reader(self, index: int) -> Table | None:
+        """The operator that reads a tensor, if nothing else does."""
+        return self._last_readers.get(index) if self._reads[index] == 1 else None
+
     def is_read(self, index: int) -> bool:
         return self._reads[index] > 0
 

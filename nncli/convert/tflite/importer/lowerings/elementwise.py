@@ -6,9 +6,10 @@ import numpy as np
 
 from nncli.convert.importing import require
 from nncli.convert.tflite.format import tensors
-from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE
+from nncli.convert.tflite.format.counterparts import BROADCASTING, COMPARISONS, ELEMENTWISE
 from nncli.convert.tflite.format.schema import TensorType
 from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
+from nncli.convert.tflite.importer.lowerings import int64
 from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Node, Results, imports
 from nncli.graph import Ref
 from nncli.model import TENSOR_INT64, constant
@@ -21,6 +22,11 @@ from nncli.rewrite.forms import tanh_gelu_gate
 @imports("LOCAL_RESPONSE_NORMALIZATION")
 def same_tensors(node: Node) -> Results:
     return node.as_counterpart(*node.tensors())
+
+
+@imports(*COMPARISONS, through_float=True)
+def compare(node: Node) -> Results:
+    return int64.compare(node) if int64.reads_int64(node) else same_tensors(node)
 
 
 @imports("DIV", through_float=True)
@@ -40,6 +46,8 @@ def floor_divide(node: Node) -> Results:
 
 @imports("MAXIMUM", "MINIMUM")
 def extreme(node: Node) -> Results:
+    if int64.reads_int64(node):
+        return int64.extreme(node)
     a, b = node.tensors(2)
     _require_alike(node, a, b)
     return node.as_counterpart(a, b)
@@ -178,6 +186,8 @@ def cast(node: Node) -> Results:
     if x.operand.type is I32 and node.output_table().type == TensorType.INT64:
         return x  # it is widened later, and only if something needs it so
     types = x.operand.type, node.result().type
+    if types == (TENSOR_INT64, B8):
+        return node.finish("NOT_EQUAL", node.integers(0), [0])
     if TENSOR_INT64 in types:
         return node.finish(extra.CAST_INT64, x)
     if types in ((F32, B8), (I32, B8)):

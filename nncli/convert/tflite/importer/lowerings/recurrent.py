@@ -86,14 +86,15 @@ def _add(
 def _quantized_lstm(node: Node, positions: Mapping[str, int], states: Mapping[str, int]) -> Results:
     """The kernel with 8-bit weights and values and 16-bit gates. Its activation is always tanh."""
     arguments = _quantized_lstm_arguments(node, positions, states)
-    if node.builtin != "LSTM":
-        arguments |= {"time_major": node.options.timeMajor}
-        arguments |= {"reason": f"NNAPI has no int8 {node.builtin}"}
-        return _add(node, extra.QUANTIZED_SEQUENCE_LSTM, arguments, states)
-    if not (reason := _unlike_android(arguments)):
+    is_sequence = node.builtin != "LSTM"
+    reason = f"NNAPI has no int8 {node.builtin}" if is_sequence else _unlike_android(arguments)
+    if reason is None:
         return _add(node, "QUANTIZED_LSTM", arguments, states)
-    one_step = node.reshape(arguments["x"], [1, *node.shape(0)])
-    arguments |= {"x": one_step, "time_major": True, "reason": reason}
+    require(node.extra_reason, reason)
+    arguments |= {"reason": reason, "time_major": node.options.timeMajor if is_sequence else True}
+    if is_sequence:
+        return _add(node, extra.QUANTIZED_SEQUENCE_LSTM, arguments, states)
+    arguments["x"] = node.reshape(arguments["x"], [1, *node.shape(0)])
     y = tensors.unshaped(node.result())
     (sequence,) = _add(node, extra.QUANTIZED_SEQUENCE_LSTM, arguments, states, y)
     return node.reshape(sequence, node.shape(states["output_state"]), node.result())

@@ -19,7 +19,7 @@ def require_size(size: int) -> None:
 
 
 def usual_lifetime(index: int, edges: Mapping[int, Lifetime], fields: Fields) -> Lifetime:
-    """The lifetime that goes without saying, for an operand as the container describes it."""
+    """The lifetime that an operand has by default, and that the JSON therefore omits."""
     if "blob" in fields:
         return Lifetime.CONSTANT_REFERENCE
     if "value" in fields:

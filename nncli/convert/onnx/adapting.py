@@ -41,7 +41,7 @@ def runnable(model: ModelProto) -> ModelProto:
 
 
 def _in_double(model: ModelProto) -> ModelProto:
-    """In float32, the engine's Fourier transforms are less accurate than the standard requires."""
+    """Wraps a Fourier transform in casts to float64, as ONNX Runtime's float32 is inexact."""
     graph, (node,) = model.graph, model.graph.node
     types = {info.name: info.type.tensor_type.elem_type for info in graph.input}
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
@@ -59,7 +59,7 @@ def _in_double(model: ModelProto) -> ModelProto:
 
 
 def _older_forms(model: ModelProto) -> Iterator[ModelProto]:
-    """The engine gains a kernel for an operation's new version some time after the standard."""
+    """The node at earlier opsets, for when ONNX Runtime lacks its newest version."""
     if len(model.graph.node) > 1:
         return
     (node,) = model.graph.node

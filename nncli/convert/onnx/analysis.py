@@ -23,7 +23,7 @@ BRANCHES = ("then_branch", "else_branch")
 
 @contextmanager
 def _at_node(proto: NodeProto) -> Iterator[None]:
-    """Names the node whose attributes or inputs make no sense."""
+    """Reports a malformed node as an error that names it."""
     try:
         with reporting_bugs(describe_node(proto)):
             yield
@@ -32,7 +32,7 @@ def _at_node(proto: NodeProto) -> Iterator[None]:
 
 
 class Analysis:
-    """Shared by all the graphs of one model."""
+    """Infers shapes and folds constants. One instance serves all the graphs of a model."""
 
     def __init__(self, weight_bytes: int) -> None:
         self.inference = Inference()
@@ -119,7 +119,7 @@ class Analysis:
                 y.extents = self.inference.with_symbols([a if a == b else None for a, b in pairs])
 
     def _infer_carried(self, node: Node) -> None:
-        """A Loop's carried values keep their shapes, if its body gives each as it took it."""
+        """Infers the shapes of a Loop's carried values, if its body leaves them unchanged."""
         body, initial = node.get("body"), node.inputs[2:]
         if not isinstance(body, GraphProto) or len(body.input) != len(initial) + 2:
             raise Malformed("its body's inputs are not those of the loop")
@@ -203,7 +203,7 @@ def _as_scalar(value: OnnxValue) -> OnnxValue:
 
 
 def _as_cast(cast_like: NodeProto, element: int) -> NodeProto:
-    """Without the second input, which may be all that keeps the node from being folded."""
+    """CastLike as a Cast. It drops the second input, which could prevent folding."""
     cast = helper.make_node(
         "Cast", cast_like.input[:1], cast_like.output, cast_like.name, to=element
     )
@@ -212,7 +212,7 @@ def _as_cast(cast_like: NodeProto, element: int) -> NodeProto:
 
 
 def _sorted(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """In execution order. ONNX demands it, but tools that edit graphs forget it."""
+    """The nodes in execution order, which ONNX requires but some graph editors do not keep."""
     writers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):

@@ -72,7 +72,7 @@ def lower_loop(g: GraphWriter, node: Node, import_graph: ImportGraph) -> None:
 
 
 def _trip_limit(node: Node) -> int | None:
-    """None where there is none that an int32 counter could reach."""
+    """The loop's trip count, or None if it has none or an int32 counter cannot reach it."""
     given = node.optional(0)
     if given is not None and constant_of(given, "the trip count").size != 1:
         raise Malformed("its trip count is not one number")
@@ -119,7 +119,7 @@ def _inner_scope(node: Node) -> dict[str, OnnxValue]:
 
 
 def _stand_in(value: OnnxValue, name: str) -> OnnxValue:
-    """What a subgraph knows of a value that is passed to it."""
+    """A value's type and shape, as a subgraph that receives it sees them."""
     return OnnxValue(name, value.element, value.extents, quantization=value.quantization)
 
 

@@ -20,7 +20,7 @@ VERSION: str = onnxruntime.__version__
 
 
 class OrtSession:
-    """Raises `OpFailed` with the engine's reason, and logs nothing."""
+    """A silent ONNX Runtime session, which reports errors as `OpFailed`."""
 
     def __init__(self, model: ModelProto, threads: int = 1) -> None:
         _limit_opset(model)
@@ -65,7 +65,7 @@ class OrtSession:
 
 
 def run_options() -> Any:
-    """For one run, which setting `terminate` on them stops."""
+    """Options for one run. Setting their `terminate` stops that run."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = FATAL_ONLY
     return options
@@ -83,7 +83,7 @@ def _open(model: ModelProto, options: Any, disabled_optimizers: Sequence[str] = 
 
 @cache
 def newest_opset() -> int:
-    """The engine often lags the onnx package, and tells its limit only by refusing."""
+    """The newest opset that ONNX Runtime opens. It has no query for that, so this tries each."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     for version in range(onnx.defs.onnx_opset_version(), 0, -1):
@@ -98,7 +98,7 @@ def newest_opset() -> int:
 
 
 def _limit_opset(model: ModelProto) -> None:
-    """Most operations are the same in the newest opset as in the one before."""
+    """Lowers the model's opset to ONNX Runtime's newest, unless a node has changed since."""
     for opset in model.opset_import:
         if opset.domain or opset.version <= newest_opset():
             continue

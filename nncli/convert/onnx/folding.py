@@ -41,7 +41,7 @@ class Folder:
 
     @contextmanager
     def refunding(self) -> Iterator[None]:
-        """For folding whose results are thrown away."""
+        """Restores the memory budget afterwards, for folding whose results are thrown away."""
         budget = self._budget
         try:
             yield
@@ -102,7 +102,7 @@ def _settle_shape(value: OnnxValue, extents: Array) -> None:
 
 
 def _run(node: Node, arrays: list[Array | None]) -> list[Array]:
-    """The results, or none if they are not what inference expects. The run then decides."""
+    """The node's results, or none if they have other shapes or types than were inferred."""
     results = _by_engine(node) if node.op in FOLDED_BY_ENGINE else _by_evaluator(node, arrays)
     expected = [(y.dims, y.dtype) for y in node.writes]
     return results if expected == [(result.shape, result.dtype) for result in results] else []

@@ -18,7 +18,7 @@ from nncli.ops.numerics.activation import FLOAT32_MAX, REAL_BOUNDS, Activation
 
 
 def clip_bounds(node: Node) -> tuple[float, float]:
-    """A bound that is left out is the largest float, as in NNAPI's activations."""
+    """A Clip's bounds. An omitted one is the largest float, as in NNAPI's activations."""
     low, high = node.get("min", -FLOAT32_MAX), node.get("max", FLOAT32_MAX)
     if np.size(low) != 1 or np.size(high) != 1:
         raise Malformed("a bound is not one number")
@@ -57,7 +57,7 @@ class Affine(NamedTuple):
 
 
 def batch_normalization(node: Node) -> Affine | None:
-    """None unless the node normalizes with constant statistics."""
+    """The node as a scale and a shift, or None if its statistics are not constant."""
     arrays = [v.constant.astype(np.float64) for v in node.given[1:] if v.constant is not None]
     if len(arrays) != 4 or is_training(node) or any(array.ndim != 1 for array in arrays):
         return None
@@ -140,7 +140,7 @@ def _operand_of(node: Node | None, op: str, number: float) -> OnnxValue | None:
 
 
 def _is_number(value: OnnxValue, number: float) -> bool:
-    """Up to float32's rounding."""
+    """Whether the value is this one constant, up to float32's rounding."""
     array = value.constant
     return array is not None and array.size == 1 and abs(array.item() / number - 1) < 2**-23
 

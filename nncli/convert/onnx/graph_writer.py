@@ -69,7 +69,7 @@ class GraphWriter:
             raise
 
     def absorb(self, node: Node, follower: Node) -> Node:
-        """One node that stands for both. Its lowering must do the follower's work too."""
+        """Merges a node with its follower. The caller must then do the follower's work too."""
         self._absorbed[follower] = None
         return replace(node, outputs=follower.outputs)
 
@@ -80,7 +80,7 @@ class GraphWriter:
         return value.constant is not None or value in self._orders or value in self._packed
 
     def order(self, value: OnnxValue) -> Order:
-        """The order in which the value costs nothing to read."""
+        """The axis order in which the value is stored, and can be read without a transpose."""
         return self._orders.get(value) or layout.plain(value.rank)
 
     def define(self, value: OnnxValue, ref: Ref, order: Order | None = None) -> None:
@@ -98,7 +98,7 @@ class GraphWriter:
         self._record(value, ref, order)
 
     def define_packed(self, value: OnnxValue, narrow: OnnxValue) -> None:
-        """8-bit and float16 weights stay so, and are widened in the order that a reader wants."""
+        """Defines float weights by their 8-bit or float16 form, which is widened when read."""
         self._packed[value] = narrow
 
     def add_input(self, value: OnnxValue) -> None:
@@ -129,7 +129,7 @@ class GraphWriter:
     def add(
         self, type: str, *tensors: Any, shape: Sequence[int | None] | None = None, **named: Any
     ) -> Ref:
-        """A step towards a node's result. It has its first tensor's type and quantization."""
+        """Adds an intermediate operation, with the type and quantization of its first input."""
         refs = [given.operand for given in tensors if isinstance(given, Ref)]
         if shape is None:
             shape = [None] * max(len(operand.shape or ()) for operand in refs)
@@ -147,7 +147,7 @@ class GraphWriter:
         order: Order | None = None,
         **named: Any,
     ) -> None:
-        """The operation that gives a node's result."""
+        """Adds the operation that computes `y`, a result of the source node."""
         require_standard(y)
         result = describe(y, order)
         self.define(y, self._operation(type, *tensors, output=result, **named), order)

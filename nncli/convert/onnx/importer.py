@@ -171,7 +171,7 @@ class Importer:
 
 
 def _numbered(nodes: Sequence[Node], numbers: Mapping[str, int]) -> list[int]:
-    """Each node's number in the file. Those of an inlined function take that of its last."""
+    """Each node's number in the file. An inlined function's nodes take that of its last node."""
     found = [max(numbers.values(), default=0)]
     for node in reversed(nodes):
         found.append(numbers.get(node.inlined_for or node.proto.output[0], found[-1]))
@@ -179,7 +179,7 @@ def _numbered(nodes: Sequence[Node], numbers: Mapping[str, int]) -> list[int]:
 
 
 def _with_numbered_outputs(graph: Graph) -> Graph:
-    """The operations that only copy or reorder an output count with the node that gave it."""
+    """Gives an operation that only copies an output the node number of that output."""
     numbers: dict[int, int] = {}
     operations = []
     for operation in graph.operations:
@@ -210,7 +210,7 @@ def _reads_dequantized(node: Node) -> bool:
 
 
 def _as_integers(node: Node, lowering: Lowering) -> Node:
-    """NNAPI's 8-bit tensors all have a scale. Where it is the same in each, it has no effect."""
+    """Gives a node's plain 8-bit integers one shared scale, which then has no effect."""
     values = [value for value in (*node.given, *node.writes) if value.element in BYTES]
     if not values or Trait.OWN_SCALES in lowering.traits:
         return node
@@ -230,7 +230,7 @@ def _as_integers(node: Node, lowering: Lowering) -> Node:
 
 
 def _pruned(graph: Graph) -> Graph:
-    """Without the operations that lowerings went round, such as those that computed a shape."""
+    """The graph without unused operations, such as those that only computed a shape."""
     needed = set(graph.outputs)
     kept = []
     for operation in reversed(graph.operations):

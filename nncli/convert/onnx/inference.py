@@ -129,7 +129,7 @@ class Inference:
                 y.extents = self.with_symbols(extents)
 
     def adopt(self, value: OnnxValue, declared: TypeProto, with_shape: bool) -> None:
-        """Takes the file's word for a value whose type could not be inferred."""
+        """Uses the type that the file declares, for a value whose type could not be inferred."""
         if not value.element and value.other_type is None:
             self.assign(value, declared, {})
             value.extents = value.extents if with_shape else None

@@ -57,7 +57,7 @@ def _parse(content: memoryview) -> ModelProto:
 
 
 def _require_text(message: Message) -> None:
-    """Protobuf lets a name that is not UTF-8 through, as bytes."""
+    """Rejects a name that is not UTF-8, which protobuf would return as bytes."""
     is_tensor = isinstance(message, TensorProto)  # listing its fields would copy its data
     fields = message.DESCRIPTOR.fields_by_name
     present = (

@@ -82,5 +82,5 @@ def rename(graph: GraphProto, new_name: Callable[[str], str]) -> None:
 
 
 def domain_of(name: str) -> str:
-    """The standard domain has two spellings."""
+    """The domain's name, where both spellings of the standard domain become empty."""
     return "" if name == "ai.onnx" else name

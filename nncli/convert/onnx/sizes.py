@@ -51,7 +51,7 @@ def _quotient(whole: Dims, parts: list[int]) -> int | None:
 
 
 def _squeezed(node: Node) -> Extents:
-    """Before opset 11, onnx takes the axes to be sorted."""
+    """Corrects onnx's shape for Squeeze, which assumes sorted axes before opset 11."""
     if node.opsets[""] >= 11 or not (listed := node.get("axes")):
         return None
     axes = {node.x.axis(axis) for axis in listed}
@@ -89,7 +89,7 @@ def _by_axis(node: Node, name: str, numbers: object) -> dict[int, float]:
 
 
 def _resized(node: Node) -> Extents:
-    """onnx multiplies by a scale in float64, so that 10 × 0.7 comes to 6."""
+    """Corrects onnx's shape for Resize, which scales in float64, so that 10 × 0.7 gives 6."""
     extents: list[int | None] = list(node.x.sizes)
 
     def scale_axis(axis: int, scale: float, rounding: Callable[[np.float32], object]) -> None:
@@ -174,7 +174,7 @@ def uncropped_extents(node: Node) -> list[int]:
 
 
 def _transposed(node: Node) -> Extents:
-    """With SAME, onnx adds `output_padding` to the result, which the standard does not."""
+    """Corrects onnx's shape for a SAME ConvTranspose, which wrongly adds `output_padding`."""
     x, weights, wanted = node.x, node.required(1), node.get("output_shape")
     if not wanted and not node.get("auto_pad").startswith("SAME"):
         return None

@@ -227,7 +227,7 @@ class Node:
         return list(map(int, numbers))
 
     def require_constant(self, name: str) -> None:
-        """For a parameter whose effect is already in the result's shape."""
+        """Requires a constant parameter whose effect is already in the result's shape."""
         self.get(name)
 
     def ignore(self, *names: str) -> None:

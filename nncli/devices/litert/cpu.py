@@ -63,7 +63,7 @@ class LitertCpuDriver:
         return Omitting(graph, lambda variant: CpuSession(variant, load))
 
     def _new_delegates(self) -> list[Any]:
-        """An instance serves one interpreter only."""
+        """Loads the delegate afresh, because an instance can serve only one interpreter."""
         if self._delegate is None:
             return []
         try:

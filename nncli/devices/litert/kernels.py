@@ -17,7 +17,7 @@ SVDF = extension_code(generated.BuiltinOperator.SVDF)
 
 
 def needs_reference_kernel(graph: Graph, operation: Operation) -> bool:
-    """For int16 data, the default kernels sum in 32 bits, which can overflow."""
+    """Whether it sums int16 products, which overflow in LiteRT's default kernels."""
     return operation.type in SUMS_OF_PRODUCTS and any(
         operand.type is OperandType.TENSOR_QUANT16_SYMM
         for operand in graph.select(operation.inputs)

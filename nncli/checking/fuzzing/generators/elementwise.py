@@ -71,7 +71,7 @@ def dequantize(d: OperationDraft) -> None:
 
 
 def partner_dims(d: OperationDraft, leader: Sample, most_rank: int) -> Dims:
-    """Dimensions that broadcast with its own: of any rank, stretched or stretching on any axis."""
+    """A random shape that broadcasts with the leader's. Either may be the larger on an axis."""
     dims = leader.value.shape
     if not d.choices.chance("broadcasts", 0.35 if d.has_twin(leader) else 0.75):  # twins make joins
         return dims
@@ -98,13 +98,13 @@ def _pair(d: OperationDraft, **domains: Domain) -> tuple[Sample, Sample]:
 
 
 def maybe_alike(d: OperationDraft, name: str, first: Sample) -> Sample | None:
-    """What a further input shares its quantization with, if anything."""
+    """The tensor whose quantization a further input shares, or None if it gets its own."""
     is_free = not first.operand.quantized or d.choices.chance(f"{name}.own_scale", 0.7)
     return None if is_free else first
 
 
 def rescale_unless_alike(d: OperationDraft) -> None:
-    """For a result made of its inputs' own values, which may keep their quantization."""
+    """Gives the result its own quantization if the inputs differ in theirs, or at random."""
     quantizations = {s.quantization for s in d.samples.values() if s.operand.quantized}
     if len(quantizations) > 1 or d.choices.chance("y.own_scale", 0.3):
         d.rescale()

@@ -197,7 +197,7 @@ def elu(g: GraphWriter, node: Node) -> None:
 
 @lowers("Celu")
 def celu(g: GraphWriter, node: Node) -> None:
-    """Not by onnx's function for it, which departs from its formula for a negative alpha."""
+    """Avoids onnx's own function for Celu, which contradicts its formula for a negative alpha."""
     (x,), order = operands(g, node)
     if (alpha := node.get("alpha")) <= 0:
         raise Inexpressible(f"alpha is {alpha:g}, but ELU gives this curve only above 0")

@@ -77,7 +77,7 @@ def _dense(
     bias: OnnxValue | None = None,
     factor: float = 1.0,
 ) -> None:
-    """`order` makes the weights [units, input size]."""
+    """Adds a FULLY_CONNECTED. `order` transposes the weights to [units, input size]."""
     x, weights = node.given[:2]
     if x.rank > MAX_RANK:
         raise Inexpressible(f"its input has rank {x.rank}, but FULLY_CONNECTED takes at most 4")

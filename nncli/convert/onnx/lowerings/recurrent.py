@@ -148,7 +148,7 @@ def _initial(
 
 
 def _reversed(g: GraphWriter, sequence: Ref) -> Ref:
-    """With a negative stride, as REVERSE needs feature level 7."""
+    """Reverses with a negative stride, because REVERSE needs feature level 7."""
     zeros, everything = [0] * 3, 0b111
     return g.add(
         "STRIDED_SLICE",

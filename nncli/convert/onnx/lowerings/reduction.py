@@ -44,7 +44,7 @@ def emit_reduction(g: GraphWriter, node: Node, type: str, axes: Iterable[int], k
 
 
 def _emit_quantized_mean(g: GraphWriter, node: Node, axes: list[int], keep: bool) -> None:
-    """As a pool, which rounds to nearest where MEAN truncates. Any other is computed in float."""
+    """A quantized mean as a pool, which rounds to nearest whereas MEAN truncates."""
     x = node.x
     orders = (g.order(x), layout.channels_last(4), layout.plain(4)) if x.rank == 4 else ()
     order = next((order for order in orders if set(axes) <= set(order[1:3])), None)

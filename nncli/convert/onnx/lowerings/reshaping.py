@@ -28,7 +28,7 @@ SCALARS: dict[int, OperandType] = {
 
 @lowers("Transpose", traits=Trait.MOVES | Trait.INT64)
 def transpose(g: GraphWriter, node: Node) -> None:
-    """Where TRANSPOSE could do it later, adds no operation: the same memory is the result."""
+    """Only records the new axis order if it can. A reader then adds TRANSPOSE if it must."""
     require_same_scale(node.x, node.y)
     perm = node.get("perm") or range(node.x.rank)[::-1]
     if sorted(perm) != list(range(node.x.rank)):
@@ -120,7 +120,7 @@ def tile(g: GraphWriter, node: Node) -> None:
 
 @lowers("ConstantOfShape")
 def fill(g: GraphWriter, node: Node) -> None:
-    """One that is too large to have been folded."""
+    """A ConstantOfShape that was not folded, as when it is too large."""
     constant_of(node.x, "shape")
     given = node.get("value")
     if node.y.element not in SCALARS:

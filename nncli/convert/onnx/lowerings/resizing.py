@@ -64,17 +64,17 @@ def resize(g: GraphWriter, node: Node) -> None:
 
 
 def _sampling(node: Node) -> str:
-    """Before opset 11 there was only one way to sample."""
+    """The coordinate transformation mode. Before opset 11 it was always asymmetric."""
     return str(node.get("coordinate_transformation_mode") or "asymmetric")
 
 
 def _rounding(node: Node, scale: float) -> str:
-    """Before opset 11 the standard left it open. ONNX Runtime rounds up only to shrink."""
+    """The nearest mode. Before opset 11 there was none, and this follows ONNX Runtime."""
     return str(node.get("nearest_mode") or ("ceil" if scale < 1 else "floor"))
 
 
 def _scales(node: Node) -> dict[int, float]:
-    """For each axis that is resized."""
+    """The scale of each axis that is resized."""
     x, y, scales = node.x, node.y, resize_scales(node)
     if scales is None and (common := aspect_ratio_scale(node)) is not None:
         scales = dict.fromkeys(resized_axes(node), common)
@@ -148,7 +148,7 @@ def _is_nnapis(sources: Array, old: int) -> bool:
 
 
 def _resize_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
-    """A power of two gives a whole size, and exact positions, whatever the input's size."""
+    """Resizes an image of unknown size. That is exact only if each scale is a power of two."""
     order, sampling = _image_order(node, set(scales)), _sampling(node)
     if node.get("mode") == "linear":
         type, flags, is_exact = "RESIZE_BILINEAR", SAMPLING[sampling], True

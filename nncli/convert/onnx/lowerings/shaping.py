@@ -18,7 +18,7 @@ from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 
 def require_same_scale(x: OnnxValue, y: OnnxValue) -> None:
-    """For lowerings that may add no operation, and so meet none of NNAPI's rules."""
+    """Checks the quantization where no operation is added, so no rule of NNAPI would."""
     require_standard(x)
     before, after = ((v.element, v.quantization or PLAIN_INTEGERS) for v in (x, y))
     if before != after:
@@ -31,7 +31,7 @@ def pass_through(g: GraphWriter, y: OnnxValue, x: OnnxValue) -> None:
 
 
 def shared_order(g: GraphWriter, y: OnnxValue, values: Sequence[OnnxValue]) -> Order:
-    """The order in which to combine the values: the first pending one, if the result can be."""
+    """The axis order in which to combine the values: that of the first transposed one."""
     require_standard(y)
     plain = layout.plain(y.rank)
     if not can_transpose(y) or not all(v.constant is not None or can_transpose(v) for v in values):
@@ -63,7 +63,7 @@ def operands(g: GraphWriter, node: Node) -> tuple[list[Ref], Order]:
 
 
 def unsqueezed(g: GraphWriter, ref: Ref, axes: Sequence[int]) -> Ref:
-    """With axes of one element at these positions of the result."""
+    """The tensor with new axes of extent 1 at these positions of the result."""
     shape = list(ref.operand.shape or ())
     stages = []
     for axis in sorted(axes):
@@ -86,7 +86,7 @@ def emit_squeezed(
 
 
 def can_reshape(ref: Ref, shape: Sequence[int | None]) -> bool:
-    """Whether RESHAPE is the way, which it is not for int32: that needs feature level 6."""
+    """Whether to use RESHAPE. It is avoided for int32, where it needs feature level 6."""
     is_int32 = ref.operand.type is OperandType.TENSOR_INT32
     return list(shape).count(None) <= 1 and len(shape) <= MAX_RANK and not is_int32
 
@@ -112,7 +112,7 @@ def repeats(value: OnnxValue, extents: Sequence[int]) -> list[int]:
 
 
 def broadcast(g: GraphWriter, value: OnnxValue, extents: Sequence[int], order: Order) -> Ref:
-    """The value in full, for an operation that does not broadcast."""
+    """The value tiled to these extents, for an operation that does not broadcast."""
     counts = layout.arranged(repeats(value, extents), order)
     ref = aligned(g, value, order)
     if (missing := len(order) - len(ref.operand.shape or ())) > 0:

@@ -107,7 +107,7 @@ class Window(NamedTuple):
         return {**padding, **named_pair("stride", self.strides)}
 
     def padded_first(self, g: GraphWriter, x: Ref) -> tuple[Ref, "Window"]:
-        """The image with its padding made real zeros, and the window over that."""
+        """Pads the image with real zeros, and returns it with the window that then applies."""
         if self.pads is None:
             raise Inexpressible("its padding depends on a size that is not known until run time")
         if not any(map(any, self.pads)):

@@ -29,7 +29,7 @@ SubgraphWriter = Callable[[Graph, int], int]
 
 
 def exports(*operations: str) -> Callable[[T], T]:
-    """Makes a function the way to export these operations."""
+    """Registers a function as the exporter of these operations."""
 
     def register(function: Any) -> Any:
         EXPORTS.update(dict.fromkeys(operations, function))
@@ -39,7 +39,7 @@ def exports(*operations: str) -> Callable[[T], T]:
 
 
 class Emitter:
-    """As for a kernel, images are NHWC and float16 is float32 here, and are converted around it."""
+    """Writes one operation. Exporters see NHWC and float32; this adds transposes and casts."""
 
     def __init__(
         self, builder: SubgraphBuilder, operation: Operation, op: Op, subgraph: SubgraphWriter
@@ -95,13 +95,13 @@ class Emitter:
         return replace(as_result(value.operand, ""), type=type, shape=value.shape, rank0=False)
 
     def constant(self, values: ArrayLike, type: Type | None = None, **details: Any) -> TensorRef:
-        """With the rank of `values`, even if that is 0."""
+        """A constant tensor with the rank of `values`, even if that is 0."""
         return self.builder.new(
             replace(constant(values, type, **details), rank0=not np.ndim(values))
         )
 
     def filled(self, value: float, like: Operand) -> TensorRef:
-        """One stored value, of rank 0."""
+        """A scalar constant with this stored value, and the type and quantization of `like`."""
         stored = np.array(value, tensors.dtype_of(like))
         return self.builder.new(tensors.holding(as_result(like, ""), stored))
 
@@ -128,7 +128,7 @@ class Emitter:
         return self.emit_many(builtin, [x, *others], [like or x.operand], **fields)[0]
 
     def fields(self, builtin: str = "") -> dict[str, Any]:
-        """The builtin's options that are plainly parameters of this operation, padding aside."""
+        """The builtin's options that equal one of this operation's parameters, except padding."""
         pairs = fields_of(builtin or self.counterpart).items()
         known = self.op.signature.arguments.keys() - {"padding"}
         return {field: getattr(self.op, name) for field, name in pairs if name in known}

@@ -6,7 +6,7 @@ from nncli.convert.tflite.format.schema import Table, TensorType, operator_name
 
 
 def join_sign_changes(file: Table) -> None:
-    """Only where the scale stays, since TFLite rounds a change of scale otherwise."""
+    """Merges DEQUANTIZE and QUANTIZE into one QUANTIZE where only the signedness changes."""
     names = list(map(operator_name, file.operatorCodes))
     for subgraph in file.subgraphs:
         operators, tensors = subgraph.operators, subgraph.tensors

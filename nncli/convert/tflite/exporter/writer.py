@@ -68,7 +68,7 @@ def _translation(model: Model) -> Translation:
 
 
 def _dynamic_translation(model: Model) -> Translation | None:
-    """With the dynamic extents open, unless some operation needs to know them."""
+    """The translation with dynamic extents, or None if some operation needs their sizes."""
     if (unsized := opened(model)) is None:
         return None
     try:
@@ -80,7 +80,7 @@ def _dynamic_translation(model: Model) -> Translation | None:
 
 
 def _name_edges(file: Table, model: Model) -> None:
-    """Of an operand's name and its alias, one is for the tensor and one for the signature."""
+    """Names the inputs and outputs, both as tensors and in the signature."""
     main, subgraph, source = model.main, file.subgraphs[0], model.source
     sides = []
     for names, indexes, tensors in (
@@ -98,7 +98,7 @@ def _name_edges(file: Table, model: Model) -> None:
 
 
 def _make_names_unique(file: Table) -> None:
-    """The model's inputs and outputs have the first choice, then the tensors that have a name."""
+    """Renames repeated tensor names. Inputs and outputs are the first to keep theirs."""
     main, names = file.subgraphs[0], _Names()
     edges = [main.tensors[index] for index in (*main.inputs, *main.outputs)]
     others = (table for subgraph in file.subgraphs for table in subgraph.tensors)

@@ -151,7 +151,7 @@ def recurrent_inputs(builtin: str) -> list[str]:
 
 
 def is_state(argument: str) -> bool:
-    """TFLite updates such a tensor in place; NNAPI writes a result, named with `_out`."""
+    """Whether an argument is recurrent state, which TFLite updates in place."""
     return argument.endswith("state")
 
 

@@ -36,7 +36,7 @@ def read_entries(model: Table) -> list[Attachment]:
 
 
 def read_files(content: memoryview) -> list[Attachment]:
-    """Raises `BadData` if there is an archive that cannot be read."""
+    """The files packed with the model. Raises `BadData` if their archive is damaged."""
     if _END_OF_ARCHIVE not in bytes(content[-_LONGEST_END:]):
         return []
     import zipfile  # most models have no archive, and this import is slow
@@ -60,7 +60,7 @@ def _require_size(size: int, subject: str) -> None:
 
 
 def append_files(file: BinaryIO, files: Sequence[Attachment]) -> None:
-    """Without compression, which TFLite's metadata readers do not support, and without dates."""
+    """Appends a ZIP archive, without dates, and uncompressed as TFLite's readers require."""
     import zipfile
 
     with zipfile.ZipFile(file, "w") as archive:

@@ -49,7 +49,7 @@ def extension_code(code: int) -> ExtensionCode:
 
 
 def builtin_code(operator_code: Table) -> int:
-    """Codes up to 127 may be in either of two fields, and the other then holds less."""
+    """An operator's builtin code: the larger of the two fields that may hold it."""
     return int(max(operator_code.builtinCode, operator_code.deprecatedBuiltinCode))
 
 
@@ -75,5 +75,5 @@ def text(field: bytes | None) -> str:
 
 
 def listed(vector: Any) -> list[Any]:
-    """A vector field, which may be absent, an array or a list."""
+    """A vector field as a list. The field may be absent, an array or a list."""
     return vector.tolist() if isinstance(vector, np.ndarray) else list(vector or ())

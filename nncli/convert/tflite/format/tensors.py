@@ -57,7 +57,7 @@ def open_shape(table: Table) -> list[int | None]:
 
 
 def describe(table: Table, shape: Sequence[int | None] | None) -> Operand:
-    """The operand of a standard type that says the same as `table`, or else of an extension's."""
+    """The operand for a tensor. Its type is an extension's only if no standard one fits."""
     return _describe(table, table.type, shape)
 
 
@@ -124,7 +124,7 @@ def has_data(model: Table, table: Table) -> bool:
 
 
 def constant_operand(model: Table, table: Table) -> Operand | None:
-    """A tensor that `has_data`, unless that is no array of numbers. If it can, it is a view."""
+    """The operand for a tensor with data, or None if the data is not an array of numbers."""
     is_packed = table.type == TensorType.INT4
     stored_as = TensorType.INT8 if is_packed else table.type
     operand = _describe(table, stored_as, table.shape)
@@ -146,7 +146,7 @@ def constant_operand(model: Table, table: Table) -> Operand | None:
 
 
 def element_count(table: Table) -> int:
-    """Of a tensor that is about to be held in memory."""
+    """The number of elements, after checking that the tensor may be held in memory."""
     size = math.prod(table.shape)
     itemsize = DTYPES[table.type].itemsize if table.type in DTYPES else 1
     place = f'tensor "{text(table.name)}" has shape {format_shape(table.shape[: limits.RANK + 1])}'
@@ -158,7 +158,7 @@ def element_count(table: Table) -> int:
 
 
 def implied(count: int, dtype: DTypeLike, value: int = 0) -> Array:
-    """Values that the file only implies, so that its own size does not bound them."""
+    """A constant that the file implies but does not store. Its size is checked against a limit."""
     if (size := count * np.dtype(dtype).itemsize) > limits.IMPLIED_BYTES:
         raise BadData(
             f"it implies a constant of {size:,} bytes; the limit is {limits.IMPLIED_BYTES:,}"

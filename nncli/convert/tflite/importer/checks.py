@@ -20,7 +20,7 @@ LITERT_TOLERANCE = 0.02  # in steps of the output
 
 
 def bias_scale_warning(model: Table) -> str:
-    """Kernels add a bias at the scale of the products, whatever scale the file gives it."""
+    """A warning about biases whose scale is not input scale × weight scale, if any."""
     first, *others = list(_wrong_bias_scales(model)) or [""]
     if not first:
         return ""

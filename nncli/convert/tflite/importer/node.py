@@ -83,7 +83,7 @@ IMPORTS: dict[str, Import] = {}
 
 
 def imports(*builtins: str, through_float: bool = False) -> Callable[[T], T]:
-    """Makes a function the way to import these builtins."""
+    """Registers a function as the importer of these builtins."""
 
     def register(function: Any) -> Any:
         IMPORTS.update(dict.fromkeys(builtins, Import(function, through_float)))
@@ -93,7 +93,7 @@ def imports(*builtins: str, through_float: bool = False) -> Callable[[T], T]:
 
 
 class Node:
-    """Whatever cannot be had in NNAPI's terms raises `Inexpressible`."""
+    """One operator being imported. What NNAPI cannot express raises `Inexpressible`."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class Node:
         return given if type(given) is type(defaults) else defaults
 
     def parameters(self) -> dict[str, Any]:
-        """The options that are plainly parameters of the counterpart, by their names there."""
+        """The options that equal a parameter of NNAPI's operation, by the parameter's name."""
         options = self.options
         found = {name: getattr(options, key) for key, name in fields_of(self.builtin).items()}
         if "padding" in found:
@@ -291,7 +291,7 @@ class Node:
         return not any(shapes) or self.builtin.startswith(MAY_GIVE_SCALAR)
 
     def result(self, position: int = 0) -> Operand:
-        """An output, for a standard operation to write."""
+        """The description of an output, whose type the new operations must be able to write."""
         operand = self.declared(position)
         self._require_usable(operand, f"output {position}", self.output_table(position))
         return retyped(operand, F32) if self.in_float and operand.type in BYTES else operand
@@ -316,7 +316,7 @@ class Node:
         return add_or_widen(self.builder, type, *inputs, name=self.name, **named)
 
     def finish(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
-        """The step that writes the output."""
+        """Adds the operation that writes the operator's output."""
         return self.add(type, *inputs, output=self.result(), **named)
 
     def as_counterpart(self, *inputs: Any, **named: Any) -> Ref:
@@ -348,7 +348,7 @@ class Node:
     def first_of(
         self, preferred: Callable[[], T], other: Callable[[], T], *, reason_of_last: bool = False
     ) -> T:
-        """Whichever NNAPI accepts. If it is neither, the reason is that of `preferred`."""
+        """Tries `preferred`, then `other`. If both fail, it raises the first reason by default."""
 
         def instead(first_reason: str) -> T:
             def refuse(last_reason: str) -> T:

@@ -74,7 +74,7 @@ def keeping_meaning(node: Node, number: int) -> None:
 
 
 def lower(node: Node, way: Import, extra_reason: str = "") -> None:
-    """As standard operations, or with an `extra_reason` also as nncli's own."""
+    """Imports a node as standard operations, or given an `extra_reason` also as nncli's own."""
 
     def attempt(in_float: bool) -> None:
         fresh = partial(

@@ -96,7 +96,7 @@ def read(path: Path, options: ImportOptions) -> Model:
 
 
 def _inputs(file: Table, entry: EntryPoint, options: ImportOptions) -> list[Operand]:
-    """As in LiteRT, a dynamic extent has the size that the file gives it, unless one is asked."""
+    """The input operands. A dynamic extent has the file's size, unless the options set one."""
     tables = [file.subgraphs[entry.subgraph].tensors[edge.tensor] for edge in entry.inputs]
     names = [text(table.name) or f"input{position}" for position, table in enumerate(tables)]
     aliases = [edge.alias for edge in entry.inputs]
@@ -123,7 +123,7 @@ def _inputs(file: Table, entry: EntryPoint, options: ImportOptions) -> list[Oper
 
 
 def _probe(file: Table, entry: EntryPoint, inputs: list[Operand], options: ImportOptions) -> Graph:
-    """The graph at another size."""
+    """The graph imported with larger dynamic extents, to see what depends on them."""
     larger = [replace(operand, shape=probe_shape(operand) or operand.shape) for operand in inputs]
     try:
         return _Importer(file).main(entry, larger, options.expose_state)
@@ -149,7 +149,7 @@ def _attachments(
 
 
 class _Importer:
-    """`lowering` and `known_shapes` are for the main subgraph."""
+    """Imports a file's subgraphs. `lowering` and `known_shapes` apply to the main one only."""
 
     def __init__(
         self,

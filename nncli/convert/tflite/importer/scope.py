@@ -16,7 +16,7 @@ from nncli.ops import extra
 
 
 class Subgraphs(Protocol):
-    """How an operator has another subgraph imported."""
+    """What an operator such as IF calls in order to import another subgraph."""
 
     # For each way in which an import is not exact: the operators, each with its builtin's name.
     changes: dict[str, dict[Table, str]]
@@ -32,7 +32,7 @@ class Subgraphs(Protocol):
 
 @dataclass
 class State:
-    """The variables of the main graph: what outlasts a run in TFLite, and does not in NNAPI."""
+    """The main graph's variables, which outlast a run in TFLite but not in NNAPI."""
 
     is_exposed: bool
     initial: dict[str, Ref] = field(default_factory=dict)  # of resource variables, by name
@@ -112,7 +112,7 @@ class Scope:
         return self._reads[index] > 1 or bool(self.state and self.state.is_exposed)
 
     def state_is_private(self, index: int) -> bool:
-        """Whether only its one reader gives a meaning to a variable tensor's values."""
+        """Whether only one operator uses a variable's values, so that their layout may change."""
         operand = self.values[index].operand
         is_zero = operand.data is not None and not tensors.value_of(operand).any()
         return self._reads[index] == 1 and (is_zero or index in self._untouched)
@@ -128,7 +128,7 @@ class Scope:
         return not self.has_operand(index) and 0 in self.subgraph.tensors[index].shape
 
     def value(self, index: int) -> Ref:
-        """A tensor in its declared type. To be called outside an attempt, as it may add one."""
+        """A tensor in its declared type. It may add a cast, so do not call it inside an attempt."""
         self.load(index)
         if index not in self.values and index in self.narrowed:
             number, position = self._writers.get(index, (None, 0))

@@ -24,7 +24,7 @@ class EntryPoint(NamedTuple):
 
 
 def entry_point(model: Table, key: str | None) -> EntryPoint:
-    """Without a key it is the first subgraph, as for LiteRT's interpreter."""
+    """The subgraph of the signature with this key. Without a key, the first subgraph."""
     signatures = {text(each.signatureKey): each for each in reversed(model.signatureDefs)}
     keys = list(reversed(signatures))
     if key is None:

@@ -29,7 +29,7 @@ def divide(emitter: Emitter, op: Op) -> TensorRef:
 
 @exports("RSQRT")
 def reciprocal_root(emitter: Emitter, op: Op) -> TensorRef:
-    """TFLite has it for signed bytes only, and fails there on an input that is not positive."""
+    """TFLite's quantized RSQRT takes only int8, and fails on an input that is not positive."""
     x = emitter.dequantized(emitter.read(op.x))
     if op.x.quantized:  # the least input is one whose result just saturates
         least = (op.y.scale * 256) ** -2
@@ -50,7 +50,7 @@ def compare(emitter: Emitter, op: Op) -> TensorRef:
 
 @exports("MAXIMUM", "MINIMUM", "SELECT")
 def choose(emitter: Emitter, op: Op) -> TensorRef:
-    """TFLite picks stored values as they are."""
+    """TFLite's operator copies stored values, so the inputs are first rescaled to the result."""
     condition = [emitter.read(op.condition)] if op.name == "SELECT" else []
     a, b = (emitter.quantized_like(emitter.read(x), emitter.result()) for x in (op.a, op.b))
     return emitter.as_counterpart(*condition, a, b)

@@ -35,7 +35,7 @@ def _variable(emitter: Emitter, state: Value) -> TensorRef:
 
 
 def _shifted(emitter: Emitter, state: TensorRef, *, later: bool) -> TensorRef:
-    """NNAPI ages an SVDF's memory after each step, and TFLite before it."""
+    """Shifts an SVDF's memory by a step: NNAPI ages it after each step, and TFLite before."""
     if state.operand.data is not None and not state.operand.value().any():
         return state
     filters, memory = emitter.op.weights_time.dims
@@ -49,7 +49,7 @@ def _shifted(emitter: Emitter, state: TensorRef, *, later: bool) -> TensorRef:
 
 
 def _width(op: Op, side: str) -> int:
-    """Of one direction's output, which is also its first state."""
+    """The size of one direction's output, which is also that of its first state."""
     return int(getattr(op, side + op.states[0]).extent(1))
 
 

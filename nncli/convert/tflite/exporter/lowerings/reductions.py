@@ -16,7 +16,7 @@ from nncli.ops.families.randomized import Projection
 
 
 def scalar_if(condition: bool, like: Operand) -> Operand:
-    """Where NNAPI keeps the shape [1], TFLite goes down to rank 0."""
+    """Marks a result as rank 0, for an operator that gives a scalar where NNAPI gives [1]."""
     return replace(like, rank0=condition)
 
 

@@ -100,5 +100,5 @@ _FORMS: dict[str, Callable[[Node], Results]] = {
 
 
 def lowering_of(builtin: str) -> Import:
-    """The delegate never computes a quantized operator in float."""
+    """How the delegate imports a builtin. It never computes a quantized operator in float."""
     return Import(_FORMS.get(builtin) or IMPORTS[builtin].function, through_float=False)

@@ -124,7 +124,7 @@ def clamp_to_unit(node: Node) -> Results:
 
 
 def _real_tensors(node: Node, count: int) -> list[Ref]:
-    """For a rewrite in several steps, between which bytes would lose too much."""
+    """The inputs, which must not be 8-bit: rounding between several steps would lose too much."""
     xs = node.tensors(count)
     require(all(x.operand.type not in BYTES for x in xs), f"NNAPI has no quantized {node.builtin}")
     return xs

@@ -16,7 +16,7 @@ def reads_int64(node: Node) -> bool:
 
 
 def compare(node: Node) -> Results:
-    """A saturated value still lies on the right side of a constant that is inside the range."""
+    """Compares in int32. Saturating a value keeps it on the same side of a smaller constant."""
     both_fit = _fits(node, 0) and _fits(node, 1)
     require(both_fit or _has_constant_within(node, INT32_MIN + 1, INT32_MAX - 1), LACKS_INT64)
     return node.as_counterpart(node.integers(0), node.integers(1))
@@ -50,7 +50,7 @@ def _has_constant_within(node: Node, low: int, high: int) -> bool:
 
 
 def _is_constant_within(node: Node, position: int, low: int, high: int) -> bool:
-    """It reads the file, as a later operator's constants have no operands yet."""
+    """Reads the constant from the file, as a later operator's have no operands yet."""
     model, table = node.scope.model, node.table(position)
     operand = constant_operand(model, table) if has_data(model, table) else None
     if operand is None or operand.type != TENSOR_INT64:

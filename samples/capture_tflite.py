@@ -15,8 +15,8 @@ from ai_edge_litert.schema_py_generated import Model
 
 
 def capture(model: Path, files: list[str]) -> dict[str, np.ndarray]:
-    # A delegate would hide the tensors inside its partitions, and without the second option
-    # LiteRT would reuse their memory.
+    # Turn delegates off, as they hide the tensors inside their partitions. Preserve all tensors,
+    # or LiteRT would overwrite them to save memory.
     interpreter = Interpreter(
         str(model),
         experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,

@@ -51,7 +51,7 @@ class Network:
         return first, second, features, features @ self.weights[2].T + self.biases[2]
 
     def gradients(self, images: Array, digits: Array) -> list[Array]:
-        """Of the mean cross-entropy: for the weights, then for the biases."""
+        """The gradients of the mean cross-entropy: first the weights', then the biases'."""
         first, second, features, logits = self.forward(images)
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         targets = np.eye(10, dtype=np.float32)[digits]
@@ -71,7 +71,7 @@ class Network:
 
 
 def varied(images: Array, rng: np.random.Generator) -> Array:
-    """Shifted, blurred and faded a little, as resizing leaves someone's own drawing."""
+    """Shifts, blurs and fades the images a little, to look like a user's resized drawing."""
     taps = rng.dirichlet([0.1] * 4 + [1.5] + [0.1] * 4, len(images)).astype(np.float32)
     contrast = rng.uniform(0.6, 1.1, (len(images), 1, 1, 1)).astype(np.float32)
     return np.minimum(patches(images) @ taps[:, None, :, None] * contrast, 1)
@@ -94,7 +94,7 @@ def train(ink: Array, digits: Array, rng: np.random.Generator) -> Network:
 
 
 def either_way(ink: Array, rng: np.random.Generator) -> Array:
-    """Pixels from −1 to 1, light on dark or dark on light."""
+    """Scales pixels to run from −1 to 1, and inverts about half of the images."""
     return (2 * ink - 1) * rng.choice(np.array([-1, 1], np.float32), (len(ink), 1, 1, 1))
 
 

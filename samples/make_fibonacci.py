@@ -15,7 +15,7 @@ def loop_state(b: Builder) -> tuple[Ref, Ref, Ref]:
 
 
 def with_while() -> Model:
-    """[F(n), F(n + 1)], by multiplying a pair with a matrix n − 1 times."""
+    """Computes [F(n), F(n + 1)] by multiplying a pair by a matrix n − 1 times."""
     b = Builder("condition")
     _, i, n = loop_state(b)
     condition = b.graph(b.add("LESS", i, n, name="unfinished"))
@@ -34,7 +34,7 @@ def with_while() -> Model:
 
 
 def with_extension() -> Model:
-    """The first n numbers from one extension operation, on standard operand types."""
+    """Computes the first n numbers with one extension operation, on standard operand types."""
     b = Builder("fibonacci")
     n = b.input("n", FLOATS, [1])
     result = tensor(FLOATS, [None], name="fib")
@@ -42,7 +42,7 @@ def with_extension() -> Model:
 
 
 def with_extension_types() -> Model:
-    """The same on the extension's own 64-bit types, with scale 1 and zero point 0."""
+    """Like `with_extension`, but on the extension's 64-bit types, with scale 1 and zero point 0."""
     b = Builder("fibonacci")
     n = b.input("n", INT64, [])
     params = QUANT64_PARAMS.pack(1.0, 0)

@@ -1,4 +1,4 @@
-"""Writes normalize.nnm beside this script: a relaxed model that float16 can overflow in."""
+"""Writes normalize.nnm beside this script: a relaxed model that can overflow in float16."""
 
 from pathlib import Path
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
@@ -49,11 +50,14 @@ class _Command(click.Command):
     allow_extra_args = True  # to be refused below, with the likely fix
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
         extra = super().parse_args(ctx, args)
         if extra and not ctx.resilient_parsing:
             takes_inputs = any("--input" in param.opts for param in self.params)
             fix = "; each input needs its own --input" if takes_inputs else ""
             raise click.UsageError(f"unexpected argument {extra[0]!r}{fix}", ctx)
+        if not ctx.resilient_parsing:
+            _warn_of_repeats(given)
         return extra
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -72,6 +76,15 @@ class _Command(click.Command):
         except KeyboardInterrupt:
             click.echo(interruption.MESSAGE, err=True)
             ctx.exit(interruption.INTERRUPTED)
+
+
+def _warn_of_repeats(given: list[click.Parameter]) -> None:
+    """click silently keeps only the last value of an option that is not repeatable."""
+    for param, count in Counter(given).items():
+        if count > 1 and isinstance(param, click.Option) and not (param.multiple or param.is_flag):
+            from nncli.report.messages import show_warning
+
+            show_warning(f"{param.opts[-1]} takes one value, so only the last one is used")
 
 
 def _report(error: NnapiError, as_json: bool) -> None:

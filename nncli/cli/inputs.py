@@ -144,13 +144,15 @@ inputs = options.group(
         "--mean",
         type=numbers,
         metavar="M[,M,M]",
-        help="Normalize an image as (pixel - mean) / std, with pixels from 0 to 255.",
+        help="Normalize an image as (pixel - mean) / std, with pixels from 0 to 255. Without "
+        "--mean and --std, a float input gets 0 to 1, and an 8-bit input its whole range.",
     ),
     click.option(
         "--std",
         type=numbers,
         metavar="S[,S,S]",
-        help="The standard deviation for --mean's formula.",
+        help="The standard deviation for --mean's formula. For torchvision's ImageNet models, give "
+        "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375.",
     ),
     click.option("--bgr", is_flag=True, help="Give an image's channels as blue, green, red."),
     click.option(

@@ -158,7 +158,8 @@ devices = group(
         multiple=True,
         shell_complete=complete_device,
         help="Use exactly these devices: a name that `nncli devices` lists, or a .toml profile "
-        "that describes one. Repeatable. There is no fallback unless you also name one, such as "
+        "that describes one. feature-level-N stands for an Android release: 3 is Android 10, and 4 "
+        "is Android 11. Repeatable. There is no fallback unless you also name one, such as "
         "nnapi-reference.",
     ),
     click.option(

@@ -23,3 +23,5 @@ def show_library(source: Path, library: Library, paths: Sequence[Path]) -> None:
     terminal.heading("Wrote")
     for path in paths:
         terminal.line_of(str(path), indent=2)
+    terminal.line()
+    terminal.line_of("`nncli compile --help` shows how to build the example and check its output.")

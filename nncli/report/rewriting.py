@@ -1,5 +1,6 @@
 """The reports of `nncli adapt` and `nncli quantize`."""
 
+import glob
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -141,14 +142,21 @@ def show_quantization(
             indent=2,
         )
     if evaluation.layers:
-        terminal.heading("Layers that lose most", "each alone; --keep-float spares one")
+        terminal.heading("Layers that lose most", "each measured alone; lower is worse")
         terminal.table(
             [">SQNR", "type", "name"],
             (
-                [decibels(difference.sqnr), layer.op.name, (shortened(difference.name), NAME)]
+                [decibels(difference.sqnr), layer.op.name, (_pattern(difference.name), NAME)]
                 for layer, difference in evaluation.layers[:MOST_LAYERS]
             ),
         )
+        terminal.line_of(("To leave one in float, add --keep-float 'NAME'.", FAINT), indent=2)
+
+
+def _pattern(name: str) -> str:
+    """The name or, if it is long, a shorter pattern for it that --keep-float accepts."""
+    short = shortened(name)
+    return name if short == name else glob.escape(short.removesuffix("...")) + "*"
 
 
 def show_quantized_file(target: Path, validation: Validation, before: int, after: int) -> None:

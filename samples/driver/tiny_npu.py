@@ -9,7 +9,7 @@ from nncli.model import Array, Graph, OperandType, Operation
 from nncli.ops import Clock, Unknown, bind
 
 LARGEST = np.finfo(np.float32).max
-ACTIVATIONS = [(-LARGEST, LARGEST), (0, LARGEST), (-1, 1), (0, 6)]  # by NNAPI's code
+ACTIVATIONS = [(-LARGEST, LARGEST), (0, LARGEST), (-1, 1), (0, 6)]  # indexed by NNAPI's FuseCode
 
 
 def fully_connected(x: Array, weights: Array, bias: Array) -> Array:
@@ -23,7 +23,7 @@ Step = Callable[[Values], None]
 
 
 def lower(graph: Graph, operation: Operation) -> Step | Refusal:
-    """Both `supports` and `prepare` go through here, so they cannot disagree."""
+    """Compiles one operation, or refuses it. `supports` and `prepare` share this, so they agree."""
     if operation.type not in KERNELS:
         return Refusal(f"it has no {operation.type_name}")
     op = bind(graph, operation)  # gives the arguments by the names that `nncli ops` shows

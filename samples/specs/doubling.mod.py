@@ -1,4 +1,4 @@
-# A WHILE that doubles x until it reaches a limit, and one that never would.
+# A WHILE that doubles x until it reaches a limit. From 0 it never ends, so that example must fail.
 Number = ("TENSOR_FLOAT32", [1])
 
 

@@ -23,11 +23,16 @@ IMAGE = SAMPLES / "digit.png"
         (["validate", DIGITS, "--feature-level", 1.2], 2, "not a feature level from 1 to 8"),
         (["run", DIGITS, "-i", IMAGE, "--atol", 0], 2, "need --expect"),
         (["run", LOOP, "-i", "n=3", "--mean", 127.5], 0, "no input is an image"),
+        (["run", DIGITS, "-i", IMAGE, "--top", 1, "--top=2"], 0, "--top takes one value"),
         (["bench", DIGITS, "-d", NPU], 1, "each named device runs alone"),
     ],
 )
 def test_a_command_line(arguments, status, advice):
     assert advice in words(cli(*arguments, status=status).stderr)
+
+
+def test_a_repeatable_option_or_a_flag_repeats_without_a_warning():
+    assert cli("devices", DIGITS, "-d", NPU, "-d", REFERENCE, "--strict", "--strict").stderr == ""
 
 
 @pytest.mark.parametrize(

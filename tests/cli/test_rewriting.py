@@ -44,6 +44,17 @@ def test_the_advised_command_mends_the_plan(folder, model, device):
     assert len(plan["steps"]) == 1 and plan["advice"] is None
 
 
+def test_keep_float_takes_a_long_name_as_the_report_shows_it(folder):
+    b, name = nncli.Builder(), "block[0]/" + "dense;" * 20
+    x = b.input("x", F32, (1, 2))
+    dense = b.add("FULLY_CONNECTED", x, [[1.1, 2], [3, -4]], [0.5, 0], name=name)
+    nncli.save(b.model(b.add("TANH", dense)), "long.nnm")
+    quantize = ("quantize", "long.nnm", "out.nnm", "--calibrate", "DIR")
+    (shown,) = (word for word in cli(*quantize).stdout.split() if word.startswith("block"))
+    (left,) = cli_json(*quantize, "--keep-float", shown)["left"]
+    assert len(shown) < len(name) and "block[0]" in left["place"]
+
+
 def test_an_exact_rewrite_that_is_not_is_an_error_and_writes_nothing(folder, monkeypatch):
     wrong = replace(movement.reverse_as_slice, build=lambda site: site.x)
     monkeypatch.setattr(lowering, "RULES", (wrong,))

@@ -94,7 +94,13 @@ def compile_command(
     """Partition MODEL among devices, prepare and cache each part, and explain the plan.
 
     With --target, write a static C library instead, which needs no runtime and gives the same
-    quantized results as the reference.
+    quantized results as the reference. To check a library built for this machine with -o out:
+
+    \b
+      cc -I out out/model_example/main.c out/libmodel.a -o example
+      nncli run MODEL -i photo.jpg --dump tensors --dump-format bin
+      ./example tensors/input0_*.bin result.bin
+      nncli run MODEL -i photo.jpg --expect result.bin
     """
     if library.target:
         if devices or client:

@@ -45,7 +45,7 @@ function setView(x, y, scale = view.scale) {
   Object.assign(view, { x, y, scale });
   world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
   canvas.classList.toggle("distant", scale < DISTANT_SCALE);
-  // A browser lays all text out again at each scale, so only cards that can be read have theirs.
+  // Browsers lay out all text again at each zoom, so show it only on cards in view and large enough.
   for (const { element, box } of places) {
     const isInSight =
       box.right * scale + x > 0 && box.left * scale + x < innerWidth &&
@@ -88,7 +88,7 @@ function reveal(id, top = null) {
   pan((canvas.clientWidth - box.width) / 2 - box.x, y - box.y);
 }
 
-// A wide graph may have nothing at its top middle, so go to its highest card.
+// Scrolls to the graph's highest card, because the top middle of a wide graph may be empty.
 function revealGraph(id) {
   const members = model.cards.filter((card) => card.id.startsWith(`${id}-`));
   const tops = members.map((card) => boxOf(card.id).top);
@@ -115,7 +115,7 @@ function link(id, text = label(id)) {
   return button;
 }
 
-// The first items, and a button that shows the rest.
+// Renders the first `most` items, and a button that shows the rest.
 function expandable(items, render, most) {
   const rest = items.length - most;
   if (rest <= 0) return items.map(render);
@@ -205,7 +205,7 @@ function select(id) {
 
 // Searching
 
-// So that 1, 224, 224 and 1x224x224 both find [1,224,224,3].
+// Normalizes case and shapes, so that "1, 224, 224" and "1x224x224" both find [1,224,224,3].
 function folded(text) {
   return text.toLowerCase().replace(/(?<=[\d?])\s*[,x×]\s*(?=[\d?])/g, ",");
 }
@@ -285,7 +285,7 @@ function endSearch() {
   canvas.focus();
 }
 
-// What is there from the start
+// The legend, the strip of partitions and the overview
 
 function showDevices() {
   for (const { name, colour, operations: count } of model.devices) {
@@ -332,7 +332,7 @@ function showOverview() {
   ));
 }
 
-// Input
+// Mouse and keyboard
 
 let drag = null;
 

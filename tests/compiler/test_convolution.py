@@ -59,6 +59,15 @@ def test_many_random_convolutions(target):
         net.check(target, y)
 
 
+@pytest.mark.parametrize("target", ["avx512", "avx512-vnni"], indirect=True)
+def test_half_a_vector_of_clamped_bytes(target):
+    """LLVM never finishes this unless the packed bytes pass through a fence."""
+    net = Net(S8)
+    x, result = net.feed((3, 2)), tensor(S8, scale=0.1, zero_point=-104)
+    y = net.add("FULLY_CONNECTED", x, *net.weights(x, (8, 2)), output=result, activation="RELU")
+    net.check(target, y)
+
+
 @on_each_target
 @pytest.mark.parametrize("type", TYPES, ids=str)
 @pytest.mark.parametrize("batch, depth, units", [(1, 1, 1), (1, 131, 77), (2, 64, 9), (23, 7, 50)])

@@ -71,6 +71,15 @@ def overload_suffix(dtype: DType, lanes: int) -> str:
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
+def is_narrow(dtype: DType, lanes: int) -> bool:
+    """Whether this is a part of a register of bytes or words, which needs care when it is stored.
+
+    LLVM 22 can loop forever when it joins the shuffle that cuts out such a part with another one.
+    So the store is volatile, and a packed register passes through a fence before it is cut.
+    """
+    return dtype.itemsize < 4 and lanes * dtype.itemsize < 16
+
+
 def constant(code: Writer, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
@@ -260,10 +269,7 @@ class Pointer:
         if value.dtype != self.dtype:
             raise TypeError(f"cannot store {value.dtype} as {self.dtype}")
         if stride == 1:
-            # LLVM would merge narrow stores into one with a shuffle of bytes, and version 22 can
-            # loop forever on those. It leaves volatile stores alone.
-            is_narrow = self.dtype.itemsize < 4 and value.lanes * self.dtype.itemsize < 16
-            store = "store volatile" if is_narrow else "store"
+            store = "store volatile" if is_narrow(self.dtype, value.lanes) else "store"
             self.code.write(f"{store} {value.astype(self._stored)}, {self}, align 1")
             return
         for lane in range(value.lanes):

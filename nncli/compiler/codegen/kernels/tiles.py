@@ -10,7 +10,7 @@ import numpy as np
 from nncli.compiler.codegen.indexing import moved
 from nncli.compiler.codegen.kernel import Kernel, decode, encode
 from nncli.compiler.codegen.primitives import pack
-from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate
+from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, is_narrow
 from nncli.compiler.ir.tiled import Requantizer, Tiled
 from nncli.compiler.ir.views import ceil_div
 
@@ -139,7 +139,10 @@ class Block:
 
     def _scatter(self, stored: Value, runs: Sequence[Run]) -> None:
         stride = self._layer.output.strides[-1]
-        for pointer, first, count in _joined(runs, 0, stride):
+        pieces = _joined(runs, 0, stride)
+        if any(is_narrow(stored.dtype, count) for _, _, count in pieces):
+            stored = stored.bitcast(np.float32).apply("arithmetic.fence").bitcast(stored.dtype)
+        for pointer, first, count in pieces:
             pointer.store(stored.part(first, count), stride if count > 1 else 1)
 
 

@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.speed [-k TEXT] [--threads N]... [--seconds S] [SECTION]...
 
-With `--onnx FILE`, which may be repeated, it times those files instead of the usual models.
+With `--model FILE`, which may be repeated, it times those .tflite or .onnx files instead of ours.
 NNCLI_ISA chooses the instruction set. OpenVINO takes part where it is installed; use
 `pip install --no-deps openvino`, which leaves out its telemetry package.
 """
@@ -128,6 +128,9 @@ def onnx_runtime(path, inputs, threads):
     return partial(session.run, None, feeds)
 
 
+RIVALS = {".tflite": litert, ".onnx": onnx_runtime}
+
+
 def openvino(path, inputs, threads):
     """None if it is not installed, or cannot run the model."""
     if not find_spec("openvino"):
@@ -187,9 +190,9 @@ class Work:
         return nncli.load(self.make(folder), input_shapes=self.input_shapes)
 
 
-def onnx_work(path):
+def given_work(path):
     """A model with open extents is taken for a text encoder, and gets several lengths of text."""
-    work = Work("ONNX", path.stem, lambda _: path, onnx_runtime)
+    work = Work("given", path.stem, lambda _: path, RIVALS[path.suffix])
     inputs = nncli.load(path).inputs
     if all(operand.dims is not None for operand in inputs.values()):
         yield work
@@ -240,7 +243,7 @@ def alternate(calls, seconds, settle):
 
 
 def chosen(arguments):
-    given = [work for path in arguments.onnx for work in onnx_work(path)]
+    given = [work for path in arguments.model for work in given_work(path)]
     return [work for work in given or WORK if arguments.k in f"{work.group} {work.name}"]
 
 
@@ -385,7 +388,7 @@ def main():
     parser.add_argument("-k", default="", help="only models whose group or name contains this")
     parser.add_argument("--threads", type=int, action="append", help="default: 1 and 2")
     parser.add_argument("--seconds", type=float, default=2.0, help="for each model")
-    parser.add_argument("--onnx", type=Path, action="append", default=[], help="instead of ours")
+    parser.add_argument("--model", type=Path, action="append", default=[], help="instead of ours")
     arguments = parser.parse_args()
     arguments.threads = arguments.threads or [1, 2]
     print(f"target {chosen_target().isa}, {os.cpu_count()} cores")

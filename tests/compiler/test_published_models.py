@@ -50,10 +50,9 @@ def test_every_model_on_other_instruction_sets(shared, name, target):
 @pytest.mark.parametrize(
     "name", ["deeplabv3_mnv2_dm05_pascal_quant", "movenet_single_pose_lightning_ptq"]
 )
-def test_only_what_nnapi_lacks_runs_elsewhere(shared, name):
+def test_models_with_extra_operations_run_as_one_step(shared, name):
     model = nncli.load(shared / "models" / f"{name}.tflite")
     inputs, compiled = random_inputs(model.main, STANDARD, 0), nncli.compile(model, threads=2)
-    for operation, device in zip(model.main.operations, compiled.plan.chosen, strict=True):
-        assert (device == "cpu-jit") == isinstance(operation.type, str)
-    reference = nncli.compile(model, ["nnapi-reference", "litert-cpu"])
+    assert [step.device for step in compiled.plan.steps] == ["cpu-jit"]
+    reference = nncli.compile(model, ["nnapi-reference"])
     assert_same(compiled.run(inputs).values(), reference.run(inputs).values())

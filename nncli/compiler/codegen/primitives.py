@@ -31,10 +31,8 @@ def dot_product(target: Target, dot: DotProduct, total: Value, x: Value, weights
     if instruction := target.instructions.get(dot.name):
         if not dot.accumulates:
             return total + call_intrinsic(instruction, [x, weights], np.int32, total.lanes)
-        if target.multiplies_by_lane:  # the factor that may be one lane goes last
-            factors = [weights, x]
-        else:  # before LLVM 22, the x86 intrinsics take only int32
-            factors = [x.bitcast(np.int32), weights.bitcast(np.int32)]
+        # The factor that may be one lane goes last.
+        factors = [weights, x] if target.multiplies_by_lane else [x, weights]
         return call_intrinsic(instruction, [total, *factors], np.int32, total.lanes)
     if dot.group == 4:  # each byte of a lane in turn, which needs no shuffles
         pairs = zip(_bytes_of_lanes(x), _bytes_of_lanes(weights), strict=True)

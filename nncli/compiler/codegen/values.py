@@ -257,6 +257,14 @@ class Pointer:
     def cast(self, dtype: DTypeLike) -> Pointer:
         return Pointer(self.code, self.base, np.dtype(dtype), self.displacement)
 
+    def opaque(self) -> Pointer:
+        """The same address, hidden from LLVM's loop strength reduction.
+
+        That pass is very slow on a tile's many offsets from one address, and cannot improve them.
+        """
+        hidden = self.code.assign(f"freeze ptr {self.base}")
+        return Pointer(self.code, hidden, self.dtype, self.displacement)
+
     def load(self, lanes: int = 1, stride: int = 1) -> Value:
         """Reads exactly `lanes` elements; a stride of 0 gives one scalar."""
         if stride != 1:

@@ -35,7 +35,7 @@ def emit_depthwise(kernel: Kernel, layer: TiledDepthwise) -> None:
         channel = tile_start(number, lanes // tiling.split, channels * tiling.merged)
         corners = advance(list(map(kernel.address, views)), views, [image, top, left])
         pairs = zip(corners, views, strict=True)
-        source, *ends = (moved(corner, [channel], view.strides[-1:]) for corner, view in pairs)
+        source, *ends = (moved(at, [channel], view.strides[-1:]).opaque() for at, view in pairs)
         _Tile(kernel, layer, number, ends).compute(source)
 
 
@@ -53,7 +53,9 @@ class _Tile:
     ) -> None:
         self._kernel, self._layer, self._ends = kernel, layer, ends
         self._block = Block(kernel, layer, [number])
-        self._weights = moved(kernel.address(layer.weights), [number], layer.weights.strides)
+        self._weights = moved(
+            kernel.address(layer.weights), [number], layer.weights.strides
+        ).opaque()
         self._vectors = range(layer.dot.sums_per_register)
         self._each = layer.bias.shape[-1] // layer.tiling.split  # lanes for each pixel of a vector
         self._channels = min(self._each, layer.output.shape[-1] * layer.tiling.merged)

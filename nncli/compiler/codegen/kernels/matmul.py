@@ -46,7 +46,7 @@ class _Rows:
             return [start + (entries + row).load().astype(np.int64) for row in range(self._count)]
         if not self._rows.shape:
             return [start]
-        start = moved(start, unravel(first, self._rows.shape), self._rows.strides)
+        start = moved(start, unravel(first, self._rows.shape), self._rows.strides).opaque()
         return [start + row * self._rows.strides[-1] for row in range(self._count)]
 
 

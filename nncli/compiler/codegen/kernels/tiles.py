@@ -39,9 +39,9 @@ class Block:
 
     def __init__(self, kernel: Kernel, layer: Tiled, position: Sequence[Index]) -> None:
         self._kernel, self._layer, self._lanes = kernel, layer, kernel.target.lanes
-        self._bias = moved(kernel.address(layer.bias), position, layer.bias.strides)
+        self._bias = moved(kernel.address(layer.bias), position, layer.bias.strides).opaque()
         if (view := layer.parameters) is not None:
-            self._parameters = moved(kernel.address(view), position, view.strides)
+            self._parameters = moved(kernel.address(view), position, view.strides).opaque()
         self._loaded: dict[int, list[Value]] = {}
         self._stores_bytes = layer.epilogue.is_identity and layer.output.element.is_quantized
 

@@ -37,7 +37,7 @@ from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.compiler.targets.target import FLOAT_PRODUCT
 from nncli.devices.jit.host import chosen_target
 from nncli.devices.jit.loader import load
-from nncli.ops import STANDARD, Clock, bind
+from nncli.ops import EXTRA, Catalog, Clock, bind
 from tests.onnx_models import save_light_model
 
 MODELS = SHARED / "models"
@@ -151,11 +151,11 @@ def openvino(path, inputs, threads):
 
 
 def seeded_inputs(model):
-    rng = np.random.default_rng(0)
+    rng, catalog = np.random.default_rng(0), Catalog([EXTRA])
     return [
         rng.random(operand.dims, np.float32)
-        if operand.type.dtype.kind == "f"
-        else rng.integers(0, 256, operand.dims).astype(STANDARD.dtype(operand))
+        if catalog.dtype(operand).kind == "f"
+        else rng.integers(0, 256, operand.dims).astype(catalog.dtype(operand))
         for operand in model.main.select(model.main.inputs)
     ]
 

@@ -22,6 +22,9 @@ MOST_VECTORS = 8
 MOST_ROWS = 16
 MOST_SCATTERED_ROWS = 8  # each needs a register for its address
 TILE_CYCLES = 20
+LONG_SUM_STEPS = 512
+WEIGHT_BYTES_PER_CYCLE = 8
+"""With few rows, a product takes as long as fetching its weights from beyond the core's caches."""
 
 
 def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan) -> None:
@@ -121,11 +124,12 @@ def _choose_tiling(
         unroll = target.vector_bytes // (dot.group * dot.input.itemsize)
     else:
         unroll = 1
+    fetching = layer.weights.size * dot.weights.itemsize / WEIGHT_BYTES_PER_CYCLE
     return replace(
         tiling,
         unroll=unroll,
         chunks=_chunk_count(target, layer, dot, tiles, taps * depth),
-        cycles=tiling.cycles * prod(leading[: layer.batch_rank]),
+        cycles=max(tiling.cycles * prod(leading[: layer.batch_rank]), fetching),
     )
 
 
@@ -154,6 +158,8 @@ def _best_tile(
                 ending += 2 * height * (width % 16).bit_count()
             tiles = rows // line * ceil_div(line, height) * ceil_div(channels, width)
             each = steps * _step_cycles(target, dot, height, vectors) + ending + TILE_CYCLES
+            if tiles == 1 and steps > LONG_SUM_STEPS:  # threads could share two tiles
+                each *= 1.1
             candidates.append(MatMulTiling(height, vectors, fold, line, 1, 1, tiles * each))
     return min(candidates, key=lambda tiling: (tiling.cycles, tiling.line))
 

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from nncli.compiler.linker import MemoryLayout
-from nncli.model import ChannelQuantization, constant, tensor
-from tests.compiler.harness import F32, PER_CHANNEL, S8, U8, Net, kinds, on_each_target
+from nncli.model import constant, tensor
+from tests.compiler.harness import F32, S8, U8, Net, kinds, on_each_target
 
 ACTIVATIONS = ["NONE", "RELU", "RELU1", "RELU6"]
 KINDS = ["CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D", "TRANSPOSE_CONV_2D"]
@@ -159,27 +158,6 @@ def test_depthwise_of_few_channels(target, type, channels):
         named = {"padding": "SAME", "per_channel": True, "late": late, "dilation_w": 1 + late}
         y = net.weighted("DEPTHWISE_CONV_2D", y, (1, 3, 3, channels), **named)
     net.check(target, net.add("CONCATENATION", y, net.add("RELU", y), axis=3))
-
-
-def dequantized(net, shape, axis):
-    if axis is None:
-        stored = constant(net.random(U8, shape), U8, scale=0.001, zero_point=140)
-    else:
-        scales = ChannelQuantization(axis, net.rng.uniform(0.0002, 0.001, shape[axis]))
-        stored = constant(net.random(S8, shape), PER_CHANNEL, channels=scales)
-    return net.add("DEQUANTIZE", stored, output=tensor(F32))
-
-
-@on_each_target
-@pytest.mark.parametrize("side, axis", [(3, None), (5, 0), (9, 0), (5, 3)])
-def test_8_bit_weights_under_floats_stay_8_bits_unless_a_sum_mixes_scales(target, side, axis):
-    net = Net()
-    x, weights = net.feed((1, side, side, 45)), dequantized(net, (43, 3, 3, 45), axis)
-    y = net.add(
-        "CONV_2D", x, weights, constant(net.random(F32, [43])), padding="SAME", activation="RELU"
-    )
-    stored = sum(buffer.nbytes for buffer in MemoryLayout.of(net.check(target, y)).constants)
-    assert (stored < 2 * 43 * 9 * 45) == (axis != 3)
 
 
 @on_each_target

@@ -85,7 +85,7 @@ class ProgramBuilder:
         if view.is_dense and view.size == view.buffer.size:
             return view
         if view.is_constant:
-            return deferred(view.element, view.shape, view.array)
+            return _joined_constant([view.insert(0)], 0, view.element, view.shape)
         return self.copy(allocate(view.element, view.shape), view)
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
@@ -103,9 +103,7 @@ class ProgramBuilder:
         shape, element = list(largest.shape), element or largest.element
         shape[axis] = sum(part.shape[axis] for part in parts)
         if all(part.is_constant and part.size for part in parts):
-            return deferred(
-                element, shape, lambda: np.concatenate([p.array() for p in parts], axis)
-            )
+            return _joined_constant(parts, axis, element, shape)
         joined, start = allocate(element, shape, largest.memory_order()), 0
         for part in parts:
             self.copy(joined.slice(axis, start, part.shape[axis]), part)
@@ -142,6 +140,20 @@ class ProgramBuilder:
             return deferred(view.element, table.shape, lambda: view.array().take(indexes, axis))
         output = allocate(view.element, table.shape, view.memory_order())
         return self.assign(output, Expression.at, table, offsets)
+
+
+def _joined_constant(
+    parts: Sequence[View], axis: int, element: Element, shape: Sequence[int]
+) -> View:
+    """If the parts were dequantized from one 8-bit type, the result has factors too."""
+    joined = deferred(element, shape, lambda: np.concatenate([p.array() for p in parts], axis))
+    pairs = [pair for part in parts if (pair := part.factors)]
+    if len(pairs) < len(parts) or len({integers.element for integers, _ in pairs}) > 1:
+        return joined
+    integers, scales = (
+        _joined_constant(views, axis, views[0].element, shape) for views in zip(*pairs, strict=True)
+    )
+    return joined.with_factors(integers, scales)
 
 
 def _with_long_rows(view: View) -> View:

@@ -83,6 +83,17 @@ class View:
         backward = sum(move for move in moves if move < 0)
         return self.offset + backward, self.offset + sum(moves) - backward
 
+    @property
+    def factors(self) -> tuple[View, View] | None:
+        """The same elements of `Buffer.factors`."""
+        if self.buffer.factors is None:
+            return None
+        integers, scales = self.buffer.factors
+        return replace(self, buffer=integers), replace(self, buffer=scales)
+
+    def with_factors(self, integers: View, scales: View) -> View:
+        return replace(self, buffer=replace(self.buffer, factors=(integers.buffer, scales.buffer)))
+
     def array(self) -> NDArray[Any]:
         """A constant's elements."""
         assert self.buffer.contents is not None

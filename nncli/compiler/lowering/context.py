@@ -9,14 +9,14 @@ import numpy as np
 
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.formulas import Expression, Function
-from nncli.compiler.ir.views import Role, View
+from nncli.compiler.ir.views import Role, View, deferred
 from nncli.compiler.lowering.operands import (
     HALF_TYPES,
     SUPPORTED_TYPES,
     constant_view,
     element_of,
+    factors_of,
     view_of,
-    with_factors,
 )
 from nncli.compiler.lowering.tables import Tabulation, tabulate
 from nncli.model import Array, Graph, Operation
@@ -61,6 +61,8 @@ class Context(ProgramBuilder):
         self._arguments: dict[Value, View] = {}
         self.unscaled_rows: dict[View, tuple[View, View]] = {}
         """For a tensor that is another times a factor for each row: the other, and the factors."""
+        self.dequantized: dict[View, tuple[View, View]] = {}
+        """For a float constant that came from 8 bits: the integers, and their scales."""
 
     def __getitem__(self, value: Value) -> View:
         """An argument of the operation that is being lowered; an image in NHWC order."""
@@ -92,9 +94,7 @@ class Context(ProgramBuilder):
         for y in op.results:
             _require_supported(y)
         if op.name in FOLDED and (x := op.x.constant) is not None:
-            folded = constant_view(op.y.operand, lambda: _folded(op, x))
-            is_dequantized = op.name == "DEQUANTIZE" and op.y.type not in HALF_TYPES
-            return [with_factors(folded, op.x.operand) if is_dequantized else folded]
+            return [self._widened(op, x)]
         for value, index in zip(op.tensors, op.tensor_indexes, strict=True):
             if value is not None:
                 _require_supported(value)
@@ -110,6 +110,16 @@ class Context(ProgramBuilder):
         if table and results[0].buffer is not table.source.buffer:
             self._tabulations[results[0]] = table
         return results
+
+    def _widened(self, op: Op, x: Array) -> View:
+        """A constant. If it comes from 8 bits, whatever reads it may use those instead."""
+        folded = constant_view(op.y.operand, lambda: _folded(op, x))
+        if op.name != "DEQUANTIZE" or op.y.type in HALF_TYPES:
+            return folded
+        integers, scales = factors_of(op.x.operand)
+        folded = folded.with_factors(integers, deferred(scales.dtype, scales.shape, scales.array))
+        self.dequantized[folded] = integers, scales
+        return folded
 
     def _rounded(self, view: View, y: Value) -> View:
         if y.type not in HALF_TYPES:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 import numpy as np
 
 from nncli.compiler.ir.layers import Jump
@@ -117,13 +119,21 @@ def mirror_pad(context: Context, op: MirrorPad) -> View:
 def gather(context: Context, op: Indexing) -> View:
     x, axis = context[op.x], op.along
     indices = context.reshape(context[op.indices], (op.indices.size,))
-    extent, stride = x.shape[axis], x.strides[axis]
+    extent = x.shape[axis]
     if op.indices.constant is None:
         all_inside = context.reduce(
             [0], lambda a, b: a & b, True, indices, term=lambda i: (i >= 0) & (i < extent)
         )
         context.steps.append(Jump(None, unless=all_inside))
-    table = Table.of(x.pick(axis, 0).insert(axis, indices.size))
     along = indices.reshape([indices.size] + [1] * (x.rank - axis - 1))
-    y = allocate(x.element, table.shape)
-    return context.assign(y, lambda t, i: t.at(i.astype(np.int64) * stride), table, along)
+
+    def gathered(source: View) -> View:
+        table, stride = source.pick(axis, 0).insert(axis, indices.size), source.strides[axis]
+        y = allocate(x.element, table.shape)
+        return context.assign(
+            y, lambda t, i: t.at(i.astype(np.int64) * stride), Table.of(table), along
+        )
+
+    if factors := context.dequantized.get(x):  # so the table stays in 8 bits
+        return context.map(x.element, operator.mul, *map(gathered, factors))
+    return gathered(x)

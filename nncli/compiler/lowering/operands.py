@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.compiler.ir.elements import Element
-from nncli.compiler.ir.views import Role, View, allocate, deferred
+from nncli.compiler.ir.views import Role, View, allocate, deferred, literal
 from nncli.model import TENSOR_INT64, Array, Operand, OperandType
 from nncli.ops import STANDARD, Value
 from nncli.ops.numerics.quantization import scales_of
@@ -64,13 +64,9 @@ def constant_view(operand: Operand, stored: Callable[[], Array]) -> View:
     return deferred(element, operand.dims or (), lambda: element.decode(stored()))
 
 
-def with_factors(dequantized: View, source: Operand) -> View:
-    """Records the 8-bit constant that a float one comes from, so that a pass may use it instead."""
-    shape = dequantized.shape
-    element = replace(stored_element(source), compute=dequantized.dtype)
+def factors_of(source: Operand) -> tuple[View, View]:
+    """An 8-bit constant's integers, computed in float32, and its scales, broadcast to match."""
+    shape = source.dims or ()
+    element = replace(stored_element(source), compute=np.dtype(np.float32))
     integers = deferred(element, shape, lambda: element.decode(STANDARD.constant(source)))
-    scales = deferred(
-        dequantized.dtype, shape, lambda: np.broadcast_to(scales_of(source, len(shape)), shape)
-    )
-    buffer = replace(dequantized.buffer, factors=(integers.buffer, scales.buffer))
-    return replace(dequantized, buffer=buffer)
+    return integers, literal(scales_of(source, len(shape))).broadcast(shape)

@@ -24,9 +24,9 @@ def compact_weights(program: Program) -> Program:
 def _compacted(step: Step) -> Step:
     if not isinstance(step, MatMul) or step.weights.size < FEWEST_WEIGHTS:
         return step
-    if (factors := step.weights.buffer.factors) is None:
+    if (factors := step.weights.factors) is None:
         return step
-    integers, scales = (replace(step.weights, buffer=buffer) for buffer in factors)
+    integers, scales = factors
     summed = tuple(range(step.bias.rank, scales.rank))
     each_scale = scales.array()
     scale = each_scale.min(summed)

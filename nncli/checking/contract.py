@@ -1,13 +1,15 @@
 """Checking that a driver keeps the promises of the driver interface, apart from its arithmetic.
 
 Every run is checked for changed inputs, and for outputs that are not new arrays. `audit` then
-repeats a prepared graph's first run with other inputs, and from two threads. Those results are
-compared with the driver's own, so a difference in rounding is never reported as a broken promise.
+repeats a prepared graph's first run with other inputs, from two threads, and after preparing
+another graph. Those results are compared with the driver's own, so a difference in rounding is
+never reported as a broken promise.
 """
 
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations
 from time import perf_counter
 from types import FrameType
@@ -21,7 +23,8 @@ from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Driver, Interpreter, Options, Prepared, Refusal
 from nncli.devices.reference import is_reference
 from nncli.errors import BrokenPromise, NnapiError, as_nnapi_error
-from nncli.model import Array, Graph
+from nncli.graph.extraction import Extractor
+from nncli.model import Array, Graph, Operand, OperandType
 from nncli.ops import Clock
 from nncli.runtime import CompiledModel, Planner
 from nncli.runtime.workers import PortableDevice
@@ -32,6 +35,7 @@ Inputs = Sequence[Array | None]
 KEEPS_INPUTS = "run must leave its inputs unchanged"
 NEW_OUTPUTS = "run must return new arrays"
 STATELESS = "a run must not depend on earlier runs"
+INDEPENDENT = "prepared graphs must not affect each other"
 THREAD_SAFE = "run must allow several threads to call it at once"
 
 # How far two runs of one driver may differ, as a share of a float tensor's largest value.
@@ -40,6 +44,8 @@ TRIAL_LOOP_SECONDS = 0.1  # other inputs may keep a loop from ending
 FEWEST_PAUSES, MOST_PAUSES, PAUSING_SECONDS = 3, 12, 0.003
 # How long to wait for the other thread, which may be blocked by the driver's own lock.
 LEAST_WAIT_SECONDS = 0.01
+# Preparing is slow, so only this many of a driver's graphs are checked against a second graph.
+INDEPENDENCE_CHECKS = 8
 UNTRACED = ("numpy", "nncli.ops", "nncli.model", "nncli.checking")
 
 
@@ -87,27 +93,33 @@ class CheckedDriver:
     def __init__(self, driver: Driver) -> None:
         self.__wrapped__ = driver
         self.info = driver.info
+        self.independence_checks_left = INDEPENDENCE_CHECKS
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
         return self.__wrapped__.supports(graph)
 
     def prepare(self, graph: Graph, options: Options) -> Prepared:
-        return _CheckedPrepared(self.__wrapped__, graph, options)
+        return _CheckedPrepared(self, graph, options)
 
 
 class _CheckedPrepared:
-    def __init__(self, driver: Driver, graph: Graph, options: Options) -> None:
-        self._driver, self._graph, self._options = driver, graph, options
-        self._prepared = driver.prepare(graph, options)
-        # Kept alive, so that new arrays cannot reuse their addresses.
-        self._latest: Sequence[Array] = ()
+    def __init__(self, checked: CheckedDriver, graph: Graph, options: Options) -> None:
+        self._checked, self._driver = checked, checked.__wrapped__
+        self._graph, self._options = graph, options
+        self._prepared = self._driver.prepare(graph, options)
+        # The very arrays that two runs returned, kept alive so that no new one has their address.
+        # A driver that takes turns among several buffers comes back to those of its first run.
+        self._first_returned: Sequence[Array] = ()
+        self._last_returned: Sequence[Array] = ()
         self._first_run: tuple[Inputs, list[Array]] | None = None
 
     def run(self, inputs: Inputs, clock: Clock) -> Sequence[Array]:
         outputs = self._run_on(_copies(inputs), inputs, clock)
-        if self._first_run is None and _are_arrays(outputs):
-            self._first_run = _copies(inputs), _copies(outputs)
-        return outputs
+        if not _are_arrays(outputs):
+            return outputs
+        if self._first_run is None:
+            self._first_run, self._first_returned = (_copies(inputs), _copies(outputs)), outputs[:]
+        return _copies(outputs)  # so that only the driver can change the arrays that it returned
 
     def _run_on(self, given: Inputs, originals: Inputs, clock: Clock) -> Sequence[Array]:
         outputs = self._prepared.run(given, clock)
@@ -116,13 +128,14 @@ class _CheckedPrepared:
                 raise _broken(KEEPS_INPUTS, f'it wrote into "{name}"')
         if _are_arrays(outputs):  # otherwise the runtime reports what they are
             self._require_new(outputs, given)
-            self._latest = list(outputs)
+            self._last_returned = outputs[:]
         return outputs
 
     def _require_new(self, outputs: Sequence[Array], inputs: Inputs) -> None:
         graph = self._graph
         constants = [np.frombuffer(o.data, np.uint8) for o in graph.operands if o.data]
-        others = {"an input": inputs, "a constant": constants, "an earlier output": self._latest}
+        earlier = [*self._first_returned, *self._last_returned]
+        others = {"an input": inputs, "a constant": constants, "an earlier output": earlier}
         named = list(zip(graph.output_names, outputs, strict=False))
         for name, output in named:
             for what, arrays in others.items():
@@ -142,13 +155,43 @@ class _CheckedPrepared:
             if buffer is not None:
                 buffer[...] = array
         start = perf_counter()
-        again = self._attempt(
-            STATELESS, "a later run", lambda: self._run_on(buffers, inputs, Clock())
-        )
-        self._require_alike(again, outputs, STATELESS, "in a later run on the same inputs")
-        self._run_on_two_threads(
-            [(inputs, outputs), (other_inputs, other_outputs)], perf_counter() - start
-        )
+        self._repeat(buffers, inputs, outputs, STATELESS, "a later run on the same inputs")
+        seconds = perf_counter() - start
+        for name, returned, copy in zip(
+            self._graph.output_names, self._first_returned, outputs, strict=False
+        ):
+            if not _is_unchanged(returned, copy):
+                raise _broken(NEW_OUTPUTS, f'it changed "{name}" after it had returned it')
+        self._run_on_two_threads([(inputs, outputs), (other_inputs, other_outputs)], seconds)
+        self._run_beside_another_graph(inputs, outputs)
+
+    def _repeat(
+        self, given: Inputs, inputs: Inputs, expected: list[Array], promise: str, which: str
+    ) -> None:
+        """Runs again on `given`, which holds the values of `inputs`."""
+        try:
+            outputs = self._run_on(given, inputs, Clock())
+        except BrokenPromise:
+            raise
+        except Exception as error:
+            raise _broken(promise, f"{which} failed: {as_nnapi_error(error)}") from error
+        self._require_alike(outputs, expected, promise, f"in {which}")
+
+    def _run_beside_another_graph(self, inputs: Inputs, outputs: list[Array]) -> None:
+        """Catches a driver that keeps a graph's code or weights where the next graph's go too."""
+        if not self._checked.independence_checks_left:
+            return
+        try:
+            other = _another_graph(self._graph)
+            if other is None or any(self._driver.supports(other)):
+                return
+            kept_alive = self._driver.prepare(other, replace(self._options, cache=None))
+        except Exception:
+            return  # a failure to prepare belongs to that graph, and not to this one
+        which = "a run after another graph was prepared"
+        self._repeat(_copies(inputs), inputs, outputs, INDEPENDENT, which)
+        self._checked.independence_checks_left -= 1
+        del kept_alive
 
     def _run_on_other_inputs(
         self, inputs: Inputs, outputs: list[Array]
@@ -187,30 +230,12 @@ class _CheckedPrepared:
 
     def _run_on_two_threads(self, runs: list[tuple[Inputs, list[Array]]], seconds: float) -> None:
         def runner(inputs: Inputs, expected: list[Array]) -> Callable[[], None]:
-            def run() -> None:
-                beside = "while another thread was running"
-                outputs = self._attempt(
-                    THREAD_SAFE,
-                    f"a run {beside}",
-                    lambda: self._prepared.run(_copies(inputs), Clock()),
-                )
-                self._require_alike(outputs, expected, THREAD_SAFE, beside)
-
-            return run
+            which = "a run that overlapped another thread's"
+            return lambda: self._repeat(_copies(inputs), inputs, expected, THREAD_SAFE, which)
 
         first, second = (runner(*run) for run in runs)
         _run_interleaved(first, second, seconds)
         _run_at_once(first, second)
-
-    def _attempt(
-        self, promise: str, which: str, run: Callable[[], Sequence[Array]]
-    ) -> Sequence[Array]:
-        try:
-            return run()
-        except BrokenPromise:
-            raise
-        except Exception as error:
-            raise _broken(promise, f"{which} failed: {as_nnapi_error(error)}") from error
 
     def _require_alike(
         self, actual: Sequence[Array], expected: Sequence[Array], promise: str, when: str
@@ -258,25 +283,38 @@ def _is_unchanged(array: Array | None, original: Array) -> bool:
     return array.tobytes() == original.tobytes()
 
 
+def _vary(array: Array) -> Array:
+    """Makes different values of about the same range."""
+    rolled = np.roll(array, 1)
+    if not _is_unchanged(rolled, array):
+        return rolled
+    if array.dtype.kind == "f":
+        return np.asarray(array + 1, array.dtype)
+    return np.asarray(array ^ array.dtype.type(32 if array.itemsize == 1 else 1))
+
+
+def _is_weight(operand: Operand) -> bool:
+    if operand.data is None or not isinstance(operand.type, OperandType) or not operand.shape:
+        return False
+    return operand.quantized or operand.type.dtype.kind == "f"
+
+
+def _another_graph(graph: Graph) -> Graph | None:
+    """The graph's first operation alone, with other weights; None if that is the same graph."""
+    part = Extractor(graph).extract([0], graph.operations[0].outputs).graph
+    if len(graph.operations) == 1 and not any(map(_is_weight, part.operands)):
+        return None
+    operands = (o.holding(_vary(o.value())) if _is_weight(o) else o for o in part.operands)
+    return replace(part, operands=tuple(operands))
+
+
 def _varied(graph: Graph, inputs: Inputs) -> Inputs:
-    """Makes different inputs of the same range.
-
-    Integers often control the graph, so they are changed only as a last resort.
-    """
-
-    def vary(array: Array) -> Array:
-        rolled = np.roll(array, 1)
-        if not _is_unchanged(rolled, array):
-            return rolled
-        if array.dtype.kind == "f":
-            return np.asarray(array + 1, array.dtype)
-        return np.asarray(array ^ array.dtype.type(32 if array.itemsize == 1 else 1))
-
+    """Makes different inputs. Integers often control the graph, so they are a last resort."""
     present = {n: a for n, a in enumerate(inputs) if a is not None and a.dtype.kind in "biuf"}
     operands = graph.select(graph.inputs)
     tensors = [n for n, array in present.items() if array.ndim]
     data = [n for n in tensors if present[n].dtype.kind == "f" or operands[n].quantized]
-    return [vary(present[n]) if n in (data or present) else a for n, a in enumerate(inputs)]
+    return [_vary(present[n]) if n in (data or present) else a for n, a in enumerate(inputs)]
 
 
 class _Thread(threading.Thread):

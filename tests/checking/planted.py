@@ -4,6 +4,7 @@ import ctypes
 import threading
 import time
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -53,6 +54,38 @@ class ReusesOutputs(Sound):
         return self.outputs
 
 
+class TakesTurns(Sound):
+    def __init__(self, graph, options):
+        super().__init__(graph, options)
+        self.buffers, self.turns = {}, cycle(range(3))
+
+    def run(self, inputs, clock):
+        results = self.inner.run(inputs, clock)
+        with self.lock:
+            outputs = self.buffers.setdefault(next(self.turns), results)
+            for output, result in zip(outputs, results, strict=True):
+                output[...] = result
+            return outputs
+
+
+class ClearsOldOutputs(Sound):
+    outputs = ()
+
+    def run(self, inputs, clock):
+        for output in self.outputs:
+            output[...] = 0
+        self.outputs = self.inner.run(inputs, clock)
+        return self.outputs
+
+
+class KeepsOneGraph:
+    def __init__(self, graph, options):
+        KeepsOneGraph.inner = Interpreter(graph, options)
+
+    def run(self, inputs, clock):
+        return self.inner.run(inputs, clock)
+
+
 class WritesInput(Sound):
     def run(self, inputs, clock):
         outputs = self.inner.run(inputs, clock)
@@ -93,6 +126,9 @@ PROGRAMS = {
     "stale": Stale,
     "caches-by-address": CachesByAddress,
     "reuses-outputs": ReusesOutputs,
+    "takes-turns": TakesTurns,
+    "clears-old-outputs": ClearsOldOutputs,
+    "keeps-one-graph": KeepsOneGraph,
     "writes-input": WritesInput,
     "shares-scratch": SharesScratch,
     "wrong-type": WrongType,

@@ -23,13 +23,13 @@ def spread_over_targets(all_cases):
 
 def test_a_sample_of_the_vectors(shared):
     sample = list(cases.vector_cases(every=19))
-    assert len(sample) == 377
+    assert len(sample) == 384
     assert not spread_over_targets(sample)
 
 
 def test_a_sample_of_the_recorded_results(shared):
     sample = list(cases.recorded_cases(every=17))
-    assert len(sample) == 179
+    assert len(sample) == 193
     assert not spread_over_targets(sample)
 
 

@@ -48,6 +48,25 @@ def test_all_and_any(target):
 
 
 @on_each_target
+@pytest.mark.parametrize("type", [F32, I32, S8], ids=str)
+@pytest.mark.parametrize("shape, k", [((1,), 1), ((75,), 75), ((19, 2, 37), 5), ((20, 3), 1)])
+def test_top_k_puts_the_later_of_equal_elements_first(target, type, shape, k):
+    net = Net(type)
+    choices = {F32: [0.0, -0.0, -1, -np.inf, np.nan], I32: [-(2**31), 0, 2**31 - 1], S8: [-128, 7]}
+    x = net.feed(shape, value=net.rng.choice(choices[type], shape))
+    net.check(target, *net.add_many("TOPK_V2", x, k=k, outputs=2))
+
+
+@on_each_target
+@pytest.mark.parametrize("type", [U8, S8], ids=str)
+def test_quantized_l2_normalization(target, type):
+    net = Net(type)
+    x = net.feed((3, 1, 21, 130))
+    result = tensor(type, scale=1 / 128, zero_point=128 * (type is U8))
+    net.check(target, *(net.add("L2_NORMALIZATION", x, axis=a, output=result) for a in range(4)))
+
+
+@on_each_target
 @pytest.mark.parametrize("type", [F32, I32, U8], ids=str)
 def test_the_first_extreme_wins(target, type):
     net = Net(type)

@@ -15,6 +15,7 @@ from nncli.compiler.lowering import (  # noqa: F401  (each registers its operati
     movement,
     pooling,
     quantized_lstm,
+    ranking,
     recurrent,
     reduction,
     resize,

@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from nncli.compiler.ir.layers import Jump
-from nncli.compiler.ir.views import Table, View, allocate
+from nncli.compiler.ir.views import Table, View, allocate, literal
 from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import through_table
@@ -28,6 +28,11 @@ from nncli.ops.families.slicing import Slicing, Split
 @lowers("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 def reshape(context: Context, op: Op) -> View:
     return context[op.x]  # every result is brought to its declared shape
+
+
+@lowers("RANK")
+def rank(context: Context, op: Op) -> View:
+    return literal(np.array(op.x.rank, np.int32))
 
 
 @lowers("TRANSPOSE")

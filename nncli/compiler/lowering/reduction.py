@@ -8,14 +8,18 @@ from math import prod
 
 import numpy as np
 
-from nncli.compiler.ir.builder import along
+from nncli.compiler.ir.fixed_point import inverse_sqrt, rescale
 from nncli.compiler.ir.float_math import largest, smallest
 from nncli.compiler.ir.formulas import Expression, Function, identity
 from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.context import Context, Unsupported, lowers
+from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.operands import element_of
-from nncli.ops.families.normalization import SMALLEST_NORM, InstanceNormalization, L2Normalization
-from nncli.ops.families.ranking import ArgExtremum
+from nncli.ops.families.normalization import (
+    OUTPUT_FRACTION_BITS,
+    SMALLEST_NORM,
+    InstanceNormalization,
+    L2Normalization,
+)
 from nncli.ops.families.reduction import Mean, Reduction
 
 
@@ -63,38 +67,30 @@ def mean(context: Context, op: Mean) -> View:
     return context.map(element_of(op.y), truncated_mean, sums)
 
 
-@lowers("ARGMAX", "ARGMIN")
-def arg_extremum(context: Context, op: ArgExtremum) -> View:
-    """One maximum over keys that hold the value above the complement of its index."""
-    x, axis = context[op.x], op.x.axis(op.axis)
-    is_short = op.x.quantized and x.shape[axis] <= 2**16
-    dtype, bits = (np.dtype(np.int32), 16) if is_short else (np.dtype(np.int64), 32)
-    mask = 2**bits - 1
-    complements = along(mask - np.arange(x.shape[axis], dtype=dtype), axis, x.rank)
-
-    def key(value: Expression, complement: Expression) -> Expression:
-        return _rank(value, op.name == "ARGMAX").astype(dtype) << bits | complement
-
-    keys = context.reduce([axis], largest, np.iinfo(dtype).min, x, complements, term=key)
-    return context.map(np.int32, lambda best: (~best & mask).astype(np.int32), keys)
-
-
-def _rank(value: Expression, ascending: bool) -> Expression:
-    """An integer that orders as `value` does. NaN beats everything."""
-    if value.dtype.kind != "f":
-        return value if ascending else ~value
-    bits = (value + 0).bitcast(np.int32)  # adding turns −0 into 0
-    ordered = _rank(bits ^ (bits >> 31 & 2**31 - 1), ascending)
-    return value.equals(value).select(ordered, ordered.like(2**31 - 1))
-
-
 @lowers("L2_NORMALIZATION")
 def l2_normalization(context: Context, op: L2Normalization) -> View:
     if op.x.quantized:
-        raise Unsupported(f"x is {op.x.type}, but it normalizes only floats", "a quantized type")
+        return _l2_normalized_integers(context, op)
     squares = float_sum(context, [op.x.axis(op.axis)], context[op.x], lambda x: x * x)
     norms = context.map(np.float32, lambda s: s.apply("sqrt").maximum(SMALLEST_NORM), squares)
     return context.map(np.float32, operator.truediv, context[op.x], norms)
+
+
+def _l2_normalized_integers(context: Context, op: L2Normalization) -> View:
+    x, element, early = context[op.x], element_of(op.y), op.early_shift
+
+    def square(value: Expression) -> Expression:
+        return value.astype(np.int64) * value.astype(np.int64)
+
+    def normalize(*values: Expression) -> Expression:
+        value, mantissa, exponent = (each.astype(np.int32) for each in values)
+        steps = rescale(value << early, mantissa, exponent + (OUTPUT_FRACTION_BITS - early))
+        return steps.clamp(element.lowest, element.highest).astype(np.int16)
+
+    squares = context.reduce([op.x.axis(op.axis)], operator.add, 0, x, term=square)
+    mantissa = context.map(np.int64, lambda total: inverse_sqrt(total)[0], squares)
+    exponent = context.map(np.int64, lambda total: inverse_sqrt(total)[1], squares)
+    return context.map(element, normalize, x, mantissa, exponent)
 
 
 @lowers("INSTANCE_NORMALIZATION")

@@ -59,14 +59,20 @@ class L2Normalization(AlongAxis):
         norms = np.sqrt((x * x).sum(self.axis, keepdims=True))
         return np.asarray(x / np.maximum(norms, SMALLEST_NORM))
 
+    @property
+    def early_shift(self) -> int:
+        """How many of the result's fraction bits are added before the rescaling, and not by it.
+
+        Android has a separate kernel for int8 along the last axis, which so rounds differently.
+        """
+        is_last = self.x.axis(self.axis) == self.x.rank - 1
+        return 0 if self.x.type is Q8_SIGNED and is_last else OUTPUT_FRACTION_BITS
+
     def _normalize_stored(self, x: Array) -> Array:
         x = centred(x, self.x, np.int64)
         inverse = inverse_sqrt((x * x).sum(self.axis, keepdims=True))
-        # Android has another kernel for this case, which shifts later and so rounds differently.
-        if self.x.type is Q8_SIGNED and self.x.axis(self.axis) == self.x.rank - 1:
-            steps = Multiplier(inverse.mantissa, inverse.exponent + OUTPUT_FRACTION_BITS).apply(x)
-        else:
-            steps = inverse.apply(x << OUTPUT_FRACTION_BITS)
+        exponent = inverse.exponent + OUTPUT_FRACTION_BITS - self.early_shift
+        steps = Multiplier(inverse.mantissa, exponent).apply(x << self.early_shift)
         return saturate(steps + self.y.zero_point, self.y)
 
 

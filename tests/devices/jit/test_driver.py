@@ -12,7 +12,6 @@ import nncli
 from nncli.devices.jit.driver import JitDriver
 from nncli.devices.jit.loader import LinkedByLlvm
 from nncli.errors import OutOfMemory
-from nncli.model import tensor
 from nncli.ops import Clock
 from tests.compiler.harness import F32, I32, U8, Net, on_each_target
 
@@ -128,9 +127,7 @@ def test_memory_is_limited_before_it_is_taken():
 WIDE_WINDOW = {"filter_w": 99_999, "filter_h": 2, "padding": "SAME"}
 REFUSED = {
     "no kernel for SIN": lambda net: net.add("SIN", net.feed((2,))),
-    "normalizes only floats": lambda net: net.add(
-        "L2_NORMALIZATION", net.feed((2,), U8), output=tensor(U8, scale=1 / 128, zero_point=128)
-    ),
+    "at most 300": lambda net: net.add_many("TOPK_V2", net.feed((400,)), k=301, outputs=2)[0],
     "not known until run time": lambda net: net.add("NEG", net.input("x", F32, [None])),
     "perm is not a constant": lambda net: net.add(
         "TRANSPOSE", net.feed((2, 2)), perm=net.feed((2,), I32)

@@ -1,0 +1,72 @@
+"""Finding extreme elements and their indices, as maxima of integer keys that hold both."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncli.compiler.ir.builder import along
+from nncli.compiler.ir.float_math import largest
+from nncli.compiler.ir.formulas import Expression
+from nncli.compiler.ir.views import Table, View, literal
+from nncli.compiler.lowering.context import Context, Unsupported, lowers, require_short_table
+from nncli.compiler.lowering.control_flow import scan
+from nncli.ops.families.ranking import ArgExtremum, TopK
+
+LARGEST_K = 300
+"""Each result takes a pass over the input. Beyond this, the reference's sort is faster."""
+INT64 = np.iinfo(np.int64)
+
+
+@lowers("ARGMAX", "ARGMIN")
+def arg_extremum(context: Context, op: ArgExtremum) -> View:
+    """One maximum over keys that hold the value above the complement of its index."""
+    x, axis = context[op.x], op.x.axis(op.axis)
+    is_short = op.x.quantized and x.shape[axis] <= 2**16
+    dtype, bits = (np.dtype(np.int32), 16) if is_short else (np.dtype(np.int64), 32)
+    mask = 2**bits - 1
+    complements = along(mask - np.arange(x.shape[axis], dtype=dtype), axis, x.rank)
+
+    def key(value: Expression, complement: Expression) -> Expression:
+        return _rank(value, op.name == "ARGMAX").astype(dtype) << bits | complement
+
+    keys = context.reduce([axis], largest, np.iinfo(dtype).min, x, complements, term=key)
+    return context.map(np.int32, lambda best: (~best & mask).astype(np.int32), keys)
+
+
+@lowers("TOPK_V2")
+def top_k(context: Context, op: TopK) -> list[View]:
+    """Each round finds the largest key below the last. A key holds the value above its index."""
+    if op.k > LARGEST_K:
+        raise Unsupported(f"k is {op.k}, but it finds at most {LARGEST_K}", "too large a k")
+    x, axis = context[op.x], op.x.rank - 1
+    require_short_table(x.shape[axis])
+
+    def key(value: Expression, index: Expression) -> Expression:
+        return _rank(value, ascending=True).astype(np.int64) << 32 | index.astype(np.int64)
+
+    def if_below(key: Expression, last: Expression) -> Expression:
+        return (key < last).select(key, key.like(INT64.min))
+
+    def next_best(_: View, last: Sequence[View]) -> list[View]:
+        bound = last[0].insert(axis)
+        best = context.reduce([axis], largest, INT64.min, keys, bound, term=if_below)
+        return [best.pick(axis, 0)]
+
+    keys = context.map(np.int64, key, x, literal(np.arange(x.shape[axis], dtype=np.int32)))
+    highest = literal(np.array(INT64.max)).broadcast(x.shape[:axis])
+    found, _ = scan(context, highest.insert(axis, op.k), axis, [highest], next_best, False)
+    indices = context.map(np.int32, lambda best: best.astype(np.int32), found)
+    table, stride = Table.of(x.pick(axis, 0).insert(axis, op.k)), x.strides[axis]
+    values = context.map(x.element, lambda t, i: t.at(i.astype(np.int64) * stride), table, indices)
+    return [values, indices]
+
+
+def _rank(value: Expression, ascending: bool) -> Expression:
+    """An integer that orders as `value` does. NaN beats everything."""
+    if value.dtype.kind != "f":
+        return value if ascending else ~value
+    bits = (value + 0).bitcast(np.int32)  # adding turns −0 into 0
+    ordered = _rank(bits ^ (bits >> 31 & 2**31 - 1), ascending)
+    return value.equals(value).select(ordered, ordered.like(2**31 - 1))

@@ -119,6 +119,18 @@ def test_a_refusal_by_a_device_that_would_have_lost_anyway_is_not_drawn(tmp_path
     assert "✕" not in "".join(page.texts)
 
 
+def test_an_unnamed_device_that_takes_nothing_does_not_mark_every_card(tmp_path):
+    pytest.importorskip("llvmlite")
+    builder = nncli.Builder()
+    x = builder.input("x", OperandType.TENSOR_FLOAT32, [None, 4])
+    model = saved(builder.model(builder.add("TANH", builder.add("RELU", x))), tmp_path)
+    page = page_of(model, tmp_path)
+    assert "✕" not in "".join(page.texts)
+    assert [each["matters"] for each in page.cards["g0-op0"]["objections"]] == [True]
+    assert "--input-shape may change the plan" in page.source
+    assert "✕ cpu-jit" in "".join(page_of(model, tmp_path, "cpu-jit", REFERENCE).texts)
+
+
 def test_an_imported_extension_operation(tmp_path):
     parser = pytest.importorskip("onnx.parser")
     pytest.importorskip("onnxruntime")

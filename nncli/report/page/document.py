@@ -99,7 +99,11 @@ def _subtitle(validation: Validation, planner: Planner | None) -> str:
     if planner is None or validation.feature_level is None:
         return f"{operations}; not valid NNAPI"
     partitions = counted(sum(len(plan.steps) for plan in planner.plan().family()), "partition")
-    return f"{operations} in {partitions}, {level_name(validation.feature_level)}"
+    subtitle = f"{operations} in {partitions}, {level_name(validation.feature_level)}"
+    main = validation.model.main
+    if any(operand.dims is None for operand in main.select(main.inputs)):
+        subtitle += "; an input's shape is unknown, so --input-shape may change the plan"
+    return subtitle
 
 
 def _plain(data: Any) -> Any:

@@ -72,7 +72,7 @@ def _title(card: Card) -> str:
 
 
 def _shown(card: Card) -> list[CardRefusal]:
-    return [objection for objection in card.objections if objection.matters]
+    return [objection for objection in card.objections if objection.is_drawn]
 
 
 def _lines(card: Card) -> list[tuple[str, str]]:

@@ -23,6 +23,7 @@ class CardRefusal(NamedTuple):
     cause: str
     fix: str
     matters: bool = True  # without it, the plan would be different
+    is_drawn: bool = True  # on the card, and not only in the sidebar
 
 
 class Placed(NamedTuple):
@@ -62,11 +63,16 @@ def partitions_of(planner: Planner) -> list[PagePartition]:
 
 def placements_of(planner: Planner, partitions: list[PagePartition]) -> Placements:
     graphs, engines = planner.model.graphs, _extension_engines(planner)
+    # A device that the user did not name, and that takes nothing, would mark every card alike.
+    busy = {partition.device for partition in partitions}
+    unmarked = planner.drivers.keys() - busy if planner.selection.automatic else set()
     placed: dict[tuple[int, int], Placed] = {}
     for number, (device, operations) in enumerate(partitions, 1):
         for subgraph, index in operations:
             if (subgraph, index) not in placed:  # a shared subgraph shows its first use
-                objections = _objections(planner, engines, graphs[subgraph], index, device)
+                objections = _objections(
+                    planner, engines, unmarked, graphs[subgraph], index, device
+                )
                 placed[subgraph, index] = Placed(device, number, list(objections))
     return placed
 
@@ -85,7 +91,7 @@ def _extension_engines(planner: Planner) -> set[str]:
 
 
 def _objections(
-    planner: Planner, engines: set[str], graph: Graph, index: int, device: str
+    planner: Planner, engines: set[str], unmarked: set[str], graph: Graph, index: int, device: str
 ) -> Iterator[CardRefusal]:
     is_standard = isinstance(graph.operations[index].type, str)
     for name, answers in planner.plan(graph).answers.items():
@@ -94,7 +100,8 @@ def _objections(
             matters = device == NO_DEVICE or (
                 not is_expected and planner.would_choose(name, graph, index)
             )
-            yield CardRefusal(name, refusal.reason, _cause(refusal), refusal.fix, matters)
+            is_drawn = matters and (device == NO_DEVICE or name not in unmarked)
+            yield CardRefusal(name, refusal.reason, _cause(refusal), refusal.fix, matters, is_drawn)
 
 
 def _cause(refusal: Refusal) -> str:

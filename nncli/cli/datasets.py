@@ -25,7 +25,7 @@ from nncli.datasets import (
     write_summary,
 )
 from nncli.datasets.scoring import RANKS, scores_output
-from nncli.datasets.summary import DEFAULT_SUMMARY
+from nncli.datasets.summary import DEFAULT_SUMMARY, refuse_foreign_summary
 from nncli.errors import warn
 from nncli.model import Model
 from nncli.report.datasets import show_failure, show_totals
@@ -57,6 +57,8 @@ def run_each(
     truth_file = Path(each.true_labels) if each.true_labels else None
     data = find_files(each.source, folder, [labels, truth_file])
     data.refuse_as_target(summary)
+    if each.summary is None:
+        refuse_foreign_summary(folder)
     scorer = _scorer(validation.model, answering, each)
     if scorer and each.true_labels:
         scorer.learn_truth(each.true_labels, data.names)

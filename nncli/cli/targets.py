@@ -4,18 +4,20 @@ A parameter that names a file to write has the type `TargetFile`. Every other fi
 line counts as a source, and so does each file that the command goes on to read.
 """
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from nncli.errors import BadData, either
-from nncli.files import protect_source, refuse_source
+from nncli.files import protect_source, real_path, refuse_source
 
 MODEL_ENDINGS = (".nnm", ".json", ".tflite")  # those that can be written
 
 _KINDS = {
-    "a model": ".nnm .tflite .onnx",
+    "a model": ".nnm .tflite",
+    "an ONNX model, which nncli only reads": ".onnx",
     "a model or a tensor file": ".json .pb",
     "a tensor file": ".npy .npz .bin .raw",
     "a tensor or label file": ".csv .tsv .txt",
@@ -54,10 +56,15 @@ class TargetFile(click.Path):
             if self.named:  # like every other mistake in NAME=FILE, it has exit status 1
                 raise
             raise click.UsageError(f"{option}: {error.message}") from error
-        ending = Path(value).suffix.lower()
-        if ending in _KIND_BY_ENDING and ending not in self.endings:
+        self._check_ending(value, str(value), option)
+        for link in filter(os.path.islink, _possible_paths(value)):
+            self._check_ending(real_path(link), f"{link}, a link to {real_path(link)}", option)
+
+    def _check_ending(self, path: str | Path, described: str, option: str) -> None:
+        ending = Path(path).suffix.lower()
+        if (kind := _KIND_BY_ENDING.get(ending)) and ending not in self.endings:
             raise BadData(
-                f"cannot write {value}: the ending {ending} is that of {_KIND_BY_ENDING[ending]}",
+                f"cannot write {described}: the ending {ending} is that of {kind}",
                 f"give {option} a name that ends in {either(self.endings)}",
             )
 

@@ -12,8 +12,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from nncli.datasets.journal import JournalEntry
+from nncli.datasets.journal import JOURNAL, JournalEntry
 from nncli.datasets.scoring import RANKS, Scorer
+from nncli.errors import BadData
 from nncli.files import write_atomically
 from nncli.tensors import json_values
 
@@ -77,6 +78,16 @@ def is_summary(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return bool(_FIRST_LINE.match(file.read(2**16)))
     return False
+
+
+def refuse_foreign_summary(folder: Path) -> None:
+    """Raises if the default summary would replace a file that no earlier run wrote."""
+    path = folder / DEFAULT_SUMMARY
+    if path.is_file() and not is_summary(path) and not (folder / JOURNAL).exists():
+        raise BadData(
+            f"the summary would overwrite {path}, which nncli did not write",
+            "choose another --output, or name the summary with --summary",
+        )
 
 
 def write_summary(

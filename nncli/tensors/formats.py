@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nncli import limits
 from nncli.errors import BadData
-from nncli.files import PathLike, map_file
+from nncli.files import PathLike, map_file, protect_source
 from nncli.tensors import images
 from nncli.tensors.binary import open_npy, open_npz, open_onnx, open_raw
 from nncli.tensors.destination import Bundle, TensorSource
@@ -81,6 +81,7 @@ def open_file(path: PathLike) -> TensorSource | Bundle:
 
 
 def _standard_input() -> memoryview:
+    protect_source("/dev/stdin")  # the shell may have redirected it from a file
     data = bytearray()
     while sys.stdin and (chunk := sys.stdin.buffer.read(2**20)):  # None if it is closed
         data += chunk

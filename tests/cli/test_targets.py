@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,8 @@ def folder(tmp_path, monkeypatch):
     for name in ("n.txt", "data/n.csv"):
         Path(name).write_text("5\n")
     Path("truth.csv").write_text("n.csv,0\n")
+    Path("reports").mkdir()
+    Path("reports/summary.csv").write_text("month,sales\n")
     os.link("n.txt", "alias.txt")
 
 
@@ -48,6 +52,8 @@ def contents():
             "which the command reads",
         ),
         ("convert a.nnm n.txt", "that of a tensor or label file"),
+        ("convert a.nnm b.onnx", "which nncli only reads"),
+        ("run a.nnm --each data -o reports", "which nncli did not write"),
     ],
 )
 def test_a_target_is_refused_before_anything_is_written(line, cause):
@@ -55,6 +61,25 @@ def test_a_target_is_refused_before_anything_is_written(line, cause):
     is_usage = "that of" not in cause and ("--html" in line or "--summary" in line)
     assert cause in words(cli(*line.split(), status=2 if is_usage else 1).stderr)
     assert contents() == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs symbolic links")
+def test_a_link_to_another_kind_of_file_is_refused():
+    Path("page.html").symlink_to("b.nnm")
+    before = contents()
+    assert "that of a model" in words(
+        cli("inspect", "a.nnm", "--html", "page.html", status=1).stderr
+    )
+    assert contents() == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs /dev/stdin")
+def test_a_file_on_standard_input_is_a_source():
+    line = "-m nncli run a.nnm -d nnapi-reference -i -.txt -o n.txt"
+    with Path("n.txt").open() as file:
+        done = subprocess.run([sys.executable, *line.split()], stdin=file, capture_output=True)
+    assert b"which the command reads" in done.stderr
+    assert Path("n.txt").read_text() == "5\n"
 
 
 def test_a_dump_does_not_replace_its_own_input():

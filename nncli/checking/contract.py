@@ -22,7 +22,7 @@ from nncli.checking.tolerance import Mismatch, Tolerance, mismatch
 from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Driver, Interpreter, Options, Prepared, Refusal
 from nncli.devices.reference import is_reference
-from nncli.errors import BrokenPromise, NnapiError, as_nnapi_error
+from nncli.errors import BrokenPromise, DriverCrashed, DriverHung, NnapiError, as_nnapi_error
 from nncli.graph.extraction import Extractor
 from nncli.model import Array, Graph, Operand, OperandType
 from nncli.ops import Clock
@@ -71,6 +71,8 @@ def audit(compiled: CompiledModel) -> None:
             else:
                 _audit(step.prepared)
         except NnapiError as error:
+            if isinstance(error, DriverCrashed | DriverHung):
+                error.locate("its first run worked, but not later runs or two at once")
             error.locate(step.device)
             raise
 

@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 
 import click
 
+import nncli.cli
 from nncli.cli import interruption
 from nncli.cli.targets import check_targets
 from nncli.errors import NnapiError, NnapiWarning, OpFailed, as_nnapi_error
 from nncli.files import protecting_sources
-from nncli.report.strict_json import error_data, print_json
+from nncli.report.strict_json import error_data, print_json, reserve_stdout
 
 FAILED = 1
 
@@ -61,6 +62,8 @@ class _Command(click.Command):
         return extra
 
     def invoke(self, ctx: click.Context) -> Any:
+        if ctx.params["as_json"] and nncli.cli.is_own_process:
+            reserve_stdout()
         try:
             with (
                 interruption.raising_on_interrupt(),
@@ -103,6 +106,10 @@ def _as_nnapi_errors() -> Iterator[None]:
         yield
     except MemoryError as error:
         raise as_nnapi_error(error) from error
+    except SystemExit as error:
+        if error.code:
+            raise
+        raise OpFailed("a driver called sys.exit() before the command had finished") from error
     except OSError as error:
         is_windows_pipe = os.name == "nt" and error.errno == errno.EINVAL and not error.filename
         if error.errno == errno.EPIPE or is_windows_pipe:

@@ -3,9 +3,12 @@
 A driver in a worker process can crash safely, but starting the worker and copying tensors would
 slow every run and spoil every timing. So just before it loads such a driver, the command forks.
 The child goes on, and calls the driver directly. The parent waits, and only if the child crashes
-does it go on from the same point, with those drivers in workers.
+does it go on from the same point, with those drivers in workers. A driver that calls C's `exit`
+counts as a crash too, since its status of 0 would pass a check that never ran.
 """
 
+import atexit
+import mmap
 import os
 import re
 import signal
@@ -66,17 +69,22 @@ def _fork() -> _Mode:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     reader, writer = os.pipe()
+    has_finished = mmap.mmap(-1, 1)  # a flag that both processes see
     try:
         child = os.fork()
     except OSError:
         return _Mode.ISOLATED
     if not child:
         os.close(writer)
+        atexit.register(has_finished.write_byte, True)
         threading.Thread(target=_exit_with_parent, args=(reader,), daemon=True).start()
         return _Mode.DIRECT
     status = _wait(child)
     if status < 0 and signal.Signals(-status).name in CRASHES:
         warn(f"a device crashed ({signal.strsignal(-status)}); running again to find the cause")
+        return _Mode.ISOLATED
+    if status >= 0 and status != INTERRUPTED and not has_finished[0]:
+        warn(f"a device ended the process (exit status {status}); running again to find the cause")
         return _Mode.ISOLATED
     os._exit(status if status >= 0 else 128 - status)
 

@@ -3,16 +3,34 @@
 import dataclasses
 import json
 import math
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
 from nncli.errors import NnapiError, ProblemsFound
 
+_reserved_stdout: int | None = None
+
+
+def reserve_stdout() -> None:
+    """From now on only `print_json` reaches stdout. What a driver prints goes to stderr."""
+    global _reserved_stdout
+    with suppress(OSError):  # one of the streams is closed
+        os.fstat(2)
+        _reserved_stdout = os.dup(1)
+        os.dup2(2, 1)
+
 
 def print_json(data: object) -> None:
     """Prints one line. JSON has no NaN or infinities, so they become strings."""
-    print(json.dumps(_plain(data), allow_nan=False), flush=True)
+    line = json.dumps(_plain(data), allow_nan=False)
+    if _reserved_stdout is None:
+        print(line, flush=True)
+    else:
+        with open(_reserved_stdout, "w", encoding="ascii", closefd=False) as stdout:
+            print(line, file=stdout)
 
 
 def error_data(error: NnapiError) -> dict[str, Any]:

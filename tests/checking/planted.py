@@ -1,6 +1,8 @@
 """A driver with one planted fault at a time. docs/drivers.md tells which command catches which."""
 
 import ctypes
+import os
+import sys
 import threading
 import time
 from functools import partial
@@ -142,6 +144,22 @@ PROGRAMS = {
 }
 
 
+class Prints(Sound):
+    def run(self, inputs, clock):
+        print("from Python")
+        os.write(1, b"from C\n")
+        return super().run(inputs, clock)
+
+
+# These matter only where a command calls the driver in its own process.
+UNRULY = {
+    "prints": Prints,
+    "exits-in-c": _with_kernels(_fully_connected(lambda: os._exit(0))),
+    "exits-in-python": _with_kernels(_fully_connected(sys.exit)),
+}
+DRIVERS = PROGRAMS | UNRULY
+
+
 class Planted:
     """It states no costs, and claims exact results."""
 
@@ -155,12 +173,12 @@ class Planted:
         return [Refusal("no") if self.info.name == "takes-nothing" else None for _ in types]
 
     def prepare(self, graph, options):
-        return PROGRAMS[self.info.name](graph, options)
+        return DRIVERS[self.info.name](graph, options)
 
 
 def __getattr__(name):
     """The factories that the entry points name."""
-    if name.replace("_", "-") not in PROGRAMS:
+    if name.replace("_", "-") not in DRIVERS:
         raise AttributeError(name)
     return partial(Planted, name.replace("_", "-"))
 
@@ -170,6 +188,6 @@ def install(folder):
     metadata = folder / "site" / "planted-1.0.dist-info"
     metadata.mkdir(parents=True)
     (metadata / "METADATA").write_text("Name: planted\nVersion: 1.0\n")
-    points = (f"{name} = {__name__}:{name.replace('-', '_')}" for name in PROGRAMS)
+    points = (f"{name} = {__name__}:{name.replace('-', '_')}" for name in DRIVERS)
     (metadata / "entry_points.txt").write_text("\n".join(["[nncli.drivers]", *points]))
     return metadata.parent

@@ -121,6 +121,21 @@ def test_a_crash_is_an_error_that_names_the_operation(command, start):
     assert re.search(r"operation 4 FULLY_CONNECTED .*: it crashed", message)
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"), [("exits-in-c", "4 FULLY_CONNECTED"), ("exits-in-python", "sys.exit()")]
+)
+@pytest.mark.skipif(sys.platform == "win32", reason="there, a driver always runs in a worker")
+def test_a_driver_that_exits_with_status_0_does_not_pass(name, cause, start):
+    process = start("run", DIGITS, "-i", SAMPLES / "digit.png", "-d", name)
+    assert cause in json.loads(process.communicate()[0])["error"]["message"]
+    assert process.returncode == 1
+
+
+def test_what_a_driver_prints_stays_out_of_the_json(start):
+    process = start("run", DIGITS, "-i", SAMPLES / "digit.png", "-d", "prints")
+    assert json.loads(process.communicate()[0])["devices"] == {"prints": 6}
+
+
 @pytest.mark.slow
 def test_compare_keeps_to_its_timeout_when_the_driver_hangs(start):
     report = json.loads(start("compare", DIGITS, "-d", "hangs", "--timeout", 1).communicate()[0])

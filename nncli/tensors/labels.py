@@ -1,6 +1,8 @@
 """Label files. An ambiguous one is refused if its readings would give a class different names."""
 
+import ast
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -14,16 +16,21 @@ from nncli.tensors.text import decode, require_text_size
 
 BACKGROUND = "background"
 HEADING_ROWS = 9  # how far down a heading is looked for
+LITERAL_CHARACTERS = 2**20  # Python's parser needs hundreds of bytes for each one
 
 # A file gives its labels either in class order, where "" is a class without a name, or by index.
 Labels = list[str] | dict[int, str]
 
-_INDEX_FIRST = re.compile(r"\{?(?P<index>\d{1,9})(?P<mark>\s*[:,;=|]\s*|[.)]?\s+)(?P<label>\S.*)")
-_INDEX_LAST = re.compile(r"(?P<label>.*?\S)(?P<mark> ?[:,;=|] ?| )(?P<index>\d{1,9})")
+_INDEX_FIRST = re.compile(
+    r"[{\[]?(?P<index>\d{1,9})(?P<mark>\s*[:,;=|]\s*| ->? |[.)\]]?\s+)(?P<label>\S.*)"
+)
+_INDEX_LAST = re.compile(r"(?P<label>.*?\S)(?P<mark> ?[:,;=|] ?| ->? | )(?P<index>\d{1,9})")
+_NUMBER = re.compile(r"(?<![^\W_])\d{1,9}(?![^\W_])")  # not one within a word, as in "n0144"
 _HEADING = re.compile(r"(?i)(?:\W*+(?:label|class|name|category|index|id|display)(?:e?s)?_?)++\W*")
 _LABEL_COLUMN = re.compile(r"(?i)(\w+[ _])?(label|name)")
 _INDEX_COLUMN = re.compile(r"(?i)(\w+[ _])?(index|idx|id|class|label|target)|(class|label)id")
 _WHOLE = re.compile(r"\d{1,9}(\.0+)?")
+_LIST_KEYS = ("id2label", "label2id", "labels", "names", "classes", "categories")
 _PLACEHOLDERS = (BACKGROUND, "dummy", "unknown", "???")
 _UNUSED = (*_PLACEHOLDERS, "n/a", "unused")
 _GIVE_INDEXES = 'begin each line with its index alone, as in "0: cat"'
@@ -45,15 +52,18 @@ class LabelFile(NamedTuple):
     def for_classes(self, classes: int | None) -> list[str]:
         """Exactly one label for each class, or all that the file has if the count is not known."""
         with reading(self.name):
-            labels: Labels
-            if ending(self.name) == ".json":
-                labels = _from_json(self.content)
-            elif ending(self.name) in (".csv", ".tsv"):
-                labels = _from_table(split_rows(decode(self.content), "\t;,")[0], classes)
-            else:
-                lines = re.split(r"\r*\n|\r", decode(self.content))
-                labels = _from_lines([each for each in lines if not each.startswith("# ")], classes)
-            return _one_for_each_class(labels, classes)
+            return _one_for_each_class(self._parse(classes), classes)
+
+    def _parse(self, classes: int | None) -> Labels:
+        if ending(self.name) == ".json":
+            return _from_data(parse_json(self.content))
+        text = decode(self.content)
+        if ending(self.name) in (".csv", ".tsv"):
+            return _from_table(split_rows(text, "\t;,")[0], classes)
+        if literal := _python_literal(text.strip()):
+            return _from_data(literal)
+        lines = re.split(r"\r*\n|\r", text)
+        return _from_lines([each for each in lines if not each.startswith("# ")], classes)
 
 
 def read_labels(path: PathLike, classes: int) -> list[str]:
@@ -79,9 +89,9 @@ def _aligned(labels: list[str], classes: int) -> list[str]:
     if len(labels) == classes:
         return labels
     has_background = bool(labels) and labels[0].strip("_").lower() in _PLACEHOLDERS
-    counts = f"{len(labels):,} labels for {classes:,} classes"
+    counts = f"{len(labels):,} label{'s' * (len(labels) != 1)} for {classes:,} classes"
     if len(labels) == classes - 1 and labels and not has_background:
-        warn(f"there are {counts}, so class 0 is taken as {BACKGROUND}")
+        warn(f"the file has {counts}, so class 0 is taken as {BACKGROUND}")
         return [BACKGROUND, *labels]
     if len(labels) == classes + 1 and has_background:
         return labels[1:]
@@ -122,6 +132,7 @@ def _from_lines(lines: list[str], classes: int | None) -> Labels:
     rows = [line for line in lines if line]
     if indexed := _by_first_number(rows, classes) or _by_last_number(rows, classes):
         return indexed
+    _refuse_stray_indexes(rows)
     if len(rows) in (classes, len(lines)):
         return rows
     blank = lines.index("")
@@ -137,6 +148,26 @@ def _from_lines(lines: list[str], classes: int | None) -> Labels:
     return rows
 
 
+def _refuse_stray_indexes(rows: Sequence[str]) -> None:
+    """Raises if rows that are about to be read in order seem to be numbered in another order."""
+    numbered = [
+        (position, row, numbers)
+        for position, row in enumerate(rows)
+        if (numbers := [int(n) for n in _NUMBER.findall(row[:999]) if int(n) <= len(rows)])
+    ]
+    if _mostly_repeat(_NUMBER.sub("", row) for _, row, _ in numbered):
+        return  # the numbers are what tells the labels apart
+    for end in (0, -1):
+        indexes = {numbers[end]: position for position, _, numbers in numbered}
+        offsets = {index - position for index, position in indexes.items()}
+        if len(indexes) > max(len(rows) / 2, 2) and len(offsets) > 1:
+            raise BadData(
+                f'most lines have a number, as in "{numbered[0][1]:.80}", that could be an index '
+                "or part of the label, and the numbers are not in order",
+                _GIVE_INDEXES,
+            )
+
+
 def _is_tabbed(line: str) -> bool:
     """Whether a tab separates each index from its label."""
     return bool(re.fullmatch(r"\d+\t[^\t]+|[^\t]+\t\d+", line))
@@ -144,11 +175,14 @@ def _is_tabbed(line: str) -> bool:
 
 def _are_quantities(matches: Sequence[re.Match[str]]) -> bool:
     """Whether the numbers belong to the labels, as in "1 star" and "2 stars"."""
-    if any(match["mark"] != " " for match in matches):
-        return False
-    words = Counter(match["label"].casefold().removesuffix("s") for match in matches)
+    is_unmarked = all(match["mark"] == " " for match in matches)
+    return is_unmarked and _mostly_repeat(match["label"] for match in matches)
+
+
+def _mostly_repeat(labels: Iterable[str]) -> bool:
+    words = Counter(label.casefold().removesuffix("s") for label in labels)
     repeats = sum(count for word, count in words.items() if count > 1 and word not in _UNUSED)
-    return repeats > len(matches) / 2
+    return repeats > words.total() / 2
 
 
 def _by_first_number(rows: list[str], classes: int | None) -> dict[int, str] | None:
@@ -213,12 +247,16 @@ def _from_table(rows: list[TextRow], classes: int | None) -> Labels:
 
     texts = [position for position in range(width) if position not in numbers]
     headed = [n for n in texts or range(width) if _LABEL_COLUMN.fullmatch(headings[n])]
+    headed.sort(key=lambda n: -len(set(columns[n])))  # "name" tells more than "parent_name"
     chosen = headed[:1] or texts or [width - 1]
     labels = [", ".join(filter(None, (row[n] for n in chosen))) for row in table[start:]]
     others = [(headings[n], column) for n, column in numbers.items() if n not in chosen]
     if indexes := _index_column(others, classes):
         return _indexed(zip(indexes, labels, strict=True))
-    return labels if numbers or headed else _from_lines(labels, classes)
+    if not (numbers or headed):
+        return _from_lines(labels, classes)
+    _refuse_stray_indexes([", ".join(row[n] for n in texts) for row in table[start:]])
+    return labels
 
 
 def _with_blank_lines(rows: list[TextRow]) -> list[str]:
@@ -264,11 +302,25 @@ def _index_column(columns: list[tuple[str, list[int]]], classes: int | None) -> 
     return min((numbers for _, numbers in candidates), key=min)
 
 
-def _from_json(data: bytes) -> Labels:
-    content = parse_json(data)
-    if isinstance(content, dict):  # Hugging Face's config.json holds both
-        nested = (content.get(key) for key in ("id2label", "label2id"))
-        content = next((each for each in nested if isinstance(each, dict)), content)
+def _python_literal(text: str) -> list[Any] | dict[str, Any] | None:
+    """Reads a list or a dictionary that was saved with `print` or `json.dump`, if it is one."""
+    if text[:1] + text[-1:] not in ("[]", "{}") or len(text) > LITERAL_CHARACTERS:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of unknown escapes
+            content = ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return None
+    if isinstance(content, dict):
+        return {str(key): value for key, value in content.items()}
+    return content if isinstance(content, list) else None
+
+
+def _from_data(content: Any) -> Labels:
+    """The labels in JSON, or in Python's literal of the same data."""
+    if isinstance(content, dict):  # such as Hugging Face's config.json, or COCO's annotations
+        nested = (content.get(key) for key in _LIST_KEYS)
+        content = next((each for each in nested if isinstance(each, dict | list)), content)
     if content and isinstance(content, list):
         pairs = [_json_pair(item) for item in content]
         if all(pairs):
@@ -288,7 +340,12 @@ def _from_json(data: bytes) -> Labels:
 
 def _json_pair(item: Any) -> tuple[int, str] | None:
     match item:
-        case [int(index), str(label)] | [str(label), int(index)]:
+        case (
+            [int(index), str(label)]
+            | [str(label), int(index)]
+            | {"id": int(index), "name": str(label)}
+            | {"id": int(index), "label": str(label)}
+        ):
             return index, _tidy(label)
     return None
 

@@ -30,6 +30,18 @@ LABELS = ["café", "tench, Tinca", "3 wheeler"]
             "config.json",
             '{"a": 1, "id2label": {"2": "3 wheeler", "0": "café", "1": "tench, Tinca"}}',
         ),
+        ("l.txt", "{2: '3 wheeler', 0: 'café', 1: 'tench, Tinca'}"),
+        ("l.txt", '[\n  "café",\n  "tench, Tinca",\n  "3 wheeler"\n]\n'),
+        ("l.txt", "[2] 3 wheeler\n[0] café\n[1] tench, Tinca"),
+        ("l.txt", "2 - 3 wheeler\n0 - café\n1 - tench, Tinca"),
+        ("l.txt", "3 wheeler -> 2\ncafé -> 0\ntench, Tinca -> 1"),
+        ("l.json", '{"labels": ["café", "tench, Tinca", "3 wheeler"]}'),
+        (
+            "coco.json",
+            '{"categories": [{"id": 3, "name": "3 wheeler"}, {"id": 1, "name": "café"},'
+            '{"id": 2, "name": "tench, Tinca"}]}',
+        ),
+        ("l.csv", "id;group_name;name\n0;x;café\n1;x;tench, Tinca\n2;x;3 wheeler\n"),
         ("l.txt", "3 wheeler,2\ncafé,0\ntench, Tinca,1\n"),
         ("l.txt", "name\tid\n3 wheeler\t3\ncafé\t1\ntench, Tinca\t2\n"),
         ("l.txt", "3 wheeler 2\ncafé 0\ntench, Tinca 1\n"),
@@ -55,6 +67,7 @@ def test_label_files_as_people_save_them(file, name, text):
         ("l.txt", "1 star\n2 stars\n3 stars", ["1 star", "2 stars", "3 stars"]),
         ("l.txt", "2 legs\n0 legs\n1 leg", ["2 legs", "0 legs", "1 leg"]),
         ("l.txt", "gate 2\ngate 0\ngate 1", ["gate 2", "gate 0", "gate 1"]),
+        ("l.txt", "0_a\n1_b\n2_c", ["0_a", "1_b", "2_c"]),
         ("l.txt", "Boeing 747\nAirbus 320\nATR 72", ["Boeing 747", "Airbus 320", "ATR 72"]),
     ],
 )
@@ -82,7 +95,7 @@ def test_indexes_may_have_gaps_and_labels_may_be_numbers(file):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("l.txt", "a", "1 labels for 3 classes"),
+        ("l.txt", "a", "1 label for 3 classes"),
         ("l.txt", "a\nb\nc\nd", "4 labels for 3 classes"),
         ("l.txt", "background\na", "2 labels for 3 classes"),
         ("l.txt", "0 a\n0 b\n1 c", "class 0 has two labels"),
@@ -93,6 +106,10 @@ def test_indexes_may_have_gaps_and_labels_may_be_numbers(file):
         ("l.txt", "Apollo 1\nGemini 3\nSoyuz 2", "the index or part of the label"),
         ("l.csv", "index,label,id\n0,c,2\n1,a,0\n2,b,1", "two of its columns"),
         ("l.csv", "label,rank\na,2\nb,0\nc,1", '"rank" may or may not be the index'),
+        ("l.txt", "c (2)\na (0)\nb (1)", "not in order"),
+        ("l.txt", "2_c\n0_a\n1_b", "not in order"),
+        ("l.txt", "n07 3 c\nn08 1 a\nn09 2 b", "not in order"),
+        ("l.csv", "id,name\n2,c\n0,a\n1,b\nTotal,3", "not in order"),
         ("l.json", "[null]", "must be a string"),
         ("l.json", "3", "must be an array"),
     ],

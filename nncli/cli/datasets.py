@@ -61,7 +61,7 @@ def run_each(
         refuse_foreign_summary(folder)
     scorer = _scorer(validation.model, answering, each)
     if scorer and each.true_labels:
-        scorer.learn_truth(each.true_labels, data.names)
+        scorer.learn_truth(each.true_labels, data.names, data.root)
 
     reading = inputs.reading_for(model, compiler)
     shared = {}

@@ -34,6 +34,7 @@ class JournalEntry(NamedTuple):
     answer: str | None = None
     answer_fingerprint: str = ""  # of the options that the answer and any picture came from
     has_picture: bool = False
+    output_bytes: int = 0
 
 
 class Journal:

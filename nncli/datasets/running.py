@@ -114,11 +114,13 @@ class DataSetRun:
     def _stamp(self, name: str) -> str:
         """Identifies a file's version.
 
-        Name, size and modification time are not enough, as files from one archive can share them.
+        Files from one archive can share their size and both times, and a renamed folder gives its
+        files the paths of others, so the inode is needed too.
         """
         path = self._data.root / name
         status = path.stat()
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {real_path(path)}"
+        times = f"{status.st_mtime_ns} {status.st_ctime_ns}"
+        return f"{status.st_ino} {status.st_size} {times} {real_path(path)}"
 
     def _is_done(self, name: str) -> bool:
         record = self._journal.get(name)
@@ -131,7 +133,8 @@ class DataSetRun:
         if self._inference.pictures and not (record.has_picture and self._picture(name).is_file()):
             return False
         with suppress(OSError):
-            return record.stamp == self._stamp(name) and self._output(name).is_file()
+            is_intact = self._output(name).stat().st_size == record.output_bytes
+            return is_intact and record.stamp == self._stamp(name)
         return False
 
     def _samples(
@@ -172,6 +175,7 @@ class DataSetRun:
             answer=result.answer,
             answer_fingerprint=self._answer_fingerprint,
             has_picture=bool(result.picture),
+            output_bytes=output.stat().st_size,
         )
 
     def _delete_stale(self, record: JournalEntry) -> None:

@@ -2,20 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from pathlib import PurePosixPath
+from collections.abc import Container, Iterator, Sequence
+from pathlib import PurePath, PurePosixPath
 
 from nncli.errors import BadData, suggest, warn
 from nncli.files import map_file, reading
 from nncli.model import Graph
-from nncli.tensors.labels import LabelFile
-from nncli.tensors.table import split_rows
+from nncli.tensors.labels import HEADING_ROWS, LabelFile
+from nncli.tensors.table import TextRow, split_rows
 from nncli.tensors.text import decode
 
 RANKS = 5  # the classes that are kept for each file, for top-5 accuracy
 FOLDERS = "folders"  # in place of a file of true labels: each file's folder names its class
 
 _FILE_HEADING = re.compile(r"(?i)file|image|img|path|name|sample|input|id\b")
+_CLASS_HEADING = re.compile(r"(?i)(true.?)?(label|class|target|category)(.?(id|index|name))?")
 
 Classes = tuple[int, ...]  # a true class can be several indexes, if they share a name
 
@@ -61,8 +62,8 @@ class Scorer:
     def true_classes(self, name: str) -> Classes:
         return self._truth.get(name, ()) if self._truth else ()
 
-    def learn_truth(self, source: str, names: Sequence[str]) -> None:
-        """Reads the true classes from folder names, or from a table of files and classes."""
+    def learn_truth(self, source: str, names: Sequence[str], root: PurePath) -> None:
+        """Reads the true classes of the files below `root`, from folder names or from a table."""
         if source == FOLDERS:
             folders = {name: PurePosixPath(name).parent for name in names}
             self._truth = {
@@ -72,25 +73,24 @@ class Scorer:
             }
         else:
             with reading(source):
-                self._truth = self._read_table(source, names)
+                self._truth = self._read_table(source, names, root)
         if not self._truth:
             raise BadData(
                 f"{source}: it gives a class to no file of the data set, such as {names[0]}"
             )
 
-    def _read_table(self, source: str, names: Sequence[str]) -> dict[str, Classes]:
-        rows, separator = split_rows(decode(map_file(source)), "\t;, ")
+    def _read_table(self, source: str, names: Sequence[str], root: PurePath) -> dict[str, Classes]:
         spellings = {spelling for name in names for spelling in _spellings(name)}
         by_file: dict[str, Classes] = {}
         unmatched = []
-        for line, (cell, *label) in rows:
-            file = cell.replace("\\", "/").removeprefix("./")
+        for line, cell, label in _files_and_classes(decode(map_file(source))):
+            file = _within(root, cell, spellings)
             if file not in spellings:
-                if not by_file and _may_be_heading(file):
+                if not by_file and _may_be_heading(file) and not self._find(label):
                     unmatched += [] if _FILE_HEADING.search(file) else [(line, cell)]
                     continue
                 unmatched.append((line, cell))
-            classes = self._classes(separator.join(label), f"line {line}")
+            classes = self._classes(label, f"line {line}")
             if by_file.setdefault(file, classes) != classes:
                 raise BadData(f"line {line}: {cell} has been given another class already")
 
@@ -107,18 +107,60 @@ class Scorer:
                 warn(f'{source}: "{key}" names {count:,} files, which all get its class')
         return {name: by_file[key] for name, key in keys.items() if key}
 
+    def _find(self, label: str) -> Classes:
+        """The classes that have this label, or else the one that has it as its index."""
+        if label and _folded(label) in self._by_label:
+            return self._by_label[_folded(label)]
+        index = label.removesuffix(".0")  # as pandas writes a column that has a gap
+        is_index = index.isdecimal() and len(index) < 20 and int(index) < self._count
+        return (int(index),) if is_index else ()
+
     def _classes(self, label: str, place: str) -> Classes:
         if not label:
             raise BadData(f"{place}: it must give a file and then its class")
-        if _folded(label) in self._by_label:
-            return self._by_label[_folded(label)]
-        if label.isdecimal() and len(label) < 20 and int(label) < self._count:
-            return (int(label),)
+        if classes := self._find(label):
+            return classes
         raise BadData(
             f'{place}: the class is "{label:.80}", but must be a label, '
             f"or an index below {self._count:,}",
             suggest(label, self._labels) if self._labels else "to use names, give --labels",
         )
+
+
+def _files_and_classes(text: str) -> Iterator[tuple[int, str, str]]:
+    """Yields each row's line, file and class. Without headings, the file comes first."""
+    rows, separator = split_rows(text, "\t;, ")
+    start, file, classes = 0, 0, slice(1, None)  # a label may contain the separator
+    for position, row in enumerate(rows[:HEADING_ROWS] if separator != " " else []):
+        if columns := _headed_columns(row):
+            start, (file, classes) = position + 1, columns
+            break
+    for line, cells in rows[start:]:
+        yield line, cells[file] if file < len(cells) else "", separator.join(cells[classes])
+
+
+def _headed_columns(row: TextRow) -> tuple[int, slice] | None:
+    """Where the file and the class are, if this row has a heading for each."""
+    classes = [n for n, cell in enumerate(row.cells) if _CLASS_HEADING.fullmatch(cell)]
+    files = [
+        n
+        for n, cell in enumerate(row.cells)
+        if n not in classes and _may_be_heading(cell) and _FILE_HEADING.search(cell)
+    ]
+    if not (files and classes):
+        return None
+    file = min(files, key=lambda n: not re.search("(?i)file|path", row.cells[n]))  # before "id"
+    is_last = classes[0] == len(row.cells) - 1
+    return file, slice(classes[0], None if is_last else classes[0] + 1)
+
+
+def _within(root: PurePath, cell: str, spellings: Container[str]) -> str:
+    """A table's name for a file, without any folders that lead to the data set's own."""
+    file = cell.replace("\\", "/").removeprefix("./")
+    if file in spellings:
+        return file
+    prefixes = (f"{PurePath(*root.parts[n:]).as_posix()}/" for n in range(len(root.parts)))
+    return next((file.removeprefix(each) for each in prefixes if file.startswith(each)), file)
 
 
 def _spellings(name: str) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import warnings
+from pathlib import PurePath
 
 import numpy as np
 import pytest
@@ -213,6 +214,33 @@ def test_a_file_of_the_same_name_size_and_time_in_another_data_set_is_run(folder
     assert rows(folder)["a.npy"]["class"] == "2"
 
 
+def test_a_data_set_that_is_renamed_into_the_place_of_another_is_run(folder, sample, monkeypatch):
+    sample("train/a.npy", 1)
+    sample("val/a.npy", 2)
+    real_stat = os.stat
+
+    def with_equal_times(*arguments, **options):
+        return os.stat_result((*real_stat(*arguments, **options)[:7], 1, 1, 1))
+
+    monkeypatch.setattr(os, "stat", with_equal_times)
+    run = "run", "model.nnm", "-o", "out", "-d", "nnapi-reference", "--top", 1, "--each", "data/val"
+    cli(*run)
+    (folder / "data/val").rename(folder / "data/old")
+    (folder / "data/train").rename(folder / "data/val")
+    cli(*run)
+    assert rows(folder)["a.npy"]["class"] == "1"
+
+
+def test_a_damaged_result_is_computed_again(folder, sample):
+    sample("a.npy")
+    cli(*ON_REFERENCE)
+    result = folder / "out" / "a.npy.npz"
+    whole = result.read_bytes()
+    result.write_bytes(whole[:40])
+    assert cli_json(*ON_REFERENCE)["resumed"] == 0
+    assert result.read_bytes() == whole
+
+
 def test_restart_deletes_earlier_results_and_nothing_else(folder, sample):
     sample("deep/old.npy")
     cli(*ON_REFERENCE)
@@ -243,15 +271,24 @@ def test_true_labels_drop_no_row_in_silence(folder):
 
     def learn(text):
         (folder / "truth.csv").write_text(text)
-        scorer.learn_truth("truth.csv", ["a.npy", "b.npy"])
+        scorer.learn_truth("truth.csv", ["a.npy", "b.npy"], PurePath("/sets/val"))
         return scorer.true_classes("a.npy"), scorer.true_classes("b.npy")
 
     with pytest.raises(BadData, match='line 1: the class is "ss"'):
         learn("a,ss\nb,t\n")
     with pytest.warns(NnapiWarning, match='2 of its rows match no file.*"aa", on line 1'):
         assert learn("aa,s\nb,t\nc.npy,u\n") == ((), (1,))
+    with pytest.warns(NnapiWarning, match='"image_a", on line 1'):
+        assert learn("image_a,s\nb,t\n") == ((), (1,))
+    with pytest.warns(NnapiWarning, match='"train/a.npy", on line 1'):
+        assert learn("train/a.npy,u\nval/a.npy,s\n/sets/val/b.npy,t\n") == ((0,), (1,))
     with warnings.catch_warnings(action="error"):
-        assert learn("Image ID,class\na,s\nb,t\n") == ((0,), (1,))
+        for table in (
+            "Image ID,class\na,s\nb,t\n",
+            "label,file\ns,a.npy\nt,b.npy\n",
+            "Truth\n,id,filename,label,split\n0,7,b.npy,1.0,val\n1,9,a.npy,0.0,val\n",
+        ):
+            assert learn(table) == ((0,), (1,))
 
 
 def test_a_timeout_that_is_too_long_for_a_timer_is_shortened(sample):

@@ -94,18 +94,19 @@ def _is_same(a: Operand, b: Operand) -> bool:
     return quantization_of(a) == quantization_of(b) and a.dims is not None and a.dims == b.dims
 
 
-def _copy(editor: Editor, operation: Operation, op: Op) -> str | None:
-    """Drops an operation that changes nothing. An int8 resize always changes negative values."""
+def is_copy(op: Op) -> bool:
+    """Whether an operation changes nothing. An int8 resize always changes negative values."""
     moves_nothing = (
         op.name in (*RESHAPES, "CAST", "PAD", "PAD_V2", "SLICE", "TILE")
         or (op.name == "TRANSPOSE" and op.order == sorted(op.order))
         or (op.name.startswith("RESIZE_") and op.x.dims == op.y.dims and op.x.type is not Q8_SIGNED)
     )
-    if moves_nothing and _is_same(op.x.operand, op.y.operand):
-        return (
-            "copies removed" if editor.bypass(operation.outputs[0], operation.inputs[0]) else None
-        )
-    return None
+    return moves_nothing and _is_same(op.x.operand, op.y.operand)
+
+
+def _copy(editor: Editor, operation: Operation, op: Op) -> str | None:
+    is_dropped = is_copy(op) and editor.bypass(operation.outputs[0], operation.inputs[0])
+    return "copies removed" if is_dropped else None
 
 
 def _pair(editor: Editor, operation: Operation, op: Op) -> str | None:

@@ -14,15 +14,17 @@ from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.rule import Inexpressible, dims_of, require
 
 BYTES = (Q8, Q8_SIGNED)
+FLOAT32_EXACT_INTEGERS = 2**24
 GELU_CUBIC = 0.044715  # from Hendrycks and Gimpel, "Gaussian Error Linear Units"
 
 Add = Callable[..., Ref]  # `Builder.add`, or an importer's own, which also names the operation
 
 
-def values_of(x: Ref) -> Array:
-    if x.operand.data is None:
+def values_of(x: Ref | Operand) -> Array:
+    operand = x.operand if isinstance(x, Ref) else x
+    if operand.data is None:
         raise Inexpressible("a tensor that must be constant is not")
-    return x.operand.value()
+    return operand.value()
 
 
 def holding(builder: Builder, like: Ref, values: Array) -> Ref:

@@ -16,7 +16,7 @@ from nncli.model import Graph, Model, Operand, Operation, level_name
 from nncli.ops import STANDARD, Unknown, bind
 from nncli.ops.arguments import I32
 from nncli.rewrite.editing import Editor, map_graphs
-from nncli.rewrite.folding import fold
+from nncli.rewrite.folding import fold, is_copy
 from nncli.rewrite.rule import Change, Explain, Fidelity, Meaning, Replacement, Rule, replacement
 from nncli.rewrite.rules import RULES
 
@@ -156,7 +156,9 @@ class Search:
         self, fragment: Graph, path: _Path, steps: list[Change], bounds: Sequence[int | None]
     ) -> Graph | None:
         """Rewrites a rule's result until the device takes all of it; None if that fails."""
-        answers = self.support(fragment)
+        (first, *others), answers = fragment.operations, self.support(fragment)
+        if not others and first.type == "CAST" and is_copy(bind(fragment, first)):
+            return fragment  # int64 has become int32 on both sides, so folding will drop it
         pairs = zip(fragment.operations, answers, strict=True)
         refusals = {(operation.type_name, answer) for operation, answer in pairs if answer}
         # Meeting the same refusal again means that the rules so far have not helped with it.

@@ -6,8 +6,9 @@ import pytest
 from nncli.devices.profiles import load_profile
 from nncli.errors import BadData
 from nncli.graph import Builder, validate
-from nncli.model import ChannelQuantization, constant, tensor
+from nncli.model import TENSOR_INT64, ChannelQuantization, constant, tensor
 from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
+from nncli.ops.extra import CAST_INT64
 from nncli.rewrite.edges import Normalization, cut, edge_changes, with_pixel_input
 from nncli.rewrite.rule import Fidelity
 from nncli.runtime.adapting import adapt_for
@@ -177,3 +178,29 @@ def test_a_mean_that_rescales_comes_back_to_8_bits(type, axes):
     (actual,) = run(result.model, [stored_as(x, result.model.inputs["x"])])
     wanted = stored_as(run(model, [x])[0], *result.model.outputs.values())
     assert np.abs(actual.astype(int) - wanted).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("operations", "growth"),
+    [('"all"', 1.5), ('["CONCATENATION", "CONV_2D", "PAD", "RESHAPE", "STRIDED_SLICE"]', 24)],
+)
+def test_a_large_quantized_depthwise_kernel_keeps_its_weights_small(tmp_path, operations, growth):
+    profile = f"feature_level = 3\n[operations]\nTENSOR_QUANT8_ASYMM = {operations}\n"
+    (tmp_path / "npu.toml").write_text(profile + "[limits]\nmax_kernel = 3")
+    b = Builder()
+    filter = b.constant(RNG.integers(0, 9, (1, 5, 5, 80)), Q8, scale=0.5, zero_point=4)
+    x, bias = b.input("x", Q8, (1, 6, 6, 80), 1.0, 128), b.constant(range(80), scale=0.5)
+    y = b.add("DEPTHWISE_CONV_2D", x, filter, bias, padding="SAME", output=tensor(Q8, None, 9, 99))
+    after = adapted(b.model(y), [load_profile(tmp_path / "npu.toml")])
+    weights = sum(len(o.data) for o in after.main.operands if o.type is Q8 and o.data)
+    assert weights <= growth * 5 * 5 * 80
+
+
+def test_an_int64_output_is_narrowed_for_a_device_that_has_no_cast(tmp_path):
+    profile = 'feature_level = 3\n[operations]\nTENSOR_FLOAT32 = ["ARGMAX"]'
+    (tmp_path / "npu.toml").write_text(profile)
+    b = Builder()
+    indexes = b.add("ARGMAX", b.input("x", F32, (2, 5)), axis=1)
+    model = b.model(b.add(CAST_INT64, indexes, output=tensor(TENSOR_INT64, (2,))))
+    result = adapt_for(model, [load_profile(tmp_path / "npu.toml")])
+    assert not result.left and types(result.model) == ["ARGMAX"]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from nncli.graph import Builder, validate
-from nncli.model import constant, tensor
+from nncli.model import ChannelQuantization, constant, tensor
 from nncli.ops import standard_operations
-from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
+from nncli.ops.arguments import F32, I32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.ops.numerics.quantization import dequantize
 from nncli.ops.value import Value
 from nncli.rewrite import signedness
@@ -26,6 +26,23 @@ def _made(type, x_type, dims, *tensors, **parameters):
     x = b.input("x", x_type, dims, *((0.1, 3) if x_type.is_quantized else ()))
     model = b.model(b.add(type, x, *tensors, **parameters))
     return model, random_inputs(model.main)
+
+
+def _weighted(type, x_type, dims, filter_dims, alike=False, **parameters):
+    """A convolution. With `alike` its channels have equal weights; else int8's are per channel."""
+    rng, axis = np.random.default_rng(1), 3 if type == "DEPTHWISE_CONV_2D" else 0
+    count = filter_dims[axis]
+    taps = rng.integers(0, 9, (*filter_dims[:3], 1) if alike else filter_dims)
+    taps, biases = np.broadcast_to(taps, filter_dims), np.arange(count) * (not alike) + 5
+    named = {k: v for k, v in ({"padding": "VALID"} | parameters).items() if v is not None}
+    if x_type is F32:
+        return _made(type, x_type, dims, taps / 8, biases / 2, **named)
+    if x_type is Q8_SIGNED and not alike:
+        channels = ChannelQuantization(axis, tuple(rng.uniform(0.1, 0.5, count)))
+        tensors = constant(taps - 4, Q8_CHANNEL, channels=channels), constant(biases)
+    else:
+        tensors = constant(taps, x_type, scale=0.5, zero_point=4), constant(biases, scale=0.05)
+    return _made(type, x_type, dims, *tensors, output=tensor(x_type, None, 3.0, 60), **named)
 
 
 def _rare_uses():
@@ -48,6 +65,22 @@ def _rare_uses():
     yield _made("DIV", F32, (2, 3), [3.0, -7, 0.1])
     yield _made("RESHAPE", I32, (2, 3), new_shape=(2, 1, 3))
     yield _made("MAX_POOL_2D", F32, (1, 9, 9, 1), padding="SAME", filter_h=8, filter_w=9)
+    for type in (F32, Q8, Q8_SIGNED):
+        yield _weighted("DEPTHWISE_CONV_2D", type, (2, 9, 8, 40), (1, 9, 8, 40), alike=True)
+        yield _weighted(
+            "DEPTHWISE_CONV_2D", type, (1, 10, 11, 35), (1, 8, 9, 70), depth_multiplier=2
+        )
+        yield _weighted("GROUPED_CONV_2D", type, (1, 9, 9, 66), (99, 8, 3, 2), groups=33)
+        for taps, stride in ((2, 2), (3, 2), (4, 3), (3, 1)):
+            strides = {"stride_h": stride, "stride_w": stride, "padding": None}
+            crops = {"pad_top": 1, "pad_bottom": 0, "pad_left": 0, "pad_right": 1}
+            filter = (3, taps, taps + 1, 2)
+            yield _weighted("TRANSPOSE_CONV_2D", type, (2, 3, 4, 2), filter, **strides, **crops)
+    for name in ("ADD", "DIV", "MUL", "SUB"):
+        b = Builder()
+        indexes = b.add("ARGMAX", b.input("x", F32, (40, 1, 500)), axis=2)
+        model = b.model(b.add(name, indexes, constant([-7, 3, 48])))
+        yield model, random_inputs(model.main)
     for taps, stride in ((9, 6), (20, 1)):
         filter, strides = (
             rng.normal(size=(2, taps, taps, 2)),
@@ -72,7 +105,7 @@ def _check(rule, count):
     ]
     applied = 0
     for model, inputs in (*cases, *RARE_USES):
-        if not rule.takes(model.main.operations[0].type):
+        if not rule.takes(model.main.operations[-1].type):
             continue
         rewritten = apply(model, rule)
         if _content(rewritten) == _content(model):

@@ -13,7 +13,7 @@ from nncli.rewrite.forms import (
     zero_bias,
 )
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
-from nncli.rewrite.rules.windows import window_of
+from nncli.rewrite.rules.windows import covers_image, window_of
 
 # The stored value of each weight of an averaging filter. The bias is a quarter of it. That rounds
 # ties upward, and keeps every sum so far from a tie that NNAPI's two roundings act as one.
@@ -89,8 +89,7 @@ def quantized_mean_as_pool(site: Site) -> Results:
 @rule("a pool of the whole image as MEAN", "AVERAGE_POOL_2D", fidelity=Fidelity.ROUNDING)
 def pool_as_mean(site: Site) -> Results:
     require(is_float(site.y), "a quantized MEAN rounds toward zero, and a pool to nearest")
-    window, activation = window_of(site), site.op.activation
-    is_whole = all(s.taps == s.padded == s.extent for s in (window.rows, window.columns))
-    require(is_whole, "it is not of the whole image")
+    require(covers_image(window_of(site)), "it is not of the whole image")
+    activation = site.op.activation
     y = site.builder.add("MEAN", site.x, axes=[1, 2], keep_dims=1)
     return y if activation is Activation.NONE else site.builder.add(activation.name, y)

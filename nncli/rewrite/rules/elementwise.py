@@ -6,11 +6,12 @@ import numpy as np
 
 from nncli.graph import Builder, Ref
 from nncli.model import Operand, constant, tensor
-from nncli.ops.arguments import F32, Q8_SIGNED
+from nncli.ops.arguments import F32, I32, Q8_SIGNED
 from nncli.ops.numerics.tables import rescaling_table
 from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.forms import (
     BYTES,
+    FLOAT32_EXACT_INTEGERS,
     GELU_CUBIC,
     convert,
     look_up,
@@ -111,6 +112,20 @@ def division_as_product(site: Site) -> Results:
         reciprocals = 1 / values_of(b)
     require(np.isfinite(reciprocals).all(), "a divisor is too near 0")
     return site.builder.add("MUL", a, reciprocals, **site.parameters)
+
+
+@rule("small integers as floats", "ADD", "DIV", "MUL", "SUB")
+def integer_arithmetic_in_floats(site: Site) -> Results:
+    """For arithmetic on indexes, such as ARGMAX's, whose size is bounded for all inputs."""
+    require(site.y.type is I32, "it is not in int32")
+    bounds = [site.largest.get(x, math.inf) for x in site.tensors]
+    largest = max(*bounds, math.prod(bounds) if site.type == "MUL" else sum(bounds))
+    require(largest <= FLOAT32_EXACT_INTEGERS, "its values may be too large for a float")
+    builder, divides = site.builder, site.type == "DIV"
+    require(not divides or values_of(site.tensors[1]).all(), "it divides by 0")
+    floats = (convert(builder, "CAST", x, tensor(F32)) for x in site.tensors)
+    y = site.again(*floats, like=tensor(F32))
+    return convert(builder, "CAST", builder.add("FLOOR", y) if divides else y, site.y)
 
 
 def erf_as_tanh(builder: Builder, x: Ref, gain: float = 1.0) -> Ref:

@@ -9,11 +9,12 @@ from nncli.graph import Ref
 from nncli.model import constant
 from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, dequantize
+from nncli.ops.value import TO_NCHW
 from nncli.rewrite import forms
 from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.forms import concatenate, reshape, take_along, transpose, values_of, zero_bias
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
-from nncli.rewrite.rules.windows import CONVOLUTIONS, window_of
+from nncli.rewrite.rules.windows import CONVOLUTIONS, covers_image, window_of
 from nncli.rewrite.weights import quantize_per_tensor
 
 MOST_MATRICES = 256  # of a BATCH_MATMUL; each becomes three operations
@@ -75,12 +76,35 @@ def dense_as_convolution(site: Site) -> Results:
 @rule("a CONV_2D of the whole image as FULLY_CONNECTED", "CONV_2D", fidelity=Fidelity.ROUNDING)
 def convolution_as_dense(site: Site) -> Results:
     builder, window, (x, filter, bias) = site.builder, window_of(site), site.tensors
-    is_whole = all(s.taps == s.padded == s.extent for s in (window.rows, window.columns))
-    require(is_whole and not filter.operand.channels, "it is not of the whole image")
+    require(covers_image(window) and not filter.operand.channels, "it is not of the whole image")
     units, *taps = dims_of(filter)
     rows = reshape(builder, filter, (units, math.prod(taps)))
     output = as_temporary(site.y, shape=None)
     y = builder.add("FULLY_CONNECTED", x, rows, bias, activation=site.op.activation, output=output)
+    return reshape(builder, y, dims_of(site.y))
+
+
+@rule(
+    "an average of the whole image as FULLY_CONNECTED",
+    "DEPTHWISE_CONV_2D",
+    fidelity=Fidelity.ROUNDING,
+)
+def average_as_dense(site: Site) -> Results:
+    """Where all channels have the same weights, as after a pool, each channel becomes a row."""
+    builder, (x, filter, bias) = site.builder, site.tensors
+    require(covers_image(window_of(site)), "it is not of the whole image")
+    taps, biases, (batch, height, width, depth) = values_of(filter), values_of(bias), dims_of(x)
+    is_alike = (taps == taps[..., :1]).all() and (biases == biases[0]).all()
+    is_plain = site.op.depth_multiplier == 1 and not filter.operand.channels
+    require(is_alike and is_plain, "its channels have different weights")
+    y = builder.add(
+        "FULLY_CONNECTED",
+        reshape(builder, transpose(builder, x, TO_NCHW), (batch * depth, height * width)),
+        filter.operand.holding(taps[..., 0].reshape(1, -1)),
+        bias.operand.holding(biases[:1]),
+        activation=site.op.activation,
+        output=as_temporary(site.y, shape=None),
+    )
     return reshape(builder, y, dims_of(site.y))
 
 

@@ -10,7 +10,9 @@ from nncli.graph import Builder, Ref
 from nncli.model import Dims, constant, tensor
 from nncli.ops.arguments import F32, I32, Q8
 from nncli.ops.families.padding import Mirror
+from nncli.ops.value import TO_NCHW, TO_NHWC
 from nncli.rewrite.forms import (
+    FLOAT32_EXACT_INTEGERS,
     concatenate,
     convert,
     count_from_start,
@@ -21,7 +23,6 @@ from nncli.rewrite.forms import (
 )
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
 
-FLOAT32_EXACT_INTEGERS = 2**24
 HALF_WORD = 2**16
 
 
@@ -193,8 +194,8 @@ def channels_last(site: Site) -> Results:
     require(site.parameters.get("nchw") is True, "it is not NCHW")
     builder, op = site.builder, site.op
     tensors = [
-        builder.add("TRANSPOSE", x, perm=(0, 2, 3, 1)) if value and value.nchw else x
+        builder.add("TRANSPOSE", x, perm=TO_NHWC) if value and value.nchw else x
         for x, value in zip(site.tensors, op.tensors, strict=True)
     ]
     require(len(site.outputs) == 1 and op.y.nchw, "its result is not one image")
-    return builder.add("TRANSPOSE", site.again(*tensors, nchw=False), perm=(0, 3, 1, 2))
+    return builder.add("TRANSPOSE", site.again(*tensors, nchw=False), perm=TO_NCHW)

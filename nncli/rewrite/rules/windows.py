@@ -8,20 +8,22 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nncli.graph import Ref
-from nncli.model import Array, Operand
+from nncli.model import Array, ChannelQuantization, Operand
 from nncli.ops.common.window import Sweep, Window
 from nncli.ops.numerics.activation import Activation
-from nncli.rewrite.forms import concatenate, take, values_of, zero_bias
+from nncli.rewrite.editing import as_temporary
+from nncli.rewrite.forms import concatenate, reshape, take, take_along, values_of, zero_bias
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D")
 POOLS = ("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
 MOST_TILES = 64  # of a kernel; each costs a slice of the image
+GROUPS_AT_ONCE = 16  # of a convolution that becomes dense ones
 LARGEST_FILTER = 2**24  # elements, of one that a rule fills out with zeros
 
 
@@ -29,6 +31,11 @@ def window_of(site: Site) -> Window:
     require(not site.op.nchw, "it is NCHW")
     window: Window = site.op.window
     return window
+
+
+def covers_image(window: Window) -> bool:
+    """Whether the kernel is exactly the image, with no padding."""
+    return all(s.taps == s.padded == s.extent for s in (window.rows, window.columns))
 
 
 def _parameters(site: Site, rows: Sweep, columns: Sweep) -> dict[str, Any]:
@@ -72,12 +79,12 @@ def _padded(site: Site, sweeps: Sequence[Sweep], extents: Sequence[int]) -> Ref:
     return _image_part(site, x, *map(range, extents))
 
 
-def _zero_filled(filter: Ref, height: int, width: int, steps: Sequence[int] = (1, 1)) -> Array:
+def _zero_filled(filter: Operand, height: int, width: int, steps: Sequence[int] = (1, 1)) -> Array:
     """The filter's taps, `steps` apart, in a larger kernel of real zeros."""
     taps = values_of(filter)
     shape = (taps.shape[0], height, width, taps.shape[3])
     require(math.prod(shape) <= max(LARGEST_FILTER, 4 * taps.size), "its filter would be too large")
-    larger = np.full(shape, filter.operand.zero_point, taps.dtype)
+    larger = np.full(shape, filter.zero_point, taps.dtype)
     larger[:, :: steps[0], :: steps[1]][:, : taps.shape[1], : taps.shape[2]] = taps
     return larger
 
@@ -102,7 +109,7 @@ def dilation_as_batches(site: Site) -> Results:
 @rule("dilation as a larger filter", *CONVOLUTIONS, fidelity=Fidelity.ROUNDING)
 def dilation_as_zeros(site: Site) -> Results:
     (rows, columns), (x, filter, bias) = _require_dilated(site), site.tensors
-    taps = _zero_filled(filter, rows.span, columns.span, (rows.dilation, columns.dilation))
+    taps = _zero_filled(filter.operand, rows.span, columns.span, (rows.dilation, columns.dilation))
     sweeps = [replace(sweep, taps=sweep.span, dilation=1) for sweep in (rows, columns)]
     return _swept(site, [x, filter.operand.holding(taps), bias], sweeps)
 
@@ -122,11 +129,39 @@ def stride_as_depth(site: Site) -> Results:
         for s, taps in zip(sweeps, (height, width), strict=True)
     ]
     x = site.builder.add("SPACE_TO_DEPTH", _padded(site, sweeps, extents), block_size=block)
-    taps = _zero_filled(filter, height * block, width * block)
+    taps = _zero_filled(filter.operand, height * block, width * block)
     blocks = taps.reshape(len(taps), height, block, width, block, -1).swapaxes(2, 3)
     packed = filter.operand.holding(blocks.reshape(len(taps), height, width, -1))
     coarse = [Sweep(0, 0, sweep.stride // block) for sweep in sweeps]
     return _swept(site, [x, packed, bias], coarse)
+
+
+@rule("TRANSPOSE_CONV_2D as CONV_2D", "TRANSPOSE_CONV_2D", fidelity=Fidelity.ROUNDING)
+def transposed_as_depth(site: Site) -> Results:
+    """Each pixel of a stride × stride block of the result gets channels of its own."""
+    builder, window, (x, filter, bias) = site.builder, window_of(site), site.tensors
+    sweeps, block = (window.rows, window.columns), window.rows.stride
+    require(window.columns.stride == block, "its strides differ")
+    height, width = (-(-sweep.taps // block) for sweep in sweeps)
+    taps = _zero_filled(filter.operand, height * block, width * block)
+    phases = taps.reshape(len(taps), height, block, width, block, -1).transpose(2, 4, 0, 1, 3, 5)
+    flipped = phases.reshape(len(taps) * block**2, height, width, -1)[:, ::-1, ::-1]
+    channels = filter.operand.channels
+    channels = channels and replace(channels, scales=channels.scales * block**2)
+    y = builder.add(
+        "CONV_2D",
+        x,
+        replace(filter.operand, channels=channels).holding(flipped),
+        bias.operand.holding(np.tile(values_of(bias), block**2)),
+        pad_top=height - 1,
+        pad_bottom=height - 1,
+        pad_left=width - 1,
+        pad_right=width - 1,
+        activation=site.op.activation,
+        output=as_temporary(site.y, shape=None),
+    )
+    y = builder.add("DEPTH_TO_SPACE", y, block_size=block) if block > 1 else y
+    return _image_part(site, y, *(range(s.before, s.before + s.extent) for s in sweeps))
 
 
 @rule(
@@ -161,10 +196,29 @@ def subsampling_as_pools(site: Site, size: int) -> Results:
     return x
 
 
-@rule("a large kernel as tiles", "CONV_2D", "DEPTHWISE_CONV_2D", fidelity=Fidelity.ROUNDING)
-def kernel_in_tiles(site: Site, size: int) -> Results:
-    """Each tile of the kernel reads its own shifted copy of the image."""
-    builder, window, (_, filter, bias) = site.builder, window_of(site), site.tensors
+def _grouped_filter(site: Site) -> tuple[Operand, int]:
+    """Any convolution's filter as GROUPED_CONV_2D has it, and the number of groups."""
+    filter, taps = site.tensors[1].operand, values_of(site.tensors[1])
+    if site.type == "DEPTHWISE_CONV_2D":
+        channels = filter.channels and replace(filter.channels, axis=0)
+        filter = replace(filter, channels=channels).holding(taps.transpose(3, 1, 2, 0))
+    return filter, site.op.x.extent(3) // dims_of(filter)[3]
+
+
+def _without_groups(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in parameters.items() if k not in ("depth_multiplier", "groups")}
+
+
+class _Tiling(NamedTuple):
+    """Each tile of a kernel, with the shifted copy of the image that it reads."""
+
+    images: list[Ref]
+    filters: list[Array]
+    sweeps: list[Sweep]
+
+
+def _tiling(site: Site, filter: Operand, size: int) -> _Tiling:
+    window = window_of(site)
     sweeps = (window.rows, window.columns)
     require(max(s.taps for s in sweeps) > size, "its kernel is small already")
     require(all(s.dilation == 1 for s in sweeps), "it is dilated")
@@ -176,24 +230,85 @@ def kernel_in_tiles(site: Site, size: int) -> Results:
     image = _padded(site, sweeps, (down + height, across + width))
     taps = _zero_filled(filter, height, width)
     corners = [(row, column) for row in range(0, height, tall) for column in range(0, width, wide)]
-    xs = [
-        _image_part(site, image, range(r, r + down + tall), range(c, c + across + wide))
-        for r, c in corners
-    ]
-    tiles = [taps[:, r : r + tall, c : c + wide] for r, c in corners]
-    unpadded = [Sweep(0, 0, sweep.stride) for sweep in sweeps]
-    if site.type == "CONV_2D":
-        stacked = filter.operand.holding(np.concatenate(tiles, 3))
-        return _swept(site, [concatenate(builder, xs, 3), stacked, bias], unpadded)
+    return _Tiling(
+        [
+            _image_part(site, image, range(r, r + down + tall), range(c, c + across + wide))
+            for r, c in corners
+        ],
+        [taps[:, r : r + tall, c : c + wide] for r, c in corners],
+        [Sweep(0, 0, sweep.stride) for sweep in sweeps],
+    )
 
+
+@rule("a large kernel as a sum of tiles", "DEPTHWISE_CONV_2D", fidelity=Fidelity.ROUNDING)
+def kernel_as_sum(site: Site, size: int) -> Results:
     require(is_float(site.y), "adding quantized tiles would round each")
-    no_bias = builder.operand(zero_bias(site.y, filter.operand, taps.shape[3]))
+    builder, (_, filter, bias) = site.builder, site.tensors
+    images, tiles, sweeps = _tiling(site, filter.operand, size)
+    no_bias = builder.operand(zero_bias(site.y, filter.operand, site.op.channels))
     *first, last = (
-        _swept(site, [x, filter.operand.holding(tile), b], unpadded, activation=Activation.NONE)
-        for x, tile, b in zip(xs, tiles, [bias, *[no_bias] * (len(xs) - 1)], strict=True)
+        _swept(site, [x, filter.operand.holding(tile), b], sweeps, activation=Activation.NONE)
+        for x, tile, b in zip(images, tiles, [bias, *[no_bias] * (len(tiles) - 1)], strict=True)
     )
     total = reduce(lambda a, b: builder.add("ADD", a, b), first)
     return builder.add("ADD", total, last, activation=site.op.activation)
+
+
+@rule("a large kernel as tiles", *CONVOLUTIONS, fidelity=Fidelity.ROUNDING)
+def kernel_in_tiles(site: Site, size: int) -> Results:
+    """The tiles' images become further channels of each group, so there is still one sum."""
+    builder, (filter, groups) = site.builder, _grouped_filter(site)
+    images, tiles, sweeps = _tiling(site, filter, size)
+    named = _without_groups(_parameters(site, *sweeps))
+    tensors = filter.holding(np.concatenate(tiles, 3)), site.tensors[2]
+    if groups == 1:
+        x = concatenate(builder, images, 3)
+        return builder.add("CONV_2D", x, *tensors, output=site.y, **named)
+    *image, depth = dims_of(images[0])
+    by_group = [reshape(builder, x, (math.prod(image), groups, depth // groups)) for x in images]
+    x = reshape(builder, concatenate(builder, by_group, 2), (*image, depth * len(images)))
+    return builder.add("GROUPED_CONV_2D", x, *tensors, groups=groups, output=site.y, **named)
+
+
+def _as_dense(site: Site, groups_at_once: int | None = None) -> Ref:
+    """A CONV_2D for each run of so many groups, whose filter is zero between the groups."""
+    builder, (x, _, bias), (filter, groups) = site.builder, site.tensors, _grouped_filter(site)
+    taps, step = filter.value(), groups_at_once or groups
+    writes, reads = len(taps) // groups, taps.shape[3]  # channels, of one group
+    require(taps.size * step <= LARGEST_FILTER, "its filter would be too large")
+    parts = []
+    for first in range(0, groups, step):
+        count = min(step, groups - first)
+        written = slice(first * writes, (first + count) * writes)
+        dense = np.full(
+            (count, writes, *taps.shape[1:3], count, reads), filter.zero_point, taps.dtype
+        )
+        for group, own in enumerate(np.split(taps[written], count)):
+            dense[group, :, :, :, group] = own
+        channels = filter.channels and ChannelQuantization(0, filter.channels.scales[written])
+        tensors = (
+            take_along(
+                builder, x, 1 if site.op.nchw else 3, range(first * reads, (first + count) * reads)
+            ),
+            replace(filter, channels=channels).holding(
+                dense.reshape(count * writes, *taps.shape[1:3], -1)
+            ),
+            take_along(builder, bias, 0, range(len(taps))[written]),
+        )
+        named, y = _without_groups(site.parameters), as_temporary(site.y, shape=None)
+        parts.append(builder.add("CONV_2D", *tensors, output=y, **named))
+    return concatenate(builder, parts, 1 if site.op.nchw else 3)
+
+
+@rule(
+    "a grouped or depthwise convolution as several dense ones",
+    *CONVOLUTIONS[1:],
+    fidelity=Fidelity.ROUNDING,
+)
+def groups_in_blocks(site: Site) -> Results:
+    """One dense filter would grow by the number of groups, and these by a fixed factor."""
+    require(_grouped_filter(site)[1] > 2 * GROUPS_AT_ONCE, "it has few groups")
+    return _as_dense(site, GROUPS_AT_ONCE)
 
 
 @rule(
@@ -202,20 +317,7 @@ def kernel_in_tiles(site: Site, size: int) -> Results:
     fidelity=Fidelity.ROUNDING,
 )
 def groups_as_zeros(site: Site) -> Results:
-    x, filter, bias = site.tensors
-    taps, depth, operand = values_of(filter), site.op.x.extent(3), filter.operand
-    if site.type == "DEPTHWISE_CONV_2D":
-        taps = taps.transpose(3, 1, 2, 0)
-        operand = replace(operand, channels=operand.channels and replace(operand.channels, axis=0))
-    share = taps.shape[3]
-    require(taps.size // share * depth <= LARGEST_FILTER, "its filter would be too large")
-    dense = np.full((*taps.shape[:3], depth), operand.zero_point, taps.dtype)
-    per_group = len(taps) * share // depth
-    for group in range(depth // share):
-        outputs = slice(group * per_group, (group + 1) * per_group)
-        dense[outputs, :, :, group * share : (group + 1) * share] = taps[outputs]
-    named = {k: v for k, v in site.parameters.items() if k not in ("depth_multiplier", "groups")}
-    return site.builder.add("CONV_2D", x, operand.holding(dense), bias, output=site.y, **named)
+    return _as_dense(site)
 
 
 @rule("a large MAX_POOL_2D as several small ones", "MAX_POOL_2D")

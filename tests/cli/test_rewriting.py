@@ -9,7 +9,7 @@ import pytest
 import nncli
 from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
 from nncli.rewrite import lowering
-from nncli.rewrite.rules import movement
+from nncli.rewrite.rules import elementwise, movement
 from nncli.tensors.metadata import read_metadata
 from tests import ROOT
 from tests.answers.models import answering, metadata_of, normalized, sampled
@@ -174,3 +174,29 @@ def test_a_result_that_is_mostly_noise_gets_a_warning(folder):
     assert cli(*quantize).stderr == ""
     np.save("far.npy", np.float32([[500, 500]]))
     assert "may be unusable" in words(cli(*quantize, "--evaluate", "far.npy").stderr)
+
+
+def test_rounding_that_the_source_itself_amplifies_is_no_error(folder, monkeypatch):
+    b = nncli.Builder()
+    y = b.add("DIV", b.input("x", F32, (64,)), [0.7], name="ratio")
+    nncli.save(b.model(b.add("SIN", b.add("MUL", y, [1e5]))), "touchy.nnm")
+    operations = 'feature_level = 3\n[operations]\nTENSOR_FLOAT32 = ["MUL", "SIN"]'
+    (folder / "gpu.toml").write_text(operations)
+    result = cli("adapt", "touchy.nnm", "out.nnm", "--device", "gpu.toml")
+    assert "the model amplifies that" in words(result.stderr)
+
+    wrong = replace(elementwise.division_as_product, build=lambda site: site.x)
+    monkeypatch.setattr(lowering, "RULES", (wrong,))
+    (folder / "gpu.toml").write_text(operations.replace('"SIN"', '"SIN", "RESHAPE"'))
+    result = cli("adapt", "touchy.nnm", "wrong.nnm", "--device", "gpu.toml", status=1)
+    assert "should be exact" in words(result.stderr)
+
+
+def test_a_costly_rewrite_gets_a_warning(folder):
+    b = nncli.Builder()
+    x, strides = b.input("x", F32, (1, 8, 8, 1)), {"stride_h": 2, "stride_w": 2}
+    y = b.add("DEPTHWISE_CONV_2D", x, np.ones((1, 1, 1, 1)), [0.0], padding="SAME", **strides)
+    nncli.save(b.model(y), "strided.nnm")
+    (folder / "npu.toml").write_text("feature_level = 3\n[limits]\nmax_stride = 1")
+    result = cli("adapt", "strided.nnm", "out.nnm", "--device", "npu.toml")
+    assert "4.0 times as many multiply-accumulates" in words(result.stderr)

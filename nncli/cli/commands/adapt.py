@@ -1,11 +1,16 @@
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 import nncli
-from nncli.checking.rewritten import RewriteComparison, carried_over
+from nncli.checking.comparison import reference_devices
+from nncli.checking.comparison.models import Side, compare_models, real_judge
+from nncli.checking.judge import Difference
+from nncli.checking.rewritten import FLOAT32_ROUNDING, TIPPED_SHARE, RewriteComparison, carried_over
+from nncli.checking.tracing import Tracer
 from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
@@ -16,13 +21,15 @@ from nncli.cli.values import PATH
 from nncli.convert.formats import as_written
 from nncli.devices import Driver
 from nncli.errors import NnapiError, OpFailed, ProblemsFound, warn
-from nncli.model import Array, FeatureLevel, Model
+from nncli.graph.description import multiply_accumulates
+from nncli.model import Array, FeatureLevel, Graph, Model, Operation
 from nncli.report import rewriting as report
 from nncli.report.strict_json import print_json
 from nncli.report.terminal import Terminal
 from nncli.report.wording import counted
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import Normalization, PixelModel, cut, edge_changes, with_pixel_input
+from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.rule import Change, Fidelity
 from nncli.runtime.adapting import (
     NO_UINT8_CHANNELS,
@@ -36,8 +43,10 @@ from nncli.tensors.images import warn_of_fractions
 from nncli.tensors.metadata import without_normalization
 
 SEEDED_RUNS = 2
+COSTLY = 2  # a warning comes if the multiply-accumulates grow by more than this factor
 
 Arrays = list[Array | None]
+Run = tuple[Arrays, Arrays]  # the inputs of the source, and of the adapted model
 
 
 @command(
@@ -111,28 +120,31 @@ def adapt_command(
             "normalization inside the model", Fidelity.ROUNDING, "input", image_input or ""
         )
         adaptation = replace(adaptation, changes=(first, *adaptation.changes))
-    if model.relaxed and _casts(adaptation.model) > _casts(model):
-        warn("some rewrites hold integers in float32; a device may round those in a relaxed model")
+    _warn_of_costs(prepared, adaptation.model)
     edges = edge_changes(model, adaptation.model)
     fix = _fix(prepared, adaptation, drivers, feature_level, approximate, ending)
     if not as_json:
         report.show_adaptation(edges, adaptation, goal, fix)
 
-    comparison = _compare(baseline, pixels, adaptation.model, inputs, seed, compiler)
+    comparison, runs = _compare(baseline, pixels, adaptation.model, inputs, seed, compiler)
     if comparison and not as_json:
         data = "the given input" if inputs.arguments else counted(comparison.runs, "random input")
         report.show_differences(Terminal(), comparison.outputs, data)
         if adaptation.fidelity is Fidelity.APPROXIMATE and not inputs.arguments:
             report.show_random_inputs_note()
-    for output in comparison.outputs if comparison else ():
-        if not output.keeps(adaptation.fidelity):
+    outputs = comparison.outputs if comparison else []
+    if output := next((each for each in outputs if not each.keeps(adaptation.fidelity)), None):
+        differs = f'"{output.name}" differs by up to {output.largest_error:.3g}'
+        if adaptation.fidelity is not Fidelity.ROUNDING or not all(
+            _rounds_at_every_layer((baseline, adaptation.model), run, compiler) for run in runs
+        ):
             raise OpFailed(
-                f'the rewrites should be exact, but "{output.name}" differs by up to '
-                f"{output.largest_error:.3g}, so {target} was not written",
+                f"the rewrites should be exact, but {differs}, so {target} was not written",
                 "this is a fault in nncli; please report it with the list of changes",
             )
+        warn(f"{differs}; each layer only rounds differently, but the model amplifies that")
     nncli.save(adaptation.model, target)
-    warn_of_large_errors(comparison.outputs if comparison else (), source, target)
+    warn_of_large_errors(outputs, source, target)
 
     written = as_written(adaptation.model, ending)
     level = nncli.validate(written).feature_level
@@ -149,7 +161,7 @@ def adapt_command(
                 "left": adaptation.left,
                 "fix": fix,
                 "runs": comparison.runs if comparison else 0,
-                "outputs": list(map(difference_data, comparison.outputs if comparison else ())),
+                "outputs": list(map(difference_data, outputs)),
                 "bytes": target.stat().st_size,
                 "operations": operations,
                 "feature_level": level,
@@ -162,8 +174,40 @@ def adapt_command(
         fail()
 
 
-def _casts(model: Model) -> int:
-    return sum(operation.type == "CAST" for graph in model.graphs for operation in graph.operations)
+def _warn_of_costs(before: Model, after: Model) -> None:
+    def totals(count: Callable[[Graph, Operation], int | None]) -> list[int]:
+        return [
+            sum(count(graph, o) or 0 for graph in model.graphs for o in graph.operations)
+            for model in (with_shapes(before), after)
+        ]
+
+    casts, work = totals(lambda _, o: o.type == "CAST"), totals(multiply_accumulates)
+    if before.relaxed and casts[1] > casts[0]:
+        warn("some rewrites hold integers in float32; a device may round those in a relaxed model")
+    if work[1] > COSTLY * work[0] > 0:
+        warn(
+            f"the rewritten model does {work[1] / work[0]:.1f} times as many "
+            "multiply-accumulates, so it may be slower than the source with its fallback"
+        )
+
+
+def _rounds_at_every_layer(models: Sequence[Model], run: Run, compiler: options.Compiler) -> bool:
+    """Whether every named tensor and output differs only by rounding, given the same inputs."""
+    first, second = (
+        Side(Tracer(model, compiler.compile), reference_devices(model, opener=compiler.opener), x)
+        for model, x in zip(map(with_shapes, models), run, strict=True)
+    )
+    found = compare_models(first, second, real_judge(models[1], None, None, None))
+
+    def is_rounding(difference: Difference | None) -> bool:
+        return difference is not None and (
+            difference.sqnr_db >= -20 * math.log10(FLOAT32_ROUNDING)
+            or difference.differing <= TIPPED_SHARE * difference.elements
+        )
+
+    return {each.tensor for each in found.tensors} >= found.outputs.keys() and all(
+        is_rounding(each.own) or is_rounding(each.accumulated) for each in found.tensors
+    )
 
 
 def _change_data(change: Change) -> dict[str, object]:
@@ -230,8 +274,8 @@ def _fix(
         )
     if fixes:
         return ", and ".join(fixes)
-    if any(operand.dims is None for operand in model.inputs.values()):
-        return "most rewrites need known shapes; fix them with --input-shape"
+    if unknown := [name for name, operand in model.inputs.items() if operand.dims is None]:
+        return f"most rewrites need known shapes; give --input-shape for {', '.join(unknown)}"
     return "to run these elsewhere, cut them off with --start-at or --end-at"
 
 
@@ -242,15 +286,15 @@ def _compare(
     inputs: Inputs,
     seed: int,
     compiler: options.Compiler,
-) -> RewriteComparison | None:
-    """Runs both models. None, with a warning, if the source model cannot be run."""
+) -> tuple[RewriteComparison | None, list[Run]]:
+    """Runs both models. The comparison is None, with a warning, if the source cannot be run."""
     try:
         comparison = RewriteComparison(baseline, adapted, compiler)
     except ProblemsFound as error:
         first = error.problems[0]
         warn(f"the difference is not measured, as no device runs {first.place}: {first.message}")
-        return None
-    source = comparison.source
+        return None, []
+    source, runs = comparison.source, list[Run]()
     fed = source.model if pixels is None else pixels.model
     reading = replace(inputs.reading_for(fed, compiler), normalize_by_metadata=True)
     if pixels:
@@ -264,7 +308,9 @@ def _compare(
 
     def add(arrays: Arrays) -> None:
         edges = fed.inputs.values(), adapted.inputs.values()
-        comparison.add(for_source(arrays), list(map(carried_over, arrays, *edges)))
+        run = for_source(arrays), list(map(carried_over, arrays, *edges))
+        comparison.add(*run)
+        runs.append(run)
 
     for number in range(1 if inputs.arguments else SEEDED_RUNS):
         arrays = read_inputs(
@@ -284,6 +330,6 @@ def _compare(
                     "the difference is not measured, as SOURCE fails on random inputs; "
                     f"give real ones with --input. {error.message}"
                 )
-                return None
+                return None, []
             add(arrays)
-    return comparison
+    return comparison, runs

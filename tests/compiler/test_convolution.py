@@ -69,6 +69,14 @@ def test_half_a_vector_of_clamped_bytes(target):
 
 @on_each_target
 @pytest.mark.parametrize("type", TYPES, ids=str)
+def test_a_comparison_as_the_epilogue_of_a_few_channels(target, type):
+    net = Net(type)
+    y = net.weighted("FULLY_CONNECTED", net.feed((3, 2)), (5, 2))
+    assert kinds(net.check(target, net.add("LESS", y, net.feed((3, 5)))))[-1] == "matmul"
+
+
+@on_each_target
+@pytest.mark.parametrize("type", TYPES, ids=str)
 @pytest.mark.parametrize("batch, depth, units", [(1, 1, 1), (1, 131, 77), (2, 64, 9), (23, 7, 50)])
 def test_fully_connected(target, type, batch, depth, units):
     net = Net(type, batch)

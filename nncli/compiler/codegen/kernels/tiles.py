@@ -140,7 +140,7 @@ class Block:
     def _scatter(self, stored: Value, runs: Sequence[Run]) -> None:
         stride = self._layer.output.strides[-1]
         pieces = _joined(runs, 0, stride)
-        if any(is_narrow(stored.dtype, count) for _, _, count in pieces):
+        if stored.dtype != np.bool_ and any(is_narrow(stored.dtype, n) for _, _, n in pieces):
             stored = stored.bitcast(np.float32).apply("arithmetic.fence").bitcast(stored.dtype)
         for pointer, first, count in pieces:
             pointer.store(stored.part(first, count), stride if count > 1 else 1)

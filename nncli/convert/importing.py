@@ -11,6 +11,9 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from nncli import limits
 from nncli.errors import NnapiError, OpFailed
 from nncli.graph import Builder, Ref
 from nncli.graph.builder import RuleBroken
@@ -59,6 +62,19 @@ def add_or_widen(builder: Builder, type: str | ExtensionCode, /, *inputs: Any, *
         with suppress(RuleBroken):
             return builder.add(extra.WIDENED[str(type)], *inputs, reason=refusal.message, **named)
         raise
+
+
+def top_k_earlier_first(
+    builder: Builder, x: Ref, length: int, k: int, outputs: Sequence[Operand], name: str
+) -> tuple[Ref, Ref]:
+    """TOPK_V2 gives the later of equal elements first, so this runs it on the axis reversed."""
+    require(4 * length <= limits.IMPLIED_BYTES, f"its axis of {length:,} is too long to reverse")
+    values, indices = outputs
+    backward = builder.constant(np.arange(length, dtype=np.int32)[::-1])
+    mirrored = builder.add("GATHER", x, backward, axis=len(x.operand.shape or ()) - 1, name=name)
+    results = [values, replace(indices, shape=None, rank0=False, name="")]
+    best, positions = builder.add_many("TOPK_V2", mirrored, k=k, outputs=results, name=name)
+    return best, builder.add("GATHER", backward, positions, axis=0, output=indices, name=name)
 
 
 def add_extension(
@@ -111,15 +127,20 @@ def copy(builder: Builder, source: Ref, result: Operand) -> Ref:
     """Passes a value through, with the operation of the lowest feature level that can."""
 
     def reshape() -> Ref:
-        shape = source.operand.shape
-        if shape is None or shape.count(None) > 1:
-            raise Inexpressible("RESHAPE can leave only one extent open")
-        extents = [-1 if extent is None else extent for extent in shape]
-        return builder.add("RESHAPE", source, new_shape=extents, output=result, name=result.name)
+        shape = _own_shape(source)
+        return builder.add("RESHAPE", source, new_shape=shape, output=result, name=result.name)
 
     return natively_or(
         builder, reshape, lambda _: builder.add("CAST", source, output=result, name=result.name)
     )
+
+
+def _own_shape(x: Ref) -> list[int]:
+    """The parameter with which RESHAPE changes nothing."""
+    shape = x.operand.shape
+    if shape is None or shape.count(None) > 1:
+        raise Inexpressible("RESHAPE can leave only one extent open")
+    return [-1 if extent is None else extent for extent in shape]
 
 
 class Output(NamedTuple):
@@ -137,12 +158,18 @@ def finish_graph(
     """Finishes a graph whose outputs may be inputs, constants or repeats, which NNAPI forbids."""
 
     def copied(output: Output) -> Ref:
-        result = as_result(output.value.operand, output.name)
-        return natively_or(
-            builder,
-            lambda: copy(builder, output.value, result),
-            lambda reason: extension_copy(output.value, result, reason),
-        )
+        source, result = output.value, as_result(output.value.operand, output.name)
+
+        def widened(reason: str) -> Ref:
+            named: dict[str, Any] = {"output": result, "name": result.name, "reason": reason}
+            reshape = extra.WIDENED["RESHAPE"]
+            return natively_or(
+                builder,
+                lambda: builder.add(reshape, source, new_shape=_own_shape(source), **named),
+                lambda _: extension_copy(source, result, reason),
+            )
+
+        return natively_or(builder, lambda: copy(builder, source, result), widened)
 
     names: dict[Ref, str] = {}
     for output in outputs:

@@ -1,5 +1,6 @@
 """Changing the size of an imported model whose source left some extents open."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -81,10 +82,13 @@ def resized(model: Model, shapes: Sequence[Dims | None]) -> Model:
     if changed:
         if (unsized := opened(model)) is None:
             name, shape = next(iter(changed.items()))
+            source, flags = model.source, shape_flags(changed)
+            if source.named_by_signature:
+                flags = f"--signature {shlex.quote(source.signature)} {flags}"
             raise BadData(
                 f'input "{name}" has shape {format_shape(shape)}, '
                 f"but the model was imported for {format_shape(model.inputs[name].shape)}",
-                f"import the .{model.source.format or 'tflite'} file with {shape_flags(changed)}",
+                f"import the .{source.format or 'tflite'} file with {flags}",
             )
         model = unsized
         shapes = [
@@ -105,4 +109,5 @@ def specialized(model: Model, shapes: Sequence[Dims | None]) -> Model:
 
 
 def shape_flags(shapes: dict[str, Dims]) -> str:
-    return " ".join(f"--input-shape {n}={','.join(map(str, dims))}" for n, dims in shapes.items())
+    values = (f"{name}={','.join(map(str, dims))}" for name, dims in shapes.items())
+    return " ".join(f"--input-shape {shlex.quote(value)}" for value in values)

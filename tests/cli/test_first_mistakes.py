@@ -73,7 +73,13 @@ def test_an_import_with_unknown_extents_is_led_to_input_shape(tmp_path):
     cli("convert", path, tmp_path / "m.nnm")
     assert "--input-shape x=3" in words(cli("run", tmp_path / "m.nnm", "-i", "1,2,3").stderr)
     assert not cli("run", path, "-i", "1,2,3", "--input-shape", "x=3").stderr
-    assert "--input-shape" in cli("convert", path, tmp_path / "m.tflite", status=1).stderr
+
+    converting = "convert", path, tmp_path / "m.tflite"
+    assert "--input-shape" not in cli(*converting, status=1).stderr  # no size makes Tan writable
+    graph = "g (float[n] x) => (int64[1] y) { y = Shape(x) }"
+    onnx.save(onnx.parser.parse_model(header + graph), path)
+    assert "--input-shape" in cli(*converting, status=1).stderr
+    cli(*converting, "--input-shape", "x=3")
 
 
 def test_a_fused_name_is_cut_short():

@@ -14,6 +14,8 @@ from nncli.convert.onnx.fusion import as_quantized
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.infinities import mark_infinities
 from nncli.convert.onnx.lowerings import LOWERINGS
+from nncli.convert.onnx.lowerings.shaping import as_int32, lacks_int64, narrowed, widen
+from nncli.convert.onnx.magnitudes import fits_int32, mark_magnitudes
 from nncli.convert.onnx.protos import node_numbers
 from nncli.convert.onnx.quantized import assign_quantization
 from nncli.convert.onnx.registry import Lowering, Trait
@@ -28,7 +30,10 @@ REDUCTIONS_DEFINED_SINCE = 18  # the opset from which ReduceL2 and its like have
 
 
 class Importer:
-    def __init__(self, analysis: Analysis, opsets: Mapping[str, int], name: str) -> None:
+    def __init__(
+        self, analysis: Analysis, opsets: Mapping[str, int], name: str, has_open_inputs: bool
+    ) -> None:
+        self._has_open_inputs = has_open_inputs  # of the model, which --input-shape could fix
         self._analysis = analysis
         self._opsets = opsets
         self._g = GraphWriter(name)
@@ -49,15 +54,21 @@ class Importer:
         scope.clear()  # frees the constants that folding has replaced
         assign_quantization(nodes)
         mark_infinities(nodes)
+        mark_magnitudes(nodes)
         for value in inputs:
             g.add_input(value)
         for node, number in zip(nodes, _numbered(nodes, numbers), strict=True):
             with reporting_bugs(node.place), g.builder.source_node(number) as results:
-                self._lower(node, partial(g.extend, node))
+                self._lower(node, partial(self._extend, node))
                 if node.proto.output[0] in numbers:
                     results += map(g.plain_ref, node.outputs)
         graph = self._finish(outputs, [output.name for output in proto.output])
         return _with_numbered_outputs(_pruned(graph)), outputs
+
+    def _extend(self, node: Node, reason: str) -> None:
+        if not self._has_open_inputs or any(value.sized_by_data for value in node.reads):
+            reason = reason.removesuffix(f"; {FIX_SIZES}")  # that would not help
+        self._g.extend(node, reason)
 
     def _lower(self, node: Node, refuse: Callable[[str], None]) -> None:
         """Tries the quantized form, then the node as it stands, and then calls `refuse`."""
@@ -100,8 +111,10 @@ class Importer:
             is_shape = node.op == "Shape" or any(v.symbolic is not None for v in node.writes)
             hint = f"; {FIX_SIZES}" if is_shape else ""
             raise Inexpressible(f"NNAPI has no {node.op.removeprefix('.')}{hint}")
+        elif _narrows(node, lowering):
+            self._in_int32(node, lowering)
         elif wide := _leaves_int64_to_engine(node, lowering, self._g):
-            raise Inexpressible(f'"{wide.name}" has type int64, which NNAPI lacks')
+            raise Inexpressible(lacks_int64(wide))
         elif node.opsets[""] < lowering.since:
             require_standard(node.x)
             self._expand(node, expansion.upgraded(node, UPGRADED_OPSET), "{reason}")
@@ -118,6 +131,14 @@ class Importer:
         for position, value in enumerate(node.outputs[1:], 1):
             if value is not None and value.is_used and not g.holds(value):
                 raise Inexpressible(f'NNAPI does not give its output {position}, "{value.name}"')
+
+    def _in_int32(self, node: Node, lowering: Lowering) -> None:
+        g, y = self._g, as_int32(node.y)
+        g.name = node.name
+        self._apply(
+            replace(node, inputs=[narrowed(g, x) for x in node.given], outputs=[y]), lowering
+        )
+        widen(g, node.y, y)
 
     def _expand(self, node: Node, body: expansion.Expansion, refusal: str) -> None:
         """Lowers the body in the node's place, if all of it becomes standard operations."""
@@ -141,7 +162,7 @@ class Importer:
     def _subgraph(
         self, proto: GraphProto, inputs: Sequence[OnnxValue], scope: dict[str, OnnxValue]
     ) -> tuple[Graph, list[OnnxValue]]:
-        importer = Importer(self._analysis, self._opsets, proto.name)
+        importer = Importer(self._analysis, self._opsets, proto.name, self._has_open_inputs)
         return importer.graph(proto, inputs, scope, node_numbers(proto))
 
     def _finish(self, outputs: Sequence[OnnxValue], names: Sequence[str]) -> Graph:
@@ -190,6 +211,11 @@ def _with_numbered_outputs(graph: Graph) -> Graph:
         numbers.update(dict.fromkeys(operation.outputs, operation.source_node or 0))
         operations.append(operation)
     return replace(graph, operations=tuple(operations))
+
+
+def _narrows(node: Node, lowering: Lowering) -> bool:
+    is_wide = Trait.NARROWS in lowering.traits and node.y.element == TensorProto.INT64
+    return is_wide and fits_int32(node)
 
 
 def _leaves_int64_to_engine(node: Node, lowering: Lowering, g: GraphWriter) -> OnnxValue | None:

@@ -40,6 +40,8 @@ INFERRED_LIKE = {
     "LessOrEqual": ("Less", 2),
     "MeanVarianceNormalization": ("Identity", 1),
 }
+# ONNX Runtime takes more than onnx's inference does: PyTorch gives STFT a signal of rank 2.
+LAXER_IN_ENGINE = {"STFT"}
 # What onnx's compiled code raises for a node that it does not accept.
 ONNX_REFUSALS = (
     onnx.checker.ValidationError,
@@ -171,8 +173,10 @@ def _output_types(node: Node) -> Mapping[str, TypeProto]:
             node.schema, proto, types, data, opset_imports=opsets
         )
     except ONNX_REFUSALS as error:
-        if isinstance(error, onnx.shape_inference.InferenceError) and any(subgraphs(node.proto)):
-            return _types_from_engine(node)  # the fault may lie in a branch that is never taken
+        # With subgraphs, the fault may lie in a branch that is never taken.
+        may_run = node.op in LAXER_IN_ENGINE or any(subgraphs(node.proto))
+        if may_run and isinstance(error, onnx.shape_inference.InferenceError):
+            return _types_from_engine(node)
         raise Malformed(str(error).strip().partition("\n")[0]) from error
 
 

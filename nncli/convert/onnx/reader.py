@@ -29,7 +29,9 @@ def read(path: Path, options: ImportOptions) -> Model:
     _fix_shapes(inputs, options, analysis.inference)
     scope.update((value.name, value) for value in inputs)
 
-    main, outputs = Importer(analysis, opsets, graph.name).graph(graph, inputs, scope, numbers)
+    is_open = any(not x.is_static and x.name not in options.input_shapes for x in inputs)
+    importer = Importer(analysis, opsets, graph.name, has_open_inputs=is_open)
+    main, outputs = importer.graph(graph, inputs, scope, numbers)
     for info, value in zip(graph.output, outputs, strict=True):
         _require_numbers(value, f'output "{info.name}"')
     model = Model(main)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nncli import limits
 from nncli.convert.onnx.source import Malformed, Node, is_symbol
-from nncli.model import Dims
+from nncli.model import Dims, format_shape
 from nncli.ops.numerics.quantization import INT32_MAX, round_half_away
 
 Extents = Sequence[int | None] | None
@@ -33,6 +33,8 @@ def _reshaped(node: Node) -> Extents:
         given = [extent or x.extents[x.axis(axis)] for axis, extent in enumerate(given)]
     if given.count(-1) > 1 or any(extent < -1 and not is_symbol(extent) for extent in given):
         raise Malformed("its target shape has negative extents")
+    if x.is_static and min(given, default=0) >= 0 and math.prod(given) != x.size:
+        raise Malformed(f"it reshapes {format_shape(x.dims)} to {format_shape(given)}")
     others = [extent for extent in given if extent != -1]
     return [_quotient(x.extents, others) if extent == -1 else extent for extent in given]
 

@@ -18,6 +18,11 @@ DETECTION_POSTPROCESSING = ExtensionCode(EXTRA_EXTENSION, 12)
 
 # Each of these is the standard operation of its name, for more types and for any rank.
 WIDENED = {
-    name: ExtensionCode(EXTRA_EXTENSION, code)
-    for code, name in enumerate(("RESHAPE", "EXPAND_DIMS", "TRANSPOSE", "CONCATENATION", "TILE"), 6)
+    "RESHAPE": ExtensionCode(EXTRA_EXTENSION, 6),
+    "EXPAND_DIMS": ExtensionCode(EXTRA_EXTENSION, 7),
+    "TRANSPOSE": ExtensionCode(EXTRA_EXTENSION, 8),
+    "CONCATENATION": ExtensionCode(EXTRA_EXTENSION, 9),
+    "TILE": ExtensionCode(EXTRA_EXTENSION, 10),
+    "GATHER": ExtensionCode(EXTRA_EXTENSION, 13),
+    "SLICE": ExtensionCode(EXTRA_EXTENSION, 14),
 }

@@ -28,7 +28,7 @@ from nncli.ops.common.movement import Movement
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.extra.lstm import QuantizedSequenceLstm
-from nncli.ops.families import detection, joining, rearranging, reshaping
+from nncli.ops.families import detection, joining, lookup, rearranging, reshaping, slicing
 from nncli.ops.numerics.erf import erf
 from nncli.ops.numerics.quantization import saturate
 from nncli.ops.signature import TypeTable
@@ -188,6 +188,20 @@ class Tile(joining.Tile):
     types = ANY_TYPE
 
 
+@operation("GATHER", code=extra.WIDENED["GATHER"].code)
+class Gather(lookup.Gather):
+    """GATHER, for more types."""
+
+    types = ANY_TYPE
+
+
+@operation("SLICE", code=extra.WIDENED["SLICE"].code)
+class Slice(slicing.Slice):
+    """SLICE, for more types."""
+
+    types = ANY_TYPE
+
+
 @operation("DETECTION_POSTPROCESSING", code=extra.DETECTION_POSTPROCESSING.code)
 class DetectionPostprocessing(detection.DetectionPostprocessing):
     """DETECTION_POSTPROCESSING whose score_threshold may be negative, to keep a score of 0."""
@@ -202,13 +216,6 @@ class DetectionPostprocessing(detection.DetectionPostprocessing):
 
 OPERATIONS: tuple[type[Op], ...] = (
     *(Fail, Erf, Gelu, CastInt64, GatherNd, BroadcastingSelect),
-    *(
-        Reshape,
-        ExpandDims,
-        Transpose,
-        Concatenation,
-        Tile,
-        QuantizedSequenceLstm,
-        DetectionPostprocessing,
-    ),
+    *(Reshape, ExpandDims, Transpose, Concatenation, Tile, Gather, Slice),
+    *(QuantizedSequenceLstm, DetectionPostprocessing),
 )

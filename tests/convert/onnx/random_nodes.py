@@ -719,6 +719,24 @@ def gather_nd(d):
     return d.node(x, indices, batch_dims=batch_dims)
 
 
+@draws("GatherElements", 11)
+def gather_elements(d):
+    shape, x = moved(d, 1)
+    axis = d.axis(len(shape))
+    taken = [d.between(min(n, 1), n) for n in shape]
+    taken[axis] = d.between(1, 6)
+    bounds = -shape[axis], max(shape[axis] - 1, 0)
+    return d.node(x, d.weights(taken, *bounds, dtype=d.pick(I32, I64)), axis=axis)
+
+
+@draws("CumSum", 11)
+def running_sum(d):
+    d.type((*FLOATS, I32, I64))
+    shape = d.shape(1, 4, 9)
+    x, axis = d.input(shape), d.integers(d.axis(len(shape)))
+    return d.node(x, axis, exclusive=int(d.chance(0.1)), reverse=int(d.chance(0.1)))
+
+
 @draws("Pad")
 def pad(d):
     d.type(NUMBERS if d.opset >= 11 else [F32])

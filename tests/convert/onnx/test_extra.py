@@ -57,6 +57,23 @@ CASES = [
     ("int64[n,m] x", "int64", "y = Unsqueeze(x, axis)", "+EXPAND_DIMS"),
     ("int32[2,3] x", "int32", "y = Concat<axis=1>(x, x)", "+CONCATENATION"),
     ("bool[2,3] x", "bool", "y = Tile(x, twice)", "+TILE"),
+    ("bool[2,3] x", "bool", "y = Gather(x, axis)", "+GATHER"),
+    ("int64[2,3] x", "int64", "y = Gather<axis=1>(x, pairs)", "+GATHER"),
+    ("int64[3,3] x", "int64", "y = Slice(x, axis, flat)", "+SLICE"),
+    ("int64[2,3] x", "int64", "y = Identity(x)", "+RESHAPE"),
+    (
+        "float[2,3] x",
+        "float",
+        "y = GatherElements<axis=1>(x, pairs)",
+        "RESHAPE +CONCATENATION +GATHER_ND",
+    ),
+    (
+        "float[4,3] x",
+        "int64",
+        "a = ArgMax<keepdims=0>(x) y = Add(a, one)",
+        "ARGMAX ADD +CAST_INT64",
+    ),
+    ("float[4,3] x", "int64", "v, y = TopK(x, axis)", "GATHER TOPK_V2 GATHER +CAST_INT64"),
 ]
 
 
@@ -115,6 +132,30 @@ def test_an_int64_beyond_int32_keeps_its_meaning(tmp_path):
         one=1,
     )
     agrees(tmp_path, source, {"x": np.array([1, 2**32 + 1, -(2**32)])})
+
+
+def test_int64_arithmetic_is_narrowed_only_where_it_must_fit(tmp_path):
+    """The first is how RoBERTa numbers the tokens that are not padding."""
+    counted = "e = Equal(x, one)  n = Not(e)  m = Cast<to=7>(n)  c = CumSum(m, one)  p = Mul(c, m)"
+    x = np.array([[5, 2**40, 7, 9, 3, 1, 1]])
+    for factor, needs_engine in (3, False), (2**30, True):
+        body = f"{counted}  y = Mul(p, factor)"
+        source = make("(int64[1,7] x) => (int64[] y)", body, one=1, factor=factor)
+        operations = agrees(tmp_path, source, {"x": x}).main.operations
+        assert any(not operation.is_declared for operation in operations) == needs_engine
+
+
+@pytest.mark.parametrize("device", ["nnapi-reference", "cpu-jit", "litert-cpu"])
+def test_attention_with_an_infinite_mask_needs_no_engine(tmp_path, device):
+    """As PyTorch exports it: a row that is wholly masked is NaN, and is then set to 0."""
+    body = """m = Where(keep, zero, lowest)  a = Add(x, m)  s = Softmax(a)
+              n = IsNaN(s)  y = Where(n, zero, s)"""
+    signature = "(float[2,3,3] x, bool[1,3,3] keep) => (float[] a, float[] y)"
+    source = make(signature, body, zero=0.0, lowest=-np.inf)
+    feeds = {"x": random(2, 3, 3), "keep": np.tri(3, k=-1, dtype=bool)[None]}
+    results = nncli.compile(convert(tmp_path, source), [device]).run(feeds)
+    for actual, expected in zip(results.values(), run_source(source, feeds), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-6)
 
 
 def test_a_position_outside_the_tensor_fails(tmp_path):

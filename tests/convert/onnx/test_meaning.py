@@ -261,3 +261,26 @@ def test_operations_carry_their_nodes_numbers(tmp_path):
         (2, (0,)),
         (2, (None,)),
     ]
+
+
+def test_a_signal_of_rank_2_is_transformed_as_the_engine_does(tmp_path):
+    body = "y = STFT(x, step, window)"
+    source = make("(float[1,16] x) => (float[] y)", body, step=4, window=random(8))
+    agrees(tmp_path, source)
+
+
+@pytest.mark.parametrize(
+    ("body", "shapes", "is_advised"),
+    [
+        ("y = Shape(x)", {}, True),
+        ("n = NonZero(x)  y = Shape(n)", {}, False),
+        ("r = Range(zero, count, one)  y = Shape(r)", {"x": (3,)}, False),
+    ],
+)
+def test_fixing_sizes_is_advised_only_where_it_may_help(tmp_path, body, shapes, is_advised):
+    source = make("(float[n] x, int64 count) => (int64[] y)", body, zero=0, one=1)
+    model = convert(tmp_path, source, input_shapes=shapes)
+    with pytest.raises(BadData) as refusal:
+        nncli.save(model, tmp_path / "model.tflite")
+    assert ("--input-shape" in model.main.operations[-1].reason) == is_advised
+    assert ("--input-shape" in refusal.value.fix) == is_advised

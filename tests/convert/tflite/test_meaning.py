@@ -226,3 +226,52 @@ def test_no_malformed_operator_raises_what_a_bug_would(rounds, tmp_path):
             except BadData:
                 continue
     assert loaded > len(CASES) * rounds / 4
+
+
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_branch_gives_its_own_shape_and_not_the_declared_one(taken, tmp_path):
+    file = File()
+    branches = file.subgraph(), file.subgraph()
+    for branch, shape in zip(branches, ([2, 4], [8]), strict=True):
+        (x,) = branch.takes(out(shape=[2, 4]))
+        branch.gives(branch.add("RESHAPE", [x, shape], out(shape=shape)))
+    settings = options("If", thenSubgraphIndex=1, elseSubgraphIndex=2)
+    y = file.main.add("IF", [fed([taken]), fed(floats(2, 4))], out(shape=[2, 4]), settings)
+    file.main.gives(file.main.add("RELU", [y], out(shape=[2, 4])))
+    expected = litert_outputs(file.to_bytes(), file.values)
+    assert_agree(our_outputs(nncli.load(file.save(tmp_path)), file.values), expected)
+
+
+def int16(*shape):
+    return stored(*shape, dtype="int16") // 256, "int16", 0.5
+
+
+CARRIED = {
+    "CONV_2D": (
+        [const(stored(3, 2, 2, 2), None, 0.5), const(np.zeros(3), "int64", 0.25)],
+        options("Conv2D", strideW=2, strideH=2),
+    ),
+    "MEAN": ([[1]], options("Reducer")),
+    "STRIDED_SLICE": ([[0, 1], [1, 4], [1, 2]], options("StridedSlice")),
+}
+
+
+@pytest.mark.parametrize("stale", [[1], [1, 7, 7, 3], [1, 7, 2]])
+@pytest.mark.parametrize("builtin", CARRIED)
+def test_a_carried_operator_is_sized_by_its_inputs(builtin, stale, tmp_path):
+    file, (others, settings) = File(), CARRIED[builtin]
+    y = out("int16", 0.5, shape=stale)
+    file.main.add(builtin, [fed(*int16(1, 4, 4, 2)), *others], y, settings)
+    file.main.gives(file.main.add("SHAPE", [y], out("int32"), options("Shape", outType=2)), y)
+    expected = litert_outputs(file.to_bytes(), file.values)
+    assert_agree(our_outputs(nncli.load(file.save(tmp_path)), file.values), expected, steps=1)
+
+
+def test_a_dynamic_shape_is_stale_too_once_the_input_was_edited(tmp_path):
+    file = File()
+    x = fed([[0, 2, 1, 1, 0]], shapeSignature=[-1, 5])
+    same = file.main.add("ABS", [x], out("int32", shape=[1, 2], shapeSignature=[-1, 2]))
+    y = out(shape=[1, 2, 3], shapeSignature=[-1, 2, 3])
+    file.main.gives(file.main.add("ONE_HOT", [same, 3, 1.0, 0.0], y, options("OneHot", axis=-1)))
+    (actual,) = our_outputs(nncli.load(file.save(tmp_path)), file.values)
+    assert np.array_equal(actual, np.eye(3)[x.value])

@@ -227,6 +227,52 @@ def test_a_dynamic_batch_survives(name, tmp_path):
     assert_agree(our_outputs(resized, [x]), expected)
 
 
+def rows(dtype, begin, end, **masks):
+    bounds = [begin, 0], [end, 2], [1, 1]
+    return dynamic(
+        "STRIDED_SLICE", (2,), *bounds, settings=options("StridedSlice", **masks), dtype=dtype
+    )
+
+
+@pytest.mark.parametrize(
+    ("begin", "end", "masks"),
+    [(0, 100, {}), (-100, 0, {"endMask": 1}), (-1, 0, {"shrinkAxisMask": 1})],
+)
+def test_a_slice_along_a_dynamic_axis_keeps_its_bounds(begin, end, masks, tmp_path):
+    file, values = rows("float32", begin, end, **masks)
+    content, warned = through_nnm(file.save(tmp_path))
+    assert not warned
+    for x in map(values, (3, 130)):
+        assert_agree(litert_outputs(content, [x]), litert_outputs(file.to_bytes(), [x]))
+
+
+def padding_to_even():
+    file = File()
+    add, x = file.main.add, fed(floats(1, 2), shapeSignature=[-1, 2])
+    shape = add("SHAPE", [x], out("int32", shape=[2]), options("Shape", outType=2))
+    odd = add("FLOOR_MOD", [shape, [2, 2]], out("int32", shape=[2]))
+    widths = add(
+        "PACK", [odd, odd], out("int32", shape=[2, 2]), options("Pack", valuesCount=2, axis=1)
+    )
+    file.main.gives(add("PAD", [x, widths], out(shape=[3, 2], shapeSignature=[-1, 2])))
+    return file
+
+
+@pytest.mark.parametrize("file", [padding_to_even(), rows("int32", 0, 100)[0]])
+def test_what_is_alike_at_two_sizes_by_chance_is_not_taken_for_general(file, tmp_path):
+    content, warned = through_nnm(file.save(tmp_path))
+    assert "fixed at their default size" in warned[0]
+    assert parse(content).subgraphs[0].tensors[0].shapeSignature is None
+
+
+def test_a_selection_still_broadcasts_its_dynamic_inputs(tmp_path):
+    xs = [fed(value, shapeSignature=[-1, 2]) for value in (floats(1, 2) > 0, *floats(2, 1, 2))]
+    file = one_operator("SELECT_V2", xs, out(shape=[1, 2], shapeSignature=[-1, 2]))
+    content, _ = through_nnm(file.save(tmp_path))
+    values = [floats(3, 2) > 0, floats(1, 2), floats(3, 2)]
+    assert_agree(litert_outputs(content, values), [np.where(*values)])
+
+
 def test_the_default_size_survives(tmp_path):
     x = fed(floats(2, 5), shapeSignature=[-1, -1])
     file = one_operator("TANH", [x], out(shape=[2, 5], shapeSignature=[-1, -1]))
@@ -256,6 +302,18 @@ def test_an_extent_that_a_constant_holds_is_fixed_with_a_warning(tmp_path):
         nncli.load(tmp_path / "model.nnm", input_shapes={"x": (3, 2)})
     assert refusal.value.fix == "import the .tflite file with --input-shape x=3,2"
     assert our_outputs(nncli.load(path, input_shapes={"x": (3, 2)}), [floats(3, 2)])[0].size == 6
+
+
+def test_the_advice_to_import_again_names_the_signature(tmp_path):
+    file = dynamic("ZEROS_LIKE", (2,))[0]
+    edges = [schema.TensorMapT("a;b", 0)], [schema.TensorMapT("y", 1)]
+    file.model.signatureDefs = [schema.SignatureDefT(*edges, "decode")]
+    model = nncli.load(file.save(tmp_path), signature="decode")
+    with pytest.warns(NnapiWarning, match="fixed at their default size"):
+        nncli.save(model, tmp_path / "model.nnm")
+    with pytest.raises(BadData) as refusal:
+        nncli.load(tmp_path / "model.nnm", input_shapes={"a;b": (3, 2)})
+    assert refusal.value.fix.endswith("with --signature decode --input-shape 'a;b=3,2'")
 
 
 def test_a_size_that_a_later_change_builds_in_is_not_written_as_dynamic(tmp_path):

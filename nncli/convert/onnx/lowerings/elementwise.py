@@ -23,7 +23,7 @@ from nncli.convert.onnx.lowerings.shaping import (
 )
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, FLOATS, Node, OnnxValue
-from nncli.model import constant
+from nncli.model import OperandType, constant
 from nncli.ops import extra
 from nncli.ops.numerics.activation import FLOAT32_MAX
 from nncli.ops.numerics.quantization import INT32_MAX
@@ -103,7 +103,7 @@ def gelu(g: GraphWriter, node: Node) -> None:
     g.emit(node.y, "MUL", x, tanh_gelu_gate(g.add, x), order=order)
 
 
-@lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.ACTIVATES)
+@lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.ACTIVATES | Trait.NARROWS)
 def arithmetic(g: GraphWriter, node: Node) -> None:
     if node.op == "Div" and node.x.element == TensorProto.INT32:
         raise Inexpressible("it rounds integers towards zero, but DIV rounds them down")
@@ -112,13 +112,29 @@ def arithmetic(g: GraphWriter, node: Node) -> None:
     if len(node.given) == 1:
         pass_through(g, node.y, node.x)
         return
-    for value in node.given:
-        if value.may_be_infinite:
-            raise Inexpressible(f'"{value.name}" can hold infinity, which NNAPI would clamp')
+    infinite = [value for value in node.given if value.may_be_infinite]
+    if node.op == "Add" and len(infinite) == 1:
+        _add_mask(g, node, *infinite)
+        return
+    if infinite:
+        raise Inexpressible(f'"{infinite[0].name}" can hold infinity, which NNAPI would clamp')
     node, type = with_activation(g, node), ARITHMETIC[node.op]
     (*others, last), order = operands(g, node)
     total = reduce(lambda a, b: g.add(type, a, b), others)
     g.emit(node.y, type, total, last, activation=node.activation, order=order)
+
+
+def _add_mask(g: GraphWriter, node: Node, mask: OnnxValue) -> None:
+    """ADD clamps an infinite sum, so the mask's infinities are put back afterwards."""
+    (a, b), order = operands(g, node)
+    ref, total = a if mask is node.x else b, g.add("ADD", a, b)
+    largest = float(np.finfo(mask.dtype).max)
+    is_infinite = g.add("GREATER", g.add("ABS", ref), [largest], result=OperandType.TENSOR_BOOL8)
+    if mask.extents == node.y.extents:
+        g.emit(node.y, "SELECT", is_infinite, ref, total, order=order)
+        return
+    reason = f'"{mask.name}" can hold infinity, which ADD clamps, and SELECT does not broadcast'
+    g.emit(node.y, extra.SELECT_V2, is_infinite, ref, total, order=order, reason=reason)
 
 
 @lowers("Mean")
@@ -284,7 +300,7 @@ def dropout(g: GraphWriter, node: Node) -> None:
     pass_through(g, node.y, node.x)
 
 
-@lowers("Cast", traits=Trait.OWN_SCALES | Trait.INT64)
+@lowers("Cast", traits=Trait.OWN_SCALES | Trait.INT64 | Trait.NARROWS)
 def cast(g: GraphWriter, node: Node) -> None:
     node.ignore("to", "saturate", "round_mode")  # the last two concern 8-bit floats
     x, y = g.widened_from.get(node.x, node.x), node.y

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible
+from nncli.convert.importing import Inexpressible, top_k_earlier_first
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
@@ -18,7 +18,8 @@ from nncli.convert.onnx.lowerings.shaping import (
     widen,
 )
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import Node
+from nncli.convert.onnx.source import Malformed, Node
+from nncli.graph import Ref
 from nncli.model import OperandType
 
 REDUCTIONS = {
@@ -100,18 +101,45 @@ def top_k(g: GraphWriter, node: Node) -> None:
     x, (values, indices) = node.x, node.writes
     require_standard(x)
     node.ignore("sorted")
-    if indices.is_used:
-        raise Inexpressible("it lists equal values by index, but TOPK_V2 promises no order")
     axis = x.axis(node.get("axis"))
     order = (*(i for i in range(x.rank) if i != axis), axis)
-    ref, _ = g.builder.add_many(
-        "TOPK_V2",
-        g.ref(x, order),
-        k=np.ravel(node.get("k") or node.get("K")).item(),
-        outputs=[describe(values, order), describe(as_int32(indices), order)],
-        name=g.name,
-    )
-    g.define(values, ref, order)
+    k, narrow = np.ravel(node.get("k") or node.get("K")).item(), as_int32(indices)
+    outputs = [describe(values, order), describe(narrow, order)]
+    if indices.is_used:
+        best, positions = top_k_earlier_first(
+            g.builder, g.ref(x, order), x.extent(axis), k, outputs, g.name
+        )
+        if order != layout.plain(x.rank):
+            perm = list(map(order.index, range(x.rank)))
+            positions = g.add("TRANSPOSE", positions, perm=perm, shape=narrow.shape)
+        g.define(narrow, positions)
+        widen(g, indices, narrow)
+    else:
+        best, _ = g.builder.add_many("TOPK_V2", g.ref(x, order), k=k, outputs=outputs, name=g.name)
+    g.define(values, best, order)
+
+
+@lowers("CumSum", traits=Trait.NARROWS)
+def running_sum(g: GraphWriter, node: Node) -> None:
+    """Adds to each element the one that is 1 before it, then 2, then 4, and so on."""
+    x, given = node.x, np.ravel(node.get("axis")).tolist()
+    if len(given) != 1:
+        raise Malformed("its axis is not one number")
+    if x.element == TensorProto.FLOAT16 or x.may_be_infinite:
+        raise Inexpressible("NNAPI has no CumSum, and ADD would round or clamp its partial sums")
+    axis, total = x.axis(given[0]), g.ref(x)
+    length = x.extent(axis)
+
+    def part(ref: Ref, start: int, size: int) -> Ref:
+        begin, sizes = [0] * x.rank, [-1] * x.rank
+        begin[axis], sizes[axis] = start, size
+        return g.add("SLICE", ref, begin=begin, size=sizes)
+
+    for step in range((length - 1).bit_length()):
+        done = 2**step
+        sums = g.add("ADD", part(total, done, length - done), part(total, 0, length - done))
+        total = g.add("CONCATENATION", part(total, 0, done), sums, axis=axis, shape=x.shape)
+    g.define(node.y, total)
 
 
 @lowers("Softmax", traits=Trait.QUANTIZED, since=13)

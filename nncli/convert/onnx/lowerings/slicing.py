@@ -17,6 +17,8 @@ from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.forms import count_from_start
 
+LARGEST_STORED_POSITIONS = 2**20
+
 
 @lowers("Concat", traits=Trait.MOVES | Trait.INT64)
 def concatenate(g: GraphWriter, node: Node) -> None:
@@ -52,7 +54,7 @@ def _emit_slices(g: GraphWriter, x: OnnxValue, y: OnnxValue, slices: Mapping[int
     )
 
 
-@lowers("Slice", traits=Trait.MOVES)
+@lowers("Slice", traits=Trait.MOVES | Trait.INT64)
 def strided(g: GraphWriter, node: Node) -> None:
     x, starts, ends = node.x, node.integers("starts"), node.integers("ends")
     axes = node.integers("axes") or range(len(starts))
@@ -98,7 +100,7 @@ def split(g: GraphWriter, node: Node) -> None:
         g.define(y, ref, order)
 
 
-@lowers("Gather", traits=Trait.MOVES)
+@lowers("Gather", traits=Trait.MOVES | Trait.INT64)
 def gather(g: GraphWriter, node: Node) -> None:
     x, indices, y = node.x, node.required(1), node.y
     require_standard(x)
@@ -120,6 +122,24 @@ def gather_nd(g: GraphWriter, node: Node) -> None:
     wraps = indices.constant is None or bool((indices.constant < 0).any())
     tensors = g.ref(node.x), g.ref(indices)
     g.emit(node.y, extra.GATHER_ND, *tensors, wraps=wraps, reason="NNAPI has no GatherND")
+
+
+@lowers("GatherElements", traits=Trait.INTEGERS | Trait.INT64)
+def gather_elements(g: GraphWriter, node: Node) -> None:
+    """Each element's position is its own, except along the axis."""
+    x, indices = node.x, node.required(1)
+    require_standard(node.y)
+    along, shape = x.axis(node.get("axis")), (*indices.dims, 1)
+    if indices.size * x.rank > LARGEST_STORED_POSITIONS:
+        raise Inexpressible("NNAPI has no GatherElements, and its positions are too many to store")
+    given = g.reshape(g.ref(narrowed(g, indices)), shape)
+    columns = [
+        given if axis == along else g.builder.constant(own.reshape(shape))
+        for axis, own in enumerate(np.indices(indices.dims, np.int32))
+    ]
+    positions = g.add("CONCATENATION", *columns, axis=indices.rank)
+    reason = "NNAPI has no GatherElements"
+    g.emit(node.y, extra.GATHER_ND, g.ref(x), positions, wraps=True, reason=reason)
 
 
 def _positions(g: GraphWriter, x: OnnxValue, axis: int, indices: OnnxValue) -> Ref:

@@ -62,7 +62,8 @@ class Translation:
         type = operation.type
         name = STANDARD.declaration(type).name if operation.is_declared else ""
         if isinstance(type, ExtensionCode) and type.extension != EXTENSION.name:
-            require(name in EXPORTS, f"nncli cannot write {operation.type_name} as TFLite")
+            cause = f", and it has no other form: {operation.reason}" if operation.reason else ""
+            require(name in EXPORTS, f"nncli cannot write {operation.type_name} as TFLite{cause}")
         elif isinstance(type, str):
             require(name in EXPORTS, f"nncli cannot write {type} as TFLite")
         for operand in builder.graph.select(operation.inputs + operation.outputs):

@@ -1,5 +1,6 @@
 """Writing a model as a TFLite file, with what its source carried."""
 
+import re
 from typing import BinaryIO
 
 from nncli.convert.tflite.exporter import versions
@@ -13,6 +14,8 @@ from nncli.errors import Problem, ProblemsFound, warn
 from nncli.graph import validate
 from nncli.graph.resizing import opened
 from nncli.model import Model
+
+ABOUT_SIZES = re.compile("--input-shape|not known")
 
 
 def write(model: Model, file: BinaryIO) -> None:
@@ -62,7 +65,8 @@ def _translation(model: Model) -> Translation:
     ]
     if problems:
         is_unshaped = any(operand.dims is None for operand in model.inputs.values())
-        fix = "give the inputs' unknown extents with --input-shape" if is_unshaped else ""
+        may_help = is_unshaped and any(ABOUT_SIZES.search(each.message) for each in problems)
+        fix = "give the inputs' unknown extents with --input-shape" if may_help else ""
         raise ProblemsFound("these operations cannot be written as TFLite", fix, problems)
     return translation
 

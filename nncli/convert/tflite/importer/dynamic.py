@@ -98,6 +98,12 @@ def _slice(op: Op, other: Op) -> Parameters:
 def _strided_slice(op: Op, other: Op) -> Parameters:
     if (is_open := _open_ended(op, other, "end")) is None:
         return {}
+    if any(
+        each.end[i] != each.x.extent(i)
+        for each in (op, other)
+        for i in np.flatnonzero(is_open).tolist()
+    ):
+        return {}  # it only happens to lie beyond the end
     mask = sum(flag << axis for axis, flag in enumerate(is_open))
     return {"end": list(op.end), "end_mask": op.end_mask | mask}
 

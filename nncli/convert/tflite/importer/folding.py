@@ -47,6 +47,8 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "RESHAPE": _reshape,
     "STRIDED_SLICE": lambda node, x, *_: x[strided_index(node)],
 }
+# What these give for two sizes says nothing about a third.
+PIECEWISE = ("FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM")
 # Where a builtin does not take two.
 INPUT_COUNTS: dict[str, Container[int]] = {
     "CAST": (1,),
@@ -84,6 +86,8 @@ def _compute(node: Node) -> Any:
         return None
     if any(value.dtype.kind != "i" or value.size > MOST_ELEMENTS for value in values):
         return None
+    if node.builtin in PIECEWISE:
+        node.relies_on([number for value in values for number in value.ravel().tolist()])
     try:
         with np.errstate(all="raise"):
             return FOLDS[node.builtin](node, *values)

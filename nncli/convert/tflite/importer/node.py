@@ -35,7 +35,9 @@ from nncli.model import (
     ExtensionCode,
     Operand,
     OperandType,
+    Shape,
     Type,
+    agree,
     format_shape,
     known_dims,
 )
@@ -132,6 +134,10 @@ class Node:
         if "padding" in found:
             found["padding"] = PADDINGS.get(found["padding"], 0)
         return found
+
+    def relies_on(self, numbers: list[int]) -> None:
+        """Notes numbers whose effect may not show at two sizes, so they must not be dynamic."""
+        self.scope.subgraphs.relied_on[self.operator] = f'{self.builtin} "{self.name}"', numbers
 
     def has(self, position: int) -> bool:
         """Whether an optional input is given."""
@@ -256,12 +262,28 @@ class Node:
         table = self.output_table(position)
         # Without the flag, no extents may also mean that the converter did not know the rank.
         is_ranked = table.hasRank or table.shape or self._may_give_scalar()
-        if not (is_ranked and self._trusts_shapes):
+        is_same_rank = all(
+            ours is not None and len(ours) == len(its) for ours, its in self._departures
+        )
+        if not (is_ranked and is_same_rank and self._trusts_shapes):
             return tensors.describe(table, None)
         # A file that marks no dynamic extent here gives the shape for one size of the inputs.
-        is_current = table.shapeSignature or self._has_declared_sizes
+        is_current = not self._departures if table.shapeSignature else self._has_declared_sizes
         shape = tensors.open_shape(table)
         return tensors.describe(table, shape if is_current else [None] * len(shape))
+
+    @cached_property
+    def _departures(self) -> list[tuple[Shape, tuple[int | None, ...]]]:
+        """The real and the declared shape of each input whose declaration has proved stale."""
+        found = []
+        for index in self.operator.inputs:
+            if (ref := self.scope.find(index)) and (
+                table := self.scope.subgraph.tensors[index]
+            ).shape:
+                ours, its = source_shape(ref.operand), tuple(tensors.open_shape(table))
+                if ours is None or not agree(ours, its):
+                    found.append((ours, its))
+        return found
 
     @cached_property
     def _has_declared_sizes(self) -> bool:

@@ -1,41 +1,27 @@
 """Importing one operator: as a constant, as standard or extra operations, or carried whole."""
 
-import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
-from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs, source_shape
+from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs
 from nncli.convert.tflite.format import tensors
-from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE, POOLS
 from nncli.convert.tflite.format.parsing import damaged
 from nncli.convert.tflite.format.schema import ABSENT, BUILTIN_NAMES, Table, TensorType
 from nncli.convert.tflite.format.tensors import BYTES
 from nncli.convert.tflite.importer import fragments
+from nncli.convert.tflite.importer.carried import carried_results
 from nncli.convert.tflite.importer.folding import fold
 from nncli.convert.tflite.importer.lowerings import IMPORTS
 from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Import, Node
 from nncli.convert.tflite.importer.scope import Scope
 from nncli.errors import BadData
 from nncli.graph import Ref
-from nncli.model import Operand, OperandType, Shape, agree, merge
+from nncli.model import Operand, OperandType
 
 BUILTINS = frozenset(BUILTIN_NAMES.values())
 
 STATE_IS_RESET = "state starts afresh on each run; --expose-state makes it inputs and outputs"
 WEIGHTS_GROW = "sparse or 4-bit constants become dense ones, of at least a byte a value"
-
-# What is known of the result of an operator that NNAPI's shape rules do not cover.
-KEEPS_SHAPE = {
-    *(*ELEMENTWISE, "CAST", "CEIL", "COS", "CUMSUM", "DEQUANTIZE", "ELU", "GELU", "LEAKY_RELU"),
-    *("LOG_SOFTMAX", "QUANTIZE", "REVERSE_V2", "ROUND", "SIGN", "SOFTMAX", "SQUARE"),
-}
-BROADCASTS = {*BROADCASTING, "ATAN2", "FLOOR_DIV", "FLOOR_MOD", "SELECT_V2", "SQUARED_DIFFERENCE"}
-KEEPS_SIZE = {"EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE"}
-KEEPS_BATCH = {
-    *(*POOLS, "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "RFFT2D"),
-    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
-}
 
 
 # Adds standard operations for a node, given its number, or raises `Inexpressible`.
@@ -143,7 +129,7 @@ def _carry(node: Node, reason: str) -> None:
         elif not (is_custom or _stays_inside(scope, index)):
             raise damaged(scope.why_no_operand(index))
 
-    outputs = [(index, _result(node, i, is_custom)) for i, index in enumerate(operator.outputs)]
+    outputs = list(zip(operator.outputs, carried_results(node, is_custom), strict=True))
     for index, ref in inputs.items():
         table = scope.subgraph.tensors[index]
         if table.isVariable and scope.state_is_read_again(index):
@@ -157,43 +143,3 @@ def _carry(node: Node, reason: str) -> None:
 
 def _stays_inside(scope: Scope, index: int) -> bool:
     return scope.is_empty(index) or tensors.has_data(scope.model, scope.subgraph.tensors[index])
-
-
-def _result(node: Node, position: int, is_custom: bool) -> Operand:
-    table, declared = node.output_table(position), node.declared(position)
-    if known := node.scope.known_shapes.get(node.operator.outputs[position]):
-        return tensors.describe(table, source_shape(known))
-    if is_custom and not (table.shape or table.hasRank):
-        return tensors.describe(table, None)
-    if node.builtin in ("UNIQUE", "WHERE") and position == 0:  # the values decide its length
-        return tensors.describe(table, [None, *table.shape[1:]] if table.shape else None)
-    inferred = _inferred_shape(node, declared.shape)
-    if inferred is not None and node.builtin in KEEPS_SHAPE | BROADCASTS:
-        inputs = (
-            node.scope.find(index)
-            for index in node.operator.inputs[: 1 if node.builtin in KEEPS_SHAPE else None]
-        )
-        return replace(declared, shape=inferred, rank0=all(x and x.operand.rank0 for x in inputs))
-    fits = agree(declared.shape, inferred)
-    return replace(declared, shape=merge(declared.shape, inferred)) if fits else declared
-
-
-def _inferred_shape(node: Node, declared: Shape) -> Shape:
-    """Fills in a dynamic batch, so that the operations that follow can be compiled."""
-    given = [node.scope.values.get(index) for index in node.operator.inputs]
-    shapes = [ref.operand.dims if ref else None for ref in given]
-    first = shapes[0] if shapes else None
-    if first is None or node.builtin in KEEPS_SHAPE:
-        return first
-    if node.builtin in BROADCASTS:
-        if None in shapes:
-            return None
-        known = [shape for shape in shapes if shape]
-        rank = max(map(len, known), default=0)
-        return tuple(map(max, zip(*[(1,) * (rank - len(s)) + s for s in known], strict=True)))
-    if not declared or declared.count(None) != 1:
-        return None
-    if node.builtin in KEEPS_SIZE:
-        rest = math.prod(first) // math.prod(extent or 1 for extent in declared)
-        return tuple(extent or rest or None for extent in declared)
-    return (first[0], *declared[1:]) if node.builtin in KEEPS_BATCH else None

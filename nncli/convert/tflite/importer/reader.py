@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from nncli import limits
-from nncli.convert.importing import Output, as_result, finish_graph, natively_or, require
+from nncli.convert.importing import Output, as_result, finish_graph, require
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.format import metadata, tensors
 from nncli.convert.tflite.format.parsing import damaged, parse
@@ -16,7 +16,7 @@ from nncli.convert.tflite.importer import fragments
 from nncli.convert.tflite.importer.checks import bias_scale_warning
 from nncli.convert.tflite.importer.dynamic import SizeFolded, for_any_size, with_dynamic_axes
 from nncli.convert.tflite.importer.operators import Lowering, import_operator, keeping_meaning
-from nncli.convert.tflite.importer.scope import Scope, State
+from nncli.convert.tflite.importer.scope import Reliances, Scope, State
 from nncli.convert.tflite.importer.signatures import EntryPoint, entry_point, list_keys
 from nncli.errors import BadData, warn
 from nncli.files import read_file
@@ -32,7 +32,6 @@ from nncli.model import (
     agree,
     format_shape,
 )
-from nncli.ops import extra
 
 NEXT_STATE_SUFFIX = ":next"
 
@@ -61,7 +60,7 @@ def read(path: Path, options: ImportOptions) -> Model:
     sizes_folded = is_dynamic and (options.one_size or options.delegation is not None)
     if is_dynamic and not sizes_folded:
         try:
-            main = for_any_size(main, _probe(file, entry, inputs, options))
+            main = for_any_size(main, _probe(file, entry, inputs, options, importer.relied_on))
         except SizeFolded as cause:
             sizes_folded = True
             losses.append(
@@ -122,13 +121,24 @@ def _inputs(file: Table, entry: EntryPoint, options: ImportOptions) -> list[Oper
     return operands
 
 
-def _probe(file: Table, entry: EntryPoint, inputs: list[Operand], options: ImportOptions) -> Graph:
+def _probe(
+    file: Table,
+    entry: EntryPoint,
+    inputs: list[Operand],
+    options: ImportOptions,
+    relied_on: Reliances,
+) -> Graph:
     """The graph imported with larger dynamic extents, to see what depends on them."""
     larger = [replace(operand, shape=probe_shape(operand) or operand.shape) for operand in inputs]
+    importer = _Importer(file)
     try:
-        return _Importer(file).main(entry, larger, options.expose_state)
+        graph = importer.main(entry, larger, options.expose_state)
     except BadData as error:
         raise SizeFolded(error.message.partition(":")[0]) from None
+    for operator, (name, numbers) in relied_on.items():
+        if importer.relied_on.get(operator) != (name, numbers):
+            raise SizeFolded(name)
+    return graph
 
 
 def _attachments(
@@ -164,6 +174,7 @@ class _Importer:
         self._open: list[int] = []  # the subgraphs that are being imported, outermost first
         self._operators_left = limits.OPERANDS
         self.changes: dict[str, dict[Table, str]] = {}
+        self.relied_on: Reliances = {}
 
     def main(self, entry: EntryPoint, inputs: Sequence[Operand], expose_state: bool) -> Graph:
         subgraph, state = self._model.subgraphs[entry.subgraph], State(expose_state)
@@ -262,15 +273,4 @@ def _outputs(scope: Scope, indexes: Sequence[int]) -> list[Output]:
 
 
 def _finish(scope: Scope, outputs: Sequence[Output]) -> Graph:
-    def extension_copy(source: Ref, result: Operand, reason: str) -> Ref:
-        builder, shape = scope.builder, [extent or -1 for extent in source.operand.shape or ()]
-        if not shape:
-            return fragments.cast(builder, source, result, reason)
-        named: dict[str, Any] = {"output": result, "name": result.name, "reason": reason}
-        return natively_or(
-            builder,
-            lambda: builder.add(extra.WIDENED["RESHAPE"], source, new_shape=shape, **named),
-            lambda _: fragments.cast(builder, source, result, reason),
-        )
-
-    return finish_graph(scope.builder, outputs, extension_copy)
+    return finish_graph(scope.builder, outputs, partial(fragments.cast, scope.builder))

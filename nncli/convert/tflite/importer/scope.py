@@ -14,12 +14,16 @@ from nncli.graph import Builder, Ref
 from nncli.model import TENSOR_INT64, Graph, Lifetime, Operand
 from nncli.ops import extra
 
+# For an operator: how to name it, and the numbers that it gave to `Node.relies_on`.
+Reliances = dict[Table, tuple[str, list[int]]]
+
 
 class Subgraphs(Protocol):
     """What an operator such as IF calls in order to import another subgraph."""
 
     # For each way in which an import is not exact: the operators, each with its builtin's name.
     changes: dict[str, dict[Table, str]]
+    relied_on: Reliances
 
     def inline(self, parent: "Scope", index: int, arguments: Sequence[Ref]) -> list[Ref]:
         """Adds its operators to the parent's graph, and returns its outputs."""

@@ -53,6 +53,8 @@ def choose(emitter: Emitter, op: Op) -> TensorRef:
     """TFLite's operator copies stored values, so the inputs are first rescaled to the result."""
     condition = [emitter.read(op.condition)] if op.name == "SELECT" else []
     a, b = (emitter.quantized_like(emitter.read(x), emitter.result()) for x in (op.a, op.b))
+    if condition and op.y.operand.dims is None:  # the source may broadcast where sizes differ
+        return emitter.emit("SELECT_V2", *condition, a, b, like=emitter.result())
     return emitter.as_counterpart(*condition, a, b)
 
 

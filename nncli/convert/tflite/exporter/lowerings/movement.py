@@ -81,7 +81,8 @@ def strided_slice(emitter: Emitter, op: Op) -> TensorRef:
 def _first_index(op: Op, axis: int) -> int:
     if not op.shrink_mask >> axis & 1:
         return int(op.begin[axis])
-    return range(op.x.extent(axis))[0 if op.begin_mask >> axis & 1 else op.begin[axis] :].start
+    begin = 0 if op.begin_mask >> axis & 1 else int(op.begin[axis])
+    return begin if begin >= -1 else range(op.x.extent(axis))[begin:].start
 
 
 @exports("CONCATENATION", "PACK")

@@ -38,7 +38,13 @@ def branch(node: Node) -> Results:
     condition = node.tensor(0)
     if condition.operand.shape == (None,):
         condition = node.reshape(condition, [1])
-    outputs = list(map(node.declared, positions))
+    results = zip(*(graph.select(graph.outputs) for graph in branches), strict=True)
+    outputs = [
+        replace(
+            node.declared(i), shape=common(one.shape, other.shape), rank0=one.rank0 and other.rank0
+        )
+        for i, (one, other) in enumerate(results)
+    ]
     return _add(node, "IF", condition, *branches, *arguments, outputs=outputs)
 
 

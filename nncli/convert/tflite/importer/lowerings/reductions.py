@@ -1,13 +1,10 @@
 """Reductions and rankings."""
 
-from functools import partial
-
 import numpy as np
 
-from nncli.convert.importing import copy, require
-from nncli.convert.tflite.format import tensors
+from nncli.convert.importing import copy, require, top_k_earlier_first
 from nncli.convert.tflite.format.counterparts import REDUCTIONS
-from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped, unshaped
+from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.ops.arguments import I32
@@ -51,13 +48,7 @@ def position_of_extreme(node: Node) -> Results:
 
 @imports("TOPK_V2")
 def top_k(node: Node) -> Results:
-    """Of equal elements TFLite gives the earlier first, and NNAPI the later."""
-    x, values, indices = node.tensor(0), node.result(0), node.result(1)
-    top = partial(node.builder.add_many, "TOPK_V2", k=node.integer(1), name=node.name)
-    if not node.scope.is_read(node.operator.outputs[1]):
-        return top(x, outputs=[values, indices])
-    length = node.extent(0, -1)
-    backward = node.builder.constant(length - tensors.implied(length, np.int32, 1).cumsum())
-    mirrored = node.add("GATHER", x, backward, axis=len(node.shape(0)) - 1)
-    best, positions = top(mirrored, outputs=[values, unshaped(indices)])
-    return best, node.add("GATHER", backward, positions, axis=0, output=indices)
+    x, k, outputs = node.tensor(0), node.integer(1), [node.result(0), node.result(1)]
+    if node.scope.is_read(node.operator.outputs[1]):
+        return top_k_earlier_first(node.builder, x, node.extent(0, -1), k, outputs, node.name)
+    return node.builder.add_many("TOPK_V2", x, k=k, outputs=outputs, name=node.name)

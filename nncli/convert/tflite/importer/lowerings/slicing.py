@@ -1,8 +1,10 @@
 """Taking tensors apart, and looking things up in them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from types import EllipsisType
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from nncli.graph import Ref
 from nncli.model import Operand, constant
 from nncli.ops import extra
 from nncli.ops.arguments import F32, I32, Q8
-from nncli.rewrite.forms import strided_bounds
+from nncli.ops.numerics.quantization import INT32_MAX
 
 Index = tuple[int | slice | EllipsisType | None, ...]  # as NumPy takes it
 
@@ -24,15 +26,16 @@ def take(node: Node, x: Ref, index: Index, y: Operand) -> Ref:
     dims = x.operand.dims
     require(dims is not None, "the shape of its input is not known before a run")
     extents = iter(dims or ())
-    ranges, shape, shrink_mask = [], [], 0
-    for part in _spelt_out(index, len(dims or ())):
+    parts = _spelt_out(index, len(dims or ()))
+    cuts = [part for part in parts if part is not None]
+    ranges, shape = [], []
+    for part in parts:
         if part is None:
             shape.append(1)
         elif isinstance(part, slice):
             ranges.append(range(next(extents))[part])
             shape.append(len(ranges[-1]))
         else:
-            shrink_mask |= 1 << len(ranges)
             extent = next(extents)
             require(-extent <= part < extent, f"index {part} is outside an extent of {extent}")
             position = part % extent
@@ -42,19 +45,44 @@ def take(node: Node, x: Ref, index: Index, y: Operand) -> Ref:
 
     def strided() -> Ref:
         has_new_axes = None in index
-        bounds, output = strided_bounds(ranges), unshaped(y) if has_new_axes else y
-        cut = node.add("STRIDED_SLICE", x, **bounds, shrink_mask=shrink_mask, output=output)
+        output = unshaped(y) if has_new_axes else y
+        cut = node.add("STRIDED_SLICE", x, **_bounds(cuts), output=output)
         return node.reshape(cut, shape, y) if has_new_axes else cut
 
     def contiguous() -> Ref:
         """SLICE takes more types and ranks, at a higher feature level."""
         require(all(taken.step == 1 for taken in ranges), "it has strides")
         size = list(map(len, ranges))
+        node.relies_on([n for n, cut in zip(dims or (), cuts, strict=True) if _is_clamped(cut, n)])
         is_final = size == (shape or [1])
         cut = node.add("SLICE", x, begin=begin, size=size, output=y if is_final else unshaped(y))
         return cut if is_final else node.reshape(cut, shape, y)
 
     return node.first_of(strided, contiguous)
+
+
+def _bounds(cuts: Sequence[int | slice]) -> dict[str, Any]:
+    """The parameters of STRIDED_SLICE. They hold no extent, so they suit a dynamic one too."""
+    slices = [cut if isinstance(cut, slice) else slice(cut, cut + 1 or None) for cut in cuts]
+    clip = partial(np.clip, a_min=-INT32_MAX, a_max=INT32_MAX)
+
+    def mask(flags: Iterable[bool]) -> int:
+        return sum(flag << axis for axis, flag in enumerate(flags))
+
+    return {
+        "begin": clip([cut.start or 0 for cut in slices]).tolist(),
+        "end": clip([cut.stop or 0 for cut in slices]).tolist(),
+        "strides": clip([cut.step or 1 for cut in slices]).tolist(),
+        "begin_mask": mask(cut.start is None and (cut.step or 1) < 0 for cut in slices),
+        "end_mask": mask(cut.stop is None for cut in slices),
+        "shrink_mask": mask(not isinstance(cut, slice) for cut in cuts),
+    }
+
+
+def _is_clamped(cut: int | slice, extent: int) -> bool:
+    """Whether a bound lies beyond this extent, but not beyond every other."""
+    bounds = (cut.start, cut.stop) if isinstance(cut, slice) else ()
+    return any(extent < abs(bound or 0) < INT32_MAX for bound in bounds)
 
 
 def _spelt_out(index: Index, rank: int) -> list[int | slice | None]:

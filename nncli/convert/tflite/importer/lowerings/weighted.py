@@ -25,7 +25,11 @@ def _bias(node: Node, position: int, x: Ref, filter: Operand, channels: int) -> 
         values = tensors.implied(
             channels, np.int32 if is_quantized else tensors.dtype_of(x.operand)
         )
-    elif node.is_constant(position) and node.table(position).type == TensorType.INT32:
+    elif (
+        is_quantized
+        and node.is_constant(position)
+        and node.table(position).type == TensorType.INT32
+    ):
         values = node.constant(position).reshape(-1)
     else:
         return node.tensor(position)

@@ -118,3 +118,34 @@ main()
 """
     done = subprocess.run([sys.executable, "-c", script, *RUN], capture_output=True, timeout=120)
     assert (done.returncode, done.stderr.strip()) == (130, b"interrupted")
+
+
+@pytest.mark.parametrize(
+    ("condition", "action"),
+    [
+        (
+            "event == 'import' and arguments[0] == 'nncli.cli.interruption'",
+            "signal.raise_signal(2)",
+        ),
+        ("event == 'open' and str(arguments[0]).endswith('.nnm')", "Finalizer(); time.sleep(1)"),
+    ],
+    ids=["before the handler is set", "in a finalizer"],
+)
+def test_ctrl_c_at_an_awkward_moment(condition, action):
+    script = f"""
+import signal, sys, time
+class Finalizer:
+    def __del__(self):
+        signal.raise_signal(2)
+def interrupt(event, arguments):
+    if pending and {condition}:
+        pending.clear()
+        {action}
+pending = [True]
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+from nncli.cli import main
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, *RUN], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr.strip()) == (130, b"interrupted")

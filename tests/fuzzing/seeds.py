@@ -3,6 +3,7 @@
 import io
 import json
 import tempfile
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 
 import nncli
 from nncli.checking.fuzzing.examples import example_model
-from nncli.errors import NnapiError
+from nncli.errors import NnapiError, NnapiWarning
 from nncli.ops import standard_operations
 from tests import ROOT
 from tests.graphs import branch, chain, fibonacci_loop
@@ -31,7 +32,8 @@ def _saved(ending):
         path = Path(folder) / f"model{ending}"
         for model in _models():
             with suppress(NnapiError):  # TFLite lacks some operations
-                nncli.save(model, path)
+                with warnings.catch_warnings(action="ignore", category=NnapiWarning):
+                    nncli.save(model, path)  # it warns where LiteRT's results may differ
                 yield ending, path.read_bytes()
 
 

@@ -5,7 +5,9 @@ line counts as a source, and so does each file that the command goes on to read.
 """
 
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -33,6 +35,9 @@ _KINDS = {
     "a document": ".md",
 }
 _KIND_BY_ENDING = {end: kind for kind, endings in _KINDS.items() for end in endings.split()}
+# Models and tensors share the ending .json, so a file that exists is known by how it begins.
+_JSON_MODEL = re.compile(rb'\s*\{\s*"format"\s*:\s*"nnm')
+_JSON_TENSORS = re.compile(rb'\s*(\{\s*"[^"]*"\s*:\s*)?\[\s*[-\d\[]')
 
 
 class TargetFile(click.Path):
@@ -59,6 +64,20 @@ class TargetFile(click.Path):
         self._check_ending(value, str(value), option)
         for link in filter(os.path.islink, _possible_paths(value)):
             self._check_ending(real_path(link), f"{link}, a link to {real_path(link)}", option)
+        for path in _possible_paths(value):
+            self._check_json(Path(path))
+
+    def _check_json(self, path: Path) -> None:
+        writes_models = self.endings == MODEL_ENDINGS
+        other, kind = (_JSON_TENSORS, "tensors") if writes_models else (_JSON_MODEL, "a model")
+        with suppress(OSError, ValueError):
+            if path.suffix.lower() == ".json" and path.is_file():
+                with path.open("rb") as file:
+                    if other.match(file.read(1024)):
+                        raise BadData(
+                            f"cannot write {path}: it holds {kind}, which would be lost",
+                            "choose another name for the output",
+                        )
 
     def _check_ending(self, path: str | Path, described: str, option: str) -> None:
         ending = Path(path).suffix.lower()

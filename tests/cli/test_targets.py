@@ -26,6 +26,7 @@ def folder(tmp_path, monkeypatch):
     for name in ("n.txt", "data/n.csv"):
         Path(name).write_text("5\n")
     Path("truth.csv").write_text("n.csv,0\n")
+    Path("data/n.json").write_text('{"n": [5]}')
     Path("reports").mkdir()
     Path("reports/summary.csv").write_text("month,sales\n")
     os.link("n.txt", "alias.txt")
@@ -52,6 +53,8 @@ def contents():
             "which the command reads",
         ),
         ("convert a.nnm n.txt", "that of a tensor or label file"),
+        ("run a.nnm -i n=5 -o a.json", "it holds a model"),
+        ("quantize a.nnm data/n.json --calibrate data", "it holds tensors"),
         ("convert a.nnm b.onnx", "which nncli only reads"),
         ("run a.nnm --each data -o reports", "which nncli did not write"),
     ],

@@ -3,12 +3,22 @@
 import colorsys
 import io
 import math
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from nncli.answers.kinds import Answer, Detections, ImageOutput, Keypoints, Mask, name_of
+from nncli.answers.kinds import (
+    Answer,
+    Detection,
+    Detections,
+    ImageOutput,
+    Keypoints,
+    Mask,
+    Segment,
+    name_of,
+)
 from nncli.answers.positions import COCO_JOINTS
 from nncli.errors import BadData, shortened
 from nncli.tensors.images import on_white
@@ -56,8 +66,12 @@ def _colour(index: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in shortened(text, 32))
+def _caption(item: Detection | Segment) -> str:
+    """Pillow's font has little beyond ASCII. A label in another script gives way to its index."""
+    letters = unicodedata.normalize("NFKD", shortened(name_of(item), 32))
+    text = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    drawn = "".join(letter if " " <= letter <= "~" else "?" for letter in text)
+    return drawn if any(map(str.isalnum, drawn)) else f"class {item.class_index}"
 
 
 class _Canvas:
@@ -110,7 +124,7 @@ class _Canvas:
             (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
             colour = _colour(detection.class_index)
             self._pen.rectangle((left, top, right, bottom), None, colour, self._line_width)
-            text = f"{_printable(name_of(detection))} {detection.score:.2f}"
+            text = f"{_caption(detection)} {detection.score:.2f}"
             width, height = self._font.getlength(text) + 6, 1.3 * self._text_height
             left, top = max(min(left, self._picture.width - width), 0), max(top - height, 0)
             self._pen.rectangle((left, top, left + width, top + height), colour)
@@ -135,7 +149,7 @@ class _Canvas:
         layer = layer.resize((max(width, 1), max(height, 1)), Image.Resampling.NEAREST)
         self._picture.paste(layer, (left, top), layer)
         self._legend += [
-            (colours.get(each.class_index), f"{_printable(name_of(each))}  {each.share:.1%}")
+            (colours.get(each.class_index), f"{_caption(each)}  {each.share:.1%}")
             for each in mask.segments[:_LEGEND_ROWS]
         ]
 

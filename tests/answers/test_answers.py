@@ -6,6 +6,7 @@ import pytest
 
 import nncli
 from nncli import OperandType
+from nncli.answers.maps import read_mask
 from nncli.errors import NnapiWarning
 from nncli.tensors import ReadOptions, read_inputs
 from nncli.tensors.metadata import read_metadata
@@ -234,3 +235,13 @@ def test_published_models(shared, model, given, expected):
     path, file = shared / f"models/{model}.tflite", shared / "inputs" / given
     shown = cli("run", path, "-i", file, "-d", "nnapi-reference", "-d", "litert-cpu").stdout
     assert expected in words(shown)
+
+
+@pytest.mark.parametrize(("label", "drawn_as"), [("猫", "class 1"), ("café", "cafe")])
+def test_a_label_that_the_font_lacks_is_drawn_legibly(label, drawn_as):
+    from nncli.answers.drawing import draw
+
+    def picture(name):
+        return draw([read_mask("m", np.ones((8, 8, 1), int), ["", name])], None, ".png")
+
+    assert picture(label) == picture(drawn_as) != picture("dog")

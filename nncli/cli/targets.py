@@ -18,8 +18,7 @@ from nncli.files import protect_source, real_path, refuse_source
 MODEL_ENDINGS = (".nnm", ".json", ".tflite")  # those that can be written
 
 _KINDS = {
-    "a model": ".nnm .tflite",
-    "an ONNX model, which nncli only reads": ".onnx",
+    "a model": ".nnm .tflite .onnx",
     "a model or a tensor file": ".json .pb",
     "a tensor file": ".npy .npz .bin .raw",
     "a tensor or label file": ".csv .tsv .txt",
@@ -82,8 +81,10 @@ class TargetFile(click.Path):
     def _check_ending(self, path: str | Path, described: str, option: str) -> None:
         ending = Path(path).suffix.lower()
         if (kind := _KIND_BY_ENDING.get(ending)) and ending not in self.endings:
+            is_right_kind = kind in map(_KIND_BY_ENDING.get, self.endings)
+            cause = f"is not one that {option} takes" if is_right_kind else f"is that of {kind}"
             raise BadData(
-                f"cannot write {described}: the ending {ending} is that of {kind}",
+                f"cannot write {described}: the ending {ending} {cause}",
                 f"give {option} a name that ends in {either(self.endings)}",
             )
 

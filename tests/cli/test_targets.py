@@ -55,7 +55,7 @@ def contents():
         ("convert a.nnm n.txt", "that of a tensor or label file"),
         ("run a.nnm -i n=5 -o a.json", "it holds a model"),
         ("quantize a.nnm data/n.json --calibrate data", "it holds tensors"),
-        ("convert a.nnm b.onnx", "which nncli only reads"),
+        ("convert a.nnm b.onnx", "not one that TARGET takes"),
         ("run a.nnm --each data -o reports", "which nncli did not write"),
     ],
 )

@@ -2,49 +2,63 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from nncli import limits
+from nncli.cli.options import Loader
 from nncli.errors import NnapiError
 from nncli.report.plan import Advice
 from nncli.runtime import Planner
 from nncli.runtime.summary import PlanSummary
 
 
-def advise(path: Path, planner: Planner, summary: PlanSummary) -> Advice | None:
+def advise(path: Path, planner: Planner, summary: PlanSummary, loader: Loader) -> Advice | None:
     """Suggests a command, if a rewrite makes the named devices refuse fewer operations."""
-    selection, model = planner.selection, planner.model
+    selection, model, delegation = planner.selection, planner.model, loader.delegation
     operations = sum(len(graph.operations) for graph in model.graphs)
     is_refused = any(cause.device in selection.targets for cause in summary.causes)
     if selection.automatic or not is_refused or operations > limits.ADVISED_OPERATIONS:
         return None
     from nncli.rewrite.rule import Fidelity
-    from nncli.runtime.adapting import adapt_for, device_support, needed_quantization
+    from nncli.runtime import adapting
 
     drivers = [planner.drivers[name] for name in selection.targets]
     given = click.get_current_context().params
     try:
-        support = device_support(drivers, model.relaxed)
+        support = adapting.device_support(drivers, model.relaxed)
         refused = sum(answer is not None for graph in model.graphs for answer in support(graph))
-        if type := needed_quantization(model, support):
+        if delegation:
+            model = replace(loader, delegation=None).reload(path, dict(loader.input_shapes))
+            adapt = partial(adapting.adapt_for_delegate, model, delegation)
+        else:
+            adapt = partial(adapting.adapt_for, model, drivers)
+        if type := adapting.needed_quantization(model, support):
             ending = ".tflite" if path.suffix.lower() == ".tflite" else ".nnm"
             words = ["quantize", str(path), f"{path.stem}-{type}{ending}", "--calibrate", "DIR"]
             words += ["--type", type, *_import_options(given)]
             return Advice(shlex.join(["nncli", *words]), False, refused, None)
-        best = adapt_for(model, drivers, approximate=True)
+        best = adapt(approximate=True)
         if best.fidelity is Fidelity.APPROXIMATE:
-            best = min(adapt_for(model, drivers), best, key=lambda each: len(each.left))
+            best = min(adapt(approximate=False), best, key=lambda each: len(each.left))
     except NnapiError:
         return None  # the plan's own report already mentions a driver that fails
     if len(best.left) >= refused:
         return None
     is_exact = best.fidelity is not Fidelity.APPROXIMATE
-    words = ["nncli", "adapt", str(path), f"{path.stem}-adapted.nnm"]
-    for name, driver in zip(given["device_names"], selection.drivers, strict=True):
-        words += ["--device", name] if driver in drivers else []
+    words = ["nncli", "adapt", str(path)]
+    if delegation:
+        words += [f"{path.stem}-adapted.tflite", "--client", given["client"]]
+        names = given["device_names"]
+    else:
+        words += [f"{path.stem}-adapted.nnm"]
+        named = zip(given["device_names"], selection.drivers, strict=True)
+        names = [name for name, driver in named if driver in drivers]
+    words += [word for name in names for word in ("--device", name)]
     words += ["--delegate", given["delegate"]] if given["delegate"] else []
     words += [*_import_options(given), *([] if is_exact else ["--approximate"])]
     return Advice(shlex.join(words), is_exact, refused, len(best.left))

@@ -34,27 +34,28 @@ def adapt(
     support: Support,
     approximate: bool = False,
     explain: Explain = no_meaning,
-    as_written: Callable[[Model], Model] | None = None,
+    left_in: Callable[[Model], tuple[Problem, ...]] | None = None,
+    may_use_uint8: bool = True,
 ) -> Adaptation:
     """Replaces the operations that the device refuses.
 
     Two rewrites change a whole model: int8 to uint8, and expanding compressed weights. Each is
     used only if the device then refuses less.
 
-    `explain` lets rules replace extension operations too. `as_written` gives the model as it reads
-    back from the target's file format; the device is then asked about that.
+    `explain` lets rules replace extension operations too. `left_in` judges a finished
+    model in place of `support`, for a target whose file format changes its operations.
     """
     model, search = with_shapes(model), Search(support, approximate, explain)
     best: Adaptation | None = None
-    for expand, to_unsigned in _variants(model):
+    for expand, to_unsigned in _variants(model, may_use_uint8):
         try:
             attempt = _attempt(model, search, expand, to_unsigned)
         except ProblemsFound:
             if not to_unsigned:
                 raise
             continue  # an operation must stay in int8, and its rank is too high to convert
-        if as_written:
-            attempt = replace(attempt, left=refused(as_written(attempt.model), support))
+        if left_in:
+            attempt = replace(attempt, left=left_in(attempt.model))
         if best is None or len(attempt.left) < len(best.left):
             best = attempt
         if not best.left:
@@ -63,10 +64,12 @@ def adapt(
     return best
 
 
-def _variants(model: Model) -> Iterator[tuple[bool, bool]]:
+def _variants(model: Model, may_use_uint8: bool) -> Iterator[tuple[bool, bool]]:
     """Whether to expand weights and whether to move to uint8, with the least change first."""
     graphs = model.main.family()
-    has_int8 = any(o.type is Q8_SIGNED for graph in graphs for o in graph.operands)
+    has_int8 = may_use_uint8 and any(
+        o.type is Q8_SIGNED for graph in graphs for o in graph.operands
+    )
     computes_constants = any(
         all(operand.data is not None for operand in graph.select(operation.inputs))
         for graph in graphs

@@ -69,6 +69,7 @@ def test_an_exact_rewrite_that_is_not_is_an_error_and_writes_nothing(folder, mon
         ("adapt dense.nnm out.nnm --feature-level 29", 2, "is feature level 3"),
         ("adapt dense.nnm dense.nnm --feature-level 3", 2, "the command reads"),
         ("adapt dense.nnm out.nnm --image-input x --std 255", 1, "not an image"),
+        ("adapt dense.nnm out.nnm --client tflite", 2, "ends in .tflite"),
         ("quantize dense.nnm dense.nnm --calibrate DIR", 2, "the command reads"),
         ("quantize dense.nnm out.nnm --calibrate nowhere", 1, "no input file"),
         ("quantize dense.nnm out.nnm --calibrate DIR --feature-level 3", 2, "--type uint8"),
@@ -200,3 +201,33 @@ def test_a_costly_rewrite_gets_a_warning(folder):
     (folder / "npu.toml").write_text("feature_level = 3\n[limits]\nmax_stride = 1")
     result = cli("adapt", "strided.nnm", "out.nnm", "--device", "npu.toml")
     assert "4.0 times as many multiply-accumulates" in words(result.stderr)
+
+
+def test_keep_float_goes_by_the_types_in_the_source(folder):
+    b = nncli.Builder()
+    x = b.add("RESHAPE", b.input("x", F32, (1, 2)), new_shape=(1, 1, 1, 2), name="image")
+    x = b.add("CONV_2D", x, np.ones((2, 1, 1, 2)), [0.0, 1], padding="VALID", name="conv")
+    x = b.add("HARD_SWISH", x, name="swish")
+    y = b.add("FULLY_CONNECTED", x, [[1.1, 2], [3, -4]], [0.5, 0], name="dense")
+    nncli.save(b.model(y), "net.nnm")
+
+    def kept(*options):
+        report = cli_json("quantize", "net.nnm", "out.nnm", "--calibrate", "DIR", *options)
+        return {p["place"].split('"')[1] for p in report["left"] if "--keep" in p["message"]}
+
+    assert kept("--keep-float", "CONV_2D") == {"conv"}
+    assert kept("--keep-float", "HARD_SWISH", "--type", "uint8", "--feature-level", 3) == {"swish"}
+
+
+def test_the_advised_command_mends_the_delegates_plan(folder):
+    pytest.importorskip("ai_edge_litert")
+    b = nncli.Builder()
+    indexes = b.add("ARGMAX", b.input("x", F32, (4, 50)), axis=1)
+    nncli.save(b.model(b.add("DIV", indexes, [7])), "rows.tflite")  # TFLite's FLOOR_DIV
+    view = "--client", "tflite", "-d", "feature-level-4"
+    plain = cli("adapt", "rows.tflite", "same.tflite", "--feature-level", 4)
+    assert "not the TFLite delegate's" in words(plain.stdout)
+    _, *arguments = shlex.split(cli_json("devices", "rows.tflite", *view)["advice"]["command"])
+    cli(*arguments)
+    (step,) = cli_json("devices", arguments[2], *view)["steps"]
+    assert step["device"] == "feature-level-4"

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -12,6 +12,7 @@ from nncli.checking.judge import Difference
 from nncli.checking.rewritten import FLOAT32_ROUNDING, TIPPED_SHARE, RewriteComparison, carried_over
 from nncli.checking.tracing import Tracer
 from nncli.cli import options
+from nncli.cli.clients import note_limits
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.rewriting import difference_data, edge_data, feature_level, warn_of_large_errors
@@ -20,6 +21,7 @@ from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH
 from nncli.convert.formats import as_written
 from nncli.devices import Driver
+from nncli.devices.discovery import LEVEL_PROFILES
 from nncli.errors import NnapiError, OpFailed, ProblemsFound, warn
 from nncli.graph.description import multiply_accumulates
 from nncli.model import Array, FeatureLevel, Graph, Model, Operation
@@ -34,9 +36,12 @@ from nncli.rewrite.rule import Change, Fidelity
 from nncli.runtime.adapting import (
     NO_UINT8_CHANNELS,
     adapt_for,
+    adapt_for_delegate,
     device_support,
+    has_channel_scales,
     needed_quantization,
 )
+from nncli.runtime.delegation import delegate_to
 from nncli.runtime.planning.selection import select
 from nncli.tensors import ImageLayout, ReadOptions, read_inputs
 from nncli.tensors.images import warn_of_fractions
@@ -49,8 +54,31 @@ Arrays = list[Array | None]
 Run = tuple[Arrays, Arrays]  # the inputs of the source, and of the adapted model
 
 
+@dataclass(frozen=True)
+class _Goal:
+    """What must take the model, and the ending of the file in which it gets it."""
+
+    drivers: Sequence[Driver]
+    level: int | None
+    client: str | None
+    ending: str
+
+    @property
+    def name(self) -> str:
+        devices = report.goal([driver.info.name for driver in self.drivers], self.level)
+        return " for ".join(filter(None, [self.client and "TFLite's delegate", devices]))
+
+    def adapt(self, model: Model, approximate: bool) -> Adaptation:
+        if not self.client:
+            return adapt_for(model, self.drivers, self.level, approximate, self.ending)
+        devices = [LEVEL_PROFILES[self.level - 1].name] if self.level else self.drivers
+        delegation, _ = delegate_to(devices or None, open_supervised)
+        return adapt_for_delegate(model, delegation, approximate)
+
+
 @command(
     "nncli adapt model.tflite android10.tflite --feature-level 3",
+    "nncli adapt model.tflite app.tflite --feature-level 4 --client tflite",
     "nncli adapt model.onnx model.nnm --device npu.toml --approximate --input photo.jpg",
     "nncli adapt model.onnx model.nnm --image-input image --mean 127.5 --std 127.5 --end-at logits",
 )
@@ -58,6 +86,11 @@ Run = tuple[Arrays, Arrays]  # the inputs of the source, and of the adapted mode
 @click.argument("target", type=TargetFile(*MODEL_ENDINGS))
 @feature_level
 @options.devices
+@click.option(
+    "--client",
+    type=click.Choice(["tflite"]),
+    help="Use only what TFLite's NNAPI delegate would give to NNAPI. TARGET must end in .tflite.",
+)
 @click.option("--approximate", is_flag=True, help="Also allow rewrites that change results.")
 @click.option(
     "--start-at",
@@ -87,6 +120,7 @@ def adapt_command(
     target: Path,
     feature_level: int | None,
     devices: options.Devices,
+    client: str | None,
     approximate: bool,
     starts: Sequence[str],
     ends: Sequence[str],
@@ -102,8 +136,13 @@ def adapt_command(
     It lists each change and whatever is left, then runs both models and reports the difference.
     If something is left, TARGET is still written, and the exit status is 1.
     """
-    if not (feature_level or devices or starts or ends or image_input):
+    ending = target.suffix.lower()
+    if not (feature_level or devices or client or starts or ends or image_input):
         raise click.UsageError("say what to adapt to, with --feature-level N or --device NAME")
+    if client and ending != ".tflite":
+        raise click.UsageError("--client tflite needs a TARGET that ends in .tflite")
+    if client and feature_level and devices:
+        raise click.UsageError("--client takes --feature-level or --device, but not both")
     model = loader.load(source)
     baseline = cut(model, starts, ends) if starts or ends else model
     compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
@@ -111,10 +150,8 @@ def adapt_command(
     pixels = _with_pixels(baseline, image_input, reading) if image_input else None
     prepared = pixels.model if pixels else baseline
 
-    drivers = _target_drivers(prepared, devices)
-    goal = report.goal([driver.info.name for driver in drivers], feature_level)
-    ending = target.suffix.lower()
-    adaptation = adapt_for(prepared, drivers, feature_level, approximate, ending)
+    goal = _Goal(_target_drivers(prepared, devices), feature_level, client, ending)
+    adaptation = goal.adapt(prepared, approximate)
     if pixels:
         first = Change(
             "normalization inside the model", Fidelity.ROUNDING, "input", image_input or ""
@@ -122,9 +159,9 @@ def adapt_command(
         adaptation = replace(adaptation, changes=(first, *adaptation.changes))
     _warn_of_costs(prepared, adaptation.model)
     edges = edge_changes(model, adaptation.model)
-    fix = _fix(prepared, adaptation, drivers, feature_level, approximate, ending)
+    fix = _fix(prepared, adaptation, goal, approximate)
     if not as_json:
-        report.show_adaptation(edges, adaptation, goal, fix)
+        report.show_adaptation(edges, adaptation, goal.name, fix)
 
     comparison, runs = _compare(baseline, pixels, adaptation.model, inputs, seed, compiler)
     if comparison and not as_json:
@@ -168,8 +205,10 @@ def adapt_command(
             }
         )
     else:
-        verdict = [report.adaptation_verdict(adaptation, goal)] if goal else []
+        verdict = [report.adaptation_verdict(adaptation, goal.name)] if goal.name else []
         report.show_written(target, operations, level, *verdict)
+        if goal.name and not client:
+            note_limits(None, target)
     if adaptation.left:
         fail()
 
@@ -242,31 +281,24 @@ def _with_pixels(model: Model, name: str, reading: ReadOptions) -> PixelModel:
     return made._replace(model=without_normalization(made.model, made.position))
 
 
-def _fix(
-    model: Model,
-    adaptation: Adaptation,
-    drivers: Sequence[Driver],
-    level: int | None,
-    approximate: bool,
-    ending: str,
-) -> str:
+def _fix(model: Model, adaptation: Adaptation, goal: _Goal, approximate: bool) -> str:
     """What to try about the operations that are left. Each option is tried before it is named."""
     if not adaptation.left:
         return ""
-    if drivers and (type := needed_quantization(model, device_support(drivers))):
+    if goal.drivers and (type := needed_quantization(model, device_support(goal.drivers))):
         return f"the device takes no floats; first run `nncli quantize --type {type}`"
 
-    others = {} if approximate else {"--approximate": (True, ending)}
-    if ending == ".tflite":
-        others["a .nnm target"] = approximate, ".nnm"
+    others = {} if approximate else {"--approximate": goal.adapt(model, True)}
+    may_be_nnm = goal.ending == ".tflite" and not goal.client
+    if may_be_nnm:
+        others["a .nnm target"] = replace(goal, ending=".nnm").adapt(model, approximate)
     fixes = [
-        f"{option} would leave {left or 'none'}"
-        for option, settings in others.items()
-        if (left := len(adapt_for(model, drivers, level, *settings).left)) < len(adaptation.left)
+        f"{option} would leave {len(other.left) or 'none'}"
+        for option, other in others.items()
+        if len(other.left) < len(adaptation.left)
     ]
-    has_channels = any(operand.channels for graph in model.graphs for operand in graph.operands)
-    levels = [level] if level else [driver.info.feature_level for driver in drivers]
-    if fixes and ending == ".tflite" and has_channels and FeatureLevel.FL3 in levels:
+    levels = [goal.level] if goal.level else [d.info.feature_level for d in goal.drivers]
+    if fixes and may_be_nnm and has_channel_scales(model) and FeatureLevel.FL3 in levels:
         return (
             f"{', and '.join(fixes)} ({NO_UINT8_CHANNELS}, which Android 10 lacks). But an app "
             "that uses TFLite may need no change, as its NNAPI delegate turns int8 into uint8: "

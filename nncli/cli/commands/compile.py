@@ -112,7 +112,7 @@ def compile_command(
     compiled = compiler.compile(loader.load(path), devices)
     compiled.planner.validation.issue_warnings()
     summary = summarize(compiled.planner, compiled)
-    advice = None if client else advise(path, compiled.planner, summary)
+    advice = advise(path, compiled.planner, summary, loader)
     if as_json:
         more = {"fallbacks": compiled.fallbacks, "client": client, "advice": advice}
         print_json(plans.plan_data(path, summary) | more)

@@ -69,7 +69,9 @@ def devices_command(
             _list_levels(path, client, loader, compiler, as_json)
         else:
             loader, devices = clients.as_client(client, loader, devices, compiler)
-            _explain(path, compiler.plan(loader.load(path), devices), client, gates, as_json)
+            _explain(
+                path, compiler.plan(loader.load(path), devices), client, loader, gates, as_json
+            )
     elif client or by_level:
         raise click.UsageError("--client and --levels need a MODEL")
     elif gates.is_set:
@@ -81,10 +83,15 @@ def devices_command(
 
 
 def _explain(
-    path: Path, planner: Planner, client: str | None, gates: plans.Gates, as_json: bool
+    path: Path,
+    planner: Planner,
+    client: str | None,
+    loader: options.Loader,
+    gates: plans.Gates,
+    as_json: bool,
 ) -> None:
     summary = summarize(planner)
-    advice = None if client else advise(path, planner, summary)
+    advice = advise(path, planner, summary, loader)
     if as_json:
         more = {"operations": summary.operations, "client": client, "advice": advice}
         print_json(plans.plan_data(path, summary) | more)

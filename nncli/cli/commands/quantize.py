@@ -15,6 +15,7 @@ from nncli.cli.values import PATH
 from nncli.convert.formats import as_written
 from nncli.datasets import calibration
 from nncli.datasets.files import DataSet, find_files
+from nncli.errors import warn
 from nncli.model import FeatureLevel, level_name
 from nncli.ops.arguments import Q8, Q8_SIGNED
 from nncli.report import rewriting as report
@@ -105,8 +106,8 @@ def quantize_command(
         raise click.UsageError(
             f"int8 needs {level_name(type.since)}; for {level_name(level)}, add --type uint8"
         )
-    scheme = Scheme(type, type is Q8_SIGNED, level, keep_float, float_io)
     original = loader.load(source)
+    scheme = Scheme(type, type is Q8_SIGNED, level, keep_float, float_io, original.main)
     check_source(original, scheme)
     learnt = find_files(calibrate, others=[source, target])
     tested = find_files(evaluate, others=[source, target]) if evaluate else _some_of(learnt)
@@ -127,6 +128,11 @@ def quantize_command(
     )
     nncli.save(quantization.model, target)
     warn_of_large_errors(evaluation.outputs, source, target)
+    if type is Q8_SIGNED and any(each.op.name == "RESIZE_BILINEAR" for each in quantization.layers):
+        warn(
+            "the errors include a bias of NNAPI's CPU, whose RESIZE_BILINEAR puts negative int8 "
+            "values one step too high; LiteRT and --type uint8 do not have it"
+        )
 
     validation = nncli.validate(as_written(quantization.model, target.suffix), feature_level)
     if not validation.valid and nncli.validate(quantization.model, feature_level).valid:

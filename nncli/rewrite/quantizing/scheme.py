@@ -1,8 +1,10 @@
 """Which operations can be 8-bit, according to their declarations and the user's options."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from nncli.errors import BadData, suggest
 from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, Type, level_name
@@ -20,9 +22,21 @@ class Scheme:
     feature_level: int = max(FeatureLevel)
     keep_float: Sequence[str] = ()  # operations' names or types, with * and ? as wildcards
     float_edges: bool = False  # the inputs and outputs stay as they are
+    source: Graph | None = None  # the graph as the user knows it, before any rewrite
+
+    @cached_property
+    def _source_types(self) -> Mapping[str, list[str]]:
+        types = defaultdict(list)
+        for operation in self.source.operations if self.source else ():
+            types[operation.name] += [operation.type_name] if operation.name else []
+        return types
 
     def keeps_float(self, operation: Operation) -> bool:
-        return any(_matches(operation, pattern) for pattern in self.keep_float)
+        """An operation that a rewrite made goes by the type of the one that it stands for."""
+        types = self._source_types.get(operation.name, [])
+        if not types or operation.type_name in types:
+            types = [operation.type_name]
+        return any(_matches(pattern, operation.name, *types) for pattern in self.keep_float)
 
     def argument_type(self, op: Op, argument: Argument, given: Type) -> Type:
         """An argument's type in the quantized operation. One that is not generic stays."""
@@ -60,8 +74,7 @@ class Scheme:
         return None
 
 
-def _matches(operation: Operation, pattern: str) -> bool:
-    names = operation.name, operation.type_name
+def _matches(pattern: str, *names: str) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 
@@ -76,8 +89,8 @@ def check_source(model: Model, scheme: Scheme) -> None:
             "the model computes nothing in float32, so there is nothing to quantize",
             "for uint8 from an int8 model, use `nncli adapt --feature-level 3`",
         )
+    names = [name for o in operations for name in (o.name, o.type_name)]
     for pattern in scheme.keep_float:
-        if not any(_matches(operation, pattern) for operation in operations):
-            names = [name for o in operations for name in (o.name, o.type_name)]
+        if not _matches(pattern, *names):
             fix = suggest(pattern, names) or "`nncli inspect MODEL --operations` lists them"
             raise BadData(f'no operation has the name or type "{pattern}"', fix)

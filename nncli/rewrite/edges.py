@@ -16,6 +16,7 @@ from nncli.ops.numerics.quantization import quantize
 from nncli.ops.value import TO_NCHW, TO_NHWC, permuted
 from nncli.rewrite.editing import Editor, as_temporary, with_main, with_shapes
 from nncli.rewrite.forms import BYTES, convert, reshape
+from nncli.rewrite.signedness import unsigned
 
 CHANNEL_COUNTS = (1, 3, 4)
 
@@ -81,6 +82,7 @@ class PixelModel(NamedTuple):
     mean: Array
     std: Array
     channels_first: bool
+    is_built_in: bool  # the input's quantization does the normalizing, so its real values stay
 
     def source_input(self, pixels: Array) -> Array:
         """What the source model takes for these pixels."""
@@ -112,13 +114,19 @@ def with_pixel_input(model: Model, name: str, normalization: Normalization) -> P
         raise BadData("--mean and --std must be finite, and --std must not be 0")
 
     pixels = replace(tensor(Q8, shape, 1.0, name=name), alias=source.alias)
+    is_built_in = _stores_pixels(source, mean, std)
+    if is_built_in:
+        pixels = replace(pixels, scale=source.scale, zero_point=unsigned(source).zero_point)
     editor = Editor(graph)
     editor.inputs[position] = editor.add_operand(replace(pixels, lifetime=Lifetime.SUBGRAPH_INPUT))
     editor.operands[index] = as_temporary(source)
     first = _first_convolution(graph, index, channels_first)
     builder = Builder()
     x = builder.operand(editor.operands[editor.inputs[position]])
-    x = _normalized(builder, x, mean, np.ones(1) if first else std, source)
+    if is_built_in:  # the two conversions cancel once the model is in uint8
+        x = _normalized(builder, x, np.zeros(1), np.ones(1), source)
+    else:
+        x = _normalized(builder, x, mean, np.ones(1) if first else std, source)
     if channels_first and shape[3] == 1 and source.dims:
         x = reshape(builder, x, source.dims)
     elif channels_first:
@@ -128,7 +136,7 @@ def with_pixel_input(model: Model, name: str, normalization: Normalization) -> P
     for number, operation in enumerate(editor):
         editor.keep(_dividing(editor, operation, std) if first == [number] else operation)
     return PixelModel(
-        with_main(model, editor.finish()), position, source, mean, std, channels_first
+        with_main(model, editor.finish()), position, source, mean, std, channels_first, is_built_in
     )
 
 
@@ -147,6 +155,14 @@ def _is_channels_first(name: str, source: Operand, stated: bool | None) -> bool:
             "an image is float32 or 8-bit, has rank 4, and has 1, 3 or 4 channels",
         )
     return layouts[0]
+
+
+def _stores_pixels(source: Operand, mean: Array, std: Array) -> bool:
+    """Whether an 8-bit input's scale and zero point already are this normalization."""
+    if not source.quantized:
+        return False
+    pixels = np.arange(256, dtype=np.float32)[:, None]
+    return bool((quantize((pixels - mean) / std, Value("", unsigned(source))) == pixels).all())
 
 
 def _normalized(builder: Builder, pixels: Ref, mean: Array, std: Array, like: Operand) -> Ref:

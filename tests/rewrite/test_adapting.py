@@ -204,3 +204,14 @@ def test_an_int64_output_is_narrowed_for_a_device_that_has_no_cast(tmp_path):
     model = b.model(b.add(CAST_INT64, indexes, output=tensor(TENSOR_INT64, (2,))))
     result = adapt_for(model, [load_profile(tmp_path / "npu.toml")])
     assert not result.left and types(result.model) == ["ARGMAX"]
+
+
+@pytest.mark.parametrize(("type", "zero_point"), [(Q8, 128), (Q8_SIGNED, 0)])
+def test_a_normalization_that_the_input_already_has_adds_no_floats(type, zero_point):
+    b = Builder()
+    model = b.model(b.add("RELU", b.input("x", type, (1, 16, 16, 1), 1 / 128, zero_point)))
+    made = with_pixel_input(model, "x", Normalization([128], [128]))
+    after = adapt_for(made.model, feature_level=1)
+    assert not after.left and types(after.model) == ["RELU"]
+    pixels = np.arange(256, dtype=np.uint8).reshape(1, 16, 16, 1)
+    np.testing.assert_array_equal(run(after.model, [pixels])[0], pixels.clip(128))

@@ -278,6 +278,8 @@ def _with_pixels(model: Model, name: str, reading: ReadOptions) -> PixelModel:
     layout = None if reading.layout is ImageLayout.AUTO else reading.layout is ImageLayout.NCHW
     made = with_pixel_input(model, name, Normalization(given.mean or [0], given.std or [1], layout))
     warn_of_fractions(made.mean, made.std)
+    if made.is_built_in:
+        return made
     return made._replace(model=without_normalization(made.model, made.position))
 
 

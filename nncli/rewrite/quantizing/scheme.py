@@ -26,7 +26,7 @@ class Scheme:
 
     @cached_property
     def _source_types(self) -> Mapping[str, list[str]]:
-        types = defaultdict(list)
+        types: dict[str, list[str]] = defaultdict(list)
         for operation in self.source.operations if self.source else ():
             types[operation.name] += [operation.type_name] if operation.name else []
         return types

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
+import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
@@ -184,6 +185,8 @@ def _node(proto: NodeProto, scope: Scope, opsets: Mapping[str, int]) -> Node:
         proto, inputs = _as_cast(proto, inputs[1].element), inputs[:1]
     if (domain, proto.op_type) == ("", "Range"):
         inputs = [value and _as_scalar(value) for value in inputs]
+    if (domain, proto.op_type) == ("", "Slice") and len(inputs) == 5:
+        inputs[2] = _backward_ends(inputs[2], inputs[4])
     schema = _schema(proto.op_type, opsets[domain], domain)
     # An operation that the opset lacks must not be taken for the standard one of that name.
     op = proto.op_type if schema and not domain else f"{domain}.{proto.op_type}"
@@ -200,6 +203,16 @@ def _as_scalar(value: OnnxValue) -> OnnxValue:
     if value.constant is None or value.size != 1:
         return value
     return OnnxValue.of(value.constant.reshape(()), value.name)
+
+
+def _backward_ends(ends: OnnxValue | None, steps: OnnxValue | None) -> OnnxValue | None:
+    """To ONNX Runtime the largest integer means "to the end", even for a slice that goes back."""
+    if not (ends and steps) or ends.constant is None or steps.constant is None:
+        return ends
+    if ends.extents != steps.extents or {ends.dtype.kind, steps.dtype.kind} != {"i"}:
+        return ends
+    is_open = np.isin(ends.constant, (2**31 - 1, 2**63 - 1)) & (steps.constant < 0)
+    return OnnxValue.of(np.where(is_open, np.iinfo(ends.dtype).min, ends.constant), ends.name)
 
 
 def _as_cast(cast_like: NodeProto, element: int) -> NodeProto:

@@ -121,10 +121,10 @@ class GatherNd(Movement):
 
         def gather(x: Array, indices: Array) -> Array:
             positions = indices.reshape(-1, len(extents))
-            for outside in positions[((positions < lowest) | (positions >= extents)).any(axis=1)][
-                :1
-            ]:
-                raise Violation(f"position {outside.tolist()} is outside {format_shape(extents)}")
+            is_outside = ((positions < lowest) | (positions >= extents)).any(axis=1)
+            if is_outside.any():
+                first = positions[is_outside.argmax()].tolist()
+                raise Violation(f"position {first} is outside {format_shape(extents)}")
             return np.asarray(x[tuple(positions.T)].reshape(dims))
 
         return gather

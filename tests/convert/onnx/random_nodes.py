@@ -542,11 +542,14 @@ def local_response(d):
     return d.node(d.input(d.shape(4, 4)), size=d.pick(1, 3, 5), **coefficients)
 
 
-@draws("LSTM RNN")
+@draws("GRU LSTM RNN")
 def recurrent(d):
     steps, batch, inputs, units = d.several(4, 1, 3)
     direction, is_lstm = d.maybe(d.pick("forward", "reverse", "bidirectional")), d.op == "LSTM"
-    sides, rows = 2 if direction == "bidirectional" else 1, units * (4 if is_lstm else 1)
+    sides, rows = (
+        2 if direction == "bidirectional" else 1,
+        units * {"GRU": 3, "LSTM": 4, "RNN": 1}[d.op],
+    )
     shapes = [(sides, rows, inputs), (sides, rows, units), (sides, 2 * rows)]
     weights, recurrence, bias = (d.values(shape, -1, 1) for shape in shapes)
     lengths = d.pick(None, None, None, [steps] * batch, d.several(batch, 1, steps))
@@ -557,6 +560,8 @@ def recurrent(d):
     if is_lstm:
         given.append(d.constant(d.maybe(d.values([sides, 3 * units], -1, 1))))
         attributes["input_forget"] = 1 if d.chance(0.1) else None
+    elif d.op == "GRU":
+        attributes["linear_before_reset"] = d.flag()
     else:
         names = [d.pick("Tanh", "Relu", "Sigmoid") for _ in range(sides)]
         attributes["activations"] = d.maybe(names)

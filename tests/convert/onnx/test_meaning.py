@@ -284,3 +284,10 @@ def test_fixing_sizes_is_advised_only_where_it_may_help(tmp_path, body, shapes, 
         nncli.save(model, tmp_path / "model.tflite")
     assert ("--input-shape" in model.main.operations[-1].reason) == is_advised
     assert ("--input-shape" in refusal.value.fix) == is_advised
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
+def test_a_backward_slice_to_the_largest_integer_reaches_the_start(tmp_path, end):
+    body = "y = Slice(x, start, end, axis, step)"
+    source = make("(float[4] x) => (float[] y)", body, start=[2], end=[end], axis=[0], step=[-1])
+    assert run(agrees(tmp_path, source), [np.arange(4)])[0].tolist() == [2, 1, 0]

@@ -1,23 +1,41 @@
 """Recurrent layers, one direction at a time."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible
+from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.shaping import unsqueezed
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
 from nncli.graph import Ref
-from nncli.model import Array, Shape, agree, format_shape, tensor
+from nncli.model import Array, Operand, Shape, agree, format_shape, tensor
 
 GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 ACTIVATIONS = {"Relu": "RELU", "Tanh": "TANH", "Sigmoid": "SIGMOID"}
 
-# From a direction and its weights, recurrent weights and summed bias to the operation's arguments.
-Arguments = Callable[[int, Array, Array, Array], dict[str, Any]]
+GATE_COUNTS = {"GRU": 3, "LSTM": len(GATES), "RNN": 1}
+MOST_UNROLLED_STEPS = 32
+
+
+class Pass(NamedTuple):
+    """One direction of a layer."""
+
+    direction: int
+    sequence: Ref  # already reversed, if the direction is backwards
+    weights: Array
+    recurrent: Array
+    biases: list[Array]  # of the weights, and of the recurrent weights
+    states: list[Ref | Array]
+    results: list[Operand]  # the sequence, and the final states if they are read
+
+    def add(self, g: GraphWriter, type: str, **named: Any) -> Sequence[Ref]:
+        return g.builder.add_many(
+            type, self.sequence, time_major=True, outputs=self.results, name=g.name, **named
+        )
 
 
 @lowers("LSTM")
@@ -26,17 +44,21 @@ def lstm(g: GraphWriter, node: Node) -> None:
         raise Inexpressible(f"its activations are {node.get('activations')}, and not the usual")
     peepholes = node.optional(7)
 
-    def arguments(direction: int, weights: Array, recurrent: Array, bias: Array) -> dict[str, Any]:
-        named: dict[str, Any] = {"activation": "TANH"}
-        parts = {"input_to_{}": weights, "recurrent_to_{}": recurrent, "{}_bias": bias}
+    def lower(one: Pass) -> Sequence[Ref]:
+        named: dict[str, Any] = dict(zip(("output_state", "cell_state"), one.states, strict=True))
+        parts = {
+            "input_to_{}": one.weights,
+            "recurrent_to_{}": one.recurrent,
+            "{}_bias": np.add(*one.biases),
+        }
         for pattern, array in parts.items():
             named.update(zip(map(pattern.format, GATES), np.split(array, 4), strict=True))
         if peepholes is not None:
-            vectors = np.split(constant_of(peepholes, "P")[direction], 3)
+            vectors = np.split(constant_of(peepholes, "P")[one.direction], 3)
             named.update(zip(map("cell_to_{}".format, GATES), vectors, strict=False))
-        return named
+        return one.add(g, "UNIDIRECTIONAL_SEQUENCE_LSTM", activation="TANH", **named)
 
-    _layer(g, node, "UNIDIRECTIONAL_SEQUENCE_LSTM", ("output_state", "cell_state"), arguments)
+    _layer(g, node, 2, lower)
 
 
 @lowers("RNN")
@@ -45,16 +67,59 @@ def rnn(g: GraphWriter, node: Node) -> None:
     if not set(names) <= ACTIVATIONS.keys():
         raise Inexpressible(f"NNAPI has no recurrent layer with the activations {names}")
 
-    def arguments(direction: int, weights: Array, recurrent: Array, bias: Array) -> dict[str, Any]:
-        activation = ACTIVATIONS[names[direction % len(names)]]
-        return {
-            "weights": weights,
-            "recurrent_weights": recurrent,
-            "bias": bias,
-            "activation": activation,
-        }
+    def lower(one: Pass) -> Sequence[Ref]:
+        return one.add(
+            g,
+            "UNIDIRECTIONAL_SEQUENCE_RNN",
+            weights=one.weights,
+            recurrent_weights=one.recurrent,
+            bias=np.add(*one.biases),
+            state=one.states[0],
+            activation=ACTIVATIONS[names[one.direction % len(names)]],
+        )
 
-    _layer(g, node, "UNIDIRECTIONAL_SEQUENCE_RNN", ("state",), arguments)
+    _layer(g, node, 1, lower)
+
+
+@lowers("GRU")
+def gru(g: GraphWriter, node: Node) -> None:
+    """NNAPI has no GRU, so a short one, as in a streaming model, is unrolled."""
+    if any(names != ["Sigmoid", "Tanh"] for names in _activations(node, 2)):
+        raise Inexpressible(f"its activations are {node.get('activations')}, and not the usual")
+    require(node.x.element == TensorProto.FLOAT, f"NNAPI has no GRU of {node.x.type_name}")
+    steps, resets_last = node.x.extent(0), node.get("linear_before_reset")
+    too_long = f"NNAPI has no GRU, and only one of up to {MOST_UNROLLED_STEPS} steps is unrolled"
+    require(steps <= MOST_UNROLLED_STEPS, too_long)
+
+    def dense(weights: Array, bias: Array) -> list[Callable[[Ref], Ref]]:
+        """A function for each gate. All its uses share their constants."""
+
+        def gate(*constants: Ref) -> Callable[[Ref], Ref]:
+            return lambda x: g.add("FULLY_CONNECTED", x, *constants, shape=(None, None))
+
+        parts = zip(np.split(weights, 3), np.split(bias, 3), strict=True)
+        return [gate(*map(g.builder.constant, part)) for part in parts]
+
+    def by_step(x: Ref) -> Sequence[Ref]:
+        parts = [tensor(x.operand.type, None)] * steps
+        return g.builder.add_many("SPLIT", x, axis=0, count=steps, outputs=parts, name=g.name)
+
+    def lower(one: Pass) -> Sequence[Ref]:
+        driven = [by_step(gate(one.sequence)) for gate in dense(one.weights, one.biases[0])]
+        to_update, to_reset, to_new = dense(one.recurrent, one.biases[1])
+        (state,) = one.states
+        h, history = state if isinstance(state, Ref) else g.builder.constant(state), []
+        for x_update, x_reset, x_new in zip(*driven, strict=True):
+            update = g.add("LOGISTIC", g.add("ADD", x_update, to_update(h)))
+            reset = g.add("LOGISTIC", g.add("ADD", x_reset, to_reset(h)))
+            kept = g.add("MUL", reset, to_new(h)) if resets_last else to_new(g.add("MUL", reset, h))
+            new = g.add("TANH", g.add("ADD", x_new, kept))
+            h = g.add("ADD", new, g.add("MUL", update, g.add("SUB", h, new)))
+            history.append(h)
+        joined = g.add("CONCATENATION", *history, axis=0)
+        return [g.reshape(joined, one.results[0].shape or ()), h][: len(one.results)]
+
+    _layer(g, node, 1, lower)
 
 
 def _activations(node: Node, count: int) -> list[list[str]]:
@@ -66,7 +131,7 @@ def _checked_sizes(node: Node) -> tuple[int, int, int]:
     """The directions, the rows of all gates and the units. onnx does not check that they fit."""
     recurrent = node.required(2)
     directions, units = recurrent.extent(0), recurrent.extent(-1)
-    rows = units * (len(GATES) if node.op == "LSTM" else 1)
+    rows = units * GATE_COUNTS[node.op]
     state = (directions, node.x.extent(1), units)
     wanted: list[Shape] = [(directions, rows, (node.x.shape or ())[-1]), (directions, rows, units)]
     wanted += [(directions, 2 * rows), state[1:2], state, state, (directions, 3 * units)]
@@ -77,9 +142,7 @@ def _checked_sizes(node: Node) -> tuple[int, int, int]:
     return directions, rows, units
 
 
-def _layer(
-    g: GraphWriter, node: Node, type: str, states: tuple[str, ...], arguments: Arguments
-) -> None:
+def _layer(g: GraphWriter, node: Node, states: int, lower: Callable[[Pass], Sequence[Ref]]) -> None:
     node.ignore("hidden_size")
     if node.get("layout"):
         raise Inexpressible("its batch comes first, even in its states")
@@ -100,20 +163,19 @@ def _layer(
         raise Malformed(f"direction is {node.get('direction')}, but R has {directions}")
 
     # The final states cost a feature level, so they are asked for only if they are read.
-    wanted = 1 + len(states) if any(y and y.is_used for y in node.outputs[1:]) else 1
+    wanted = 1 + states if any(y and y.is_used for y in node.outputs[1:]) else 1
     source = g.ref(x)
-    shapes = [(steps, batch, units), *[(batch, units)] * len(states)]
+    shapes = [(steps, batch, units), *[(batch, units)] * states]
     results = [tensor(source.operand.type, shape, name=g.name) for shape in shapes[:wanted]]
     passes = []
     for direction, flips in enumerate(backwards):
-        bias = biases[direction, :rows] + biases[direction, rows:]
-        named = arguments(direction, weights[direction], recurrent[direction], bias)
-        for position, name in enumerate(states, 5):
-            named[name] = _initial(g, node, node.optional(position), direction, (batch, units))
+        initial = [
+            _initial(g, node, node.optional(position), direction, (batch, units))
+            for position in range(5, 5 + states)
+        ]
         sequence = _reversed(g, source) if flips else source
-        y, *last = g.builder.add_many(
-            type, sequence, time_major=True, outputs=results, name=g.name, **named
-        )
+        parameters = weights[direction], recurrent[direction], np.split(biases[direction], 2)
+        y, *last = lower(Pass(direction, sequence, *parameters, initial, results))
         passes.append([_reversed(g, y) if flips else y, *last])
 
     for position, (value, refs) in enumerate(

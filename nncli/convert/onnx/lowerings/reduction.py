@@ -96,6 +96,13 @@ def position_of_extreme(g: GraphWriter, node: Node) -> None:
     widen(g, node.y, narrow)
 
 
+def _one_number(node: Node, name: str) -> int:
+    given = node.get(name)
+    if given is None or np.size(given) != 1:
+        raise Malformed(f"{name} is {given!s:.40}, but must be one number")
+    return int(np.ravel(given)[0])
+
+
 @lowers("TopK", traits=Trait.INTEGERS)
 def top_k(g: GraphWriter, node: Node) -> None:
     x, (values, indices) = node.x, node.writes
@@ -103,7 +110,7 @@ def top_k(g: GraphWriter, node: Node) -> None:
     node.ignore("sorted")
     axis = x.axis(node.get("axis"))
     order = (*(i for i in range(x.rank) if i != axis), axis)
-    k, narrow = np.ravel(node.get("k") or node.get("K")).item(), as_int32(indices)
+    k, narrow = _one_number(node, "k" if node.opsets[""] < 10 else "K"), as_int32(indices)
     outputs = [describe(values, order), describe(narrow, order)]
     if indices.is_used:
         best, positions = top_k_earlier_first(
@@ -122,12 +129,10 @@ def top_k(g: GraphWriter, node: Node) -> None:
 @lowers("CumSum", traits=Trait.NARROWS)
 def running_sum(g: GraphWriter, node: Node) -> None:
     """Adds to each element the one that is 1 before it, then 2, then 4, and so on."""
-    x, given = node.x, np.ravel(node.get("axis")).tolist()
-    if len(given) != 1:
-        raise Malformed("its axis is not one number")
+    x = node.x
     if x.element == TensorProto.FLOAT16 or x.may_be_infinite:
         raise Inexpressible("NNAPI has no CumSum, and ADD would round or clamp its partial sums")
-    axis, total = x.axis(given[0]), g.ref(x)
+    axis, total = x.axis(_one_number(node, "axis")), g.ref(x)
     length = x.extent(axis)
 
     def part(ref: Ref, start: int, size: int) -> Ref:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible
+from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.shaping import pass_through
@@ -58,7 +59,7 @@ def resize(g: GraphWriter, node: Node) -> None:
     if any(x.sizes[axis] < 0 for axis in scales):
         _resize_any_size(g, node, scales)
     elif mode == "linear":
-        _bilinear(g, node, scales, sampling)
+        _linear(g, node, scales, sampling)
     else:
         _nearest(g, node, {axis: _sources(node, axis, scale) for axis, scale in scales.items()})
 
@@ -95,37 +96,72 @@ def _image_order(node: Node, axes: set[int]) -> layout.Order:
     raise Inexpressible(f"it resizes axes {sorted(axes)} of {node.x.rank}, and not an image")
 
 
-def _bilinear(g: GraphWriter, node: Node, scales: dict[int, float], sampling: str) -> None:
+def _linear(g: GraphWriter, node: Node, scales: dict[int, float], sampling: str) -> None:
+    x, y = node.x, node.y
+    try:
+        order = _bilinear_order(node, scales, sampling)
+    except Inexpressible:
+        if x.element != TensorProto.FLOAT:  # each step of a blend would be rounded
+            raise
+        _blend(g, node, scales)
+        return
+    size = {"height": y.extent(order[1]), "width": y.extent(order[2])}
+    g.emit(y, "RESIZE_BILINEAR", g.ref(x, order), **size, **SAMPLING[sampling], order=order)
+
+
+def _bilinear_order(node: Node, scales: dict[int, float], sampling: str) -> layout.Order:
+    """The order in which RESIZE_BILINEAR does the node's work, if it can."""
     x, y, order = node.x, node.y, _image_order(node, set(scales))
     for axis, scale in scales.items():
         if np.float32(y.extent(axis) / x.extent(axis)) != np.float32(scale):
             raise Inexpressible(f"{x.extent(axis)} × scale {scale:g} is not a whole size")
         if sampling == "pytorch_half_pixel" and y.extent(axis) == 1:
             raise Inexpressible("it takes a lone pixel from the corner, and NNAPI from the centre")
-    size = {"height": y.extent(order[1]), "width": y.extent(order[2])}
-    g.emit(y, "RESIZE_BILINEAR", g.ref(x, order), **size, **SAMPLING[sampling], order=order)
+    return order
 
 
-def _sources(node: Node, axis: int, scale: float) -> Array:
-    """The input position that each output position copies."""
-    old, new = node.x.extent(axis), node.y.extent(axis)
-    sampling, rounding = _sampling(node), _rounding(node, scale)
-    if new > LONGEST_AXIS or rounding not in ROUNDING:
-        raise Inexpressible(f"it resizes to {new} with rounding {rounding}")
+def _blend(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
+    """Linear resizing of any axes: along each, the weighted sum of two GATHERs."""
+    x = node.x
+    order = g.order(x)
+    ref, shape = g.ref(x, order), list(layout.arranged(x.shape or (), order))
+    for axis, scale in scales.items():
+        last, stored = x.extent(axis) - 1, order.index(axis)
+        positions = _positions(node, axis, scale).clip(0, last)
+        below, shape[stored] = positions.astype(np.int32), len(positions)
+        share = (positions - below).reshape(-1, *[1] * (x.rank - 1 - stored))
+        terms = [
+            g.add("MUL", g.add("GATHER", ref, taken, axis=stored), weights.astype(np.float32))
+            for taken, weights in ((below, 1 - share), (np.minimum(below + 1, last), share))
+        ]
+        ref = g.add("ADD", *terms, shape=shape)
+    g.define(node.y, ref, order)
+
+
+def _positions(node: Node, axis: int, scale: float) -> Array:
+    """Where in the input each output position lies."""
+    old, new, sampling = node.x.extent(axis), node.y.extent(axis), _sampling(node)
+    require(new <= LONGEST_AXIS, f"it resizes to {new:,}, and the limit is {LONGEST_AXIS:,}")
     if sampling == "half_pixel_symmetric" and old * scale != new:
         raise Inexpressible(f"{old} × scale {scale:g} is not a whole size")
     targets, factor = np.arange(new, dtype=np.float32), np.float32(scale)
     if sampling == "asymmetric":
-        positions = targets / factor
-    elif sampling == "align_corners":
-        positions = targets * np.float32(old - 1) / np.float32(max(new - 1, 1))
-    elif sampling == "pytorch_half_pixel" and new == 1:
-        positions = targets
-    elif sampling == "half_pixel_symmetric":  # which ONNX Runtime computes in float64
-        positions = ((np.arange(new) + 0.5) / factor - 0.5).astype(np.float32)
-    else:
-        positions = (targets + 0.5) / factor - 0.5
-    return np.asarray(ROUNDING[rounding](positions).clip(0, old - 1), np.int32)
+        return targets / factor
+    if sampling == "align_corners":
+        return targets * np.float32(old - 1) / np.float32(max(new - 1, 1))
+    if sampling == "pytorch_half_pixel" and new == 1:
+        return targets
+    if sampling == "half_pixel_symmetric":  # which ONNX Runtime computes in float64
+        return ((np.arange(new) + 0.5) / factor - 0.5).astype(np.float32)
+    return (targets + 0.5) / factor - 0.5
+
+
+def _sources(node: Node, axis: int, scale: float) -> Array:
+    """The input position that each output position copies."""
+    rounding = _rounding(node, scale)
+    require(rounding in ROUNDING, f"NNAPI has no resizing with rounding {rounding}")
+    nearest = ROUNDING[rounding](_positions(node, axis, scale))
+    return np.asarray(nearest.clip(0, node.x.extent(axis) - 1), np.int32)
 
 
 def _nearest(g: GraphWriter, node: Node, sources: dict[int, Array]) -> None:

@@ -2,20 +2,23 @@
 
 from nncli.convert.tflite.exporter.emitter import Emitter, exports
 from nncli.convert.tflite.exporter.subgraph import TensorRef
-from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE, operations
+from nncli.convert.tflite.format.counterparts import (
+    BROADCASTING,
+    COMPARISONS,
+    ELEMENTWISE,
+    operations,
+)
 from nncli.convert.tflite.format.tensors import retyped
 from nncli.ops import Op
 from nncli.ops.arguments import B8, F16, F32, I32, Q8
 from nncli.ops.numerics.quantization import stored_range
-
-COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 
 
 def _inputs(emitter: Emitter) -> list[TensorRef]:
     return [emitter.read(value) for value in emitter.op.tensors if value]
 
 
-@exports(*operations(*ELEMENTWISE, *BROADCASTING))
+@exports(*operations(*ELEMENTWISE, *BROADCASTING), "GELU", "SELECT_V2")
 def same_tensors(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.as_counterpart(*_inputs(emitter))
 
@@ -41,7 +44,7 @@ def reciprocal_root(emitter: Emitter, op: Op) -> TensorRef:
 def compare(emitter: Emitter, op: Op) -> TensorRef:
     """Bytes are compared as real numbers, which TFLite only approximates."""
     xs = map(emitter.dequantized, _inputs(emitter))
-    if op.a.type is B8 and "EQUAL" not in (op.name, op.name.removeprefix("NOT_")):
+    if op.a.type is B8 and op.name not in ("EQUAL", "NOT_EQUAL"):
         return emitter.as_counterpart(
             *(emitter.emit("CAST", x, like=retyped(x.operand, I32)) for x in xs)
         )

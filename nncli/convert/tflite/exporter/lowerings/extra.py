@@ -1,4 +1,4 @@
-"""The operations of nncli's own extension. Those that widen a standard one share its export."""
+"""The operations of nncli's own extension. Those like a standard one share its export."""
 
 import numpy as np
 
@@ -24,11 +24,6 @@ def erf(emitter: Emitter, op: Op) -> TensorRef:
             "ADD", emitter.emit("MUL", square, total), emitter.constant(coefficient)
         )
     return emitter.emit("TANH", emitter.emit("MUL", x, total), like=emitter.result())
-
-
-@exports("GELU", "SELECT_V2")
-def same_builtin(emitter: Emitter, op: Op) -> TensorRef:
-    return emitter.as_counterpart(*(emitter.read(value) for value in op.tensors if value))
 
 
 @exports("GATHER_ND")

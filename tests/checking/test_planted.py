@@ -159,4 +159,5 @@ def test_a_published_model_that_aborts_litert_gives_an_error(shared, start):
         "bench", shared / "cases/keyword_scrambled_8bit_abort/model.tflite", "--runs", 1
     )
     report = json.loads(process.communicate()[0])
-    assert process.returncode == 0 or re.search(r"operations? \d", report["error"]["message"])
+    assert process.returncode == 1
+    assert re.search(r"operation \d+ \S*SVDF", json.dumps(report["error"]))

@@ -6,6 +6,7 @@ from nncli.graph import Builder
 from nncli.model import tensor
 from nncli.ops.arguments import F32, Q8
 from tests.cli.harness import cli, cli_json, words
+from tests.cli.models import SAMPLES
 
 ON_THE_REFERENCE = ("-d", "nnapi-reference")
 
@@ -94,3 +95,13 @@ def test_both_models_take_a_dynamic_batch_from_the_input(tmp_path):
     path = file.save(tmp_path)
     np.save(tmp_path / "x.npy", files.floats(3, 2))
     cli("compare", path, path, "-i", tmp_path / "x.npy", "--atol", 0)
+
+
+def test_a_model_that_takes_raw_pixels_is_not_blamed_for_them(tmp_path):
+    source, raw = SAMPLES / "pytorch" / "digits.onnx", tmp_path / "raw.nnm"
+    normalization = "--mean", 78, "--std", 96
+    cli("adapt", source, raw, "--image-input", "image", *normalization)
+    image = "--input", SAMPLES / "digit.png"
+    tensors = cli_json("compare", source, raw, *image, *normalization, "--raw-other")["tensors"]
+    assert len(tensors) > 2
+    assert min(float(tensor["own"]["sqnr_db"]) for tensor in tensors) > 100

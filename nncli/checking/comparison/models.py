@@ -188,7 +188,15 @@ class _Pairing:
         inputs = _edges(first.input_names, first.inputs, second.input_names, second.inputs)
         outputs = _edges(first.output_names, first.outputs, second.output_names, second.outputs)
         for name, index in zip(second.input_names, second.inputs, strict=True):
-            self._check_input(name, index, inputs.get(index))
+            if (
+                index in inputs
+                and (sqnr := self._input_sqnr(inputs[index], index)) < LEAST_INPUT_SQNR
+            ):
+                self._notes.append(
+                    f'input "{name}" does not hold the same real values in both models '
+                    f"(SQNR {sqnr:.1f} dB); see --mean, --std and --raw-other"
+                )
+                del inputs[index]  # one may be raw pixels, so each model keeps its own
         judged = {}
         for name, index in zip(second.output_names, second.outputs, strict=True):
             if index not in outputs:
@@ -203,16 +211,10 @@ class _Pairing:
         tensors = [] if self._outputs_only else list(self._shared(inputs, outputs, advance))
         return ModelComparison(judged, tensors, self._notes)
 
-    def _check_input(self, name: str, index: int, twin: int | None) -> None:
-        actual = self._actual[index]
-        if twin is None or actual is None or self._expected[twin] is None:
-            return
-        difference = self._measure(twin, index, self._expected, self._actual)
-        if difference.sqnr_db < LEAST_INPUT_SQNR:
-            self._notes.append(
-                f'input "{name}" does not hold the same real values in both models '
-                f"(SQNR {difference.sqnr_db:.1f} dB); see --mean, --std and --raw-other"
-            )
+    def _input_sqnr(self, twin: int, index: int) -> float:
+        if self._actual[index] is None or self._expected[twin] is None:
+            return np.inf
+        return self._measure(twin, index, self._expected, self._actual).sqnr_db
 
     def _shared(
         self, inputs: dict[int, int], outputs: dict[int, int], advance: Callable[[], None]

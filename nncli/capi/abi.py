@@ -115,7 +115,7 @@ class Handle:
         return found
 
 
-class Parameter(NamedTuple):
+class CParameter(NamedTuple):
     name: str
     ctype: CType
     kind: type[Handle] | None = None
@@ -129,16 +129,16 @@ class Export:
     locks: bool
 
     @cached_property
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[CParameter]:
         function = self.function
         owner = function.__globals__[function.__qualname__.partition(".")[0]]
         found = []
         for name, parameter in signature(function, eval_str=True).parameters.items():
             hint = owner if name == "self" else parameter.annotation
             if hasattr(hint, "__metadata__"):
-                found.append(Parameter(name, hint.__metadata__[0]))
+                found.append(CParameter(name, hint.__metadata__[0]))
             else:
-                found.append(Parameter(name, CType("uintptr_t"), hint))
+                found.append(CParameter(name, CType("uintptr_t"), hint))
         return found
 
     @cached_property

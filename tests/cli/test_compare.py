@@ -175,3 +175,8 @@ def test_on_mobilenet_cpu_jit_is_exact_and_litert_cpu_is_not(shared):
     culprit = inexact["first_divergence"]["operation"]
     assert (culprit["index"], culprit["type"], culprit["own"]["max"]) == (0, "CONV_2D", 1)
     assert max(row["accumulated"]["max"] for row in inexact["operations"]) > 1
+
+
+def test_the_reference_against_itself_checks_nothing():
+    result = cli_json("compare", DIGITS, "-d", "nnapi-reference", status=1)
+    assert "compared with itself" in result["unchecked"]

@@ -126,7 +126,7 @@ class _DeviceComparison:
         idle = [name for name in self._planner.drivers if name not in busy and name != REFERENCE]
         missed = [name for name in selection.targets if name not in checked]
         if selection.targets == [REFERENCE]:
-            self._notes.append("the reference was compared with itself")
+            return "the reference was compared with itself; name another --device"
         if selection.automatic:
             if len(missed) < len(selection.targets):
                 return None

@@ -119,7 +119,7 @@ SAMPLING = when(
 PAD_VALUE = when(lambda o: len(o.inputs) > 2, "with a padding value", 3)
 
 
-class Rule(NamedTuple):
+class Support(NamedTuple):
     version: int  # the highest that the delegate takes
     level: int  # the lowest at which it takes the operator
     types: Mapping[str, int] | None  # of the data, each with its lowest level; None for any
@@ -127,7 +127,7 @@ class Rule(NamedTuple):
     data: int = 0  # the input whose type `types` is about
 
 
-def _each(builtins: str, rule: Rule) -> dict[str, Rule]:
+def _each(builtins: str, rule: Support) -> dict[str, Support]:
     return dict.fromkeys(builtins.split(), rule)
 
 
@@ -139,9 +139,9 @@ INT8_FROM_3 = {**REAL, "int8": 3}
 HALF = {"float16": 1}
 
 RULES = {
-    "ADD": Rule(2, 1, {**REAL, "int32": 4}, [INTEGER_ACTIVATION, RANK_4]),
-    "SUB": Rule(3, 2, {**BYTES_FROM_3, "int32": 4}, [INTEGER_ACTIVATION, RANK_4]),
-    "MUL": Rule(
+    "ADD": Support(2, 1, {**REAL, "int32": 4}, [INTEGER_ACTIVATION, RANK_4]),
+    "SUB": Support(3, 2, {**BYTES_FROM_3, "int32": 4}, [INTEGER_ACTIVATION, RANK_4]),
+    "MUL": Support(
         3,
         1,
         {**REAL, "int32": 4},
@@ -153,24 +153,27 @@ RULES = {
             RANK_4,
         ],
     ),
-    "DIV": Rule(1, 2, FLOAT, [RANK_4]),
-    "SQUARED_DIFFERENCE": Rule(2, 2, {"float32": 1, "uint8": 3, "int8": 4, "int32": 4}, [RANK_4]),
-    **_each("ABS COS EXP LOG LOG_SOFTMAX POW SIN SQRT", Rule(1, 3, FLOAT)),
-    "RSQRT": Rule(2, 3, {"float32": 1, "uint8": 7, "int8": 7}),
-    "NEG": Rule(2, 3, {"float32": 1, "int32": 1}),
-    **_each("FLOOR LOCAL_RESPONSE_NORMALIZATION", Rule(1, 1, None)),
-    **_each("LOGISTIC MAX_POOL_2D RELU RELU6 RELU_N1_TO_1 SPACE_TO_DEPTH", Rule(2, 1, REAL)),
-    **_each("DEPTH_TO_SPACE HARD_SWISH", Rule(NEVER, 1, REAL)),
-    "TANH": Rule(2, 1, BYTES_FROM_3),
-    **_each("LEAKY_RELU PRELU", Rule(1, 3, REAL)),
-    "ELU": Rule(1, 4, FLOAT),
-    **_each(
-        "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL", Rule(2, 3, {**NUMBERS, "bool": 1})
+    "DIV": Support(1, 2, FLOAT, [RANK_4]),
+    "SQUARED_DIFFERENCE": Support(
+        2, 2, {"float32": 1, "uint8": 3, "int8": 4, "int32": 4}, [RANK_4]
     ),
-    **_each("LOGICAL_AND LOGICAL_NOT LOGICAL_OR", Rule(1, 3, {"bool": 1})),
+    **_each("ABS COS EXP LOG LOG_SOFTMAX POW SIN SQRT", Support(1, 3, FLOAT)),
+    "RSQRT": Support(2, 3, {"float32": 1, "uint8": 7, "int8": 7}),
+    "NEG": Support(2, 3, {"float32": 1, "int32": 1}),
+    **_each("FLOOR LOCAL_RESPONSE_NORMALIZATION", Support(1, 1, None)),
+    **_each("LOGISTIC MAX_POOL_2D RELU RELU6 RELU_N1_TO_1 SPACE_TO_DEPTH", Support(2, 1, REAL)),
+    **_each("DEPTH_TO_SPACE HARD_SWISH", Support(NEVER, 1, REAL)),
+    "TANH": Support(2, 1, BYTES_FROM_3),
+    **_each("LEAKY_RELU PRELU", Support(1, 3, REAL)),
+    "ELU": Support(1, 4, FLOAT),
+    **_each(
+        "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL",
+        Support(2, 3, {**NUMBERS, "bool": 1}),
+    ),
+    **_each("LOGICAL_AND LOGICAL_NOT LOGICAL_OR", Support(1, 3, {"bool": 1})),
     **_each(
         "MAXIMUM MINIMUM",
-        Rule(
+        Support(
             3,
             3,
             NUMBERS,
@@ -182,12 +185,12 @@ RULES = {
             ],
         ),
     ),
-    "SELECT": Rule(
+    "SELECT": Support(
         2, 3, NUMBERS, [when(lambda o: o.shape(0) != o.shape(1), "whose condition broadcasts")], 1
     ),
-    "CAST": Rule(1, 3, {**NUMBERS, "int8": 4}, [result_types(**NUMBERS | {"int8": 4})]),
-    "QUANTIZE": Rule(2, 3, REAL, [result_types(uint8=1, int8=4)]),
-    "DEQUANTIZE": Rule(
+    "CAST": Support(1, 3, {**NUMBERS, "int8": 4}, [result_types(**NUMBERS | {"int8": 4})]),
+    "QUANTIZE": Support(2, 3, REAL, [result_types(uint8=1, int8=4)]),
+    "DEQUANTIZE": Support(
         2,
         1,
         {"uint8": 1, "int8": 3},
@@ -199,8 +202,8 @@ RULES = {
             )
         ],
     ),
-    "DENSIFY": Rule(NEVER, 4, None),
-    "CONV_2D": Rule(
+    "DENSIFY": Support(NEVER, 4, None),
+    "CONV_2D": Support(
         5,
         1,
         {**INT8_FROM_3, "int16": NEVER},
@@ -212,9 +215,11 @@ RULES = {
             when(lambda o: o.shape(0)[3:] != o.shape(1)[3:], "with groups", 3),
         ],
     ),
-    "DEPTHWISE_CONV_2D": Rule(3, 1, INT8_FROM_3, [SMALL_OUTPUT_SCALE, DILATION]),
-    "TRANSPOSE_CONV": Rule(4, 3, None, [constant(0, "an output shape"), constant(1, "a filter")]),
-    "FULLY_CONNECTED": Rule(
+    "DEPTHWISE_CONV_2D": Support(3, 1, INT8_FROM_3, [SMALL_OUTPUT_SCALE, DILATION]),
+    "TRANSPOSE_CONV": Support(
+        4, 3, None, [constant(0, "an output shape"), constant(1, "a filter")]
+    ),
+    "FULLY_CONNECTED": Support(
         5,
         1,
         INT8_FROM_3,
@@ -224,7 +229,7 @@ RULES = {
             when(lambda o: o.options.keepNumDims, "with keep_num_dims", 4),
         ],
     ),
-    "BATCH_MATMUL": Rule(
+    "BATCH_MATMUL": Support(
         2,
         6,
         {"float32": 1, "int32": 1, "int8": 1},
@@ -234,7 +239,7 @@ RULES = {
             RANK_4,
         ],
     ),
-    "AVERAGE_POOL_2D": Rule(
+    "AVERAGE_POOL_2D": Support(
         2,
         1,
         REAL,
@@ -249,13 +254,13 @@ RULES = {
             )
         ],
     ),
-    "L2_POOL_2D": Rule(
+    "L2_POOL_2D": Support(
         1, 1, FLOAT, [when(lambda o: o.options.fusedActivationFunction, "with an activation", 3)]
     ),
-    "L2_NORMALIZATION": Rule(
+    "L2_NORMALIZATION": Support(
         2, 1, BYTES_FROM_3, [NO_ACTIVATION, when(lambda o: len(o.shape()) != 4, "below rank 4", 3)]
     ),
-    "SOFTMAX": Rule(
+    "SOFTMAX": Support(
         2,
         1,
         REAL,
@@ -265,7 +270,7 @@ RULES = {
             when(lambda o: len(o.shape()) in (1, 3), "of rank 1 or 3", 3),
         ],
     ),
-    "RESIZE_BILINEAR": Rule(
+    "RESIZE_BILINEAR": Support(
         3,
         1,
         BYTES_FROM_3,
@@ -275,20 +280,20 @@ RULES = {
             SAMPLING,
         ],
     ),
-    "RESIZE_NEAREST_NEIGHBOR": Rule(3, 3, REAL, [constant(1, "a size"), SAMPLING]),
-    "SPACE_TO_BATCH_ND": Rule(2, 2, None),
-    "BATCH_TO_SPACE_ND": Rule(
+    "RESIZE_NEAREST_NEIGHBOR": Support(3, 3, REAL, [constant(1, "a size"), SAMPLING]),
+    "SPACE_TO_BATCH_ND": Support(2, 2, None),
+    "BATCH_TO_SPACE_ND": Support(
         2, 2, None, [when(lambda o: not o.is_constant(2) or o.has_nonzero(2), "with crops")]
     ),
-    "MEAN": Rule(2, 2, BYTES_FROM_3, [NO_SCALAR_RESULT, RANK_4]),
-    **_each("REDUCE_PROD SUM", Rule(1, 3, FLOAT, [NO_SCALAR_RESULT])),
+    "MEAN": Support(2, 2, BYTES_FROM_3, [NO_SCALAR_RESULT, RANK_4]),
+    **_each("REDUCE_PROD SUM", Support(1, 3, FLOAT, [NO_SCALAR_RESULT])),
     **_each(
-        "REDUCE_MAX REDUCE_MIN", Rule(2, 3, REAL, [when(lambda o: not o.shape(), "of a scalar")])
+        "REDUCE_MAX REDUCE_MIN", Support(2, 3, REAL, [when(lambda o: not o.shape(), "of a scalar")])
     ),
-    "REDUCE_ANY": Rule(2, 3, None, [NO_SCALAR_RESULT]),
-    **_each("ARG_MAX ARG_MIN", Rule(2, 3, NUMBERS | HALF, [result_types(int32=1)])),
-    "TOPK_V2": Rule(2, 3, NUMBERS, [constant(1, "a k"), int32(1, "a k")]),
-    "RESHAPE": Rule(
+    "REDUCE_ANY": Support(2, 3, None, [NO_SCALAR_RESULT]),
+    **_each("ARG_MAX ARG_MIN", Support(2, 3, NUMBERS | HALF, [result_types(int32=1)])),
+    "TOPK_V2": Support(2, 3, NUMBERS, [constant(1, "a k"), int32(1, "a k")]),
+    "RESHAPE": Support(
         1,
         1,
         {**REAL, "int32": 6},
@@ -300,13 +305,13 @@ RULES = {
             when(lambda o: not (o.inputs[1:] or o.output.shape), "with a scalar result"),
         ],
     ),
-    "SQUEEZE": Rule(
+    "SQUEEZE": Support(
         1, 2, None, [when(lambda o: not listed(o.options.squeezeDims), "without axes", 3)]
     ),
-    "EXPAND_DIMS": Rule(1, 3, NUMBERS | HALF, [constant(1, "an axis"), int32(1, "an axis")]),
-    "TRANSPOSE": Rule(2, 2, None, [constant(1, "an order")]),
-    "REVERSE_V2": Rule(3, 7, NUMBERS),
-    "CONCATENATION": Rule(
+    "EXPAND_DIMS": Support(1, 3, NUMBERS | HALF, [constant(1, "an axis"), int32(1, "an axis")]),
+    "TRANSPOSE": Support(2, 2, None, [constant(1, "an order")]),
+    "REVERSE_V2": Support(3, 7, NUMBERS),
+    "CONCATENATION": Support(
         2,
         1,
         REAL | HALF,
@@ -323,34 +328,36 @@ RULES = {
             ),
         ],
     ),
-    "PACK": Rule(
+    "PACK": Support(
         2, 4, {**REAL, "uint8": 6, "int32": 6}, [when(_last_axis(0), "along a new last axis", 6)]
     ),
-    "UNPACK": Rule(2, 4, REAL, [RANK_4, when(_last_axis(-1), "along the last axis")]),
-    "SPLIT": Rule(3, 3, {**NUMBERS, "int8": 4}, [constant(0, "an axis"), int32(0, "an axis")], 1),
-    "SPLIT_V": Rule(
+    "UNPACK": Support(2, 4, REAL, [RANK_4, when(_last_axis(-1), "along the last axis")]),
+    "SPLIT": Support(
+        3, 3, {**NUMBERS, "int8": 4}, [constant(0, "an axis"), int32(0, "an axis")], 1
+    ),
+    "SPLIT_V": Support(
         2,
         4,
         NUMBERS,
         [constant(1, "a list of sizes"), int32(1, "a list of sizes"), constant(2, "an axis")],
     ),
-    "SLICE": Rule(2, 3, NUMBERS, [int32(1, "a start"), int32(2, "a size")]),
-    "STRIDED_SLICE": Rule(2, 2, REAL),
-    **_each("PAD PADV2", Rule(2, 2, BYTES_FROM_3, [PAD_VALUE])),
-    "MIRROR_PAD": Rule(2, 7, NUMBERS),
-    "TILE": Rule(1, 3, NUMBERS, [int32(1, "a list of multiples")]),
-    "FILL": Rule(
+    "SLICE": Support(2, 3, NUMBERS, [int32(1, "a start"), int32(2, "a size")]),
+    "STRIDED_SLICE": Support(2, 2, REAL),
+    **_each("PAD PADV2", Support(2, 2, BYTES_FROM_3, [PAD_VALUE])),
+    "MIRROR_PAD": Support(2, 7, NUMBERS),
+    "TILE": Support(1, 3, NUMBERS, [int32(1, "a list of multiples")]),
+    "FILL": Support(
         1, 4, {"float32": 1, "int32": 1, "int64": 1}, [constant(0, "a shape"), NO_SCALAR_RESULT], 1
     ),
-    "GATHER": Rule(
+    "GATHER": Support(
         2,
         3,
         NUMBERS | HALF,
         [int32(1, "an index"), when(lambda o: not o.shape(1), "of a scalar index")],
     ),
-    "EMBEDDING_LOOKUP": Rule(1, 1, FLOAT, data=1),
-    "HASHTABLE_LOOKUP": Rule(1, 1, FLOAT, data=2),
-    "LSH_PROJECTION": Rule(
+    "EMBEDDING_LOOKUP": Support(1, 1, FLOAT, data=1),
+    "HASHTABLE_LOOKUP": Support(1, 1, FLOAT, data=2),
+    "LSH_PROJECTION": Support(
         1,
         1,
         None,
@@ -359,9 +366,9 @@ RULES = {
             when(lambda o: o.options.type == 1 and o.inputs[2:], "that is sparse and has weights"),
         ],
     ),
-    "RNN": Rule(1, 1, FLOAT, data=1),
-    "SVDF": Rule(1, 2, FLOAT, data=1),
-    "LSTM": Rule(
+    "RNN": Support(1, 1, FLOAT, data=1),
+    "SVDF": Support(1, 2, FLOAT, data=1),
+    "LSTM": Support(
         3,
         2,
         {"float32": 1, "uint8": 1, "int8": 4},
@@ -374,9 +381,9 @@ RULES = {
         ],
         data=2,
     ),
-    "UNIDIRECTIONAL_SEQUENCE_RNN": Rule(1, 3, None, [hybrid(1, NEVER)]),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": Rule(2, 3, None, [hybrid(2, NEVER)]),
-    "BIDIRECTIONAL_SEQUENCE_LSTM": Rule(1, 3, None, [hybrid(2, NEVER)]),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": Support(1, 3, None, [hybrid(1, NEVER)]),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Support(2, 3, None, [hybrid(2, NEVER)]),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": Support(1, 3, None, [hybrid(2, NEVER)]),
 }
 
 

@@ -8,7 +8,7 @@ from tests.compiler import cases
 from tests.compiler.campaign import ARM_SYSTEMS, faults_in_process, faults_under_qemu
 from tests.compiler.isas import FASTEST, TARGETS
 
-VECTORS_TAKEN = 5953
+VECTORS_TAKEN = 7406
 """As docs/cpu-jit.md says."""
 
 

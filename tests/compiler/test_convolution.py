@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+import nncli
+from nncli.devices.jit.driver import JitDriver
 from nncli.model import constant, tensor
 from tests.compiler.harness import F32, S8, U8, Net, kinds, on_each_target
+from tests.compiler.isas import TARGETS
 
 ACTIVATIONS = ["NONE", "RELU", "RELU1", "RELU6"]
 KINDS = ["CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D", "TRANSPOSE_CONV_2D"]
@@ -81,6 +84,17 @@ def test_a_comparison_as_the_epilogue_of_a_few_channels(target, type):
 def test_fully_connected(target, type, batch, depth, units):
     net = Net(type, batch)
     net.check(target, net.weighted("FULLY_CONNECTED", net.feed((batch, depth)), (units, depth)))
+
+
+@pytest.mark.parametrize("isa", ["avx2", "avx512-vnni"])
+def test_a_long_float_sum_of_one_row_is_split_to_round_less(isa):
+    """Added one after another in float32, 4,096 tenths come to 409.616."""
+    net = Net(F32)
+    x = net.feed((1, 4096), value=np.ones((1, 4096)))
+    filter, bias = constant(np.full((256, 4096), 0.1), F32), constant(np.zeros(256), F32)
+    model = net.model(net.add("FULLY_CONNECTED", x, filter, bias))
+    (y,) = nncli.compile(model, [JitDriver(TARGETS[isa])], cache=False).run(net.values).values()
+    np.testing.assert_allclose(y, 409.6, rtol=1e-5)
 
 
 @on_each_target

@@ -158,7 +158,9 @@ def _best_tile(
                 ending += 2 * height * (width % 16).bit_count()
             tiles = rows // line * ceil_div(line, height) * ceil_div(channels, width)
             each = steps * _step_cycles(target, dot, height, vectors) + ending + TILE_CYCLES
-            if tiles == 1 and steps > LONG_SUM_STEPS:  # threads could share two tiles
+            # Folding a long sum gives threads two tiles to share. It also rounds floats less,
+            # at no cost to a single row, which waits for its weights anyway.
+            if steps > LONG_SUM_STEPS and (tiles == 1 or (rows == 1 and dot.input.kind == "f")):
                 each *= 1.1
             candidates.append(MatMulTiling(height, vectors, fold, line, 1, 1, tiles * each))
     return min(candidates, key=lambda tiling: (tiling.cycles, tiling.line))

@@ -147,7 +147,6 @@ def test_ctrl_c_ends_the_run_cleanly_and_it_resumes(folder, sample, monkeypatch)
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         stderr=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not (folder / "out" / "b.npy.npz").exists() and process.poll() is None:
         time.sleep(0.02)

@@ -10,8 +10,8 @@ import click
 from nncli.cli import options
 from nncli.cli.values import numbers
 from nncli.errors import ProblemsFound, warn
-from nncli.graph.resizing import needs_resizing, specialized
 from nncli.model import Array, Dims, Model
+from nncli.rewrite.resizing import needs_resizing, resized
 from nncli.runtime import Planner
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
 from nncli.tensors.formats import ending, image_formats
@@ -91,7 +91,7 @@ def plan_for_shapes(
     if not is_resized and all(operand.dims is not None for operand in operands):
         return planner
     try:
-        planner = compiler.plan(specialized(model, shapes), devices)
+        planner = compiler.plan(resized(model, shapes), devices)
     except ProblemsFound:
         if is_resized:
             raise

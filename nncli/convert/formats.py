@@ -6,9 +6,7 @@ Each is a module with `read(path, options)` and, if it can be written, `write(mo
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +17,6 @@ from nncli.convert import memory
 from nncli.convert.options import ImportOptions
 from nncli.errors import (
     BadData,
-    NnapiError,
     NnapiWarning,
     Problem,
     ProblemsFound,
@@ -28,9 +25,9 @@ from nncli.errors import (
     suggest,
     warn,
 )
-from nncli.files import PathLike, file_identity, reading, real_path, write_atomically
-from nncli.graph.resizing import REIMPORTERS, resized
-from nncli.model import Dims, ExtensionCode, Model
+from nncli.files import PathLike, file_identity, reading, write_atomically
+from nncli.model import ExtensionCode, Model
+from nncli.rewrite.resizing import resized
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -70,16 +67,8 @@ def load(
     options = ImportOptions(shapes, expose_state, signature, one_size, relaxed, strict)
     if isinstance(path, str | os.PathLike):
         with reading(path):
-            model = with_options(_module(path, "reader").read(Path(path), options), options)
-        ending = Path(path).suffix.lower()
-        again = partial(_reimport, real_path(path), file_identity(path), options)
-    else:
-        content = memory.content_of(path)
-        model = with_options(memory.decode_model(content, options), options)
-        ending, again = memory.ending_of(content), partial(_reimport, content, (), options)
-    if ending == ".onnx" and any(operand.dims is None for operand in model.inputs.values()):
-        REIMPORTERS[model.main] = again
-    return model
+            return with_options(_module(path, "reader").read(Path(path), options), options)
+    return with_options(memory.decode_model(memory.content_of(path), options), options)
 
 
 def with_options(model: Model, options: ImportOptions) -> Model:
@@ -93,20 +82,6 @@ def with_options(model: Model, options: ImportOptions) -> Model:
     if options.strict and (problems := extension_operations(model)):
         raise ProblemsFound("NNAPI cannot express these operations", problems=problems)
     return model
-
-
-def _reimport(
-    path: Path | memoryview,
-    identity: tuple[int, ...],
-    options: ImportOptions,
-    shapes: dict[str, Dims],
-) -> Model | None:
-    """None if the file has changed or gone, or the shapes do not suit it."""
-    if isinstance(path, Path) and file_identity(path) != identity:
-        return None
-    with suppress(NnapiError):
-        return load(path, input_shapes=shapes, expose_state=options.expose_state)
-    return None
 
 
 def save(model: Model, path: PathLike) -> None:

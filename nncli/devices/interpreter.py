@@ -98,7 +98,6 @@ class Interpreter:
         arguments = op.match.inputs
         tensors = [i for i, argument in enumerate(arguments) if isinstance(argument, Tensor)]
         parameters = [i for i, argument in enumerate(arguments) if isinstance(argument, Parameter)]
-        outputs = [result.operand for result in op.results]
         bound: dict[object, Kernel] = {}
 
         def run(*values: Any) -> Any:
@@ -112,7 +111,7 @@ class Interpreter:
                 inputs = [
                     _actual(*pair, array) for pair, array in zip(op.given, arrays, strict=True)
                 ]
-                kernel = self._kernel(type(op)(inputs, outputs, is_imported=op.is_imported))
+                kernel = self._kernel(op.with_inputs(inputs))
                 bound.clear()
                 bound[key] = kernel
             return kernel(*values[:lead], *[arrays[i] for i in tensors])

@@ -72,6 +72,12 @@ class Operand:
     alias: str = ""  # a second name for a model's input or output, such as a signature gives
     # The axes whose extent the source model leaves open. `shape` holds their default size.
     dynamic_axes: tuple[int, ...] = ()
+    # What the source model calls each extent of an input, or "". Open ones of one name are usually
+    # equal, but files are often wrong about that.
+    extent_names: tuple[str, ...] = ()
+    # Only `rewrite/sizing.py` sets this, for the compiler: the elements of a small tensor that
+    # follows from symbolic extents.
+    symbolic: Array | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.scale:
@@ -93,6 +99,11 @@ class Operand:
         return self.shape and tuple(
             None if axis in self.dynamic_axes else extent for axis, extent in enumerate(self.shape)
         )
+
+    @property
+    def known_value(self) -> Array | None:
+        """The elements of a constant, or of a tensor that follows from symbolic extents."""
+        return self.symbolic if self.data is None else self.value()
 
     @property
     def quantized(self) -> bool:

@@ -7,6 +7,8 @@ shape of None is an unknown rank.
 from collections.abc import Sequence
 from typing import cast
 
+from nncli.model.extents import differ
+
 Dims = tuple[int, ...]
 Shape = tuple[int | None, ...] | None
 
@@ -17,11 +19,11 @@ def known_dims(shape: Shape) -> Dims | None:
 
 
 def agree(a: Shape, b: Shape) -> bool:
-    """Whether one tensor could have both shapes."""
+    """Whether one tensor could have both shapes. See `differ` for symbolic extents."""
     if a is None or b is None or a == b:
         return True
     return len(a) == len(b) and all(
-        x is None or y is None or x == y for x, y in zip(a, b, strict=True)
+        x is None or y is None or not differ(x, y) for x, y in zip(a, b, strict=True)
     )
 
 

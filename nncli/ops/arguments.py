@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from nncli.model import Array, FeatureLevel, OperandType, Type
+from nncli.model.extents import Extent, exceeds
 
 FL1, FL2, FL3, FL4, FL5, FL6, FL7, FL8 = FeatureLevel
 
@@ -73,6 +74,8 @@ class Parameter(Argument):
         return value.tolist()
 
     def accepts(self, number: float) -> bool:
+        if isinstance(number, Extent):
+            return self.min is None or not exceeds(int(self.min), number)
         return not (
             math.isnan(number)
             or (self.min is not None and number < self.min)
@@ -112,6 +115,11 @@ class Ints(Parameter):
     type: Type | str | None = I32
     _: KW_ONLY
     rank: int | range | None = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sizes(Ints):
+    """`Ints` that are extents or positions, and so may be symbolic."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

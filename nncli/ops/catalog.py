@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
 from itertools import chain
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,14 @@ def _declarations() -> Iterator[type[Op]]:
     """Imports one family at a time, the most used first: most models need few of them."""
     others = (module.name for module in pkgutil.iter_modules(families.__path__))
     for family in chain(families.MOST_USED, others):
-        for member in vars(import_module(f"{families.__name__}.{family}")).values():
-            if isinstance(member, type) and issubclass(member, Op) and "code" in vars(member):
-                yield member
+        yield from declared_in(import_module(f"{families.__name__}.{family}"))
+
+
+def declared_in(module: ModuleType) -> Iterator[type[Op]]:
+    for member in vars(module).values():
+        is_declaration = isinstance(member, type) and issubclass(member, Op)
+        if is_declaration and "code" in vars(member) and member.__module__ == module.__name__:
+            yield member
 
 
 @cache
@@ -71,7 +77,8 @@ def standard_operation(name_or_code: str | int) -> type[Op] | None:
 @cache
 def extra_operations() -> Mapping[int, type[Op]]:
     """The operations of nncli's own extension, by code."""
-    return {op.code: op for op in import_module("nncli.ops.extra.operations").OPERATIONS}
+    declarations = import_module("nncli.ops.extra.operations").OPERATIONS
+    return {op.code: op for op in sorted(declarations, key=lambda op: op.code)}
 
 
 class Catalog:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from nncli import limits
 from nncli.model import Operand, OperandType, Shape, agree, format_shape, known_dims, merge
+from nncli.model.extents import bounds, exceeds
 from nncli.ops.arguments import Argument, Parameter, Tail, Tensor
 from nncli.ops.declaration import Need, Op, Rule
 from nncli.ops.value import TO_NCHW, Value, permuted
@@ -75,7 +76,9 @@ def settle_shape(result: Value, computed: Shape) -> Shape:
     shape = merge(declared, computed)
     if shape and isinstance(result.type, OperandType):
         # NumPy cannot describe even an empty array whose other extents are absurd.
-        size = math.prod(extent or 1 for extent in shape) * result.type.dtype.itemsize
+        size = (
+            math.prod(bounds(extent or 1).low or 1 for extent in shape) * result.type.dtype.itemsize
+        )
         if size > limits.OPERAND_BYTES or len(shape) > limits.RANK:
             raise Violation(
                 f"{result.name} would be {format_shape(shape)}, {size:,} bytes; an operand's "
@@ -94,12 +97,13 @@ def _check_input(op: Op, argument: Argument, operand: Operand) -> Iterator[Viola
     if argument.optional and name in op.pending:
         return  # a placeholder for an input that every run omits may have any rank
     yield from check_rank(argument, operand)
-    if operand.shape and 0 in operand.shape and isinstance(argument, Tensor):
-        if not (op.accepts_empty or op.is_imported):
+    if isinstance(argument, Tensor):
+        extents = () if op.accepts_empty or op.is_imported else operand.shape or ()
+        if any(extent is not None and exceeds(1, extent) for extent in extents):
             shape = format_shape(operand.shape)
             yield Violation(f"{name} is {shape}, but must not be empty", rule="not_empty")
-    elif isinstance(argument, Parameter) and operand.data is not None:
-        for number in operand.value().ravel().tolist():
+    elif isinstance(argument, Parameter) and (numbers := operand.known_value) is not None:
+        for number in numbers.ravel().tolist():
             if not argument.accepts(number):
                 verb = "holds" if operand.shape else "is"
                 wanted = argument.requirement() or "a number"

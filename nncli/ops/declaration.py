@@ -4,15 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from inspect import getdoc
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from nncli.model import Array, FeatureLevel, Lifetime, Operand, Shape
+from nncli.model.extents import LARGEST_EXTENT
 from nncli.ops.arguments import (
     Argument,
     Element,
     Image,
     Many,
     Parameter,
+    Sizes,
     Subgraph,
     Tensor,
 )
@@ -68,6 +70,7 @@ class Op(ABC):
     types: ClassVar[TypeTable]  # a column for each type variable, in order of first appearance
     rules: ClassVar[tuple[Rule, ...]] = ()  # in addition to those inherited, and to `@rule` methods
     accepts_empty: ClassVar[bool] = False  # whether a tensor input may have no elements
+    is_random: ClassVar[bool] = False  # so it is never computed ahead of the run
 
     signature: ClassVar[Signature]
     all_rules: ClassVar[tuple[Rule, ...]]
@@ -93,6 +96,10 @@ class Op(ABC):
 
     def multiply_accumulates(self) -> int:
         return 0
+
+    def most_found(self) -> int:
+        """A bound on the extent that `shape` leaves to the data."""
+        return LARGEST_EXTENT
 
     def scratch_bytes(self) -> int:
         """Memory of the kernel's own that parameters can make far larger than its tensors."""
@@ -145,6 +152,10 @@ class Op(ABC):
             image.nchw = None if "nchw" in self.pending else bool(values.get("nchw"))
         vars(self).update(item for item in values.items() if item[0] not in self.pending)
 
+    def with_inputs(self, inputs: Sequence[Operand]) -> Self:
+        """The same use of the operation, on the operands as they turn out to be in a run."""
+        return type(self)(inputs, [y.operand for y in self.results], is_imported=self.is_imported)
+
     def _read(self, argument: Argument, operand: Operand) -> Any:
         if operand.omitted:
             return getattr(argument, "default", None)
@@ -153,6 +164,8 @@ class Op(ABC):
         if isinstance(argument, Parameter):
             if operand.data is not None:
                 return argument.decode(operand.value())
+            if operand.symbolic is not None and isinstance(argument, Sizes):
+                return argument.decode(operand.symbolic)
             self.pending[argument.name] = "is not a constant"
             return None
         if argument.optional and operand.lifetime is Lifetime.SUBGRAPH_INPUT:
@@ -199,11 +212,11 @@ def operation(name: str, code: int) -> Callable[[Declaration], Declaration]:
         cls.signature = Signature(cls.inputs, cls.outputs, cls.types)
         hidden = [argument for argument in cls.signature.arguments if hasattr(cls, argument)]
         assert not hidden, f"{name}: the class hides the arguments {hidden}"
-        rules: list[Rule] = []
+        rules: dict[object, Rule] = {}  # a method replaces an inherited one of its name
         for base in reversed(cls.__mro__):
-            rules += vars(base).get("rules", ())
-            rules += [member for member in vars(base).values() if isinstance(member, Rule)]
-        cls.all_rules = tuple(rules)
+            rules |= {id(each): each for each in vars(base).get("rules", ())}
+            rules |= {key: each for key, each in vars(base).items() if isinstance(each, Rule)}
+        cls.all_rules = tuple(rules.values())
         return cls
 
     return declare

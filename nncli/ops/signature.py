@@ -85,7 +85,7 @@ class Signature:
         named = (argument.type for argument in self.arguments.values())
         self.variables = tuple(dict.fromkeys(name for name in named if isinstance(name, str)))
         self.rows = [
-            TypeRow(dict(zip(self.variables, _as_row(row), strict=True)), since)
+            TypeRow(dict(zip(self.variables, as_row(row), strict=True)), since)
             for since, rows in sorted(types.items())
             for row in rows
         ]
@@ -108,7 +108,7 @@ class Signature:
         return candidates[0]
 
 
-def _as_row(row: Type | tuple[Type, ...]) -> tuple[Type, ...]:
+def as_row(row: Type | tuple[Type, ...]) -> tuple[Type, ...]:
     return (row,) if isinstance(row, OperandType | ExtensionCode) else row
 
 

@@ -58,7 +58,7 @@ class Editor:
             if index not in indexes:
                 indexes[index] = self.add_operand(operand)
         for operation in fragment.operations:
-            self.keep(derived(replaced, _renumbered(operation, indexes)))
+            self.keep(derived(replaced, renumbered(operation, indexes)))
 
     def finish(self, prune: bool = True) -> Graph:
         needed, operations = set(self.outputs), []
@@ -78,7 +78,7 @@ class Editor:
 
         return Graph(
             tuple(map(placed, numbers)),
-            tuple(_renumbered(operation, numbers) for operation in reversed(operations)),
+            tuple(renumbered(operation, numbers) for operation in reversed(operations)),
             tuple(numbers[index] for index in self.inputs),
             tuple(numbers[index] for index in self.outputs),
             self.source.name,
@@ -93,7 +93,7 @@ def pruned(graph: Graph) -> Graph:
     return editor.finish()
 
 
-def _renumbered(operation: Operation, numbers: dict[int, int]) -> Operation:
+def renumbered(operation: Operation, numbers: dict[int, int]) -> Operation:
     return replace(
         operation,
         inputs=tuple(numbers[index] for index in operation.inputs),

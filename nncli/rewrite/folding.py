@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli.graph.resizing import opened
-from nncli.model import Array, Graph, Model, Operand, OperandType, Operation, constant
+from nncli.model import Graph, Model, Operand, OperandType, Operation, constant
 from nncli.ops import STANDARD, Op, Unknown, Violation, check
 from nncli.ops.arguments import F32, Q8_SIGNED
-from nncli.ops.launch import launcher
 from nncli.rewrite.editing import Editor, as_temporary, derived
+from nncli.rewrite.evaluating import constant_results
+from nncli.rewrite.resizing import opened
 from nncli.rewrite.rule import Change, Fidelity, quantization_of
 from nncli.rewrite.rules.ranks import BROADCASTING, RESHAPES, UNARY
 
@@ -98,16 +98,13 @@ def _constant(editor: Editor, operation: Operation, op: Op) -> str | None:
 def _expanded_constant(editor: Editor, operation: Operation, op: Op) -> str | None:
     inputs, results = editor.select(operation.inputs), editor.select(operation.outputs)
     if (
-        op.name == "RANDOM_MULTINOMIAL"
+        op.is_random
         or any(operand.data is None and not operand.omitted for operand in inputs)
         or any(not 0 < (result.nbytes or 0) <= LARGEST_FOLDED for result in results)
         or not set(operation.outputs).isdisjoint(editor.outputs)
     ):
         return None
-    with np.errstate(all="ignore"):
-        values = launcher(op)(*(value and value.constant for value in op.tensors))
-    arrays: Sequence[Array] = [values] if op.has_one_output() else values
-    for index, result, array in zip(operation.outputs, results, arrays, strict=True):
+    for index, result, array in zip(operation.outputs, results, constant_results(op), strict=True):
         editor.operands[index] = result.holding(array)
     return "constants folded"
 

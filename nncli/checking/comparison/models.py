@@ -15,10 +15,10 @@ from nncli.checking.tracing import Devices, Trace, Tracer, result_in, tensor_nam
 from nncli.errors import BadData, NnapiError
 from nncli.graph import Validation
 from nncli.graph.description import TensorDescription, describe
-from nncli.graph.resizing import needs_resizing
 from nncli.model import Array, Dims, Graph, Model, Operand, Place, format_shape, tensor
 from nncli.ops.arguments import F32
 from nncli.ops.value import TO_NCHW, TO_NHWC
+from nncli.rewrite.resizing import needs_resizing
 from nncli.tensors import real_values
 
 LEAST_INPUT_SQNR = 20.0  # in dB; below it, the models were not given the same values

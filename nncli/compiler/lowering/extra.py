@@ -13,7 +13,9 @@ from nncli.compiler.ir.layers import Jump
 from nncli.compiler.ir.views import Table, View, allocate, literal
 from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.operands import element_of
-from nncli.ops.extra.operations import BroadcastingSelect, CastInt64, Erf, Fail, GatherNd, Gelu
+from nncli.ops.extra.functions import CastInt64, Erf, Gelu
+from nncli.ops.extra.indexing import BroadcastingSelect, GatherNd
+from nncli.ops.extra.operations import Fail
 
 
 @lowers("ERF")

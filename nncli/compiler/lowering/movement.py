@@ -49,8 +49,8 @@ def reverse(context: Context, op: Reverse) -> View:
 @lowers("SLICE", "STRIDED_SLICE")
 def slice_(context: Context, op: Slicing) -> View:
     x = context[op.x]
-    for axis, taken in enumerate(op.ranges):
-        x = x.slice(axis, taken.start, len(taken), taken.step)
+    for axis, taken in enumerate(op.stretches):
+        x = x.slice(axis, taken.start, taken.length, taken.step)
     return x
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import ClassVar
 
 from nncli.model import Dims, format_shape
+from nncli.model.extents import differ
 from nncli.ops.declaration import Op, Rule
 from nncli.ops.value import Value
 from nncli.ops.violation import Unknown, Violation
@@ -35,7 +36,7 @@ class Extents:
             else:
                 wanted, first = self._known.setdefault(entry, (extent, value.name))
                 source = f", where {entry} is {wanted} as in {first}"
-            if extent != wanted:
+            if differ(extent, wanted):
                 actual = format_shape(value.shape) + (" as NHWC" if value.nchw else "")
                 raise Violation(f"{value.name} is {actual}, but must be {_words(layout)}{source}")
 

@@ -3,6 +3,7 @@
 from collections.abc import Sized
 
 from nncli.model import FeatureLevel
+from nncli.model.extents import differ
 from nncli.ops.arguments import F16, F32, FL1, FL2, FL3, FL4, I32, Q8, Q8_SIGNED
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Op
@@ -29,7 +30,7 @@ def require_length(name: str, items: Sized, wanted: int, meaning: str = "the ran
 
 
 def divided(what: str, amount: int, by: str, divisor: int) -> int:
-    if amount % divisor:
+    if differ(amount % divisor, 0):
         raise Violation(
             f"{what} is {amount}, but must be a multiple of {by}, {divisor}", rule="divisible"
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nncli.model import Lifetime, OperandType, format_shape
+from nncli.model.extents import differ, exceeds
 from nncli.ops.declaration import Op, Rule, rule
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
@@ -17,7 +18,7 @@ def values_of(op: Op, *names: str) -> list[Value]:
 
 def require_extent(value: Value, axis: int, wanted: int, meaning: str) -> None:
     """`meaning` says where the wanted extent comes from, such as "the filter's depth"."""
-    if value.extent(axis) != wanted:
+    if differ(value.extent(axis), wanted):
         raise Violation(
             f"{value.name} is {format_shape(value.shape)}, but its extent {value.axis(axis)} "
             f"must be {meaning}, {wanted}"
@@ -110,6 +111,6 @@ def axis_in_range(op: Op) -> None:
 def only_batch_is_empty(op: Op) -> None:
     """Only the batch of x may be empty."""
     for value in () if op.is_imported else op.tensors:
-        if value is not None and 0 in value.dims[1 if value is op.x else 0 :]:
+        if value is not None and any(exceeds(1, n) for n in value.dims[value is op.x :]):
             shape = format_shape(value.stored_shape)
             raise Violation(f"{value.name} is {shape}, but only the batch of x may be empty")

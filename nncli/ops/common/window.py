@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nncli.model import Array
+from nncli.model.extents import exceeds, maximum
 from nncli.ops.arguments import FL3, Bool, Choice, Int, OneOf, Tail
 from nncli.ops.declaration import Op
 from nncli.ops.value import Value
@@ -53,7 +54,7 @@ class Sweep:
 
 def same_padding(extent: int, span: int, stride: int) -> tuple[int, int]:
     """The padding that gives `ceil(extent / stride)` positions. If it is odd, the end gets more."""
-    total = max(0, (-(-extent // stride) - 1) * stride + span - extent)
+    total = maximum(0, (-(-extent // stride) - 1) * stride + span - extent)
     return total // 2, total - total // 2
 
 
@@ -101,13 +102,13 @@ def _sweep(op: Op, extent: int, taps: int, axis: str, explicit: tuple[int, int])
     else:
         padding = same_padding(extent, span, stride) if op.padding is Padding.SAME else (0, 0)
     sweep = Sweep(extent, taps, stride, dilation, *padding)
-    if max(padding) >= span:
+    if exceeds(widest := maximum(*padding), span - 1):
         raise Violation(
-            f"padding is {max(padding)}, but must be less than the window's {axis}, {span}",
+            f"padding is {widest}, but must be less than the window's {axis}, {span}",
             "pad with a PAD operation first",
             "padding_within_window",
         )
-    if span > sweep.padded:
+    if exceeds(span, sweep.padded):
         raise Violation(
             f"the window's {axis} is {span}, but the padded input's is only {sweep.padded}",
             rule="window_fits",

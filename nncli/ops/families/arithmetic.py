@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nncli.model import Array, Dims, to_float32
+from nncli.model import TENSOR_INT64, Array, Dims, to_float32
 from nncli.ops.arguments import F16, F32, FL1, FL2, FL3, FL4, I32, Q8, Q8_SIGNED, UP_TO_4, Tensor
 from nncli.ops.common.broadcast import broadcast_dims
 from nncli.ops.declaration import Kernel, Op, operation, rule
@@ -27,20 +27,26 @@ class Arithmetic(Op):
     activation: Activation
 
     @property
+    def is_integer(self) -> bool:
+        return self.y.type in (I32, TENSOR_INT64)
+
+    @property
     def bounds(self) -> tuple[float, float]:
         return activation_bounds(self.activation, self.y, self.is_imported)
 
     @rule
     def integers_have_no_activation(self) -> None:
         """With TENSOR_INT32, activation is NONE."""
-        if self.a.type is I32 and self.activation is not Activation.NONE:
-            raise Violation(f"activation is {self.activation.name}, but must be NONE with {I32}")
+        if self.is_integer and self.activation is not Activation.NONE:
+            raise Violation(
+                f"activation is {self.activation.name}, but must be NONE with {self.y.type}"
+            )
 
     def shape(self) -> Dims:
         return broadcast_dims(self.a, self.b)
 
     def kernel(self) -> Kernel:
-        if self.y.type is I32:
+        if self.is_integer:
             return self.function
         function, activate = self.function, activator(self.bounds, self.y)
         return lambda a, b: activate(function(a, b))
@@ -140,4 +146,4 @@ class Div(Arithmetic):
     function = np.divide
 
     def kernel(self) -> Kernel:
-        return np.floor_divide if self.y.type is I32 else super().kernel()
+        return np.floor_divide if self.is_integer else super().kernel()

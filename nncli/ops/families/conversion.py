@@ -56,7 +56,7 @@ class Cast(Conversion):
 
     def kernel(self) -> Kernel:
         dtype = self.y.dtype
-        if dtype.kind == "f" or np.can_cast(self.x.dtype, dtype):
+        if dtype.kind in "fb" or np.can_cast(self.x.dtype, dtype):
             return lambda x: x.astype(dtype)
 
         def narrow(x: Array) -> Array:

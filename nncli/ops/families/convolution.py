@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from nncli.model import Array, Dims
+from nncli.model.extents import differ
 from nncli.ops.arguments import (
     F16,
     F32,
@@ -99,7 +100,7 @@ class Convolution(Weighted):
 @rule
 def filter_depth(op: Convolution) -> None:
     """The filter is as deep as the input."""
-    if op.filter.extent(3) != op.x.extent(3):
+    if differ(op.filter.extent(3), op.x.extent(3)):
         raise Violation(
             f"filter has {op.filter.extent(3)} input channels, "
             f"but must have those of x, {op.x.extent(3)}"
@@ -139,7 +140,7 @@ class DepthwiseConv2D(Convolution):
     def depth_multiplier_fits(self) -> None:
         """Output channels are input channels times depth_multiplier."""
         depth, multiplier = self.x.extent(3), self.depth_multiplier
-        if self.channels != depth * multiplier:
+        if differ(self.channels, depth * multiplier):
             raise Violation(
                 f"filter has {self.channels} channels, but must have {depth} input channels × "
                 f"depth multiplier {multiplier} = {depth * multiplier}"
@@ -170,7 +171,7 @@ class GroupedConv2D(Convolution):
     def groups_cover_input(self) -> None:
         """Input channels are the filter's depth times groups."""
         depth = self.filter.extent(3)
-        if self.x.extent(3) != depth * self.groups:
+        if differ(self.x.extent(3), depth * self.groups):
             raise Violation(
                 f"x has {self.x.extent(3)} channels, but must have "
                 f"filter depth {depth} × {self.groups} groups = {depth * self.groups}"

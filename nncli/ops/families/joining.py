@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nncli.model import Array, Dims, format_shape
-from nncli.ops.arguments import FL3, FL6, Q8, UP_TO_4, Int, Ints, Many, Tensor
+from nncli.model import Array, Dims, Shape, agree, format_shape
+from nncli.ops.arguments import FL3, FL6, Q8, UP_TO_4, Int, Many, Sizes, Tensor
 from nncli.ops.common.movement import (
     MOVED_SINCE_FL1,
     MOVED_SINCE_FL3,
@@ -22,11 +22,11 @@ from nncli.ops.violation import Violation
 
 
 def _require_alike(xs: list[Value], free_axis: int | None) -> None:
-    def fixed(x: Value) -> list[int]:
-        return [x.rank, *(extent for axis, extent in enumerate(x.dims) if axis != free_axis)]
+    def fixed(x: Value) -> Shape:
+        return tuple(None if axis == free_axis else extent for axis, extent in enumerate(x.dims))
 
     for x in xs:
-        if fixed(x) != fixed(xs[0]):
+        if not agree(fixed(x), fixed(xs[0])):
             but = "" if free_axis is None else f" except along axis {free_axis}"
             raise Violation(
                 f"{x.name} is {format_shape(x.dims)}, "
@@ -105,7 +105,7 @@ class Pack(Op):
 class Tile(Movement):
     """Repeats x along each axis."""
 
-    inputs = (Tensor("x", "T"), Ints("multiples", min=0))
+    inputs = (Tensor("x", "T"), Sizes("multiples", min=0))
     types = MOVED_SINCE_FL3
     rules = (int32_output_scale("y", "x"),)
 

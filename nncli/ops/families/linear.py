@@ -1,11 +1,26 @@
 """Matrix products."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
-from nncli.model import Array, Dims, format_shape
-from nncli.ops.arguments import F16, F32, FL1, FL3, FL4, FL6, I32, Q8, Q8_SIGNED, Bool, Tensor
+from nncli.model import Array, Dims, agree, format_shape
+from nncli.model.extents import differ
+from nncli.ops.arguments import (
+    F16,
+    F32,
+    FL1,
+    FL3,
+    FL4,
+    FL6,
+    I32,
+    Q8,
+    Q8_SIGNED,
+    Bool,
+    Element,
+    Tensor,
+)
 from nncli.ops.common.weighted import Weighted
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.numerics.activation import ACTIVATION
@@ -38,7 +53,7 @@ class FullyConnected(Weighted):
         """The input's elements divide evenly into rows of the filter's input size."""
         if self.filter.size == 0:
             raise Violation(f"filter is {list(self.filter.dims)}, but must not be empty")
-        if self.x.size % self.filter.extent(1):
+        if differ(self.x.size % self.filter.extent(1), 0):
             raise Violation(
                 f"x has {self.x.size} elements, but must have a multiple of "
                 f"the filter's input size, {self.filter.extent(1)}"
@@ -65,7 +80,7 @@ class FullyConnected(Weighted):
 class BatchMatMul(Op):
     """Multiplies the matrices in the last two axes of a and b, either of them transposed."""
 
-    inputs = (
+    inputs: ClassVar[tuple[Element, ...]] = (
         Tensor("a", "T", rank=range(2, 5)),
         Tensor("b", "T", rank=range(2, 5)),
         Bool("transpose_a", default=False),
@@ -85,10 +100,14 @@ class BatchMatMul(Op):
     def multiplier(self) -> Multiplier:
         return Multiplier.of(product_multipliers(self.a, self.b, self.y))
 
+    @property
+    def batch_dims(self) -> Dims:
+        return self.a.dims[:-2]
+
     @rule
     def same_batch(self) -> None:
         """a and b have the same extents before their last two; they do not broadcast."""
-        if self.a.rank != self.b.rank or self.a.dims[:-2] != self.b.dims[:-2]:
+        if self.a.rank != self.b.rank or not agree(self.a.dims[:-2], self.b.dims[:-2]):
             raise Violation(
                 f"a is {format_shape(self.a.shape)} and b is {format_shape(self.b.shape)}, "
                 "but they must be equal before their last two extents"
@@ -98,7 +117,7 @@ class BatchMatMul(Op):
     def matrices_fit(self) -> None:
         """Once transposed as asked, b has as many rows as a has columns."""
         rows = self.b.extent(-1 if self.transpose_b else -2)
-        if rows != self.depth:
+        if differ(rows, self.depth):
             raise Violation(
                 f"as multiplied, b has {rows} rows, but must have one for each "
                 f"of the {self.depth} columns of a"
@@ -106,7 +125,7 @@ class BatchMatMul(Op):
 
     def shape(self) -> Dims:
         rows = self.a.extent(-1 if self.transpose_a else -2)
-        return (*self.a.dims[:-2], rows, self.b.extent(-2 if self.transpose_b else -1))
+        return (*self.batch_dims, rows, self.b.extent(-2 if self.transpose_b else -1))
 
     def multiply_accumulates(self) -> int:
         return math.prod(self.shape()) * self.depth

@@ -4,6 +4,7 @@ import numpy as np
 
 from nncli import limits
 from nncli.model import Array, Dims, Shape
+from nncli.model.extents import bounds, exceeds
 from nncli.ops.arguments import F16, F32, FL1, FL3, FL4, I32, Q8, Q8_SIGNED, Int, Tensor
 from nncli.ops.common.movement import MOVED_SINCE_FL3, Movement
 from nncli.ops.common.rules import int32_output_scale, require_extent, require_quantization
@@ -27,8 +28,8 @@ class Indexing(Movement):
 
     def _check(self, indices: Array) -> None:
         extent = self.x.extent(self.along)
-        outside = indices[(indices < 0) | (indices >= extent)]
-        if outside.size:
+        if indices.size and (indices.min() < 0 or exceeds(int(indices.max()), extent - 1)):
+            outside = indices[(indices < 0) | (indices >= bounds(extent).high)]
             raise Violation(f"an index is {outside[0]}, but must be from 0 to {extent - 1}")
 
     def shape(self) -> Dims:

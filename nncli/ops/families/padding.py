@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from functools import reduce
 
 import numpy as np
 
 from nncli.model import Dims, OperandType
+from nncli.model.extents import exceeds, maximum
 from nncli.ops.arguments import (
     F16,
     F32,
@@ -16,8 +18,8 @@ from nncli.ops.arguments import (
     Q8_SIGNED,
     UP_TO_4,
     Choice,
-    Ints,
     Parameter,
+    Sizes,
     Tensor,
 )
 from nncli.ops.common.movement import MOVED_SINCE_FL2, Movement, moved_since, require_length
@@ -26,7 +28,7 @@ from nncli.ops.numerics.quantization import stored_range
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
-PADDINGS = Ints("paddings", rank=2, min=0)
+PADDINGS = Sizes("paddings", rank=2, min=0)
 
 
 def padded_dims(x: Value, widths: Sequence[Sequence[int]]) -> Dims:
@@ -117,11 +119,9 @@ class MirrorPad(Padded):
     def one_reflection(self) -> None:
         """No padding is wider than the part of x that is reflected."""
         for axis, (extent, pair) in enumerate(zip(self.x.dims, self.paddings, strict=False)):
-            most = max(0, extent - (self.mode is Mirror.REFLECT))
-            if max(pair) > most:
-                raise Violation(
-                    f"padding of axis {axis} is {max(pair)}, but must be at most {most}"
-                )
+            most = maximum(0, extent - (self.mode is Mirror.REFLECT))
+            if exceeds(widest := reduce(maximum, pair), most):
+                raise Violation(f"padding of axis {axis} is {widest}, but must be at most {most}")
 
     def kernel(self) -> Kernel:
         widths = self.paddings

@@ -93,6 +93,7 @@ class RandomMultinomial(Op):
     inputs = (Tensor("x", "T", rank=2), Int("samples", min=1), Ints("seeds"))
     outputs = (Tensor("y", I32),)
     types = {FL3: [F32, F16]}
+    is_random = True
     rules = (int32_output_scale("y"),)
 
     @rule

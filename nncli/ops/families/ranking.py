@@ -3,6 +3,7 @@
 import numpy as np
 
 from nncli.model import Array, Shape
+from nncli.model.extents import exceeds
 from nncli.ops.arguments import F16, F32, FL3, FL4, I32, Q8, Q8_SIGNED, Int, Tensor
 from nncli.ops.common.rules import axis_in_range, int32_output_scale, same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
@@ -57,7 +58,7 @@ class TopK(Ranking):
     @rule
     def k_fits(self) -> None:
         """k is at most the last extent of x."""
-        if self.k > self.x.extent(-1):
+        if exceeds(self.k, self.x.extent(-1)):
             raise Violation(
                 f"k is {self.k}, but must be at most the last extent of x, {self.x.extent(-1)}"
             )

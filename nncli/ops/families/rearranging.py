@@ -18,6 +18,7 @@ from nncli.ops.arguments import (
     Image,
     Int,
     Ints,
+    Sizes,
     Tensor,
 )
 from nncli.ops.common.movement import (
@@ -179,7 +180,7 @@ class BatchToSpace(BatchBlockMove):
 class SpaceToBatch(BatchBlockMove):
     """Pads the images with real zeros, and makes an image of each position within a block."""
 
-    inputs = (Image("x", "T"), Ints("block_size", min=1), Ints("paddings", rank=2, min=0), LAYOUT)
+    inputs = (Image("x", "T"), Ints("block_size", min=1), Sizes("paddings", rank=2, min=0), LAYOUT)
 
     @property
     def widths(self) -> list[list[int]]:

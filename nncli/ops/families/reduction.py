@@ -83,7 +83,7 @@ class ReduceSum(Reduction):
     types = {FL3: [F32, F16]}
 
     def reduce(self, x: Array, axes: Dims) -> Array:
-        return np.asarray(x.sum(axes, np.float64))
+        return np.asarray(x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype))
 
 
 @operation("REDUCE_PROD", code=79)
@@ -104,7 +104,7 @@ class ReduceExtremum(Reduction):
     def reduce(self, x: Array, axes: Dims) -> Array:
         # For an imported model's empty tensor, the result is the identity: the type's lowest value
         # for max, and its highest for min.
-        low, high = stored_range(self.x) if self.x.quantized else (-np.inf, np.inf)
+        low, high = (-np.inf, np.inf) if x.dtype.kind == "f" else stored_range(self.x)
         initial = low if self.function is np.maximum else high
         return np.asarray(self.function.reduce(x, axes, initial=initial))
 

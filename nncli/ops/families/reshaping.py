@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from nncli.model import Dims, OperandType
-from nncli.ops.arguments import F16, F32, FL4, FL6, I32, UP_TO_4, Int, Ints, Tensor
+from nncli.model.extents import Undecided, at_least, bounds, differ, is_fixed
+from nncli.ops.arguments import F16, F32, FL4, FL6, I32, UP_TO_4, Int, Ints, Sizes, Tensor
 from nncli.ops.common.movement import MOVED_SINCE_FL1, MOVED_SINCE_FL2, MOVED_SINCE_FL3, Movement
 from nncli.ops.common.rules import int32_output_scale
 from nncli.ops.declaration import Kernel, Op, operation
@@ -27,17 +28,18 @@ class Reshape(Reshaping):
     NNAPI's header asks for a vector. As in Android, a new_shape of any rank is read as one.
     """
 
-    inputs = (Tensor("x", "T", rank=UP_TO_4), Ints("new_shape", min=-1, rank=None))
+    inputs = (Tensor("x", "T", rank=UP_TO_4), Sizes("new_shape", min=-1, rank=None))
     types: ClassVar[TypeTable] = {**MOVED_SINCE_FL1, FL6: [I32]}
     rules = (int32_output_scale("y", "x"),)
 
     def shape(self) -> Dims:
         wanted = np.ravel(self.new_shape).tolist()
-        if wanted.count(-1) > 1 or 0 in wanted:
+        if wanted.count(-1) > 1 or (0 in wanted and not self.is_imported):
             raise Violation(f"new_shape is {wanted}, but may hold no 0 and only one −1")
-        given = abs(math.prod(wanted))
-        dims = tuple(self.x.size // given if extent == -1 else extent for extent in wanted)
-        if math.prod(dims) != self.x.size:
+        given = math.prod(n if bounds(n).low >= 0 else abs(n) for n in wanted)
+        rest = self.x.size // given if given else 0
+        dims = tuple(n + at_least(-1, n) * (rest + 1) for n in wanted)
+        if differ(math.prod(dims), self.x.size):
             raise Violation(f"new_shape is {wanted}, but must fit the {self.x.size} elements of x")
         return dims
 
@@ -52,10 +54,12 @@ class Squeeze(Reshaping):
     def shape(self) -> Dims:
         dims = self.x.dims
         if self.axes is None:
+            if not is_fixed(*dims):
+                raise Undecided("it must know before the run which extents are 1")
             return tuple(extent for extent in dims if extent != 1) or (1,)
         axes = {self.x.axis(axis) for axis in self.axes}
         for axis in axes:
-            if dims[axis] != 1:
+            if differ(dims[axis], 1):
                 raise Violation(f"axis {axis} of x has extent {dims[axis]}, but must have 1")
         return tuple(extent for axis, extent in enumerate(dims) if axis not in axes) or (1,)
 
@@ -95,7 +99,7 @@ class Rank(Op):
 class Fill(Op):
     """A tensor of the given shape that holds one value throughout."""
 
-    inputs = (Ints("dims", min=0), Tensor("value", "S"))
+    inputs = (Sizes("dims", min=0), Tensor("value", "S"))
     types = {
         FL4: [(OperandType.FLOAT32, F32), (OperandType.FLOAT16, F16), (OperandType.INT32, I32)]
     }

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from nncli.model import Array, Shape, to_float32
+from nncli.model.extents import Extent, Undecided, exceeds
 from nncli.ops.arguments import (
     F16,
     F32,
@@ -16,6 +17,7 @@ from nncli.ops.arguments import (
     Q8,
     Q8_SIGNED,
     Bool,
+    Element,
     Float,
     Image,
     Int,
@@ -37,6 +39,7 @@ SAMPLING = (
     Tail(Bool("half_pixel_centers", default=False), since=FL4),
 )
 ROWS, COLUMNS = 1, 2
+LONGEST_SCALE = 256  # as the numerator of a fraction
 TABLE_BYTES = 32  # for each output row and column
 
 
@@ -70,6 +73,8 @@ class Resize(Op):
         if self.operand(name):
             return int(getattr(self, name))
         extent, scale = self.x.extent(axis), getattr(self, f"{name}_scale")
+        if isinstance(extent, Extent):
+            return _scaled_exactly(extent, scale)
         scaled = to_float32(to_float32(extent) * scale)
         if not 1 <= scaled <= INT32_MAX:
             raise Violation(
@@ -91,6 +96,14 @@ class Resize(Op):
         return np.asarray(whole.astype(np.intp).clip(0, self.x.extent(axis) - 1))
 
 
+def _scaled_exactly(extent: int, scale: float) -> int:
+    """For a symbolic extent, and a scale so short that float32 holds their product."""
+    times, divisor = scale.as_integer_ratio()
+    if times > LONGEST_SCALE or exceeds(extent * times, 2**24) or exceeds(divisor, extent * times):
+        raise Undecided(f"it must know the extent that it scales by {scale:.7g} before the run")
+    return extent * times // divisor
+
+
 class Samples(NamedTuple):
     """For each output row or column: the two inputs that it blends, and the second's weight."""
 
@@ -107,7 +120,7 @@ class ResizeBilinear(Resize):
     above the exact blend: an image that is −8 everywhere becomes −7.
     """
 
-    inputs = (Image("x", "T"), SIZE, LAYOUT, *SAMPLING)
+    inputs: ClassVar[tuple[Element, ...]] = (Image("x", "T"), SIZE, LAYOUT, *SAMPLING)
     types = {FL1: [F32], FL3: [F16, Q8], FL4: [Q8_SIGNED]}
 
     def samples(self, axis: int) -> Samples:
@@ -139,7 +152,7 @@ class ResizeBilinear(Resize):
 class ResizeNearestNeighbor(Resize):
     """Resizes images, copying one input pixel to each output pixel."""
 
-    inputs = (Image("x", "T"), SIZE, NCHW, *SAMPLING)
+    inputs: ClassVar[tuple[Element, ...]] = (Image("x", "T"), SIZE, NCHW, *SAMPLING)
     types = {FL3: [F32, F16, Q8], FL4: [Q8_SIGNED]}
 
     def sources(self, axis: int) -> Array:

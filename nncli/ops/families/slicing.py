@@ -1,11 +1,13 @@
 """Taking tensors apart."""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from nncli.model import Dims, Shape
-from nncli.ops.arguments import UP_TO_4, Int, Ints, Many, Tensor
+from nncli.model.extents import at_least, differ, exceeds, is_fixed, maximum, minimum
+from nncli.ops.arguments import UP_TO_4, Int, Ints, Many, Sizes, Tensor
 from nncli.ops.common.movement import (
     MOVED_SINCE_FL2,
     MOVED_SINCE_FL3,
@@ -18,11 +20,41 @@ from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.violation import Violation
 
 
+class Stretch(NamedTuple):
+    """The indexes that are taken along one axis."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @classmethod
+    def of_slice(cls, extent: int, begin: int | None, end: int | None, step: int) -> "Stretch":
+        """`range(extent)[begin:end:step]`, for symbolic extents too."""
+        first, last = (0, extent) if step > 0 else (extent - 1, -1)
+        low, high = (first, last) if step > 0 else (last, first)
+
+        def inside(index: int) -> int:
+            if is_fixed(index):
+                return maximum(index + extent, low) if index < 0 else minimum(index, high)
+            return minimum(maximum(index + extent * at_least(-1, index), low), high)
+
+        start, stop = (
+            first if begin is None else inside(begin),
+            last if end is None else inside(end),
+        )
+        span = stop - start if step > 0 else start - stop
+        return cls(start, maximum((span + abs(step) - 1) // abs(step), 0), step)
+
+
 class Slicing(Movement):
     @property
     @abstractmethod
+    def stretches(self) -> list[Stretch]:
+        """One for each axis."""
+
+    @property
     def ranges(self) -> list[range]:
-        """The indexes that are taken along each axis."""
+        return [range(start, start + n * step, step) for start, n, step in self.stretches]
 
     def kernel(self) -> Kernel:
         slices = tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges)
@@ -34,27 +66,27 @@ class Slicing(Movement):
 class Slice(Slicing):
     """Takes size elements from begin along each axis; a size of −1 takes the rest."""
 
-    inputs = (Tensor("x", "T"), Ints("begin", min=0), Ints("size", min=-1))
+    inputs = (Tensor("x", "T"), Sizes("begin", min=0), Sizes("size", min=-1))
     types = MOVED_SINCE_FL3
     accepts_empty = True
 
     @property
-    def ranges(self) -> list[range]:
+    def stretches(self) -> list[Stretch]:
         require_length("begin", self.begin, self.x.rank)
         require_length("size", self.size, self.x.rank)
         ranges = []
         for axis, extent in enumerate(self.x.dims):
             begin, size = self.begin[axis], self.size[axis]
-            if begin + max(size, 0) > extent:
+            if exceeds(begin + maximum(size, 0), extent):
                 raise Violation(
                     f"begin {begin} and size {size} must lie within axis {axis}, "
                     f"whose extent is {extent}"
                 )
-            ranges.append(range(begin, extent if size == -1 else begin + size))
+            ranges.append(Stretch(begin, size + at_least(-1, size) * (extent - begin + 1)))
         return ranges
 
     def shape(self) -> Dims:
-        return tuple(map(len, self.ranges))
+        return tuple(taken.length for taken in self.stretches)
 
 
 @operation("STRIDED_SLICE", code=35)
@@ -67,8 +99,8 @@ class StridedSlice(Slicing):
 
     inputs = (
         Tensor("x", "T", rank=UP_TO_4),
-        Ints("begin"),
-        Ints("end"),
+        Sizes("begin"),
+        Sizes("end"),
         Ints("strides"),
         Int("begin_mask", default=0),
         Int("end_mask", default=0),
@@ -77,7 +109,7 @@ class StridedSlice(Slicing):
     types = MOVED_SINCE_FL2
 
     @property
-    def ranges(self) -> list[range]:
+    def stretches(self) -> list[Stretch]:
         for name in ("begin", "end", "strides"):
             require_length(name, getattr(self, name), self.x.rank)
         if 0 in self.strides:
@@ -86,17 +118,17 @@ class StridedSlice(Slicing):
         for axis, extent in enumerate(self.x.dims):
             begin = None if self.begin_mask >> axis & 1 else self.begin[axis]
             end = None if self.end_mask >> axis & 1 else self.end[axis]
-            ranges.append(range(extent)[begin : end : self.strides[axis]])
+            ranges.append(Stretch.of_slice(extent, begin, end, self.strides[axis]))
         return ranges
 
     def shape(self) -> Dims:
         dims = []
-        for axis, taken in enumerate(self.ranges):
+        for axis, taken in enumerate(self.stretches):
             if not self.shrink_mask >> axis & 1:
-                dims.append(len(taken))
-            elif len(taken) != 1 or taken.step < 0:
+                dims.append(taken.length)
+            elif differ(taken.length, 1) or taken.step < 0:
                 raise Violation(
-                    f"axis {axis} gives {len(taken)} elements at stride {taken.step}, "
+                    f"axis {axis} gives {taken.length} elements at stride {taken.step}, "
                     "but to be shrunk must give 1, at a positive stride"
                 )
         return tuple(dims) or (1,)

@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 
 from nncli.model import Array, Dims
-from nncli.ops.arguments import Int, Ints, OneOf
+from nncli.model.extents import exceeds
+from nncli.ops.arguments import Int, OneOf, Sizes
 from nncli.ops.common.window import (
     NCHW,
     PADDING_SCHEME,
@@ -34,7 +35,7 @@ class TransposeConv2D(Convolution):
 
     inputs = (
         *TENSORS,
-        OneOf(CROPPING, (Ints("output_shape"), *PADDING_SCHEME)),
+        OneOf(CROPPING, (Sizes("output_shape"), *PADDING_SCHEME)),
         *STRIDES,
         ACTIVATION,
         NCHW,
@@ -54,7 +55,9 @@ class TransposeConv2D(Convolution):
     def output_shape_is_image(self) -> None:
         """output_shape has four extents in the layout of x, with a height and width above 0."""
         shape = self.output_shape
-        if shape is not None and (len(shape) != 4 or min(map(self._stated_extent, (1, 2))) < 1):
+        if shape is None:
+            return
+        if len(shape) != 4 or any(exceeds(1, self._stated_extent(axis)) for axis in (1, 2)):
             raise Violation(
                 f"output_shape is {shape}, but must have 4 extents, with a height and width above 0"
             )
@@ -88,7 +91,8 @@ class TransposeConv2D(Convolution):
         return spread
 
     def _stated_extent(self, axis: int) -> int:
-        return int(self.output_shape[axis + 1 if self.nchw else axis])
+        shape: list[int] = self.output_shape
+        return shape[axis + 1 if self.nchw else axis]
 
     def _sweep(self, axis: int, stride: int, explicit: tuple[int, int]) -> Sweep:
         taps = self.filter.extent(axis)
@@ -98,7 +102,7 @@ class TransposeConv2D(Convolution):
             before, _ = same_padding(stated, taps, stride)
             after = (stated - 1) // stride * stride + taps - stated - before
         whole = (self.x.extent(axis) - 1) * stride + taps
-        if before + after >= whole:
+        if exceeds(before + after, whole - 1):
             raise Violation(
                 f"padding is {before} + {after}, but must be less than the unpadded output's "
                 f"{'height' if axis == 1 else 'width'}, {whole}",

@@ -13,12 +13,12 @@ from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, either, warn
 from nncli.files import PathLike
 from nncli.graph import Extractor
-from nncli.graph.resizing import specialized
 from nncli.graph.schedule import CLOCK, Task, chain
 from nncli.graph.validation import require_model
 from nncli.model import Array, Graph, Model
 from nncli.ops import Clock
 from nncli.ops.families.control_flow import Runner
+from nncli.rewrite.resizing import resized
 from nncli.runtime.cache import DiskCache
 from nncli.runtime.execution.crossing import within_crossing_limits
 from nncli.runtime.execution.guard import GuardedStep
@@ -82,7 +82,7 @@ class Compiler:
 
     def _for_shapes(self, general: Planner, options: Options, shapes: Shapes) -> Runner:
         devices = None if general.selection.automatic else general.selection.drivers
-        return CompiledModel(self.plan(specialized(general.given, shapes), devices), options).runner
+        return CompiledModel(self.plan(resized(general.given, shapes), devices), options).runner
 
     def compile(self, model: Model, devices: Devices) -> "CompiledModel":
         return self.prepare(self.plan(model, devices))

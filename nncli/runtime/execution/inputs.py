@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nncli.errors import BadData, OpFailed, suggest
-from nncli.graph.resizing import needs_resizing, shape_flags
 from nncli.model import Array, Graph, Operand, agree, format_shape
 from nncli.ops import Catalog, bind
+from nncli.rewrite.resizing import needs_resizing, shape_flags
 
 Inputs = Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None]
 

@@ -12,11 +12,11 @@ from nncli.convert.formats import FORMATS, as_written
 from nncli.errors import BadData, OpFailed, either, one_of, warn
 from nncli.files import PathLike
 from nncli.graph import validate
-from nncli.graph.resizing import opened
 from nncli.graph.validation import require_level, require_model
 from nncli.model import Model
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange, PixelModel, cut, edge_changes
+from nncli.rewrite.resizing import opened
 from nncli.rewrite.rule import Change, Fidelity
 from nncli.runtime import Compiler
 from nncli.runtime.planning.selection import Devices

@@ -13,8 +13,8 @@ from nncli.convert.tflite.format.assembly import Assembly
 from nncli.convert.tflite.format.schema import Table, generated, text
 from nncli.errors import Problem, ProblemsFound, warn
 from nncli.graph import validate
-from nncli.graph.resizing import opened
 from nncli.model import Model
+from nncli.rewrite.resizing import opened
 
 ABOUT_SIZES = re.compile("--input-shape|not known")
 

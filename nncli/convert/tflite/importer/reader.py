@@ -22,7 +22,6 @@ from nncli.convert.tflite.importer.signatures import EntryPoint, entry_point, li
 from nncli.errors import BadData, warn
 from nncli.files import read_file
 from nncli.graph import Builder, Ref
-from nncli.graph.resizing import probe_shape
 from nncli.model import (
     Attachment,
     Graph,
@@ -34,6 +33,7 @@ from nncli.model import (
     format_shape,
 )
 from nncli.rewrite.editing import pruned
+from nncli.rewrite.resizing import probe_shape
 
 NEXT_STATE_SUFFIX = ":next"
 

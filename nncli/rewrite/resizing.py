@@ -1,22 +1,20 @@
 """Changing the size of an imported model whose source left some extents open."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from nncli.errors import BadData
 from nncli.graph.extraction import with_input_shapes
 from nncli.graph.validation import validate
 from nncli.model import Dims, Graph, Model, Operand, Shape, agree, common, format_shape, known_dims
+from nncli.ops import extra
+from nncli.rewrite.editing import with_main
+from nncli.rewrite.sizing import with_sizes
 
 # Added to each dynamic dimension, to try a model at a second size. It is large enough to still show
 # after five strides of 2, and keeps a dimension divisible by 32.
 PROBE_STEP = 64
-
-REIMPORTERS: WeakKeyDictionary[Graph, Callable[[dict[str, Dims]], Model | None]]
-"""For an imported graph that computes its own shapes: how to import it again for fixed ones."""
-REIMPORTERS = WeakKeyDictionary()
 
 
 def probe_shape(operand: Operand) -> Dims | None:
@@ -71,7 +69,10 @@ def needs_resizing(operand: Operand, shape: Dims | None) -> bool:
 
 
 def resized(model: Model, shapes: Sequence[Dims | None]) -> Model:
-    """The model with these input shapes fixed. None leaves an input as it is."""
+    """The model with these input shapes fixed, and its arithmetic on them folded.
+
+    None leaves an input, or one extent, as it is.
+    """
     main = model.main
     inputs = main.select(main.inputs)
     changed = {
@@ -98,14 +99,9 @@ def resized(model: Model, shapes: Sequence[Dims | None]) -> Model:
     main = with_input_shapes(model.main, shapes)
     if any(operand.dynamic_axes and shape for operand, shape in zip(inputs, shapes, strict=True)):
         main = replace(main, operands=tuple(replace(o, dynamic_axes=()) for o in main.operands))
+    if any(each.type == extra.SHAPE for graph in model.graphs for each in graph.operations):
+        return with_main(model, with_sizes(main, [None] * len(inputs)))
     return replace(model, main=main)
-
-
-def specialized(model: Model, shapes: Sequence[Dims | None]) -> Model:
-    """Like `resized`, but imports the model again if it can, to fold its shape arithmetic."""
-    reimport, pairs = REIMPORTERS.get(model.main), zip(model.inputs, shapes, strict=True)
-    again = reimport and reimport({name: shape for name, shape in pairs if shape is not None})
-    return replace(again, relaxed=model.relaxed) if again else resized(model, shapes)
 
 
 def shape_flags(shapes: dict[str, Dims]) -> str:

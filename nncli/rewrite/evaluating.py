@@ -1,0 +1,116 @@
+"""Computing an operation before the run, on constants or on formulas of symbolic extents."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nncli.model import Array, Operand, known_dtype
+from nncli.model.extents import at_least, is_fixed, maximum, minimum
+from nncli.ops import Op
+from nncli.ops.launch import launcher
+from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
+
+MOST_SYMBOLIC_ELEMENTS = 128
+
+
+def _equal(a: int, b: int) -> int:
+    return at_least(a, b) + at_least(b, a) - 1
+
+
+def _select(condition: int, a: int, b: int) -> int:
+    return b + condition * (a - b)
+
+
+# A boolean is 0 or 1.
+FORMULAS: dict[str, Callable[..., int]] = {
+    "ABS": abs,
+    "ADD": lambda a, b: a + b,
+    "DIV": lambda a, b: a // b if b else 0,
+    "EQUAL": _equal,
+    "FLOOR_MOD": lambda a, b: a % b if b else 0,
+    "GREATER": lambda a, b: at_least(a, b + 1),
+    "GREATER_EQUAL": at_least,
+    "LESS": lambda a, b: at_least(b, a + 1),
+    "LESS_EQUAL": lambda a, b: at_least(b, a),
+    "LOGICAL_AND": minimum,
+    "LOGICAL_NOT": lambda x: 1 - x,
+    "LOGICAL_OR": maximum,
+    "MAXIMUM": maximum,
+    "MINIMUM": minimum,
+    "MUL": lambda a, b: a * b,
+    "NEG": lambda x: -x,
+    "NOT_EQUAL": lambda a, b: 1 - _equal(a, b),
+    "SELECT": _select,
+    "SELECT_V2": _select,
+    "SIGN": lambda x: at_least(x, 1) - at_least(-1, x),
+    "SUB": lambda a, b: a - b,
+}
+REDUCTIONS = {
+    "REDUCE_ALL": "MINIMUM",
+    "REDUCE_ANY": "MAXIMUM",
+    "REDUCE_MAX": "MAXIMUM",
+    "REDUCE_MIN": "MINIMUM",
+    "REDUCE_PROD": "MUL",
+    "REDUCE_SUM": "ADD",
+}
+CASTS = ("CAST", "CAST_INT64")
+# The reference's kernels of these only move elements, and so can move formulas.
+MOVES = {
+    *("BROADCAST", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "REVERSE"),
+    *("SLICE", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"),
+}
+
+
+def constant_results(op: Op) -> Sequence[Array]:
+    """The results of a checked operation whose inputs are all constants."""
+    with np.errstate(all="ignore"):
+        results = launcher(op)(*(value and value.constant for value in op.tensors))
+    return [results] if op.has_one_output() else results
+
+
+def takes_formulas(op: Op) -> bool:
+    """Whether it is arithmetic on a few plain integers, which `symbolic_results` can follow."""
+
+    def is_small(operand: Operand, shape: Any) -> bool:
+        dtype = known_dtype(operand.type)
+        is_plain = dtype is not None and dtype.kind in "ib" and not operand.scale
+        is_known = shape is not None and None not in shape and is_fixed(*shape)
+        return is_plain and is_known and 0 < np.prod(shape) <= MOST_SYMBOLIC_ELEMENTS
+
+    is_followed = op.name in FORMULAS or op.name in (*REDUCTIONS, *CASTS, *MOVES)
+    if op.name == "GATHER" and op.indices.constant is None:
+        return False
+    values = [value for value in (*op.tensors, *op.results) if value]
+    return is_followed and all(is_small(v.operand, v.stored_shape) for v in values)
+
+
+def symbolic_results(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
+    """The results of an operation that `takes_formulas`, as arrays of ints and extents."""
+    if op.name in MOVES:
+        results = op.kernel()(*arrays)
+        return [results] if op.has_one_output() else results
+    arrays = [(x.astype(int) if x.dtype == bool else x).astype(object) for x in arrays]
+    if op.name in REDUCTIONS:
+        combine = np.frompyfunc(FORMULAS[REDUCTIONS[op.name]], 2, 1)
+        total = reduce(
+            lambda x, axis: combine.reduce(x, axis, keepdims=True), op.reduced_axes, *arrays
+        )
+        return [total.reshape(op.y.dims)]
+    formula = _conversion(op) if op.name in CASTS else FORMULAS[op.name]
+    return [np.frompyfunc(formula, len(arrays), 1)(*arrays)]
+
+
+def _conversion(op: Op) -> Callable[[int], int]:
+    """Arithmetic on extents is taken to stay within int32. Constants beside it may not."""
+
+    def narrowed(x: int) -> int:
+        if not is_fixed(x):
+            return x
+        is_saturating = op.name == "CAST" or op.saturates
+        return min(max(x, INT32_MIN), INT32_MAX) if is_saturating else int(np.int64(x).astype("i4"))
+
+    if op.y.dtype == bool:
+        return lambda x: 1 - _equal(x, 0)
+    return narrowed if op.y.dtype == np.int32 else lambda x: x

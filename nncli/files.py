@@ -40,11 +40,8 @@ def reading(path: PathLike) -> Iterator[None]:
 
 
 def read_file(path: PathLike) -> memoryview:
-    """A read-only copy of the file's bytes, for content that outlives the call.
-
-    A file that is larger than `limits.COPIED_BYTES` is mapped instead.
-    """
-    return _content(path, limits.COPIED_BYTES)
+    """A read-only copy of the file's bytes, for content that outlives the call."""
+    return _content(path, limits.FILE_BYTES)
 
 
 def map_file(path: PathLike) -> memoryview:
@@ -77,7 +74,10 @@ def aligned_copy(data: bytes | bytearray | memoryview) -> memoryview:
 def _copy(file: BufferedReader | BytesIO, size: int) -> memoryview:
     import numpy as np
 
-    memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    try:
+        memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    except MemoryError:
+        raise OpFailed(f"there is not enough memory to hold its {size:,} bytes") from None
     content = memory[-memory.ctypes.data % mmap.PAGESIZE :][:size].data
     return content[: file.readinto(content)].toreadonly()
 

@@ -3,7 +3,6 @@
 GIB = 2**30
 
 FILE_BYTES = 16 * GIB
-COPIED_BYTES = GIB // 2  # a model file up to this size is read into memory; a larger one is mapped
 DESCRIPTION_BYTES = GIB // 4  # a .nnm file, apart from its large constants
 JSON_MODEL_BYTES = GIB // 2
 OPERAND_BYTES = 2**32 - 1  # NNAPI's own limit

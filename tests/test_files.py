@@ -82,17 +82,32 @@ def test_overwriting_a_loaded_file_does_not_change_the_model(tmp_path, ending):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc")
-@pytest.mark.parametrize("is_huge", [False, True])
-def test_a_loaded_model_holds_no_descriptor_and_its_mapping_ends_with_it(
-    tmp_path, monkeypatch, is_huge
-):
-    monkeypatch.setattr("nncli.limits.COPIED_BYTES", 0 if is_huge else 2**30)
+def test_a_loaded_model_holds_no_descriptor_and_no_mapping(tmp_path):
     path, process = shutil.copy(DIGITS, tmp_path), Path("/proc/self")
     model = nncli.load(path)
     assert Path(path) not in [link.resolve() for link in (process / "fd").iterdir()]
-    assert (path in (process / "maps").read_text()) == is_huge
-    del model
     assert path not in (process / "maps").read_text()
+    assert model.inputs
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
+@pytest.mark.parametrize("ending", [".onnx", ".tflite"])
+def test_a_model_outlives_the_truncation_of_a_large_file(tmp_path, ending):
+    path, gap = tmp_path / f"m{ending}", 2**29
+    if ending == ".onnx":
+        onnx = pytest.importorskip("onnx")
+        source = onnx.load(ROOT / "samples/pytorch/digits.onnx")
+        onnx.save(source, path, save_as_external_data=True, location="data", size_threshold=256)
+    else:
+        pytest.importorskip("ai_edge_litert")
+        nncli.save(nncli.load(DIGITS), path)
+    large = tmp_path / "data" if ending == ".onnx" else path
+    before = digest(nncli.load(path))
+    os.truncate(large, large.stat().st_size + gap)
+    model = nncli.load(path)
+    assert str(large) not in Path("/proc/self/maps").read_text()  # which would end in SIGBUS
+    os.truncate(large, 0)
+    assert digest(model) == before
 
 
 @pytest.mark.parametrize("duplicate", [lambda m: pickle.loads(pickle.dumps(m)), copy.deepcopy])

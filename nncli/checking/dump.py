@@ -17,7 +17,7 @@ from nncli.files import map_file, reading, release_source, write_atomically
 from nncli.folders import replacing_own
 from nncli.graph.description import describe_tensor
 from nncli.json_parsing import parse_json
-from nncli.model import Array, Dims, Graph
+from nncli.model import Array, Dims, Graph, Operand
 from nncli.runtime import Plan, Planner
 from nncli.tensors import save_tensors
 from nncli.version import __version__
@@ -120,12 +120,18 @@ def write_dump(folder: Path, planner: Planner, trace: Trace, format: str) -> Pat
     return folder / MANIFEST
 
 
+def _described(operand: Operand, name: str) -> dict[str, Any]:
+    fields = asdict(describe_tensor(operand, name))
+    del fields["extent_names"]  # a dump has the shapes of one run
+    return fields
+
+
 def _manifest(planner: Planner, trace: Trace, files: dict[int, str]) -> dict[str, Any]:
     main = planner.model.main
     names = tensor_names(main)
     roles = dict.fromkeys(main.inputs, "input") | dict.fromkeys(main.outputs, "output")
     tensors = [
-        asdict(describe_tensor(main.operands[index], name))
+        _described(main.operands[index], name)
         | {"operand": index, "role": roles.get(index, "intermediate"), "file": files.get(index)}
         | _content(trace[index])
         for index, name in names.items()

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from nncli.convert.meanings import explain
-from nncli.model import Array, Graph, Model
+from nncli.model import TENSOR_INT64, Array, Graph, Model
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
-from nncli.rewrite.bounds import INT64, Ranges
+from nncli.rewrite.bounds import Ranges
 from nncli.rewrite.forms import FLOAT32_EXACT_INTEGERS
 from nncli.rewrite.rule import is_float
 
@@ -57,7 +57,7 @@ def _has_fixed_cost(model: Model) -> bool:
 def _makes_int64_of_floats(graph: Graph) -> bool:
     return any(
         "CAST" in operation.type_name.upper()
-        and graph.operands[operation.outputs[0]].type in INT64
+        and graph.operands[operation.outputs[0]].type == TENSOR_INT64
         and any(map(is_float, graph.select(operation.inputs)))
         for operation in graph.operations
     )

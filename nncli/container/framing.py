@@ -8,11 +8,11 @@ from typing import BinaryIO
 from nncli import limits
 from nncli.container.packing import pack, unpack
 from nncli.container.reading import model_from
-from nncli.container.writing import describe, lowest_version
+from nncli.container.versions import VERSION, lowest_version
+from nncli.container.writing import describe
 from nncli.errors import BadData
 from nncli.model import Model
 
-VERSION = 2  # the newest; a file gets the lowest that can hold its model
 SIGNATURE = b"\x95\xa7nnm\r\n\x1a\n"  # an array of five, and the string that is its first item
 ALIGNMENT = 64
 
@@ -27,7 +27,7 @@ def _pieces(
 ) -> Iterator[bytes | memoryview]:
     """Yields the file's bytes up to the checksum."""
     description, blobs = describe(model, with_source, every_original)
-    version = lowest_version(description) if with_source else 1
+    version = lowest_version(model, description) if with_source else 1
     head = SIGNATURE + _HEADER.pack(_UINT32, version) + _HEADER.pack(_ARRAY32, 2 * len(blobs))
     yield head
     position = len(head)
@@ -49,7 +49,10 @@ def _padding(position: int) -> bytes:
 
 
 def digest(model: Model) -> bytes:
-    """The checksum of the model's version 1 file, which leaves out facts about its source."""
+    """Identifies a model, apart from facts about its source.
+
+    The names of extents count, since a compiler may take those of one name to be equal.
+    """
     checksum = hashlib.sha256()
     for piece in _pieces(model, with_source=False):
         checksum.update(piece)

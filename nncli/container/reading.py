@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from nncli import limits
 from nncli.container.originals import with_original
 from nncli.container.records import Fields, Record, items_of, read_each, within
-from nncli.container.writing import PREFIX_SHIFT, lowest_version
+from nncli.container.versions import current_type, lowest_version
+from nncli.container.writing import PREFIX_SHIFT
 from nncli.errors import BadData
 from nncli.model import (
     Attachment,
@@ -61,6 +62,7 @@ OPERAND = Record(
     rank0=bool,
     alias=str,
     dynamic_axes=list,
+    extent_names=list,
     channels=dict,
     extension_params=bytes,
     subgraph=int,
@@ -86,17 +88,20 @@ def model_from(description: Any, blobs: Sequence[bytes | memoryview], version: i
     with within("source"):
         source = _source(fields.get("source", {}))
     entries = {entry.name: entry.content for entry in source.metadata}
-    reader = _Reader(extensions, blobs, entries)
+    reader = _Reader(extensions, blobs, entries, version)
     for number in _children_first(graphs):
         with within(f"graph {number}"):
             reader.graphs[number] = reader.graph(number, graphs[number])
     if reader.unused_blobs:
         raise BadData(f"no operand refers to blob {min(reader.unused_blobs)}")
     main, *subgraphs = (reader.graphs[number] for number in range(len(graphs)))
-    if version < (needed := lowest_version(description)):
-        raise BadData(f"the file has format version {version}, but keys of version {needed}")
     source = replace(source, metadata=tuple(e for e in source.metadata if e.name in entries))
-    return Model(main, tuple(subgraphs), extensions, fields.get("relaxed", False), source)
+    model = Model(main, tuple(subgraphs), extensions, fields.get("relaxed", False), source)
+    if version < (needed := lowest_version(model, description)):
+        raise BadData(
+            f"the file has format version {version}, but keys or codes of version {needed}"
+        )
+    return model
 
 
 def _source(record: Fields) -> Source:
@@ -125,7 +130,9 @@ class _Reader:
         extensions: Sequence[tuple[str, int]],
         blobs: Sequence[bytes | memoryview],
         entries: dict[str, bytes],
+        version: int,
     ) -> None:
+        self._version = version
         self._entries = entries  # of the source's metadata
         self.graphs: dict[int, Graph] = {}
         self._extensions = {prefix: name for name, prefix in extensions}
@@ -170,12 +177,16 @@ class _Reader:
 
     def _operand(self, record: Any) -> Operand:
         fields = OPERAND.check(record)
-        fields["type"] = self._type(fields["type"], self._types.get)
+        fields["type"] = current_type(self._type(fields["type"], self._types.get), self._version)
         fields["lifetime"] = _look_up("lifetime", fields["lifetime"], self._lifetimes)
         if fields["shape"] is not None:
             fields["shape"] = items_of("shape", fields["shape"], int, NoneType)
         if "dynamic_axes" in fields:
             fields["dynamic_axes"] = items_of("dynamic_axes", fields["dynamic_axes"], int)
+        if names := items_of("extent_names", fields.pop("extent_names", []), str):
+            if len(names) != len(fields["shape"] or ()):
+                raise BadData("extent_names must have one name for each extent of shape")
+            fields["extent_names"] = names
         if "channels" in fields:
             channels = CHANNELS.check(fields["channels"])
             scales = items_of("scales", channels["scales"], float, int)

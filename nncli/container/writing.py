@@ -9,11 +9,6 @@ from nncli.model import CONSTANT_COPY_BYTES, ExtensionCode, Graph, Model, Operan
 from nncli.ops import standard_operation
 
 PREFIX_SHIFT = 16
-# The keys that version 2 added. They record where a model came from.
-SOURCE_KEYS = {
-    "operands": frozenset({"alias", "dynamic_axes"}),
-    "operations": frozenset({"source_node", "source_outputs"}),
-}
 
 
 def describe(
@@ -29,17 +24,6 @@ def describe(
     if with_source and (source := _source(model, every_original)):
         description["source"] = source
     return description, writer.blobs
-
-
-def lowest_version(description: Fields) -> int:
-    """The oldest format version that has all of a description's keys."""
-    has_new_keys = "source" in description or any(
-        not keys.isdisjoint(record)
-        for graph in description["graphs"]
-        for kind, keys in SOURCE_KEYS.items()
-        for record in graph[kind]
-    )
-    return 2 if has_new_keys else 1
 
 
 def _source(model: Model, every_original: bool) -> Fields:
@@ -100,6 +84,7 @@ class _Writer:
         )
         if self._with_source:
             fields |= _if_set(alias=operand.alias, dynamic_axes=operand.dynamic_axes)
+        fields |= _if_set(extent_names=operand.names_of_extents)
         if operand.channels is not None:
             fields["channels"] = {"axis": operand.channels.axis, "scales": operand.channels.scales}
         if operand.extension_params is not None:

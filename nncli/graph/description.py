@@ -16,6 +16,7 @@ class TensorDescription:
     scale: float
     zero_point: int
     channels: ChannelQuantization | None
+    extent_names: tuple[str, ...] = ()  # one for each extent, or none
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ def describe_tensor(operand: Operand, name: str | None = None) -> TensorDescript
         operand.scale,
         operand.zero_point,
         operand.channels,
+        () if operand.rank0 else operand.names_of_extents,
     )
 
 

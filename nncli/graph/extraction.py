@@ -76,7 +76,7 @@ def with_input_shapes(graph: Graph, shapes: Sequence[Dims | None]) -> Graph:
         if not agree(operand.shape, shape):
             raise BadData(
                 f'input "{name}" has shape {format_shape(shape)}, '
-                f"but the model takes {format_shape(operand.shape)}"
+                f"but the model takes {format_shape(operand.shape, operand.names_of_extents)}"
             )
         # A model cannot declare an empty tensor, so an extent of 0 stays unknown.
         operands[index] = replace(operand, shape=tuple(extent or None for extent in shape))

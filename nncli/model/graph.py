@@ -101,6 +101,12 @@ class Operand:
         )
 
     @property
+    def names_of_extents(self) -> tuple[str, ...]:
+        """`extent_names`, unless they are all empty or a rewrite has since changed the rank."""
+        fits = any(self.extent_names) and len(self.extent_names) == len(self.shape or ())
+        return self.extent_names if fits else ()
+
+    @property
     def known_value(self) -> Array | None:
         """The elements of a constant, or of a tensor that follows from symbolic extents."""
         return self.symbolic if self.data is None else self.value()

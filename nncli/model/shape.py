@@ -7,6 +7,7 @@ shape of None is an unknown rank.
 from collections.abc import Sequence
 from typing import cast
 
+from nncli.errors import shortened
 from nncli.model.extents import differ
 
 Dims = tuple[int, ...]
@@ -41,7 +42,11 @@ def common(a: Shape, b: Shape) -> Shape:
     return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
 
 
-def format_shape(shape: Sequence[int | None] | None) -> str:
+def format_shape(shape: Sequence[int | None] | None, names: Sequence[str] = ()) -> str:
+    """An unknown extent goes by its name in `names`, if it has one."""
     if shape is None:
         return "[...]"
-    return "[" + ",".join("?" if extent is None else str(extent) for extent in shape) + "]"
+    named = {axis: shortened(name) for axis, name in enumerate(names) if name}
+    words = [named.get(axis, "?") if n is None else str(n) for axis, n in enumerate(shape)]
+    has_names = any(shape[axis] is None for axis in named)
+    return f"[{(', ' if has_names else ',').join(words)}]"

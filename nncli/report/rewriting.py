@@ -8,19 +8,20 @@ from pathlib import Path
 
 from nncli.checking.difference import RunningDifference
 from nncli.graph.description import describe_tensor
-from nncli.model import Operand, level_name
+from nncli.model import TENSOR_INT64, Operand, level_name
 from nncli.report.messages import show_fix, show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
 from nncli.rewrite.adapting import Adaptation
-from nncli.rewrite.bounds import INT64
 from nncli.rewrite.edges import EdgeChange
 from nncli.rewrite.rule import Fidelity
 
 
 def _typed(operand: Operand) -> str:
     described = describe_tensor(replace(operand, shape=operand.open_shape))
-    return tensor_type(replace(described, type="int64") if operand.type in INT64 else described)
+    return tensor_type(
+        replace(described, type="int64") if operand.type == TENSOR_INT64 else described
+    )
 
 
 def show_edges(terminal: Terminal, edges: Sequence[EdgeChange]) -> None:

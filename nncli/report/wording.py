@@ -62,7 +62,7 @@ def tensor_type(tensor: TensorDescription) -> str:
     """The type, shape and quantization in one phrase."""
     is_scalar = tensor.shape == () and not tensor.type.startswith("TENSOR_")
     type = readable_type(tensor.type)
-    written = type if is_scalar else f"{type} {format_shape(tensor.shape)}"
+    written = type if is_scalar else f"{type} {format_shape(tensor.shape, tensor.extent_names)}"
     if tensor.channels:
         return f"{written}, a scale for each index of axis {tensor.channels.axis}"
     if tensor.scale:

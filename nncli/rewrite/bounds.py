@@ -8,14 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.model import TENSOR_INT64, Array, ExtensionCode, Graph, Operand, OperandType
+from nncli.model import TENSOR_INT64, Array, Graph, Operand, OperandType
 from nncli.ops import bind
 from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.rewrite.rule import Explain, no_meaning
-
-# The type codes of int64 in nncli's own extension, in ONNX's and in TFLite's.
-INT64 = (TENSOR_INT64, ExtensionCode("ai.onnx", 7), ExtensionCode("org.tensorflow.lite", 4))
 
 
 class Bounds(NamedTuple):
@@ -115,7 +112,7 @@ class _Step(NamedTuple):
 
 def dtype_of(operand: Operand) -> np.dtype[np.generic] | None:
     """The type of a tensor of plain numbers."""
-    if operand.type in INT64:
+    if operand.type == TENSOR_INT64:
         return np.dtype(np.int64)
     if isinstance(operand.type, OperandType) and not operand.quantized:
         return operand.type.dtype
@@ -133,7 +130,7 @@ class Ranges:
         self.operands = list(graph.operands)
         self._steps: list[_Step] = []
         self._lookups: list[_Step] = []
-        wanted = {i for i, o in enumerate(graph.operands) if o.type in (I32, *INT64)}
+        wanted = {i for i, o in enumerate(graph.operands) if o.type in (I32, TENSOR_INT64)}
         for operation in reversed(graph.operations):
             if wanted.isdisjoint(operation.outputs + operation.inputs):
                 continue
@@ -192,7 +189,7 @@ class Ranges:
                 unsafe.add(index)
         others = (i for i, o in enumerate(self.operands) if i not in results and o.data is None)
         unsafe.update(index for index in others if index not in narrowed_inputs)
-        return {index for index in unsafe if self.operands[index].type in INT64}
+        return {index for index in unsafe if self.operands[index].type == TENSOR_INT64}
 
     def indexed_extents(self) -> set[int]:
         """The extents of the tensors in which indexes look something up."""

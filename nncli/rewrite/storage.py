@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.graph.extraction import COMPUTED
-from nncli.model import Graph, Operand
+from nncli.model import TENSOR_INT64, Graph, Operand
 from nncli.ops.arguments import I32
-from nncli.rewrite.bounds import INT32, INT64, Bounds, Ranges, magnitudes
+from nncli.rewrite.bounds import INT32, Bounds, Ranges, magnitudes
 from nncli.rewrite.editing import Editor
 from nncli.rewrite.lowering import Search
 from nncli.rewrite.rule import Change, Fidelity, Replacement
@@ -26,7 +26,7 @@ MAY_OVERFLOW = "int64 as int32, which may overflow"
 def new_form(operand: Operand) -> Operand | None:
     """The operand as int32, or at rank 4. None if it needs no change, or its values do not fit."""
     new = operand
-    if operand.type in INT64:
+    if operand.type == TENSOR_INT64:
         new = replace(operand, type=I32)
         if operand.data is not None:
             values = operand.value(np.dtype(np.int64))
@@ -53,8 +53,10 @@ def store_natively(
         is_fixed = not may_change_edges and not touched.isdisjoint(graph.inputs + graph.outputs)
         if is_fixed or not any(refusals[n] for n in group):
             continue
-        is_narrowed = any(graph.operands[index].type in INT64 for index in touched)
-        narrowed = [i for i in graph.inputs if i in touched and graph.operands[i].type in INT64]
+        is_narrowed = any(graph.operands[index].type == TENSOR_INT64 for index in touched)
+        narrowed = [
+            i for i in graph.inputs if i in touched and graph.operands[i].type == TENSOR_INT64
+        ]
         unsafe = ranges.beyond_int32(narrowed) if is_narrowed else set()
         overflowing = [
             Change(MAY_OVERFLOW, Fidelity.APPROXIMATE, operation.type_name, operation.name)

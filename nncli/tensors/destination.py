@@ -33,7 +33,10 @@ class Destination:
         return self.operand.shape
 
     def mismatch(self, given: str, fix: str = "") -> BadData:
-        wanted = f"{self.dtype} {format_shape(self.shape)} ({readable_type(self.operand.type)})"
+        names = self.operand.names_of_extents if self.shape else ()
+        wanted = (
+            f"{self.dtype} {format_shape(self.shape, names)} ({readable_type(self.operand.type)})"
+        )
         return BadData(f"it holds {given}, but {self} is {wanted}", fix)
 
     def require_plausible_size(self, size: int) -> None:

@@ -11,7 +11,7 @@ SIGNATURE = bytes.fromhex("95 a7 6e 6e 6d 0d 0a 1a 0a")
 def read(data):
     """The description and the blobs."""
     magic, version, items, description, checksum = msgpack.unpackb(data)
-    assert magic == "nnm\r\n\x1a\n" and version in (1, 2)
+    assert magic == "nnm\r\n\x1a\n" and version in (1, 2, 3)
     assert checksum == hashlib.sha256(data[:-34]).digest()
     return description, items[1::2]
 

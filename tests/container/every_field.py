@@ -19,6 +19,7 @@ from nncli.model import (
     constant,
     tensor,
 )
+from nncli.ops import extra
 from tests import ROOT
 
 FROZEN = ROOT / "formats" / "frozen"
@@ -96,7 +97,19 @@ def with_source():
     return Model(Graph(operands, operations, (0,), (2,)), source=source)
 
 
-FROZEN_MODELS = {"v1-minimal": minimal, "v1-every-field": every_field, "v2-source": with_source}
+def with_open_extents():
+    """With what version 3 adds."""
+    x = replace(given("x", T.TENSOR_FLOAT32, [None, 2]), extent_names=("batch_size", ""))
+    shape = Operation(extra.SHAPE, (0,), (1,), label="SHAPE")
+    return Model(Graph((x, result("y", T.TENSOR_INT32, [2])), (shape,), (0,), (1,)))
+
+
+FROZEN_MODELS = {
+    "v1-minimal": minimal,
+    "v1-every-field": every_field,
+    "v2-source": with_source,
+    "v3-extents": with_open_extents,
+}
 
 
 def contents(model):

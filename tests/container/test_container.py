@@ -78,12 +78,10 @@ def test_other_encodings_of_the_description_read_the_same():
     assert container.dumps(container.decode(data)) == FILE
 
 
-@pytest.mark.parametrize("copies", [0, 1])
-def test_large_constants_are_aligned_and_only_a_huge_file_is_mapped(tmp_path, monkeypatch, copies):
-    monkeypatch.setattr("nncli.limits.COPIED_BYTES", copies * 2**30)
+def test_large_constants_are_aligned_and_copied_once(tmp_path):
     arrays = [np.arange(count, dtype=np.float32) for count in (*range(33, 50), 2_000_000)]
     nncli.save(with_constants(*arrays), tmp_path / "m.nnm")
-    assert peak_memory(lambda: nncli.load(tmp_path / "m.nnm")) < arrays[-1].nbytes * (copies + 0.25)
+    assert peak_memory(lambda: nncli.load(tmp_path / "m.nnm")) < arrays[-1].nbytes * 1.25
     loaded = nncli.load(tmp_path / "m.nnm").main.operands[2:]
     for stored, array in zip(loaded, arrays, strict=True):
         assert stored.data.obj is loaded[0].data.obj
@@ -123,7 +121,7 @@ def test_a_transfer_that_changes_line_endings_is_noticed():
 
 
 def test_a_newer_version_says_so_whatever_follows():
-    assert "version 3, newer than this nncli's 2" in refusal(head(version=3)[:14])
+    assert "version 4, newer than this nncli's 3" in refusal(head(version=4)[:14])
     assert "no format version 0" in refusal(seal(head(version=0)))
 
 

@@ -121,7 +121,7 @@ def test_an_extension_needs_no_table(file):
         ("[3, -4]", "[3, 1e39]", "item [1,1] is 1e+39, which float32 cannot hold", ""),
         ("[3, -4]", "[3, -4,]", "not valid JSON at line", ""),
         ("[3, -4]", "[" * 100_000, "nested too deeply", ""),
-        ('"version": 1', '"version": 3', "version 3, newer than", ""),
+        ('"version": 1', '"version": 4', "version 4, newer than", ""),
         ('"format": "nnm-json",', "", "not a model in JSON", ""),
     ],
     ids=lambda value: value[:20],

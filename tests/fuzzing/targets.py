@@ -36,7 +36,7 @@ class Target(NamedTuple):
 
     def save(self, sample, stem):
         path = stem.with_suffix(self.endings[sum(sample[:1]) % len(self.endings)])
-        path.unlink(missing_ok=True)  # the last one may still be mapped
+        path.unlink(missing_ok=True)  # a tensor file may still be mapped
         path.write_bytes(sample[1:])
         return path
 

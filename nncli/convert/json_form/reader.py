@@ -8,10 +8,10 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from nncli.container.framing import VERSION
 from nncli.container.packing import pack
 from nncli.container.reading import EXTENSION, GRAPH, SOURCE, model_from
 from nncli.container.records import Fields, Record, read_each, require_kind, within
+from nncli.container.versions import VERSION
 from nncli.container.writing import PREFIX_SHIFT
 from nncli.convert.json_form import constants
 from nncli.convert.json_form.conventions import (

@@ -10,7 +10,8 @@ import numpy as np
 
 from nncli.container.packing import pack
 from nncli.container.records import Fields
-from nncli.container.writing import describe, lowest_version
+from nncli.container.versions import lowest_version
+from nncli.container.writing import describe
 from nncli.convert.json_form import constants
 from nncli.convert.json_form.conventions import (
     FLOAT32,
@@ -50,7 +51,7 @@ def _lines(model: Model) -> Iterator[str]:
     pack(description)
     yield "{"
     yield f'  "format": "{FORMAT}",'
-    yield f'  "version": {lowest_version(description)},'
+    yield f'  "version": {lowest_version(model, description)},'
     yield from (f'  "{key}": {_dumps(description[key])},' for key in ("relaxed", "extensions"))
     if "source" in description:
         yield f'  "source": {_dumps(_spell_source(description["source"]))},'

@@ -45,8 +45,7 @@ EXTENSION = Extension(
                 element,
                 helper.tensor_dtype_to_np_dtype(element),
             )
-            # Older files have an int64 of this extension.
-            for element in sorted(NUMERIC_ELEMENTS - STANDARD_TYPES.keys() | {TensorProto.INT64})
+            for element in sorted(NUMERIC_ELEMENTS - STANDARD_TYPES.keys())
         ),
     ),
 )

@@ -6,9 +6,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, helper, numpy_helper
 
-from nncli.model import Array, Graph, Operand, Operation, constant
+from nncli.model import TENSOR_INT64, Array, Graph, Operand, Operation, constant
 from nncli.ops.arguments import B8, F16, F32, I32
-from nncli.rewrite.bounds import INT32, INT64, Bounds
+from nncli.rewrite.bounds import INT32, Bounds
 from nncli.rewrite.rule import Meaning, dims_of, is_float, require
 
 # These take the same tensors in NNAPI, and have no attributes.
@@ -102,7 +102,7 @@ def meaning_of(graph: Graph, operation: Operation) -> Meaning | None:
 def _arithmetic(node: _Node, type: str) -> Meaning | None:
     """ONNX's 8-bit tensors are plain integers that wrap, so they are left out."""
     operands = [node.result, *node.operands[1:]]
-    if any(operand.type not in (F32, F16, I32, B8, *INT64) for operand in operands):
+    if any(operand.type not in (F32, F16, I32, B8, TENSOR_INT64) for operand in operands):
         return None
     if type in _SAME:
         return Meaning(_SAME[type], node.tensors())

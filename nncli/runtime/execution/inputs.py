@@ -106,7 +106,8 @@ def _fit(
     def mismatch(detail: str = "", fix: str = "") -> BadData:
         return BadData(
             f'input "{name}" is {given.dtype} {format_shape(given.shape)}{detail}, '
-            f"but the model takes {dtype} {format_shape(operand.shape)} ({operand.type})",
+            f"but the model takes {dtype} "
+            f"{format_shape(operand.shape, operand.names_of_extents)} ({operand.type})",
             fix,
         )
 

@@ -6,9 +6,8 @@ from nncli.convert.tflite.format import counterparts, tensors
 from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.format.schema import operator_name
 from nncli.errors import BadData
-from nncli.model import Graph, Operation
+from nncli.model import TENSOR_INT64, Graph, Operation
 from nncli.ops.arguments import I32, Q8
-from nncli.rewrite.bounds import INT64
 from nncli.rewrite.rule import Meaning, dims_of, is_float, quantization_of, require
 
 _SAME_TENSORS = (
@@ -54,7 +53,9 @@ def meaning_of(graph: Graph, operation: Operation) -> Meaning | None:
         return Meaning("MUL", positions * 2)
     if builtin == "GELU":
         return Meaning(type, positions, {"approximate": bool(options and options.approximate)})
-    if builtin == "CAST" and not (x.type in (I32, *INT64) and result.type is Q8):  # it would wrap
+    if builtin == "CAST" and not (
+        x.type in (I32, TENSOR_INT64) and result.type is Q8
+    ):  # it would wrap
         return Meaning(type, positions)
     if builtin == "GATHER" and not options.batchDims:
         return Meaning(type, positions, named)

@@ -60,13 +60,25 @@ _OF_EXTENSIONS = OperationTraits(RELAXED, Trait.JUMPS | Trait.UNBOUNDED)
 # For each operation of nncli's own extension, a standard one with the same kind of arithmetic.
 _EXTRA_IS_LIKE = {
     **{code: name for name, code in extra.WIDENED.items()},
+    extra.ATAN2: "HEATMAP_MAX_KEYPOINT",  # it jumps where a changes sign and b is negative
+    extra.BROADCAST: "TILE",
     extra.CAST_INT64: "CAST",
+    extra.COS: "SIN",
+    extra.CUMSUM: "REDUCE_SUM",
     extra.DETECTION_POSTPROCESSING: "DETECTION_POSTPROCESSING",
     extra.ERF: "TANH",
+    extra.FLOOR_MOD: "FLOOR",
     extra.GATHER_ND: "GATHER",
     extra.GELU: "TANH",
+    extra.NONZERO: "ARGMAX",
     extra.QUANTIZED_SEQUENCE_LSTM: "QUANTIZED_LSTM",
+    extra.RANDOM_UNIFORM: "RANDOM_MULTINOMIAL",
+    extra.RANGE: "RANK",
+    extra.ROUND: "FLOOR",
+    extra.SCATTER_ND: "REDUCE_SUM",
     extra.SELECT_V2: "SELECT",
+    extra.SHAPE: "RANK",
+    extra.SIGN: "FLOOR",
 }
 
 

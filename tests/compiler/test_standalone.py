@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -189,12 +190,13 @@ def test_other_systems_link(target, isa, triple, flags, tmp_path):
 
 def test_each_operation_that_it_cannot_take_is_named_with_a_remedy():
     net = Net()
-    model = net.model(net.add("SIN", net.add("NEG", net.add("SIN", net.feed((2,))))))
+    normalize = partial(net.add, "LOCAL_RESPONSE_NORMALIZATION", radius=1, bias=1, alpha=1, beta=1)
+    model = net.model(normalize(net.add("NEG", normalize(net.feed((2,))))))
     with pytest.raises(ProblemsFound) as refusal:
         build_library(model, X86.platform)
     assert [problem.operation for problem in refusal.value.problems] == [0, 2]
     assert all(
-        "no kernel for SIN" in p.message and "adapt" in p.fix for p in refusal.value.problems
+        "no kernel for LOCAL" in p.message and "adapt" in p.fix for p in refusal.value.problems
     )
 
     net = Net()

@@ -40,6 +40,7 @@ LARGEST_GROWTH = 8  # a result may be this many times larger than the limit on n
 # The share of a result that must not saturate, if a loop or a branch imposes its quantization.
 LEAST_SHARE_HELD = 0.9
 OPTIONS = Options(max_memory=2**26)
+FLAT = ("FILL", "SHAPE")  # their results may be the same everywhere
 UNKNOWN_YET = np.empty(0)
 
 
@@ -134,7 +135,7 @@ def _evaluated(
         require_finite(value)
         if not 0 < value.size <= LARGEST_GROWTH * draft.surroundings.elements:
             raise Unfit(f"a result has {value.size} elements")
-    if not draft.choices.is_replay and draft.operation != "FILL" and all(map(_is_flat, values)):
+    if not draft.choices.is_replay and draft.operation not in FLAT and all(map(_is_flat, values)):
         raise Unfit("every element is the same, which would hide faults")
 
     reads_inexact = any(sample.nearby is not None for sample in free)
@@ -164,12 +165,13 @@ def _result(
     draft: OperationDraft, name: str, operand: Operand, value: Array, nearby: Array | None
 ) -> Sample:
     is_compared = name not in draft.ignored
-    operand = replace(operand, shape=value.shape)
+    is_counted = None in (operand.shape or ())  # the data decides an extent
+    operand = operand if is_counted else replace(operand, shape=value.shape)
     result = Sample((draft.step.seed, name), operand, value, Role.RESULT, nearby)
     may_feed = (
         is_compared and not has_trait(draft.step.kind.code, Trait.UNBOUNDED) and is_tame(result)
     )
-    return replace(result, may_feed=may_feed, is_compared=is_compared)
+    return replace(result, may_feed=may_feed and not is_counted, is_compared=is_compared)
 
 
 def _result_operand(draft: OperationDraft, name: str) -> Operand:

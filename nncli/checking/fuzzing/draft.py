@@ -77,7 +77,7 @@ class OperationDraft:
         self.step = step
         self.surroundings = surroundings
         self.choices = Choices(step.seed, step.draws)
-        self.operation = step.kind.operation
+        self.operation = step.kind.declaration.name
         self.signature = step.kind.declaration.signature
         self.highest_new_rank = HIGHEST_EXTRA_RANK if step.kind.is_extra else HIGHEST_NEW_RANK
         self.types = dict(step.kind.row.types)

@@ -12,6 +12,8 @@ from nncli.ops.numerics.erf import ERF_LIMIT, ERF_POLYNOMIAL
 
 LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 LN2_LOW = math.log(2) - LN2_HIGH
+TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410  # 2 ** 192 / 2π
+EXACT_BITS = 28  # float64 holds the product of a float32 and a number this long
 
 
 def largest(a: Expression, b: Expression) -> Expression:
@@ -27,6 +29,52 @@ def smallest(a: Expression, b: Expression) -> Expression:
 def round_half_away(x: Expression) -> Expression:
     nearly_half = float(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)))
     return (x + x.like(nearly_half).apply("copysign", x)).apply("trunc")
+
+
+@named
+def round_half_even(x: Expression) -> Expression:
+    whole = 2.0 ** np.finfo(x.dtype).nmant  # numbers from here on have no fraction
+    return (abs(x) < whole).select((abs(x) + whole - whole).apply("copysign", x), x)
+
+
+@named
+def sign(x: Expression) -> Expression:
+    return (x > 0).select(1, (x < 0).select(-1, abs(x)))
+
+
+@named
+def floor_mod(a: Expression, b: Expression) -> Expression:
+    """The exact remainder of float32s, with the sign of `b`, by long division in float64."""
+    rest, divisor = a.astype(np.float64), b.astype(np.float64)
+    for shift in reversed(range(0, 128 + 149, EXACT_BITS)):  # the largest over the smallest
+        multiple = divisor * 2.0**shift
+        rest = rest - (rest / multiple).apply("trunc") * multiple
+    rest = (abs(a) < abs(b)).select(a, rest.astype(np.float32))
+    is_opposed = ~rest.equals(0) & ((rest < 0) ^ (b < 0))
+    return is_opposed.select(rest + b, rest).apply("copysign", b)
+
+
+@named
+def sin(x: Expression) -> Expression:
+    return x.equals(0).select(x, _sine_of_turns(_turns(x)))
+
+
+@named
+def cos(x: Expression) -> Expression:
+    return _sine_of_turns(_turns(x) + 0.25)
+
+
+@named
+def atan2(y: Expression, x: Expression) -> Expression:
+    """The angle within the first octant, mirrored into its own."""
+    low, high = smallest(abs(y), abs(x)), largest(abs(y), abs(x))
+    slope = high.equals(0).select(0, low.equals(high).select(1, low / high))
+    is_steep = slope > math.tan(math.pi / 8)
+    small = is_steep.select((slope - 1) / (slope + 1), slope)
+    angle = small * _polynomial(small * small, [(-1) ** k / (2 * k + 1) for k in range(9)])
+    angle = is_steep.select(angle + math.pi / 4, angle)
+    angle = (abs(y) > abs(x)).select(math.pi / 2 - angle, angle)
+    return (x.like(1).apply("copysign", x) < 0).select(math.pi - angle, angle).apply("copysign", y)
 
 
 @named
@@ -111,6 +159,28 @@ def power(base: Expression, exponent: Expression) -> Expression:
     signed = is_odd.select(result.apply("copysign", base), result)
     undefined = (base < 0) & (size < math.inf) & ~is_whole
     return exponent.equals(0).select(1, undefined.select(math.nan, signed))
+
+
+def _turns(radians: Expression) -> Expression:
+    """A float32 angle of any size, as a few turns in float64.
+
+    1 / 2π is cut into pieces whose products with it are exact, so each can drop its whole turns.
+    """
+    x, rest = radians.astype(np.float64), TURNS_PER_RADIAN
+    turns = x.like(0)
+    for bits in (*[EXACT_BITS] * 4, 53):
+        lower = rest % 2 ** (rest.bit_length() - bits)
+        product, rest = x * ((rest - lower) / 2**192), lower
+        turns += product - product.apply("trunc")
+    return turns
+
+
+def _sine_of_turns(turns: Expression) -> Expression:
+    turns = turns - round_half_even(turns)
+    mirrored = turns.like(0.5).apply("copysign", turns) - turns
+    angle = (abs(turns) > 0.25).select(mirrored, turns) * math.tau
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    return (angle * _polynomial(angle * angle, terms)).astype(np.float32)
 
 
 def _split_exponent(x: Expression) -> tuple[Expression, Expression]:

@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from nncli.compiler.ir.fixed_point import rescale_by
-from nncli.compiler.ir.float_math import largest, power, smallest
+from nncli.compiler.ir.float_math import atan2, floor_mod, largest, power, smallest
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.layers import Product
 from nncli.compiler.ir.views import View, literal
@@ -15,6 +15,7 @@ from nncli.compiler.lowering.context import Context, clamp, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.sums import quantized_sum
 from nncli.compiler.lowering.tables import requantized
+from nncli.ops.common.elementwise import Binary
 from nncli.ops.families.arithmetic import Arithmetic, Mul, Sum
 from nncli.ops.families.binary import Extremum, Pow, Prelu
 from nncli.ops.numerics.quantization import stored_range
@@ -30,8 +31,8 @@ PLAIN: dict[str, Function] = {
 @lowers(*PLAIN)
 def arithmetic(context: Context, op: Arithmetic) -> View:
     a, b = context[op.a], context[op.b]
-    if a.dtype == np.int32:
-        return context.map(np.int32, _floor_divide if op.name == "DIV" else PLAIN[op.name], a, b)
+    if op.is_integer:
+        return context.map(a.dtype, _floor_divide if op.name == "DIV" else PLAIN[op.name], a, b)
     combine, activate = PLAIN[op.name], clamp(op.bounds, op.y)
     if op.name == "DIV" and (factor := _reciprocal_for_logits(context, a, b)):
         combine, b = operator.mul, factor
@@ -54,9 +55,29 @@ def _reciprocal_for_logits(context: Context, a: View, b: View) -> View | None:
 
 
 def _floor_divide(a: Expression, b: Expression) -> Expression:
-    # float64 holds every such quotient closely enough for its floor to be exact.
-    quotient = (a.astype(np.float64) / b.astype(np.float64)).apply("floor")
-    return b.equals(0).select(0, quotient).astype(np.int64).astype(np.int32)
+    if a.dtype == np.int32:  # float64 holds every such quotient closely enough for its floor
+        quotient = (a.astype(np.float64) / b.astype(np.float64)).apply("floor")
+        return b.equals(0).select(0, quotient).astype(np.int64).astype(np.int32)
+    # The division is unsigned, so even the lowest integer has its magnitude.
+    size, divisor = abs(a), b.equals(0).select(1, abs(b))
+    whole = size // divisor
+    negated = (whole * divisor).equals(size).select(-whole, ~whole)
+    return b.equals(0).select(0, ((a ^ b) < 0).select(negated, whole))
+
+
+def _integer_remainder(a: Expression, b: Expression) -> Expression:
+    return b.equals(0).select(0, a - _floor_divide(a, b) * b)
+
+
+@lowers("FLOOR_MOD")
+def remainder(context: Context, op: Binary) -> View:
+    a, b = context[op.a], context[op.b]
+    return context.map(a.dtype, floor_mod if a.dtype.kind == "f" else _integer_remainder, a, b)
+
+
+@lowers("ATAN2")
+def angle(context: Context, op: Binary) -> View:
+    return context.map(np.float32, atan2, context[op.a], context[op.b])
 
 
 def _quantized_product(op: Arithmetic) -> Function:

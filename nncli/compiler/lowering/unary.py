@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import operator
-
 import numpy as np
 
 from nncli.compiler.ir import float_math
@@ -19,14 +17,18 @@ from nncli.ops.families.conversion import Cast, Dequantize, Quantize
 from nncli.ops.numerics.quantization import stored_range
 
 FUNCTIONS: dict[str, Function] = {
-    "ABS": abs,
+    "ABS": Expression.__abs__,
+    "COS": float_math.cos,
     "EXP": float_math.exp,
     "FLOOR": lambda x: x.apply("floor"),
     "HARD_SWISH": lambda x: x * ((x + 3).clamp(0, 6) * (1 / 6)),
     "LOG": float_math.log,
     "LOGISTIC": float_math.logistic,
-    "NEG": operator.neg,
+    "NEG": Expression.__neg__,
+    "ROUND": float_math.round_half_even,
     "RSQRT": lambda x: 1 / x.apply("sqrt"),
+    "SIGN": float_math.sign,
+    "SIN": float_math.sin,
     "SQRT": lambda x: x.apply("sqrt"),
     "TANH": float_math.tanh,
 }
@@ -82,7 +84,7 @@ def cast(context: Context, op: Cast) -> View:
 
     def formula(value: Expression) -> Expression:
         stored = value + op.x.zero_point if op.x.quantized else value
-        if dtype.kind == "f":
+        if dtype.kind in "fb":
             return stored.astype(dtype)
         limited = _without_nan(stored.astype(np.float64)).clamp(*stored_range(op.y))
         return limited.astype(np.int32).astype(dtype) - op.y.zero_point

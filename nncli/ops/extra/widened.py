@@ -17,7 +17,7 @@ from nncli.ops.signature import as_row
 
 Row = Type | tuple[Type, ...]
 
-EVERY_TYPE: list[Row] = [F32, F16, I32, I64, B8, Q8, Q8_SIGNED]
+EVERY_TYPE: list[Type] = [F32, F16, I32, I64, B8, Q8, Q8_SIGNED]
 INTEGERS: list[Row] = [I32, I64]
 
 

@@ -126,7 +126,9 @@ def test_memory_is_limited_before_it_is_taken():
 
 WIDE_WINDOW = {"filter_w": 99_999, "filter_h": 2, "padding": "SAME"}
 REFUSED = {
-    "no kernel for SIN": lambda net: net.add("SIN", net.feed((2,))),
+    "no kernel for LOCAL": lambda net: net.add(
+        "LOCAL_RESPONSE_NORMALIZATION", net.feed((2,)), radius=1, bias=1, alpha=1, beta=1
+    ),
     "at most 300": lambda net: net.add_many("TOPK_V2", net.feed((400,)), k=301, outputs=2)[0],
     "not known until run time": lambda net: net.add("NEG", net.input("x", F32, [None])),
     "perm is not a constant": lambda net: net.add(

@@ -6,8 +6,8 @@ from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import ANY, NON_NEGATIVE, NON_ZERO, POSITIVE, Domain
-from nncli.model import Dims, to_float32
-from nncli.ops.arguments import I32, Q8_CHANNEL
+from nncli.model import TENSOR_INT64, Dims, to_float32
+from nncli.ops.arguments import B8, I32, Q8_CHANNEL
 from nncli.ops.families.activations import SWISH_HEADROOM_BITS
 from nncli.ops.families.arithmetic import SUM_HEADROOM_BITS
 from nncli.ops.numerics.activation import Activation
@@ -19,6 +19,8 @@ generates = Generates()
     *("ABS", "CAST", "EXP", "FLOOR", "LOGICAL_NOT", "NEG", "RANK", "RELU", "RELU1", "RELU6", "SIN")
 )
 def unary(d: OperationDraft) -> None:
+    if d.types.get("U") is B8:
+        d.coarse_probability = 0.9  # or no value would ever be 0
     d.subject(domain=Domain(most=8) if d.operation in ("RELU6", "CAST") else ANY)
 
 
@@ -75,8 +77,13 @@ def partner_dims(d: OperationDraft, leader: Sample, most_rank: int) -> Dims:
     dims = leader.value.shape
     if not d.choices.chance("broadcasts", 0.35 if d.has_twin(leader) else 0.75):  # twins make joins
         return dims
+    return broadcasting_dims(d, dims, most_rank)
+
+
+def broadcasting_dims(d: OperationDraft, dims: Dims, most_rank: int, beside: int = 1) -> Dims:
+    """`beside` is the size of any further axes that the tensor has."""
     rank = d.choices.integer("partner.rank", 1, max(len(dims), min(most_rank, len(dims) + 2)))
-    partner, size = [], math.prod(dims)
+    partner, size = [], beside * math.prod(dims)
     for axis in range(-rank, 0):
         own = dims[axis] if -axis <= len(dims) else 1
         if own == 1:
@@ -87,7 +94,7 @@ def partner_dims(d: OperationDraft, leader: Sample, most_rank: int) -> Dims:
     return tuple(partner)
 
 
-def _pair(d: OperationDraft, **domains: Domain) -> tuple[Sample, Sample]:
+def pair(d: OperationDraft, **domains: Domain) -> tuple[Sample, Sample]:
     """Two inputs by name, either of which may be the one that the other follows."""
     names = list(domains)
     leader, follower = reversed(names) if d.choices.chance("swapped", 0.4) else names
@@ -112,8 +119,8 @@ def rescale_unless_alike(d: OperationDraft) -> None:
 
 @generates("ADD", "SUB", "MUL", "DIV")
 def arithmetic(d: OperationDraft) -> None:
-    a, b = _pair(d, a=ANY, b=NON_ZERO if d.operation == "DIV" else ANY)
-    if a.type is I32:
+    a, b = pair(d, a=ANY, b=NON_ZERO if d.operation == "DIV" else ANY)
+    if a.type in (I32, TENSOR_INT64):
         d.set(activation=Activation.NONE)
     scales = a.operand.scale, b.operand.scale
     if d.operation == "MUL":
@@ -124,18 +131,18 @@ def arithmetic(d: OperationDraft) -> None:
 
 @generates("POW")
 def power(d: OperationDraft) -> None:
-    _pair(d, a=NON_NEGATIVE, b=ANY)
+    pair(d, a=NON_NEGATIVE, b=ANY)
 
 
 @generates("PRELU")
 def prelu(d: OperationDraft) -> None:
-    _pair(d, x=ANY, alpha=Domain(most=1))
+    pair(d, x=ANY, alpha=Domain(most=1))
     d.rescale()
 
 
 @generates("MAXIMUM", "MINIMUM")
 def extremum(d: OperationDraft) -> None:
-    _pair(d, a=ANY, b=ANY)
+    pair(d, a=ANY, b=ANY)
     rescale_unless_alike(d)
 
 
@@ -145,7 +152,7 @@ def extremum(d: OperationDraft) -> None:
 )
 def comparison(d: OperationDraft) -> None:
     d.coarse_probability = 0.7  # or no two values would ever be equal
-    _pair(d, a=ANY, b=ANY)
+    pair(d, a=ANY, b=ANY)
 
 
 @generates("SELECT")

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from nncli.checking.fuzzing.draft import OperationDraft
+from nncli.checking.fuzzing.generators.elementwise import broadcasting_dims
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.generators.windows import SIDES, slide
 from nncli.checking.fuzzing.recipe import Sample
@@ -144,6 +145,9 @@ def batch_matmul(d: OperationDraft) -> None:
         rows, depth = depth, rows
     columns = d.extent("columns", math.prod(batch) * max(rows, depth))
     matrix = (columns, depth) if d.parameter("transpose_b") else (depth, columns)
+    if d.step.kind.is_extra and batch:  # its batch axes broadcast
+        own = broadcasting_dims(d, tuple(batch), d.highest_new_rank - 2, max(rows, columns) * depth)
+        batch = list(own[d.choices.chance("b.fewer_axes", 0.3) :])
     b = d.data("b", (*batch, *matrix), gain_of_one(depth))
     product = to_float32(d.samples["a"].operand.scale * b.operand.scale)
     d.rescale(least_scale=product / LARGEST_MULTIPLIER, product=product)

@@ -55,6 +55,7 @@ def pool(d: OperationDraft) -> None:
 def resize(d: OperationDraft) -> None:
     batch, height, width, channels = d.subject()
     beside = batch * channels
+    size = []
     for name, extent in (("height", height), ("width", width)):
         if d.choices.chance(f"{name}.whole_factor", 0.3):
             target = extent * d.choices.integer(f"{name}.factor", 1, 3)
@@ -64,5 +65,7 @@ def resize(d: OperationDraft) -> None:
         # Half a pixel more keeps the product clear of where the size is rounded down.
         scale = target / extent if target % extent == 0 else (target + 0.5) / extent
         d.set(**{name: target, f"{name}_scale": scale})
+        size.append(target)
+    d.set(size=size)
     if d.parameter("half_pixel_centers"):
         d.set(align_corners=False)

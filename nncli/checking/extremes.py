@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nncli.convert.meanings import explain
 from nncli.model import TENSOR_INT64, Array, Graph, Model
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.rewrite.bounds import Ranges
@@ -24,7 +23,7 @@ def extreme_runs(source: Model, rewritten: Model, usual: Run) -> Iterator[Run]:
     graph = source.main
     if not _has_fixed_cost(rewritten):
         return
-    extents = sorted(Ranges(graph, explain).indexed_extents())[:MOST_EXTENTS]
+    extents = sorted(Ranges(graph).indexed_extents())[:MOST_EXTENTS]
     for position, (array, other) in enumerate(zip(*usual, strict=True)):
         # An input that has become pixels is of another kind.
         if array is None or other is None or not array.size or array.dtype.kind != other.dtype.kind:

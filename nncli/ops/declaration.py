@@ -70,6 +70,8 @@ class Op(ABC):
     types: ClassVar[TypeTable]  # a column for each type variable, in order of first appearance
     rules: ClassVar[tuple[Rule, ...]] = ()  # in addition to those inherited, and to `@rule` methods
     accepts_empty: ClassVar[bool] = False  # whether a tensor input may have no elements
+    # Each result follows from the inputs' elements at its place, once those are broadcast.
+    is_elementwise: ClassVar[bool] = False
     is_random: ClassVar[bool] = False  # so it is never computed ahead of the run
 
     signature: ClassVar[Signature]

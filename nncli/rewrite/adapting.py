@@ -6,13 +6,15 @@ from itertools import islice
 
 from nncli.errors import Problem, ProblemsFound
 from nncli.model import Graph, Model
+from nncli.ops import extra
 from nncli.ops.arguments import Q8_SIGNED
 from nncli.rewrite import signedness
-from nncli.rewrite.editing import map_graphs, with_shapes
+from nncli.rewrite.editing import map_graphs, with_main, with_shapes
 from nncli.rewrite.folding import fold
 from nncli.rewrite.islands import quantize_means
 from nncli.rewrite.lowering import Search, Support
-from nncli.rewrite.rule import Change, Explain, Fidelity, no_meaning
+from nncli.rewrite.rule import Change, Fidelity
+from nncli.rewrite.sizing import with_sizes
 from nncli.rewrite.storage import store_natively
 
 TO_UINT8 = "int8 as uint8"
@@ -33,7 +35,6 @@ def adapt(
     model: Model,
     support: Support,
     approximate: bool = False,
-    explain: Explain = no_meaning,
     left_in: Callable[[Model], tuple[Problem, ...]] | None = None,
     may_use_uint8: bool = True,
 ) -> Adaptation:
@@ -42,10 +43,10 @@ def adapt(
     Two rewrites change a whole model: int8 to uint8, and expanding compressed weights. Each is
     used only if the device then refuses less.
 
-    `explain` lets rules replace extension operations too. `left_in` judges a finished
-    model in place of `support`, for a target whose file format changes its operations.
+    `left_in` judges a finished model in place of `support`, for a target whose file format changes
+    its operations.
     """
-    model, search = with_shapes(model), Search(support, approximate, explain)
+    model, search = with_shapes(model), Search(support, approximate)
     best: Adaptation | None = None
     for expand, to_unsigned in _variants(model, may_use_uint8):
         try:
@@ -81,6 +82,7 @@ def _variants(model: Model, may_use_uint8: bool) -> Iterator[tuple[bool, bool]]:
 
 def _attempt(model: Model, search: Search, expand: bool, to_unsigned: bool) -> Adaptation:
     changes: list[Change] = []
+    model = _with_sizes_folded(model, search.support, changes)
     support, exactly = search.support, not search.approximate
     if to_unsigned:
         search = replace(search, support=_as_unsigned(support, exactly))
@@ -100,6 +102,22 @@ def _attempt(model: Model, search: Search, expand: bool, to_unsigned: bool) -> A
         unsigned = signedness.to_unsigned(model, exactly)
         model = with_shapes(map_graphs(unsigned, lambda graph: fold(graph, changes)))
     return Adaptation(model, tuple(changes), refused(model, support))
+
+
+def _with_sizes_folded(model: Model, support: Support, changes: list[Change]) -> Model:
+    """Folds the arithmetic on known extents, if the device refuses a part of it."""
+    main = model.main
+    starts = [n for n, o in enumerate(main.operations) if o.type in (extra.SHAPE, extra.RANGE)]
+    if not starts or not any(map(support(main).__getitem__, starts)):
+        return model
+    sized = with_sizes(main, [None] * len(main.inputs))
+    kept = {(o.type, o.name) for o in sized.operations}
+    changes += (
+        Change("constants folded", Fidelity.IDENTICAL, o.type_name, o.name)
+        for o in main.operations
+        if (o.type, o.name) not in kept
+    )
+    return with_shapes(with_main(model, sized))
 
 
 def refused(model: Model, support: Support) -> tuple[Problem, ...]:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.model import TENSOR_INT64, Array, Graph, Operand, OperandType
-from nncli.ops import bind
+from nncli.ops import Op, bind
 from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
-from nncli.rewrite.rule import Explain, no_meaning
 
 
 class Bounds(NamedTuple):
@@ -42,7 +41,9 @@ class Bounds(NamedTuple):
                 self.low - abs(self.low) * FLOAT_ERROR if abs(self.low) < largest else -math.inf,
                 self.high + abs(self.high) * FLOAT_ERROR if abs(self.high) < largest else math.inf,
             )
-        whole = Bounds(0, 1) if dtype.kind == "b" else _integers_of(dtype)
+        if dtype.kind == "b":
+            return Bounds(0, 1)
+        whole = _integers_of(dtype)
         return Bounds(int(self.low), int(self.high)) if self.within(whole) else whole
 
 
@@ -58,11 +59,12 @@ CASTS = ("CAST", "CAST_INT64")
 # Every element of each input is in the result.
 _KEEP_ALL = (
     *("CONCATENATION", "EXPAND_DIMS", "MIRROR_PAD", "PACK", "RESHAPE", "REVERSE", "SQUEEZE"),
-    *("TILE", "TRANSPOSE"),
+    *("BROADCAST", "TILE", "TRANSPOSE"),
 )
 # The result holds only elements of the first input.
 _PICK = ("GATHER", "GATHER_ND", "REDUCE_MAX", "REDUCE_MIN", "SLICE", "SPLIT", "STRIDED_SLICE")
-_RANKINGS = ("ARGMAX", "ARGMIN", "TOPK_V2")
+# The last result holds positions or extents.
+_POSITIONS = ("ARGMAX", "ARGMIN", "NONZERO", "RANGE", "SHAPE", "TOPK_V2")
 # Each is at its lowest and highest where its inputs are.
 _MONOTONE: dict[str, Callable[..., float]] = {
     "ADD": operator.add,
@@ -72,12 +74,15 @@ _MONOTONE: dict[str, Callable[..., float]] = {
     "MINIMUM": min,
     "NEG": operator.neg,
     "FLOOR": lambda x: float(np.floor(x)),
+    "ROUND": lambda x: float(np.rint(x)),
+    "SIGN": lambda x: (x > 0) - (x < 0),
     "RELU": lambda x: max(x, 0),
     "RELU1": lambda x: min(max(x, -1), 1),
     "RELU6": lambda x: min(max(x, 0), 6),
     "LOGISTIC": lambda x: (1 + math.tanh(x / 2)) / 2,
     "TANH": math.tanh,
 }
+_WITHIN = {"ATAN2": Bounds(-math.pi, math.pi), "COS": Bounds(-1, 1), "SIN": Bounds(-1, 1)}
 
 
 def _hull(*numbers: float) -> Bounds:
@@ -93,21 +98,60 @@ def result_bounds(type: str, xs: Sequence[Bounds]) -> Bounds:
         return _hull(*(end for x in chosen for end in x))
     if type == "ABS":
         return Bounds(0, xs[0].magnitude)
+    if type == "FLOOR_MOD":
+        return _hull(0, *xs[1])
+    if type in _WITHIN:
+        return _WITHIN[type]
     if type in _MONOTONE:
         ends = [_MONOTONE[type](*corner) for corner in product(*xs)]
         return Bounds() if any(map(math.isnan, ends)) else _hull(*ends)
     return Bounds()
 
 
-_UNDERSTOOD = {*CASTS, *_KEEP_ALL, *_PICK, *_RANKINGS, *_MONOTONE}
-_UNDERSTOOD |= {"ABS", "DIV", "SELECT", "SELECT_V2"}
+_UNDERSTOOD = {*CASTS, *_KEEP_ALL, *_PICK, *_POSITIONS, *_MONOTONE}
+_UNDERSTOOD |= {*_WITHIN, "ABS", "CUMSUM", "DIV", "FLOOR_MOD", "PAD", "PAD_V2", "REDUCE_SUM"}
+_UNDERSTOOD |= {"SCATTER_ND", "SELECT", "SELECT_V2"}
+
+
+def _position_bounds(op: Op) -> Bounds:
+    """Of an operation that gives positions or extents."""
+    dims = (op.y if op.name == "RANGE" else op.x).operand.dims
+    return Bounds(0, max(dims) - (op.name != "SHAPE") if dims else INT32_MAX)
+
+
+def _value_bounds(op: Op, xs: Sequence[Bounds], is_float: bool) -> Bounds:
+    """Like `result_bounds`, with what the operation's parameters and shapes add."""
+    if op.name in ("PAD", "PAD_V2"):
+        is_known = "value" not in op.pending and not math.isnan(op.fill)
+        return _hull(op.fill, *xs[0]) if is_known else Bounds()
+    if op.name == "SCATTER_ND":
+        picks = not op.pending and op.combination.name not in ("ADD", "MUL")
+        return _hull(*xs[0], *xs[2]) if picks else Bounds()
+    if op.name in ("CUMSUM", "REDUCE_SUM"):
+        if is_float or op.pending or (dims := op.x.operand.dims) is None:
+            return Bounds()
+        axes = [op.axis] if op.name == "CUMSUM" else op.reduced_axes
+        return _hull(0, *(end * math.prod(dims[axis] for axis in axes) for end in xs[0]))
+    if op.name == "DIV" and not is_float:
+        is_natural = min(xs[0].low, xs[1].low) >= 0
+        return Bounds(0 if is_natural else -xs[0].magnitude, xs[0].magnitude)
+    bounds = result_bounds(op.name, xs)
+    has_activation = is_float and op.name in ("ADD", "MUL", "SUB")  # which moves it toward 0
+    return _hull(0, *bounds) if has_activation else bounds
 
 
 class _Step(NamedTuple):
-    type: str
-    tensors: list[int]  # indexes into `Ranges.operands`
+    op: Op
+    tensors: list[int]
     outputs: tuple[int, ...]
-    saturates: bool
+
+    @property
+    def type(self) -> str:
+        return self.op.name
+
+    @property
+    def saturates(self) -> bool:
+        return self.type == "CAST_INT64" and not self.op.pending and self.op.saturates
 
 
 def dtype_of(operand: Operand) -> np.dtype[np.generic] | None:
@@ -126,37 +170,22 @@ def magnitudes(bounds: Mapping[int, Bounds]) -> dict[int, float]:
 class Ranges:
     """Follows values through the operations that are understood. Any other can give anything."""
 
-    def __init__(self, graph: Graph, explain: Explain = no_meaning) -> None:
-        self.operands = list(graph.operands)
+    def __init__(self, graph: Graph) -> None:
+        self.operands = graph.operands
         self._steps: list[_Step] = []
         self._lookups: list[_Step] = []
         wanted = {i for i, o in enumerate(graph.operands) if o.type in (I32, TENSOR_INT64)}
         for operation in reversed(graph.operations):
-            if wanted.isdisjoint(operation.outputs + operation.inputs):
+            if wanted.isdisjoint(operation.outputs + operation.inputs) or not operation.is_declared:
                 continue
-            if operation.is_declared:
-                op = bind(graph, operation)
-                saturates = op.name == "CAST_INT64" and "saturates" not in op.pending
-                step = _Step(
-                    op.name, op.tensor_indexes, operation.outputs, saturates and op.saturates
-                )
-            elif meaning := explain(graph, operation):
-                tensors = [self._index(t, operation.inputs) for t in meaning.tensors]
-                step = _Step(meaning.type, tensors, operation.outputs, False)
-            else:
-                continue
+            op = bind(graph, operation)
+            step = _Step(op, op.tensor_indexes, operation.outputs)
             if step.type in ("GATHER", "GATHER_ND"):
                 self._lookups.append(step)
             if step.type in _UNDERSTOOD and not wanted.isdisjoint(step.outputs):
                 self._steps.append(step)
-                wanted.update(() if step.type in _RANKINGS else step.tensors)
+                wanted.update(() if step.type in _POSITIONS else step.tensors)
         self._steps.reverse()
-
-    def _index(self, tensor: int | Operand, inputs: Sequence[int]) -> int:
-        if isinstance(tensor, int):
-            return inputs[tensor]
-        self.operands.append(tensor)
-        return len(self.operands) - 1
 
     def bounds(self, known: Mapping[int, Bounds] = {}) -> dict[int, Bounds]:
         """The bounds of the constants and results that matter to integers."""
@@ -180,8 +209,8 @@ class Ranges:
         results = {index for step in self._steps for index in step.outputs}
         for index, step, bounds in self._results(found):
             bounds = self._stored(index, bounds)
-            source = dtype_of(self.operands[step.tensors[0]])
-            saturates = step.type in CASTS and source is not None and source.kind == "f"
+            source = dtype_of(step.op.x.operand) if step.type in CASTS else None
+            saturates = source is not None and source.kind == "f"
             if index in limits and (saturates or bounds.magnitude < 2**32 - limits[index]):
                 bounds = if_run_succeeds(index, bounds)
             found[index] = bounds
@@ -198,21 +227,13 @@ class Ranges:
     def _results(self, found: dict[int, Bounds]) -> Iterator[tuple[int, _Step, Bounds]]:
         """Each result in turn. The caller adds it to `found` before it takes the next."""
         for step in self._steps:
-            if step.type in _RANKINGS:
-                dims = self.operands[step.tensors[0]].dims
-                yield step.outputs[-1], step, Bounds(0, max(dims) - 1 if dims else INT32_MAX)
+            if step.type in _POSITIONS:
+                yield step.outputs[-1], step, _position_bounds(step.op)
                 continue
             for index in (index for index in step.tensors if index not in found):
                 found[index] = self._declared(index)
             xs, dtype = [found[i] for i in step.tensors], dtype_of(self.operands[step.outputs[0]])
-            if dtype is not None and dtype.kind == "f":
-                bounds = result_bounds(step.type, xs)
-                if step.type in ("ADD", "MUL", "SUB"):  # a fused activation moves it toward 0
-                    bounds = _hull(0, *bounds)
-            elif step.type == "DIV":
-                bounds = Bounds(-xs[0].magnitude, xs[0].magnitude)
-            else:
-                bounds = result_bounds(step.type, xs)
+            bounds = _value_bounds(step.op, xs, dtype is not None and dtype.kind == "f")
             yield from ((index, step, bounds) for index in step.outputs)
 
     def _declared(self, index: int) -> Bounds:
@@ -241,7 +262,7 @@ class Ranges:
             widens = step.type in CASTS and self.operands[step.tensors[0]].type is I32
             if step.type in _KEEP_ALL or step.saturates or widens:
                 limits |= dict.fromkeys(step.tensors, limit)
-            elif step.type == "SELECT":  # as in `count_from_start`: x, or x plus a constant
+            elif step.type.startswith("SELECT"):  # `count_from_start`: x, or x plus a constant
                 _, moved, x = step.tensors
                 if (sum := writers.get(moved)) and sum.type == "ADD" and sum.tensors[0] == x:
                     limits[x] = limit + self._declared(sum.tensors[1]).magnitude

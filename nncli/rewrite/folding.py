@@ -13,7 +13,7 @@ from nncli.rewrite.editing import Editor, as_temporary, derived
 from nncli.rewrite.evaluating import constant_results
 from nncli.rewrite.resizing import opened
 from nncli.rewrite.rule import Change, Fidelity, quantization_of
-from nncli.rewrite.rules.ranks import BROADCASTING, RESHAPES, UNARY
+from nncli.rewrite.rules.ranks import RESHAPES
 
 FREE_GROWTH = 2**12  # bytes that a folded constant may always add to the model
 LARGEST_FOLDED = 2**28  # bytes
@@ -159,7 +159,7 @@ def _pair(editor: _Folder, operation: Operation, op: Op) -> str | None:
 
 def _sink(editor: Editor, operation: Operation, op: Op) -> str | None:
     """Moves the transposes before an operation to after it, where they may meet their inverse."""
-    if op.name not in (*UNARY, *BROADCASTING, "CONCATENATION"):
+    if not (op.is_elementwise or op.name == "CONCATENATION"):
         return None
     count = len(op.tensors)  # in all of these, the tensors come first
     read = operation.inputs[:count]

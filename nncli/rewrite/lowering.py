@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from nncli.graph import validate
 from nncli.model import Graph, Model, Operand, Operation, level_name
-from nncli.ops import STANDARD, bind
+from nncli.ops import bind, extra
 from nncli.rewrite.bounds import Bounds, Ranges, magnitudes
 from nncli.rewrite.editing import Editor, map_graphs, with_shapes
 from nncli.rewrite.folding import at_any_size, fold, is_copy
-from nncli.rewrite.rule import Change, Explain, Fidelity, Replacement, Rule, no_meaning, replacement
+from nncli.rewrite.rule import Change, Fidelity, Replacement, Rule, is_float, replacement
 from nncli.rewrite.rules import RULES
 
 # Why a device refuses each operation of a graph; None for each that it takes.
@@ -45,14 +45,14 @@ def level_support(level: int) -> Support:
 def apply(
     model: Model, rule: Rule, where: Callable[[Graph, Operation], bool] = lambda *_: True
 ) -> Model:
-    """Applies one rule to every standard operation that it fits, whatever a device takes.
+    """Applies one rule to every operation that it fits, whatever a device takes.
 
     The rule sees dynamic extents as unknown, so it cannot build their default size in.
     """
 
     def applied(graph: Graph) -> Graph:
         taken = [
-            isinstance(each.type, str) and rule.takes(each.type) and where(graph, each)
+            each.is_declared and rule.takes(each.type) and where(graph, each)
             for each in graph.operations
         ]
         if not any(taken):
@@ -71,6 +71,26 @@ def apply(
     return with_shapes(changed) if is_dynamic else changed
 
 
+def on_open_extents(graph: Graph) -> set[int]:
+    """The operations that do integer arithmetic on extents that only a run tells.
+
+    No rewrite can make them NNAPI, and one through floats would hide the extents from a compiler.
+    """
+    numbers, extents = set[int](), set[int]()
+    for number, operation in enumerate(graph.operations):
+        read = [index for index in operation.inputs if graph.operands[index].data is None]
+        if operation.type == extra.SHAPE:
+            is_one = any(x.dims is None for x in graph.select(read))
+        else:
+            results = graph.select(operation.outputs)
+            is_small = all(y.dims is not None and not is_float(y) for y in results)
+            is_one = bool(read) and extents.issuperset(read) and is_small
+        if is_one:
+            numbers.add(number)
+            extents.update(operation.outputs)
+    return numbers
+
+
 class _Path(NamedTuple):
     """The rules that led to an operation, and the refusals that were met on the way."""
 
@@ -82,13 +102,14 @@ class _Path(NamedTuple):
 class Search:
     support: Support
     approximate: bool = False
-    explain: Explain = no_meaning
 
     def lower(self, graph: Graph, changes: list[Change]) -> Graph:
         """Replaces each refused operation. One for which no rule works stays as it is."""
-        editor, largest = Editor(graph), magnitudes(Ranges(graph, self.explain).bounds())
-        for operation, refusal in zip(editor, self.support(graph), strict=True):
-            if refusal and (made := self.replace(graph, operation, refusal, changes, largest)):
+        editor, largest = Editor(graph), magnitudes(Ranges(graph).bounds())
+        kept = on_open_extents(graph)
+        for n, (operation, refusal) in enumerate(zip(editor, self.support(graph), strict=True)):
+            is_wanted = refusal and n not in kept
+            if is_wanted and (made := self.replace(graph, operation, refusal, changes, largest)):
                 editor.splice(*made, operation)
             else:
                 editor.keep(operation)
@@ -125,21 +146,19 @@ class Search:
         largest: Mapping[int, float],
         stored: Mapping[int, Operand] | None = None,
     ) -> tuple[Replacement, list[Change]] | None:
-        meaning = None
-        if not operation.is_declared and not (meaning := self.explain(graph, operation)):
+        if not operation.is_declared:
             return None
-        type = meaning.type if meaning else STANDARD.declaration(operation.type).name
         best: tuple[Replacement, list[Change]] | None = None
         for rule in RULES:
             is_allowed = self.approximate or rule.fidelity is not Fidelity.APPROXIMATE
-            if not (is_allowed and rule.takes(type)) or rule.name in path.rules:
+            if not (is_allowed and rule.takes(operation.type)) or rule.name in path.rules:
                 continue
             if stored and not rule.takes_new_forms:
                 continue
             # Where a chain of rules needed an approximate one, see whether that is enough alone.
             if best and (rule.name, Fidelity.APPROXIMATE) not in (s[:2] for s in best[1][1:]):
                 continue
-            if made := replacement(graph, operation, rule, meaning, stored, largest):
+            if made := replacement(graph, operation, rule, stored, largest):
                 steps = [rule.change(graph, operation)]
                 further = path._replace(rules=(*path.rules, rule.name))
                 bounds = [largest.get(index) for index in made.inputs]

@@ -10,8 +10,18 @@ from nncli.graph import Builder, Ref
 from nncli.graph.builder import RuleBroken
 from nncli.graph.extraction import COMPUTED
 from nncli.graph.steps import stepped_operands
-from nncli.model import Dims, Graph, Lifetime, Operand, OperandType, Operation, agree
-from nncli.ops import Op, Unknown, Violation, bind, check
+from nncli.model import (
+    EXTRA_EXTENSION,
+    Dims,
+    ExtensionCode,
+    Graph,
+    Lifetime,
+    Operand,
+    OperandType,
+    Operation,
+    agree,
+)
+from nncli.ops import STANDARD, Op, Unknown, Violation, bind, check, extra, standard_operation
 from nncli.ops.arguments import Parameter
 from nncli.rewrite.editing import as_temporary
 
@@ -57,32 +67,12 @@ class Change(NamedTuple):
     name: str = ""
 
 
-class Meaning(NamedTuple):
-    """An operation as an NNAPI type and arguments, but free of NNAPI's limits on types and ranks.
-
-    The type may also be the name of an operation of nncli's own extension, such as GATHER_ND.
-    """
-
-    type: str
-    tensors: Sequence[int | Operand]  # positions among the operation's inputs, or constants
-    parameters: Mapping[str, Any] = {}
-
-
-# Gives the meaning of an extension operation, if it has one. The converters know their own.
-Explain = Callable[[Graph, Operation], Meaning | None]
-
-
-def no_meaning(graph: Graph, operation: Operation) -> Meaning | None:
-    """The `Explain` that knows no extension operation."""
-    return None
-
-
 @dataclass
 class Site:
     """An operation that is being replaced, and the builder of its replacement."""
 
     builder: Builder
-    type: str
+    op: Op
     tensors: list[Ref]
     parameters: dict[str, Any]
     outputs: list[Operand]  # what the replacement must write
@@ -90,17 +80,14 @@ class Site:
     # int32, or a rank above 4 has been reduced; see storage.py.
     source_tensors: list[Operand]
     source_outputs: list[Operand]
-    bound: Op | None = None
     largest: Mapping[Ref, float] = field(default_factory=dict)  # bounds on integers' magnitudes
 
     # Whether FLOOR, a comparison or a cast to integers reads the result, so its last bit counts.
     is_stepped: Callable[[], bool] = lambda: False
 
     @property
-    def op(self) -> Op:
-        if self.bound is None:
-            raise Inexpressible("it is not a standard operation")
-        return self.bound
+    def type(self) -> str:
+        return self.op.name
 
     @property
     def x(self) -> Ref:
@@ -113,7 +100,12 @@ class Site:
     def again(self, *tensors: Ref | Operand, like: Operand | None = None, **changes: Any) -> Ref:
         """The same operation on other tensors. Its result is like `like`, or like the source's."""
         output = as_temporary(like or self.y, shape=None)
-        return self.builder.add(self.type, *tensors, output=output, **(self.parameters | changes))
+        type = (
+            self.type
+            if standard_operation(self.type)
+            else ExtensionCode(EXTRA_EXTENSION, self.op.code)
+        )
+        return self.builder.add(type, *tensors, output=output, **(self.parameters | changes))
 
 
 Results = Ref | Sequence[Ref]
@@ -126,6 +118,7 @@ class Rule:
     build: Callable[[Site], Results]
     fidelity: Fidelity
     takes_new_forms: bool = False  # it handles the tensors that storage.py has changed
+    takes_widened: bool = False  # it is right for the `extra.WIDENED` operation of its name too
 
     def change(self, graph: Graph, operation: Operation) -> Change:
         fidelity = self.fidelity
@@ -133,8 +126,12 @@ class Rule:
             fidelity = Fidelity.IDENTICAL
         return Change(self.name, fidelity, operation.type_name, operation.name)
 
-    def takes(self, type: str) -> bool:
-        return not self.types or type in self.types
+    def takes(self, type: str | ExtensionCode) -> bool:
+        """`type` is that of a declared operation."""
+        name = type if isinstance(type, str) else STANDARD.declaration(type).name
+        if type == extra.WIDENED.get(name) and not (self.takes_widened or self.takes_new_forms):
+            return False
+        return not self.types or name in self.types
 
     def of_sizes(self, *sizes: int) -> list["Rule"]:
         """One rule for each value of the `size` that `build` takes, to be tried in turn."""
@@ -143,10 +140,10 @@ class Rule:
 
 
 def rule(
-    name: str, *types: str, fidelity: Fidelity = Fidelity.IDENTICAL, takes_new_forms: bool = False
+    name: str, *types: str, fidelity: Fidelity = Fidelity.IDENTICAL, **takes: bool
 ) -> Callable[[Callable[..., Results]], Rule]:
     """Makes a function of a `Site` a rule for these operations, or for all if none is named."""
-    return lambda build: Rule(name, types, build, fidelity, takes_new_forms)
+    return lambda build: Rule(name, types, build, fidelity, **takes)
 
 
 class Replacement(NamedTuple):
@@ -154,43 +151,56 @@ class Replacement(NamedTuple):
     inputs: list[int]  # the operand that each of its inputs stands for
 
 
+class _Widening(Builder):
+    """Adds the widened operation where NNAPI lacks a type, for further rules to replace."""
+
+    def add_many(
+        self, type: str | ExtensionCode, /, *tensors: Any, **named: Any
+    ) -> tuple[Ref, ...]:
+        try:
+            return super().add_many(type, *tensors, **named)
+        except RuleBroken as refusal:
+            if type not in extra.WIDENED or refusal.violation.rule != "type":
+                raise
+            return super().add_many(extra.WIDENED[str(type)], *tensors, **named)
+
+
 def replacement(
     graph: Graph,
     operation: Operation,
     rule: Rule,
-    meaning: Meaning | None = None,
     stored: Mapping[int, Operand] | None = None,
     largest: Mapping[int, float] | None = None,
 ) -> Replacement | None:
     """What the rule makes of an operation; None if it does not fit.
 
-    An operation with no declaration needs its `meaning`. `stored` describes the operands whose
-    type or rank changes, and `largest` bounds the magnitude of integer operands.
+    `stored` describes the operands whose type or rank changes, and `largest` bounds the magnitude
+    of integer operands.
     """
-    builder, stored = Builder(), stored or {}
+    builder, stored = _Widening(), stored or {}
     refs: dict[int, Ref] = {}
     for index in dict.fromkeys(operation.inputs):
         operand = stored.get(index, graph.operands[index])
         if operand.lifetime in COMPUTED:
             operand = as_temporary(operand, lifetime=Lifetime.SUBGRAPH_INPUT)
         refs[index] = builder.operand(operand)
-    inputs = [refs[index] for index in operation.inputs]
     try:
-        op = None if meaning else bind(graph, operation)
-        if op is not None:
-            require(not check(op), "it is not valid")
-            meaning = _meaning_of(op, inputs)
-        assert meaning is not None
-        sources = graph.select(operation.inputs)
+        op = bind(graph, operation)
+        require(not check(op), "it is not valid")
+        tensors = [i for argument, i in op.input_indexes if not isinstance(argument, Parameter)]
+        parameters = {
+            argument.name: refs[i] if argument.name in op.pending else getattr(op, argument.name)
+            for argument, i in op.input_indexes
+            if isinstance(argument, Parameter)
+        }
         site = Site(
             builder,
-            meaning.type,
-            [inputs[t] if isinstance(t, int) else builder.operand(t) for t in meaning.tensors],
-            dict(meaning.parameters),
-            [as_temporary(stored.get(i, graph.operands[i])) for i in operation.outputs],
-            [sources[t] if isinstance(t, int) else t for t in meaning.tensors],
-            graph.select(operation.outputs),
             op,
+            [refs[index] for index in tensors],
+            parameters,
+            [as_temporary(stored.get(i, graph.operands[i])) for i in operation.outputs],
+            graph.select(tensors),
+            graph.select(operation.outputs),
             {refs[index]: largest[index] for index in refs if largest and index in largest},
             lambda: not stepped_operands(graph).isdisjoint(operation.outputs),
         )
@@ -203,18 +213,6 @@ def replacement(
         return None
     read = [i for i, ref in refs.items() if ref.operand.lifetime is Lifetime.SUBGRAPH_INPUT]
     return Replacement(fragment, read)
-
-
-def _meaning_of(op: Op, inputs: Sequence[Ref]) -> Meaning:
-    tensors, parameters = [], {}
-    for position, (argument, _) in enumerate(op.given):
-        if not isinstance(argument, Parameter):
-            tensors.append(position)
-        elif argument.name in op.pending:
-            parameters[argument.name] = inputs[position]
-        else:
-            parameters[argument.name] = getattr(op, argument.name)
-    return Meaning(op.name, tensors, parameters)
 
 
 def quantization_of(operand: Operand) -> tuple[object, ...]:

@@ -16,7 +16,7 @@ from nncli.model import TENSOR_INT64, Graph, Operand
 from nncli.ops.arguments import I32
 from nncli.rewrite.bounds import INT32, Bounds, Ranges, magnitudes
 from nncli.rewrite.editing import Editor
-from nncli.rewrite.lowering import Search
+from nncli.rewrite.lowering import Search, on_open_extents
 from nncli.rewrite.rule import Change, Fidelity, Replacement
 from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
 
@@ -45,13 +45,14 @@ def store_natively(
     forms = {i: form for i, operand in enumerate(graph.operands) if (form := new_form(operand))}
     if not forms:
         return graph
-    refusals, ranges = search.support(graph), Ranges(graph, search.explain)
+    refusals, ranges = search.support(graph), Ranges(graph)
     editor, usual = Editor(graph), magnitudes(ranges.bounds())
     made: dict[int, Replacement] = {}
+    kept = on_open_extents(graph)
     for group in _groups(graph, forms):
         touched = {i for n in group for i in _operands(graph, n) if i in forms}
         is_fixed = not may_change_edges and not touched.isdisjoint(graph.inputs + graph.outputs)
-        if is_fixed or not any(refusals[n] for n in group):
+        if is_fixed or not kept.isdisjoint(group) or not any(refusals[n] for n in group):
             continue
         is_narrowed = any(graph.operands[index].type == TENSOR_INT64 for index in touched)
         narrowed = [

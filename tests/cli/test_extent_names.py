@@ -9,10 +9,11 @@ import pytest
 import nncli
 from nncli.errors import BadData
 from nncli.model import Model
+from tests.cli.harness import cli
 from tests.container.every_field import FROZEN, with_open_extents
 
 
-def test_reports_show_extents_by_name(cli):
+def test_reports_show_extents_by_name():
     path = FROZEN / "v3-extents.nnm"
     assert "TENSOR_FLOAT32 [batch_size, 2]" in cli("inspect", path).stdout
     (x,) = json.loads(cli("inspect", path, "--json").stdout)["graphs"][0]["inputs"]
@@ -21,7 +22,7 @@ def test_reports_show_extents_by_name(cli):
         nncli.compile(nncli.load(path), devices=["nnapi-reference"]).run([np.ones((1, 3), "f")])
 
 
-def test_a_name_is_only_text(cli, tmp_path):
+def test_a_name_is_only_text(tmp_path):
     graph = with_open_extents().main
     x = replace(graph.operands[0], extent_names=("[/b]\x1b[2J" + "n" * 500, ""))
     nncli.save(Model(replace(graph, operands=(x, graph.operands[1]))), tmp_path / "m.nnm")

@@ -14,7 +14,7 @@ from nncli.ops.value import Value
 from nncli.rewrite import signedness
 from nncli.rewrite.lowering import apply
 from nncli.rewrite.rule import Fidelity
-from nncli.rewrite.rules import RULES
+from nncli.rewrite.rules import RULES, functions, movement
 from nncli.tensors.random import random_inputs
 from tests.rewrite.harness import assert_same, run, single_uses
 
@@ -153,10 +153,12 @@ def _content(model):
     ]
 
 
+# These change only what NNAPI lacks, so test_extra_operations.py has their cases.
+OF_WIDENED = (movement.booleans_as_bytes, functions.reduction_in_pairs, functions.cast_in_steps)
 OF_STANDARD_OPERATIONS = [
     pytest.param(rule, id=rule.name)
     for rule in RULES
-    if not rule.types or set(rule.types) & set(standard_operations())
+    if (not rule.types or set(rule.types) & set(standard_operations())) and rule not in OF_WIDENED
 ]
 
 

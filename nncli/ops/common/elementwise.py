@@ -23,6 +23,7 @@ class SameShape(Op):
 
 
 class Unary(SameShape):
+    is_elementwise = True
     function: ClassVar[np.ufunc]
 
     def kernel(self) -> Kernel:
@@ -31,6 +32,8 @@ class Unary(SameShape):
 
 class Curve(SameShape):
     """A function of a real number. On a quantized tensor it is a table."""
+
+    is_elementwise = True
 
     @abstractmethod
     def real(self, x: Array) -> Array:
@@ -46,6 +49,7 @@ class Curve(SameShape):
 
 
 class Binary(Op):
+    is_elementwise = True
     inputs = (Tensor("a", "T"), Tensor("b", "T"))
 
     function: ClassVar[np.ufunc]

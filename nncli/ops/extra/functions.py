@@ -18,6 +18,7 @@ from nncli.ops.numerics.quantization import saturate
 class Erf(SameShape):
     """The error function."""
 
+    is_elementwise = True
     types = {FL3: [F32, F16]}
 
     def kernel(self) -> Kernel:
@@ -28,6 +29,7 @@ class Erf(SameShape):
 class Gelu(SameShape):
     """x × (1 + erf(x / √2)) / 2: the exact form, and not the one with tanh."""
 
+    is_elementwise = True
     types = {FL3: [F32, F16]}
 
     def kernel(self) -> Kernel:
@@ -41,6 +43,7 @@ class CastInt64(SameShape):
     An int64 that int32 cannot hold loses its high bits, or with `saturates` becomes the nearest.
     """
 
+    is_elementwise = True
     inputs = (Tensor("x", "T"), Bool("saturates", default=False))
     outputs = (Tensor("y", "U"),)
     types = {FL3: [pair for other in (I32, F32, F16) for pair in ((I64, other), (other, I64))]}

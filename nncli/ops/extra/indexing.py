@@ -127,6 +127,7 @@ class ScatterNd(Positioned):
 class BroadcastingSelect(Op):
     """Takes a where the condition is true, and b elsewhere. All three broadcast."""
 
+    is_elementwise = True
     inputs = (Tensor("condition", B8), Tensor("a", "T"), Tensor("b", "T"))
     types = {FL3: EVERY_TYPE}
     rules = (same_quantization("y", "a", "b"),)

@@ -27,6 +27,7 @@ SWISH_HEADROOM_BITS = 7
 
 
 class Clamp(SameShape):
+    is_elementwise = True
     inputs = (Tensor("x", "T", rank=UP_TO_4),)
     types = {FL1: [F32, Q8], FL3: [F16], FL4: [Q8_SIGNED]}
     rules = (same_quantization("x", "y"),)
@@ -168,6 +169,7 @@ class HardSwish(Curve):
 class Elu(SameShape):
     """max(0, x) + min(0, alpha × (exp(x) − 1))."""
 
+    is_elementwise = True
     inputs = (Tensor("x", "T"), Float("alpha", like="T", default=1.0))
     types = {FL4: [F32, F16]}
 

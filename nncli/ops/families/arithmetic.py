@@ -18,6 +18,7 @@ SUM_HEADROOM_BITS = 20
 
 
 class Arithmetic(Op):
+    is_elementwise = True
     inputs = (Tensor("a", "T", rank=UP_TO_4), Tensor("b", "T", rank=UP_TO_4), ACTIVATION)
     accepts_empty = True
 

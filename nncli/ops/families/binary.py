@@ -50,6 +50,7 @@ class Pow(Binary):
 class Prelu(Op):
     """x where it is not negative, and x × alpha elsewhere, with broadcasting."""
 
+    is_elementwise = True
     inputs = (Tensor("x", "T"), Tensor("alpha", "T"))
     types = {FL3: [F32, F16, Q8], FL4: [Q8_SIGNED]}
 

@@ -29,6 +29,7 @@ from nncli.ops.violation import Violation
 
 
 class Conversion(SameShape):
+    is_elementwise = True
     outputs = (Tensor("y", "U"),)
 
 

@@ -94,6 +94,7 @@ class LogicalNot(Unary):
 class Select(Op):
     """Takes a where the condition is true, and b elsewhere, in the output's quantization."""
 
+    is_elementwise = True
     inputs = (Tensor("condition", B8), Tensor("a", "T"), Tensor("b", "T"))
     types = {FL3: [F32, F16, I32, Q8], FL4: [Q8_SIGNED]}
 

@@ -14,7 +14,6 @@ from nncli.ops.arguments import F32
 from nncli.ops.launch import launcher
 from nncli.rewrite.quantizing.ranges import Seen
 from nncli.rewrite.quantizing.tensors import floats_of, readers_of
-from nncli.rewrite.rules.ranks import BROADCASTING, UNARY
 
 POINTS = 1025
 # A function is flat where it moves by less than this share of its range, and less than this much.
@@ -50,7 +49,7 @@ def _is_pointwise(graph: Graph, operation: Operation) -> bool:
     if not operation.is_declared or not floats_of(graph, operation.outputs):
         return False
     op = bind(graph, operation)
-    if op.name not in (*UNARY, *BROADCASTING, "ERF", "GELU") or op.pending:
+    if not op.is_elementwise or op.pending:
         return False
     given = graph.select(op.tensor_indexes)
     return all(x.type is F32 and (x.data is None or x.value().size == 1) for x in given)

@@ -146,20 +146,9 @@ def gelu_as_tanh(builder: Builder, x: Ref) -> Ref:
     return builder.add("MUL", builder.add("MUL", x, [0.5]), gate)
 
 
-@rule("GELU's tanh form as arithmetic", "GELU", fidelity=Fidelity.ROUNDING, takes_new_forms=True)
-def tanh_gelu(site: Site) -> Results:
-    _require_floats(site)
-    require(site.parameters.get("approximate"), "it is not in the tanh form")
-    return gelu_as_tanh(site.builder, site.x)
-
-
 @rule("GELU in its tanh form", "ERF", "GELU", fidelity=Fidelity.APPROXIMATE, takes_new_forms=True)
 def in_tanh_form(site: Site) -> Results:
-    builder, x, is_quantized = site.builder, site.x, site.y.type in BYTES
-    if is_quantized:
-        x = convert(builder, "DEQUANTIZE", x, tensor(F32))
-    y = (erf_as_tanh if site.type == "ERF" else gelu_as_tanh)(builder, x)
-    return convert(builder, "QUANTIZE", y, site.y) if is_quantized else y
+    return (erf_as_tanh if site.type == "ERF" else gelu_as_tanh)(site.builder, site.x)
 
 
 @rule("an 8-bit operation in floats", fidelity=Fidelity.APPROXIMATE)

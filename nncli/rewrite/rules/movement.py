@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.graph import Builder, Ref
-from nncli.model import Dims, constant, tensor
-from nncli.ops.arguments import F32, I32, Q8
+from nncli.model import Array, Dims, constant, tensor
+from nncli.ops.arguments import B8, F32, I32, Q8
 from nncli.ops.families.padding import Mirror
 from nncli.ops.value import TO_NCHW, TO_NHWC
 from nncli.rewrite.forms import (
     FLOAT32_EXACT_INTEGERS,
     concatenate,
     convert,
-    count_from_start,
+    holding,
     reshape,
     take,
     take_along,
@@ -24,6 +24,7 @@ from nncli.rewrite.forms import (
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
 
 HALF_WORD = 2**16
+MOST_UPDATES = 64  # that SCATTER_ND combines at one position; each takes five operations
 
 
 def pack(builder: Builder, xs: Sequence[Ref], axis: int) -> Ref:
@@ -98,13 +99,27 @@ def as_booleans(builder: Builder, x: Ref) -> Ref:
 
 def moved_as_bytes(site: Site, move: Callable[[Site], Sequence[Ref]]) -> list[Ref]:
     """Moves booleans, which NNAPI's own operations never do."""
-    tensors = [as_bytes(site.builder, x) for x in site.tensors]
+    tensors = [as_bytes(site.builder, x) if x.operand.type is B8 else x for x in site.tensors]
     outputs = [replace(output, type=Q8, scale=1.0) for output in site.outputs]
     results = move(replace(site, tensors=tensors, outputs=outputs))
     return [as_booleans(site.builder, result) for result in results]
 
 
-@rule("int32 moved as floats", "MIRROR_PAD", "PACK", "RESHAPE", "REVERSE")
+_MOVES = (
+    *("CONCATENATION", "MIRROR_PAD", "PACK", "PAD", "RESHAPE", "REVERSE", "SQUEEZE"),
+    *("STRIDED_SLICE", "TRANSPOSE"),
+)
+
+
+@rule(
+    "booleans moved as uint8", *_MOVES, "EXPAND_DIMS", "GATHER", "SLICE", "TILE", takes_widened=True
+)
+def booleans_as_bytes(site: Site) -> Results:
+    require(site.y.type is B8, "it does not move booleans")
+    return moved_as_bytes(site, lambda stored: [stored.again(*stored.tensors)])
+
+
+@rule("int32 moved as floats", *_MOVES, takes_widened=True)
 def integers_as_floats(site: Site) -> Results:
     require(site.y.type is I32, "it does not move integers")
     return moved_as_floats(site, lambda floats: [floats.again(*floats.tensors)])
@@ -154,6 +169,47 @@ def pad_with_zeros(site: Site) -> Results:
     return site.builder.add("PAD", site.x, paddings=site.op.paddings)
 
 
+@rule("PAD as CONCATENATION", "PAD", "PAD_V2", takes_widened=True)
+def pad_as_concatenation(site: Site) -> Results:
+    builder, x = site.builder, site.x
+    fill = np.array(site.op.fill).astype(site.op.x.dtype)
+    for axis, widths in enumerate(site.op.paddings):
+        dims = dims_of(x)
+        before, after = (
+            [holding(builder, x, np.full((*dims[:axis], n, *dims[axis + 1 :]), fill))] if n else []
+            for n in widths
+        )
+        x = concatenate(builder, [*before, x, *after], axis)
+    return x
+
+
+@rule("SCATTER_ND as CONCATENATION and GATHER", "SCATTER_ND", takes_new_forms=True)
+def scatter_as_gather(site: Site) -> Results:
+    """With constant indices, each row of the result has a known place in x or in the updates."""
+    builder, op, (x, indices, updates) = site.builder, site.op, site.tensors
+    dims, depth = op.x.dims, op.indices.extent(-1)
+    count, width = math.prod(dims[:depth]), math.prod(dims[depth:])
+    rows = np.ravel_multi_index(op.positions(values_of(indices)), dims[:depth], mode="wrap")
+    x, updates = reshape(builder, x, (count, width)), reshape(builder, updates, (len(rows), width))
+
+    def replaced(x: Ref, rows: Array, new: Ref) -> Ref:
+        sources = np.arange(count)
+        sources[rows] = count + np.arange(len(rows))
+        return builder.add("GATHER", concatenate(builder, [x, new], 0), builder.constant(sources))
+
+    if op.combination.name == "REPLACE":
+        return reshape(builder, replaced(x, rows, updates), dims_of(site.y))
+    require(np.bincount(rows).max() <= MOST_UPDATES, "a position has too many updates")
+    waiting = np.arange(len(rows))
+    while len(waiting):  # each turn makes the earliest update that is left to each row
+        targets, firsts = np.unique(rows[waiting], return_index=True)
+        old = builder.add("GATHER", x, builder.constant(targets))
+        new = builder.add("GATHER", updates, builder.constant(waiting[firsts]))
+        x = replaced(x, targets, builder.add(op.combination.name, old, new))
+        waiting = np.delete(waiting, firsts)
+    return reshape(builder, x, dims_of(site.y))
+
+
 def gather_nd(builder: Builder, x: Ref, dims: Dims, indices: Ref, wraps: bool = False) -> Ref:
     """A row for each position. The last axis of `indices` runs along the first of x's `dims`.
 
@@ -192,17 +248,6 @@ def _from_start(builder: Builder, positions: Ref, extents: Dims) -> Ref:
     negated = builder.add("MUL", positions, [-1.0], activation="RELU1")
     lengths = builder.add("MUL", negated, np.array(extents, np.float32), activation="RELU")
     return builder.add("ADD", positions, lengths)
-
-
-def gather(builder: Builder, x: Ref, indices: Ref, axis: int, wraps: bool = False) -> Ref:
-    """With `wraps`, a negative index counts from the end."""
-    extent = dims_of(x)[axis]
-    if wraps and indices.operand.data is not None:
-        values = values_of(indices)
-        indices = builder.operand(constant(np.where(values < 0, values + extent, values)))
-    elif wraps:
-        indices = count_from_start(builder.add, indices, extent)
-    return builder.add("GATHER", x, indices, axis=axis)
 
 
 @rule("NCHW as NHWC between transposes", fidelity=Fidelity.ROUNDING)

@@ -6,15 +6,27 @@ original shapes from `site.source_tensors`, and merges axes until at most four a
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from nncli.graph import Builder, Ref
-from nncli.model import Dims, Operand
+from nncli.model import Dims
+from nncli.ops import Op, extra, standard_operation
 from nncli.ops.arguments import B8, I32
+from nncli.ops.families.reduction import Reduction
 from nncli.rewrite.editing import as_temporary
-from nncli.rewrite.forms import around, convert, holding, reshape, take_along, transpose, values_of
+from nncli.rewrite.forms import (
+    around,
+    convert,
+    extents_of,
+    holding,
+    reshape,
+    take_along,
+    transpose,
+    values_of,
+)
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
 from nncli.rewrite.rules import movement
 
@@ -22,15 +34,6 @@ MAX_RANK = 4
 LARGEST_SPREAD = 2**24  # elements, of a tensor that is repeated where it was broadcast
 
 RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
-UNARY = (
-    *("ABS", "CAST", "DEQUANTIZE", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOG", "LOGICAL_NOT"),
-    *("LOGISTIC", "NEG", "QUANTIZE", "RELU", "RELU1", "RELU6", "RSQRT", "SIN", "SQRT", "TANH"),
-)
-BROADCASTING = (
-    *("ADD", "DIV", "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND"),
-    *("LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL", "NOT_EQUAL", "POW", "PRELU", "SELECT", "SUB"),
-)
-REDUCTIONS = ("MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_SUM")
 
 
 def flattened(dims: Dims) -> Dims:
@@ -56,46 +59,69 @@ def _same_elements(site: Site) -> Ref:
     return site.x
 
 
-def _each_element(site: Site) -> Ref:
-    return site.again(site.x)
-
-
 def _cast(site: Site) -> Ref:
     return convert(site.builder, "CAST", site.x, site.y)
 
 
+def _spread(builder: Builder, x: Ref, shape: Dims, result: Dims) -> Ref:
+    """Repeats x, whose true shape is `shape`, as broadcasting to `result` would."""
+    dims = (1,) * (len(result) - len(shape)) + shape
+    multiples = [wanted // extent for wanted, extent in zip(result, dims, strict=True)]
+    require(dims == result or math.prod(result) <= LARGEST_SPREAD, "an input would grow too large")
+    if x.operand.data is not None:
+        x = holding(builder, x, np.tile(values_of(x).reshape(dims), multiples))
+    elif x.operand.type is B8 and shape != result:
+        tiled = _tiled(builder, movement.as_bytes(builder, x), dims, multiples)
+        return movement.as_booleans(builder, reshape(builder, tiled, flattened(result)))
+    else:
+        x = _tiled(builder, x, dims, multiples)
+    return reshape(builder, x, flattened(result))
+
+
+def _spread_inputs(site: Site) -> list[Ref]:
+    result = dims_of(site.source_outputs[0])
+    return [_spread(site.builder, x, _shape(site, n), result) for n, x in enumerate(site.tensors)]
+
+
 def _select(site: Site) -> Ref:
-    """SELECT does not broadcast, so each input is first repeated to the result's shape."""
+    """SELECT does not broadcast."""
+    return site.builder.add("SELECT", *_spread_inputs(site), output=site.y)
+
+
+def _each_element(site: Site) -> Ref:
     result = dims_of(site.source_outputs[0])
-
-    def spread(x: Ref, source: Operand) -> Ref:
-        dims = (1,) * (len(result) - len(dims_of(source))) + dims_of(source)
-        multiples = [wanted // extent for wanted, extent in zip(result, dims, strict=True)]
-        if x.operand.data is not None:
-            x = holding(site.builder, x, np.tile(values_of(x).reshape(dims), multiples))
-        elif x.operand.type is B8 and dims_of(source) != result:
-            tiled = _tiled(site.builder, movement.as_bytes(site.builder, x), dims, multiples)
-            return movement.as_booleans(site.builder, reshape(site.builder, tiled, dims_of(site.y)))
-        else:
-            x = _tiled(site.builder, x, dims, multiples)
-        return reshape(site.builder, x, dims_of(site.y))
-
-    require(math.prod(result) <= LARGEST_SPREAD, "its inputs would grow too large")
-    spreads = map(spread, site.tensors, site.source_tensors)
-    return site.builder.add("SELECT", *spreads, output=site.y)
-
-
-def _broadcast(site: Site) -> Ref:
-    result = dims_of(site.source_outputs[0])
-    if len(result) <= MAX_RANK:
+    if len(result) <= MAX_RANK or len(site.tensors) == 1:
         return site.again(*site.tensors)
     shapes = [(1,) * (len(result) - len(dims)) + dims for dims in map(dims_of, site.source_tensors)]
     # Neighbouring axes merge if the same inputs are broadcast along both.
     axes = [axis for axis, extent in enumerate(result) if extent > 1]
     runs = [list(run) for _, run in groupby(axes, lambda axis: [s[axis] > 1 for s in shapes])]
-    require(len(runs) <= MAX_RANK, "its inputs broadcast along too many separate axes")
+    if len(runs) > MAX_RANK:
+        return site.again(*_spread_inputs(site))
     merged = ([math.prod(shape[axis] for axis in run) for run in runs] for shape in shapes)
     return site.again(*(_viewed(site, position, dims) for position, dims in enumerate(merged)))
+
+
+def _matmul(site: Site) -> Ref:
+    """The standard operation has one batch for both sides."""
+    batch, a, b = site.op.batch_dims, _shape(site, 0), _shape(site, 1)
+    if math.prod(b[:-2]) == 1 and not site.op.transpose_a:
+        rows = math.prod(a[:-1])
+        return site.again(_viewed(site, 0, (rows, a[-1])), _viewed(site, 1, b[-2:]))
+    builder, count = site.builder, math.prod(batch)
+    return site.again(
+        *(
+            reshape(builder, _spread(builder, x, dims, batch + dims[-2:]), (count, *dims[-2:]))
+            for x, dims in zip(site.tensors, (a, b), strict=True)
+        )
+    )
+
+
+def _resize(site: Site) -> Ref:
+    named = dict(site.parameters)
+    if "size" in named:
+        named["height"], named["width"] = named.pop("size")
+    return replace(site, parameters=named).again(site.x)
 
 
 def permute(builder: Builder, x: Ref, dims: Dims, order: Sequence[int]) -> Ref:
@@ -124,7 +150,7 @@ def permute(builder: Builder, x: Ref, dims: Dims, order: Sequence[int]) -> Ref:
 
 
 def _transpose(site: Site) -> Ref:
-    return permute(site.builder, site.x, _shape(site), site.parameters["perm"] or (1, 0))
+    return permute(site.builder, site.x, _shape(site), site.op.order)
 
 
 def _join(site: Site) -> Ref:
@@ -152,12 +178,26 @@ def _split(site: Site) -> list[Ref]:
 
 
 def _slice(site: Site) -> Ref:
-    ranges = site.parameters.get("ranges") or site.op.ranges
     x, dims = site.x, list(_shape(site))
-    for axis, taken in enumerate(ranges):
+    for axis, taken in enumerate(site.op.ranges):
         if taken != range(dims[axis]):
             view = reshape(site.builder, x, around(tuple(dims), axis))
             x, dims[axis] = take_along(site.builder, view, 1, taken), len(taken)
+    return x
+
+
+def _reverse(site: Site) -> Ref:
+    (axis,) = map(site.op.x.axis, site.op.axes)
+    return site.again(_viewed(site, 0, around(_shape(site), axis)), axes=[1])
+
+
+def _pad(site: Site) -> Ref:
+    x, dims = site.x, list(_shape(site))
+    for axis, widths in enumerate(site.op.paddings):
+        if any(widths):
+            view = reshape(site.builder, x, around(tuple(dims), axis))
+            x = site.again(view, paddings=[(0, 0), widths, (0, 0)])
+            dims[axis] += sum(widths)
     return x
 
 
@@ -176,31 +216,38 @@ def _tile(site: Site) -> Ref:
 
 
 def _gather(site: Site) -> Ref:
-    axis, (x, indices), wraps = _axis(site), site.tensors, site.parameters.get("wraps", False)
+    axis, (x, indices) = site.op.x.axis(site.op.axis), site.tensors
     if len(dims_of(site.source_outputs[0])) > MAX_RANK or len(_shape(site)) > MAX_RANK:
         x, axis = _viewed(site, 0, around(_shape(site), axis)), 1
         indices = _viewed(site, 1, [math.prod(dims_of(indices))])
-    return movement.gather(site.builder, x, indices, axis, wraps)
+    return site.again(x, indices, axis=axis)
 
 
 def _reduce(site: Site) -> Ref:
     dims = _shape(site)
     reduced = {axis % len(dims) for axis in site.parameters["axes"]}
     runs = [(key, list(run)) for key, run in groupby(range(len(dims)), reduced.__contains__)]
+    if len(runs) > MAX_RANK:
+        x = permute(site.builder, site.x, dims, sorted(range(len(dims)), key=reduced.__contains__))
+        kept = math.prod(dims_of(site.y))
+        return site.again(reshape(site.builder, x, (kept, math.prod(dims) // kept)), axes=[1])
     x = _viewed(site, 0, [math.prod(dims[axis] for axis in run) for _, run in runs])
     return site.again(x, axes=[axis for axis, (is_reduced, _) in enumerate(runs) if is_reduced])
 
 
 _FORMS: dict[str, Callable[[Site], Results]] = {
     **dict.fromkeys(RESHAPES, _same_elements),
-    **dict.fromkeys(UNARY, _each_element),
-    **dict.fromkeys(BROADCASTING, _broadcast),
-    **dict.fromkeys(REDUCTIONS, _reduce),
     **dict.fromkeys(("CONCATENATION", "PACK"), _join),
-    **dict.fromkeys(("ARGMAX", "ARGMIN", "LOG_SOFTMAX", "SOFTMAX"), _along_axis),
+    **dict.fromkeys(("ARGMAX", "ARGMIN", "CUMSUM", "L2_NORMALIZATION"), _along_axis),
+    **dict.fromkeys(("LOG_SOFTMAX", "SOFTMAX"), _along_axis),
+    **dict.fromkeys(("MIRROR_PAD", "PAD", "PAD_V2"), _pad),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), _resize),
     **dict.fromkeys(("SLICE", "STRIDED_SLICE"), _slice),
+    "BATCH_MATMUL": _matmul,
+    "BROADCAST": lambda site: _spread_inputs(site)[0],
     "CAST_INT64": _cast,
     "GATHER": _gather,
+    "REVERSE": _reverse,
     "SELECT_V2": _select,
     "SPLIT": _split,
     "TILE": _tile,
@@ -209,15 +256,18 @@ _FORMS: dict[str, Callable[[Site], Results]] = {
 _ONLY_MOVE = ("CONCATENATION", "PACK", "SLICE", "SPLIT", "STRIDED_SLICE", "TRANSPOSE")
 
 
-@rule(
-    "moved to a type or rank that NNAPI has",
-    *_FORMS,
-    fidelity=Fidelity.ROUNDING,
-    takes_new_forms=True,
-)
+def _form_of(op: Op) -> Callable[[Site], Results]:
+    if op.name in _FORMS:
+        return _FORMS[op.name]
+    require(op.is_elementwise or isinstance(op, Reduction), "it has no other form")
+    return _each_element if op.is_elementwise else _reduce
+
+
+@rule("moved to a type or rank that NNAPI has", fidelity=Fidelity.ROUNDING, takes_new_forms=True)
 def restated(site: Site) -> Results:
-    is_fixed = not any(isinstance(value, Ref) for value in site.parameters.values())
-    require(is_fixed, "its parameters arrive at run time")
+    if _keeps_its_shapes(site):
+        return site.builder.add(site.type, *site.tensors, output=site.y, **site.parameters)
+    require(not site.op.pending, "its parameters arrive at run time")
     if site.type in _ONLY_MOVE and site.y.type is I32:
         return movement.moved_as_floats(site, _in_stored_shapes)
     if site.type in (*_ONLY_MOVE, *RESHAPES, "TILE") and site.y.type is B8:
@@ -225,8 +275,19 @@ def restated(site: Site) -> Results:
     return _in_stored_shapes(site)
 
 
+def _keeps_its_shapes(site: Site) -> bool:
+    """Whether a widened operation differs from the standard one at most in its type."""
+    op, operands = site.op, (*site.source_tensors, *site.source_outputs)
+    if op.name not in extra.WIDENED or type(op) is standard_operation(op.name):
+        return False
+    if op.name == "BATCH_MATMUL" and op.a.dims[:-2] != op.b.dims[:-2]:
+        return False
+    is_low = all(len(extents_of(operand)) <= MAX_RANK for operand in operands)
+    return is_low and op.has_one_output() and _FORMS.get(op.name) is not _resize
+
+
 def _in_stored_shapes(site: Site) -> list[Ref]:
-    made = _FORMS[site.type](site)
+    made = _form_of(site.op)(site)
     pairs = zip([made] if isinstance(made, Ref) else made, site.outputs, strict=True)
     return [reshape(site.builder, result, dims_of(wanted)) for result, wanted in pairs]
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nncli.convert.formats import as_written
-from nncli.convert.meanings import explain
 from nncli.devices import Driver
 from nncli.errors import OpFailed, Problem
 from nncli.graph import Builder
@@ -75,12 +74,12 @@ def adapt_for(
     as_tflite = ending.lower() == ".tflite" and bool(drivers or feature_level)
     support = _support_of(model, drivers, feature_level, as_tflite and approximate)
     if not as_tflite:
-        return adapt(model, support, approximate, explain)
+        return adapt(model, support, approximate)
 
     def left_in(adapted: Model) -> tuple[Problem, ...]:
         return refused(with_shapes(as_written(adapted, ending)), support)
 
-    return adapt(model, support, approximate, explain, left_in)
+    return adapt(model, support, approximate, left_in)
 
 
 def added_by_tflite(model: Model, drivers: Sequence[Driver], feature_level: int | None) -> int:

@@ -7,7 +7,6 @@ from functools import partial
 
 from nncli.convert.formats import save_with
 from nncli.convert.importing import as_result
-from nncli.convert.meanings import explain
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.exporter import versions, writer
 from nncli.convert.tflite.importer.reader import Reader
@@ -54,7 +53,7 @@ def adapt_for_delegate(model: Model, phone: Phone, approximate: bool) -> Adaptat
         approximate or not has_channel_scales(model)
     )
     model, apart = _with_activations_apart(with_shapes(model))
-    best = adapt(model, refusals, approximate, explain, left_in, may_use_uint8)
+    best = adapt(model, refusals, approximate, left_in, may_use_uint8)
     best = replace(best, changes=apart + best.changes)
     for simplify, changes in ((_weight_only, (WEIGHT_ONLY,)), (_with_plain_edges, ())):
         if best.left and len(left := left_in(simpler := simplify(best.model))) < len(best.left):

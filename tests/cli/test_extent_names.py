@@ -16,7 +16,7 @@ from tests.container.every_field import FROZEN, with_open_extents
 def test_reports_show_extents_by_name():
     path = FROZEN / "v3-extents.nnm"
     assert "TENSOR_FLOAT32 [batch_size, 2]" in cli("inspect", path).stdout
-    (x,) = json.loads(cli("inspect", path, "--json").stdout)["graphs"][0]["inputs"]
+    (x,) = json.loads(cli("inspect", path, "--json").stdout)["inputs"]
     assert (x["shape"], x["extent_names"]) == ([None, 2], ["batch_size", ""])
     with pytest.raises(BadData, match=r"takes float32 \[batch_size, 2\]"):
         nncli.compile(nncli.load(path), devices=["nnapi-reference"]).run([np.ones((1, 3), "f")])

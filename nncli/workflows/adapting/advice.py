@@ -74,8 +74,10 @@ def _needs_sizes(model: Model, adaptation: Adaptation, goal: Goal, approximate: 
     has_shape = any(operation.type == extra.SHAPE for operation in adaptation.model.main.operations)
     if has_shape and goal.level:
         return True  # no feature level has it
-    sized = resized(model, [x.shape and tuple(n or TRIAL_EXTENT for n in x.shape) for x in inputs])
-    if any(x.shape is None for x in inputs) or not validate(sized).valid:
+    if any(x.shape is None for x in inputs):
+        return True
+    sized = resized(model, [tuple(n or TRIAL_EXTENT for n in x.shape or ()) for x in inputs])
+    if not validate(sized).valid:
         return True  # only the user knows sizes that suit the model
     return len(goal.adapt(sized, approximate).left) < len(adaptation.left)
 

@@ -57,3 +57,13 @@ def test_each_type_keeps_the_extents_open(type, end):
     model, samples = upsampler(end), images((1, 5, 6), (1, 8, 4), (2, 6, 6))
     options = {"float_io": True} if type in ("int8", "uint8") else {}
     assert_close_at_other_sizes(model, nncli.quantize(model, samples, type=type, **options).model)
+
+
+@pytest.mark.parametrize("function", [extra.COS, extra.ROUND, extra.SIGN])
+def test_a_function_that_nnapi_lacks_becomes_standard_steps_that_are_all_in_float(function):
+    b, rng = Builder(), np.random.default_rng(0)
+    x = b.add("FULLY_CONNECTED", b.input("x", F32, (4, 8)), rng.normal(size=(8, 8)), np.zeros(8))
+    samples = [[rng.normal(size=(4, 8)).astype(np.float32)] for _ in range(8)]
+    small = nncli.quantize(b.model(b.add(function, x)), samples, min_sqnr=5, float_io=True).model
+    assert not small.used_extensions()
+    assert types(small).count("QUANTIZE") == types(small).count("DEQUANTIZE") == 1

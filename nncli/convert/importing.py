@@ -17,7 +17,16 @@ from nncli import limits
 from nncli.errors import NnapiError, OpFailed
 from nncli.graph import Builder, Ref
 from nncli.graph.builder import RuleBroken
-from nncli.model import ExtensionCode, Graph, Lifetime, Operand, OperandType, Type, tensor
+from nncli.model import (
+    TENSOR_INT64,
+    ExtensionCode,
+    Graph,
+    Lifetime,
+    Operand,
+    OperandType,
+    Type,
+    tensor,
+)
 from nncli.ops import extra
 from nncli.rewrite.rule import DOES_NOT_FIT
 from nncli.rewrite.rule import Inexpressible as Inexpressible
@@ -52,16 +61,37 @@ def natively_or(builder: Builder, native: Callable[[], T], extension: Callable[[
     return extension(reason)
 
 
-def add_or_widen(builder: Builder, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
-    """`Builder.add`. Where NNAPI refuses only a type or a rank, nncli's own extension may do."""
+def lacks_int64(name: str) -> str:
+    return f'"{name}" has type int64, which NNAPI lacks'
+
+
+def add_many_or_widen(
+    builder: Builder, type: str | ExtensionCode, /, *inputs: Any, **named: Any
+) -> tuple[Ref, ...]:
+    """`Builder.add_many`. Where NNAPI refuses only a type or a rank, nncli's own form may do."""
     try:
-        return builder.add(type, *inputs, **named)
+        return builder.add_many(type, *inputs, **named)
     except RuleBroken as refusal:
         if type not in extra.WIDENED or refusal.violation.rule not in ("rank", "type"):
             raise
+        operands = (given.operand for given in inputs if isinstance(given, Ref))
+        wide = next((operand for operand in operands if operand.type == TENSOR_INT64), None)
+        reason = lacks_int64(wide.name) if wide else refusal.message
         with suppress(RuleBroken):
-            return builder.add(extra.WIDENED[str(type)], *inputs, reason=refusal.message, **named)
+            widened = extra.WIDENED[str(type)]
+            return builder.add_many(widened, *inputs, reason=reason, **named)
         raise
+
+
+def add_or_widen(
+    builder: Builder,
+    type: str | ExtensionCode,
+    /,
+    *inputs: Any,
+    output: Operand | None = None,
+    **named: Any,
+) -> Ref:
+    return add_many_or_widen(builder, type, *inputs, outputs=[output] if output else 1, **named)[0]
 
 
 def top_k_earlier_first(

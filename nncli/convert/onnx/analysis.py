@@ -12,14 +12,18 @@ from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from nncli.convert.importing import Inexpressible, reporting_bugs
 from nncli.convert.onnx.folding import Folder
+from nncli.convert.onnx.forking import depth, forked
 from nncli.convert.onnx.inference import Inference
 from nncli.convert.onnx.protos import captured_names, domain_of
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue, describe_node
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.errors import BadData
+from nncli.model.extents import symbols_of
 
 Scope = MutableMapping[str, OnnxValue]
 BRANCHES = ("then_branch", "else_branch")
+SIZED_BY_DATA = {"Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
+MOST_NESTED_FORKS = 4  # each doubles what follows it
 
 
 @contextmanager
@@ -55,8 +59,9 @@ class Analysis:
             scope[sparse.values.name] = OnnxValue.of(to_dense(sparse), sparse.values.name)
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
 
-        for proto in _sorted(graph.node):
-            with _at_node(proto):
+        waiting = deque(_sorted(graph.node))
+        while waiting:
+            with _at_node(proto := waiting.popleft()):
                 node = _node(proto, scope, opsets)
                 if node.op == "Identity" and len(proto.output) == 1:
                     scope[proto.output[0]] = node.x
@@ -64,6 +69,11 @@ class Analysis:
                     yield from self._taken_branch(node, scope)
                 else:
                     self._examine(node, declared)
+                    if _may_fork(node) and (
+                        nodes := forked(proto, waiting, [y.name for y in graph.output])
+                    ):
+                        waiting = deque(nodes)
+                        continue
                     scope.update((value.name, value) for value in node.writes)
                     if any(value.constant is None for value in node.writes):
                         yield node
@@ -73,13 +83,16 @@ class Analysis:
 
     def _examine(self, node: Node, declared: Mapping[str, TypeProto]) -> None:
         faults = self._branch_faults
-        self.inference.infer(node)
         if node.op == "If":
             self._infer_branches(node)
-        elif node.op == "Loop":
+        else:
+            self.inference.infer(node)
+        if node.op == "Loop":
             self._infer_carried(node)
         node.has_faulty_branch = self._branch_faults > faults
+        sized_by_data = node.op in SIZED_BY_DATA or any(v.sized_by_data for v in node.reads)
         for value in node.writes:
+            value.sized_by_data = sized_by_data
             if value.name in declared:
                 # Only for an operation that nothing here knows is a declaration all there is.
                 self.inference.adopt(value, declared[value.name], with_shape=node.schema is None)
@@ -110,14 +123,19 @@ class Analysis:
                     raise
                 node.branch_faults[name] = error.message
                 self._branch_faults += 1
+        outer = symbols_of(*(n for value in node.reads for n in value.extents or ()))
         for y, first, last in zip(node.outputs, sound[0], sound[-1], strict=True):
-            if y is None or not first.element or first.element != last.element:
+            if first.element and last.element and first.element != last.element:
+                raise Malformed(f"its branches give {first.type_name} and {last.type_name}")
+            if y is None:
                 continue
-            y.element, y.extents = first.element, None
-            y.sized_by_data |= first.sized_by_data or last.sized_by_data
+            y.element = first.element or last.element
+            y.other_type = _shapeless(first.other_type or last.other_type)
             if None not in (first.extents, last.extents) and first.rank == last.rank:
                 pairs = zip(first.sizes, last.sizes, strict=True)
-                y.extents = self.inference.with_symbols([a if a == b else None for a, b in pairs])
+                y.extents = self.inference.symbols.extents(
+                    a if a == b and symbols_of(a) <= outer else None for a, b in pairs
+                )
 
     def _infer_carried(self, node: Node) -> None:
         """Infers the shapes of a Loop's carried values, if its body leaves them unchanged."""
@@ -147,6 +165,25 @@ class Analysis:
             yield inlined
         for name, output in zip(node.proto.output, branch.output, strict=True):
             scope[name] = _find(inner, output.name, "a branch")
+
+
+def _may_fork(node: Node) -> bool:
+    if node.op != "If" or all(y.extents is not None or not y.element for y in node.writes):
+        return False
+    return depth(node.writes[0].name) < MOST_NESTED_FORKS
+
+
+def _shapeless(type: TypeProto | None) -> TypeProto | None:
+    """The type of a sequence or an optional, without the shape of the tensors in it."""
+    if type is None:
+        return None
+    inner = stripped = TypeProto()
+    stripped.CopyFrom(type)
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        inner = getattr(inner, kind).elem_type
+    if kind == "tensor_type":
+        inner.tensor_type.ClearField("shape")
+    return stripped
 
 
 def _branch(node: Node, name: str) -> GraphProto:
@@ -246,12 +283,17 @@ def _sorted(nodes: Sequence[NodeProto]) -> list[NodeProto]:
 
 
 def _connect(nodes: list[Node], outputs: list[OnnxValue]) -> list[Node]:
-    """Drops the nodes that no output needs, and tells each value its readers."""
+    """Drops the nodes that no output needs or that formulas replace, and notes all readers."""
     for value in outputs:
         value.is_output = True
     needed = []
     for node in reversed(nodes):
-        if any(value.is_used for value in node.writes):
+        if not any(value.is_used for value in node.writes):
+            continue
+        if all(value.is_formula or value.constant is not None for value in node.writes):
+            for value in node.reads:  # no reader, which would keep it from being fused
+                value.is_measured = True
+        else:
             needed.append(node)
             for value in node.reads:
                 value.readers.append(node)

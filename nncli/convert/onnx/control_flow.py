@@ -6,8 +6,11 @@ import numpy as np
 from onnx import GraphProto, TensorProto, helper
 
 from nncli.convert.importing import Inexpressible, add_extension
+from nncli.convert.onnx.extension import STANDARD_TYPES
+from nncli.convert.onnx.formulas import settle
 from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
+from nncli.convert.onnx.symbols import Symbols, erased
 from nncli.graph import Builder, Ref
 from nncli.model import Graph
 from nncli.ops.extra import FAIL
@@ -19,12 +22,12 @@ ImportGraph = Callable[
 ]
 
 
-def lower_if(g: GraphWriter, node: Node, import_graph: ImportGraph) -> None:
+def lower_if(g: GraphWriter, node: Node, symbols: Symbols, import_graph: ImportGraph) -> None:
     condition = g.ref(node.x)
     arguments = [g.ref(value) for value in _passed(node)]
     branches = []
     for name in ("then_branch", "else_branch"):
-        scope = _inner_scope(node)
+        scope = _inner_scope(node, symbols)
         inputs = [value for value in scope.values() if value.constant is None]
         if name in node.branch_faults:
             graph = _failing_branch(node, name, inputs)
@@ -47,7 +50,7 @@ def _failing_branch(node: Node, name: str, inputs: Sequence[OnnxValue]) -> Graph
     return g.builder.graph(*add_extension(g.builder, FAIL, message.encode(), [], results, **labels))
 
 
-def lower_loop(g: GraphWriter, node: Node, import_graph: ImportGraph) -> None:
+def lower_loop(g: GraphWriter, node: Node, symbols: Symbols, import_graph: ImportGraph) -> None:
     """The loop's values are the carried ones, the condition, a counter and the captured ones."""
     body, initial = node.get("body"), [value for value in node.inputs[2:] if value is not None]
     if len(node.outputs) != len(initial) or len(node.writes) != len(initial):
@@ -61,9 +64,9 @@ def lower_loop(g: GraphWriter, node: Node, import_graph: ImportGraph) -> None:
     arguments = [g.ref(value) for value in (*values, *_passed(node))]
 
     counted, names = _counting(body, keeps_condition=proceed is not None)
-    scope = _inner_scope(node)
+    scope = _inner_scope(node, symbols)
     captured = [value for value in scope.values() if value.constant is None]
-    state = [_stand_in(value, name) for value, name in zip(values, names, strict=True)]
+    state = [_stand_in(value, name, symbols) for value, name in zip(values, names, strict=True)]
     scope.update((value.name, value) for value in state)
     step, results = import_graph(counted, [*state, *captured], scope)
     if any(not v.is_static or r.shape != v.shape for r, v in zip(results, state, strict=True)):
@@ -109,33 +112,41 @@ def _passed(node: Node) -> list[OnnxValue]:
     return [value for value in node.captured.values() if value.constant is None]
 
 
-def _inner_scope(node: Node) -> dict[str, OnnxValue]:
-    return {
-        name: _stand_in(value, name)
-        if value.constant is None
-        else OnnxValue.of(value.constant, name)
-        for name, value in node.captured.items()
-    }
+def _inner_scope(node: Node, symbols: Symbols) -> dict[str, OnnxValue]:
+    def captured(value: OnnxValue, name: str) -> OnnxValue:
+        if value.constant is not None:
+            return OnnxValue.of(value.constant, name)
+        inner = _stand_in(value, name, symbols)
+        if value.symbolic is not None:
+            settle(inner, np.array(erased(value.symbolic.flat), object).reshape(value.dims))
+        return inner
+
+    return {name: captured(value, name) for name, value in node.captured.items()}
 
 
-def _stand_in(value: OnnxValue, name: str) -> OnnxValue:
-    """A value's type and shape, as a subgraph that receives it sees them."""
-    return OnnxValue(name, value.element, value.extents, quantization=value.quantization)
+def _stand_in(value: OnnxValue, name: str, symbols: Symbols) -> OnnxValue:
+    """A value as a subgraph sees it, which can read no extents but those of its own inputs."""
+    extents = value.extents and tuple(map(symbols.abbreviated, value.extents))
+    return OnnxValue(name, value.element, extents, quantization=value.quantization)
 
 
 def _require_same_ranks(results: Sequence[OnnxValue], ys: Sequence[OnnxValue]) -> None:
-    for result in results:
+    """A result of unknown rank can be any but a scalar, which is stored as a vector."""
+    for result, y in zip(results, ys, strict=True):
+        if y.extents is None and result.extents != () and y.element in STANDARD_TYPES:
+            continue
         require_standard(result)
-    if [value.rank for value in results] != [value.rank for value in ys]:
-        raise Inexpressible("its branches give results of different ranks")
+        if y.extents is None or result.rank != y.rank:
+            raise Inexpressible("its branches give results of different ranks")
 
 
 def _add(g: GraphWriter, ys: Sequence[OnnxValue], type: str, *inputs: Ref | Graph) -> None:
     for y in ys:
-        require_standard(y)
+        if y.extents is not None or type == "WHILE":
+            require_standard(y)
     refs = g.builder.add_many(type, *inputs, outputs=list(map(describe, ys)), name=g.name)
     for y, ref in zip(ys, refs, strict=True):
-        g.define(y, ref)
+        g.record(y, ref)
 
 
 LOWERINGS = {"If": lower_if, "Loop": lower_loop}

@@ -4,6 +4,7 @@ Its one operation takes, as its first input, a serialized ONNX model of one node
 inputs and outputs are the operation's other inputs and its outputs, in order.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -63,10 +64,13 @@ def is_embedded(value: OnnxValue) -> bool:
     return array is not None and (array.size <= EMBEDDED_ELEMENTS or array.dtype == np.object_)
 
 
-def model_of(node: Node, symbols: bool = False) -> tuple[ModelProto, list[OnnxValue]]:
+def model_of(
+    node: Node, names: Mapping[int, str] | None = None
+) -> tuple[ModelProto, list[OnnxValue]]:
     """The node as a model of its own, and the values that are that model's inputs.
 
     Names are replaced with numbers, so that nodes which differ only in them give the same bytes.
+    `names` are for open extents.
     """
     named = zip(
         [*node.proto.input, *node.captured], [*node.inputs, *node.captured.values()], strict=True
@@ -76,7 +80,7 @@ def model_of(node: Node, symbols: bool = False) -> tuple[ModelProto, list[OnnxVa
     if node.has_faulty_branch:  # the engine would refuse it for these shapes, even if never taken
         types = {name: replace(v, extents=None).type_proto() for name, v in inputs.items()}
     else:
-        types = {name: value.type_proto(symbols) for name, value in inputs.items()}
+        types = {name: value.type_proto(names) for name, value in inputs.items()}
     graph = helper.make_graph(
         [node.proto],
         "node",

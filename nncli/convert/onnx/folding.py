@@ -3,14 +3,15 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import onnx
 
 from nncli import limits
-from nncli.convert.onnx import extension
-from nncli.convert.onnx.source import FIRST_SYMBOL, Malformed, Node, OnnxValue, is_symbol
+from nncli.convert.importing import Inexpressible
+from nncli.convert.onnx import extension, formulas
+from nncli.convert.onnx.source import Malformed, Node, constant_of
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.errors import OpFailed
 from nncli.model import Array
@@ -20,10 +21,10 @@ ALLOWANCE_BYTES = 64 * 2**20
 ALWAYS_FOLDED_BYTES = 1024
 LARGEST_WIDENED_BYTES = 2**20  # larger float16 weights stay float16 until the run
 
-# These only move elements, so they can move symbols too.
-MOVES = {"Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 # These take time in proportion to their results, and onnx's evaluator has all their versions.
-FOLDED = MOVES | {
+FOLDED = {
+    *formulas.MOVES,
+    *("Concat", "Sign", "Xor"),
     *("Abs", "Add", "And", "Cast", "Ceil", "Clip", "ConstantOfShape", "Cos", "Div", "Equal"),
     *("Exp", "Expand", "Flatten", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
     *("Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad", "Pow", "QuantizeLinear"),
@@ -52,11 +53,10 @@ class Folder:
         """Gives the node's outputs their constant or symbolic values, where they have any."""
         if node.op == "Constant":
             node.y.constant = _literal(node)
-        elif node.op == "Shape" and node.x.extents is not None:
-            extents = node.x.extents[node.get("start") : node.get("end")]
-            _settle_shape(node.y, np.array(extents, np.int64))
-        elif node.op == "Size" and node.x.is_static and node.x.size < -FIRST_SYMBOL:
-            node.y.constant = np.array(node.x.size, np.int64)
+        elif node.op in ("Shape", "Size") or any(v.constant is None for v in node.given):
+            with suppress(Inexpressible, IndexError):  # the run reports a bad index
+                for y, elements in zip(node.writes, formulas.follow(node), strict=False):
+                    formulas.settle(y, elements)
         elif node.op in FOLDED or node.op in FOLDED_BY_ENGINE:
             self._evaluate(node)
         for y in node.writes:  # an empty result needs no computing, and NNAPI cannot declare one
@@ -65,14 +65,8 @@ class Folder:
                 y.constant = np.zeros(y.dims, y.dtype)
 
     def _evaluate(self, node: Node) -> None:
-        holds_symbols = [value.symbolic is not None for value in node.given]
-        arrays = [v.constant if v.symbolic is None else v.symbolic for v in node.given]
-        if any(array is None for array in arrays) or not all(y.is_static for y in node.writes):
+        if not all(y.is_static for y in node.writes):
             return
-        if any(holds_symbols):
-            steers = node.op != "Concat" and any(holds_symbols[1:])
-            if node.op not in MOVES or steers:
-                return
         size = sum(math.prod(y.dims) * y.dtype.itemsize for y in node.writes)
         if size > LARGEST_WIDENED_BYTES and widens_weights(node):
             return
@@ -80,12 +74,8 @@ class Folder:
             if size > self._budget:
                 return
             self._budget -= size
-        results = _run(node, arrays)
-        for y, result in zip(node.writes, results, strict=False):
-            if any(holds_symbols):
-                _settle_shape(y, result)
-            else:
-                y.constant = result
+        for y, result in zip(node.writes, _run(node), strict=False):
+            y.constant = result
 
 
 def widens_weights(node: Node) -> bool:
@@ -94,23 +84,19 @@ def widens_weights(node: Node) -> bool:
     return (node.x.element, node.y.element) == (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT)
 
 
-def _settle_shape(value: OnnxValue, extents: Array) -> None:
-    if is_symbol(extents).any():
-        value.symbolic = extents
-    else:
-        value.constant = extents
-
-
-def _run(node: Node, arrays: list[Array | None]) -> list[Array]:
+def _run(node: Node) -> list[Array]:
     """The node's results, or none if they have other shapes or types than were inferred."""
-    results = _by_engine(node) if node.op in FOLDED_BY_ENGINE else _by_evaluator(node, arrays)
+    if node.op in formulas.RESHAPES and node.x.size == node.y.size:
+        return [constant_of(node.x, "data").reshape(node.y.dims)]
+    results = _by_engine(node) if node.op in FOLDED_BY_ENGINE else _by_evaluator(node)
     expected = [(y.dims, y.dtype) for y in node.writes]
     return results if expected == [(result.shape, result.dtype) for result in results] else []
 
 
-def _by_evaluator(node: Node, arrays: list[Array | None]) -> list[Array]:
+def _by_evaluator(node: Node) -> list[Array]:
     from onnx.reference import ReferenceEvaluator  # slow to import, and many models need none
 
+    arrays = [value.constant for value in node.given]
     feeds = dict(zip(filter(None, node.proto.input), arrays, strict=True))
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -14,6 +14,7 @@ from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.quantized import before_dequantizing, quantization_at
 from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
 from nncli.model import Array
+from nncli.model.extents import is_fixed
 from nncli.ops.numerics.activation import REAL_BOUNDS, Activation
 
 
@@ -70,7 +71,7 @@ def batch_normalization(node: Node) -> Affine | None:
     if len(arrays) != 4 or is_training(node) or any(array.ndim != 1 for array in arrays):
         return None
     channels = node.x.sizes[1:2]
-    if len({*map(len, arrays), *(extent for extent in channels if extent >= 0)}) > 1:
+    if len({*map(len, arrays), *filter(is_fixed, channels)}) > 1:
         return None
     gamma, beta, mean, variance = arrays
     with np.errstate(all="ignore"):

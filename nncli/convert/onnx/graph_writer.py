@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from nncli import limits
 from nncli.convert import importing
-from nncli.convert.importing import Inexpressible, source_tensor
+from nncli.convert.importing import Inexpressible, lacks_int64, source_tensor
 from nncli.convert.onnx import extension, layout
 from nncli.convert.onnx.layout import Order
+from nncli.convert.onnx.measuring import INT32, NO_INT64, Measurer
 from nncli.convert.onnx.source import (
     BYTES,
     FIX_SIZES,
@@ -24,29 +25,34 @@ from nncli.convert.onnx.source import (
     Node,
     OnnxValue,
 )
+from nncli.convert.onnx.symbols import erased
 from nncli.graph import Builder, Ref
 from nncli.model import (
+    TENSOR_INT64,
     Array,
     ChannelQuantization,
     ExtensionCode,
     Lifetime,
     Operand,
     OperandType,
-    format_shape,
     tensor,
 )
+from nncli.model.extents import is_fixed, symbol, terms_of
+from nncli.ops import STANDARD, extra
+from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 MAX_RANK = 4  # of TRANSPOSE and RESHAPE
+BOOL8 = OperandType.TENSOR_BOOL8
 
 
 class GraphWriter:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, has_open_inputs: bool = False) -> None:
         self.builder = Builder(name)
         self.name = ""  # of the source node, for the operations that stand for it
         # What a reader may use in place of a value, to spare the operation between the two.
         self.reshaped_from: dict[OnnxValue, OnnxValue] = {}
         self.widened_from: dict[OnnxValue, OnnxValue] = {}
-        self.extended: dict[OnnxValue, None] = {}  # the results of ai.onnx operations
+        self.measurer = Measurer(self.add, f"; {FIX_SIZES}" * has_open_inputs)
         self._refs: dict[tuple[OnnxValue, Order], Ref] = {}
         self._orders: dict[OnnxValue, Order] = {}
         self._packed: dict[OnnxValue, OnnxValue] = {}
@@ -57,7 +63,7 @@ class GraphWriter:
         """Forgets what was recorded inside, if an exception leaves it."""
         records: tuple[dict[Any, Any], ...] = (
             *(self._refs, self._orders, self._packed, self._absorbed),
-            *(self.reshaped_from, self.widened_from, self.extended),
+            *(self.reshaped_from, self.widened_from, self.measurer.sources, self.measurer.made),
         )
         lengths = [len(record) for record in records]
         try:
@@ -77,7 +83,14 @@ class GraphWriter:
         return node in self._absorbed
 
     def holds(self, value: OnnxValue) -> bool:
-        return value.constant is not None or value in self._orders or value in self._packed
+        is_known = value.constant is not None or value.is_formula or self.is_empty(value)
+        return is_known or value in self._orders or value in self._packed
+
+    def is_empty(self, value: OnnxValue) -> bool:
+        """Whether it has no elements in any run, so that its shape is enough to make it."""
+        extents = value.extents or ()
+        is_standard = value.element in extension.STANDARD_TYPES
+        return is_standard and 0 in extents and all(map(self.measurer.can_compute, extents))
 
     def order(self, value: OnnxValue) -> Order:
         """The axis order in which the value is stored, and can be read without a transpose."""
@@ -88,14 +101,13 @@ class GraphWriter:
         order = order or layout.plain(value.rank)
         if len(order) != value.rank:
             raise Inexpressible(f"it orders {len(order)} axes, but its result has {value.rank}")
-        if order != layout.plain(value.rank) and not can_transpose(value):
-            raise Inexpressible(
-                f"TRANSPOSE takes floats and 8-bit values up to rank {MAX_RANK}, "
-                f"but this is {value.type_name} {format_shape(value.shape)}"
-            )
         if ref.operand.rank0 != (value.rank == 0):
-            ref = importing.copy(self.builder, ref, describe(value, order))
-        self._record(value, ref, order)
+            result = describe(value, order)
+            if value.element in (TensorProto.INT64, TensorProto.BOOL):
+                ref = self.operation("RESHAPE", ref, new_shape=result.shape, output=result)
+            else:
+                ref = importing.copy(self.builder, ref, result)
+        self.record(value, ref, order)
 
     def define_packed(self, value: OnnxValue, narrow: OnnxValue) -> None:
         """Defines float weights by their 8-bit or float16 form, which is widened when read."""
@@ -103,7 +115,9 @@ class GraphWriter:
 
     def add_input(self, value: OnnxValue) -> None:
         operand = replace(describe(value), lifetime=Lifetime.SUBGRAPH_INPUT)
-        self._record(value, self.builder.operand(operand), _plain_order(value))
+        if not value.is_static and any(value.extent_names):
+            operand = replace(operand, extent_names=value.extent_names)
+        self.record(value, self.builder.operand(operand))
 
     def ref(self, value: OnnxValue, order: Order | None = None) -> Ref:
         """The value for a standard operation to read; by default, in the source model's order."""
@@ -126,18 +140,50 @@ class GraphWriter:
             array = np.bitwise_xor(array.view(np.uint8), 0x80, order="C").view(value.dtype)
         return self.builder.operand(describe(value, order).holding(np.atleast_1d(array)))
 
+    def narrowed(self, value: OnnxValue) -> OnnxValue:
+        """An int64 as a saturated int32: enough for an index, or to compare with a small number."""
+        if value.element != TensorProto.INT64 or value in self.widened_from:
+            return self.widened_from.get(value, value)
+        if value.constant is not None:
+            array = value.constant.clip(INT32_MIN, INT32_MAX).astype(np.int32)
+            return OnnxValue.of(array, value.name)
+        narrow, order = as_int32(value), self.order(value)
+        if value.is_formula and all(map(_fits_int32, value.elements().flat)):
+            return replace(narrow, symbolic=value.symbolic)
+        wide = self.ref(value, order)
+        named: dict[str, Any] = {"saturates": True, "reason": lacks_int64(value.name)}
+        ref = self.measurer.once(
+            (extra.CAST_INT64, wide),
+            lambda: self.operation(extra.CAST_INT64, wide, output=describe(narrow, order), **named),
+        )
+        self.define(narrow, ref, order)
+        return narrow
+
+    def numbers(self, node: Node, name: str) -> list[int]:
+        """A list such as `pads`, with a new symbol for each number that data decides."""
+        listed, value = node.formulas(name), node.named(name)
+        if value is None or None not in listed:
+            return listed
+        numbers = [symbol(name, INT32_MIN, INT32_MAX) if n is None else n for n in listed]
+        self.measurer.note(self.ref(self.narrowed(value)), numbers, are_extents=False)
+        return numbers
+
     def add(
-        self, type: str, *tensors: Any, shape: Sequence[int | None] | None = None, **named: Any
+        self,
+        type: str | ExtensionCode,
+        *tensors: Any,
+        shape: Sequence[int | None] | None = None,
+        **named: Any,
     ) -> Ref:
         """Adds an intermediate operation, with the type and quantization of its first input."""
         refs = [given.operand for given in tensors if isinstance(given, Ref)]
         if shape is None:
             shape = [None] * max(len(operand.shape or ()) for operand in refs)
-        first = refs[0]
-        like = tensor(named.pop("result", first.type), shape, name=f"{self.name}/{type.lower()}")
-        if like.type == first.type:
-            like = replace(like, scale=first.scale, zero_point=first.zero_point)
-        return self._operation(type, *tensors, output=like, **named)
+        name = f"{self.name}/{STANDARD.declaration(type).name.lower()}"
+        like = tensor(named.pop("result", None) or refs[0].type, erased(shape), name=name)
+        if refs and like.type == refs[0].type:
+            like = replace(like, scale=refs[0].scale, zero_point=refs[0].zero_point)
+        return self.operation(type, *tensors, output=like, **named)
 
     def emit(
         self,
@@ -150,23 +196,38 @@ class GraphWriter:
         """Adds the operation that computes `y`, a result of the source node."""
         require_standard(y)
         result = describe(y, order)
-        self.define(y, self._operation(type, *tensors, output=result, **named), order)
+        self.define(y, self.operation(type, *tensors, output=result, **named), order)
 
-    def _operation(self, type: str | ExtensionCode, *tensors: Any, **named: Any) -> Ref:
-        return importing.add_or_widen(self.builder, type, *tensors, name=self.name, **named)
+    def operation(
+        self, type: str | ExtensionCode, *tensors: Any, output: Operand | None = None, **named: Any
+    ) -> Ref:
+        return self.operations(type, *tensors, outputs=[output] if output else 1, **named)[0]
+
+    def operations(self, type: str | ExtensionCode, *tensors: Any, **named: Any) -> tuple[Ref, ...]:
+        """`Builder.add_many`, widened if need be. A list among the arguments may hold formulas."""
+        computed = self.measurer.parameter
+        named = {"name": self.name} | {key: computed(given) for key, given in named.items()}
+        if not isinstance(type, str):
+            named.setdefault("reason", f"NNAPI has no {STANDARD.declaration(type).name}")
+        return importing.add_many_or_widen(self.builder, type, *map(computed, tensors), **named)
 
     def reshape(self, ref: Ref, shape: Sequence[int | None]) -> Ref:
         shape = tuple(shape) or (1,)
         if ref.operand.dims == shape:
             return ref
-        return self.add("RESHAPE", ref, new_shape=_with_one_open(shape), shape=shape)
+        return self.add("RESHAPE", ref, new_shape=_new_shape(shape), shape=shape)
 
-    def emit_reshape(self, y: OnnxValue, ref: Ref, order: Order | None = None) -> None:
+    def emit_reshape(
+        self, y: OnnxValue, ref: Ref, order: Order | None = None, sizes: Sequence[int] = ()
+    ) -> None:
+        """`sizes` stand in for those of `y`, where these are new symbols."""
         result = describe(y, order)
         if result.dims is not None and is_alike(ref.operand, result):
             self.define(y, ref, order)
-        else:
-            self.emit(y, "RESHAPE", ref, new_shape=_with_one_open(result.shape or ()), order=order)
+            return
+        wanted = y.sizes if (y.shape or ()).count(None) <= 1 else sizes or y.sizes
+        new_shape = _new_shape(layout.arranged(wanted, order or _plain_order(y)))
+        self.emit(y, "RESHAPE", ref, new_shape=new_shape or [1], order=order)
 
     def extend(self, node: Node, reason: str) -> None:
         """Adds the node as an extension operation."""
@@ -182,8 +243,7 @@ class GraphWriter:
             reason=reason,
         )
         for value, ref in zip(node.writes, refs, strict=True):
-            self._record(value, ref, _plain_order(value))
-            self.extended[value] = None
+            self.record(value, ref)
 
     def extend_with(
         self,
@@ -198,17 +258,43 @@ class GraphWriter:
         proto = helper.make_node(op, ["x"], ["y"], self.name, **given)
         self.extend(Node(proto, op, None, {"": OLDEST_OPSET, **opsets}, [x], [y]), reason)
 
-    def _record(self, value: OnnxValue, ref: Ref, order: Order) -> None:
-        self._orders[value] = order
+    def record(self, value: OnnxValue, ref: Ref, order: Order | None = None) -> None:
+        """Like `define`, for a value of any type or of unknown rank."""
+        order = self._orders[value] = order or _plain_order(value)
         self._refs[value, order] = ref
+        if value.extents and value.element in extension.NUMERIC_ELEMENTS:
+            self.measurer.note(ref, layout.arranged(value.extents, order), are_extents=True)
+
+    def _from_formulas(self, value: OnnxValue, order: Order) -> Ref:
+        array = value.elements().transpose(order)
+        type = INT32 if value.element == TensorProto.INT32 else TENSOR_INT64
+        if value.element == TensorProto.BOOL and all(map(_fits_int32, array.flat)):
+            type = INT32
+        ref = self.measurer.tensor(array.ravel().tolist(), array.shape or (1,), type)
+        result = describe(value, order)
+        if value.element == TensorProto.BOOL:
+            return self.operation("NOT_EQUAL", ref, [0], output=result)
+        if value.element == TensorProto.FLOAT:
+            return self.operation(extra.CAST_INT64, ref, output=result, reason=NO_INT64)
+        if value.rank == 0:  # only to mark it as a scalar
+            return self.operation("RESHAPE", ref, new_shape=[1], output=result)
+        return ref
 
     def _make(self, value: OnnxValue, order: Order) -> Ref:
+        if self.is_empty(value):  # no constant may be empty
+            one = self.constant(replace(value, extents=(1,)), np.zeros(1, value.dtype))
+            dims, reason = layout.arranged(value.sizes, order), "NNAPI cannot declare it empty"
+            result = describe(value, order)
+            return self.operation(extra.BROADCAST, one, dims=dims, output=result, reason=reason)
         if value.constant is not None:
             return self.constant(value, value.constant.transpose(order), order)
+        if value.is_formula and value not in self._orders:
+            key = value.element, value.dims, order, *value.elements().flat
+            return self.measurer.once(key, lambda: self._from_formulas(value, order))
         if value in self._packed:
             stored = self.any_ref(self._packed[value], order)
             type = "DEQUANTIZE" if self._packed[value].element in BYTES else "CAST"
-            return self.builder.add(type, stored, name=value.name, output=describe(value, order))
+            return self.operation(type, stored, name=value.name, output=describe(value, order))
         held = self._orders[value]
         source, result = self._refs[value, held], describe(value, order)
         result = replace(result, scale=source.operand.scale, zero_point=source.operand.zero_point)
@@ -216,23 +302,29 @@ class GraphWriter:
         if layout.same_memory(value.sizes, held, order) and shape.count(None) <= 1:
             if result.dims is not None and source.operand.dims == result.dims:
                 return source
-            type, named = "RESHAPE", {"new_shape": _with_one_open(shape)}
+            type, named = "RESHAPE", {"new_shape": _new_shape(shape)}
         else:
             type, named = "TRANSPOSE", {"perm": [held.index(axis) for axis in order]}
-        return self.builder.add(type, source, name=value.name, output=result, **named)
+        return self.operation(type, source, name=value.name, output=result, **named)
 
 
 def _plain_order(value: OnnxValue) -> Order:
     return layout.plain(len(value.extents or ()))
 
 
-def _with_one_open(shape: Sequence[int | None]) -> list[int]:
-    if list(shape).count(None) > 1:
-        raise Inexpressible(
-            f"RESHAPE can leave one extent open, but the shape is {format_shape(shape)}; "
-            + FIX_SIZES
-        )
-    return [-1 if extent is None else extent for extent in shape]
+def _new_shape(shape: Sequence[int | None]) -> list[int]:
+    """A lone open extent needs no formula, which keeps the RESHAPE standard."""
+    is_lone = erased(shape).count(None) == 1 and -1 not in shape
+    return [-1 if n is None else n for n in (erased(shape) if is_lone else shape)]
+
+
+def _fits_int32(number: int) -> bool:
+    """Arithmetic on extents is taken to stay within int32, unless it holds a larger number."""
+    return all(INT32_MIN <= factor <= INT32_MAX for factor in terms_of(number).values())
+
+
+def as_int32(y: OnnxValue) -> OnnxValue:
+    return OnnxValue(f"{y.name}/int32", TensorProto.INT32, y.extents)
 
 
 def is_alike(one: Operand, other: Operand) -> bool:
@@ -241,6 +333,7 @@ def is_alike(one: Operand, other: Operand) -> bool:
 
 
 def can_transpose(value: OnnxValue) -> bool:
+    """Whether NNAPI's own TRANSPOSE takes it."""
     return value.element in FLOATS + BYTES and value.rank <= MAX_RANK
 
 
@@ -249,10 +342,8 @@ def require_standard(value: OnnxValue) -> None:
         raise Inexpressible(f'"{value.name}" has type {value.type_name}, which NNAPI lacks')
     if 0 in value.sizes:
         raise Inexpressible(f'"{value.name}" is empty, which NNAPI cannot declare')
-    if math.prod(extent for extent in value.sizes if extent > 0) > limits.OPERAND_BYTES:
+    if math.prod(filter(is_fixed, value.sizes)) > limits.OPERAND_BYTES:
         raise Inexpressible(f'"{value.name}" is larger than an operand may be')
-    if value.sized_by_data and not value.is_static:
-        raise Inexpressible(f'"{value.name}" may be empty, which few NNAPI operations accept')
 
 
 def describe(value: OnnxValue, order: Order | None = None) -> Operand:

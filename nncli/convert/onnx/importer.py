@@ -11,9 +11,9 @@ from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs
 from nncli.convert.onnx import control_flow, expansion, extension
 from nncli.convert.onnx.analysis import Analysis
 from nncli.convert.onnx.fusion import as_quantized
-from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
+from nncli.convert.onnx.graph_writer import GraphWriter, as_int32, require_standard
 from nncli.convert.onnx.lowerings import LOWERINGS
-from nncli.convert.onnx.lowerings.shaping import as_int32, lacks_int64, narrowed, widen
+from nncli.convert.onnx.lowerings.shaping import widen
 from nncli.convert.onnx.magnitudes import fits_int32, mark_magnitudes
 from nncli.convert.onnx.protos import node_numbers
 from nncli.convert.onnx.quantized import assign_quantization
@@ -21,8 +21,9 @@ from nncli.convert.onnx.registry import Lowering, Trait
 from nncli.convert.onnx.source import BYTES, FIX_SIZES, PLAIN_INTEGERS, Node, OnnxValue
 from nncli.errors import BadData
 from nncli.graph import Ref
-from nncli.graph.finishing import finish
-from nncli.model import Graph, Lifetime, Operand
+from nncli.model import Graph, Operand
+from nncli.model.extents import Undecided
+from nncli.rewrite.editing import pruned
 
 UPGRADED_OPSET = 13
 REDUCTIONS_DEFINED_SINCE = 18  # the opset from which ReduceL2 and its like have functions
@@ -35,7 +36,7 @@ class Importer:
         self._has_open_inputs = has_open_inputs  # of the model, which --input-shape could fix
         self._analysis = analysis
         self._opsets = opsets
-        self._g = GraphWriter(name)
+        self._g = GraphWriter(name, has_open_inputs)
 
     def graph(
         self,
@@ -61,7 +62,7 @@ class Importer:
                 if node.proto.output[0] in numbers:
                     results += map(g.plain_ref, node.outputs)
         graph = self._finish(outputs, [output.name for output in proto.output])
-        return _with_numbered_outputs(_pruned(graph)), outputs
+        return _with_numbered_outputs(pruned(graph)), outputs
 
     def _extend(self, node: Node, reason: str) -> None:
         if not self._has_open_inputs or any(value.sized_by_data for value in node.reads):
@@ -70,7 +71,7 @@ class Importer:
 
     def _lower(self, node: Node, refuse: Callable[[str], None]) -> None:
         """Tries the quantized form, then the node as it stands, and then calls `refuse`."""
-        if self._g.is_absorbed(node):
+        if self._g.is_absorbed(node) or all(map(self._g.is_empty, node.writes)):
             return
         lowering = LOWERINGS.get(node.op)
         plainly = partial(self._attempt, partial(self._standard, node, lowering), refuse)
@@ -86,6 +87,8 @@ class Importer:
                     native()
             except BadData as error:
                 raise Inexpressible(error.message) from error
+            except Undecided as error:
+                raise Inexpressible(f"it must know a size before the run; {FIX_SIZES}") from error
 
         natively_or(self._g.builder, recorded, otherwise)
 
@@ -96,8 +99,8 @@ class Importer:
 
     def _standard(self, node: Node, lowering: Lowering | None) -> None:
         if node.op in control_flow.LOWERINGS:
-            self._g.name = node.name
-            control_flow.LOWERINGS[node.op](self._g, node, self._subgraph)
+            self._g.name, symbols = node.name, self._analysis.inference.symbols
+            control_flow.LOWERINGS[node.op](self._g, node, symbols, self._subgraph)
         elif node.op in expansion.DEFINED_BY_FUNCTION:
             require_standard(node.x)
             if node.op.startswith("Reduce") and node.opsets[""] < REDUCTIONS_DEFINED_SINCE:
@@ -106,13 +109,9 @@ class Importer:
                 body = expansion.definition(node)
                 self._expand(node, body, "its definition has {op}, and {reason}")
         elif lowering is None:
-            is_shape = node.op == "Shape" or any(v.symbolic is not None for v in node.writes)
-            hint = f"; {FIX_SIZES}" if is_shape else ""
-            raise Inexpressible(f"NNAPI has no {node.op.removeprefix('.')}{hint}")
+            raise Inexpressible(f"NNAPI has no {node.op.removeprefix('.')}")
         elif _narrows(node, lowering):
             self._in_int32(node, lowering)
-        elif wide := _leaves_int64_to_engine(node, lowering, self._g):
-            raise Inexpressible(lacks_int64(wide))
         elif node.opsets[""] < lowering.since:
             require_standard(node.x)
             self._expand(node, expansion.upgraded(node, UPGRADED_OPSET), "{reason}")
@@ -133,9 +132,7 @@ class Importer:
     def _in_int32(self, node: Node, lowering: Lowering) -> None:
         g, y = self._g, as_int32(node.y)
         g.name = node.name
-        self._apply(
-            replace(node, inputs=[narrowed(g, x) for x in node.given], outputs=[y]), lowering
-        )
+        self._apply(replace(node, inputs=list(map(g.narrowed, node.given)), outputs=[y]), lowering)
         widen(g, node.y, y)
 
     def _expand(self, node: Node, body: expansion.Expansion, refusal: str) -> None:
@@ -143,9 +140,7 @@ class Importer:
         g = self._g
 
         def refuse(inner: Node, reason: str) -> None:
-            if not all(value.symbolic is not None for value in inner.writes):
-                raise Inexpressible(refusal.format(op=inner.op, reason=reason))
-            g.extend(inner, reason)  # only a Reshape needs it, and then by its symbols
+            raise Inexpressible(refusal.format(op=inner.op, reason=reason))
 
         for inner_proto in body.graph.node:
             inner_proto.name = node.name
@@ -173,16 +168,21 @@ class Importer:
             return g.any_ref(result)
 
         def output(value: OnnxValue, name: str) -> importing.Output:
-            if value.constant is not None and value.constant.size == 0:
+            if value.constant is not None and value.constant.size == 0 and not g.is_empty(value):
                 ref = extension_copy(value, name, "it is empty, which NNAPI cannot declare")
             elif value.constant is not None and value.element not in extension.NUMERIC_ELEMENTS:
                 ref = extension_copy(value, name, "it holds strings, which NNAPI lacks")
             else:
+                g.name = name
                 ref = g.any_ref(value)
             held[ref] = value
             return importing.Output(ref, name)
 
         def copy(source: Ref, result: Operand, reason: str) -> Ref:
+            if held[source].element in extension.STANDARD_TYPES and source.operand.shape:
+                return g.operation(
+                    "RESHAPE", source, new_shape=g.measurer.shape(source), output=result
+                )
             return extension_copy(held[source], result.name, reason)
 
         return importing.finish_graph(g.builder, list(map(output, outputs, names)), copy)
@@ -202,7 +202,7 @@ def _with_numbered_outputs(graph: Graph) -> Graph:
     operations = []
     for operation in graph.operations:
         if operation.source_node is None:
-            number = max(numbers.get(index, 0) for index in operation.inputs)
+            number = max((numbers.get(index, 0) for index in operation.inputs), default=0)
             unknown = (None,) * len(operation.outputs)
             operation = replace(operation, source_node=number, source_outputs=unknown)
         numbers.update(dict.fromkeys(operation.outputs, operation.source_node or 0))
@@ -213,18 +213,6 @@ def _with_numbered_outputs(graph: Graph) -> Graph:
 def _narrows(node: Node, lowering: Lowering) -> bool:
     is_wide = Trait.NARROWS in lowering.traits and node.y.element == TensorProto.INT64
     return is_wide and fits_int32(node)
-
-
-def _leaves_int64_to_engine(node: Node, lowering: Lowering, g: GraphWriter) -> OnnxValue | None:
-    """The computed int64 value for which the node goes to ONNX Runtime, if there is one.
-
-    Arithmetic on shapes begins there, and stays there so that it is not cut into many steps.
-    """
-    wide = [v for v in (node.x, node.writes[0]) if v.element == TensorProto.INT64]
-    is_from_engine = any(v.element == TensorProto.INT64 and v in g.extended for v in node.given)
-    if Trait.INT64 in lowering.traits and not is_from_engine:
-        return None
-    return next((value for value in wide if value.constant is None), None)
 
 
 def _reads_dequantized(node: Node) -> bool:
@@ -250,21 +238,3 @@ def _as_integers(node: Node, lowering: Lowering) -> Node:
         return replace(value, quantization=shared)
 
     return replace(node, inputs=list(map(rescaled, node.inputs)))
-
-
-def _pruned(graph: Graph) -> Graph:
-    """The graph without unused operations, such as those that only computed a shape."""
-    needed = set(graph.outputs)
-    kept = []
-    for operation in reversed(graph.operations):
-        if not needed.isdisjoint(operation.outputs):
-            kept.append(operation)
-            needed.update(operation.inputs, operation.outputs)
-    if len(kept) == len(graph.operations):
-        return graph
-    needed.update(graph.inputs)
-    operands = tuple(
-        operand if index in needed else replace(operand, lifetime=Lifetime.NO_VALUE)
-        for index, operand in enumerate(graph.operands)
-    )
-    return finish(replace(graph, operands=operands, operations=tuple(kept[::-1])))

@@ -6,7 +6,6 @@ Shapes follow from the model's inputs alone. What a file declares for other valu
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 import onnx
@@ -16,22 +15,16 @@ from nncli import limits
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import extension
 from nncli.convert.onnx.protos import subgraphs, without_declared_shapes
-from nncli.convert.onnx.sizes import SHAPE_RULES
-from nncli.convert.onnx.source import (
-    FIRST_SYMBOL,
-    SYMBOL_NAMES,
-    Malformed,
-    Node,
-    OnnxValue,
-    symbol_name,
-)
+from nncli.convert.onnx.sizes import SHAPE_RULES, Extents, split_sizes
+from nncli.convert.onnx.source import OLDEST_OPSET, Malformed, Node, OnnxValue
+from nncli.convert.onnx.symbols import Symbols, erased
 from nncli.errors import BadData, OpFailed
-from nncli.model import Dims
+from nncli.model import format_shape
+from nncli.model.extents import Undecided, is_fixed, symbol
 
-SIZED_BY_DATA = {"Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
 BROADCASTING = {
-    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "MatMul"),
-    *("Max", "Mean", "Min", "Mul", "Or", "Pow", "Sub", "Sum", "Where", "Xor"),
+    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max"),
+    *("Mean", "Min", "Mod", "Mul", "Or", "Pow", "Sub", "Sum", "Where", "Xor"),
 }
 # onnx has no inference for some versions of these. Each gives what another operator would.
 INFERRED_LIKE = {
@@ -54,17 +47,10 @@ ONNX_REFUSALS = (
 
 class Inference:
     def __init__(self) -> None:
-        self._symbols = count(FIRST_SYMBOL, -SYMBOL_NAMES)
+        self.symbols = Symbols()
 
-    def new_symbol(self, name: int = 0) -> int:
-        """`name` is what `symbol_name` will give for it."""
-        return next(self._symbols) - name
-
-    def with_symbols(self, extents: Sequence[int | None]) -> Dims:
-        return tuple(self.new_symbol() if extent is None else extent for extent in extents)
-
-    def assign(self, value: OnnxValue, type: TypeProto, symbols: Mapping[str, int]) -> None:
-        """Gives the value this type. An extent whose name is not in `symbols` gets a new symbol."""
+    def assign(self, value: OnnxValue, type: TypeProto, named: Mapping[str, int]) -> None:
+        """Gives the value this type. An open extent that is not `named` gets a new symbol."""
         if not type.HasField("tensor_type"):
             value.other_type = type if type.WhichOneof("value") else None
             return
@@ -80,55 +66,59 @@ class Inference:
         value.extents = tuple(
             dim.dim_value
             if dim.HasField("dim_value") and dim.dim_value >= 0
-            else symbols.get(dim.dim_param) or self.new_symbol()
+            else named.get(dim.dim_param) or symbol("extent")
             for dim in tensor.shape.dim
         )
 
     def infer(self, node: Node) -> None:
-        symbols = {str(n): n for value in node.reads for n in value.extents or () if n < 0}
-        types = _output_types(node)
-        sized_by_data = node.op in SIZED_BY_DATA or any(v.sized_by_data for v in node.reads)
+        opened = (n for value in node.reads for n in value.extents or () if not is_fixed(n))
+        names = {extent: f"open{number}" for number, extent in enumerate(dict.fromkeys(opened))}
+        types, named = _output_types(node, names), {name: n for n, name in names.items()}
         for name, value in zip(node.proto.output, node.outputs, strict=True):
             if value is not None:
-                self.assign(value, types.get(name, TypeProto()), symbols)
-                value.sized_by_data = sized_by_data
-                if value.extents and symbols:
-                    value.extents = self._among_symbols(value.extents, node)
+                self.assign(value, types.get(name, TypeProto()), named)
+                if value.extents and names:  # some of onnx's functions read an open extent as 0
+                    value.extents = self.symbols.extents(n or None for n in value.extents)
                 if value.extents and any(subgraphs(node.proto)):  # SHAPE_RULES do not reach inside
-                    value.extents = self.with_symbols([None] * value.rank)
-        if node.op in SHAPE_RULES and node.y.element:
+                    value.extents = self.symbols.extents([None] * value.rank)
+        if node.schema is not None and node.writes[0].element:
             self._correct(node)
-
-    def _among_symbols(self, extents: Dims, node: Node) -> Dims:
-        """Mends the extents that onnx inferred from symbols, and hands on their names."""
-        given = node.given
-
-        def extent_at(axis: int) -> int:
-            if extents[axis] == 0:  # some of onnx's functions read a symbol as 0
-                return self.new_symbol()
-            aligned = {v.sizes[axis] for v in given if len(v.extents or ()) >= -axis}
-            names = {symbol_name(extent) for extent in aligned if extent < 0}
-            is_broadcast = node.op in BROADCASTING and len(names) == 1
-            if extents[axis] < 0 and extents[axis] not in known and is_broadcast:
-                return self.new_symbol(*names)
-            return extents[axis]
-
-        known = {extent for value in given for extent in value.extents or ()}
-        return tuple(map(extent_at, range(-len(extents), 0)))
 
     def _correct(self, node: Node) -> None:
         try:
-            extents = SHAPE_RULES[node.op](node)
+            shapes = self._shapes(node)
         except Malformed:
             raise
-        except Inexpressible:  # the rule needs something that only the run will tell
+        except (Inexpressible, Undecided):  # the rule needs something that only the run will tell
             return
-        if extents is not None:
+        for y, extents in zip(node.outputs, shapes, strict=False):
+            if y is None or extents is None:
+                continue
             if len(extents) > limits.RANK:
                 raise Malformed(f"its result has rank {len(extents)}; the limit is {limits.RANK}")
-            # MaxPool's indices have the shape of its values.
-            for y in node.writes if node.op == "MaxPool" else [node.y]:
-                y.extents = self.with_symbols(extents)
+            if any(n is not None and is_fixed(n) and n < 0 for n in extents):
+                raise Malformed(f"its result would be {format_shape(erased(extents))}")
+            # SHAPE cannot read strings, so no formula may rest on their extents.
+            is_text = y.element == TensorProto.STRING
+            y.extents = self.symbols.extents(erased(extents) if is_text else extents)
+
+    def _shapes(self, node: Node) -> Sequence[Extents]:
+        """Those of the node's results, where onnx's are wrong or say too little."""
+        broadcast = self.symbols.broadcast
+        if node.op in SHAPE_RULES:  # MaxPool's indices have the shape of its values
+            return [SHAPE_RULES[node.op](node)] * len(node.outputs)
+        if node.op in BROADCASTING and node.opsets[""] >= OLDEST_OPSET and not node.y.is_static:
+            return [broadcast(*(value.sizes for value in node.given))]
+        if node.op == "MatMul" and not node.y.is_static:
+            batch = broadcast(*(value.sizes[:-2] for value in node.given))
+            return [(*batch, *node.y.sizes[len(batch) :])]
+        if node.op == "Expand" and not node.y.is_static:
+            return [broadcast(node.x.sizes, self.symbols.extents(node.formulas("shape")))]
+        if node.op == "Split" and not all(y.is_static for y in node.writes):
+            axis, extents = node.x.axis(node.get("axis")), node.x.sizes
+            sizes = split_sizes(node, node.formulas("split"))
+            return [(*extents[:axis], size, *extents[axis + 1 :]) for size in sizes]
+        return []
 
     def adopt(self, value: OnnxValue, declared: TypeProto, with_shape: bool) -> None:
         """Uses the type that the file declares, for a value whose type could not be inferred."""
@@ -137,7 +127,7 @@ class Inference:
             value.extents = value.extents if with_shape else None
 
 
-def _output_types(node: Node) -> Mapping[str, TypeProto]:
+def _output_types(node: Node, names: Mapping[int, str]) -> Mapping[str, TypeProto]:
     if not all(value.element or value.other_type for value in node.reads):
         return {}
     if node.op in INFERRED_LIKE and node.schema is not None:
@@ -147,7 +137,7 @@ def _output_types(node: Node) -> Mapping[str, TypeProto]:
         schema = onnx.defs.get_schema(op, node.opsets[""])
         node = replace(node, proto=proto, op=op, schema=schema, inputs=node.inputs[:taken])
     if node.schema is None or not node.schema.has_type_and_shape_inference_function:
-        return _types_from_engine(node)
+        return _types_from_engine(node, names)
     named = [*zip(node.proto.input, node.inputs, strict=True), *node.captured.items()]
     values = {name: value for name, value in named if value is not None}
     data = {
@@ -165,7 +155,7 @@ def _output_types(node: Node) -> Mapping[str, TypeProto]:
         and not k.constant.any()
     ):
         data.pop(node.proto.input[1], None)  # engines give an empty result, where onnx refuses
-    types = {name: value.type_proto(symbols=True) for name, value in values.items()}
+    types = {name: value.type_proto(names) for name, value in values.items()}
     opsets = [helper.make_opsetid(*pair) for pair in node.opsets.items()]
     proto = without_declared_shapes(node.proto)
     try:
@@ -176,7 +166,7 @@ def _output_types(node: Node) -> Mapping[str, TypeProto]:
         # With subgraphs, the fault may lie in a branch that is never taken.
         may_run = node.op in LAXER_IN_ENGINE or any(subgraphs(node.proto))
         if may_run and isinstance(error, onnx.shape_inference.InferenceError):
-            return _types_from_engine(node)
+            return _types_from_engine(node, names)
         raise Malformed(str(error).strip().partition("\n")[0]) from error
 
 
@@ -195,11 +185,11 @@ def _may_steer(value: OnnxValue) -> bool:
     return is_list or value.size <= extension.EMBEDDED_ELEMENTS
 
 
-def _types_from_engine(node: Node) -> Mapping[str, TypeProto]:
+def _types_from_engine(node: Node, names: Mapping[int, str]) -> Mapping[str, TypeProto]:
     with suppress(ImportError, OpFailed):
         from nncli.convert.onnx.engine import OrtSession  # slow to import, and rarely needed
 
-        model, _ = extension.model_of(node, symbols=True)
+        model, _ = extension.model_of(node, names)
         types = OrtSession(model).output_types()
         return dict(zip(filter(None, node.proto.output), types, strict=True))
     return {}

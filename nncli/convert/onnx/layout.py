@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+from nncli.model.extents import exact_quotient
+
 T = TypeVar("T")
 Order = tuple[int, ...]
 
@@ -38,15 +40,16 @@ def same_memory(extents: Sequence[int], one: Order, other: Order) -> bool:
 def after_reshape(old: Sequence[int], order: Order, new: Sequence[int]) -> Order | None:
     """The order in which the same memory is the reshaped tensor, if there is one.
 
-    Axes that are merged or split must be neighbours in memory. A symbol counts as a huge extent.
+    Axes that are merged or split must be neighbours in memory.
     """
     sources, targets = ([a for a, n in enumerate(shape) if n != 1] for shape in (old, new))
     stored = [axis for axis in order if axis in sources]
     runs: dict[int, list[int]] = {}  # by position in memory
     while sources and targets:
         merged, split = [sources.pop(0)], [targets.pop(0)]
-        while (gap := _size(old, merged) - _size(new, split)) != 0:
-            shorter, rest = (merged, sources) if gap < 0 else (split, targets)
+        while (ours := _size(old, merged)) != (theirs := _size(new, split)):
+            divides = exact_quotient(theirs, ours) is not None
+            shorter, rest = (merged, sources) if divides else (split, targets)
             if not rest:
                 return None
             shorter.append(rest.pop(0))
@@ -61,4 +64,4 @@ def after_reshape(old: Sequence[int], order: Order, new: Sequence[int]) -> Order
 
 
 def _size(extents: Sequence[int], axes: Sequence[int]) -> int:
-    return abs(math.prod(extents[axis] for axis in axes))
+    return math.prod(extents[axis] for axis in axes)

@@ -40,13 +40,17 @@ def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from (tensor.values, tensor.indices)
 
 
+def own_names(graph: GraphProto) -> set[str]:
+    own = {name for inner in graph.node for name in inner.output if name}
+    own.update(item.name for items in (graph.input, graph.initializer) for item in items)
+    return own | {sparse.values.name for sparse in graph.sparse_initializer}
+
+
 def captured_names(node: NodeProto) -> list[str]:
     """What the node's subgraphs read from the scopes around them."""
     captured: dict[str, None] = {}
     for graph in subgraphs(node):
-        own = {"", *(name for inner in graph.node for name in inner.output)}
-        own.update(item.name for items in (graph.input, graph.initializer) for item in items)
-        own.update(sparse.values.name for sparse in graph.sparse_initializer)
+        own = {"", *own_names(graph)}
         read = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
         read += [output.name for output in graph.output]
         captured.update((name, None) for name in read if name not in own)

@@ -9,15 +9,13 @@ from nncli.convert.onnx.analysis import Analysis
 from nncli.convert.onnx.importer import Importer
 from nncli.convert.onnx.inference import Inference
 from nncli.convert.onnx.loading import data_files, load
-from nncli.convert.onnx.source import SYMBOL_NAMES, OnnxValue
+from nncli.convert.onnx.source import OnnxValue
 from nncli.convert.options import ImportOptions
 from nncli.errors import BadData, suggest
 from nncli.graph import validate
 from nncli.model import Model, agree, format_shape
 
 __all__ = ["data_files", "read"]
-
-PLACEHOLDER_NAMES = {"None", "unk", "unknown", "dynamic"}  # of extents that need not be equal
 
 
 def read(file: Path | memoryview, options: ImportOptions) -> Model:
@@ -43,7 +41,6 @@ def read(file: Path | memoryview, options: ImportOptions) -> Model:
 
 def _inputs(graph: GraphProto, constants: set[str], inference: Inference) -> list[OnnxValue]:
     inputs: dict[str, OnnxValue] = {}
-    name_numbers: dict[str, int] = {}
     for info in graph.input:
         if info.name in inputs:
             raise BadData(f'input "{info.name}" is listed twice')
@@ -52,18 +49,9 @@ def _inputs(graph: GraphProto, constants: set[str], inference: Inference) -> lis
         value = inputs[info.name] = OnnxValue(info.name)
         inference.assign(value, info.type, {})
         _require_numbers(value, f'input "{info.name}"')
-        names = [dim.dim_param for dim in info.type.tensor_type.shape.dim]
-        for name in names:
-            is_telling = name.isidentifier() and name not in PLACEHOLDER_NAMES
-            if is_telling and names.count(name) == 1 and len(name_numbers) + 1 < SYMBOL_NAMES:
-                name_numbers.setdefault(name, len(name_numbers) + 1)
-        if value.extents:
-            # Some exporters write 0 for "any". Each open extent gets a symbol of its own,
-            # because extents that share a name are often not equal.
-            value.extents = tuple(
-                extent if extent > 0 else inference.new_symbol(name_numbers.get(name, 0))
-                for extent, name in zip(value.extents, names, strict=True)
-            )
+        if value.extents:  # some exporters write 0 for "any"
+            value.extents = inference.symbols.extents(n or None for n in value.extents)
+            value.extent_names = tuple(dim.dim_param for dim in info.type.tensor_type.shape.dim)
     return list(inputs.values())
 
 
@@ -80,7 +68,7 @@ def _fix_shapes(inputs: list[OnnxValue], options: ImportOptions, inference: Infe
                 f"but the model takes {format_shape(by_name[name].shape)}"
             )
         # NNAPI cannot declare an empty tensor, so an extent of 0 stays open.
-        by_name[name].extents = inference.with_symbols([extent or None for extent in dims])
+        by_name[name].extents = inference.symbols.extents(extent or None for extent in dims)
 
 
 def _require_numbers(value: OnnxValue, place: str) -> None:

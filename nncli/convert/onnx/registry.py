@@ -17,7 +17,6 @@ class Trait(Flag):
     QUANTIZED = auto()  # right for quantized values, in place of the nodes that convert them
     OWN_SCALES = auto()  # sees to the scales of 8-bit values itself
     ACTIVATES = auto()  # applies `node.activation`
-    INT64 = auto()  # reads or writes int64 at run time, through nncli's own extension
     NARROWS = auto()  # right for int64 values as int32, where all of them fit
     MOVES = INTEGERS | QUANTIZED
 

@@ -12,36 +12,21 @@ import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper
 
 from nncli.convert.importing import Inexpressible
-from nncli.model import Array, Dims, Shape, format_shape, known_dims
+from nncli.convert.onnx.symbols import erased
+from nncli.model import Array, Dims, Shape, format_shape
+from nncli.model.extents import is_fixed
 from nncli.ops.numerics.activation import Activation
+from nncli.rewrite.evaluating import MOST_SYMBOLIC_ELEMENTS
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 BYTES = (TensorProto.UINT8, TensorProto.INT8)
+WHOLE_NUMBERS = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 FIX_SIZES = "--input-shape fixes dynamic sizes"
-
-# An extent that only the run will tell is a symbol: a number from here downwards. Two extents with
-# one symbol are equal, and as symbols are numbers, shape arithmetic can move them about.
-FIRST_SYMBOL = -(2**40)
-SYMBOL_NAMES = 256  # a symbol's lowest bits number the name that the file gave to the extent
 
 
 class Malformed(Inexpressible):
     """A node's attributes or inputs make no sense. That is the file's fault."""
-
-
-def is_symbol(extent: Any) -> Any:
-    return (extent <= FIRST_SYMBOL) & (extent > 2 * FIRST_SYMBOL)
-
-
-def symbol_name(symbol: int) -> int:
-    """The number of the name that the file gave to this extent, or 0 if there is none."""
-    return (FIRST_SYMBOL - symbol) % SYMBOL_NAMES
-
-
-def are_named_alike(one: int, other: int) -> bool:
-    """Whether the file says that two symbols are equal. Files are often wrong about this."""
-    return max(one, other) < 0 and symbol_name(one) == symbol_name(other) != 0
 
 
 class Quantization(NamedTuple):
@@ -57,17 +42,20 @@ PLAIN_INTEGERS = Quantization((1.0,), 0)
 class OnnxValue:
     name: str
     element: int = TensorProto.UNDEFINED  # so also for what is not a tensor
-    extents: Dims | None = None
+    extents: Dims | None = None  # an open one is a formula
     constant: Array | None = None
-    symbolic: Array | None = None  # the value of a shape that holds symbols
+    extent_names: tuple[str, ...] = ()  # what the file calls those of an input
+    # The elements of a small tensor that follows from open extents; None where data decides one.
+    symbolic: Array | None = None
     other_type: TypeProto | None = None  # of a sequence, map or optional
-    sized_by_data: bool = False  # so that it may turn out empty
+    sized_by_data: bool = False  # so that fixing the inputs would not fix its shape
     magnitude: float = math.inf  # of a computed integer: no element is further from 0
     quantization: Quantization | None = None
     views: dict[tuple[int, Quantization], OnnxValue] = field(default_factory=dict, repr=False)
     producer: Node | None = field(default=None, repr=False)
     readers: list[Node] = field(default_factory=list, repr=False)
     is_output: bool = False
+    is_measured: bool = False  # a formula may need one of its extents
 
     @classmethod
     def of(cls, array: Array, name: str = "") -> OnnxValue:
@@ -87,17 +75,26 @@ class OnnxValue:
 
     @property
     def shape(self) -> Shape:
-        if self.extents is None:
-            return None
-        return tuple(None if extent < 0 else extent for extent in self.extents)
+        return None if self.extents is None else erased(self.extents)
 
     @property
     def is_static(self) -> bool:
-        return known_dims(self.shape) is not None
+        return self.extents is not None and is_fixed(*self.extents)
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether extents alone give all its elements, so that no node need compute it."""
+        return self.symbolic is not None and None not in self.symbolic.ravel().tolist()
+
+    def elements(self) -> Array:
+        """Whole numbers as Python's, with formulas, and None for each that data decides."""
+        if self.constant is not None:
+            return self.constant.astype(np.int64).astype(object)
+        return np.full(self.dims, None) if self.symbolic is None else self.symbolic
 
     @property
     def sizes(self) -> Dims:
-        """The extents, some of which may be symbols."""
+        """The extents, some of which may be formulas."""
         if self.extents is None:
             raise Inexpressible(f'the rank of "{self.name}" is not known until run time')
         return self.extents
@@ -115,7 +112,7 @@ class OnnxValue:
         return math.prod(self.dims)
 
     def extent(self, axis: int) -> int:
-        if self.sizes[self.axis(axis)] < 0:
+        if not is_fixed(self.sizes[self.axis(axis)]):
             raise Inexpressible(
                 f'"{self.name}" is {format_shape(self.shape)}, '
                 f"but extent {axis % self.rank} must be known; {FIX_SIZES}"
@@ -135,15 +132,15 @@ class OnnxValue:
 
     @property
     def is_used(self) -> bool:
-        return self.is_output or bool(self.readers)
+        return self.is_output or self.is_measured or bool(self.readers)
 
-    def type_proto(self, symbols: bool = False) -> TypeProto:
+    def type_proto(self, names: Mapping[int, str] | None = None) -> TypeProto:
+        """`names` has one for each open extent."""
         if self.other_type is not None or not self.element:
             return self.other_type or TypeProto()
-        if self.extents is None or not symbols:
+        if self.extents is None or not names:
             return helper.make_tensor_type_proto(self.element, self.shape)
-        named = [str(extent) if extent < 0 else extent for extent in self.extents]
-        return helper.make_tensor_type_proto(self.element, named)
+        return helper.make_tensor_type_proto(self.element, [names.get(n, n) for n in self.extents])
 
 
 @dataclass(eq=False, slots=True)
@@ -211,13 +208,27 @@ class Node:
         for attribute in self.proto.attribute:
             if attribute.name == name:
                 return _plain(attribute)
-        for formal, value in zip(self.schema.inputs, self.inputs, strict=False):
-            if formal.name == name and value is not None:
-                return constant_of(value, name).tolist()
+        if (value := self.named(name)) is not None:
+            return constant_of(value, name).tolist()
         declared = self.schema.attributes.get(name)
         if default is None and declared is not None and declared.default_value.type:
             return _plain(declared.default_value)
         return default
+
+    def named(self, name: str) -> OnnxValue | None:
+        """The input of this name."""
+        assert self.schema is not None
+        pairs = zip(self.schema.inputs, self.inputs, strict=False)
+        return next((value for formal, value in pairs if formal.name == name), None)
+
+    def formulas(self, name: str) -> list[Any]:
+        """A list such as `pads`, with formulas, and None for each number that data decides."""
+        value = self.named(name)
+        if value is None or value.constant is not None:
+            return self.integers(name)
+        if value.rank != 1 or value.size > MOST_SYMBOLIC_ELEMENTS:
+            raise Malformed(f"{name} is {format_shape(value.shape)}, but must be a short list")
+        return list(value.elements())
 
     def integers(self, name: str) -> list[int]:
         """A list such as `axes`, which is empty if it is left out."""
@@ -225,10 +236,6 @@ class Node:
         if np.ndim(numbers) != 1:
             raise Malformed(f"{name} is {numbers!s:.60}, but must be a list")
         return list(map(int, numbers))
-
-    def require_constant(self, name: str) -> None:
-        """Requires a constant parameter whose effect is already in the result's shape."""
-        self.get(name)
 
     def ignore(self, *names: str) -> None:
         """Notes that these attributes make no difference here."""

@@ -1,6 +1,6 @@
 """Models of one node with random attributes, for every operator that the importer lowers.
 
-python -m tests.convert.onnx.random_nodes [--seeds N] [--empty] [OPERATOR]...
+python -m tests.convert.onnx.random_nodes [--seeds N] [--empty] [--open] [OPERATOR]...
 """
 
 import argparse
@@ -22,16 +22,24 @@ FLOATS = (F32, F32, F32, F16)
 NUMBERS = (F32, F32, F32, F32, F16, I32, U8)
 ANY_TYPE = (*NUMBERS, I8, I64, BOOL)
 GENERATORS = {}
+# The axes of the first input that must fit the weights, or that heads or steps are counted along.
+WEIGHTED = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "QLinearConv", "GroupNormalization"), (1,)),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), (1,)),
+    **dict.fromkeys(("Gemm", "QLinearMatMul", "LSTM", "RNN", "RotaryEmbedding"), (-1,)),
+    "GRU": (0, -1),
+}
 
 
 class RandomNode:
     """Draws one node's inputs and attributes, and then wraps it in a model."""
 
-    def __init__(self, op, seed, empty=False):
-        self.op, self.empty = op, empty
+    def __init__(self, op, seed, empty=False, opened=False):
+        self.op, self.empty, self.opened = op, empty, opened
         self.random = random.Random(f"{op} {seed}")
         self.rng = np.random.default_rng(self.random.getrandbits(64))
         self.feeds, self.constants = {}, {}
+        self.before, self.parameters, self.rulers = [], set(), set()  # for `sizes`
         self.steps = 0  # of difference that NNAPI's rounding may make to an integer result
         self.dtype = F32
         function, since, until = GENERATORS[op]
@@ -102,6 +110,25 @@ class RandomNode:
     def integers(self, values):
         return self.constant(values, I64)
 
+    def sizes(self, values):
+        """Integers that an `opened` model computes: from an extent, or from data."""
+        if not self.opened or values is None or not np.size(values) or self.chance(0.2):
+            return self.integers(values)
+        array = np.asarray(values, I64)
+        if self.chance(0.3) or np.abs(array).max() > 2**20:
+            name = self.feed(array)
+            self.parameters.add(name)
+            return name
+        ruler = self.feed(np.zeros(self.between(0, 3), F32))
+        self.rulers.add(ruler)
+        name, offset = f"{ruler}_sizes", self.integers(array - len(self.feeds[ruler]))
+        self.before += [
+            helper.make_node("Shape", [ruler], [f"{ruler}_shape"]),
+            helper.make_node("Gather", [f"{ruler}_shape", self.integers(0)], [f"{ruler}_length"]),
+            helper.make_node("Add", [f"{ruler}_length", offset], [name]),
+        ]
+        return name
+
     def weights(self, shape, *bounds, dtype=None):
         """Mostly a constant, and sometimes an input."""
         values = self.values(shape, *bounds, dtype=dtype)
@@ -122,20 +149,35 @@ class RandomNode:
             return self.node(x, self.integers(axes), **attributes)
         return self.node(x, axes=axes or None, **attributes)
 
+    def fixed_axes(self, name, array):
+        """An `opened` model fixes only what real ones do: parameters, weights and channels."""
+        everything, first = range(array.ndim), self.proto.input[:1]
+        if name in self.rulers:
+            return set()
+        if name in self.parameters or (self.op in WEIGHTED and name not in first):
+            return set(everything)
+        if self.op in ("GatherND", "ScatterND") and name == self.proto.input[1]:
+            return {array.ndim - 1}
+        if self.op == "Squeeze" and not (self.proto.attribute or self.proto.input[1:]):
+            return set(everything)  # or its rank would be open
+        return {axis % array.ndim for axis in WEIGHTED.get(self.op, ()) if array.ndim}
+
     def model(self):
         """Some inputs arrive transposed, some extents are open, and one result is a shape."""
         is_dynamic = self.chance(0.3)
-        nodes, inputs = [], []
+        nodes, inputs = list(self.before), []
         for name, array in list(self.feeds.items()):
+            kept = self.fixed_axes(name, array)
             if array.ndim > 1 and self.chance(0.25):
                 perm = self.rng.permutation(array.ndim)
                 nodes.append(helper.make_node("Transpose", [f"{name}t"], [name], perm=perm))
                 array, name = self.feeds.pop(name).transpose(np.argsort(perm)).copy(), f"{name}t"
-                self.feeds[name] = array
-            shape = [
-                f"{name}_{axis}" if not extent or (is_dynamic and self.chance()) else extent
-                for axis, extent in enumerate(array.shape)
-            ]
+                self.feeds[name], kept = array, {perm[axis] for axis in kept}
+            if self.opened:
+                is_open = [axis not in kept for axis in range(array.ndim)]
+            else:
+                is_open = [not n or (is_dynamic and self.chance()) for n in array.shape]
+            shape = [f"{name}_{i}" if is_open[i] else n for i, n in enumerate(array.shape)]
             element = helper.np_dtype_to_tensor_dtype(array.dtype)
             inputs.append(helper.make_tensor_value_info(name, element, shape))
         # The importer folds this from what it inferred, even where ONNX Runtime runs the node.
@@ -156,7 +198,8 @@ def draws(ops, since=9, until=NEWEST_OPSET):
     return register
 
 
-@draws("Ceil Erf Exp Floor Reciprocal Sigmoid Sin Softplus Softsign Tanh")
+@draws("Ceil Cos Erf Exp Floor Reciprocal Sigmoid Sin Softplus Softsign Tanh")
+@draws("Round", 11)
 @draws("HardSwish", 14)
 @draws("Mish", 18)
 def curve(d):
@@ -171,9 +214,9 @@ def of_positives(d):
     return d.node(d.input(d.shape(), 1, 9))
 
 
-@draws("Abs Neg Relu")
+@draws("Abs Neg Relu Sign")
 def signed(d):
-    d.type((*FLOATS, I32, I8))
+    d.type((*FLOATS, I32, I64, I8))
     return d.node(d.input(d.shape()))
 
 
@@ -231,6 +274,14 @@ def binary(d):
     return d.node(d.input(d.broadcastable(shape)), d.weights(d.broadcastable(shape), *bounds))
 
 
+@draws("Mod", 10)
+def remainder(d):
+    d.type((F32, I32, I64))
+    shape, bounds = d.shape(), d.pick((1, 4), (-4, -1))
+    a, b = d.input(d.broadcastable(shape), -9, 9), d.weights(d.broadcastable(shape), *bounds)
+    return d.node(a, b, fmod=1 if d.dtype == F32 else d.flag())
+
+
 @draws("Max Mean Min Sum")
 def variadic(d):
     d.type(NUMBERS if d.op in ("Max", "Min") and d.opset >= 12 else FLOATS)
@@ -273,7 +324,7 @@ def cast(d):
 @draws("ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd")
 @draws("ReduceSum ReduceSumSquare")
 def reduction(d):
-    d.type((*NUMBERS, BOOL) if d.op in ("ReduceMax", "ReduceMin") else (F32, F32, F32, I32))
+    d.type((*NUMBERS, BOOL) if d.op in ("ReduceMax", "ReduceMin") else (F32, F32, I32, I64))
     shape, since = d.shape(largest=3), 13 if d.op == "ReduceSum" else 18
     x = d.input(shape, *((1, 2) if d.op in ("ReduceLogSum", "ReduceProd") else ()))
     attributes = {"keepdims": d.flag(), "noop_with_empty_axes": d.flag(since)}
@@ -297,7 +348,7 @@ def top_k(d):
     if d.opset < 10:
         node = d.node(x, outputs=2, axis=axis, k=k)
     else:
-        node = d.node(x, d.integers([k]), outputs=2, axis=axis, largest=d.flag(11))
+        node = d.node(x, d.sizes([k]), outputs=2, axis=axis, largest=d.flag(11))
     if d.chance():
         node.output[1] = "unused"
     return node
@@ -489,7 +540,7 @@ def resize(d):
         policies = ("stretch", "not_larger", "not_smaller")
         attributes["keep_aspect_ratio_policy"] = d.maybe(d.pick(*policies))
     sizes = [d.between(1, 24) if i in resized else shape[i] for i in axes]
-    return d.node(x, nothing, nothing, d.integers(sizes), **attributes)
+    return d.node(x, nothing, nothing, d.sizes(sizes), **attributes)
 
 
 def epsilon(d):
@@ -618,9 +669,13 @@ def reshape(d):
     allowzero = d.flag(14)
     if not allowzero:
         target = [0 if shape[i : i + 1] == [n] and d.chance() else n for i, n in enumerate(target)]
-    if target and d.chance():
+    if target and not (allowzero and 0 in target) and d.chance():
         target[d.between(0, len(target) - 1)] = -1
-    return d.node(x, d.integers(target), allowzero=allowzero)
+    return d.node(
+        x,
+        d.sizes(target) if allowzero or 0 not in target else d.integers(target),
+        allowzero=allowzero,
+    )
 
 
 @draws("Flatten")
@@ -649,20 +704,23 @@ def unsqueeze(d):
 def expand(d):
     d.type(ANY_TYPE)
     shape = d.shape()
-    return d.node(d.input(d.broadcastable(shape)), d.integers(d.broadcastable(shape)))
+    return d.node(d.input(d.broadcastable(shape)), d.sizes(d.broadcastable(shape)))
 
 
 @draws("Tile")
 def tile(d):
     shape, x = moved(d, 1)
-    return d.node(x, d.integers([d.pick(1, 1, 1, 2, 2, 2, 3, 3, 0) for _ in shape]))
+    return d.node(x, d.sizes([d.pick(1, 1, 1, 2, 2, 2, 3, 3, 0) for _ in shape]))
 
 
 @draws("ConstantOfShape")
 def constant_of_shape(d):
     d.type(ANY_TYPE)
     value = d.maybe(numpy_helper.from_array(d.values([1])))
-    return d.node(d.pick(d.integers, d.feed)(np.array(d.shape(1), I64)), value=value)
+    return d.node(
+        (d.sizes if d.opened else d.pick(d.integers, d.feed))(np.array(d.shape(1), I64)),
+        value=value,
+    )
 
 
 @draws("Concat")
@@ -685,7 +743,7 @@ def split(d):
     x, attributes = d.input(shape, -60, 60), {"num_outputs": count if is_counted else None}
     if d.opset < 13:
         return d.node(x, outputs=count, axis=axis, split=sizes)
-    return d.node(x, d.integers(sizes), outputs=count, axis=axis, **attributes)
+    return d.node(x, d.sizes(sizes), outputs=count, axis=axis, **attributes)
 
 
 @draws("Slice")
@@ -701,7 +759,7 @@ def strided(d):
         starts, ends = [*starts, start], [*ends, end]
     if d.opset < 10:
         return d.node(x, starts=starts, ends=ends, axes=axes)
-    return d.node(x, *map(d.integers, (starts, ends, axes, d.maybe(steps))))
+    return d.node(x, d.sizes(starts), d.sizes(ends), d.integers(axes), d.integers(d.maybe(steps)))
 
 
 @draws("Gather")
@@ -734,6 +792,54 @@ def gather_elements(d):
     return d.node(x, d.weights(taken, *bounds, dtype=d.pick(I32, I64)), axis=axis)
 
 
+@draws("ScatterND", 11)
+def scatter_nd(d):
+    shape, x = moved(d, 1)
+    extents = shape[: d.between(1, len(shape))]
+    places = d.rng.permutation(list(np.ndindex(*extents))).reshape(-1, len(extents))
+    places = places[: d.between(1, 4)].astype(I64) - np.array(extents) * d.between(0, 1)
+    updates = d.input([len(places), *shape[len(extents) :]])
+    return d.node(x, d.pick(d.constant, d.feed)(places), updates, reduction=combination(d))
+
+
+@draws("ScatterElements", 11)
+def scatter_elements(d):
+    shape, x = moved(d, 1)
+    axis, taken = d.axis(len(shape)), [d.between(min(n, 1), n) for n in shape]
+    places = d.rng.permuted(np.indices(taken, I64)[axis], axis=axis) - shape[axis] * d.between(0, 1)
+    indices = d.pick(d.constant, d.feed)(places)
+    return d.node(x, indices, d.input(taken), axis=axis, reduction=combination(d))
+
+
+def combination(d):
+    names = ["none", "add", "mul", *["max", "min"] * (d.opset >= 18)]
+    return d.maybe(d.pick(*names), 16) if d.dtype in (F32, I32, I64) else None
+
+
+@draws("NonZero")
+def non_zero(d):
+    d.type((F32, I32, I64, U8, BOOL))
+    return d.node(d.input(d.shape(1), -1, 1))
+
+
+@draws("Trilu", 14)
+def triangle(d):
+    d.type((F32, I32, I64, BOOL))
+    x = d.input(d.shape(2))
+    return d.node(x, d.sizes(d.maybe(d.between(-3, 3))), upper=d.flag())
+
+
+@draws("Range", 11)
+def series(d):
+    d.type((F32, I32, I64))
+    start, limit, delta = d.between(-3, 3), d.between(-9, 9), d.pick(1, 1, 2, -1, -3)
+    if d.dtype == I64 and d.opened:
+        return d.node(d.sizes(start), d.sizes(limit), d.integers(delta))
+    unit = d.pick(1, 0.25) if d.dtype == F32 else 1
+    start, limit, delta = (np.array(n * unit, d.dtype) for n in (start, limit, delta))
+    return d.node(d.pick(d.constant, d.feed)(start), d.feed(limit), d.constant(delta))
+
+
 @draws("CumSum", 11)
 def running_sum(d):
     d.type((*FLOATS, I32, I64))
@@ -755,7 +861,7 @@ def pad(d):
     value = d.maybe(d.pick(0.0, 3.0))
     if d.opset < 11:
         return d.node(x, mode=mode, pads=pads, value=value)
-    return d.node(x, d.integers(pads), d.constant(value, d.dtype), d.integers(axes), mode=mode)
+    return d.node(x, d.sizes(pads), d.constant(value, d.dtype), d.integers(axes), mode=mode)
 
 
 @draws("CenterCropPad", 18)
@@ -794,12 +900,12 @@ def spoil(drawn):
         arrays[name] = np.ones(d.shape(0, 4, 3), d.pick(*[arrays[name].dtype] * 3, *ANY_TYPE))
 
 
-def compare(folder, op, seed, empty=False):
+def compare(folder, op, seed, empty=False, opened=False):
     """How the node ran: "lowered", on the "engine", or "invalid" if ONNX Runtime refuses it.
 
     Raises an error if nncli refuses it or gives another result.
     """
-    drawn = RandomNode(op, seed, empty)
+    drawn = RandomNode(op, seed, empty, opened)
     source = drawn.model()
     try:
         expected = run_source(source, drawn.feeds)
@@ -817,8 +923,7 @@ def compare(folder, op, seed, empty=False):
         shapes = {name: array.shape for name, array in drawn.feeds.items()}
         error.add_note(f"{op}, seed {seed}, with {shapes}:\n{onnx.printer.to_text(source)}")
         raise
-    labels = {o.label for o in model.main.operations if not o.is_declared}
-    return "engine" if op in labels else "lowered"
+    return "lowered" if all(o.is_declared for o in model.main.operations) else "engine"
 
 
 def main():
@@ -826,11 +931,14 @@ def main():
     parser.add_argument("ops", nargs="*", default=sorted(GENERATORS))
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--empty", action="store_true", help="give inputs an extent of 0")
+    parser.add_argument("--open", action="store_true", help="leave extents open, and compute sizes")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for op in arguments.ops:
             seeds = range(arguments.seeds)
-            outcomes = Counter(compare(Path(folder), op, seed, arguments.empty) for seed in seeds)
+            outcomes = Counter(
+                compare(Path(folder), op, seed, arguments.empty, arguments.open) for seed in seeds
+            )
             print(op, dict(outcomes))
 
 

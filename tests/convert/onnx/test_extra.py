@@ -138,11 +138,12 @@ def test_int64_arithmetic_is_narrowed_only_where_it_must_fit(tmp_path):
     """The first is how RoBERTa numbers the tokens that are not padding."""
     counted = "e = Equal(x, one)  n = Not(e)  m = Cast<to=7>(n)  c = CumSum(m, one)  p = Mul(c, m)"
     x = np.array([[5, 2**40, 7, 9, 3, 1, 1]])
-    for factor, needs_engine in (3, False), (2**30, True):
+    for factor, is_wide in (3, False), (2**30, True):
         body = f"{counted}  y = Mul(p, factor)"
         source = make("(int64[1,7] x) => (int64[] y)", body, one=1, factor=factor)
         operations = agrees(tmp_path, source, {"x": x}).main.operations
-        assert any(not operation.is_declared for operation in operations) == needs_engine
+        assert all(operation.is_declared for operation in operations)
+        assert any(operation.type_name == "nncli.extra:MUL" for operation in operations) == is_wide
 
 
 @pytest.mark.parametrize("device", ["nnapi-reference", "cpu-jit", "litert-cpu"])

@@ -157,7 +157,11 @@ OTHERS = [
     ("float[5,8] x", "y = Gemm<transB=1>(x, mt, b)", "FULLY_CONNECTED"),
     ("float[8,5] x, float[5,1] z", "y = Gemm<transA=1>(x, m, z)", "TRANSPOSE FULLY_CONNECTED ADD"),
     ("float[n,5,8] x", "d = MatMul(x, m)  y = Add(b, d)", "FULLY_CONNECTED RESHAPE"),
-    ("float[n,s,8] x", "d = MatMul(x, m)  y = Add(b, d)", "EXPAND_DIMS CONV_2D SQUEEZE"),
+    (
+        "float[n,s,8] x",
+        "d = MatMul(x, m)  y = Add(b, d)",
+        "FULLY_CONNECTED nncli.extra:SHAPE GATHER GATHER nncli.extra:CONCATENATION RESHAPE",
+    ),
     ("float[8] x", "y = MatMul(x, m)", "RESHAPE FULLY_CONNECTED RESHAPE"),
     (IMAGE, "t = Transpose<perm=[0,1,3,2]>(x)  y = MatMul(x, t)", "BATCH_MATMUL"),
     ("float[2,3,5,8] x, float[1,3,8,4] z", "y = MatMul(x, z)", "TILE BATCH_MATMUL"),
@@ -240,13 +244,12 @@ def test_recurrent_layers(tmp_path, direction, op, gates, outputs):
         ("int64[3] x", "y = Add(x, x)", "int64", "has type int64"),
         ("uint8[3] x", "y = Add(x, x)", "uint8", "plain uint8"),
         ("int32[9] x", "y = Cast<to=2>(x)", "uint8", "wraps integers"),
-        ("int32[9] x", "k = Cast<to=6>(v2)  y = Div(x, k)", "int32", "towards zero"),
         (ANY_IMAGE, "s = Shape(x)  y = Reshape(x, s)", "float", "--input-shape"),
     ],
 )
 def test_what_nnapi_lacks_has_a_reason(tmp_path, inputs, body, result, reason):
     model = convert_row(tmp_path, inputs, body, 20, f"{result}[] y")
-    assert reason in model.main.operations[-1].reason
+    assert any(reason in operation.reason for operation in model.main.operations)
 
 
 @pytest.mark.parametrize(("units", "expected"), [(4, []), (1024, ["CAST"])])

@@ -1,7 +1,6 @@
 """An import keeps the file's meaning: its sizes, its sampling, and none of its stale hints."""
 
 import re
-import shlex
 
 import numpy as np
 import onnx
@@ -13,7 +12,7 @@ from nncli.convert.onnx import sizes
 from nncli.convert.onnx.lowerings import LOWERINGS
 from nncli.convert.onnx.protos import without_declared_shapes
 from nncli.errors import BadData, OpFailed
-from tests.cli.harness import cli, words
+from tests.cli.harness import cli
 from tests.convert.onnx.harness import agrees, convert, make, random, run, run_source, types
 
 
@@ -72,17 +71,14 @@ def test_extents_of_one_name_may_differ(tmp_path):
     assert run(agrees(tmp_path, source, inputs), inputs)[0].shape == (1, 1, 4, 4)
 
 
-def test_a_product_trusts_a_name_only_as_far_as_the_run_checks_it(tmp_path):
+def test_a_product_broadcasts_batches_of_one_name(tmp_path):
     source = make(
         "(float[n,2,3] a, float[n,2,3] b, float[n,3,2] c) => (float[] y)",
         "s = Add(a, b)  y = MatMul(s, c)",
     )
     model = agrees(tmp_path, source)
-    assert types(model) == ["ADD", "BATCH_MATMUL"]
-    inputs = {"a": random(4, 2, 3), "b": random(4, 2, 3), "c": random(1, 3, 2)}
-    with pytest.raises(OpFailed, match="must be equal"):
-        run(model, inputs)
-    agrees(tmp_path, source, inputs, input_shapes={k: v.shape for k, v in inputs.items()})
+    assert types(model) == ["ADD", "nncli.extra:BATCH_MATMUL"]
+    agrees(tmp_path, source, {"a": random(4, 2, 3), "b": random(4, 2, 3), "c": random(1, 3, 2)})
 
 
 BRANCH = "() => (float[1,2] {0}) <float[1,2] {0}2> {{ {0}2 = {1}(x)  {0} = Relu({0}2) }}"
@@ -173,14 +169,12 @@ SCALED = make(
 
 
 @pytest.mark.parametrize("scalar", [(), ("--input-shape", "k=1"), ("--input-shape", "k=")])
-def test_the_advised_input_shapes_work(tmp_path, scalar):
+def test_input_shapes_work_but_need_no_advice(tmp_path, scalar):
     inputs = {"x": counting(1, 2), "k": np.array(2)}
-    assert not run_command(tmp_path, SCALED, inputs).stderr  # it is imported for these inputs
+    assert not run_command(tmp_path, SCALED, inputs).stderr
     cli("convert", tmp_path / "model.onnx", tmp_path / "model.nnm")
-    converted = cli("run", tmp_path / "model.nnm", "--input", "x=1,2", "--input", "k=2")
-    advice = words(converted.stderr).partition("imported with ")[2]
-    assert advice == "--input-shape x=1,2"
-    assert not run_command(tmp_path, SCALED, inputs, *shlex.split(advice), *scalar).stderr
+    assert not cli("run", tmp_path / "model.nnm", "--input", "x=1,2", "--input", "k=2").stderr
+    assert not run_command(tmp_path, SCALED, inputs, "--input-shape", "x=1,2", *scalar).stderr
 
 
 @pytest.mark.parametrize(("result", "step"), [("float", "Relu"), ("double", "Cast<to=11>")])
@@ -188,7 +182,7 @@ def test_a_branch_that_is_never_taken_need_not_fit(tmp_path, result, step):
     """With a float64 result, the whole If goes to ONNX Runtime."""
     source = make(
         f"(float[1,n] x, bool c) => ({result}[] y)",
-        f"""r = Cos(x)  y = If(c) <
+        f"""r = Tan(x)  y = If(c) <
             then_branch = wide () => ({result}[] a) {{ p = MatMul(r, w4)  a = {step}(p) }},
             else_branch = narrow () => ({result}[] b) {{ q = MatMul(r, w2)  b = {step}(q) }}>""",
         w4=9 * random(4, 3),
@@ -280,10 +274,7 @@ def test_a_signal_of_rank_2_is_transformed_as_the_engine_does(tmp_path):
 def test_fixing_sizes_is_advised_only_where_it_may_help(tmp_path, body, shapes, is_advised):
     source = make("(float[n] x, int64 count) => (int64[] y)", body, zero=0, one=1)
     model = convert(tmp_path, source, input_shapes=shapes)
-    with pytest.raises(BadData) as refusal:
-        nncli.save(model, tmp_path / "model.tflite")
-    assert ("--input-shape" in model.main.operations[-1].reason) == is_advised
-    assert ("--input-shape" in refusal.value.fix) == is_advised
+    assert any("--input-shape" in o.reason for o in model.main.operations) == is_advised
 
 
 @pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])

@@ -12,6 +12,7 @@ from tests.convert.onnx.random_nodes import GENERATORS, RandomNode, compare, spo
 
 OPERATORS = sorted(GENERATORS)
 TOO_NEW_FOR_THE_ENGINE = {"GeGLU", "SwiGLU"}
+RANDOM = {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
 # The operators whose attributes decide sizes and positions get more seeds.
 SAMPLING = {"AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "Slice", "Upsample"}
 # ONNX Runtime crashes on an empty input of the first, and leaves the second's result unset.
@@ -20,16 +21,17 @@ SLOW = pytest.mark.slow
 
 
 def test_every_lowered_operator_is_drawn():
-    assert set(GENERATORS) == {*LOWERINGS, *DEFINED_BY_FUNCTION} - TOO_NEW_FOR_THE_ENGINE
+    assert set(GENERATORS) == {*LOWERINGS, *DEFINED_BY_FUNCTION} - TOO_NEW_FOR_THE_ENGINE - RANDOM
 
 
 @pytest.mark.parametrize("seeds", [1, pytest.param(100, marks=SLOW)])
+@pytest.mark.parametrize("opened", [False, True])
 @pytest.mark.parametrize("op", OPERATORS)
-def test_random_attributes_agree(tmp_path, op, seeds):
+def test_random_attributes_agree(tmp_path, op, opened, seeds):
     """Draws until so many nodes have been lowered, and not left to ONNX Runtime."""
     wanted, outcomes = seeds * (8 if op in SAMPLING else 1), Counter()
     for seed in range(20 * wanted):
-        outcomes[compare(tmp_path, op, seed)] += 1
+        outcomes[compare(tmp_path, op, seed, opened=opened)] += 1
         if outcomes["lowered"] == wanted:
             return
     pytest.fail(f"too few nodes were lowered: {outcomes}")

@@ -3,6 +3,8 @@
 from nncli.convert.onnx.lowerings import (  # noqa: F401
     convolution,
     elementwise,
+    generating,
+    indexing,
     linear,
     normalization,
     pooling,

@@ -17,6 +17,7 @@ from nncli.convert.onnx.lowerings.windows import (
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import explicit_pads, per_axis, uncropped_extents
 from nncli.convert.onnx.source import Node, OnnxValue
+from nncli.convert.onnx.symbols import expanded
 from nncli.graph import Ref
 from nncli.model import Array
 
@@ -44,7 +45,11 @@ def convolution(g: GraphWriter, node: Node) -> None:
     node.ignore("kernel_shape")
     x, weights, groups = image(g, node.x), node.required(1), node.get("group")
     window = Window.of(node, list(weights.dims[2:]))
-    if any(max(pads) >= span for pads, span in zip(window.pads or (), window.spans, strict=False)):
+    if window.has_fixed_pads:
+        fits = all(max(pads) < span for pads, span in zip(window.pads, window.spans, strict=True))
+    else:
+        fits = window.scheme == "SAME_UPPER"
+    if not fits:
         x, window = window.padded_first(g, x)
     arguments = window.arguments() | named_pair("dilation", window.dilations)
     type, order = "CONV_2D", NHWC
@@ -87,7 +92,7 @@ def _cropping(node: Node) -> Pads:
         return pads
     cropping = []
     for axis, full in enumerate(uncropped_extents(node), 2):
-        total = full - node.y.extent(axis)
+        total = int(full - expanded(node.y.sizes[axis]))
         halves = total // 2, total - total // 2
         cropping.append(halves if scheme == "SAME_UPPER" else halves[::-1])
     return cropping

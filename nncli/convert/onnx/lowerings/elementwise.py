@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible, require
+from nncli.convert.importing import Inexpressible, lacks_int64, require
 from nncli.convert.onnx.folding import widens_weights
 from nncli.convert.onnx.fusion import (
     activation_of,
@@ -15,12 +15,15 @@ from nncli.convert.onnx.fusion import (
     omitted_bounds,
     with_activation,
 )
-from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
+from nncli.convert.onnx.graph_writer import (
+    BOOL8,
+    GraphWriter,
+    as_int32,
+    require_standard,
+)
 from nncli.convert.onnx.lowerings.shaping import (
     aligned,
     broadcast,
-    lacks_int64,
-    narrowed,
     operands,
     pass_through,
     repeats,
@@ -29,21 +32,25 @@ from nncli.convert.onnx.lowerings.shaping import (
 )
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, FLOATS, Node, OnnxValue
-from nncli.model import constant
+from nncli.graph import Ref
+from nncli.model import ExtensionCode, constant
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.forms import tanh_gelu_gate
 
-DIRECT = {
+DIRECT: dict[Trait, dict[str, str | ExtensionCode]] = {
     Trait.NONE: {
         "Abs": "ABS",
         "And": "LOGICAL_AND",
+        "Cos": extra.COS,
         "Exp": "EXP",
         "Floor": "FLOOR",
         "Log": "LOG",
         "Neg": "NEG",
         "Not": "LOGICAL_NOT",
         "Or": "LOGICAL_OR",
+        "Round": extra.ROUND,
+        "Sign": extra.SIGN,
         "Sin": "SIN",
         "Sqrt": "SQRT",
         "Xor": "NOT_EQUAL",
@@ -66,11 +73,13 @@ ARITHMETIC = {"Add": "ADD", "Div": "DIV", "Mul": "MUL", "Sub": "SUB", "Sum": "AD
 LARGEST_STORED_CONDITION = 2**20
 
 
-def _declare_direct(op: str, type: str, traits: Trait) -> None:
+def _declare_direct(op: str, type: str | ExtensionCode, traits: Trait) -> None:
+    named = {} if isinstance(type, str) else {"reason": f"NNAPI has no {op}"}
+
     @lowers(op, traits=traits)
     def direct(g: GraphWriter, node: Node) -> None:
         refs, order = operands(g, node)
-        g.emit(node.y, type, *refs, order=order)
+        g.emit(node.y, type, *refs, order=order, **named)
 
 
 for _traits, _table in DIRECT.items():
@@ -78,13 +87,13 @@ for _traits, _table in DIRECT.items():
         _declare_direct(_op, _type, _traits)
 
 
-@lowers(*COMPARISONS, traits=Trait.INTEGERS | Trait.INT64)
+@lowers(*COMPARISONS, traits=Trait.INTEGERS)
 def compare(g: GraphWriter, node: Node) -> None:
     if node.x.element == TensorProto.INT64:
         constants = [value.constant for value in node.given if value.constant is not None]
-        if not any(((array > -INT32_MAX) & (array < INT32_MAX)).all() for array in constants):
-            raise Inexpressible(lacks_int64(node.x))
-        node = replace(node, inputs=[narrowed(g, value) for value in node.given])
+        is_small = any(((array > -INT32_MAX) & (array < INT32_MAX)).all() for array in constants)
+        if is_small or all(value in g.widened_from for value in node.given):
+            node = replace(node, inputs=list(map(g.narrowed, node.given)))
     refs, order = operands(g, node)
     g.emit(node.y, COMPARISONS[node.op], *refs, order=order)
 
@@ -110,8 +119,11 @@ def gelu(g: GraphWriter, node: Node) -> None:
 
 @lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.ACTIVATES | Trait.NARROWS)
 def arithmetic(g: GraphWriter, node: Node) -> None:
-    if node.op == "Div" and node.x.element == TensorProto.INT32:
-        raise Inexpressible("it rounds integers towards zero, but DIV rounds them down")
+    if node.op == "Div" and node.x.element in (TensorProto.INT32, TensorProto.INT64):
+        refs, order = operands(g, node)
+        select = "SELECT" if node.x.element == TensorProto.INT32 else extra.SELECT_V2
+        g.emit(node.y, select, *_towards_zero(g, *refs), order=order)
+        return
     if node.quantized and len(node.given) != 2:
         raise Inexpressible("a partial sum would have no scale")
     if len(node.given) == 1:
@@ -121,6 +133,29 @@ def arithmetic(g: GraphWriter, node: Node) -> None:
     (*others, last), order = operands(g, node)
     total = reduce(lambda a, b: g.add(type, a, b), others)
     g.emit(node.y, type, total, last, activation=node.activation, order=order)
+
+
+def _towards_zero(g: GraphWriter, a: Ref, b: Ref) -> tuple[Ref, Ref, Ref]:
+    """DIV rounds integers down. These are where that is 1 too low, and the two choices."""
+    quotient = g.add("DIV", a, b)
+    is_inexact = g.add("NOT_EQUAL", g.add("MUL", quotient, b), a, result=BOOL8)
+    is_low = g.add("LOGICAL_AND", is_inexact, g.add("LESS", quotient, [0], result=BOOL8))
+    return is_low, g.add("ADD", quotient, [1]), quotient
+
+
+@lowers("Mod")
+def remainder(g: GraphWriter, node: Node) -> None:
+    """With `fmod` it has the sign of a, and otherwise that of b."""
+    (a, b), order = operands(g, node)
+    if not node.get("fmod"):
+        g.emit(node.y, extra.FLOOR_MOD, a, b, order=order)
+    elif node.x.element in FLOATS:
+        size = g.add(extra.FLOOR_MOD, g.add("ABS", a), g.add("ABS", b))
+        g.emit(node.y, "MUL", size, g.add(extra.SIGN, a), order=order)
+    else:
+        is_low, above, below = _towards_zero(g, a, b)
+        quotient = g.add(extra.SELECT_V2, is_low, above, below, result=a.operand.type)
+        g.emit(node.y, "SUB", a, g.add("MUL", quotient, b), order=order)
 
 
 @lowers("Mean")
@@ -250,21 +285,26 @@ def _bounds(node: Node) -> list[tuple[str, OnnxValue | None]]:
     return [("MAXIMUM", node.optional(1) or lowest), ("MINIMUM", node.optional(2) or highest)]
 
 
-@lowers("Where", traits=Trait.INTEGERS | Trait.INT64)
+@lowers("Where", traits=Trait.INTEGERS)
 def where(g: GraphWriter, node: Node) -> None:
-    order = shared_order(g, node.y, node.given)
-    full = [_in_full(value, node.y) for value in node.given]
+    emit_select(g, node.y, *node.given)
+
+
+def emit_select(g: GraphWriter, y: OnnxValue, *given: OnnxValue) -> None:
+    """`given` are a condition, and the two choices."""
+    order = shared_order(g, y, given)
+    full = [_in_full(value, y) for value in given]
+    counts = [repeats(value.sizes, y.sizes) for value in full]
     try:
-        condition_counts, *_ = [repeats(value, node.y.sizes) for value in full]
-        require(set(condition_counts) <= {1}, "SELECT does not broadcast its condition")
-        require(node.y.element != TensorProto.INT64, lacks_int64(node.y))
-        require(node.y.element != TensorProto.BOOL, "SELECT does not choose between booleans")
+        require(None not in counts, "SELECT does not broadcast")
+        require(set(counts[0] or ()) <= {1}, "SELECT does not broadcast its condition")
+        require(y.element != TensorProto.INT64, lacks_int64(y.name))
+        require(y.element != TensorProto.BOOL, "SELECT does not choose between booleans")
     except Inexpressible as refusal:
-        refs = [aligned(g, value, order) for value in node.given]
-        g.emit(node.y, extra.SELECT_V2, *refs, order=order, reason=str(refusal))
+        refs = [aligned(g, value, order) for value in given]
+        g.emit(y, extra.SELECT_V2, *refs, order=order, reason=str(refusal))
         return
-    refs = [broadcast(g, value, node.y.sizes, order) for value in full]
-    g.emit(node.y, "SELECT", *refs, order=order)
+    g.emit(y, "SELECT", *(broadcast(g, value, y.sizes, order) for value in full), order=order)
 
 
 def _in_full(value: OnnxValue, y: OnnxValue) -> OnnxValue:
@@ -284,7 +324,7 @@ def dropout(g: GraphWriter, node: Node) -> None:
     pass_through(g, node.y, node.x)
 
 
-@lowers("Cast", traits=Trait.OWN_SCALES | Trait.INT64 | Trait.NARROWS)
+@lowers("Cast", traits=Trait.OWN_SCALES | Trait.NARROWS)
 def cast(g: GraphWriter, node: Node) -> None:
     node.ignore("to", "saturate", "round_mode")  # the last two concern 8-bit floats
     x, y = g.widened_from.get(node.x, node.x), node.y
@@ -293,7 +333,7 @@ def cast(g: GraphWriter, node: Node) -> None:
         widen(g, y, x)
         return
     if y.element == TensorProto.BOOL:
-        x = narrowed(g, x)
+        x = g.narrowed(x)
     if widens_weights(node):
         require_standard(y)
         g.define_packed(y, x)
@@ -301,19 +341,22 @@ def cast(g: GraphWriter, node: Node) -> None:
     if x.element == y.element:
         pass_through(g, y, x)
         return
+    if y.element in BYTES and x.element not in (*FLOATS, TensorProto.BOOL):
+        raise Inexpressible("it wraps integers that are out of range, but CAST clamps them")
+    if y.element == TensorProto.INT64 and x.element not in FLOATS:
+        cast(g, replace(node, outputs=[narrow := as_int32(y)]))
+        widen(g, y, narrow)
+        return
     if wide := next((value for value in (x, y) if value.element == TensorProto.INT64), None):
-        require({x.element, y.element}.isdisjoint((*BYTES, TensorProto.BOOL)), lacks_int64(wide))
-        g.emit(y, extra.CAST_INT64, g.ref(x), reason=lacks_int64(wide))
+        g.emit(y, extra.CAST_INT64, g.ref(x), reason=lacks_int64(wide.name))
         return
     order = shared_order(g, y, [x])
     ref = g.ref(x, order)
     if y.element == TensorProto.BOOL and x.element not in BYTES:
         g.emit(y, "NOT_EQUAL", ref, [0], order=order)
-    elif x.element == TensorProto.BOOL and y.element not in BYTES:
+    elif x.element == TensorProto.BOOL and y.element not in BYTES and y.is_static:
         one, zero = (OnnxValue.of(np.array(number, y.dtype)) for number in (1, 0))
         choices = [broadcast(g, value, y.sizes, order) for value in (one, zero)]
         g.emit(y, "SELECT", ref, *choices, order=order)
-    elif y.element in BYTES and x.element not in FLOATS:
-        raise Inexpressible("it wraps integers that are out of range, but CAST clamps them")
     else:
         g.emit(y, "CAST", ref, order=order)

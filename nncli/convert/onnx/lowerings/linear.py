@@ -10,13 +10,16 @@ from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, describe, require_standard
 from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.lowerings.shaping import broadcast, unsqueezed
+from nncli.convert.onnx.lowerings.shaping import broadcast, repeats, unsqueezed
 from nncli.convert.onnx.lowerings.weighted import can_scale, fuse, scaled
 from nncli.convert.onnx.lowerings.windows import emit_through
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import FLOATS, Node, OnnxValue
+from nncli.convert.onnx.symbols import erased
 from nncli.graph import Ref
-from nncli.model import Array
+from nncli.model import Array, ExtensionCode
+from nncli.model.extents import is_fixed
+from nncli.ops import extra
 
 STRAIGHT, TRANSPOSED = (0, 1), (1, 0)
 
@@ -78,8 +81,6 @@ def _dense(
 ) -> None:
     """Adds a FULLY_CONNECTED. `order` transposes the weights to [units, input size]."""
     x, weights = node.given[:2]
-    if x.rank > MAX_RANK:
-        raise Inexpressible(f"its input has rank {x.rank}, but FULLY_CONNECTED takes at most 4")
     node, scale, held_bias = fuse(g, node, bias, -1, factor)
     y, source = node.y, _flattened_source(g, x, weights) if x_order == STRAIGHT else None
     if source is None:
@@ -89,8 +90,9 @@ def _dense(
         rows = g.ref(source, g.order(source))
         filter = _for_stored_columns(g, weights, order, scale, source)
 
-    # FULLY_CONNECTED has no scale for each unit, and loses all extents but one.
-    if filter.operand.channels or (y.rank > 2 and (y.shape or ()).count(None) > 1):
+    if x.rank > MAX_RANK:
+        rows = g.reshape(rows, (math.prod(x.sizes[:-1]), weights.sizes[order[1]]))
+    if filter.operand.channels:  # FULLY_CONNECTED has no scale for each unit
         _as_convolution(g, node, rows, filter, held_bias)
         return
     rows = rows if x.rank > 1 else unsqueezed(g, rows, [0])
@@ -100,9 +102,7 @@ def _dense(
     shape = (math.prod(y.dims[:-1]) if y.is_static else None, y.extent(-1))
     flat = replace(describe(y), shape=shape, name=f"{y.name}/rows")
     tensors = rows, filter, held_bias
-    product = g.builder.add(
-        "FULLY_CONNECTED", *tensors, name=g.name, output=flat, activation=node.activation
-    )
+    product = g.operation("FULLY_CONNECTED", *tensors, output=flat, activation=node.activation)
     g.emit_reshape(y, product)
 
 
@@ -112,7 +112,7 @@ def _flattened_source(g: GraphWriter, x: OnnxValue, weights: OnnxValue) -> OnnxV
     if source is None or weights.constant is None or len(weights.readers) > 1 or source.rank < 2:
         return None
     has_same_rows = source.sizes[0] == x.sizes[0] and g.order(source)[0] == 0
-    return source if has_same_rows and min(source.sizes[1:]) > 0 else None
+    return source if has_same_rows and is_fixed(*source.sizes[1:]) else None
 
 
 def _for_stored_columns(
@@ -141,7 +141,7 @@ def _as_convolution(g: GraphWriter, node: Node, rows: Ref, filter: Ref, bias: Re
             g, y, layout.plain(3), 0, "CONV_2D", unsqueezed(g, rows, [0]), taps, bias, **arguments
         )
     else:
-        count = (y.shape or ())[0] if y.rank == 2 else 1
+        (count,) = erased([math.prod(y.sizes[:-1])])
         wide = replace(describe(y), shape=(1, 1, count, units), name=f"{y.name}/conv_2d")
         pixels = g.reshape(rows, (1, 1, count, depth))
         result = g.builder.add("CONV_2D", pixels, taps, bias, name=g.name, output=wide, **arguments)
@@ -153,13 +153,24 @@ def _batched(g: GraphWriter, node: Node, a: OnnxValue, b: OnnxValue) -> None:
     if has_vector and node.quantized:
         raise Inexpressible("a product with a vector has no quantized form")
     batch = y.sizes[: max(a.rank, b.rank, 2) - 2]
-    left, flips_a = _matrices(g, _as_matrix(g, a, 0), batch)
-    right, flips_b = _matrices(g, _as_matrix(g, b, 1), batch)
+    matrices = _as_matrix(g, a, 0), _as_matrix(g, b, 1)
+    # Where TILE cannot make the batches alike, nncli's own BATCH_MATMUL broadcasts them.
+    tiles = len(batch) + 2 <= MAX_RANK and all(
+        repeats(value.sizes[:-2], batch) is not None for value in matrices
+    )
+    (left, flips_a), (right, flips_b) = (
+        _matrices(g, value, batch if tiles else value.sizes[:-2]) for value in matrices
+    )
+    named: dict[str, Any] = {"transpose_a": flips_a, "transpose_b": flips_b}
+    type: str | ExtensionCode = "BATCH_MATMUL"
+    if not tiles:
+        type = extra.WIDENED["BATCH_MATMUL"]
+        named["reason"] = "BATCH_MATMUL does not broadcast, and takes at most rank 4"
     if has_vector:
-        product = g.add("BATCH_MATMUL", left, right, transpose_a=flips_a, transpose_b=flips_b)
+        product = g.add(type, left, right, **named)
         g.emit_reshape(y, product)
     else:
-        g.emit(y, "BATCH_MATMUL", left, right, transpose_a=flips_a, transpose_b=flips_b)
+        g.emit(y, type, left, right, **named)
 
 
 def _as_matrix(g: GraphWriter, value: OnnxValue, axis: int) -> OnnxValue:

@@ -1,5 +1,6 @@
 """Normalizations. NNAPI's own take no vector of scales, so most are written out."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,13 +16,14 @@ from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import OperandType
+from nncli.model.extents import is_fixed
 
 
 def _along_channels(g: GraphWriter, vector: OnnxValue, order: Order) -> Ref:
     """One number for each channel, shaped to broadcast against a tensor in this order."""
     if vector.rank != 1:
         raise Inexpressible(f'"{vector.name}" has rank {vector.rank}, and not one for each channel')
-    extents = (vector.extent(0), *[1] * (len(order) - 1 - order.index(1)))
+    extents = (vector.sizes[0], *[1] * (len(order) - 1 - order.index(1)))
     if vector.constant is None:
         return g.reshape(g.ref(vector), extents)
     return g.ref(OnnxValue.of(vector.constant.reshape(extents), vector.name))
@@ -61,7 +63,7 @@ def batch(g: GraphWriter, node: Node) -> None:
     order = g.order(node.x)
     x = g.ref(node.x, order)
     if own := batch_normalization(node):
-        node, followers = with_affine(g, node, 1) if node.x.sizes[1] > 0 else (node, None)
+        node, followers = with_affine(g, node, 1) if is_fixed(node.x.sizes[1]) else (node, None)
         parts = own.then(followers) if followers else own
         vectors = [OnnxValue.of(part.astype(node.x.dtype), f"{g.name}/affine") for part in parts]
         scale, shift = (_along_channels(g, vector, order) for vector in vectors)
@@ -91,11 +93,11 @@ def group(g: GraphWriter, node: Node) -> None:
         raise Inexpressible("it has a scale for each group, which later opsets withdrew")
     grouped = g.reshape(
         g.ref(x, order),
-        (x.extent(0), x.size // x.extent(0) // channels, groups, channels // groups),
+        (x.sizes[0], math.prod(x.sizes[2:]), groups, channels // groups),
     )
     normal = _standardize(g, grouped, [1, 3], node.get("epsilon")).result
     scale, shift = (_along_channels(g, vector, order) for vector in node.given[1:])
-    _emit_affine(g, node, g.reshape(normal, layout.arranged(x.dims, order)), scale, shift, order)
+    _emit_affine(g, node, g.reshape(normal, layout.arranged(x.sizes, order)), scale, shift, order)
 
 
 @lowers("LayerNormalization")

@@ -6,10 +6,13 @@ from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.fusion import with_activation
 from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.lowerings.reduction import emit_reduction
+from nncli.convert.onnx.lowerings.shaping import reversal, reversed_along
 from nncli.convert.onnx.lowerings.windows import Window, emit_image, image, named_pair
 from nncli.convert.onnx.registry import Trait, lowers
+from nncli.convert.onnx.sizes import overhang
 from nncli.convert.onnx.source import Node
 from nncli.graph import Ref
+from nncli.model.extents import is_fixed
 
 
 def _window(g: GraphWriter, node: Node, pads_count: bool) -> tuple[Ref, Window]:
@@ -17,22 +20,27 @@ def _window(g: GraphWriter, node: Node, pads_count: bool) -> tuple[Ref, Window]:
     if max(window.dilations) > 1:
         raise Inexpressible(f"dilations is {window.dilations}, but NNAPI's pools have none")
     overhangs = [0] * len(window.spans)
-    if node.get("ceil_mode") and window.pads is not None:
+    if node.get("ceil_mode") and not window.scheme.startswith("SAME"):
         for i, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True)):
-            reach = (node.y.extent(i + 2) - 1) * stride + span
-            overhangs[i] = max(0, reach - node.x.extent(i + 2) - sum(window.pads[i]))
+            overhangs[i] = overhang(span, stride, window.pads[i][1])
+            if is_fixed(extent := node.x.sizes[i + 2]):  # then no more than the last window needs
+                reach = (node.y.extent(i + 2) - 1) * stride + span
+                overhangs[i] = max(0, reach - extent - sum(window.pads[i]))
     if pads_count:
         x, window = window.padded_first(g, x)
-    if window.pads is not None:
-        pairs = zip(window.pads, overhangs, strict=True)
-        window = window._replace(pads=[(start, end + more) for (start, end), more in pairs])
-    return x, window
+    pairs = zip(window.pads, overhangs, strict=True)
+    return x, window._replace(pads=[(start, end + more) for (start, end), more in pairs])
 
 
 def _emit_pool(g: GraphWriter, node: Node, type: str, x: Ref, window: Window) -> None:
     node = with_activation(g, node)
     arguments = window.arguments() | named_pair("filter", window.spans)
-    emit_image(g, node.y, type, x, activation=node.activation, **arguments)
+    if window.has_fixed_pads or window.scheme == "SAME_UPPER":
+        emit_image(g, node.y, type, x, activation=node.activation, **arguments)
+        return
+    # SAME_LOWER is the mirror image of NNAPI's SAME.
+    pooled = g.add(type, reversed_along(g, x, (1, 2)), activation=node.activation, **arguments)
+    emit_image(g, node.y, "STRIDED_SLICE", pooled, **reversal(4, (1, 2)))
 
 
 @lowers("MaxPool", traits=Trait.MOVES | Trait.ACTIVATES)
@@ -59,7 +67,7 @@ def l2_pool(g: GraphWriter, node: Node) -> None:
 @lowers("GlobalAveragePool", "GlobalMaxPool", traits=Trait.QUANTIZED)
 def global_pool(g: GraphWriter, node: Node) -> None:
     x, averages = node.x, node.op == "GlobalAveragePool"
-    if x.rank == 4 and min(x.sizes[2:]) > 0:
+    if x.rank == 4 and is_fixed(*x.sizes[2:]):
         window = Window(list(x.sizes[2:]), [1, 1], [1, 1], [(0, 0), (0, 0)])
         _emit_pool(g, node, "AVERAGE_POOL_2D" if averages else "MAX_POOL_2D", image(g, x), window)
     else:

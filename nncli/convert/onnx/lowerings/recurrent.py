@@ -8,11 +8,15 @@ from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
-from nncli.convert.onnx.lowerings.shaping import unsqueezed
+from nncli.convert.onnx.lowerings.generating import SCALARS
+from nncli.convert.onnx.lowerings.shaping import reversed_along, unsqueezed
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
+from nncli.convert.onnx.symbols import erased
 from nncli.graph import Ref
-from nncli.model import Array, Operand, Shape, agree, format_shape, tensor
+from nncli.model import Array, Operand, Shape, agree, constant, format_shape, tensor
+from nncli.model.extents import is_fixed
+from nncli.ops.numerics.quantization import INT32_MAX
 
 GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 ACTIVATIONS = {"Relu": "RELU", "Tanh": "TANH", "Sigmoid": "SIGMOID"}
@@ -132,7 +136,7 @@ def _checked_sizes(node: Node) -> tuple[int, int, int]:
     recurrent = node.required(2)
     directions, units = recurrent.extent(0), recurrent.extent(-1)
     rows = units * GATE_COUNTS[node.op]
-    state = (directions, node.x.extent(1), units)
+    state = (directions, (node.x.shape or ())[node.x.axis(1)], units)
     wanted: list[Shape] = [(directions, rows, (node.x.shape or ())[-1]), (directions, rows, units)]
     wanted += [(directions, 2 * rows), state[1:2], state, state, (directions, 3 * units)]
     for value, dims in zip(node.inputs[1:], wanted, strict=False):
@@ -152,11 +156,9 @@ def _layer(g: GraphWriter, node: Node, states: int, lower: Callable[[Pass], Sequ
     directions, rows, units = _checked_sizes(node)
     given = node.optional(3)
     biases = np.zeros((directions, 2 * rows), x.dtype) if given is None else constant_of(given, "B")
-    if (lengths := node.optional(4)) and (
-        constant_of(lengths, "sequence_lens") != x.extent(0)
-    ).any():
-        raise Inexpressible("its sequences differ in length")
-    steps, batch = (x.shape or ())[0], x.extent(1)
+    if (lengths := node.optional(4)) and not _is_all(lengths, x.sizes[0]):
+        raise Inexpressible("its sequences may differ in length")
+    steps, batch = x.sizes[:2]
     is_reversed = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     backwards = is_reversed.get(node.get("direction"), [])
     if len(backwards) != directions:
@@ -166,17 +168,17 @@ def _layer(g: GraphWriter, node: Node, states: int, lower: Callable[[Pass], Sequ
     wanted = 1 + states if any(y and y.is_used for y in node.outputs[1:]) else 1
     source = g.ref(x)
     shapes = [(steps, batch, units), *[(batch, units)] * states]
-    results = [tensor(source.operand.type, shape, name=g.name) for shape in shapes[:wanted]]
+    results = [tensor(source.operand.type, erased(shape), name=g.name) for shape in shapes[:wanted]]
     passes = []
     for direction, flips in enumerate(backwards):
         initial = [
             _initial(g, node, node.optional(position), direction, (batch, units))
             for position in range(5, 5 + states)
         ]
-        sequence = _reversed(g, source) if flips else source
+        sequence = reversed_along(g, source, [0]) if flips else source
         parameters = weights[direction], recurrent[direction], np.split(biases[direction], 2)
         y, *last = lower(Pass(direction, sequence, *parameters, initial, results))
-        passes.append([_reversed(g, y) if flips else y, *last])
+        passes.append([reversed_along(g, y, [0]) if flips else y, *last])
 
     for position, (value, refs) in enumerate(
         zip(node.outputs, zip(*passes, strict=True), strict=False)
@@ -190,14 +192,24 @@ def _layer(g: GraphWriter, node: Node, states: int, lower: Callable[[Pass], Sequ
                 g.emit(value, "CONCATENATION", *parts, axis=axis)
 
 
+def _is_all(lengths: OnnxValue, steps: int) -> bool:
+    return lengths.is_static and all(length == steps for length in lengths.elements().flat)
+
+
 def _initial(
     g: GraphWriter, node: Node, state: OnnxValue | None, direction: int, dims: tuple[int, int]
 ) -> Ref | Array:
-    if state is None:
+    if state is None and is_fixed(*dims):
         return np.zeros(dims, node.x.dtype)
+    if state is None:
+        zero, type = constant(0, SCALARS[node.x.element]), g.ref(node.x).operand.type
+        return g.add("FILL", dims=dims, value=zero, result=type, shape=dims)
     if state.constant is not None:
         return np.asarray(state.constant[direction])
-    begin, end = [direction, 0, 0], [direction + 1, *dims]
+    begin, end = (
+        [direction, 0, 0],
+        [direction + 1, dims[0] if is_fixed(dims[0]) else INT32_MAX, dims[1]],
+    )
     return g.add(
         "STRIDED_SLICE",
         g.ref(state),
@@ -206,19 +218,4 @@ def _initial(
         strides=[1] * 3,
         shrink_mask=1,
         shape=dims,
-    )
-
-
-def _reversed(g: GraphWriter, sequence: Ref) -> Ref:
-    """Reverses with a negative stride, because REVERSE needs feature level 7."""
-    zeros, everything = [0] * 3, 0b111
-    return g.add(
-        "STRIDED_SLICE",
-        sequence,
-        begin=zeros,
-        end=zeros,
-        strides=[-1, 1, 1],
-        begin_mask=everything,
-        end_mask=everything,
-        shape=sequence.operand.shape,
     )

@@ -1,26 +1,34 @@
 """Reducing along axes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible, top_k_earlier_first
+from nncli.convert.importing import Inexpressible, require, top_k_earlier_first
 from nncli.convert.onnx import layout
-from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
-from nncli.convert.onnx.lowerings.shaping import (
+from nncli.convert.onnx.graph_writer import (
+    MAX_RANK,
+    GraphWriter,
     as_int32,
+    describe,
+    require_standard,
+)
+from nncli.convert.onnx.lowerings.shaping import (
     emit_squeezed,
     pass_through,
     require_same_scale,
+    reversed_along,
     unsqueezed,
     widen,
 )
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import Malformed, Node
+from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
 from nncli.graph import Ref
-from nncli.model import OperandType
+from nncli.model import Operand, OperandType
+from nncli.model.extents import bounds, is_fixed
+from nncli.ops import extra
 
 REDUCTIONS = {
     "ReduceMax": "REDUCE_MAX",
@@ -29,6 +37,7 @@ REDUCTIONS = {
     "ReduceProd": "REDUCE_PROD",
     "ReduceSum": "REDUCE_SUM",
 }
+MOST_RANKED = 2**16
 OF_BOOLEANS = {"ReduceMax": "REDUCE_ANY", "ReduceMin": "REDUCE_ALL"}
 
 
@@ -78,7 +87,7 @@ def reduction(g: GraphWriter, node: Node) -> None:
     emit_reduction(g, node, table[node.op], axes or range(node.x.rank), keep)
 
 
-@lowers("ArgMax", "ArgMin", traits=Trait.INTEGERS | Trait.INT64)
+@lowers("ArgMax", "ArgMin", traits=Trait.INTEGERS)
 def position_of_extreme(g: GraphWriter, node: Node) -> None:
     x = node.x
     require_standard(x)
@@ -110,30 +119,70 @@ def top_k(g: GraphWriter, node: Node) -> None:
     node.ignore("sorted")
     axis = x.axis(node.get("axis"))
     order = (*(i for i in range(x.rank) if i != axis), axis)
-    k, narrow = _one_number(node, "k" if node.opsets[""] < 10 else "K"), as_int32(indices)
+    ref, length, narrow = g.ref(x, order), x.sizes[axis], as_int32(indices)
+    listed = g.numbers(node, "K") if node.opsets[""] >= 10 else [_one_number(node, "k")]
+    if len(listed) != 1:
+        raise Malformed("K is not one number")
+    (wanted,) = listed
+    k = wanted if is_fixed(wanted) else min(bounds(wanted).high, bounds(length).high)
     outputs = [describe(values, order), describe(narrow, order)]
+    if not is_fixed(wanted):  # TOPK_V2 takes the most that it can be, and SLICE the rest
+        require(k <= MOST_RANKED, "K is not known until run time, and has no limit")
+        if not is_fixed(length):
+            require(x.element in FLOATS, "K and the axis are both open")
+            paddings = [*[(0, 0)] * (x.rank - 1), (0, k)]
+            ref, length = g.add("PAD_V2", ref, paddings=paddings, value=-np.inf), length + k
     if indices.is_used:
-        best, positions = top_k_earlier_first(
-            g.builder, g.ref(x, order), x.extent(axis), k, outputs, g.name
-        )
+        results = _earlier_first(g, ref, length, k, outputs)
+    else:
+        results = g.operations("TOPK_V2", ref, k=k, outputs=outputs)
+    if not is_fixed(wanted):
+        named = {"begin": [0] * x.rank, "size": [*[-1] * (x.rank - 1), wanted]}
+        pairs = zip(results, outputs, strict=True)
+        results = [g.operation("SLICE", each, output=y, **named) for each, y in pairs]
+    best, positions = results
+    if indices.is_used:
         if order != layout.plain(x.rank):
             perm = list(map(order.index, range(x.rank)))
             positions = g.add("TRANSPOSE", positions, perm=perm, shape=narrow.shape)
         g.define(narrow, positions)
         widen(g, indices, narrow)
-    else:
-        best, _ = g.builder.add_many("TOPK_V2", g.ref(x, order), k=k, outputs=outputs, name=g.name)
     g.define(values, best, order)
+
+
+def _earlier_first(
+    g: GraphWriter, x: Ref, length: int, k: int, outputs: list[Operand]
+) -> Sequence[Ref]:
+    if is_fixed(length):
+        return top_k_earlier_first(g.builder, x, length, k, outputs, g.name)
+    mirrored = reversed_along(g, x, [len(x.operand.shape or ()) - 1])
+    best, positions = g.operations("TOPK_V2", mirrored, k=k, outputs=outputs)
+    return best, g.operation("SUB", [length - 1], positions, output=outputs[1])
 
 
 @lowers("CumSum", traits=Trait.NARROWS)
 def running_sum(g: GraphWriter, node: Node) -> None:
-    """Adds to each element the one that is 1 before it, then 2, then 4, and so on."""
     x = node.x
-    if x.element == TensorProto.FLOAT16:
-        raise Inexpressible("NNAPI has no CumSum, and ADD would round its partial sums")
     axis, total = x.axis(_one_number(node, "axis")), g.ref(x)
-    length = x.extent(axis)
+    is_exclusive, goes_back = node.get("exclusive"), node.get("reverse")
+    has_standard_form = x.element in (TensorProto.FLOAT, TensorProto.INT32) and x.rank <= MAX_RANK
+    if has_standard_form and is_fixed(x.sizes[axis]) and not (is_exclusive or goes_back):
+        g.define(node.y, _doubling_sums(g, x, axis))
+        return
+    if goes_back:
+        total = reversed_along(g, total, [axis])
+    if is_exclusive:
+        paddings = [(int(each == axis), 0) for each in range(x.rank)]
+        size = [x.sizes[axis] if each == axis else -1 for each in range(x.rank)]
+        padded = g.add("PAD", total, paddings=paddings)
+        total = g.add("SLICE", padded, begin=[0] * x.rank, size=size, shape=x.sizes)
+    total = g.add(extra.CUMSUM, total, axis=axis, shape=x.sizes)
+    g.define(node.y, reversed_along(g, total, [axis]) if goes_back else total)
+
+
+def _doubling_sums(g: GraphWriter, x: OnnxValue, axis: int) -> Ref:
+    """Adds to each element the one that is 1 before it, then 2, then 4, and so on."""
+    total, length = g.ref(x), x.extent(axis)
 
     def part(ref: Ref, start: int, size: int) -> Ref:
         begin, sizes = [0] * x.rank, [-1] * x.rank
@@ -144,7 +193,7 @@ def running_sum(g: GraphWriter, node: Node) -> None:
         done = 2**step
         sums = g.add("ADD", part(total, done, length - done), part(total, 0, length - done))
         total = g.add("CONCATENATION", part(total, 0, done), sums, axis=axis, shape=x.shape)
-    g.define(node.y, total)
+    return total
 
 
 @lowers("Softmax", traits=Trait.QUANTIZED, since=13)

@@ -1,9 +1,7 @@
 """Changing a tensor's shape, or the order of its elements."""
 
 import numpy as np
-from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter, can_transpose, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
@@ -15,38 +13,29 @@ from nncli.convert.onnx.lowerings.shaping import (
 )
 from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
-from nncli.convert.onnx.tensors import to_array
-from nncli.model import OperandType, constant
-
-SCALARS: dict[int, OperandType] = {
-    TensorProto.FLOAT: OperandType.FLOAT32,
-    TensorProto.FLOAT16: OperandType.FLOAT16,
-    TensorProto.INT32: OperandType.INT32,
-}
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue
+from nncli.model.extents import is_fixed, minimum
 
 
-@lowers("Transpose", traits=Trait.MOVES | Trait.INT64)
+@lowers("Transpose", traits=Trait.MOVES)
 def transpose(g: GraphWriter, node: Node) -> None:
     """Only records the new axis order if it can. A reader then adds TRANSPOSE if it must."""
     require_same_scale(node.x, node.y)
     perm = node.get("perm") or range(node.x.rank)[::-1]
     if sorted(perm) != list(range(node.x.rank)):
         raise Malformed(f"perm is {perm!s:.60}, but its input has rank {node.x.rank}")
-    if not can_transpose(node.y) and list(perm) != sorted(perm):
-        g.emit(node.y, "TRANSPOSE", g.ref(node.x), perm=list(perm))
-        return
     order = g.order(node.x)
-    g.define(node.y, g.ref(node.x, order), tuple(perm.index(axis) for axis in order))
+    ref, moved = g.ref(node.x, order), tuple(perm.index(axis) for axis in order)
+    if can_transpose(node.y) or moved == layout.plain(node.y.rank):
+        g.define(node.y, ref, moved)
+    else:
+        g.emit(node.y, "TRANSPOSE", ref, perm=[order.index(axis) for axis in perm])
 
 
-@lowers("Reshape", "Flatten", traits=Trait.MOVES | Trait.INT64)
+@lowers("Reshape", "Flatten", traits=Trait.MOVES)
 def reshape(g: GraphWriter, node: Node) -> None:
     node.ignore("allowzero", "axis")
     require_same_scale(node.x, node.y)
-    shape = node.optional(1)
-    if shape is not None and shape.symbolic is None:
-        constant_of(shape, "shape")
     x, y = node.x, node.y
     require_standard(y)
     if shuffle := _channel_shuffle(node):
@@ -57,8 +46,22 @@ def reshape(g: GraphWriter, node: Node) -> None:
         return
     held = g.order(x)
     kept = layout.after_reshape(x.sizes, held, y.sizes) if can_transpose(y) else None
-    g.emit_reshape(y, g.ref(x, held if kept is not None else None), kept)
+    sizes = _target(g, node) if node.op == "Reshape" and not y.is_static else y.sizes
+    g.emit_reshape(y, g.ref(x, held if kept is not None else None), kept, sizes)
     g.reshaped_from[y] = x
+
+
+def _target(g: GraphWriter, node: Node) -> list[int]:
+    """The new shape as RESHAPE takes it, where 0 does not stand for an extent of x."""
+    x, copies = node.x, not node.get("allowzero")
+    sizes = []
+    listed = zip(node.formulas("shape"), g.numbers(node, "shape"), node.y.sizes, strict=True)
+    for axis, (known, number, extent) in enumerate(listed):
+        if known is None and copies and axis < x.rank:
+            is_zero = 1 - minimum(abs(number), 1)
+            number += is_zero * x.sizes[axis]
+        sizes.append(extent if g.measurer.can_compute(extent) else number)
+    return sizes
 
 
 def _channel_shuffle(node: Node) -> tuple[OnnxValue, int, int] | None:
@@ -73,12 +76,12 @@ def _channel_shuffle(node: Node) -> tuple[OnnxValue, int, int] | None:
     for axis, extent in enumerate(source.sizes):
         swapped = [*range(axis), axis + 1, axis, *range(axis + 2, len(parts))]
         merged = (*parts[:axis], parts[axis] * parts[axis + 1], *parts[axis + 2 :])
-        if swap.get("perm") == swapped and merged == source.sizes and min(extent, parts[axis]) > 0:
+        if swap.get("perm") == swapped and merged == source.sizes and is_fixed(extent, parts[axis]):
             return (source, axis, parts[axis]) if can_transpose(source) else None
     return None
 
 
-@lowers("Squeeze", traits=Trait.MOVES | Trait.INT64)
+@lowers("Squeeze", traits=Trait.MOVES)
 def squeeze(g: GraphWriter, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x = node.x
@@ -89,7 +92,7 @@ def squeeze(g: GraphWriter, node: Node) -> None:
     emit_squeezed(g, node.y, g.ref(x, order), stored, layout.without(order, axes))
 
 
-@lowers("Unsqueeze", traits=Trait.MOVES | Trait.INT64)
+@lowers("Unsqueeze", traits=Trait.MOVES)
 def unsqueeze(g: GraphWriter, node: Node) -> None:
     require_same_scale(node.x, node.y)
     x, y = node.x, node.y
@@ -102,31 +105,20 @@ def unsqueeze(g: GraphWriter, node: Node) -> None:
     g.define(y, unsqueezed(g, g.ref(x, held), axes if x.rank else axes[1:]), tuple(order))
 
 
-@lowers("Expand", traits=Trait.MOVES | Trait.INT64)
+@lowers("Expand", traits=Trait.MOVES)
 def expand(g: GraphWriter, node: Node) -> None:
     require_same_scale(node.x, node.y)
-    constant_of(node.required(1), "shape")
     order = shared_order(g, node.y, [node.x])
-    g.define(node.y, broadcast(g, node.x, node.y.sizes, order), order)
+    by = () if node.y.is_static else g.numbers(node, "shape")
+    g.define(node.y, broadcast(g, node.x, node.y.sizes, order, by), order)
 
 
-@lowers("Tile", traits=Trait.MOVES | Trait.INT64)
+@lowers("Tile", traits=Trait.MOVES)
 def tile(g: GraphWriter, node: Node) -> None:
-    repeats, order = node.get("repeats"), g.order(node.x)
+    repeats, order = g.numbers(node, "repeats"), g.order(node.x)
     require_standard(node.y)
     multiples = layout.arranged(repeats, order) or [1]
     g.emit(node.y, "TILE", g.ref(node.x, order), multiples=multiples, order=order)
-
-
-@lowers("ConstantOfShape")
-def fill(g: GraphWriter, node: Node) -> None:
-    """A ConstantOfShape that was not folded, as when it is too large."""
-    constant_of(node.x, "shape")
-    given = node.get("value")
-    if node.y.element not in SCALARS:
-        raise Inexpressible(f"FILL cannot make a tensor of {node.y.type_name}")
-    scalar = constant(0 if given is None else to_array(given).item(), SCALARS[node.y.element])
-    g.emit(node.y, "FILL", dims=list(node.y.dims), value=scalar)
 
 
 @lowers("DepthToSpace", traits=Trait.MOVES)

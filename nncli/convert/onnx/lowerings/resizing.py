@@ -2,19 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx import layout
-from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
-from nncli.convert.onnx.lowerings.shaping import pass_through
+from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter, require_standard
+from nncli.convert.onnx.lowerings.shaping import counting, pass_through, require_same_scale
 from nncli.convert.onnx.lowerings.windows import NHWC
+from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.sizes import aspect_ratio_scale, resize_scales, resized_axes
-from nncli.convert.onnx.source import FIX_SIZES, Node
-from nncli.model import Array
+from nncli.convert.onnx.sizes import (
+    aspect_ratio_scale,
+    by_axis,
+    resize_scales,
+    resized_axes,
+)
+from nncli.convert.onnx.source import Node
+from nncli.graph import Ref
+from nncli.model import Array, OperandType
+from nncli.model.extents import at_least, exact_quotient, is_fixed, maximum
+from nncli.ops import extra
 
 SAMPLING = {
     "asymmetric": {},
@@ -26,6 +36,7 @@ SAMPLING = {
 # ONNX Runtime takes a position this near a half as a tie, since its float32 division is inexact.
 TIE_TOLERANCE = np.float32(1e-6)
 LONGEST_AXIS = 2**16
+FLOAT32 = OperandType.TENSOR_FLOAT32
 
 
 def _nearest_whole(positions: Array, on_tie: Callable[[Array], Array]) -> Array:
@@ -52,11 +63,13 @@ def resize(g: GraphWriter, node: Node) -> None:
         raise Inexpressible(f"NNAPI has no {mode} resizing with {sampling} coordinates")
     if node.get("antialias") and mode == "linear" and min(scales.values(), default=1) < 1:
         raise Inexpressible("it filters before it shrinks, which NNAPI's resizing does not")
-    if x.extents == y.extents:  # ONNX Runtime then copies, even if a scale is a little above 1
+    if (
+        x.extents == y.extents or not scales
+    ):  # ONNX Runtime then copies, even if a scale is a little above 1
         pass_through(g, y, x)
         return
     require_standard(y)
-    if any(x.sizes[axis] < 0 for axis in scales):
+    if not all(is_fixed(x.sizes[axis], y.sizes[axis]) for axis in scales):
         _resize_any_size(g, node, scales)
     elif mode == "linear":
         _linear(g, node, scales, sampling)
@@ -75,16 +88,23 @@ def _rounding(node: Node, scale: float) -> str:
 
 
 def _scales(node: Node) -> dict[int, float]:
-    """The scale of each axis that is resized."""
+    """The scale of each axis that is resized. It is 0 where only the run will tell."""
     x, y, scales = node.x, node.y, resize_scales(node)
     if scales is None and (common := aspect_ratio_scale(node)) is not None:
         scales = dict.fromkeys(resized_axes(node), common)
     elif scales is None:
-        if node.required(3).symbolic is None:
-            node.require_constant("sizes")
-        changed = [axis for axis in resized_axes(node) if x.sizes[axis] != y.sizes[axis]]
-        scales = {axis: y.extent(axis) / x.extent(axis) for axis in changed}
+        pairs = {axis: (x.sizes[axis], y.sizes[axis]) for axis in resized_axes(node)}
+        scales = {
+            axis: new / old if is_fixed(old, new) else _whole_ratio(old, new)
+            for axis, (old, new) in pairs.items()
+            if old != new
+        }
     return {axis: scale for axis, scale in scales.items() if scale != 1}
+
+
+def _whole_ratio(old: int, new: int) -> float:
+    ratio = exact_quotient(new, old)
+    return ratio if ratio is not None and is_fixed(ratio) else 0
 
 
 def _image_order(node: Node, axes: set[int]) -> layout.Order:
@@ -112,6 +132,7 @@ def _linear(g: GraphWriter, node: Node, scales: dict[int, float], sampling: str)
 def _bilinear_order(node: Node, scales: dict[int, float], sampling: str) -> layout.Order:
     """The order in which RESIZE_BILINEAR does the node's work, if it can."""
     x, y, order = node.x, node.y, _image_order(node, set(scales))
+    require(is_fixed(y.sizes[order[1]], y.sizes[order[2]]), "the other axis is open")
     for axis, scale in scales.items():
         if np.float32(y.extent(axis) / x.extent(axis)) != np.float32(scale):
             raise Inexpressible(f"{x.extent(axis)} × scale {scale:g} is not a whole size")
@@ -166,7 +187,7 @@ def _sources(node: Node, axis: int, scale: float) -> Array:
 
 def _nearest(g: GraphWriter, node: Node, sources: dict[int, Array]) -> None:
     x, y = node.x, node.y
-    is_image = x.rank == 4 and sources.keys() <= {2, 3} and min(y.sizes[2:]) > 0
+    is_image = x.rank == 4 and sources.keys() <= {2, 3} and is_fixed(*y.sizes[2:])
     if is_image and all(_is_nnapis(taken, x.extent(axis)) for axis, taken in sources.items()):
         size = {"height": y.extent(2), "width": y.extent(3)}
         g.emit(y, "RESIZE_NEAREST_NEIGHBOR", g.ref(x, NHWC), **size, order=NHWC)
@@ -184,15 +205,115 @@ def _is_nnapis(sources: Array, old: int) -> bool:
 
 
 def _resize_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
-    """Resizes an image of unknown size. That is exact only if each scale is a power of two."""
-    order, sampling = _image_order(node, set(scales)), _sampling(node)
-    if node.get("mode") == "linear":
-        type, flags, is_exact = "RESIZE_BILINEAR", SAMPLING[sampling], True
-    else:
-        type, flags, rounding = "RESIZE_NEAREST_NEIGHBOR", {}, _rounding(node, 2)
+    """Resizes along an open axis, or to an open size."""
+    x, y, sampling, is_linear = node.x, node.y, _sampling(node), node.get("mode") == "linear"
+    sizes = _new_sizes(g, node, scales)
+    axes, is_to_size = set(scales), resize_scales(node) is None
+    if x.rank == 4 and (axes <= {2, 3} or axes <= {1, 2}):
+        order, rounding = _image_order(node, axes), _rounding(node, 2)
         is_centred = "half_pixel" in sampling and rounding.startswith("round")
-        is_exact = is_centred or (sampling, rounding) == ("asymmetric", "floor")
-    if not is_exact or not set(scales.values()) <= {2, 4, 8, 16, 32}:
-        raise Inexpressible(f"its positions depend on the image's size; {FIX_SIZES}")
-    factors = {"height_scale": scales.get(order[1], 1.0), "width_scale": scales.get(order[2], 1.0)}
-    g.emit(node.y, type, g.ref(node.x, order), **factors, **flags, order=order)
+        is_exact = is_linear or is_centred or (sampling, rounding) == ("asymmetric", "floor")
+        if is_exact and set(scales.values()) <= {2, 4, 8, 16, 32}:
+            type = "RESIZE_BILINEAR" if is_linear else "RESIZE_NEAREST_NEIGHBOR"
+            named: dict[str, Any] = dict(SAMPLING[sampling]) if is_linear else {}
+            named |= {
+                "height_scale": scales.get(order[1], 1),
+                "width_scale": scales.get(order[2], 1),
+            }
+            g.emit(y, type, g.ref(x, order), **named, order=order)
+            return
+        is_whole = is_to_size or all(float(scale).is_integer() for scale in scales.values())
+        may_be_lone = not all(scale > 1 for scale in scales.values())
+        if is_linear and is_whole and not (sampling == "pytorch_half_pixel" and may_be_lone):
+            size = [sizes.get(axis, x.sizes[axis]) for axis in order[1:3]]
+            code, reason = (
+                extra.WIDENED["RESIZE_BILINEAR"],
+                "RESIZE_BILINEAR takes no computed size",
+            )
+            named = {"size": size, "reason": reason, **SAMPLING[sampling]}
+            g.emit(y, code, g.ref(x, order), **named, order=order)
+            return
+    require(not is_linear or x.element == TensorProto.FLOAT, "each step would be rounded")
+    require(is_to_size or sampling != "half_pixel_symmetric", "its size may not be whole")
+    order = g.order(x)
+    ref, shape = g.ref(x, order), layout.arranged(x.sizes, order)
+    # ONNX Runtime copies an image that no scale is large enough to grow.
+    may_stay = not is_to_size and all(1 < scale < 2 for scale in scales.values())
+    growth = sum(sizes[axis] - x.sizes[axis] for axis in scales)
+    for axis, scale in scales.items():
+        stored, last = order.index(axis), x.sizes[axis] - 1
+        shape[stored] = y.sizes[axis]
+        positions = _computed_positions(g, node, x.sizes[axis], sizes[axis], scale)
+        if may_stay:
+            grows = g.add("GREATER", _as_float(g, growth), [0.0], result=BOOL8)
+            same = g.add("CAST", counting(g, sizes[axis]), result=FLOAT32)
+            positions = g.add(extra.SELECT_V2, grows, positions, same, result=FLOAT32)
+        if not is_linear:
+            require(scale or node.get("nearest_mode"), "its rounding depends on its scale")
+            taken = _inside(g, _rounded(g, positions, _rounding(node, scale)), last)
+            ref = g.add("GATHER", ref, taken, axis=stored, shape=shape)
+            continue
+        positions = g.add("MINIMUM", g.add("RELU", positions), _as_float(g, last))
+        below = g.add("FLOOR", positions)
+        share = g.reshape(g.add("SUB", positions, below), [None, *[1] * (x.rank - 1 - stored)])
+        pairs = (below, g.add("SUB", [1.0], share)), (g.add("ADD", below, [1.0]), share)
+        terms = [
+            g.add("MUL", g.add("GATHER", ref, _inside(g, taken, last), axis=stored), weights)
+            for taken, weights in pairs
+        ]
+        ref = g.add("ADD", *terms, shape=shape)
+    require_same_scale(x, y)
+    g.define(y, ref, order)
+
+
+def _new_sizes(g: GraphWriter, node: Node, scales: dict[int, float]) -> dict[int, int]:
+    if resize_scales(node) is None:
+        require(aspect_ratio_scale(node) is None, "it keeps the aspect ratio")
+        return by_axis(node, "sizes", g.numbers(node, "sizes"))
+    sizes = {axis: node.y.sizes[axis] for axis in scales}
+    for axis, size in sizes.items():
+        if not g.measurer.can_compute(size):
+            scaled = g.add("MUL", _as_float(g, node.x.sizes[axis]), [scales[axis]])
+            g.measurer.note(g.add("CAST", scaled, result=INT32), [size], are_extents=False)
+    return sizes
+
+
+def _as_float(g: GraphWriter, number: int) -> Ref:
+    if is_fixed(number):
+        return g.builder.constant(np.array([number], np.float32))
+    return g.add("CAST", g.measurer.tensor([number], (1,)), result=FLOAT32)
+
+
+def _computed_positions(g: GraphWriter, node: Node, old: int, new: int, scale: float) -> Ref:
+    """What `_positions` gives, in the same float32 steps."""
+    sampling = _sampling(node)
+    targets = g.add("CAST", counting(g, new), result=FLOAT32)
+    if sampling == "align_corners":
+        spread = g.add("MUL", targets, _as_float(g, old - 1))
+        return g.add("DIV", spread, _as_float(g, maximum(new - 1, 1)))
+    factor = [scale] if scale else g.add("DIV", _as_float(g, new), _as_float(g, old))
+    if sampling == "asymmetric":
+        return g.add("DIV", targets, factor)
+    positions = g.add("SUB", g.add("DIV", g.add("ADD", targets, [0.5]), factor), [0.5])
+    if sampling == "pytorch_half_pixel":
+        return g.add("MUL", positions, _as_float(g, at_least(new, 2)))
+    return positions
+
+
+def _rounded(g: GraphWriter, positions: Ref, rounding: str) -> Ref:
+    require(rounding in ROUNDING, f"NNAPI has no resizing with rounding {rounding}")
+    if rounding == "ceil":
+        return g.add("NEG", g.add("FLOOR", g.add("NEG", positions)))
+    below = g.add("FLOOR", positions)
+    if rounding == "floor":
+        return below
+    past_half = g.add("SUB", g.add("SUB", positions, below), [0.5])
+    if rounding == "round_prefer_floor":
+        is_up = g.add("GREATER", past_half, [TIE_TOLERANCE], result=BOOL8)
+    else:
+        is_up = g.add("GREATER_EQUAL", past_half, [-TIE_TOLERANCE], result=BOOL8)
+    return g.add("SELECT", is_up, g.add("ADD", below, [1.0]), below, result=below.operand.type)
+
+
+def _inside(g: GraphWriter, whole: Ref, last: int) -> Ref:
+    return g.add("MINIMUM", g.add("CAST", g.add("RELU", whole), result=INT32), [last])

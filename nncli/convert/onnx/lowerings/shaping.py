@@ -2,19 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible
+from nncli import limits
+from nncli.convert.importing import Inexpressible, lacks_int64
 from nncli.convert.onnx import layout
-from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, can_transpose, require_standard
+from nncli.convert.onnx.graph_writer import (
+    MAX_RANK,
+    GraphWriter,
+    can_transpose,
+    require_standard,
+)
 from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.source import FIX_SIZES, PLAIN_INTEGERS, Node, OnnxValue, are_named_alike
+from nncli.convert.onnx.measuring import INT32
+from nncli.convert.onnx.source import PLAIN_INTEGERS, Node, OnnxValue
 from nncli.graph import Ref
-from nncli.model import OperandType, format_shape
+from nncli.model import OperandType
+from nncli.model.extents import is_fixed
 from nncli.ops import extra
-from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 
 def require_same_scale(x: OnnxValue, y: OnnxValue) -> None:
@@ -91,58 +98,57 @@ def can_reshape(ref: Ref, shape: Sequence[int | None]) -> bool:
     return list(shape).count(None) <= 1 and len(shape) <= MAX_RANK and not is_int32
 
 
-def repeats(value: OnnxValue, extents: Sequence[int]) -> list[int]:
-    """How often the value repeats along each axis, when it is broadcast to these extents.
-
-    Extents of one name are taken as equal. SELECT and BATCH_MATMUL fail if they then are not.
-    """
-    own = (1,) * (len(extents) - value.rank) + value.sizes
-    counts = [
-        1 if one == other or are_named_alike(one, other) else other
-        for one, other in zip(own, extents, strict=True)
-    ]
-    if min(counts, default=1) < 1 or any(
-        n > 1 and e != 1 for n, e in zip(counts, own, strict=True)
-    ):
-        raise Inexpressible(
-            f'"{value.name}" is {format_shape(value.shape)}, and may have to be broadcast; '
-            + FIX_SIZES
-        )
-    return counts
+def repeats(own: Sequence[int], extents: Sequence[int]) -> list[int] | None:
+    """How often TILE must repeat each axis to broadcast it, or None if only the run will tell."""
+    pairs = zip((1,) * (len(extents) - len(own)) + tuple(own), extents, strict=True)
+    counts = [1 if one == other else other if one == 1 else None for one, other in pairs]
+    return None if None in counts or not is_fixed(*counts) else [n or 0 for n in counts]
 
 
-def broadcast(g: GraphWriter, value: OnnxValue, extents: Sequence[int], order: Order) -> Ref:
-    """The value tiled to these extents, for an operation that does not broadcast."""
-    counts = layout.arranged(repeats(value, extents), order)
+def broadcast(
+    g: GraphWriter, value: OnnxValue, extents: Sequence[int], order: Order, by: Sequence[int] = ()
+) -> Ref:
+    """The value repeated to these extents. `by` is a shape to meet, if it gives new symbols."""
+    counts, shape = repeats(value.sizes, extents), layout.arranged(extents, order)
     ref = aligned(g, value, order)
+    if counts is None:
+        dims = layout.arranged([1] * (len(order) - len(by)) + list(by), order) if by else shape
+        reason = "TILE cannot tell which axes repeat before the run"
+        return g.measurer.once(
+            (extra.BROADCAST, ref, *dims),
+            lambda: g.add(extra.BROADCAST, ref, dims=dims, shape=shape, reason=reason),
+        )
     if (missing := len(order) - len(ref.operand.shape or ())) > 0:
         ref = unsqueezed(g, ref, range(missing))
     if set(counts) <= {1}:
         return ref
-    shape = [None if extent < 0 else extent for extent in layout.arranged(extents, order)]
-    return g.add("TILE", ref, multiples=counts, shape=shape)
+    return g.add("TILE", ref, multiples=layout.arranged(counts, order), shape=shape)
+
+
+def counting(g: GraphWriter, length: int) -> Ref:
+    """The int32 vector 0, 1, 2 and so on."""
+    if is_fixed(length) and 0 < 4 * length <= limits.IMPLIED_BYTES:
+        return g.builder.constant(np.arange(length, dtype=np.int32))
+    return g.measurer.once(
+        (extra.RANGE, length),
+        lambda: g.add(extra.RANGE, length=[length], result=INT32, shape=[length]),
+    )
+
+
+def reversal(rank: int, axes: Sequence[int]) -> dict[str, Any]:
+    """The arguments with which STRIDED_SLICE reverses. REVERSE needs feature level 7."""
+    strides = [-1 if axis in axes else 1 for axis in range(rank)]
+    masks = dict.fromkeys(("begin_mask", "end_mask"), 2**rank - 1)
+    return {"begin": [0] * rank, "end": [0] * rank, "strides": strides, **masks}
+
+
+def reversed_along(g: GraphWriter, ref: Ref, axes: Sequence[int]) -> Ref:
+    shape = ref.operand.shape or ()
+    return g.add("STRIDED_SLICE", ref, **reversal(len(shape), axes), shape=shape)
 
 
 def widen(g: GraphWriter, y: OnnxValue, narrow: OnnxValue) -> None:
     """Makes int64 indices from NNAPI's int32 ones, for the readers that cannot take those."""
-    g.emit(y, extra.CAST_INT64, g.ref(narrow), reason=lacks_int64(y))
+    order = g.order(narrow)
+    g.emit(y, extra.CAST_INT64, g.ref(narrow, order), reason=lacks_int64(y.name), order=order)
     g.widened_from[y] = narrow
-
-
-def narrowed(g: GraphWriter, value: OnnxValue) -> OnnxValue:
-    """An int64 as a saturated int32: enough for an index, or to compare with a small number."""
-    if value.element != TensorProto.INT64 or value in g.widened_from:
-        return g.widened_from.get(value, value)
-    if value.constant is not None:
-        return OnnxValue.of(value.constant.clip(INT32_MIN, INT32_MAX).astype(np.int32), value.name)
-    narrow = replace(as_int32(value), sized_by_data=value.sized_by_data)
-    g.emit(narrow, extra.CAST_INT64, g.ref(value), saturates=True, reason=lacks_int64(value))
-    return narrow
-
-
-def lacks_int64(value: OnnxValue) -> str:
-    return f'"{value.name}" has type int64, which NNAPI lacks'
-
-
-def as_int32(y: OnnxValue) -> OnnxValue:
-    return OnnxValue(f"{y.name}/int32", TensorProto.INT32, y.extents)

@@ -9,6 +9,7 @@ from nncli.convert.onnx.lowerings.shaping import emit_squeezed, unsqueezed
 from nncli.convert.onnx.sizes import explicit_pads, per_axis, window_spans
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
+from nncli.model.extents import is_fixed
 from nncli.ops.common.window import same_padding
 
 NHWC = layout.channels_last(4)
@@ -50,7 +51,7 @@ def emit_through(
     wide = OnnxValue(
         f"{y.name}/{type.lower()}", y.element, tuple(extents), quantization=y.quantization
     )
-    ref = g.builder.add(type, *tensors, name=g.name, output=describe(wide), **named)
+    ref = g.operation(type, *tensors, output=describe(wide), **named)
     emit_squeezed(g, y, ref, [axis], order)
 
 
@@ -72,7 +73,7 @@ def _require_no_cropping(node: Node, spans: list[int], strides: list[int]) -> No
     """
     lowest = -2 if node.get("auto_pad") == "SAME_LOWER" else -1  # whose first half is still 0
     for extent, span, stride in zip(node.x.sizes[2:], spans, strides, strict=True):
-        last = stride if extent < 0 else (extent - 1) % stride + 1
+        last = (extent - 1) % stride + 1 if is_fixed(extent) else stride
         if span - last < lowest and node.op != "Conv":
             raise Inexpressible(f"with stride {stride}, its SAME padding can be negative")
 
@@ -81,35 +82,36 @@ class Window(NamedTuple):
     spans: list[int]
     strides: list[int]
     dilations: list[int]
-    pads: Pads | None  # None for NNAPI's SAME, where the image's size is not known
+    pads: Pads  # formulas, if they depend on open extents
+    scheme: str = "NOTSET"
 
     @classmethod
     def of(cls, node: Node, taps: list[int]) -> "Window":
         strides, dilations = per_axis(node, "strides", 1), per_axis(node, "dilations", 1)
         spans = window_spans(node, taps)
         scheme, extents = node.get("auto_pad"), node.x.sizes[2:]
-        pads: Pads | None = explicit_pads(node)
+        pads = explicit_pads(node)
         if scheme.startswith("SAME"):
             _require_no_cropping(node, spans, strides)
-        if scheme == "SAME_UPPER" and min(extents) < 0:
-            pads = None
-        elif scheme in ("SAME_UPPER", "SAME_LOWER"):
-            known = [node.x.extent(axis) for axis in range(2, node.x.rank)]
-            pads = list(map(same_padding, known, spans, strides))
+        if scheme in ("SAME_UPPER", "SAME_LOWER"):
+            pads = list(map(same_padding, extents, spans, strides))
             if scheme == "SAME_LOWER":
                 pads = [(after, before) for before, after in pads]
         elif scheme not in ("NOTSET", "VALID"):
             raise Malformed(f"auto_pad is {scheme}")
-        return cls(spans, strides, dilations, pads)
+        return cls(spans, strides, dilations, pads, scheme)
+
+    @property
+    def has_fixed_pads(self) -> bool:
+        return all(is_fixed(*pair) for pair in self.pads)
 
     def arguments(self) -> dict[str, Any]:
-        padding = {"padding": "SAME"} if self.pads is None else named_pads(self.pads)
+        """Open pads become NNAPI's SAME, which puts the odd one at the end."""
+        padding = named_pads(self.pads) if self.has_fixed_pads else {"padding": "SAME"}
         return {**padding, **named_pair("stride", self.strides)}
 
     def padded_first(self, g: GraphWriter, x: Ref) -> tuple[Ref, "Window"]:
         """Pads the image with real zeros, and returns it with the window that then applies."""
-        if self.pads is None:
-            raise Inexpressible("its padding depends on a size that is not known until run time")
         if not any(map(any, self.pads)):
             return x, self
         widths = [(0, 0), *[(0, 0), *self.pads][-2:], (0, 0)]

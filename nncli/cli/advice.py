@@ -12,7 +12,9 @@ import click
 from nncli import limits
 from nncli.cli.clients import DelegateLoader
 from nncli.cli.options import Loader
+from nncli.devices.discovery import JIT
 from nncli.errors import NnapiError, NnapiWarning
+from nncli.model import Model
 from nncli.report.plan import Advice
 from nncli.runtime import Planner
 from nncli.runtime.summary import PlanSummary
@@ -78,6 +80,31 @@ def advise(
     words += ["--delegate", given["delegate"]] if given["delegate"] else []
     words += [*_import_options(given), *([] if is_exact else ["--approximate"])]
     return Advice(shlex.join(words), is_exact, refused, len(best.left))
+
+
+def instead_of_library(path: Path, model: Model) -> str:
+    """What to do with a model that a library cannot hold. Each way is tried before it is named."""
+    from nncli.convert.formats import as_written
+    from nncli.workflows.adapting.goal import target_drivers
+    from nncli.workflows.adapting.support import adapt_for
+
+    def command(verb: str, target: str, *more: str) -> str:
+        options = _import_options(click.get_current_context().params)
+        return f"`{shlex.join(['nncli', verb, str(path), target, *more, *options])}`"
+
+    drivers = target_drivers(model, [JIT], None)
+    for flags in ([], ["--approximate"]):
+        adapted = adapt_for(model, drivers, approximate=bool(flags))
+        if adapted.changes and not adapted.left:
+            rewrite = command("adapt", f"{path.stem}-adapted.nnm", "--device", JIT, *flags)
+            return f"compile the result of {rewrite}"
+    if path.suffix.lower() == ".tflite":
+        return "ship the .tflite file itself"
+    try:
+        as_written(model, ".tflite")
+    except NnapiError:
+        return "to do these in the app, cut them off with `nncli adapt` and --start-at or --end-at"
+    return f"ship it as TFLite, with {command('convert', f'{path.stem}.tflite')}"
 
 
 def _import_options(given: dict[str, Any]) -> Iterator[str]:

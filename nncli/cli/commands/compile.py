@@ -5,11 +5,11 @@ import click
 
 from nncli import limits
 from nncli.cli import clients, options, plans
-from nncli.cli.advice import advise
+from nncli.cli.advice import advise, instead_of_library
 from nncli.cli.command import command
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.compiler.targets import ISAS
-from nncli.errors import needs_extra
+from nncli.errors import ProblemsFound, needs_extra
 from nncli.model import Model
 from nncli.report.plan import show_advice, show_plan
 from nncli.report.strict_json import print_json
@@ -106,7 +106,13 @@ def compile_command(
         if devices or client:
             option = "--device" if devices else "--client"
             raise click.UsageError(f"{option} does not go with --target: a library uses the CPU")
-        _write_library(path, loader.load(path), library, compiler.max_memory, as_json)
+        model = loader.load(path)
+        try:
+            _write_library(path, model, library, compiler.max_memory, as_json)
+        except ProblemsFound as error:
+            if any(each.rule == "compilable" and not each.fix for each in error.problems):
+                error.fix = error.fix or instead_of_library(path, model)
+            raise
         return
     loader, devices = clients.as_client(client, loader, devices, compiler)
     model, delegated = clients.load_for_report(loader, path)

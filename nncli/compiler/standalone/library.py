@@ -25,8 +25,6 @@ from nncli.graph.schedule import require_memory
 from nncli.model import Model
 from nncli.version import __version__
 
-ADAPT = "`nncli adapt --device cpu-jit` may rewrite it; otherwise ship the model as .tflite"
-
 
 @dataclass(frozen=True)
 class Library:
@@ -122,7 +120,7 @@ def _compilable(model: Model) -> Model:
     give_shapes = " ".join(f"--input-shape {shortened(name)}=..." for name in unshaped[:3])
     for index, operation in enumerate(model.main.operations):
         if why := why_unsupported(model.main, operation):
-            fix = f"fix the inputs' extents with {give_shapes}" if unshaped else why.fix or ADAPT
+            fix = f"fix the inputs' extents with {give_shapes}" if unshaped else why.fix
             place = str(model.main.place(index))
             problems.append(Problem(place, "compilable", why.reason, fix, operation=index))
     if problems:

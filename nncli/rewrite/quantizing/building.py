@@ -15,7 +15,7 @@ from nncli.model import (
     level_name,
     tensor,
 )
-from nncli.ops import Op, bind, check, lowest_level
+from nncli.ops import Op, bind, check, extra, lowest_level
 from nncli.ops.arguments import F32, Q8_CHANNEL
 from nncli.ops.common.weighted import Weighted
 from nncli.ops.numerics.activation import Activation
@@ -27,7 +27,7 @@ from nncli.rewrite.quantizing.biases import corrected_bias
 from nncli.rewrite.quantizing.planning import Plan, tied
 from nncli.rewrite.quantizing.ranges import Seen
 from nncli.rewrite.quantizing.scheme import CONVERSIONS, Scheme
-from nncli.rewrite.quantizing.tensors import floats_of
+from nncli.rewrite.quantizing.tensors import floats_of, operands_of
 from nncli.rewrite.weights import quantize_constant, quantize_per_channel, quantize_per_tensor
 
 LARGEST_BIAS = INT32_MAX // 2  # the sum of products needs room in the accumulator too
@@ -167,7 +167,7 @@ class GraphBuilder:
         in_bytes = {i for number in self.ops for i in graph.operations[number].outputs}
         if not self._scheme.float_edges:
             in_floats = (o for n, o in enumerate(graph.operations) if n not in self.ops)
-            read = {i for o in in_floats if o.type not in CONVERSIONS for i in o.inputs}
+            read = {i for o in in_floats if o.type not in CONVERSIONS for i in operands_of(o)}
             in_bytes.update(index for index in graph.inputs if index in twins and index not in read)
             editor.inputs, editor.outputs = (
                 [twins[i] if i in twins and i in in_bytes else i for i in edge]
@@ -207,6 +207,8 @@ class GraphBuilder:
                 )
                 outputs = (twins.get(index, index) for index in operation.outputs)
                 editor.keep(replace(operation, inputs=tuple(inputs), outputs=tuple(outputs)))
+            elif operation.type == extra.SHAPE and (x := operation.inputs[0]) in in_bytes:
+                editor.keep(replace(operation, inputs=(twins.get(x, x),)))
             else:
                 editor.keep(operation)
             for index in operation.outputs:

@@ -8,10 +8,16 @@ from functools import cached_property
 
 from nncli.errors import BadData, suggest
 from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, Type, level_name
-from nncli.ops import Op, Violation, bind
-from nncli.ops.arguments import F32, I32, Q8_CHANNEL, Q8_SIGNED, Argument
+from nncli.ops import Op, Violation, bind, extra
+from nncli.ops.arguments import F32, I32, Q8_CHANNEL, Q8_SIGNED, Argument, Sizes
 from nncli.ops.common.weighted import Weighted
+from nncli.rewrite.quantizing.tensors import operands_of
 
+# What stands for a standard operation where extents are open. Each has an 8-bit form too.
+FOR_OPEN_EXTENTS = (
+    extra.BROADCAST,
+    *map(extra.WIDENED.get, ("BATCH_MATMUL", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")),
+)
 CONVERSIONS = ("CAST", "DEQUANTIZE", "QUANTIZE")
 
 
@@ -56,7 +62,7 @@ class Scheme:
         """Why an operation on floats cannot be quantized; None if it can."""
         if self.keeps_float(operation):
             return "--keep-float names it"
-        if not isinstance(operation.type, str):
+        if not (isinstance(operation.type, str) or operation.type in FOR_OPEN_EXTENTS):
             return "it is not an NNAPI operation, so it has no 8-bit form"
         if operation.type in CONVERSIONS or graph.branches(operation):
             return f"{operation.type} is never quantized"
@@ -67,10 +73,11 @@ class Scheme:
         try:
             since = op.signature.match(tuple(inputs), tuple(outputs)).row.since
         except Violation:
-            return f"NNAPI has no {operation.type} of {self.type}"
+            return f"NNAPI has no {op.name} of {self.type}"
         if since > self.feature_level:
             return f"{operation.type} for {self.type} needs {level_name(since)}"
-        if op.pending or (isinstance(op, Weighted) and op.bias.constant is None):
+        is_pending = any(not isinstance(op.signature.arguments[n], Sizes) for n in op.pending)
+        if is_pending or (isinstance(op, Weighted) and op.bias.constant is None):
             return "its bias or a parameter is not a constant"
         return None
 
@@ -80,7 +87,7 @@ def _matches(pattern: str, *names: str) -> bool:
 
 
 def has_floats(graph: Graph, operation: Operation) -> bool:
-    return any(o.type is F32 for o in graph.select(operation.inputs + operation.outputs))
+    return any(o.type is F32 for o in graph.select(operands_of(operation)))
 
 
 def check_source(model: Model, scheme: Scheme) -> None:

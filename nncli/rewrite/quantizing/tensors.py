@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from nncli.graph.extraction import COMPUTED
 from nncli.model import Graph, Operation
+from nncli.ops import extra
 from nncli.ops.arguments import F32
 
 T = TypeVar("T", bound=Hashable)
@@ -38,13 +39,14 @@ def floats_of(graph: Graph, indexes: Collection[int]) -> list[int]:
 
 
 def operands_of(operation: Operation) -> tuple[int, ...]:
-    return operation.inputs + operation.outputs
+    """Those whose values it reads or writes. SHAPE takes a tensor in whatever type it has."""
+    return (() if operation.type == extra.SHAPE else operation.inputs) + operation.outputs
 
 
 def readers_of(graph: Graph) -> dict[int, set[int]]:
     """The numbers of the operations that read each operand."""
     readers = defaultdict(set)
     for number, operation in enumerate(graph.operations):
-        for index in operation.inputs:
+        for index in set(operands_of(operation)).difference(operation.outputs):
             readers[index].add(number)
     return readers

@@ -117,7 +117,9 @@ class Planner:
         # The reference has no extension operations, so it would be no help with those.
         graphs = self.model.graphs
         left = (graphs[p.subgraph].operations[p.operation or 0] for p in problems)
-        if REFERENCE not in self.drivers and all(o.is_declared for o in left):
+        if not all(o.is_declared for o in left):
+            fix = "" if Planner(self.model).unplaced() else fix
+        elif REFERENCE not in self.drivers:
             fix = f"to add the fallback, also give --device {REFERENCE}; or {fix}"
         raise ProblemsFound("the named devices cannot take these operations", fix, problems)
 

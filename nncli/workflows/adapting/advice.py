@@ -4,11 +4,14 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
-from nncli.errors import warn
+from nncli.errors import shortened, warn
+from nncli.graph import validate
 from nncli.graph.description import multiply_accumulates
-from nncli.model import FeatureLevel, Graph, Model, Operation
+from nncli.model import FeatureLevel, Graph, Model, Operand, Operation
+from nncli.ops import extra
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.editing import with_shapes
+from nncli.rewrite.resizing import resized
 from nncli.rewrite.storage import MAY_OVERFLOW
 from nncli.rewrite.weights import DYNAMIC_RANGE_LOST
 from nncli.workflows.adapting.goal import Goal
@@ -20,6 +23,8 @@ from nncli.workflows.adapting.support import (
 )
 
 COSTLY = 2  # a warning comes if the multiply-accumulates grow by more than this factor
+TRIAL_EXTENT = 32  # for each open one, to see whether known shapes would help
+MOST_FLAGS = 4
 
 
 def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool) -> str:
@@ -28,6 +33,9 @@ def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool)
         return ""
     if goal.drivers and (type := needed_quantization(model, device_support(goal.drivers))):
         return f"the device takes no floats; first run `nncli quantize --type {type}`"
+
+    if _needs_sizes(model, adaptation, goal, approximate):
+        return f"most rewrites need known shapes; put numbers in {_shape_flags(model)}"
 
     others = {} if approximate else {"--approximate": goal.adapt(model, True)}
     may_be_nnm = goal.ending == ".tflite" and not goal.client
@@ -52,12 +60,37 @@ def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool)
         return f"{cause}; {', and '.join(fixes)}"
     if fixes:
         return ", and ".join(fixes)
-    if unknown := [name for name, operand in model.inputs.items() if operand.dims is None]:
-        return f"most rewrites need known shapes; give --input-shape for {', '.join(unknown)}"
     if ends := goal.ends_before_failure(model, adaptation.model):
         cuts = shlex.join(word for name in ends for word in ("--end-at", name))
         return f"to end the model before that node, and do the rest in the app, give {cuts}"
     return "to run these elsewhere, cut them off with --start-at or --end-at"
+
+
+def _needs_sizes(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool) -> bool:
+    """Whether fewer operations would be left if the inputs had no open extents."""
+    inputs = model.inputs.values()
+    if all(x.dims is not None for x in inputs):
+        return False
+    has_shape = any(operation.type == extra.SHAPE for operation in adaptation.model.main.operations)
+    if has_shape and goal.level:
+        return True  # no feature level has it
+    if any(x.shape is None for x in inputs):
+        return True
+    sized = resized(model, [tuple(n or TRIAL_EXTENT for n in x.shape or ()) for x in inputs])
+    if not validate(sized).valid:
+        return True  # only the user knows sizes that suit the model
+    return len(goal.adapt(sized, approximate).left) < len(adaptation.left)
+
+
+def _shape_flags(model: Model) -> str:
+    def extents(x: Operand) -> str:
+        names = dict(enumerate(x.names_of_extents))
+        words = (str(n or shortened(names.get(i) or "N")) for i, n in enumerate(x.shape or ()))
+        return ",".join(words) or "N,..."
+
+    values = [f"{name}={extents(x)}" for name, x in model.inputs.items() if x.dims is None]
+    flags = " ".join(f"--input-shape {shlex.quote(value)}" for value in values[:MOST_FLAGS])
+    return flags + ", and so on for the other inputs" * (len(values) > MOST_FLAGS)
 
 
 def warn_of_costs(before: Model, after: Model) -> None:

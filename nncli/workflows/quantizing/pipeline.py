@@ -13,6 +13,7 @@ from nncli.rewrite.edges import edge_changes
 from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.quantizing import modes
 from nncli.rewrite.quantizing.choosing import choices
+from nncli.rewrite.quantizing.functions import adapted_after, adapted_before
 from nncli.rewrite.quantizing.hybrid import is_hybrid
 from nncli.rewrite.quantizing.preparing import prepare
 from nncli.rewrite.quantizing.quantizer import Quantization, Quantizer, share_of_work
@@ -122,7 +123,7 @@ def _in_8_bits(
     pixel_inputs: Collection[str],
 ) -> Quantized:
     scheme = recipe.scheme(bench.source.main)
-    adaptation = adapt_for(bench.source, feature_level=recipe.feature_level)
+    adaptation = adapted_before(bench.source, recipe.feature_level)
     prepared = prepare(adaptation.model, scheme)
     is_adapted = bool(adaptation.changes)
     found = calibration.calibrate(bench, prepared, learnt, recipe.method, spool, is_adapted)
@@ -157,7 +158,7 @@ def _in_8_bits(
         raise _missed(trial, fix)
 
     return replace(
-        _measured(best.model, trial),
+        _measured(adapted_after(best.model, recipe.feature_level), trial),
         calibration_samples=found.count,
         quantized_operations=len(best.chosen),
         integer_share=best.integer_share,

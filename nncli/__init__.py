@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from nncli.errors import NnapiWarning as NnapiWarning
     from nncli.errors import ResultCode as ResultCode
     from nncli.graph import Builder as Builder
-    from nncli.graph import validate as validate
     from nncli.model import Model as Model
     from nncli.model import OperandType as OperandType
     from nncli.model import tensor as tensor
+    from nncli.rewrite.resizing import validate as validate
     from nncli.runtime import CompiledModel as CompiledModel
     from nncli.runtime import compile as compile
     from nncli.workflows.adapting import Adapted as Adapted
@@ -51,7 +51,7 @@ _HOMES = {
     "quantize": "workflows.quantizing",
     "save": "convert",
     "tensor": "model",
-    "validate": "graph",
+    "validate": "rewrite.resizing",
 }
 __all__ = list(_HOMES)
 

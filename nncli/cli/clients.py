@@ -38,7 +38,7 @@ class DelegateLoader(options.Loader):
         )
         return load_delegated(path, self.phone, given)
 
-    def load(self, path: Path, *, one_size: bool = False) -> Model:
+    def load(self, path: Path) -> Model:
         delegated = self.delegated(path)
         for sentence in delegated.prediction.troubles():
             warn(sentence)

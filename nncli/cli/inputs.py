@@ -1,7 +1,6 @@
 """--input and the options that say how tensor files are read."""
 
-import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -10,7 +9,7 @@ import click
 from nncli.cli import options
 from nncli.cli.values import numbers
 from nncli.errors import ProblemsFound, warn
-from nncli.model import Array, Dims, Model
+from nncli.model import Array, Model
 from nncli.rewrite.resizing import needs_resizing, resized
 from nncli.runtime import Planner
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
@@ -54,13 +53,11 @@ class Inputs:
         devices: options.Devices,
         compiler: options.Compiler,
         seed: int | None = None,
-        reload: Callable[[dict[str, Dims]], Model] | None = None,
         media: Media | None = None,
     ) -> tuple[Planner, list[Array | None]]:
         """Reads the inputs, and plans the model for their shapes.
 
-        With `seed`, missing inputs are random. `reload` imports the model again, which is needed if
-        an input changes a dynamic dimension.
+        With `seed`, missing inputs are random.
         """
         planner = compiler.plan(model, devices)
         main, catalog = planner.model.main, planner.selection.catalog
@@ -68,9 +65,6 @@ class Inputs:
         arrays = read_inputs(self.arguments, main, catalog, reading, seed=seed, media=media)
         if (reading.mean or reading.std or reading.bgr) and not self.may_have_image():
             warn("--mean, --std and --bgr have no effect, as no input is an image")
-        given = {n: a.shape for n, a in zip(main.input_names, arrays, strict=True) if a is not None}
-        if reload and any(needs_resizing(model.inputs[name], given[name]) for name in given):
-            return compiler.plan(reload(given), devices), arrays
         return plan_for_shapes(planner, model, arrays, devices, compiler), arrays
 
     def may_have_image(self) -> bool:
@@ -91,27 +85,11 @@ def plan_for_shapes(
     if not is_resized and all(operand.dims is not None for operand in operands):
         return planner
     try:
-        planner = compiler.plan(resized(model, shapes), devices)
+        return compiler.plan(resized(model, shapes), devices)
     except ProblemsFound:
         if is_resized:
             raise
         return planner  # the model is valid, so let the run report that the inputs are wrong
-    _advise_input_shapes(planner.model)
-    return planner
-
-
-def _advise_input_shapes(model: Model) -> None:
-    """Suggests --input-shape, as only the importer can infer an imported operation's shapes."""
-    imported = (operation for operation in model.main.operations if operation.reason)
-    results = (operand for each in imported for operand in model.main.select(each.outputs))
-    is_fixed = all(operand.dims is not None for operand in model.inputs.values())
-    if is_fixed and any(operand.dims is None for operand in results):
-        flags = " ".join(
-            "--input-shape " + shlex.quote(f"{name}={','.join(map(str, operand.dims))}")
-            for name, operand in model.inputs.items()
-            if operand.dims and not operand.rank0
-        )
-        warn(f"some shapes stay unknown; the model may run faster if imported with {flags}")
 
 
 def _inputs(

@@ -5,9 +5,8 @@ Some come as a group, which reaches the command as one argument.
 
 import functools
 import inspect
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from nncli import limits
 from nncli.cli.supervision import isolated, must_isolate, open_supervised
 from nncli.cli.values import PATH, complete_device, named_shape, non_negative, seconds, size
 from nncli.devices import Driver, Preference
-from nncli.errors import NnapiWarning, needs_extra
+from nncli.errors import needs_extra
 from nncli.model import Dims, Model
 from nncli.runtime import Compiler as Compiler
 
@@ -57,7 +56,7 @@ class Loader:
     signature: str | None = None
     relaxed: bool = False
 
-    def load(self, path: Path, *, one_size: bool = False) -> Model:
+    def load(self, path: Path) -> Model:
         return nncli.load(
             path,
             input_shapes=dict(self.input_shapes),
@@ -65,13 +64,7 @@ class Loader:
             strict=self.strict,
             signature=self.signature,
             relaxed=self.relaxed,
-            one_size=one_size,
         )
-
-    def reload(self, path: Path, shapes: Mapping[str, Dims]) -> Model:
-        """The model for these input shapes, without the warnings that loading it gave before."""
-        with warnings.catch_warnings(action="ignore", category=NnapiWarning):
-            return replace(self, input_shapes=list(shapes.items())).load(path)
 
 
 def _loader(

@@ -27,7 +27,7 @@ from nncli.errors import (
 )
 from nncli.files import PathLike, file_identity, reading, write_atomically
 from nncli.model import ExtensionCode, Model
-from nncli.rewrite.resizing import resized
+from nncli.rewrite.resizing import at_default_size, resized
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -79,8 +79,10 @@ def with_options(model: Model, options: ImportOptions) -> Model:
         model = replace(model, relaxed=True)
     if options.input_shapes:
         model = _with_shapes(model, options.input_shapes)
-    if options.strict and (problems := extension_operations(model)):
-        raise ProblemsFound("NNAPI cannot express these operations", problems=problems)
+    if options.strict and extension_operations(model):
+        model = at_default_size(model)
+        if problems := extension_operations(model):
+            raise ProblemsFound("NNAPI cannot express these operations", problems=problems)
     return model
 
 

@@ -11,6 +11,6 @@ class ImportOptions:
     input_shapes: Mapping[str, Dims] = field(default_factory=dict)  # fixes dynamic sizes
     expose_state: bool = False  # recurrent state becomes inputs and outputs
     signature: str | None = None  # of a TFLite file; its names replace those of the tensors
-    one_size: bool = False  # saves the time of making the model work at other dynamic extents
+    one_size: bool = False  # fixes dynamic extents at their default size, which is quicker
     relaxed: bool = False
     strict: bool = False  # a model with extension operations is refused

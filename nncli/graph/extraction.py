@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nncli.errors import BadData
-from nncli.model import Dims, Graph, Lifetime, agree, format_shape
+from nncli.model import Graph, Lifetime, Shape, agree, format_shape
 
 COMPUTED = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_INPUT, Lifetime.SUBGRAPH_OUTPUT)
 
@@ -66,7 +66,7 @@ class Extractor:
         return Part(graph, tuple(inputs), tuple(outputs))
 
 
-def with_input_shapes(graph: Graph, shapes: Sequence[Dims | None]) -> Graph:
+def with_input_shapes(graph: Graph, shapes: Sequence[Shape]) -> Graph:
     """The graph with its inputs' unknown extents fixed, so that compilers can take it."""
     operands = list(graph.operands)
     for name, index, shape in zip(graph.input_names, graph.inputs, shapes, strict=True):

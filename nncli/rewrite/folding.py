@@ -21,8 +21,7 @@ LARGEST_FOLDED = 2**28  # bytes
 
 def at_any_size(graph: Graph) -> Graph:
     """The graph with its dynamic extents unknown, unless it works at their default size only."""
-    is_dynamic = any(operand.dynamic_axes for operand in graph.select(graph.inputs))
-    unsized = opened(Model(graph)) if is_dynamic else None
+    unsized = opened(Model(graph))
     return graph if unsized is None else unsized.main
 
 

@@ -1,77 +1,138 @@
-"""Changing the size of an imported model whose source left some extents open."""
+"""The sizes of an imported model whose source left some extents open.
+
+Such a model may hold a default size, with `dynamic_axes` marking what can change.
+"""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from nncli import graph as graphs
 from nncli.errors import BadData
+from nncli.graph import Validation
 from nncli.graph.extraction import with_input_shapes
-from nncli.graph.validation import validate
-from nncli.model import Dims, Graph, Model, Operand, Shape, agree, common, format_shape, known_dims
-from nncli.ops import extra
+from nncli.graph.validation import require_model
+from nncli.model import Graph, Model, Operand, Shape, agree, format_shape
+from nncli.model.extents import is_fixed
 from nncli.rewrite.editing import with_main
-from nncli.rewrite.sizing import with_sizes
+from nncli.rewrite.narrowing import narrowed
+from nncli.rewrite.sizing import related, with_sizes
 
-# Added to each dynamic dimension, to try a model at a second size. It is large enough to still show
-# after five strides of 2, and keeps a dimension divisible by 32.
-PROBE_STEP = 64
+SIZES_FIXED = (
+    "the dynamic extents are fixed at their default size, as NNAPI cannot compute on them; "
+    "--input-shape chooses another size"
+)
 
 
-def probe_shape(operand: Operand) -> Dims | None:
-    """Another shape that the source allows for this input, if there is one."""
-    if operand.dims is None or not operand.dynamic_axes:
-        return None
-    return tuple(n + PROBE_STEP * (i in operand.dynamic_axes) for i, n in enumerate(operand.dims))
+def is_dynamic(graph: Graph) -> bool:
+    return any(operand.dynamic_axes for operand in graph.select(graph.inputs))
 
 
 def opened(model: Model) -> Model | None:
-    """The model with unknown extents in place of its dynamic ones.
+    """The general model: it has unknown extents in place of its dynamic ones.
 
-    None if it no longer works at another size, as when a rewrite has built the default size in.
+    None if one of those cannot change, as when a rewrite has built its default size in.
     """
     main = model.main
-    probes = list(map(probe_shape, main.select(main.inputs)))
-    if not any(probes):
+    if not is_dynamic(main):
         return model
-    if model.source.sizes_folded:
+    if model.source.sizes_folded or _pinned(main, shapes := _open_shapes(main)):
         return None
-    default = validate(model)
-    probed = validate(replace(model, main=with_input_shapes(_blanked(main), probes)))
-    if not (default.valid and probed.valid):
-        return None
-    operands = []
-    for ours, other in zip(default.model.main.operands, probed.model.main.operands, strict=True):
-        shape = common(ours.shape, other.shape)
-        if ours.dynamic_axes and known_dims(shape) is not None:
-            return None
-        operands.append(replace(ours, shape=shape, dynamic_axes=()))
-    return replace(default.model, main=replace(main, operands=tuple(operands)))
+    pairs = zip(main.operands, shapes, strict=True)
+    operands = tuple(replace(o, shape=shape, dynamic_axes=()) for o, shape in pairs)
+    validation = graphs.validate(replace(model, main=replace(main, operands=operands)))
+    return validation.model if validation else None
+
+
+def at_default_size(model: Model) -> Model:
+    """The model as NNAPI gets it, with what it computes from its dynamic extents folded.
+
+    It is the same model if there is no such thing.
+    """
+    if model.source.sizes_folded or not is_dynamic(model.main):
+        return model
+    folded = _folded(model)
+    if folded.main.operations == model.main.operations:
+        return model
+    losses = (*model.source.losses, SIZES_FIXED)
+    return replace(folded, source=replace(model.source, sizes_folded=True, losses=losses))
+
+
+def validate(model: Model, feature_level: int | None = None) -> Validation:
+    """Finds every problem in a model, its lowest feature level and its shapes.
+
+    With `feature_level`, anything that a phone of that level cannot run is a problem too. A model
+    with a default size is judged at that size.
+    """
+    require_model(model)
+    validation = graphs.validate(model, feature_level)
+    if validation.feature_level is None or (sized := at_default_size(model)) is model:
+        return validation
+    return graphs.validate(sized, feature_level)
+
+
+def without_pinned_axes(graph: Graph) -> Graph:
+    """Unmarks the axes of results that an import's own operations allow only one size."""
+    operands = list(graph.operands)
+    for index in _pinned(graph, shapes := _open_shapes(graph)).difference(graph.inputs):
+        axes = (axis for axis in operands[index].dynamic_axes if _is_open(shapes[index], axis))
+        operands[index] = replace(operands[index], dynamic_axes=tuple(axes))
+    return replace(graph, operands=tuple(operands))
 
 
 def _blanked(graph: Graph) -> Graph:
-    """Makes unknown every dimension that may depend on a dynamic one."""
-    inferred = {i for o in graph.operations if isinstance(o.type, str) for i in o.outputs}
+    """Makes unknown every extent that may depend on a dynamic one."""
+    declared = (o for o in graph.operations if o.is_declared and not graph.branches(o))
+    inferred = {index for operation in declared for index in operation.outputs}
 
     def shape(index: int, operand: Operand) -> Shape:
         if index in inferred and not (operand.dynamic_axes or operand.rank0):
             return operand.shape and (None,) * len(operand.shape)
         return operand.open_shape
 
-    operands = (replace(o, shape=shape(i, o)) for i, o in enumerate(graph.operands))
+    operands = (
+        replace(o, shape=shape(i, o), dynamic_axes=()) for i, o in enumerate(graph.operands)
+    )
     return replace(graph, operands=tuple(operands))
 
 
-def needs_resizing(operand: Operand, shape: Dims | None) -> bool:
+def _open_shapes(graph: Graph) -> list[Shape]:
+    """Each operand's shape, with only the extents that are the same at every size that works."""
+    found = related(_blanked(graph)).graph.operands[: len(graph.operands)]
+    return [o.shape and tuple(n if is_fixed(n) and n else None for n in o.shape) for o in found]
+
+
+def _is_open(shape: Shape, axis: int) -> bool:
+    return shape is None or None in shape[axis : axis + 1]
+
+
+def _pinned(graph: Graph, shapes: Sequence[Shape]) -> set[int]:
+    """The operands with a dynamic axis that can have only one size."""
+    return {
+        index
+        for index, operand in enumerate(graph.operands)
+        if not all(_is_open(shapes[index], axis) for axis in operand.dynamic_axes)
+    }
+
+
+def _folded(model: Model) -> Model:
+    main = model.main
+    if not main.children and all(isinstance(each.type, str) for each in main.operations):
+        return model
+    return with_main(model, narrowed(with_sizes(main, [None] * len(main.inputs))))
+
+
+def needs_resizing(operand: Operand, shape: Shape) -> bool:
     """Whether `shape` differs from an input's, and only in its dynamic extents."""
-    return (
-        shape is not None and not agree(operand.shape, shape) and agree(operand.open_shape, shape)
-    )
+    if shape is None or operand.shape is None or not agree(operand.open_shape, shape):
+        return False
+    return any(shape[axis] != operand.shape[axis] for axis in operand.dynamic_axes)
 
 
-def resized(model: Model, shapes: Sequence[Dims | None]) -> Model:
-    """The model with these input shapes fixed, and its arithmetic on them folded.
+def resized(model: Model, shapes: Sequence[Shape]) -> Model:
+    """The model at these input shapes, with its arithmetic on them folded.
 
-    None leaves an input, or one extent, as it is.
+    An input whose shape is None keeps its default size. An extent of None is left open.
     """
     main = model.main
     inputs = main.select(main.inputs)
@@ -81,29 +142,28 @@ def resized(model: Model, shapes: Sequence[Dims | None]) -> Model:
         if shape is not None and needs_resizing(operand, shape)
     }
     if changed:
-        if (unsized := opened(model)) is None:
-            name, shape = next(iter(changed.items()))
-            source, flags = model.source, shape_flags(changed)
-            if source.named_by_signature:
-                flags = f"--signature {shlex.quote(source.signature)} {flags}"
-            raise BadData(
-                f'input "{name}" has shape {format_shape(shape)}, '
-                f"but the model was imported for {format_shape(model.inputs[name].shape)}",
-                f"import the .{source.format or 'tflite'} file with {flags}",
-            )
-        model = unsized
-        shapes = [
-            operand.dims if shape is None else shape
-            for operand, shape in zip(inputs, shapes, strict=True)
-        ]
-    main = with_input_shapes(model.main, shapes)
-    if any(operand.dynamic_axes and shape for operand, shape in zip(inputs, shapes, strict=True)):
+        if model.source.sizes_folded or _pinned(main, _open_shapes(main)).difference(main.inputs):
+            raise _one_size(model, changed)
+        main = _blanked(main)
+        shapes = [o.shape if s is None else s for o, s in zip(inputs, shapes, strict=True)]
+    elif any(operand.dynamic_axes and shape for operand, shape in zip(inputs, shapes, strict=True)):
         main = replace(main, operands=tuple(replace(o, dynamic_axes=()) for o in main.operands))
-    if any(each.type == extra.SHAPE for graph in model.graphs for each in graph.operations):
-        return with_main(model, with_sizes(main, [None] * len(inputs)))
-    return replace(model, main=main)
+    model = replace(model, main=with_input_shapes(main, shapes))
+    return model if is_dynamic(main) else _folded(model)
 
 
-def shape_flags(shapes: dict[str, Dims]) -> str:
+def _one_size(model: Model, changed: dict[str, tuple[int | None, ...]]) -> BadData:
+    name, shape = next(iter(changed.items()))
+    source, flags = model.source, shape_flags(changed)
+    if source.named_by_signature:
+        flags = f"--signature {shlex.quote(source.signature)} {flags}"
+    return BadData(
+        f'input "{name}" has shape {format_shape(shape)}, '
+        f"but the model was imported for {format_shape(model.inputs[name].shape)}",
+        f"import the .{source.format or 'tflite'} file with {flags}",
+    )
+
+
+def shape_flags(shapes: Mapping[str, Sequence[int | None]]) -> str:
     values = (f"{name}={','.join(map(str, dims))}" for name, dims in shapes.items())
     return " ".join(f"--input-shape {shlex.quote(value)}" for value in values)

@@ -19,6 +19,7 @@ from nncli.report.plan import show_advice, show_fix_for_unplaced, show_levels, s
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.report.wording import index_ranges
+from nncli.rewrite.resizing import at_default_size
 from nncli.runtime import Compiler
 from nncli.runtime.summary import summarize, summarize_level
 
@@ -113,7 +114,9 @@ def _explain(
 def _list_levels(
     path: Path, client: str | None, loader: options.Loader, compiler: Compiler, as_json: bool
 ) -> None:
-    load = cache(lambda: loader.load(path, one_size=True))  # only a client's model differs by level
+    load = cache(
+        lambda: at_default_size(loader.load(path))
+    )  # only a client's model differs by level
     levels, troubled = [], defaultdict(list)
     for level, profile in enumerate(LEVEL_PROFILES, 1):
         view = clients.as_client(client, loader, [profile.name], compiler)

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -107,7 +106,7 @@ def run_command(
 
         run_each(
             each,
-            loader.load(path, one_size=True),
+            loader.load(path),
             inputs,
             devices,
             compiler,
@@ -120,10 +119,9 @@ def run_command(
         )
         return
 
-    model = loader.load(path, one_size=True)
+    model = loader.load(path)
     media: Media = {}
-    reload = partial(loader.reload, path)
-    planner, arrays = inputs.plan(model, devices, compiler, reload=reload, media=media)
+    planner, arrays = inputs.plan(model, devices, compiler, media=media)
     main = planner.model.main
     reader = OutputReader(planner.model, answering)
     pictures = [split_target(t, main) for t in targets if ending(t) in PICTURE_ENDINGS]

@@ -9,9 +9,9 @@ from nncli.devices import Cost, DeviceInfo, Preference
 from nncli.devices.driver import Cache, UnstatedPerformance
 from nncli.devices.reference import REFERENCE
 from nncli.errors import Problem, ProblemsFound
-from nncli.graph import validate
 from nncli.graph.ordering import operation_sorter
 from nncli.model import Graph, Model, OperandType, Operation, Place
+from nncli.rewrite.resizing import validate
 from nncli.runtime.planning.selection import Devices, Opener, select
 from nncli.runtime.planning.support import Answers, FailedQuery, ask, is_dynamic_control_flow
 

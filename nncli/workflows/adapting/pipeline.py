@@ -11,12 +11,11 @@ from nncli.checking.difference import RunningDifference, ruined_output
 from nncli.convert.formats import FORMATS, as_written
 from nncli.errors import BadData, OpFailed, either, one_of, warn
 from nncli.files import PathLike
-from nncli.graph import validate
 from nncli.graph.validation import require_level, require_model
 from nncli.model import Model
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange, PixelModel, cut, edge_changes
-from nncli.rewrite.resizing import opened
+from nncli.rewrite.resizing import at_default_size, opened, validate
 from nncli.rewrite.rule import Change, Fidelity
 from nncli.runtime import Compiler
 from nncli.runtime.planning.selection import Devices
@@ -140,6 +139,7 @@ def carry_out(
     model: Model, request: Request, inputs: TrialInputs, reading: ReadOptions, compiler: Compiler
 ) -> Adapted:
     starts, ends, images = request.starts, request.ends, dict.fromkeys(request.image_inputs)
+    model = at_default_size(model)
     baseline = cut(model, starts, ends) if starts or ends else model
     prepared, pixels = baseline, list[PixelModel]()
     for name in images:

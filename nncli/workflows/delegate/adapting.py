@@ -85,7 +85,7 @@ def ends_before_failure(model: Model, phone: Phone) -> list[str]:
 def _written(model: Model) -> Reader:
     with warnings.catch_warnings(action="ignore", category=NnapiWarning):
         writer.write(model, file := io.BytesIO())
-    return Reader(file.getbuffer().toreadonly(), ImportOptions())
+    return Reader(file.getbuffer().toreadonly(), ImportOptions(one_size=True))
 
 
 def _with_activations_apart(model: Model) -> tuple[Model, tuple[Change, ...]]:

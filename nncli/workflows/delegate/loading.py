@@ -48,5 +48,14 @@ def load_delegated(path: Path, phone: Phone, options: ImportOptions) -> Delegate
         prediction = predict(reader, phone)
         view = View(prediction, reader.entry.subgraph, phone.feature_level)
         main = with_work_of(exact.main, reader.lowered_by(view.lower))
-        model = with_kernel_quantization(Model(main, source=exact.source))
+        model = with_kernel_quantization(_of_one_size(Model(main, source=exact.source), reader))
         return Delegated(with_options(model, options), prediction, reader.entry.subgraph)
+
+
+def _of_one_size(model: Model, reader: Reader) -> Model:
+    """The delegate decides for one size. Marked so, the model can say how to ask about another."""
+    operands = list(model.main.operands)
+    for index, axes in zip(model.main.inputs, reader.dynamic_axes, strict=False):
+        operands[index] = replace(operands[index], dynamic_axes=axes)
+    source = replace(model.source, sizes_folded=any(reader.dynamic_axes))
+    return replace(model, main=replace(model.main, operands=tuple(operands)), source=source)

@@ -20,6 +20,7 @@ from nncli.rewrite.quantizing.quantizer import Quantization, Quantizer, share_of
 from nncli.rewrite.quantizing.ranges import Method
 from nncli.rewrite.quantizing.scheme import check_source
 from nncli.rewrite.quantizing.selecting import with_candidates, with_outputs
+from nncli.rewrite.resizing import at_default_size
 from nncli.rewrite.widening import in_float32
 from nncli.runtime import Compiler
 from nncli.runtime.planning.selection import Devices
@@ -91,7 +92,7 @@ def carry_out(
     pixel_inputs: Collection[str] = (),
 ) -> Quantized:
     """`pixel_inputs` get images from 0 to 1."""
-    source = in_float32(with_shapes(model))
+    source = in_float32(at_default_size(with_shapes(model)))
     check_source(source, recipe.scheme(source.main))
     judged = with_candidates(source) if recipe.gates.min_sqnr is None else source
     bench = Bench(judged, replace(compiler, threads=os.cpu_count() or 1), progress)

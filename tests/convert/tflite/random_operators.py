@@ -645,3 +645,83 @@ def _(builtin, d):
     numbers = {"bias": d.one_of(1, 2), "alpha": d.one_of(0.1, 1), "beta": d.one_of(0.5, 0.75, 1)}
     settings = options("LocalResponseNormalization", radius=d.between(0, 3), **numbers)
     return Use([d.x(d.image(d.between(4, 8)))], None, settings)
+
+
+# NNAPI has nothing like these, or only special cases.
+OWN_OPERATIONS = {
+    *(
+        "ATAN2",
+        "CONV_3D",
+        "COS",
+        "CUMSUM",
+        "DYNAMIC_UPDATE_SLICE",
+        "FLOOR_MOD",
+        "GATHER_ND",
+        "GELU",
+    ),
+    *("ROUND", "SCATTER_ND", "SIGN", "WHERE"),
+}
+
+
+@generates("COS ROUND SIGN", "float32")
+def _(builtin, d):
+    return Use([d.x(d.shape(1, 5))])
+
+
+@generates("ATAN2", "float32")
+def _(builtin, d):
+    shape = d.shape()
+    return Use([d.x(shape, ties=d.flag()), d.x(shape, ties=d.flag())])
+
+
+@generates("FLOOR_MOD", "float32", "int32")
+def _(builtin, d):
+    shape = d.shape()
+    divisors = d.rng.choice([-3, -2, 2, 5], d.broadcastable(shape))
+    return Use([fed(3 * d.values(shape), d.dtype), fed(divisors, d.dtype)], d.same())
+
+
+@generates("CUMSUM", "float32", "int32")
+def _(builtin, d):
+    shape, settings = d.shape(1, 5), options("Cumsum", exclusive=d.flag(), reverse=d.flag())
+    return Use([d.x(shape), d.axis(len(shape))], d.same(), settings)
+
+
+@generates("WHERE", "bool", "float32", "int32")
+def _(builtin, d):
+    values = d.values(d.shape(), ties=True)
+    values.flat[d.between(0, values.size - 1)] = 1  # LiteRT's interpreter gives no empty result
+    return Use([fed(values, d.dtype)], out("int64"))
+
+
+@generates("ONE_HOT", "float32")
+def _(builtin, d):
+    shape = d.shape(0, 3)
+    indexes = fed(d.rng.integers(-1, 5, shape), "int32")
+    return Use([indexes, 4, 2.5, -1.0], None, options("OneHot", axis=d.between(-1, len(shape))))
+
+
+@generates("SCATTER_ND", "float32", "int32")
+def _(builtin, d):
+    shape, leading = d.shape(), d.shape(1, 2)
+    depth = d.between(1, len(shape))
+    positions = fed(d.rng.integers(0, shape[:depth], (*leading, depth)), "int32")
+    return Use([positions, d.x([*leading, *shape[depth:]]), shape], d.same())
+
+
+@generates("DYNAMIC_UPDATE_SLICE", "float32", "int32", "int8")
+def _(builtin, d):
+    shape = d.shape()
+    part = [d.one_of(n, d.between(1, n)) for n in shape]
+    start = fed(d.rng.integers(-1, 4, len(shape)), "int32")
+    return Use([d.x(shape), d.x(part), start], d.same())
+
+
+@generates("CONV_3D", "float32")
+def _(builtin, d):
+    batch, *image, channels = d.image()
+    filter = d.floats(*(d.between(1, 2) for _ in "dhw"), channels, 2)
+    dilations = {f"dilation{axis}Factor": d.between(1, 2) for axis in "DHW"}
+    settings = options("Conv3D", strideD=d.between(1, 3), **d.window(), **dilations)
+    inputs = [d.x([batch, d.between(3, 7), *image, channels]), d.one_of(fed, const)(filter)]
+    return Use([*inputs, d.floats(2)], None, settings)

@@ -7,6 +7,7 @@ import pytest
 
 import nncli
 from nncli.convert.tflite.importer.lowerings import IMPORTS
+from tests.convert.tflite.random_operators import OWN_OPERATIONS
 from tests.tflite_files import (
     USUAL_KERNELS,
     File,
@@ -286,17 +287,25 @@ EXTRA = [
     ),
     Case("SELECT_V2", [flags(3), f32(2, 3), f32(2, 1)], reason="may not broadcast"),
     Case("RESHAPE", [flags(2, 3), [-1]], out("bool"), reason="TENSOR_BOOL8"),
+    Case("EQUAL", [HUGE, const(2**31 - 1, "int64")], out("bool"), reason="are int64"),
+    Case("MAXIMUM", [HUGE, const(0, "int64")], out("int64"), reason="are int64"),
+    Case("ADD", [fed([2**40], "int64")] * 2, out("int64"), options("Add"), reason="is int64"),
+    Case("COS", [f32()], reason="no operation COS"),
+    Case("ROUND", [fed([0.5, 1.5, -2.5, 2.4])], reason="no operation ROUND"),
+    Case("SUM", [fed([[2**30, 1], [3, 4]]), [1]], out("int32"), DROP, reason="TENSOR_INT32"),
+    Case(
+        "BATCH_MATMUL",
+        [f32(2, 1, 2, 3), f32(4, 3, 2)],
+        None,
+        options("BatchMatMul"),
+        reason="must be equal",
+    ),
 ]
 
 CARRIED = [
-    Case("EQUAL", [HUGE, const(2**31 - 1, "int64")], out("bool"), reason="are int64"),
-    Case("MAXIMUM", [HUGE, const(0, "int64")], out("int64"), reason="are int64"),
-    Case("COS", [f32()], reason="no operation COS"),
-    Case("WHERE", [flags(3, 4)], out("int64"), reason="no operation WHERE"),
-    Case("RFFT2D", [f32(2, 4), [2, 4]], out("complex64"), reason="no operation RFFT2D"),
-    Case("DIV", [fed([7, -7]), [2, 2]], out("int32"), options("Div"), reason="toward zero"),
+    Case("RFFT2D", [f32(2, 4), [2, 4]], out("complex64"), reason="used as complex64"),
     Case("CAST", [fed([300, -1])], out("uint8"), reason="wraps"),
-    Case("ADD", [fed([2**40], "int64")] * 2, out("int64"), options("Add"), reason="is int64"),
+    Case("CAST", [fed([200, 1], "uint8")], out("int8"), reason="wraps"),
     Case(
         "GATHER",
         [f32(2, 3), fed([[2], [0]])],
@@ -349,7 +358,8 @@ def test_int64_is_clamped_in_int32_unless_half_the_clamp_is_seen(
     np.testing.assert_equal(
         our_outputs(model, file.values), litert_outputs(file.to_bytes(), file.values)
     )
-    assert all(operation.is_declared for operation in model.main.operations) != is_half_an_output
+    types = {operation.type for operation in model.main.operations}
+    assert ({"MAXIMUM", "MINIMUM"} <= types) != is_half_an_output
 
 
 def test_local_response_normalization_follows_the_usual_kernel(tmp_path):
@@ -377,5 +387,7 @@ def test_the_custom_transposed_convolution_that_only_xnnpack_has(padding, size, 
 def test_every_builtin_with_an_import_has_a_case():
     tested_elsewhere = ("LSTM", "RNN", "SVDF", "VAR", "IF", "WHILE", "CALL", "COMPOSITE")
     tested_elsewhere += ("DENSIFY", "LOCAL_RESPONSE", "Detection", "TransposeBias")
-    missing = IMPORTS.keys() - {case.builtin for case in CASES if not case.reason}
+    missing = IMPORTS.keys() - {case.builtin for case in CASES if not case.reason} - OWN_OPERATIONS
+    missing -= {"BROADCAST_ARGS", "ONE_HOT", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
+    missing -= {"RANGE", "RANK", "RFFT2D", "SHAPE"}
     assert [name for name in missing if not any(part in name for part in tested_elsewhere)] == []

@@ -6,7 +6,8 @@ import pytest
 
 import nncli
 from nncli.convert.tflite.importer.lowerings import IMPORTS
-from tests.convert.tflite.random_operators import GENERATORS, Draw, WideDraw
+from nncli.rewrite.resizing import at_default_size, opened
+from tests.convert.tflite.random_operators import GENERATORS, OWN_OPERATIONS, Draw, WideDraw
 from tests.tflite_files import (
     PLAIN_KERNELS,
     REFERENCE_KERNELS,
@@ -23,6 +24,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
 WITHOUT_GENERATOR = {
     *("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE", "DENSIFY"),
     *("IF", "WHILE", "STABLEHLO_COMPOSITE"),
+    *(
+        "BROADCAST_ARGS",
+        "RANDOM_STANDARD_NORMAL",
+        "RANDOM_UNIFORM",
+        "RANGE",
+        "RANK",
+        "RFFT2D",
+        "SHAPE",
+    ),
     *("Convolution2DTransposeBias", "TFLite_Detection_PostProcess"),
 }
 # The reference kernels refuse int8 TILE and DEPTH_TO_SPACE by their versions, and the one for
@@ -74,7 +84,7 @@ def is_declared(model):
 @pytest.mark.parametrize("builtin", GENERATORS)
 def test_random_attributes_give_the_results_of_litert(builtin, count, tmp_path):
     models = list(checked_models(builtin, count, tmp_path))
-    if builtin in ("GATHER_ND", "GELU"):  # NNAPI has only special cases of these
+    if builtin in OWN_OPERATIONS:
         assert all(map(is_declared, models))
     else:
         assert sum(not reasons(model) for model in models) >= count / 2
@@ -84,6 +94,24 @@ def test_random_attributes_give_the_results_of_litert(builtin, count, tmp_path):
 @pytest.mark.parametrize("builtin", WIDENED)
 def test_other_types_and_ranks_need_no_litert(builtin, count, tmp_path):
     assert all(map(is_declared, checked_models(builtin, count, tmp_path, WideDraw)))
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(30, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("builtin", GENERATORS)
+def test_a_dynamic_batch_costs_nothing_at_its_default_size(builtin, count, tmp_path):
+    kernels = PLAIN_KERNELS if builtin in ON_PLAIN_KERNELS else REFERENCE_KERNELS
+    for seed in range(count):
+        use = GENERATORS[builtin](builtin, Draw([zlib.crc32(builtin.encode()), seed]))
+        file = one_operator(builtin, use.inputs, use.outputs, use.options)
+        file.settle_shapes()
+        expected = litert_outputs(file.to_bytes(), file.values, kernels)
+        fixed, main = nncli.load(file.save(tmp_path)), file.main.table
+        first = main.tensors[(main.inputs or [0])[0]]
+        first.shapeSignature = [-1, *first.shape[1:]] if first.shape and main.inputs else None
+        model = nncli.load(file.save(tmp_path))
+        assert reasons(fixed) or not reasons(at_default_size(model)), seed
+        for each in filter(None, (model, opened(model))):
+            assert_agree(our_outputs(each, file.values), expected, use.steps)
 
 
 def test_every_lowered_builtin_has_a_generator():

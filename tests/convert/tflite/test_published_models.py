@@ -31,7 +31,6 @@ NOT_STANDARD = {
     "deeplabv3_mnv2_dm05_pascal_quant": {"CAST_INT64": 1},
     "movenet_single_pose_lightning_ptq": {"GATHER_ND": 3, "CONCATENATION": 1},
     POSENET: {"PosenetDecoderOp": 1},
-    "yamnet": {"COMPLEX_ABS": 1, "RESHAPE": 1, "RFFT2D": 1},
     "trained_lstm_int8": {"QUANTIZED_SEQUENCE_LSTM": 1},
 }
 MODELS = sorted(path.stem for path in SHARED.glob("models/*.tflite")) or [POSENET]

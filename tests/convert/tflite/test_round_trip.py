@@ -258,10 +258,12 @@ def padding_to_even():
 
 
 @pytest.mark.parametrize("file", [padding_to_even(), rows("int32", 0, 100)[0]])
-def test_what_is_alike_at_two_sizes_by_chance_is_not_taken_for_general(file, tmp_path):
+def test_an_extent_that_is_rounded_or_clamped_stays_dynamic(file, tmp_path):
     content, warned = through_nnm(file.save(tmp_path))
-    assert "fixed at their default size" in warned[0]
-    assert parse(content).subgraphs[0].tensors[0].shapeSignature is None
+    assert not warned
+    for batch in 2, 3, 130:
+        x = (50 * floats(batch, 2)).astype(file.values[0].dtype)
+        assert_agree(litert_outputs(content, [x]), litert_outputs(file.to_bytes(), [x]))
 
 
 def test_a_selection_still_broadcasts_its_dynamic_inputs(tmp_path):
@@ -292,11 +294,10 @@ def test_run_takes_the_size_of_its_input(ending, tmp_path):
     assert "--input-shape x=3,2,2" in refusal.value.fix
 
 
-def test_an_extent_that_a_constant_holds_is_fixed_with_a_warning(tmp_path):
+def test_a_model_whose_sizes_were_folded_says_how_to_get_another(tmp_path):
     path = dynamic("ZEROS_LIKE", (2,))[0].save(tmp_path)
-    content, warned = through_nnm(path)
-    assert "fixed at their default size, as operation 0 FILL" in warned[0]
-    assert parse(content).subgraphs[0].tensors[0].shapeSignature is None
+    with pytest.warns(NnapiWarning, match="fixed at their default size"):
+        nncli.save(nncli.load(path, strict=True), tmp_path / "model.nnm")
     with pytest.raises(BadData, match=r"was imported for \[1,2\]") as refusal:
         nncli.load(tmp_path / "model.nnm", input_shapes={"x": (3, 2)})
     assert refusal.value.fix == "import the .tflite file with --input-shape x=3,2"
@@ -307,7 +308,7 @@ def test_the_advice_to_import_again_names_the_signature(tmp_path):
     file = dynamic("ZEROS_LIKE", (2,))[0]
     edges = [schema.TensorMapT("a;b", 0)], [schema.TensorMapT("y", 1)]
     file.model.signatureDefs = [schema.SignatureDefT(*edges, "decode")]
-    model = nncli.load(file.save(tmp_path), signature="decode")
+    model = nncli.load(file.save(tmp_path), signature="decode", strict=True)
     with pytest.warns(NnapiWarning, match="fixed at their default size"):
         nncli.save(model, tmp_path / "model.nnm")
     with pytest.raises(BadData) as refusal:

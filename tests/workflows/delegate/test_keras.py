@@ -50,7 +50,7 @@ def converted(file, folder, inputs=None):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_is_imported_with_every_shape_known(name, tmp_path):
-    model = converted(LAYERS[name], tmp_path)
+    model = nncli.validate(converted(LAYERS[name], tmp_path)).model
     results = (g.select(o.outputs) for g in model.graphs for o in g.operations)
     assert all(y.dims for ys in results for y in ys)
 
@@ -89,8 +89,7 @@ def test_a_carried_node_waits_for_a_batch_that_only_a_run_tells(tmp_path):
 
 def test_what_follows_a_fill_of_unknown_size_reads_back(tmp_path):
     converted(first_state(is_constant=False), tmp_path)
-    graph = nncli.load(tmp_path / "converted.tflite").main
-    assert [o.label for o in graph.operations if not o.is_declared] == ["FILL"]
+    assert all(o.is_declared for o in nncli.load(tmp_path / "converted.tflite").main.operations)
 
 
 def test_a_list_that_changes_its_length_is_not_taken_for_one_that_is_written_in_place(tmp_path):

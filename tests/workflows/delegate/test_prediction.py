@@ -100,4 +100,4 @@ def test_a_partition_of_constants_fails(tmp_path):
 
 
 def test_every_builtin_that_it_takes_has_a_lowering():
-    assert RULES.keys() - IMPORTS.keys() == {"COS"}
+    assert RULES.keys() <= IMPORTS.keys()

@@ -14,7 +14,7 @@ from nncli.convert.tflite.format.schema import Table, generated, text
 from nncli.errors import Problem, ProblemsFound, warn
 from nncli.graph import validate
 from nncli.model import Model
-from nncli.rewrite.resizing import opened
+from nncli.rewrite.resizing import at_default_size, opened
 
 ABOUT_SIZES = re.compile("--input-shape|not known")
 
@@ -34,7 +34,7 @@ def write(
             "the inputs' resizable dimensions, such as a batch, are fixed at their default size, "
             "as some operations depend on it"
         )
-    translation = translation or _translation(model)
+    translation = translation or _translation(at_default_size(model))
     assembly = translation.assembly
     if source.format == "tflite":
         warnings += weight_only_warnings(translation.replaced)

@@ -1,15 +1,17 @@
 """The results of an operator that stays in the extension, where no shape rule of NNAPI applies."""
 
+import copy
 import math
 from dataclasses import replace
 
 from nncli.convert.importing import Inexpressible, source_shape
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BROADCASTING, ELEMENTWISE, POOLS, REDUCTIONS
+from nncli.convert.tflite.importer.following import Follower
 from nncli.convert.tflite.importer.lowerings import IMPORTS
 from nncli.convert.tflite.importer.node import Node, axis_of
 from nncli.errors import BadData
-from nncli.graph import Builder, Ref
+from nncli.graph import Ref
 from nncli.model import Array, Dims, Operand, Shape, agree, merge, tensor
 from nncli.ops.arguments import F32, I32
 from nncli.rewrite.rule import DOES_NOT_FIT
@@ -35,6 +37,29 @@ SIZED_AS_FLOAT = {
 
 
 def carried_results(node: Node, is_custom: bool) -> list[Operand]:
+    """At the inputs' default size. Each extent that may differ at another is a dynamic axis."""
+    results = _results(node, is_custom)
+    given = {i: ref for i in node.operator.inputs if (ref := node.scope.find(i))}
+    if all(node.builder.followed(ref) is ref.operand for ref in given.values()):
+        return results
+    scope = copy.copy(node.scope)
+    scope.builder, scope.narrowed = Follower(), {}
+    scope.values = {
+        index: scope.builder.operand(replace(node.builder.at_default(ref), dynamic_axes=()))
+        for index, ref in given.items()
+    }
+    return list(map(_marked, _results(Node(scope, node.operator), is_custom), results))
+
+
+def _marked(sized: Operand, general: Operand) -> Operand:
+    if sized.shape is None or sized.rank0:
+        return sized
+    fixed = general.shape if general.shape and agree(general.shape, sized.shape) else ()
+    axes = (i for i, n in enumerate(sized.shape) if n and fixed[i : i + 1] != (n,))
+    return replace(sized, dynamic_axes=tuple(axes))
+
+
+def _results(node: Node, is_custom: bool) -> list[Operand]:
     """Inferred from the inputs where that is possible, and otherwise as the file declares them."""
     results = [_result(node, position, is_custom) for position in range(len(node.operator.outputs))]
     for position, dims in zip(range(len(results)), _dims_as_float(node), strict=False):
@@ -54,6 +79,9 @@ class _FloatNode(Node):
             return super().integers(position)
         return self.builder.operand(tensor(I32, self.shape(position) or (1,)))
 
+    def formulas(self, position: int) -> list[int] | None:
+        return self.integer_list(position) if self.is_constant(position) else None
+
     def result(self, position: int = 0) -> Operand:
         return tensor(F32, None)
 
@@ -62,13 +90,13 @@ def _dims_as_float(node: Node) -> list[Dims | None]:
     if node.builtin not in SIZED_AS_FLOAT:
         return []
     stand_in = _FloatNode(node.scope, node.operator, trusts_shapes=False)
-    stand_in.builder = Builder()
+    stand_in.builder = Follower()
     try:
         given = IMPORTS[node.builtin].function(stand_in)
     except (*DOES_NOT_FIT, BadData):
         return []
     results = [given] if isinstance(given, Ref | Operand) else given
-    return [(y.operand if isinstance(y, Ref) else y).dims for y in results]
+    return [(y.operand if isinstance(y, Ref) else y).dims if y else None for y in results]
 
 
 def _result(node: Node, position: int, is_custom: bool) -> Operand:

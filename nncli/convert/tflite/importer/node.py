@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -42,14 +43,15 @@ from nncli.model import (
     known_dims,
     merge,
 )
+from nncli.model.extents import exact_quotient, is_fixed
 from nncli.ops import extra
 from nncli.ops.arguments import F16, F32, I32, Q8_SYMM
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 T = TypeVar("T")
 
-# The value of each output, in order. A constant may be a bare operand.
-Results = Ref | Operand | Sequence[Ref | Operand]
+# The value of each output, in order. A constant may be a bare operand, and an empty one None.
+Results = Ref | Operand | Sequence[Ref | Operand | None]
 
 
 THROUGH_FLOAT = "quantized values are computed in float32, which can move a result by one step"
@@ -73,6 +75,8 @@ MAY_GIVE_SCALAR = (
     *("ARG_M", "BITCAST", "GATHER", "HASHTABLE_", "IF", "NON_MAX_SUPPRESSION", "RANK", "RESHAPE"),
     *("SQUEEZE", "STABLEHLO_", "STRIDED_SLICE", "UNPACK", "WHILE"),
 )
+NEVER_SCALAR = ("EXPAND_DIMS", "ONE_HOT", "PACK", "RANGE", "WHERE")
+AT_ANY_SIZE = "it computes on extents that are not known before a run"
 
 
 class Import(NamedTuple):
@@ -134,10 +138,6 @@ class Node:
         if "padding" in found:
             found["padding"] = PADDINGS.get(found["padding"], 0)
         return found
-
-    def relies_on(self, numbers: list[int]) -> None:
-        """Notes numbers whose effect may not show at two sizes, so they must not be dynamic."""
-        self.scope.subgraphs.relied_on[self.operator] = f'{self.builtin} "{self.name}"', numbers
 
     def has(self, position: int) -> bool:
         """Whether an optional input is given."""
@@ -235,6 +235,24 @@ class Node:
             return self.add(extra.CAST_INT64, x, saturates=True, output=retyped(x.operand, I32))
         return x
 
+    def as_tensor(self, integers: Ref | Sequence[int] | Array) -> Ref:
+        return integers if isinstance(integers, Ref) else self.builder.constant(integers, I32)
+
+    def formulas(self, position: int) -> list[int] | None:
+        """An integer input's values, if they follow from constants and extents."""
+        if self.is_constant(position):
+            return self.integer_list(position)
+        ref = self.scope.find(self.index(position))
+        values = self.builder.followed(ref).symbolic if ref else None
+        return None if values is None else list(values.flat)
+
+    def extents(self, x: Ref) -> Dims:
+        """The shape in the source, with a formula for each open extent."""
+        dims = known_dims(source_shape(self.builder.followed(x)))
+        if dims is None:
+            raise Inexpressible("the rank of a tensor is not known before a run")
+        return dims
+
     def shape(self, position: int) -> tuple[int | None, ...]:
         """An input's shape in the source, where a scalar has rank 0."""
         index = self.index(position)
@@ -301,7 +319,7 @@ class Node:
     def _may_give_scalar(self) -> bool:
         given = (self.scope.find(index) for index in self.operator.inputs)
         shapes = [source_shape(ref.operand) for ref in given if ref]
-        if None in shapes:
+        if None in shapes or self.builtin in NEVER_SCALAR:
             return False
         if self.builtin in REDUCTIONS and len(shapes) == 2 and shapes[0]:
             axis_count = math.prod(extent or len(shapes[0]) for extent in shapes[1] or ())
@@ -333,9 +351,39 @@ class Node:
         if not self.extra_reason:
             require(isinstance(type, str), f"NNAPI has no operation {self.builtin}")
             return self.builder.add(type, *inputs, name=self.name, **named)
+        if any(isinstance(x, Ref) and x.operand.type == TENSOR_INT64 for x in inputs):
+            type = extra.WIDENED.get(str(type), type)
         if isinstance(type, ExtensionCode):
             named["reason"] = self.extra_reason
         return add_or_widen(self.builder, type, *inputs, name=self.name, **named)
+
+    def add_for_sizes(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
+        """A step of shape arithmetic. Fixing the sizes folds it, so it need not be standard."""
+        if isinstance(type, ExtensionCode):
+            named["reason"] = AT_ANY_SIZE
+        return add_or_widen(self.builder, type, *inputs, name=self.name, **named)
+
+    def shape_of(self, x: Ref) -> Ref:
+        if x.operand.dims is not None:
+            return self.builder.constant(x.operand.dims, I32)
+        return self.add_for_sizes(extra.SHAPE, x)
+
+    def sizes(self, extents: Sequence[int], *likes: Ref) -> Ref | list[int]:
+        """These extents as a parameter. Each open one must be an extent of one of `likes`."""
+        if is_fixed(*extents):
+            return list(extents)
+        parts = []
+        for is_number, run in groupby(extents, is_fixed):
+            if is_number:
+                parts.append(self.builder.constant(list(run), I32))
+                continue
+            for extent in run:
+                x = next((x for x in likes if extent in self.extents(x)), None)
+                if x is None:
+                    raise Inexpressible("an extent of its result is not known before a run")
+                axis = self.extents(x).index(extent)
+                parts.append(self.add("SLICE", self.shape_of(x), begin=[axis], size=[1]))
+        return self.add_for_sizes("CONCATENATION", *parts, axis=0) if parts[1:] else parts[0]
 
     def finish(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
         """Adds the operation that writes the operator's output."""
@@ -344,30 +392,38 @@ class Node:
     def as_counterpart(self, *inputs: Any, **named: Any) -> Ref:
         return self.finish(self.counterpart, *inputs, **(self.parameters() | named))
 
-    def reshape(self, x: Ref, shape: Sequence[int | None], output: Operand | None = None) -> Ref:
+    def reshape(
+        self, x: Ref, shape: Sequence[int | None], output: Operand | None = None, *likes: Ref
+    ) -> Ref:
+        """One extent may be None or -1. Formulas are extents of `x` or of `likes`."""
         extents = [-1 if extent is None else extent for extent in shape] or [1]
-        require(all(abs(extent) <= INT32_MAX for extent in extents), "an extent exceeds 32 bits")
+        plain = [extent if is_fixed(extent) else -1 for extent in extents]
+        require(all(abs(extent) <= INT32_MAX for extent in plain), "an extent exceeds 32 bits")
         require(extents.count(-1) < 2, "RESHAPE can leave only one extent open")
-        if x.operand.dims is None and all(n > 0 or n == -1 for n in extents):  # nothing infers it
-            output = _reshaped(output or tensors.unshaped(x.operand), shape)
-        is_same = x.operand.shape == tuple(extents)  # only rank 0 can tell the two apart
+        if x.operand.dims is None and all(n > 0 or n == -1 for n in plain):  # nothing infers it
+            output = _reshaped(output or tensors.unshaped(x.operand), plain[: len(shape)])
+        if plain.count(-1) > 1:
+            return self.add("RESHAPE", x, new_shape=self.sizes(extents, x, *likes), output=output)
+        is_same = x.operand.shape == tuple(plain)  # only rank 0 can tell the two apart
         if output and is_same and not self.extra_reason:
             return copy(self.builder, x, output)
-        return self.add("RESHAPE", x, new_shape=extents, output=output)
+        return self.add("RESHAPE", x, new_shape=plain, output=output)
 
-    def broadcast(self, x: Ref, wanted: Dims, output: Operand | None = None) -> Ref:
-        given = x.operand.dims or ()
-        dims = (1,) * (len(wanted) - len(given)) + given
-        pairs = list(zip(dims, wanted, strict=False))
-        fits = (
-            given
-            and len(dims) == len(wanted)
-            and all(extent in (1, target) for extent, target in pairs)
+    def broadcast(self, x: Ref, shape: Ref, output: Operand | None = None) -> Ref:
+        """Repeats x to the shape that a tensor of integers holds."""
+        given, (rank, *_) = self.extents(x) or (1,), shape.operand.dims or (0,)
+        dims = (1,) * (rank - len(given)) + given
+        wanted = self.builder.followed(shape).known_value
+        pairs = [] if wanted is None else list(zip(dims, listed(wanted), strict=False))
+        fits = len(dims) == rank and all(n in (1, to) or not is_fixed(n, to) for n, to in pairs)
+        require(
+            fits, f"{format_shape(x.operand.shape)} may not broadcast to {[n for _, n in pairs]}"
         )
-        require(fits, f"{format_shape(x.operand.shape)} may not broadcast to {list(wanted)}")
         if dims != given:
             x = self.reshape(x, dims)
-        multiples = [target // extent for extent, target in pairs]
+        multiples: Any = [exact_quotient(target, extent) for extent, target in pairs]
+        if not multiples or None in multiples or not is_fixed(*multiples):
+            multiples = self.add("DIV", shape, self.shape_of(x))
         return self.add("TILE", x, multiples=multiples, output=output)
 
     def first_of(

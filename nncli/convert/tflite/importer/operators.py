@@ -1,4 +1,4 @@
-"""Importing one operator: as a constant, as standard or extra operations, or carried whole."""
+"""Importing one operator: as standard or extra operations, or carried whole."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,12 +6,11 @@ from functools import partial
 from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.parsing import damaged
-from nncli.convert.tflite.format.schema import ABSENT, BUILTIN_NAMES, Table, TensorType
+from nncli.convert.tflite.format.schema import ABSENT, BUILTIN_NAMES, DTYPES, Table, TensorType
 from nncli.convert.tflite.format.tensors import BYTES
 from nncli.convert.tflite.importer import fragments
 from nncli.convert.tflite.importer.carried import carried_results
-from nncli.convert.tflite.importer.folding import fold
-from nncli.convert.tflite.importer.lowerings import IMPORTS
+from nncli.convert.tflite.importer.lowerings import IMPORTS, fourier
 from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Import, Node
 from nncli.convert.tflite.importer.originals import Imported
 from nncli.convert.tflite.importer.scope import Scope
@@ -44,10 +43,7 @@ def import_operator(scope: Scope, number: int, operator: Table, lowering: Loweri
 
 
 def keeping_meaning(node: Node, number: int) -> None:
-    if (constant := fold(node)) is not None:
-        node.scope.values[node.operator.outputs[0]] = node.builder.operand(constant)
-        return
-    way = IMPORTS.get(node.builtin)
+    way = fourier.way_for(node) or IMPORTS.get(node.builtin)
     if way is None:
         kind = "operation" if node.builtin in BUILTINS else "counterpart of the custom operation"
         raise Inexpressible(f"NNAPI has no {kind} {node.builtin}")
@@ -83,8 +79,8 @@ def lower(node: Node, way: Import, extra_reason: str = "") -> None:
 def _apply(way: Import, node: Node) -> None:
     given = way.function(node)
     results = [given] if isinstance(given, Ref | Operand) else given
-    refs = [_stored(node, position, result) for position, result in enumerate(results)]
-    written = dict(zip(node.operator.outputs, refs, strict=False))  # scratch is left out
+    outputs = enumerate(zip(node.operator.outputs, results, strict=False))  # scratch is left out
+    written = {index: _stored(node, position, y) for position, (index, y) in outputs if y}
     scope = node.scope
     _keep_original(node, written | node.new_state)
     for index, ref in (written | node.new_state).items():
@@ -100,6 +96,7 @@ def _keep_original(node: Node, results: dict[int, Ref]) -> None:
         _is_narrowed(scope, *result) for result in results.items()
     )
     is_computed = results and set(inputs.values()).isdisjoint(results.values())
+    is_computed = is_computed and all(ref.operand.data is None for ref in results.values())
     if node.keeps_original and is_computed and not is_narrowed:
         scope.subgraphs.imported.setdefault(scope.builder, []).append(
             Imported(scope.model, scope.subgraph, operator, inputs, results, node.is_dynamic_range)
@@ -128,11 +125,22 @@ def _record_changes(node: Node) -> None:
         scope.subgraphs.changes.setdefault(change, {})[node.operator] = node.builtin
 
 
+def _as_constant(node: Node, position: int, ref: Ref) -> Ref:
+    """Integers that follow from constants and fixed extents reach NNAPI as a constant."""
+    known, table = node.builder.followed(ref), node.output_table(position)
+    if known.data is None or table.type not in (TensorType.INT32, TensorType.INT64):
+        return ref
+    if known is ref.operand and not _is_narrowed(node.scope, node.operator.outputs[position], ref):
+        return ref
+    value = tensors.value_of(known).astype(DTYPES[table.type])
+    return node.builder.operand(tensors.holding(tensors.describe(table, value.shape), value))
+
+
 def _stored(node: Node, position: int, result: Ref | Operand) -> Ref:
     ref = result if isinstance(result, Ref) else node.builder.operand(result)
     if node.in_float and (declared := node.declared(position)).type in BYTES:
         return node.add("QUANTIZE", ref, output=declared)
-    return ref
+    return _as_constant(node, position, ref)
 
 
 def _carry(node: Node, reason: str) -> None:

@@ -14,14 +14,14 @@ from nncli.convert.tflite.format.parsing import damaged, parse
 from nncli.convert.tflite.format.schema import Table, tally, text
 from nncli.convert.tflite.importer import fragments
 from nncli.convert.tflite.importer.checks import bias_scale_warning
-from nncli.convert.tflite.importer.dynamic import SizeFolded, for_any_size, with_dynamic_axes
+from nncli.convert.tflite.importer.following import Follower
 from nncli.convert.tflite.importer.operators import Lowering, import_operator, keeping_meaning
 from nncli.convert.tflite.importer.originals import Imported, with_originals
-from nncli.convert.tflite.importer.scope import Reliances, Scope, State
+from nncli.convert.tflite.importer.scope import Scope, State
 from nncli.convert.tflite.importer.signatures import EntryPoint, entry_point, list_keys
 from nncli.errors import BadData, warn
 from nncli.files import read_file
-from nncli.graph import Builder, Ref
+from nncli.graph import Builder, Ref, validate
 from nncli.model import (
     Attachment,
     Graph,
@@ -33,7 +33,7 @@ from nncli.model import (
     format_shape,
 )
 from nncli.rewrite.editing import pruned
-from nncli.rewrite.resizing import probe_shape
+from nncli.rewrite.resizing import without_pinned_axes
 
 NEXT_STATE_SUFFIX = ":next"
 
@@ -49,6 +49,9 @@ class Reader:
         self.file = parse(content)
         self.entry = entry_point(self.file, options.signature)
         self._inputs = _inputs(self.file, self.entry, options)
+        self.dynamic_axes = [operand.dynamic_axes for operand in self._inputs]
+        if options.one_size:
+            self._inputs = [replace(operand, dynamic_axes=()) for operand in self._inputs]
         self._importer = _Importer(self.file)
         self._main = self._importer.main(self.entry, self._inputs, options.expose_state)
         # What the import found each tensor to be, by subgraph.
@@ -57,24 +60,19 @@ class Reader:
     def lowered_by(self, lowering: Lowering) -> Graph:
         """The main graph with another lowering of its nodes, at the inputs' present size."""
         importer = _Importer(self.file, lowering, self.results[self.entry.subgraph])
-        return importer.main(self.entry, self._inputs, self._options.expose_state)
+        graph = importer.main(self.entry, self._inputs, self._options.expose_state)
+        return importer.main_builder.without_leftovers(graph)
 
     def model(self) -> Model:
         file, entry, inputs, options = self.file, self.entry, self._inputs, self._options
         importer, main = self._importer, self._main
         losses = importer.losses()
-        is_dynamic = any(operand.dynamic_axes for operand in inputs)
-        sizes_folded = is_dynamic and options.one_size
-        if is_dynamic and not sizes_folded:
-            try:
-                main = for_any_size(main, _probe(file, entry, inputs, options, importer.relied_on))
-            except SizeFolded as cause:
-                sizes_folded = True
-                losses.append(
-                    f"the dynamic extents are fixed at their default size, as {cause} depends on "
-                    "them; --input-shape chooses another size"
-                )
-        main = importer.with_originals(main, importer.main_builder)
+        builder = importer.main_builder
+        if any(operand.dynamic_axes for operand in inputs):
+            sized = builder.with_default_sizes(main)
+            # An image of 1×1 may be too small for the model. Then there is no default size.
+            main = without_pinned_axes(sized) if validate(Model(sized)) else main
+        main = importer.tidied(main, builder)
         if entry.other_signatures:
             read = f'the signature "{entry.signature}"' if entry.signature else "the first subgraph"
             others = (
@@ -93,7 +91,6 @@ class Reader:
             "tflite",
             text(file.description),
             entry.signature,
-            sizes_folded=sizes_folded,
             metadata=tuple(entries),
             files=tuple(files),
             interface=metadata.interface_of(main, len(inputs), len(entry.outputs))
@@ -119,7 +116,9 @@ def _inputs(file: Table, entry: EntryPoint, options: ImportOptions) -> list[Oper
         if wanted is None:
             is_sized = min(table.shape, default=0) >= 0
             operand = tensors.describe(table, table.shape if is_sized else allowed)
-            operand = with_dynamic_axes(operand, tensors.describe(table, allowed))
+            if is_sized:
+                axes = (i for i, n in enumerate(table.shape) if n and None in allowed[i : i + 1])
+                operand = replace(operand, dynamic_axes=tuple(axes))
         elif agree(allowed, wanted) or (allowed, wanted) == ((), (1,)):
             operand = tensors.describe(table, wanted if allowed else ())
         else:
@@ -129,26 +128,6 @@ def _inputs(file: Table, entry: EntryPoint, options: ImportOptions) -> list[Oper
             )
         operands.append(replace(operand, alias=alias))
     return operands
-
-
-def _probe(
-    file: Table,
-    entry: EntryPoint,
-    inputs: list[Operand],
-    options: ImportOptions,
-    relied_on: Reliances,
-) -> Graph:
-    """The graph imported with larger dynamic extents, to see what depends on them."""
-    larger = [replace(operand, shape=probe_shape(operand) or operand.shape) for operand in inputs]
-    importer = _Importer(file)
-    try:
-        graph = importer.main(entry, larger, options.expose_state)
-    except BadData as error:
-        raise SizeFolded(error.message.partition(":")[0]) from None
-    for operator, (name, numbers) in relied_on.items():
-        if importer.relied_on.get(operator) != (name, numbers):
-            raise SizeFolded(name)
-    return graph
 
 
 def _attachments(
@@ -185,9 +164,8 @@ class _Importer:
         self._open: list[int] = []  # the subgraphs that are being imported, outermost first
         self._operators_left = limits.OPERANDS
         self.changes: dict[str, dict[Table, str]] = {}
-        self.relied_on: Reliances = {}
         self.imported: dict[Builder, list[Imported]] = {}
-        self.main_builder = Builder()
+        self.main_builder = Follower()
 
     def main(self, entry: EntryPoint, inputs: Sequence[Operand], expose_state: bool) -> Graph:
         subgraph, state = self._model.subgraphs[entry.subgraph], State(expose_state)
@@ -195,7 +173,7 @@ class _Importer:
             raise BadData("the model has no outputs")
         if len(set(subgraph.inputs)) != len(subgraph.inputs):
             raise damaged("it lists an input twice")
-        self.main_builder = Builder(text(subgraph.name))
+        self.main_builder = Follower(text(subgraph.name))
         scope = Scope(self._model, entry.subgraph, self.main_builder, self, state)
         for edge, operand in zip(entry.inputs, inputs, strict=True):
             scope.values[edge.tensor] = _input(scope.builder, operand)
@@ -210,9 +188,11 @@ class _Importer:
             operands[index] = replace(operands[index], alias=edge.alias)
         return replace(graph, operands=tuple(operands))
 
-    def with_originals(self, graph: Graph, builder: Builder) -> Graph:
+    def tidied(self, graph: Graph, builder: Follower) -> Graph:
+        """A finished graph with its originals, and without arithmetic that became constants."""
         imported = self.imported.get(builder, [])
-        return with_originals(graph, imported, builder.computed_indexes(graph))
+        graph = with_originals(graph, imported, builder.computed_indexes(graph))
+        return builder.without_leftovers(graph)
 
     def losses(self) -> list[str]:
         """A sentence for each way in which the graph is not the file's."""
@@ -228,14 +208,14 @@ class _Importer:
                 subgraph.outputs
             )
             require(fits, f"subgraph {index} has other inputs or outputs than the operator")
-            scope = Scope(self._model, index, Builder(text(subgraph.name)), self, None)
+            scope = Scope(self._model, index, Follower(text(subgraph.name)), self, None)
             for position, operand in inputs:
                 tensor = subgraph.inputs[position]
                 named = as_result(operand, text(subgraph.tensors[tensor].name))
                 scope.values[tensor] = _input(scope.builder, named)
             self._run(scope, index)
             graph = _finish(scope, _outputs(scope, [subgraph.outputs[i] for i in outputs]))
-            graph = self.with_originals(graph, scope.builder)
+            graph = self.tidied(graph, scope.builder)
             self._graphs[key] = pruned(graph) if scope.has_leftovers else graph
         return self._graphs[key]
 
@@ -263,7 +243,8 @@ class _Importer:
                 with scope.builder.source_node(None if is_inlined else number) as results:
                     import_operator(scope, number, operator, lowering)
                     results += map(scope.find, operator.outputs)
-        self.results[index] = {i: ref.operand for i, ref in (scope.narrowed | scope.values).items()}
+        refs = {i: real for i, (real, _) in scope.parts.items()} | scope.narrowed | scope.values
+        self.results[index] = {i: ref.operand for i, ref in refs.items()}
 
     @contextmanager
     def _inside(self, index: int) -> Iterator[None]:

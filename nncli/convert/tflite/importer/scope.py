@@ -1,6 +1,6 @@
 """The values of a TFLite subgraph's tensors, as its operators are imported in turn."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,13 +10,11 @@ from nncli.convert.importing import Inexpressible, as_result
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.parsing import damaged
 from nncli.convert.tflite.format.schema import Table, text, type_name
+from nncli.convert.tflite.importer.following import Follower
 from nncli.convert.tflite.importer.originals import Imported
 from nncli.graph import Builder, Ref
 from nncli.model import TENSOR_INT64, Graph, Lifetime, Operand
 from nncli.ops import extra
-
-# For an operator: how to name it, and the numbers that it gave to `Node.relies_on`.
-Reliances = dict[Table, tuple[str, list[int]]]
 
 
 class Subgraphs(Protocol):
@@ -24,7 +22,6 @@ class Subgraphs(Protocol):
 
     # For each way in which an import is not exact: the operators, each with its builtin's name.
     changes: dict[str, dict[Table, str]]
-    relied_on: Reliances
     imported: dict[Builder, list[Imported]]  # the operators that each graph was made from
 
     def inline(self, parent: "Scope", index: int, arguments: Sequence[Ref]) -> list[Ref]:
@@ -53,7 +50,7 @@ class State:
 
 class Scope:
     def __init__(
-        self, model: Table, index: int, builder: Builder, subgraphs: Subgraphs, state: State | None
+        self, model: Table, index: int, builder: Follower, subgraphs: Subgraphs, state: State | None
     ) -> None:
         self.model = model
         self.subgraph = model.subgraphs[index]
@@ -62,6 +59,7 @@ class Scope:
         self.state = state  # None in a branch or loop
         self.values: dict[int, Ref] = {}
         self.narrowed: dict[int, Ref] = {}  # int64 tensors whose values are known as int32
+        self.parts: dict[int, tuple[Ref, Ref]] = {}  # real and imaginary, of complex tensors
         self.widened_weights: dict[int, Ref] = {}
         self.handles: dict[int, str] = {}  # the variable that each resource tensor names
         self.known_shapes: Mapping[int, Operand] = {}  # of results, from an earlier import
@@ -80,8 +78,13 @@ class Scope:
         }
 
     @cached_property
-    def _last_readers(self) -> dict[int, Table]:
-        return {i: operator for operator in self.subgraph.operators for i in operator.inputs}
+    def readers(self) -> Mapping[int, list[Table]]:
+        """The operators that read each tensor."""
+        found = defaultdict(list)
+        for operator in self.subgraph.operators:
+            for index in operator.inputs:
+                found[index].append(operator)
+        return found
 
     def writer(self, index: int) -> Table | None:
         found = self._writers.get(index)
@@ -89,7 +92,7 @@ class Scope:
 
     def only_reader(self, index: int) -> Table | None:
         """The operator that reads a tensor, if nothing else does."""
-        return self._last_readers.get(index) if self._reads[index] == 1 else None
+        return next(iter(self.readers[index]), None) if self._reads[index] == 1 else None
 
     def is_read(self, index: int) -> bool:
         return self._reads[index] > 0

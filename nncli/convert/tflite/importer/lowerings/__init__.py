@@ -4,11 +4,14 @@ from nncli.convert.tflite.importer.lowerings import (
     control,
     detection,
     elementwise,
+    fourier,
     images,
+    making,
     recurrent,
     reductions,
     shapes,
     slicing,
+    updating,
     weighted,
 )
 from nncli.convert.tflite.importer.node import IMPORTS
@@ -18,10 +21,13 @@ __all__ = [
     "control",
     "detection",
     "elementwise",
+    "fourier",
     "images",
+    "making",
     "recurrent",
     "reductions",
     "shapes",
     "slicing",
+    "updating",
     "weighted",
 ]

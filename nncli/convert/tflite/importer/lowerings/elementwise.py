@@ -1,6 +1,7 @@
 """Arithmetic, activations and conversions of type."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -9,7 +10,7 @@ from nncli.convert.importing import require
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BROADCASTING, COMPARISONS, ELEMENTWISE
 from nncli.convert.tflite.format.schema import TensorType
-from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
+from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped, unshaped
 from nncli.convert.tflite.importer.lowerings import int64
 from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Node, Results, imports
 from nncli.graph import Ref
@@ -28,20 +29,41 @@ def same_tensors(node: Node) -> Results:
 
 @imports(*COMPARISONS, through_float=True)
 def compare(node: Node) -> Results:
-    return int64.compare(node) if int64.reads_int64(node) else same_tensors(node)
+    if int64.reads_int64(node):
+        return _narrow_or_wide(node, int64.compare)
+    return same_tensors(node)
+
+
+def _narrow_or_wide(node: Node, in_int32: Callable[[Node], Results]) -> Results:
+    return node.first_of(lambda: in_int32(node), lambda: same_tensors(node))
+
+
+@imports("ATAN2", "COS", "FLOOR_MOD", "ROUND", "SIGN")
+def own_function(node: Node) -> Results:
+    return node.finish(getattr(extra, node.builtin), *node.tensors())
 
 
 @imports("DIV", through_float=True)
 def divide(node: Node) -> Results:
-    is_integer = node.given(0).operand.type is I32
-    require(not is_integer, "TFLite rounds an integer quotient toward zero, and NNAPI down")
-    return same_tensors(node)
+    if node.table(0).type not in (TensorType.INT32, TensorType.INT64):
+        return same_tensors(node)
+    require(node.extra_reason, "TFLite rounds an integer quotient toward zero, and NNAPI down")
+    require(not node.options.fusedActivationFunction, "NNAPI fuses no activation with it")
+    a, b = node.tensors(2)
+    floor = node.add("DIV", a, b)
+    is_inexact = node.add("ABS", node.add(extra.SIGN, node.add(extra.FLOOR_MOD, a, b)))
+    sign = node.add(
+        "MINIMUM",
+        node.add(extra.SIGN, floor),
+        tensors.holding(unshaped(a.operand), np.zeros(1, tensors.dtype_of(a.operand))),
+    )
+    return node.finish("SUB", floor, node.add("MUL", sign, is_inexact))
 
 
 @imports("FLOOR_DIV")
 def floor_divide(node: Node) -> Results:
     a, b = node.tensors(2)
-    if a.operand.type is I32:
+    if a.operand.type in (I32, TENSOR_INT64):
         return node.finish("DIV", a, b)
     return node.finish("FLOOR", node.add("DIV", a, b))
 
@@ -49,7 +71,7 @@ def floor_divide(node: Node) -> Results:
 @imports("MAXIMUM", "MINIMUM")
 def extreme(node: Node) -> Results:
     if int64.reads_int64(node):
-        return int64.extreme(node)
+        return _narrow_or_wide(node, int64.extreme)
     a, b = node.tensors(2)
     _require_alike(node, a, b)
     return node.as_counterpart(a, b)
@@ -59,12 +81,28 @@ def extreme(node: Node) -> Results:
 def select(node: Node) -> Results:
     condition, a, b = node.tensors(3)
     _require_alike(node, a, b)
+    if node.builtin == "SELECT_V2":
+        return choose(node, condition, a, b)
+    if not node.extra_reason:
+        return node.finish("SELECT", condition, a, b)
+    if len(node.shape(0)) == 1:  # it chooses whole rows
+        condition = node.reshape(condition, [-1, *[1] * (len(node.shape(1)) - 1)])
+    return node.finish(extra.SELECT_V2, condition, a, b)
+
+
+def choose(node: Node, condition: Ref, a: Ref, b: Ref) -> Ref:
+    """The result of a selection that broadcasts. Open extents that meet are taken to be equal."""
     if node.extra_reason:
-        if node.builtin == "SELECT" and len(node.shape(0)) == 1:  # it chooses whole rows
-            condition = node.reshape(condition, [-1, *[1] * (len(node.shape(1)) - 1)])
         return node.finish(extra.SELECT_V2, condition, a, b)
-    if node.builtin == "SELECT_V2" and (dims := condition.operand.dims):
-        a, b = (x if x.operand.shape == dims else node.broadcast(x, dims) for x in (a, b))
+    shape = condition.operand.shape
+    require(shape is not None, "the rank of its condition is not known before a run")
+    for x in a, b:
+        pairs = zip((x.operand.shape or ())[::-1], (shape or ())[::-1], strict=False)
+        require(all(n is not None or to is None for n, to in pairs), "its condition may broadcast")
+    a, b = (
+        x if x.operand.shape == shape else node.broadcast(x, node.shape_of(condition))
+        for x in (a, b)
+    )
     return node.finish("SELECT", condition, a, b)
 
 
@@ -212,25 +250,17 @@ def cast(node: Node) -> Results:
     types = x.operand.type, node.result().type
     if types == (TENSOR_INT64, B8):
         return node.finish("NOT_EQUAL", node.integers(0), [0])
+    if types == (B8, TENSOR_INT64):
+        x = node.add("CAST", x, output=retyped(x.operand, I32))
     if TENSOR_INT64 in types:
         return node.finish(extra.CAST_INT64, x)
     if types in ((F32, B8), (I32, B8)):
         return node.finish("NOT_EQUAL", x, [0])
     if types in ((B8, F32), (B8, I32)):
         one, zero = (node.builder.constant([number], types[1]) for number in (1, 0))
-        if node.extra_reason:
-            return node.finish(extra.SELECT_V2, x, one, zero)
-        dims = node.dims(0) or (1,)
-        return node.finish("SELECT", x, node.broadcast(one, dims), node.broadcast(zero, dims))
-    require(types != (I32, Q8), "TFLite wraps an integer that is out of range, and NNAPI clamps it")
+        return node.finish("CAST", x) if node.extra_reason else choose(node, x, one, zero)
+    may_wrap = types[0] in (I32, *BYTES) and types[1] in BYTES and types[0] is not types[1]
+    require(not may_wrap, "TFLite wraps an integer that is out of range, and NNAPI clamps it")
     if types == (Q8_SIGNED, F32) and quantization_of(x.operand) == (Q8_SIGNED, 1, 0):
         return node.finish("DEQUANTIZE", x)
     return node.finish("CAST", x)
-
-
-@imports("ZEROS_LIKE")
-def zeros_like(node: Node) -> Results:
-    y = node.result()
-    require(y.type not in BYTES, "NNAPI has no quantized FILL")
-    dims = node.dims(0) or (1,)
-    return node.finish("FILL", dims=dims, value=tensors.scalar(0, y))

@@ -1,6 +1,7 @@
 """Pooling, resizing and moving blocks of pixels."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from nncli.convert.tflite.importer.node import Node, Results, imports
 from nncli.errors import BadData
 from nncli.graph import Ref
 from nncli.model import Array, Operand
-from nncli.rewrite.rule import dims_of
+from nncli.ops import extra
+
+Integers = Ref | Array
 
 
 @imports(*POOLS, "SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
@@ -24,6 +27,10 @@ def one_image(node: Node) -> Results:
 def resize(node: Node) -> Results:
     if node.options.alignCorners and node.options.halfPixelCenters:  # nor would LiteRT run it
         raise BadData("align_corners and half_pixel_centers are both true, but only one may be")
+    if node.extra_reason and not node.is_constant(1):
+        return node.finish(
+            extra.WIDENED[node.builtin], node.tensor(0), size=node.integers(1), **node.parameters()
+        )
     height, width = node.integer_list(1, 2)
     return node.as_counterpart(node.tensor(0), width=width, height=height)
 
@@ -41,21 +48,30 @@ def space_to_batch(node: Node) -> Results:
 def batch_to_space(node: Node) -> Results:
     if _is_sequence(node):
         return _on_one_row(node, _from_batches)
-    crops = np.reshape(node.integer_list(2, 4), (2, 2))
+    crops = node.integers(2)
     return _from_batches(node, node.tensor(0), node.integers(1), crops, node.result())
 
 
-def _to_batches(node: Node, x: Ref, block_size: Ref | Array, paddings: Array, y: Operand) -> Ref:
+def _to_batches(node: Node, x: Ref, block_size: Integers, paddings: Integers, y: Operand) -> Ref:
     return node.add("SPACE_TO_BATCH_ND", x, block_size=block_size, paddings=paddings, output=y)
 
 
-def _from_batches(node: Node, x: Ref, block_size: Ref | Array, crops: Array, y: Operand) -> Ref:
+def _from_batches(node: Node, x: Ref, block_size: Integers, crops: Integers, y: Operand) -> Ref:
+    move = partial(node.add, "BATCH_TO_SPACE_ND", x, block_size=block_size)
+    if isinstance(crops, Ref):
+        whole = move()
+        sides = node.add_for_sizes(
+            "CONCATENATION", node.builder.constant([0]), node.reshape(crops, [4]), axis=0
+        )
+        begin, after = (node.add("GATHER", sides, [0, n, n + 2, 0], axis=0) for n in (1, 2))
+        end = node.add("SUB", node.shape_of(whole), after)
+        return node.add("STRIDED_SLICE", whole, begin=begin, end=end, strides=[1] * 4, output=y)
+    require(crops.size == 4, f"crops has {crops.size} values, but must have 4")
     if not crops.any():
-        return node.add("BATCH_TO_SPACE_ND", x, block_size=block_size, output=y)
+        return move(output=y)
     require(crops.min() >= 0, f"crops is {crops.tolist()}, but must not be negative")
-    whole = node.add("BATCH_TO_SPACE_ND", x, block_size=block_size)
-    kept = [slice(before, -after or None) for before, after in crops.tolist()]
-    return take(node, whole, (slice(None), *kept), y)
+    kept = [slice(before, -after or None) for before, after in crops.reshape(2, 2).tolist()]
+    return take(node, move(), (slice(None), *kept), y)
 
 
 def _is_sequence(node: Node) -> bool:
@@ -63,11 +79,18 @@ def _is_sequence(node: Node) -> bool:
     return len(node.tensor(0).operand.shape or ()) == 3
 
 
-def _on_one_row(node: Node, move: Callable[[Node, Ref, Array, Array, Operand], Ref]) -> Ref:
+def _on_one_row(node: Node, move: Callable[[Node, Ref, Integers, Integers, Operand], Ref]) -> Ref:
     """Moves the blocks of a sequence as those of an image of height 1."""
-    (batch, steps, channels), y = node.dims(0), node.result()
-    row = node.reshape(node.tensor(0), (batch, 1, steps, channels))
-    block_size, margins = [1, node.integer(1)], [[0, 0], node.integer_list(2, 2)]
-    moved = move(node, row, np.array(block_size), np.array(margins), unshaped(y))
-    batch, _, steps, channels = dims_of(moved)
+    x, y = node.tensor(0), node.result()
+    batch, steps, channels = node.extents(x)
+    row = node.reshape(x, (batch, 1, steps, channels))
+    margins: Integers
+    if node.is_constant(2):
+        margins = np.array([[0, 0], node.integer_list(2, 2)])
+    else:
+        margins = node.add_for_sizes(
+            "CONCATENATION", node.builder.constant([[0, 0]]), node.integers(2), axis=0
+        )
+    moved = move(node, row, np.array([1, node.integer(1)]), margins, unshaped(y))
+    batch, _, steps, channels = node.extents(moved)
     return node.reshape(moved, (batch, steps, channels), y)

@@ -10,6 +10,8 @@ from nncli.convert.importing import Inexpressible, require
 from nncli.convert.tflite.format.tensors import unshaped
 from nncli.convert.tflite.importer.node import Node
 from nncli.graph import Ref
+from nncli.model import agree
+from nncli.ops import extra
 
 NOT_A_WRITE = "it does not write one element of a list"
 LONGEST = 2**16
@@ -20,8 +22,9 @@ def written_list(node: Node) -> Ref:
     is_in_a_loop = node.scope.state is None
     require(is_in_a_loop and len(node.operator.inputs) == 3 and not node.options.axis, NOT_A_WRITE)
     head, tail = _writer(node, 0, "SLICE"), _writer(node, 2, "SLICE")
-    length, *rest = head.dims(0) or (0,)
-    require(0 < length <= LONGEST and node.dims(1) == (1, *rest), NOT_A_WRITE)
+    length, *rest = head.shape(0) or (0,)
+    require(length is None or 0 < length <= LONGEST, NOT_A_WRITE)
+    require(agree(node.shape(1), (1, *rest)) and node.shape(1)[0] == 1, NOT_A_WRITE)
     require(head.index(0) == tail.index(0), NOT_A_WRITE)
     require(head.integer_list(1) == [0, *[0] * len(rest)], NOT_A_WRITE)
     require(tail.integer_list(2) == [-1, *[-1] * len(rest)], NOT_A_WRITE)
@@ -30,10 +33,18 @@ def written_list(node: Node) -> Ref:
     require(following.index(0) == position.index(0) and following.integer(1) == 1, NOT_A_WRITE)
     require(not following.parameters().get("activation"), NOT_A_WRITE)
 
-    rows, y = np.arange(length, dtype=np.int32), node.result()
+    items, y = head.tensor(0), node.result()
+    if length is None:
+        count = node.sizes(node.extents(items)[:1], items)
+        rows, last = (
+            node.add_for_sizes(extra.RANGE, length=count),
+            node.add("TILE", count, multiples=count),
+        )
+    else:
+        rows, last = map(node.builder.constant, (np.arange(length), np.full(length, length)))
     row = node.add("GATHER", rows, position.tensor(0), axis=0)  # it fails outside the list
-    picks = node.add("SELECT", node.add("EQUAL", row, rows), np.full_like(rows, length), rows)
-    both = node.add("CONCATENATION", head.tensor(0), node.tensor(1), axis=0, output=unshaped(y))
+    picks = node.add("SELECT", node.add("EQUAL", row, rows), last, rows)
+    both = node.add("CONCATENATION", items, node.tensor(1), axis=0, output=unshaped(y))
     written = node.finish("GATHER", both, picks, axis=0)
     node.keeps_original, node.scope.has_leftovers = False, True
     return written

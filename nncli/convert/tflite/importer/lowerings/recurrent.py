@@ -98,7 +98,7 @@ def _quantized_lstm(node: Node, positions: Mapping[str, int], states: Mapping[st
     arguments |= {"reason": reason, "time_major": node.options.timeMajor if is_sequence else True}
     if is_sequence:
         return _add(node, extra.QUANTIZED_SEQUENCE_LSTM, arguments, states)
-    arguments["x"] = node.reshape(arguments["x"], [1, *node.shape(0)])
+    arguments["x"] = node.reshape(arguments["x"], [1, *node.extents(arguments["x"])])
     y = tensors.unshaped(node.result())
     (sequence,) = _add(node, extra.QUANTIZED_SEQUENCE_LSTM, arguments, states, y)
     return node.reshape(sequence, node.shape(states["output_state"]), node.result())

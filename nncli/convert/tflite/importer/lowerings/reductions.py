@@ -4,9 +4,12 @@ import numpy as np
 
 from nncli.convert.importing import copy, require, top_k_earlier_first
 from nncli.convert.tflite.format.counterparts import REDUCTIONS
-from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
+from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped, unshaped
+from nncli.convert.tflite.importer.lowerings.slicing import take
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
+from nncli.model import Operand
+from nncli.ops import extra
 from nncli.ops.arguments import I32
 from nncli.rewrite.forms import mean_as_pool
 
@@ -25,7 +28,7 @@ def reduction(node: Node) -> Results:
 
 def _rounded_mean(node: Node, x: Ref) -> Ref:
     """Pooling rounds to nearest, as TFLite's MEAN does; NNAPI's MEAN rounds toward zero."""
-    dims, y = node.dims(0), node.result()
+    dims, y = node.shape(0), node.result()
     require(quantization_of(x.operand) == quantization_of(y), "NNAPI's MEAN cannot rescale")
     axes = sorted({axis_of(axis, len(dims)) for axis in node.integer_list(1)})
     kept = [axis for axis in range(len(dims)) if axis not in axes]
@@ -50,5 +53,34 @@ def position_of_extreme(node: Node) -> Results:
 def top_k(node: Node) -> Results:
     x, k, outputs = node.tensor(0), node.integer(1), [node.result(0), node.result(1)]
     if node.scope.is_read(node.operator.outputs[1]):
-        return top_k_earlier_first(node.builder, x, node.extent(0, -1), k, outputs, node.name)
+        if node.shape(0)[-1:] != (None,):
+            return top_k_earlier_first(node.builder, x, node.extent(0, -1), k, outputs, node.name)
+        return _top_k_of_any_length(node, x, k, outputs)
     return node.builder.add_many("TOPK_V2", x, k=k, outputs=outputs, name=node.name)
+
+
+def _top_k_of_any_length(node: Node, x: Ref, k: int, outputs: list[Operand]) -> Results:
+    """As `top_k_earlier_first`, with positions that the run counts."""
+    length = node.sizes(node.extents(x)[-1:], x)
+    last = node.add("SUB", length, [1])
+    backward = node.add("SUB", last, node.add_for_sizes(extra.RANGE, length=length))
+    mirrored = node.add("GATHER", x, backward, axis=len(node.shape(0)) - 1)
+    results = [outputs[0], unshaped(outputs[1])]
+    best, positions = node.builder.add_many(
+        "TOPK_V2", mirrored, k=k, outputs=results, name=node.name
+    )
+    return best, node.add("GATHER", backward, positions, axis=0, output=outputs[1])
+
+
+@imports("CUMSUM")
+def cumulative_sum(node: Node) -> Results:
+    x, options, rank = node.tensor(0), node.options, len(node.shape(0))
+    axis = axis_of(node.integer(1), rank)
+    if options.reverse:
+        x = node.add("REVERSE", x, axes=[axis])
+    if options.exclusive:
+        shifted = node.add("PAD", x, paddings=[[int(n == axis), 0] for n in range(rank)])
+        x = take(node, shifted, (*[slice(None)] * axis, slice(0, -1)), unshaped(x.operand))
+    if options.reverse:
+        return node.finish("REVERSE", node.add(extra.CUMSUM, x, axis=axis), axes=[axis])
+    return node.finish(extra.CUMSUM, x, axis=axis)

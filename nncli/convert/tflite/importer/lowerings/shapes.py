@@ -5,12 +5,10 @@ import math
 import numpy as np
 
 from nncli.convert.importing import copy, require
-from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.schema import listed
 from nncli.convert.tflite.importer.lowerings.lists import written_list
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
-
-MOST_FILLED = 2**16  # elements, of a FILL that becomes a constant
+from nncli.model.extents import exact_quotient, is_fixed
 
 
 @imports("RESHAPE")
@@ -23,21 +21,19 @@ def reshape(node: Node) -> Results:
         return node.reshape(x, [] if shape == [0] else shape, node.result())
     if node.is_constant(1):
         return node.reshape(x, node.integer_list(1), node.result())
+    if (wanted := node.formulas(1)) and x.operand.shape is not None:
+        if wanted.count(-1) == 1:
+            rest = exact_quotient(math.prod(node.extents(x)), -math.prod(wanted))
+            wanted[wanted.index(-1)] = rest or -1
+        if sum(extent == -1 or not is_fixed(extent) for extent in wanted) < 2:
+            return node.reshape(x, wanted, node.result())
     return node.finish("RESHAPE", x, new_shape=node.integers(1))
 
 
 @imports("SQUEEZE")
 def squeeze(node: Node) -> Results:
     x, axes = node.tensor(0), listed(node.options.squeezeDims)
-    if not node.extra_reason:
-        return node.as_counterpart(x, axes=axes or None)
-    shape = node.shape(0) if axes else node.dims(0)
-    ones = [axis for axis, extent in enumerate(shape) if extent == 1]
-    dropped = {axis_of(axis, len(shape)) for axis in axes or ones}
-    require(dropped.issubset(ones), "it drops an axis whose extent may not be 1")
-    return node.reshape(
-        x, [n for axis, n in enumerate(shape) if axis not in dropped], node.result()
-    )
+    return node.as_counterpart(x, axes=axes or None)
 
 
 @imports("EXPAND_DIMS")
@@ -87,9 +83,8 @@ def _joined(node: Node) -> Results:
 def pack(node: Node) -> Results:
     xs, rank = node.tensors(), len(node.shape(0))
     axis = axis_of(node.options.axis, rank + 1)
-    if node.extra_reason:
-        expanded = [node.add("EXPAND_DIMS", x, axis=axis) for x in xs] if rank else xs
-        return node.finish("CONCATENATION", *expanded, axis=axis)
+    if node.extra_reason and not rank:
+        return node.finish("CONCATENATION", *xs, axis=0)
     if rank == 0:
         return node.reshape(node.add("PACK", *xs, axis=0), [len(xs)], node.result())
     return node.as_counterpart(*xs, axis=axis)
@@ -102,24 +97,7 @@ def tile(node: Node) -> Results:
 
 @imports("BROADCAST_TO")
 def broadcast(node: Node) -> Results:
-    return node.broadcast(node.tensor(0), tuple(node.integer_list(1)), node.result())
-
-
-@imports("FILL")
-def fill(node: Node) -> Results:
-    def as_operation() -> Results:
-        value = tensors.scalar(node.number(1), node.result())
-        return node.as_counterpart(dims=node.integers(0) if node.has(0) else [1], value=value)
-
-    def as_constant() -> Results:
-        """For a type that NNAPI's FILL lacks."""
-        dims, value = node.integer_list(0), node.constant(1)
-        is_small = min(dims, default=1) > 0 and math.prod(dims) <= MOST_FILLED
-        require(is_small and value.size == 1, "its result is empty or large")
-        y = node.result()
-        return tensors.holding(y, np.full(dims, value.item(), tensors.dtype_of(y)))
-
-    return node.first_of(as_operation, as_constant)
+    return node.broadcast(node.tensor(0), node.as_tensor(node.integers(1)), node.result())
 
 
 @imports("PAD", "PADV2")

@@ -1,6 +1,6 @@
 """Taking tensors apart, and looking things up in them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from types import EllipsisType
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from nncli.convert.importing import Inexpressible, require
+from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.schema import generated
 from nncli.convert.tflite.format.tensors import unshaped
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
-from nncli.model import Operand, constant
+from nncli.model import Dims, Operand, constant
+from nncli.model.extents import is_fixed
 from nncli.ops import extra
 from nncli.ops.arguments import F32, I32, Q8
 from nncli.ops.numerics.quantization import INT32_MAX
@@ -22,43 +24,71 @@ Index = tuple[int | slice | EllipsisType | None, ...]  # as NumPy takes it
 
 
 def take(node: Node, x: Ref, index: Index, y: Operand) -> Ref:
-    """x[index], for an x of known shape."""
-    dims = x.operand.dims
-    require(dims is not None, "the shape of its input is not known before a run")
-    extents = iter(dims or ())
-    parts = _spelt_out(index, len(dims or ()))
-    cuts = [part for part in parts if part is not None]
-    ranges, shape = [], []
-    for part in parts:
-        if part is None:
-            shape.append(1)
-        elif isinstance(part, slice):
-            ranges.append(range(next(extents))[part])
-            shape.append(len(ranges[-1]))
+    """x[index]. A bound may be a formula only if it is the extent of its axis."""
+    dims = node.extents(x) or (1,)
+    parts = _spelt_out(index, len(dims))
+    if (cuts := _to_the_end(parts, dims)) is None:
+        raise Inexpressible("a bound is not known before a run")
+    for cut, extent in zip(cuts, dims, strict=True):
+        if not is_fixed(extent):
+            continue
+        if isinstance(cut, slice):
+            require(range(extent)[cut], "its result is empty, which NNAPI cannot declare")
         else:
-            extent = next(extents)
-            require(-extent <= part < extent, f"index {part} is outside an extent of {extent}")
-            position = part % extent
-            ranges.append(range(position, position + 1))
-    require(0 not in shape, "its result is empty, which NNAPI cannot declare")
-    begin = [taken.start for taken in ranges]
-
-    def strided() -> Ref:
-        has_new_axes = None in index
-        output = unshaped(y) if has_new_axes else y
-        cut = node.add("STRIDED_SLICE", x, **_bounds(cuts), output=output)
-        return node.reshape(cut, shape, y) if has_new_axes else cut
+            require(-extent <= cut < extent, f"index {cut} is outside an extent of {extent}")
 
     def contiguous() -> Ref:
         """SLICE takes more types and ranks, at a higher feature level."""
-        require(all(taken.step == 1 for taken in ranges), "it has strides")
-        size = list(map(len, ranges))
-        node.relies_on([n for n, cut in zip(dims or (), cuts, strict=True) if _is_clamped(cut, n)])
-        is_final = size == (shape or [1])
+        begin, size = map(list, zip(*map(_stretch, cuts, dims), strict=True))
+        is_final = len(parts) == 1 or all(isinstance(part, slice) for part in parts)
         cut = node.add("SLICE", x, begin=begin, size=size, output=y if is_final else unshaped(y))
-        return cut if is_final else node.reshape(cut, shape, y)
+        lengths = (
+            n for n, part in zip(node.extents(cut), cuts, strict=False) if isinstance(part, slice)
+        )
+        return cut if is_final else _with_new_axes(node, cut, parts, lengths, y)
 
-    return node.first_of(strided, contiguous)
+    return node.first_of(lambda: _strided(node, x, parts, _bounds(cuts), y), contiguous)
+
+
+def _to_the_end(parts: Sequence[int | slice | None], dims: Dims) -> list[int | slice] | None:
+    """The cut of each axis, without formulas. None if one remains."""
+    cuts = [part for part in parts if part is not None]
+    for axis, (cut, extent) in enumerate(zip(cuts, dims, strict=True)):
+        if isinstance(cut, slice) and cut.stop == extent and not is_fixed(extent):
+            cuts[axis] = cut = slice(cut.start, None, cut.step) if cut.step > 0 else cut
+        if not (is_fixed(cut.start, cut.stop) if isinstance(cut, slice) else is_fixed(cut)):
+            return None
+    return cuts
+
+
+def _stretch(cut: int | slice, extent: int) -> tuple[int, int]:
+    """The begin and the size with which SLICE makes a cut."""
+    if not isinstance(cut, slice):
+        require(cut >= 0 or is_fixed(extent), "it counts from the end of an open extent")
+        return cut if cut >= 0 else cut + extent, 1
+    if not is_fixed(extent):
+        is_whole = not cut.start and cut.stop is None and cut.step in (None, 1)
+        require(is_whole, "it cuts an open extent")
+        return 0, -1
+    taken = range(extent)[cut]
+    require(taken.step == 1, "it has strides")
+    return taken.start, len(taken)
+
+
+def _strided(
+    node: Node, x: Ref, parts: Sequence[int | slice | None], bounds: dict[str, Any], y: Operand
+) -> Ref:
+    if None not in parts:
+        return node.add("STRIDED_SLICE", x, **bounds, output=y)
+    cut = node.add("STRIDED_SLICE", x, **bounds, output=unshaped(y))
+    return _with_new_axes(node, cut, parts, iter(node.extents(cut)), y)
+
+
+def _with_new_axes(
+    node: Node, x: Ref, parts: Sequence[int | slice | None], lengths: Iterator[int], y: Operand
+) -> Ref:
+    kept = (part for part in parts if part is None or isinstance(part, slice))
+    return node.reshape(x, [1 if part is None else next(lengths) for part in kept], y)
 
 
 def _bounds(cuts: Sequence[int | slice]) -> dict[str, Any]:
@@ -79,12 +109,6 @@ def _bounds(cuts: Sequence[int | slice]) -> dict[str, Any]:
     }
 
 
-def _is_clamped(cut: int | slice, extent: int) -> bool:
-    """Whether a bound lies beyond this extent, but not beyond every other."""
-    bounds = (cut.start, cut.stop) if isinstance(cut, slice) else ()
-    return any(extent < abs(bound or 0) < INT32_MAX for bound in bounds)
-
-
 def _spelt_out(index: Index, rank: int) -> list[int | slice | None]:
     """The index with an entry for every axis."""
     unnamed = rank - sum(part is not None and part is not ... for part in index)
@@ -95,10 +119,12 @@ def _spelt_out(index: Index, rank: int) -> list[int | slice | None]:
     return parts
 
 
-def strided_index(node: Node) -> Index:
-    options = node.options
-    count = len(node.integer_list(1))
-    bounds = zip(*(node.integer_list(position, count) for position in (1, 2, 3)), strict=True)
+def _index(node: Node, begins: Sequence[int], ends: Sequence[int]) -> Index:
+    options, strides = node.options, node.integer_list(3, len(begins))
+    require(
+        len(ends) == len(begins), f"input 2 has {len(ends)} values, but must have {len(begins)}"
+    )
+    bounds = zip(begins, ends, strides, strict=True)
     index: list[int | slice | EllipsisType | None] = []
     for position, (begin, end, stride) in enumerate(bounds):
         bit = 1 << position
@@ -124,51 +150,108 @@ def strided_index(node: Node) -> Index:
 @imports("STRIDED_SLICE")
 def strided_slice(node: Node) -> Results:
     x, options = node.tensor(0), node.options
-    if x.operand.dims is not None and all(map(node.is_constant, (1, 2, 3))):
-        return take(node, x, strided_index(node), node.result())
+    if x.operand.shape is not None and node.is_constant(3):
+        begins, ends = node.formulas(1), node.formulas(2)
+        if begins is not None and ends is not None:
+            index, dims = _index(node, begins, ends), node.extents(x) or (1,)
+            if _to_the_end(_spelt_out(index, len(dims)), dims) is not None:
+                return take(node, x, index, node.result())
+        return _between_computed_bounds(node, x)
     special = options.ellipsisMask | options.newAxisMask | options.shrinkAxisMask | options.offset
     require(
         not special and node.dims(1) == (len(node.shape(0)),),
-        "it changes the rank or omits axes, and its bounds or shape are not known before a run",
+        "it changes the rank or omits axes, and its strides or rank are not known before a run",
     )
     begin, end, strides = map(node.integers, (1, 2, 3))
     return node.as_counterpart(x, begin=begin, end=end, strides=strides)
 
 
+def _between_computed_bounds(node: Node, x: Ref) -> Ref:
+    """NNAPI takes a bound for every axis, so each is gathered from its place in the file's."""
+    require(not node.options.offset, "its ends are offsets that are not known before a run")
+    count = len(node.integer_list(3))
+    require(node.dims(1) == node.dims(2) == (count,), f"its bounds must have {count} values")
+    begin, end = (node.as_tensor(node.integers(position)) for position in (1, 2))
+    # With these as bounds, each cut tells its place, from 1. An open bound stays None.
+    places = range(1, count + 1)
+    parts = _spelt_out(_index(node, places, places), len(node.shape(0)))
+    cuts = [part for part in parts if part is not None]
+    slices = [cut if isinstance(cut, slice) else slice(cut, cut) for cut in cuts]
+    bounds = _bounds(cuts)
+    bounds["begin_mask"] = sum((cut.start is None) << axis for axis, cut in enumerate(slices))
+    sources = [max((cut.start or 0), (cut.stop or 0), 1) - 1 for cut in slices]
+    if sources != list(range(count)):
+        begin, end = (node.add("GATHER", given, sources, axis=0) for given in (begin, end))
+    if bounds["shrink_mask"]:
+        is_shrunk = [not isinstance(cut, slice) for cut in cuts]
+        following = node.add("ADD", begin, [1])
+        following = node.add(
+            "SELECT", node.add("EQUAL", following, [0]), node.shape_of(x), following
+        )
+        end = node.add("SELECT", is_shrunk, following, end)
+    return _strided(node, x, parts, bounds | {"begin": begin, "end": end}, node.result())
+
+
 @imports("SLICE")
 def slice_(node: Node) -> Results:
-    return node.as_counterpart(node.tensor(0), begin=node.integers(1), size=node.integers(2))
+    x, begins, sizes = node.tensor(0), node.formulas(1), node.formulas(2)
+    size: Any = node.integers(2)
+    if begins and sizes and not is_fixed(*sizes) and x.operand.shape is not None:
+        rests = (extent - begin for extent, begin in zip(node.extents(x), begins, strict=False))
+        plain = [-1 if n == rest else n for n, rest in zip(sizes, rests, strict=False)]
+        size = plain if len(plain) == len(sizes) and is_fixed(*plain) else size
+    return node.as_counterpart(x, begin=node.integers(1), size=size)
 
 
 @imports("SPLIT")
 def split(node: Node) -> Results:
     named = {"axis": node.integer(0), **node.parameters()}
-    return node.builder.add_many(
-        "SPLIT", node.tensor(1), outputs=node.results(), name=node.name, **named
-    )
+    type = extra.WIDENED["SPLIT"] if node.extra_reason else "SPLIT"
+    labels = {"name": node.name, "reason": node.extra_reason}
+    return node.builder.add_many(type, node.tensor(1), outputs=node.results(), **labels, **named)
 
 
 @imports("SPLIT_V")
 def split_unevenly(node: Node) -> Results:
     x, axis = node.tensor(0), axis_of(node.integer(2), len(node.shape(0)))
-    given, extent = node.integer_list(1), node.extent(0, axis)
-    sizes = [extent - sum(given) - 1 if size == -1 else size for size in given]
-    require(sum(sizes) == extent, f"the sizes {given} do not add up to {extent}")
-    parts = [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
+    given, extent = node.integer_list(1), node.shape(0)[axis]
+    require(given.count(-1) < 2 and min(given, default=0) >= -1, f"the sizes are {given}")
+    if extent is None:  # those after the open size count from the end
+        first = given.index(-1) if -1 in given else len(given)
+        from_end = [-sum(given[n:]) or None for n in range(first + 1, len(given) + 1)]
+        bounds = [*accumulate(given[:first], initial=0), *from_end]
+    else:
+        sizes = [extent - sum(given) - 1 if size == -1 else size for size in given]
+        require(sum(sizes) == extent, f"the sizes {given} do not add up to {extent}")
+        bounds = list(accumulate(sizes, initial=0))
+    parts = [slice(*pair) for pair in pairwise(bounds)]
     return _take_each(node, x, axis, parts)
 
 
 @imports("UNPACK")
 def unpack(node: Node) -> Results:
     x, axis = node.tensor(0), axis_of(node.options.axis, len(node.shape(0)))
-    count = node.extent(0, axis)
+    count = node.shape(0)[axis] or len(node.operator.outputs)
     require(count == len(node.operator.outputs), f"it does not have {count} outputs")
     return _take_each(node, x, axis, range(count))
 
 
-def _take_each(node: Node, x: Ref, axis: int, parts: Sequence[slice | int]) -> list[Ref]:
+def _take_each(node: Node, x: Ref, axis: int, parts: Sequence[slice | int]) -> list[Ref | None]:
+    """A part that the file declares empty gets no value, like an empty constant."""
     before = (slice(None),) * axis
-    return [take(node, x, (*before, part), node.result(i)) for i, part in enumerate(parts)]
+    return [
+        None if _is_left_out(node, i) else take(node, x, (*before, part), node.result(i))
+        for i, part in enumerate(parts)
+    ]
+
+
+def _is_left_out(node: Node, position: int) -> bool:
+    """Only a CONCATENATION can do without the value."""
+    if 0 not in tensors.open_shape(node.output_table(position)):
+        return False
+    index = node.operator.outputs[position]
+    readers = (Node(node.scope, reader).builtin for reader in node.scope.readers[index])
+    return index not in node.scope.subgraph.outputs and {"CONCATENATION"}.issuperset(readers)
 
 
 @imports("GATHER")
@@ -180,7 +263,7 @@ def gather(node: Node) -> Results:
         indexes = node.builder.operand(constant(indexes))
     if node.shape(1):
         return node.as_counterpart(x, indexes)
-    shape = list(node.shape(0))
+    shape = list(node.extents(x))
     del shape[axis_of(node.options.axis, len(shape))]
     return node.reshape(node.add("GATHER", x, indexes, **node.parameters()), shape, node.result())
 
@@ -193,10 +276,12 @@ def gather_nd(node: Node) -> Results:
     if isinstance(positions, Ref):
         raise Inexpressible("NNAPI has no operation GATHER_ND")
     # Constant positions are row numbers, once the axes that they index are merged.
-    dims, depth = node.dims(0), positions.shape[-1]
-    is_inside = 0 < depth <= len(dims) and ((positions >= 0) & (positions < dims[:depth])).all()
+    dims, depth = node.extents(x), positions.shape[-1]
+    require(is_fixed(*dims[1:depth]), "it indexes an axis whose extent is not known before a run")
+    sides = [n if is_fixed(n) else max(positions[..., 0].max(), 0) + 1 for n in dims[:depth]]
+    is_inside = 0 < depth <= len(dims) and ((positions >= 0) & (positions < sides)).all()
     require(is_inside, "a position is outside its input")
-    rows = np.ravel_multi_index(tuple(np.moveaxis(positions, -1, 0)), dims[:depth])
+    rows = np.ravel_multi_index(tuple(np.moveaxis(positions, -1, 0)), sides)
     merged = node.reshape(x, [-1, *dims[depth:]])
     taken = node.add("GATHER", merged, constant(np.atleast_1d(rows), I32), axis=0)
     return node.reshape(taken, [*positions.shape[:-1], *dims[depth:]], node.result())

@@ -9,10 +9,13 @@ from nncli.convert.importing import require
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.schema import TensorType, generated
 from nncli.convert.tflite.format.tensors import unshaped
-from nncli.convert.tflite.importer.node import Node, Results, imports
+from nncli.convert.tflite.importer.lowerings.slicing import take
+from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.errors import BadData
 from nncli.graph import Ref
-from nncli.model import Operand, constant, format_shape
+from nncli.model import Array, Operand, constant, format_shape
+from nncli.model.extents import is_fixed
+from nncli.ops import extra
 from nncli.ops.arguments import I32
 from nncli.ops.common.window import Padding, same_padding
 from nncli.rewrite.forms import dense_as_convolution
@@ -55,7 +58,12 @@ def convolution(node: Node) -> Results:
 
 @imports("DEPTHWISE_CONV_2D")
 def depthwise_convolution(node: Node) -> Results:
-    depth, channels = node.extent(0, 3), node.extent(1, 3)
+    channels = node.extent(1, 3)
+    depth = (
+        node.shape(0)[axis_of(3, len(node.shape(0)))]
+        or channels // max(node.options.depthMultiplier, 1)
+        or 1
+    )
     if channels % depth:
         raise BadData(
             f"the filter has {channels} channels, which is no multiple of the input's {depth}; "
@@ -71,7 +79,15 @@ def depthwise_convolution(node: Node) -> Results:
 @imports("TRANSPOSE_CONV")
 def transposed_convolution(node: Node) -> Results:
     is_same = node.options.padding == generated.Padding.SAME
-    return _spread(node, (2, 1, 3), node.integer_list(0, 4), is_same, **node.parameters())
+
+    def spread(wanted: list[int] | None) -> Ref:
+        return _spread(node, (2, 1, 3), is_same, wanted, **node.parameters())
+
+    if node.is_constant(0):
+        return spread(node.integer_list(0, 4))
+    return node.first_of(
+        lambda: spread(node.formulas(0) or []), lambda: spread(None), reason_of_last=True
+    )
 
 
 @imports("Convolution2DTransposeBias")
@@ -81,27 +97,39 @@ def transposed_convolution_of_mediapipe(node: Node) -> Results:
     require(options is not None and len(options) >= 12, "its options are missing")
     padding, stride_w, stride_h = np.frombuffer(options, "<i4", 3).tolist()
     is_same = padding == Padding.SAME
-    (batch, *extents, _), (channels, *taps, _) = node.dims(0, rank=4), node.dims(1, rank=4)
+    require(len(node.shape(0)) == 4, "its input is not an image")
+    (batch, *extents, _), (channels, *taps, _) = node.extents(node.tensor(0)), node.dims(1, rank=4)
     size = [
         extent * stride if is_same else (extent - 1) * stride + tap
         for extent, stride, tap in zip(extents, (stride_h, stride_w), taps, strict=True)
     ]
     wanted = [batch, *size, channels]
-    return _spread(node, (0, 1, 2), wanted, is_same, stride_w=stride_w, stride_h=stride_h)
+    return _spread(node, (0, 1, 2), is_same, wanted, stride_w=stride_w, stride_h=stride_h)
 
 
 def _spread(
-    node: Node, positions: tuple[int, int, int], wanted: list[int], is_same: bool, **parameters: int
+    node: Node,
+    positions: tuple[int, int, int],
+    is_same: bool,
+    wanted: list[int] | None,
+    **parameters: int,
 ) -> Ref:
-    """A transposed convolution of the input, filter and bias at `positions`."""
+    """A transposed convolution of the input, filter and bias at `positions`.
+
+    `wanted` is the result's shape, which may hold formulas. Without it, the run takes input 0.
+    """
     at_x, at_filter, at_bias = positions
     require(min(parameters["stride_h"], parameters["stride_w"]) > 0, "a stride is not positive")
     x = node.tensor(at_x)
     filter = node.weights(at_filter, x.operand.type)
     bias = _bias(node, at_bias, x, filter.operand, node.extent(at_filter, 0))
     finish = partial(node.finish, "TRANSPOSE_CONV_2D", x, filter, bias, **parameters)
+    if wanted is None:
+        return finish(output_shape=node.integers(0), padding="SAME" if is_same else "VALID")
+    require(len(wanted) == len(extents := node.extents(x)) == 4, "its tensors are not images")
 
     def padded_the_same() -> Ref:
+        require(is_fixed(*wanted), "its shape is not known before a run")
         y = finish(output_shape=wanted, padding="SAME")
         fits = is_same and list(y.operand.shape or ())[1:] == wanted[1:]
         require(fits, f"NNAPI cannot make the output {format_shape(wanted)}")
@@ -115,11 +143,55 @@ def _spread(
         ):
             taps = node.extent(at_filter, axis)
             before = same_padding(wanted[axis], taps, stride)[0] if is_same else 0
-            after = (node.extent(at_x, axis) - 1) * stride + taps - before - wanted[axis]
+            after = (extents[axis] - 1) * stride + taps - before - wanted[axis]
+            require(is_fixed(before, after), "what it crops is not known before a run")
             crops |= dict(zip(sides, (before, after), strict=True))
         return finish(**crops)
 
     return node.first_of(padded_the_same, cropped, reason_of_last=True)
+
+
+@imports("CONV_3D")
+def volume_convolution(node: Node) -> Results:
+    """One CONV_2D, on images whose channels hold all the planes that a filter's depth covers."""
+    require(node.extra_reason, "NNAPI has no operation CONV_3D")
+    x, options, (taps, rows, columns, _, units) = node.tensor(0), node.options, node.dims(1, rank=5)
+    stride, dilation = options.strideD, options.dilationDFactor
+    require(len(node.shape(0)) == 5, "its input is not a volume")
+    require(min(stride, dilation) > 0, "a stride or dilation is not positive")
+    span = (taps - 1) * dilation + 1
+    if options.padding == generated.Padding.SAME:
+        x = node.add("PAD", x, paddings=_depth_padding(node, x, span, stride))
+    cuts = (slice(first, first + 1 - span or None, stride) for first in range(0, span, dilation))
+    planes = [take(node, x, (slice(None), cut), unshaped(x.operand)) for cut in cuts]
+    stacked = node.add("CONCATENATION", *planes, axis=4)
+    images = node.reshape(stacked, (None, *node.extents(stacked)[2:]))
+    if node.is_constant(1):
+        filter = node.builder.constant(
+            node.constant(1).transpose(4, 1, 2, 0, 3).reshape(units, rows, columns, -1)
+        )
+    else:
+        filter = node.reshape(
+            node.add("TRANSPOSE", node.tensor(1), perm=[4, 1, 2, 0, 3]), (units, rows, columns, -1)
+        )
+    sums = node.add(
+        "CONV_2D", images, filter, _bias(node, 2, x, filter.operand, units), **node.parameters()
+    )
+    shape = *node.extents(stacked)[:2], *node.extents(sums)[1:]
+    return node.reshape(sums, shape, node.result(), stacked)
+
+
+def _depth_padding(node: Node, x: Ref, span: int, stride: int) -> Ref | Array:
+    """SAME padding along axis 1 of a volume."""
+    depth, (before, after) = node.extents(x)[1], np.eye(10, dtype=np.int32)[2:4].reshape(2, 5, 2)
+    if is_fixed(*(sides := same_padding(depth, span, stride))):
+        return before * sides[0] + after * sides[1]
+    last = node.add("SUB", node.sizes([depth], x), [1])
+    covered = node.add(
+        "SUB", node.builder.constant([span - 1]), node.add(extra.FLOOR_MOD, last, [stride])
+    )
+    total = node.add("MAXIMUM", covered, [0])
+    return node.add("DIV", node.add("MUL", node.add("ADD", total, after), before + after), [2])
 
 
 @imports("FULLY_CONNECTED")
@@ -128,30 +200,31 @@ def fully_connected(node: Node) -> Results:
     x = node.tensor(0)
     filter, units = node.weights(1, x.operand.type), node.extent(1, 0)
     bias = _bias(node, 2, x, filter.operand, units)
-    shape = (*node.shape(0)[:-1], units) if node.options.keepNumDims else (None, units)
-    return _dense(node, x, filter, bias, shape, **node.parameters())
+    shape = (*node.extents(x)[:-1], units) if node.options.keepNumDims else (None, units)
+    return dense(node, x, filter, bias, shape, node.result(), **node.parameters())
 
 
-def _dense(
+def dense(
     node: Node,
     x: Ref,
     filter: Ref,
     bias: Ref | Operand,
     shape: tuple[int | None, ...],
+    y: Operand,
     **parameters: object,
 ) -> Ref:
     """Rows of x times a filter [units, inputs], in the given shape."""
     require(len(filter.operand.dims or ()) == 2, "its weights are not a matrix of known size")
-    y, (_, inputs) = node.result(), filter.operand.dims or ()
+    _, inputs = filter.operand.dims or ()
     if filter.operand.channels:
         sums = dense_as_convolution(node.add, x, filter, bias, y, **parameters)
-        return node.reshape(sums, shape, y)
-    if len(x.operand.shape or ()) == 1:
-        x = node.reshape(x, (None, inputs))
+        return node.reshape(sums, shape, y, x)
+    rank = len(x.operand.shape or ())
+    rows = node.reshape(x, (None, inputs)) if rank == 1 or rank > 4 else x
     if len(shape) == 2:
-        return node.finish("FULLY_CONNECTED", x, filter, bias, **parameters)
-    sums = node.add("FULLY_CONNECTED", x, filter, bias, output=unshaped(y), **parameters)
-    return node.reshape(sums, shape, y)
+        return node.add("FULLY_CONNECTED", rows, filter, bias, output=y, **parameters)
+    sums = node.add("FULLY_CONNECTED", rows, filter, bias, output=unshaped(y), **parameters)
+    return node.reshape(sums, shape, y, x)
 
 
 @imports("BATCH_MATMUL")
@@ -170,9 +243,17 @@ def batch_matmul(node: Node) -> Results:
             filter = _transposed(node, filter)
         units = rows if options.adjY else columns
         bias = _bias(node, 2, a, filter.operand, units)
-        return _dense(node, a, filter, bias, (*node.shape(0)[:-1], units))
+        return dense(node, a, filter, bias, (*node.extents(a)[:-1], units), node.result())
 
-    return node.first_of(lambda: node.as_counterpart(a, b), by_one_matrix)
+    def by_each() -> Ref:
+        batches = [(x.operand.shape or ())[:-2] for x in (a, b)]
+        may_broadcast = any({one, other} == {1, None} for one, other in zip(*batches, strict=False))
+        require(node.extra_reason or not may_broadcast, "it broadcasts")
+        if node.extra_reason:
+            return node.finish(extra.WIDENED["BATCH_MATMUL"], a, b, **node.parameters())
+        return node.as_counterpart(a, b)
+
+    return node.first_of(by_each, by_one_matrix)
 
 
 def _transposed(node: Node, matrix: Ref) -> Ref:

@@ -219,6 +219,13 @@ def test_known_extents_are_folded_and_open_ones_are_left():
     assert adapt(positions(None), level_support(8)).left
 
 
+def test_int64_of_open_extents_becomes_int32():
+    b = Builder()
+    ids = b.add(extra.CAST_INT64, b.input("ids", I64, (None, None)), output=tensor(F32))
+    adapted = assert_adapts(b.model(ids), [np.arange(6).reshape(2, 3)])
+    assert adapted.inputs["ids"].type is I32
+
+
 def test_arithmetic_on_open_extents_is_left_alone():
     b = Builder()
     x = b.input("x", F32, (None, None))

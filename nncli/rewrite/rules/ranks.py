@@ -289,7 +289,7 @@ def _keeps_its_shapes(site: Site) -> bool:
 def _in_stored_shapes(site: Site) -> list[Ref]:
     made = _form_of(site.op)(site)
     pairs = zip([made] if isinstance(made, Ref) else made, site.outputs, strict=True)
-    return [reshape(site.builder, result, dims_of(wanted)) for result, wanted in pairs]
+    return [reshape(site.builder, result, extents_of(wanted)) for result, wanted in pairs]
 
 
 @rule("GATHER_ND as GATHER", "GATHER_ND", takes_new_forms=True)

@@ -71,6 +71,12 @@ def flatten_any_length(add, x):
 
 
 @case(FOLDED, -1, -1, 3)
+def merged_as_for_an_einsum(add, x):
+    shape = add("SHAPE", [x], out("int32"), options("Shape", outType=2))
+    return add("RESHAPE", [x, add("UNSORTED_SEGMENT_PROD", [shape, [0, 2, 2], 3], ints(3))])
+
+
+@case(FOLDED, -1, -1, 3)
 def dense_on_a_sequence(add, x):
     settings = options("FullyConnected", keepNumDims=True)
     return add("FULLY_CONNECTED", [x, floats(4, 3), None], None, settings)

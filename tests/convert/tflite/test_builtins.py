@@ -389,5 +389,5 @@ def test_every_builtin_with_an_import_has_a_case():
     tested_elsewhere += ("DENSIFY", "LOCAL_RESPONSE", "Detection", "TransposeBias")
     missing = IMPORTS.keys() - {case.builtin for case in CASES if not case.reason} - OWN_OPERATIONS
     missing -= {"BROADCAST_ARGS", "ONE_HOT", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
-    missing -= {"RANGE", "RANK", "RFFT2D", "SHAPE"}
+    missing -= {"RANGE", "RANK", "RFFT2D", "SHAPE", "UNSORTED_SEGMENT_PROD"}
     assert [name for name in missing if not any(part in name for part in tested_elsewhere)] == []

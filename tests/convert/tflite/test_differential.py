@@ -20,7 +20,7 @@ from tests.tflite_files import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
 
-# These have no attributes to draw, or need subgraphs. Other files here test each.
+# These have no attributes to draw, make sizes, or need subgraphs. Other files here test each.
 WITHOUT_GENERATOR = {
     *("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE", "DENSIFY"),
     *("IF", "WHILE", "STABLEHLO_COMPOSITE"),
@@ -33,6 +33,7 @@ WITHOUT_GENERATOR = {
         "RFFT2D",
         "SHAPE",
     ),
+    "UNSORTED_SEGMENT_PROD",
     *("Convolution2DTransposeBias", "TFLite_Detection_PostProcess"),
 }
 # The reference kernels refuse int8 TILE and DEPTH_TO_SPACE by their versions, and the one for

@@ -5,13 +5,17 @@ import numpy as np
 from nncli.convert.importing import copy, require, top_k_earlier_first
 from nncli.convert.tflite.format.counterparts import REDUCTIONS
 from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped, unshaped
+from nncli.convert.tflite.importer.lowerings.making import number_like
 from nncli.convert.tflite.importer.lowerings.slicing import take
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.model import Operand
 from nncli.ops import extra
 from nncli.ops.arguments import I32
+from nncli.rewrite.evaluating import MOST_SYMBOLIC_ELEMENTS
 from nncli.rewrite.forms import mean_as_pool
+
+NOT_OF_A_SHAPE = "NNAPI has no operation UNSORTED_SEGMENT_PROD"
 
 
 @imports(*REDUCTIONS, through_float=True)
@@ -70,6 +74,17 @@ def _top_k_of_any_length(node: Node, x: Ref, k: int, outputs: list[Operand]) -> 
         "TOPK_V2", mirrored, k=k, outputs=results, name=node.name
     )
     return best, node.add("GATHER", backward, positions, axis=0, output=outputs[1])
+
+
+@imports("UNSORTED_SEGMENT_PROD")
+def segment_products(node: Node) -> Results:
+    """Of a vector, as TensorFlow merges the extents of an Einsum. Short rows are filled with 1."""
+    x, (length,), count = node.tensor(0), node.dims(0, rank=1), node.integer(2)
+    segments = np.array(node.integer_list(1, length))
+    require(segments.max() < count and 0 < count * length <= MOST_SYMBOLIC_ELEMENTS, NOT_OF_A_SHAPE)
+    rows = np.where(segments == np.arange(count)[:, None], np.arange(length), length)
+    factors = node.add("CONCATENATION", x, number_like(node, 1, x.operand), axis=0)
+    return node.finish("REDUCE_PROD", node.add("GATHER", factors, rows, axis=0), axes=[1])
 
 
 @imports("CUMSUM")

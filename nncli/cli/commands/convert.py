@@ -11,6 +11,7 @@ from nncli.cli.values import PATH
 from nncli.convert.formats import extension_operations
 from nncli.errors import NnapiWarning, ProblemsFound, warn
 from nncli.files import release_source
+from nncli.graph import validate
 from nncli.graph.description import describe
 from nncli.report.model import show_conversion
 from nncli.report.strict_json import print_json
@@ -31,7 +32,7 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
     NNAPI lacks becomes an extension operation, and is listed with the reason.
     """
     model = loader.load(source)
-    validation = nncli.validate(model)
+    validation = validate(model)
     if not validation.valid:
         if target.suffix.lower() != ".json":
             fix = "an invalid model converts only to .json, which you can edit to fix it"
@@ -44,7 +45,7 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
         # Writing can add operators, so the report is about the file as a later command reads it.
         with warnings.catch_warnings(action="ignore", category=NnapiWarning):
             model = nncli.load(target)
-        validation = nncli.validate(model)
+        validation = validate(model)
 
     foreign = extension_operations(model)
     if as_json:

@@ -61,6 +61,7 @@ class CampaignSettings:
     jobs: int = 1
     cluster: str | None = None
     timeout: float | None = None
+    open_shapes: bool = False
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Tally:
 
 @contextmanager
 def open_campaign(settings: CampaignSettings) -> Iterator["Campaign"]:
-    set_up = partial(worker.set_up, settings.devices, settings.threads)
+    set_up = partial(worker.set_up, settings.devices, settings.threads, settings.open_shapes)
     with open_workers(
         set_up, jobs=settings.jobs, cluster=settings.cluster, timeout=settings.timeout
     ) as workers:
@@ -143,7 +144,9 @@ class Campaign:
             return None
         shrinker.lower_choices()
         folder, exact = self._settings.folder, self.tally.exact
-        finding = record(seed, recipe, shrinker.nodes, shrinker.fault, exact, folder)
+        finding = record(
+            seed, recipe, shrinker.nodes, shrinker.fault, exact, folder, self._settings.open_shapes
+        )
         self.tally.findings.append(finding)
         return finding
 

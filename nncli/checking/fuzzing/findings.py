@@ -1,7 +1,7 @@
 """A shrunk failure, and the files from which it can be run again."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nncli.checking.criteria import STRICT
@@ -14,7 +14,7 @@ from nncli.checking.fuzzing.recipe import (
     recipe_of,
     uses_in,
 )
-from nncli.checking.fuzzing.trial import Fault, as_case, criteria_for
+from nncli.checking.fuzzing.trial import Fault, as_case, cases_of, criteria_for
 from nncli.checking.specs.writing import write_spec
 from nncli.checking.tolerance import Mismatch
 from nncli.folders import replacing_own
@@ -48,14 +48,23 @@ class Finding:
 
 
 def record(
-    seed: int, original: Recipe, nodes: Sequence[BuiltStep], fault: Fault, exact: bool, parent: Path
+    seed: int,
+    original: Recipe,
+    nodes: Sequence[BuiltStep],
+    fault: Fault,
+    exact: bool,
+    parent: Path,
+    open_shapes: bool,
 ) -> Finding:
     recipe = recipe_of(nodes)
     steps = every_step(recipe)
     name = f"seed_{seed}_{steps[-1].kind.operation.lower()}".replace(":", "_")  # for Windows
     # A spec lets integers be off by one, and so would miss a copy whose only fault is a mean error.
     is_statistical = fault.mismatch is not None and fault.mismatch.index is None
-    case = as_case(nodes, exact or (is_statistical and criteria_for(recipe) is STRICT), name)
+    cases = cases_of(nodes, exact, open_shapes)  # a driver may die before its graph is opened
+    case = cases[fault.run] if cases else as_case(nodes, exact)
+    is_exact = exact or (is_statistical and criteria_for(recipe) is STRICT)
+    case = replace(case, name=name, exact=is_exact, criteria=None)
     folder = parent / name
     spec = folder / f"{name}.mod.py"
     with replacing_own(folder, [*CASE_FILES, spec.name]):

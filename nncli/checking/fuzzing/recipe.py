@@ -1,6 +1,6 @@
 """The steps from which a random graph can be built again, and what building them gives."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import chain
@@ -175,8 +175,24 @@ def free_inputs(nodes: Sequence[BuiltStep]) -> list[Sample]:
     return [s for s in read if s.role is not Role.CONSTANT and s not in written]
 
 
+def outputs_of(nodes: Sequence[BuiltStep]) -> list[Sample]:
+    read = {sample for node in nodes for sample in node.reads}
+    return [r for node in nodes for r in node.results if node.is_exposed or r not in read]
+
+
+# Given a step, its inputs and the tensors so far, gives the inputs and results to write it with.
+Adjuster = Callable[
+    [Builder, BuiltStep, list[Ref | Operand], Mapping[Sample, Ref]],
+    tuple[list[Ref | Operand], list[Operand]],
+]
+
+
 def assemble(
-    nodes: Sequence[BuiltStep], inputs: Sequence[Sample], outputs: Sequence[Sample], name: str = ""
+    nodes: Sequence[BuiltStep],
+    inputs: Sequence[Sample],
+    outputs: Sequence[Sample],
+    name: str = "",
+    adjust: Adjuster | None = None,
 ) -> Graph:
     builder = Builder(name)
     refs = {sample: add_input(builder, sample) for sample in inputs}
@@ -187,12 +203,12 @@ def assemble(
         return refs.get(given) or given.operand.holding(given.value)
 
     for node in nodes:
-        results = [result.operand for result in node.results]
+        read, results = [*map(resolved, node.inputs)], [result.operand for result in node.results]
+        if adjust:
+            read, results = adjust(builder, node, read, refs)
         kind = node.step.kind
         label = kind.declaration.name if kind.extensions else ""
-        written = builder.operation(
-            kind.code, list(map(resolved, node.inputs)), results, label=label
-        )
+        written = builder.operation(kind.code, read, results, label=label)
         refs.update(zip(node.results, written, strict=True))
     return builder.graph(*(refs[sample] for sample in outputs))
 

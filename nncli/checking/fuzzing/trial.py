@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nncli.checking.case import Case, Status, run_case
+import numpy as np
+
+from nncli.checking.case import Case, Status, judge_outputs, run_case
 from nncli.checking.criteria import Criteria, criteria_of_graph
+from nncli.checking.fuzzing.opening import open_cases
 from nncli.checking.fuzzing.recipe import (
     BuiltStep,
     Recipe,
-    Sample,
     assemble,
     every_step,
     free_inputs,
+    outputs_of,
     recipe_of,
 )
 from nncli.checking.tolerance import Mismatch
 from nncli.checking.traits import arithmetic_of
 from nncli.devices import Driver
-from nncli.model import Model
+from nncli.errors import NnapiError
+from nncli.model import Model, format_shape
 from nncli.runtime import Compiler
 
 
@@ -26,15 +30,11 @@ class Fault:
     kind: str  # "mismatch", "error", "contract", "crash" or "hang"
     message: str
     mismatch: Mismatch | None = None
+    run: int = 0  # with open shapes, which of the graph's cases showed it
 
 
 class Refused(Exception):
     """The device does not take the graph."""
-
-
-def outputs_of(nodes: Sequence[BuiltStep]) -> list[Sample]:
-    read = {sample for node in nodes for sample in node.reads}
-    return [r for node in nodes for r in node.results if node.is_exposed or r not in read]
 
 
 def criteria_for(recipe: Recipe) -> Criteria:
@@ -55,12 +55,19 @@ def as_case(nodes: Sequence[BuiltStep], exact: bool, name: str = "") -> Case:
     )
 
 
+def cases_of(nodes: Sequence[BuiltStep], exact: bool, open_shapes: bool = False) -> list[Case]:
+    """The runs that test a graph. All have the same model."""
+    case = replace(as_case(nodes, exact), criteria=criteria_for(recipe_of(nodes)))
+    return open_cases(nodes, case) if open_shapes else [case]
+
+
 @dataclass(frozen=True)
 class DevicesUnderTest:
     """The devices under test. Several share a graph as they would any model."""
 
     drivers: Sequence[Driver]
     threads: int = 1
+    open_shapes: bool = False
 
     @property
     def exact(self) -> bool:
@@ -75,10 +82,27 @@ class DevicesUnderTest:
         return None not in devices and not devices.isdisjoint(planner.selection.targets)
 
     def fault_in(self, nodes: Sequence[BuiltStep], audited: bool = True) -> Fault | None:
-        case = replace(as_case(nodes, self.exact), criteria=criteria_for(recipe_of(nodes)))
-        outcome = run_case(case, self.drivers, self.threads, audited)
+        cases = cases_of(nodes, self.exact, self.open_shapes)
+        if not cases:
+            raise Refused("none of the graph's extents can change")
+        outcome = run_case(cases[0], self.drivers, self.threads, audited)
         if outcome.status is Status.SKIPPED:
             raise Refused(outcome.message)
         if outcome.status is Status.FAILED:
             return Fault(outcome.fault, outcome.message, outcome.mismatch)
+        return self._fault_at_other_sizes(cases) if self.open_shapes else None
+
+    def _fault_at_other_sizes(self, cases: Sequence[Case]) -> Fault | None:
+        compiler = Compiler(self.threads, targets_first=True)
+        compiled = compiler.prepare(compiler.plan(cases[0].model, self.drivers))
+        for run, case in enumerate(cases):
+            shapes = ", ".join(format_shape(np.shape(x)) for x in case.inputs if x is not None)
+            try:
+                outcome = judge_outputs(case, compiled.run(list(case.inputs)))
+            except NnapiError as error:
+                return Fault("error", f"at {shapes}, {error.code.name}: {error}", run=run)
+            if outcome.status is Status.FAILED:
+                return Fault(
+                    outcome.fault, f"at {shapes}, {outcome.message}", outcome.mismatch, run
+                )
         return None

@@ -24,8 +24,10 @@ from nncli.runtime.workers import PortableDevice
 Job = Callable[[DevicesUnderTest], Any]
 
 
-def set_up(devices: Sequence[PortableDevice], threads: int) -> Callable[[Job], Any]:
-    under_test = DevicesUnderTest(list(map(open_checked, devices)), threads)
+def set_up(
+    devices: Sequence[PortableDevice], threads: int, open_shapes: bool
+) -> Callable[[Job], Any]:
+    under_test = DevicesUnderTest(list(map(open_checked, devices)), threads, open_shapes)
     return lambda job: job(under_test)
 
 

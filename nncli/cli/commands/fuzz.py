@@ -44,6 +44,11 @@ from nncli.runtime.workers import PortableDevice
     help="The folder in which to save each minimized failure, as a .nnm with its inputs and as a "
     ".mod.py spec.",
 )
+@click.option(
+    "--open-shapes",
+    is_flag=True,
+    help="Leave some extents of the inputs open, and run each compiled graph at several sizes.",
+)
 @options.threads
 @parallel.jobs
 @parallel.cluster
@@ -54,6 +59,7 @@ def fuzz_command(
     count: int,
     ops: Sequence[str],
     folder: Path,
+    open_shapes: bool,
     threads: int,
     jobs: int,
     cluster: str | None,
@@ -70,7 +76,9 @@ def fuzz_command(
         raise click.UsageError("name the device to test with --device")
     operations = ",".join(ops).replace(",", " ").split()
     portable = [PortableDevice.named(device) for device in devices]
-    settings = CampaignSettings(portable, operations, folder, threads, jobs, cluster, hang_timeout)
+    settings = CampaignSettings(
+        portable, operations, folder, threads, jobs, cluster, hang_timeout, open_shapes
+    )
 
     with progress("graphs", count) as advance, open_campaign(settings) as campaign:
         tally = campaign.tally

@@ -17,14 +17,14 @@ from nncli.ops.families.conversion import Cast, Dequantize, Quantize
 from nncli.ops.numerics.quantization import stored_range
 
 FUNCTIONS: dict[str, Function] = {
-    "ABS": Expression.__abs__,
+    "ABS": lambda x: abs(x),
     "COS": float_math.cos,
     "EXP": float_math.exp,
     "FLOOR": lambda x: x.apply("floor"),
     "HARD_SWISH": lambda x: x * ((x + 3).clamp(0, 6) * (1 / 6)),
     "LOG": float_math.log,
     "LOGISTIC": float_math.logistic,
-    "NEG": Expression.__neg__,
+    "NEG": lambda x: -x,
     "ROUND": float_math.round_half_even,
     "RSQRT": lambda x: 1 / x.apply("sqrt"),
     "SIGN": float_math.sign,

@@ -33,11 +33,12 @@ def model_bytes(graph: Graph) -> bytes:
     for refused, reasons in translation.refusals.items():
         for index, reason in reasons.items():
             raise OpFailed(f"{refused.describe_operation(index)}: {reason}")
+    translation.choose_default_sizes()
     return translation.assembly.to_bytes()
 
 
 def may_fit_other_sizes(graph: Graph, error: OpFailed) -> bool:
-    """A model is loaded with 1 for each unknown extent, which a kernel may refuse."""
+    """A carried operator may refuse the default sizes, as nothing is known of its rules."""
     is_open = any(operand.dims is None for operand in graph.select(graph.inputs))
     return is_open and "failed to prepare" in error.message
 

@@ -88,13 +88,21 @@ def _widened(name: str) -> type[Op]:
     rows += map(as_row, MORE_TYPES.get(name, ()))
     members = {
         "__doc__": f"{name}, for {'more types and ' * (name in MORE_TYPES)}any rank.",
+        "__module__": __name__,
         "inputs": tuple(
             replace(each, rank=None) if isinstance(each, Tensor) else each
             for each in standard.inputs
         ),
         "types": {FL3: list(dict.fromkeys(rows))},
     }
-    return type(standard.__name__, (standard,), members)
+    return type(name, (standard,), members)
+
+
+def __getattr__(name: str) -> type[Op]:
+    """Lets pickle find a widened declaration, as for a worker process."""
+    if name not in extra.WIDENED:
+        raise AttributeError(name)
+    return STANDARD.declaration(extra.WIDENED[name])
 
 
 def declarations() -> Iterator[type[Op]]:

@@ -169,3 +169,8 @@ class WrongFibonacci(FibonacciDriver):
                 return lambda n: np.minimum(kernel(n), 2)
 
         return Program(graph, options, self.info.extensions)
+
+
+def fails_at_size_one(op, kernel):
+    """RELU is wrong only for inputs of one element, as a kernel for open extents may be."""
+    return (lambda x: -x) if op.name == "RELU" and op.x.size == 1 else None

@@ -164,3 +164,15 @@ def test_the_compiler_passes(count, tmp_path):
     pytest.importorskip("llvmlite")
     tally = tally_of("cpu-jit", [], tmp_path, count)
     assert tally.exact and tally.graphs == {Status.PASSED: count}
+
+
+def test_a_fault_at_another_size_is_found_with_open_shapes(tmp_path):
+    driver = Faulty(faulty.fails_at_size_one)
+    settings = CampaignSettings(
+        [PortableDevice.named(driver)], ["RELU"], tmp_path, open_shapes=True
+    )
+    with open_campaign(settings) as campaign:
+        finding = next(filter(None, campaign.run(range(20))))
+    (x,) = nncli.load(finding.folder / "model.nnm").inputs.values()
+    assert None in x.shape
+    assert_saved_case_shows_the_fault(finding, driver)

@@ -1,6 +1,7 @@
 """What is written loads in LiteRT, with XNNPACK and without, and gives the model's results."""
 
 import io
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,22 +9,33 @@ import pytest
 
 import nncli
 from nncli.checking.case import Case, Status, judge_outputs
-from nncli.checking.fuzzing.growing import Grower, OperationSet
-from nncli.checking.fuzzing.recipe import fuzzed_extra, kinds_of, recipe_of
-from nncli.checking.fuzzing.trial import as_case, criteria_for
+from nncli.checking.fuzzing import draft
+from nncli.checking.fuzzing.choices import Unfit
+from nncli.checking.fuzzing.growing import Grower, OperationSet, alone
+from nncli.checking.fuzzing.recipe import RecipeStep, fuzzed_extra, kinds_of, recipe_of
+from nncli.checking.fuzzing.trial import as_case, cases_of, criteria_for
 from nncli.convert.tflite.exporter.differences import difference
 from nncli.convert.tflite.exporter.writer import write
 from nncli.convert.tflite.format.parsing import parse
 from nncli.errors import ProblemsFound
 from nncli.graph import Builder
-from nncli.model import ChannelQuantization, OperandType, constant, tensor
+from nncli.model import TENSOR_INT64, ChannelQuantization, OperandType, constant, tensor
 from nncli.ops import extra, standard_operations
 from nncli.ops.common.gates import GATES
-from tests.tflite_files import PLAIN_KERNELS, USUAL_KERNELS, floats, litert_outputs, stored
+from tests.tflite_files import (
+    PLAIN_KERNELS,
+    REFERENCE_KERNELS,
+    USUAL_KERNELS,
+    floats,
+    invoked,
+    litert_outputs,
+    stored,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
 
 F32, Q8 = OperandType.TENSOR_FLOAT32, OperandType.TENSOR_QUANT8_ASYMM_SIGNED
+I32 = OperandType.TENSOR_INT32
 PER_CHANNEL = OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL
 
 
@@ -33,9 +45,9 @@ def written(model):
     return file.getvalue()
 
 
-def check_case(case):
+def check_case(case, kinds=(USUAL_KERNELS, PLAIN_KERNELS)):
     content = written(case.model)
-    for kernels in (USUAL_KERNELS, PLAIN_KERNELS):
+    for kernels in kinds:
         outputs = litert_outputs(content, list(map(np.asarray, case.inputs)), kernels)
         outcome = judge_outputs(case, dict(zip(case.model.outputs, outputs, strict=True)))
         assert outcome.status is Status.PASSED, f"{case.name} on {kernels}: {outcome.message}"
@@ -141,11 +153,52 @@ def test_splitting_and_joining_seven_axes():
     check(b.model(b.add(extra.WIDENED["CONCATENATION"], *parts, axis=5)), floats(*shape))
 
 
-def test_broadcasting_nine_axes_is_refused():
+def test_broadcasting_nine_axes():
     b = Builder()
-    y = b.add("MAXIMUM", b.input("x", F32, [2] * 9), floats(2))
-    with pytest.raises(ProblemsFound, match="the rank is 9, but LiteRT's MAXIMUM takes 8"):
-        written(b.model(y))
+    y = b.add("MAXIMUM", b.input("x", F32, [2, 1] * 4 + [2]), floats(*[1, 2] * 4, 1))
+    check(b.model(y), floats(*[2, 1] * 4, 2))
+
+
+@pytest.mark.parametrize("declaration", fuzzed_extra().operations, ids=lambda d: d.name)
+def test_every_type_of_an_extra_operation_at_ranks_up_to_ten(declaration, monkeypatch):
+    monkeypatch.setattr(draft, "HIGHEST_EXTRA_RANK", 10)
+    grower = Grower(OperationSet(()), exact=False)
+    for kind in kinds_of(f"nncli.extra:{declaration.name}", [fuzzed_extra()]):
+        cases = []
+        for seed in range(kind.row_index * 100, kind.row_index * 100 + 100):
+            with suppress(Unfit):
+                node = grower.build(RecipeStep(kind, seed), 1024, {})
+                # TFLite's options are constants, and its int8 LSTM lacks some of ours.
+                may_be_refused = node.step.draws["late"].value or "LSTM" in declaration.name
+                if not may_be_refused or can_be_written(alone(node)):
+                    cases += cases_of([node], exact=False)
+            if len(cases) == 3:
+                break
+        assert cases
+        for case in cases:
+            compared = replace(case, expected=[None]) if declaration.is_random else case
+            check_case(compared, (USUAL_KERNELS, PLAIN_KERNELS, REFERENCE_KERNELS))
+
+
+@pytest.mark.parametrize(("type", "dtype"), [(I32, np.int32), (TENSOR_INT64, np.int64)])
+def test_integer_division_is_exact_for_all_values(type, dtype):
+    b, info, rng = Builder(), np.iinfo(dtype), np.random.default_rng(0)
+    drawn = rng.integers(info.min, info.max, 200, dtype) >> rng.integers(0, info.bits, 200)
+    x = np.array([0, 1, -1, 2, -2, 3, info.min, info.min + 1, info.max, *drawn], dtype)
+    pair = b.input("a", type, (x.size, 1)), b.input("b", type, x.shape)
+    model = b.model(b.add(extra.WIDENED["DIV"], *pair), b.add(extra.FLOOR_MOD, *pair))
+    with np.errstate(all="ignore"):
+        check_case(Case("", model, [x[:, None], x], np.divmod(x[:, None], x), exact=True))
+
+
+def test_random_numbers_are_uniform_and_new_in_each_run():
+    b = Builder()
+    interpreter = invoked(written(b.model(b.add(extra.RANDOM_UNIFORM, dims=[9999], seed=0))), [])
+    index = interpreter.get_output_details()[0]["index"]
+    first = interpreter.get_tensor(index)
+    interpreter.invoke()
+    assert np.abs(np.sort(first) - np.linspace(0, 1, first.size)).max() < 0.02
+    assert abs(np.corrcoef(first, interpreter.get_tensor(index))[0, 1]) < 0.04
 
 
 @pytest.mark.parametrize("device", ["cpu-jit", "nnapi-reference", "litert-cpu"])

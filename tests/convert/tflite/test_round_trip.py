@@ -352,7 +352,7 @@ def saved(b, y, folder, **settings):
     ("operation", "type", "relaxed", "words"),
     [
         ("ADD", INT8, False, "1 ADD: LiteRT can round"),
-        ("DIV", OperandType.TENSOR_INT32, False, "divisor of 0"),
+        ("DIV", OperandType.TENSOR_INT32, False, None),
         ("ADD", F32, True, "relaxed"),
         ("ADD", F32, False, None),
         ("MAXIMUM", INT8, False, None),

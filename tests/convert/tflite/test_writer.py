@@ -43,13 +43,13 @@ def test_only_the_region_operations_have_no_counterpart():
 
 def test_all_that_cannot_be_written_is_listed_and_no_file_is_left(tmp_path):
     b = Builder()
-    x = b.input("x", OperandType.TENSOR_INT32, [2, 2])
-    product = b.add("BATCH_MATMUL", x, x)
-    (y,) = b.operation(ExtensionCode("com.example.other", 3), [product], [tensor(F32, [1])])
+    x, beta = b.input("x", F32, [2, 2]), b.input("beta", OperandType.FLOAT32)
+    shares = b.add("SOFTMAX", x, beta=beta)
+    (y,) = b.operation(ExtensionCode("com.example.other", 3), [shares], [tensor(F32, [1])])
     with pytest.raises(ProblemsFound) as refusal:
         nncli.save(b.model(y), tmp_path / "model.tflite")
     assert [problem.message for problem in refusal.value.problems] == [
-        "TFLite has no BATCH_MATMUL of int32",
+        "beta is not a constant",
         "nncli cannot write com.example.other:3 as TFLite",
     ]
     assert list(tmp_path.iterdir()) == []

@@ -49,10 +49,8 @@ def stays_finite(example):
 # The only operations of which an example may be refused, each with a part of the reason.
 REFUSALS = {
     **dict.fromkeys(WITHOUT_COUNTERPART, "nncli cannot write"),
-    "BATCH_MATMUL": "no BATCH_MATMUL of int32",
     "BIDIRECTIONAL_SEQUENCE_LSTM": "cannot project 4 units to more outputs",
     "DETECTION_POSTPROCESSING": "several classes for one box",
-    "DIV": "integer divisor of 0",
     "LSH_PROJECTION": "SPARSE_DEPRECATED",
     "QUANTIZED_16BIT_LSTM": "16-bit cell state",
     "QUANTIZED_LSTM": "without layer normalization",
@@ -139,9 +137,8 @@ def test_an_endless_loop_times_out():
 
 def test_a_difference_is_refused_with_its_reason():
     b = Builder()
-    x = b.input("x", OperandType.TENSOR_INT32, [2])
-    with pytest.raises(ProblemsFound, match="integer divisor of 0, where NNAPI gives 0"):
-        nncli.compile(b.model(b.add("DIV", x, x)), DEVICES)
+    with pytest.raises(ProblemsFound, match="LiteRT draws other samples"):
+        nncli.compile(b.model(b.add(extra.RANDOM_UNIFORM, dims=[2], seed=1)), DEVICES)
 
 
 def test_a_sum_that_litert_would_wrap_is_refused():

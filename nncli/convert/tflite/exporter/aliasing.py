@@ -28,7 +28,8 @@ def protect_shared_tensors(assembly: Assembly, subgraph: Table) -> None:
 
     def may_overwrite(x: int, y: int) -> bool:
         is_alike = math.prod(tensors[x].shape) == math.prod(tensors[y].shape)
-        is_alike &= math.prod(tensors[x].shape) > 1 or bool(tensors[x].shapeSignature)
+        is_alike &= math.prod(tensors[x].shape) > 1
+        is_alike |= bool(tensors[x].shapeSignature or tensors[y].shapeSignature)
         return is_alike and reads[x] == reads[first.get(x, x)] == 1
 
     computed: set[int] = set()

@@ -5,18 +5,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from nncli.convert.tflite.format.schema import tally
 from nncli.convert.tflite.format.tensors import quantization_of
 from nncli.model import Graph, Model, Operation
-from nncli.ops import Op, Unknown, bind
-from nncli.ops.arguments import I32, Q8_CHANNEL, Q8_SYMM
+from nncli.ops import STANDARD, Op, Unknown, bind
+from nncli.ops.arguments import Q8_CHANNEL, Q8_SYMM
 from nncli.ops.numerics.quantization import stored_range
 from nncli.rewrite.weights import DYNAMIC_RANGE_LOST
 
 SUM_STEPS = 2**15 - 2**8  # its vector kernels narrow to 16 bits, with the zero point, then clamp
-
-
-def _division(op: Op) -> str | None:
-    if op.b.type is I32 and (op.b.constant is None or not op.b.constant.all()):
-        return "LiteRT fails on an integer divisor of 0, where NNAPI gives 0"
-    return None
 
 
 def _sum(op: Op) -> str | None:
@@ -43,8 +37,8 @@ DIFFERENCES: dict[str, Callable[[Op], str | None]] = {
     "ADD": _sum,
     "SUB": _sum,
     "QUANTIZED_16BIT_LSTM": _cell_state,
-    "DIV": _division,
     "RANDOM_MULTINOMIAL": _random,
+    "RANDOM_UNIFORM": _random,
 }
 
 
@@ -55,6 +49,7 @@ PICKING = {
     *("MIRROR_PAD", "PACK", "PAD", "PAD_V2", "REDUCE_MAX", "REDUCE_MIN", "RELU", "RELU1", "RELU6"),
     *("RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE", "SELECT", "SLICE", "SPACE_TO_BATCH_ND"),
     *("SPACE_TO_DEPTH", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TILE", "TOPK_V2", "TRANSPOSE"),
+    *("BROADCAST", "FAIL", "GATHER_ND", "SCATTER_ND", "SELECT_V2"),
 }
 
 
@@ -99,21 +94,25 @@ def _widens_weights(graph: Graph, operation: Operation) -> bool:
     return graph.operands[operation.inputs[0]].type in (Q8_SYMM, Q8_CHANNEL)
 
 
+def _name(operation: Operation) -> str:
+    return STANDARD.declaration(operation.type).name
+
+
 def _rounds(graph: Graph, operation: Operation) -> bool:
-    if not isinstance(operation.type, str) or graph.branches(operation):
+    if not operation.is_declared or graph.branches(operation):
         return False
     if not any(operand.quantized for operand in graph.select(operation.outputs)):
         return False
     operands = graph.select(operation.inputs + operation.outputs)
     kinds = {quantization_of(operand) for operand in operands if operand.quantized}
-    return operation.type not in PICKING or len(kinds) > 1
+    return _name(operation) not in PICKING or len(kinds) > 1
 
 
 def difference(graph: Graph, operation: Operation) -> str | None:
     """Why LiteRT can be further than a step from NNAPI on this operation, if it can."""
-    if not isinstance(operation.type, str) or operation.type not in DIFFERENCES:
+    if not operation.is_declared or _name(operation) not in DIFFERENCES:
         return None
     try:
-        return DIFFERENCES[operation.type](bind(graph, operation))
+        return DIFFERENCES[_name(operation)](bind(graph, operation))
     except Unknown as unknown:
         return str(unknown)

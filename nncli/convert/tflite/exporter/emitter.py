@@ -1,28 +1,37 @@
 """One standard operation, as the function that exports it sees it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nncli.convert.importing import as_result, require
+from nncli.convert.importing import as_result, require, source_shape
+from nncli.convert.tflite.exporter import sizes
 from nncli.convert.tflite.exporter.hybrids import StoredWeights
 from nncli.convert.tflite.exporter.subgraph import SubgraphBuilder, TensorRef
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BROADCASTING, BUILTINS, fields_of, new_options
 from nncli.convert.tflite.format.tensors import quantization_of, retyped
 from nncli.graph.steps import stepped_operands
-from nncli.model import Graph, Operand, Operation, Shape, Type, constant
+from nncli.model import Dims, Graph, Operand, Operation, Shape, Type, constant
 from nncli.ops import Op, Value
-from nncli.ops.arguments import F16, F32, Q8, Q8_SIGNED
+from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_SIGNED
 from nncli.ops.value import TO_NCHW, TO_NHWC, permuted
 
 T = TypeVar("T")
 AWAY_FROM_ZERO = 1 + 2**-20
-MOST_AXES = 8  # in LiteRT's kernels that broadcast, and in these
-RANK_LIMITED = ("REVERSE_V2", "SELECT_V2", "TRANSPOSE")
+MOST_AXES = 8  # in LiteRT's kernels that broadcast, transpose or reverse
+# The most axes in which each builtin can broadcast its inputs. With more, they are repeated first.
+BROADCAST_AXES = {
+    **dict.fromkeys((*BROADCASTING, "FLOOR_DIV", "FLOOR_MOD", "SELECT_V2"), MOST_AXES),
+    "ATAN2": 0,
+}
+# Some of LiteRT's kernels for these take no booleans, so their exporters see int32.
+WITHOUT_BOOLEANS = ("GATHER_ND", "PACK", "PAD", "PAD_V2", "SPLIT")
 
 # Returns a new tensor for each of the operation's results; it may be None for an unused one.
 Export = Callable[["Emitter", Any], TensorRef | Sequence[TensorRef | None]]
@@ -70,11 +79,16 @@ class Emitter:
                 continue
             if self._is_nchw(value):
                 ref = self.transpose(ref, TO_NCHW)
-            if ref.operand.type is not F16 and value.type is F16:
-                ref = self.emit("CAST", ref, like=retyped(ref.operand, F16))
+            if value.type in (F16, B8):
+                ref = self.cast(ref, value.type)
             if index in self.builder.graph.outputs and self._only_widens_a_constant():
                 ref = self.reshape(ref, value.dims)  # XNNPACK cannot give such a result itself
             self.builder.bind(index, ref)
+
+    def _seen_type(self, value: Value) -> Type:
+        if value.type is B8 and self.op.name in WITHOUT_BOOLEANS:
+            return I32
+        return F32 if value.type is F16 else value.type
 
     def _only_widens_a_constant(self) -> bool:
         return self.op.name in ("CAST", "DEQUANTIZE") and self.op.x.operand.data is not None
@@ -98,9 +112,11 @@ class Emitter:
         if weights := self._hybrid_weights.get(self._indexes[value]):
             return self.builder.new(weights)
         ref = self.stored(value)
-        if value.type is F16:  # for weights, TFLite's delegates know only DEQUANTIZE
-            builtin = "CAST" if value.operand.data is None else "DEQUANTIZE"
-            ref = self.emit(builtin, ref, like=retyped(ref.operand, F32))
+        if (
+            value.type is F16 and value.operand.data is not None
+        ):  # delegates know no CAST of weights
+            ref = self.emit("DEQUANTIZE", ref, like=retyped(ref.operand, F32))
+        ref = self.cast(ref, self._seen_type(value))
         return self.transpose(ref, TO_NHWC) if self._is_nchw(value) else ref
 
     def optional(self, value: Value | None) -> TensorRef | None:
@@ -110,9 +126,31 @@ class Emitter:
         """A parameter that TFLite takes as a tensor, and that need not be a constant."""
         return self.builder.tensor_of(self._parameters[name])
 
+    def numbers(self, name: str) -> Dims:
+        """The elements of a parameter that is a list. Like extents, they may be `Computed`."""
+        return sizes.elements(self.builder, self.parameter(name))
+
+    def dims(self, x: TensorRef) -> Dims:
+        """Each extent that is not known before a run is `Computed`."""
+        return sizes.extents(self.builder, x)
+
+    def vector(self, numbers: Sequence[int], dims: Dims = ()) -> TensorRef:
+        """An int32 tensor of these numbers, which is a constant if it can be."""
+        if dims and None not in sizes.known(numbers):
+            return self.constant(np.reshape(numbers, dims))
+        flat = sizes.vector(self.builder, numbers)
+        return self.reshape(flat, dims) if dims else flat
+
+    def scalar(self, number: int) -> TensorRef:
+        if not isinstance(number, sizes.Computed):
+            return self.constant(number)
+        return self.emit(
+            "RESHAPE", number.ref, like=replace(number.ref.operand, rank0=True), newShape=[]
+        )
+
     def result(self, value: Value | None = None) -> Operand:
         value = value or self.op.y
-        type = F32 if value.type is F16 else value.type
+        type = self._seen_type(value)
         return replace(as_result(value.operand, ""), type=type, shape=value.shape, rank0=False)
 
     def constant(self, values: ArrayLike, type: Type | None = None, **details: Any) -> TensorRef:
@@ -133,7 +171,13 @@ class Emitter:
         outputs: Sequence[Operand],
         **fields: Any,
     ) -> list[TensorRef]:
-        _require_rank(builtin, [ref.operand.shape for ref in inputs if ref])
+        given = [ref for ref in inputs if ref]
+        rank = max((len(ref.operand.shape or ()) for ref in given), default=0)
+        if rank > BROADCAST_AXES.get(builtin, math.inf):
+            wanted = list(map(self.dims, given))
+            inputs = [
+                reduce(self.broadcast, wanted[:n] + wanted[n + 1 :], x) for n, x in enumerate(given)
+            ]
         refs = [self.builder.new(as_result(operand, "")) for operand in outputs]
         self.builder.operator(builtin, inputs, refs, new_options(builtin, **fields))
         return refs
@@ -163,13 +207,50 @@ class Emitter:
         return self.emit(self.counterpart, *inputs, like=like, **(self.fields() | fields))
 
     def transpose(self, x: TensorRef, order: Sequence[int]) -> TensorRef:
-        like = shaped(x.operand, permuted(x.operand.shape, tuple(order)))
-        return self.emit("TRANSPOSE", x, self.constant(list(order)), like=like)
+        if len(order) <= MOST_AXES:
+            like = shaped(x.operand, permuted(x.operand.shape, tuple(order)))
+            return self.emit("TRANSPOSE", x, self.constant(list(order)), like=like)
+        dims, current = self.dims(x), list(range(len(order)))
+        for axis in order:  # each in turn is moved to the end
+            place, now = current.index(axis), [dims[each] for each in current]
+            parts = math.prod(now[:place]), now[place], math.prod(now[place + 1 :])
+            x = self.transpose(self.reshape(x, parts), (0, 2, 1))
+            current.append(current.pop(place))
+        return self.reshape(x, [dims[axis] for axis in order])
 
-    def reshape(self, x: TensorRef, dims: Sequence[int | None]) -> TensorRef:
-        require(dims.count(None) <= 1, "more than one extent is not known before a run")
-        extents = [-1 if extent is None else extent for extent in dims]
-        return self.emit("RESHAPE", x, self.constant(extents), like=shaped(x.operand, dims))
+    def reshape(self, x: TensorRef, dims: Sequence[int]) -> TensorRef:
+        shape = sizes.known(dims)
+        if shape.count(None) == 1:  # so that the list is a constant, as delegates want it
+            dims = [-1 if extent is None else extent for extent in shape]
+        return self.emit("RESHAPE", x, self.vector(dims), like=shaped(x.operand, shape))
+
+    def with_rank(self, x: TensorRef, rank: int) -> TensorRef:
+        while len(shape := source_shape(x.operand) or ()) < rank:
+            x = self.emit("EXPAND_DIMS", x, self.constant(0), like=shaped(x.operand, (1, *shape)))
+        return x
+
+    def broadcast(self, x: TensorRef, dims: Sequence[int]) -> TensorRef:
+        """x as it would be if it met a tensor of this shape. Not all kernels have BROADCAST_TO."""
+        x = self.with_rank(x, len(dims)) if self.dims(x) else self.reshape(x, [1] * len(dims))
+        own = self.dims(x)
+        multiples, shape = [1] * len(own), list(own)
+        for axis, wanted in enumerate(dims, len(own) - len(dims)):
+            if isinstance(extent := own[axis], sizes.Computed) and wanted != 1:
+                multiples[axis], shape[axis] = extent.is_one() * (wanted - 1) + 1, wanted
+            elif extent == 1:
+                multiples[axis] = shape[axis] = wanted
+        if all(multiple == 1 for multiple in multiples):
+            return x
+        return self.emit("TILE", x, self.vector(multiples), like=shaped(x.operand, shape))
+
+    def cast(self, x: TensorRef, type: Type) -> TensorRef:
+        if x.operand.type is I32 and type is F32 and x.operand.data is not None:
+            return self.builder.new(retyped(x.operand, F32).holding(x.operand.value().astype("f4")))
+        return x if x.operand.type == type else self.emit("CAST", x, like=retyped(x.operand, type))
+
+    def clamped(self, x: TensorRef, low: float, high: float) -> TensorRef:
+        x = self.emit("MAXIMUM", x, self.filled(low, x.operand))
+        return self.emit("MINIMUM", x, self.filled(high, x.operand))
 
     def dequantized(self, x: TensorRef) -> TensorRef:
         if not x.operand.quantized:
@@ -197,12 +278,6 @@ class Emitter:
         return self.builder.new(wanted.holding(flipped.view(tensors.dtype_of(wanted))))
 
 
-def _require_rank(builtin: str, shapes: Sequence[Shape]) -> None:
-    if builtin in RANK_LIMITED or (builtin in BROADCASTING and len(set(shapes)) > 1):
-        rank = max(len(shape or ()) for shape in shapes)
-        require(rank <= MOST_AXES, f"the rank is {rank}, but LiteRT's {builtin} takes {MOST_AXES}")
-
-
 def _has_ties(ratio: float) -> bool:
     """Whether some byte, rescaled by `ratio`, falls just between two others."""
     return bool((np.arange(256) * ratio % 1 == 0.5).any())
@@ -216,4 +291,4 @@ def as_type(operand: Operand, type: Type) -> Operand:
 
 
 def shaped(operand: Operand, shape: Shape | Sequence[int | None]) -> Operand:
-    return replace(operand, shape=None if shape is None else tuple(shape), rank0=False)
+    return replace(operand, shape=None if shape is None else sizes.known(shape), rank0=False)

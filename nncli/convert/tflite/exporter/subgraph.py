@@ -10,6 +10,7 @@ from nncli.convert.tflite.format.counterparts import new_options
 from nncli.convert.tflite.format.schema import ABSENT, Table
 from nncli.convert.tflite.format.tensors import tensor_table
 from nncli.model import Graph, Operand, constant
+from nncli.model.extents import is_fixed
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class SubgraphBuilder:
         """Gives each dynamic extent the size that it has in `sized`, which is the same graph."""
         for (index, rank0), ref in self._refs.items():
             dims, table = sized.operands[index].dims, self.table(ref)
-            if dims and not rank0 and len(dims) == len(table.shape):
+            if dims and is_fixed(*dims) and not rank0 and len(dims) == len(table.shape):
                 table.shape = list(dims)
 
     def _reshape(self, source: TensorRef, target: TensorRef) -> None:

@@ -15,8 +15,10 @@ from nncli.convert.tflite.format.metadata import CONTROL_DEPENDENCIES
 from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.format.schema import EXTENSION, TYPE_NAMES, generated
 from nncli.errors import BadData
-from nncli.model import TENSOR_INT64, ExtensionCode, Graph, Lifetime, Operand, Operation
+from nncli.model import TENSOR_INT64, ExtensionCode, Graph, Lifetime, Operand, Operation, known_dims
 from nncli.ops import STANDARD, Op, Unknown, Violation
+from nncli.rewrite.fitting import Fitter
+from nncli.rewrite.sizing import related
 
 SIGNATURE = "serving_default"
 
@@ -43,6 +45,15 @@ class Translation:
         model.signatureDefs = [generated.SignatureDefT(list(inputs), list(outputs), SIGNATURE)]
         if dependencies := ordering.control_dependencies(model.subgraphs):
             self.assembly.add_metadata(CONTROL_DEPENDENCIES, dependencies)
+
+    def choose_default_sizes(self) -> bool:
+        """Gives open extents small sizes at which the graph is valid. False if it finds none."""
+        shapes = [operand.shape for operand in self.main.select(self.main.inputs)]
+        if None in shapes or all(map(known_dims, filter(None, shapes))):
+            return True
+        if fitted := Fitter(self.main).smallest():
+            self.builders[0].set_default_sizes(related(self.main, fitted).graph)
+        return bool(fitted)
 
     def _subgraph(self, graph: Graph, unchanged: int) -> int:
         if (graph, unchanged) in self._numbers:

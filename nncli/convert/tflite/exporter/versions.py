@@ -71,6 +71,7 @@ BY_TYPE = {
     "REVERSE_V2": {"bool": 2, "int8": 3},
     "SPLIT": {"int8": 2, "int32": 3},
 }
+INT64_VERSIONS = {"ADD": 4, "MUL": 5, "SUB": 4}
 DATA_INPUT = {"FILL": 1, "SPLIT": 1, "TRANSPOSE_CONV": 1}
 CAST_TYPES = {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5}  # on either side
 
@@ -103,7 +104,9 @@ def _multiplier_reaches_1(use: Use) -> bool:
 
 
 def _broadcasts_above_rank_4(use: Use) -> bool:
-    return use.input(0).shape != use.input(1).shape and max(use.rank(0), use.rank(1)) > 4
+    a, b = use.input(0), use.input(1)
+    may_differ = a.shape != b.shape or -1 in listed(a.shapeSignature) + listed(b.shapeSignature)
+    return may_differ and max(use.rank(0), use.rank(1)) > 4
 
 
 # Each pair is a version, and the condition under which it is needed.
@@ -153,7 +156,7 @@ RELEASES = {
     "1.14.0": "BIDIRECTIONAL_SEQUENCE_LSTM:2 EMBEDDING_LOOKUP:2 LOG_SOFTMAX:2 RNN:2 SLICE:3 SVDF:2 "
     "UNIDIRECTIONAL_SEQUENCE_RNN:2",
     "1.15.0": "DEQUANTIZE:3 GATHER:3 HARD_SWISH:1 IF:1 MUL:3 SUM:2 TRANSPOSE:3 WHILE:1",
-    "2.1.0": "DEPTH_TO_SPACE:1 FULLY_CONNECTED:6 RELU:2 STRIDED_SLICE:3",
+    "2.1.0": "SCATTER_ND:1 DEPTH_TO_SPACE:1 FULLY_CONNECTED:6 RELU:2 STRIDED_SLICE:3",
     "2.2.0": "DEPTHWISE_CONV_2D:4 RESIZE_BILINEAR:3 REVERSE_V2:2 SELECT_V2:1 STRIDED_SLICE:4 "
     "SVDF:3 TILE:2 UNPACK:3",
     "2.3.0": "AVERAGE_POOL_2D:3 BATCH_MATMUL:1 BATCH_MATMUL:2 BATCH_TO_SPACE_ND:3 CONCATENATION:3 "
@@ -162,14 +165,16 @@ RELEASES = {
     "SPACE_TO_BATCH_ND:3 SPLIT:4 SUB:3 TANH:3 TRANSPOSE:4 TRANSPOSE_CONV:3 "
     "DEPTHWISE_CONV_2D:6 FULLY_CONNECTED:9 RNN:3 UNIDIRECTIONAL_SEQUENCE_LSTM:3 "
     "UNIDIRECTIONAL_SEQUENCE_RNN:3",
-    "2.4.0": "ABS:2 ADD:3 BATCH_MATMUL:3 CONV_2D:5 MEAN:3 PAD:3 PADV2:3 "
+    "2.4.0": "ABS:2 ADD:3 BATCH_MATMUL:3 CONV_2D:5 CUMSUM:1 MEAN:3 PAD:3 PADV2:3 "
     "RESIZE_NEAREST_NEIGHBOR:4 SUB:4",
     "2.5.0": "BATCH_MATMUL:4 DEPTH_TO_SPACE:2 FILL:3 REDUCE_MAX:3 REDUCE_MIN:3 RELU:3 RELU6:3 "
     "RESIZE_BILINEAR:4 REVERSE_V2:3 SLICE:5 SQUEEZE:2",
-    "2.6.0": "PAD:4 PADV2:4 REDUCE_ALL:1 REDUCE_PROD:2",
+    "2.6.0": "ADD:4 MUL:5 PAD:4 PADV2:4 REDUCE_ALL:1 REDUCE_PROD:2",
     "2.7.0": "CAST:2 DEQUANTIZE:5 QUANTIZE:3",
-    "2.8.0": "CAST:3 MULTINOMIAL:1 TILE:3",
+    "2.8.0": "CAST:3 MULTINOMIAL:1 RANDOM_UNIFORM:1 TILE:3",
     "2.9.0": "ARG_MAX:3 ARG_MIN:3 CAST:4 CONV_2D:6",
+    "2.10.0": "ATAN2:1 UNSORTED_SEGMENT_MAX:1 UNSORTED_SEGMENT_PROD:1 UNSORTED_SEGMENT_SUM:1",
+    "2.11.0": "SIGN:1 UNSORTED_SEGMENT_MIN:1",
     "2.12.0": "ABS:5 CAST:5 EXP:2 FILL:4 MIRROR_PAD:3 SELECT:3 TRANSPOSE:6",
     "2.13.0": "GREATER_EQUAL:3 LESS:3 TOPK_V2:3 TRANSPOSE_CONV:4",
     "2.15.0": "LOG:2 RSQRT:3 TRANSPOSE_CONV:5",
@@ -180,6 +185,8 @@ RELEASES = {
 def version_of(builtin: str, use: Use) -> int:
     versions = [BY_TYPE.get(builtin, {}).get(use.type(DATA_INPUT.get(builtin, 0)), 1)]
     versions += [version for version, applies in BY_FEATURE.get(builtin, ()) if applies(use)]
+    if use.type(0) == "int64":
+        versions.append(INT64_VERSIONS.get(builtin, 1))
     if builtin == "CAST":
         versions += [CAST_TYPES.get(type_name(t.type), 1) for t in use.inputs + use.outputs]
     return max(versions)

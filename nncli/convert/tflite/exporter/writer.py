@@ -14,7 +14,10 @@ from nncli.convert.tflite.format.schema import Table, generated, text
 from nncli.errors import Problem, ProblemsFound, warn
 from nncli.graph import validate
 from nncli.model import Model
+from nncli.ops import extra
+from nncli.rewrite.editing import with_main
 from nncli.rewrite.resizing import at_default_size, opened
+from nncli.rewrite.sizing import with_sizes
 
 ABOUT_SIZES = re.compile("--input-shape|not known")
 
@@ -34,7 +37,13 @@ def write(
             "the inputs' resizable dimensions, such as a batch, are fixed at their default size, "
             "as some operations depend on it"
         )
-    translation = translation or _translation(at_default_size(model))
+    is_sized = translation is not None
+    translation = translation or _translation(_inferred(at_default_size(model)))
+    if not (is_sized or translation.choose_default_sizes()):
+        warnings.append(
+            "nncli found no default size that suits the model, "
+            "so resize its inputs before allocating tensors"
+        )
     assembly = translation.assembly
     if source.format == "tflite":
         warnings += weight_only_warnings(translation.replaced)
@@ -56,6 +65,14 @@ def write(
         )
     for message in warnings:
         warn(message)
+
+
+def _inferred(model: Model) -> Model:
+    """With the ranks and fixed extents that follow from its open ones."""
+    is_open = any(None in (operand.shape or ()) for operand in model.inputs.values())
+    if not is_open and all(each.type != extra.SHAPE for each in model.main.operations):
+        return model
+    return with_main(model, with_sizes(model.main, [None] * len(model.main.inputs)))
 
 
 def _translation(model: Model) -> Translation:

@@ -101,6 +101,7 @@ OPTIONS = {
     "UNPACK": Options("UnpackOptions"),
     "GATHER": Options("GatherOptions", {"axis": "axis"}),
     "SPLIT": Options("SplitOptions", {"numSplits": "count"}),
+    "SHAPE": Options("ShapeOptions"),
     "RESHAPE": Options("ReshapeOptions"),
     "SQUEEZE": Options("SqueezeOptions"),
     "STRIDED_SLICE": Options("StridedSliceOptions", _MASKS),

@@ -2,7 +2,7 @@
 
 import math
 
-from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
+from nncli.convert.tflite.exporter.emitter import Emitter, exports
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.convert.tflite.format.counterparts import (
     BROADCASTING,
@@ -10,9 +10,8 @@ from nncli.convert.tflite.format.counterparts import (
     ELEMENTWISE,
     operations,
 )
-from nncli.convert.tflite.format.tensors import retyped
 from nncli.ops import Op
-from nncli.ops.arguments import B8, F16, F32, I32, Q8
+from nncli.ops.arguments import B8, F16, F32, I32
 from nncli.ops.numerics.quantization import stored_range
 
 
@@ -28,17 +27,10 @@ def _with_axes_of(emitter: Emitter, x: TensorRef, other: TensorRef) -> TensorRef
     dims = other.operand.dims or ()
     if other.operand.data is None or math.prod(dims) > 1 or x.operand.shape is None:
         return x
-    return _with_rank(emitter, x, len(dims))
+    return emitter.with_rank(x, len(dims))
 
 
-def _with_rank(emitter: Emitter, x: TensorRef, rank: int) -> TensorRef:
-    while len(shape := x.operand.shape or ()) < rank:
-        like = shaped(x.operand, (1, *shape))
-        x = emitter.emit("EXPAND_DIMS", x, emitter.constant(0), like=like)
-    return x
-
-
-@exports(*operations(*ELEMENTWISE, *BROADCASTING), "GELU", "SELECT_V2")
+@exports(*operations(*ELEMENTWISE, *BROADCASTING), "ATAN2", "COS", "GELU", "ROUND", "SELECT_V2")
 def same_tensors(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.as_counterpart(*_inputs(emitter))
 
@@ -48,22 +40,8 @@ def prelu(emitter: Emitter, op: Op) -> TensorRef:
     """TFLite broadcasts only alpha, so x is first repeated where alpha is the larger."""
     x, alpha = _inputs(emitter)
     if op.x.shape is not None and op.alpha.shape is not None:
-        x = _with_rank(emitter, x, op.alpha.rank)
-        shape = list(x.operand.shape or ())
-        multiples = [1] * len(shape)
-        for axis in range(-op.alpha.rank, 0):
-            if shape[axis] == 1:
-                shape[axis] = multiples[axis] = op.alpha.extent(axis)
-        if max(multiples) > 1:
-            x = emitter.emit("TILE", x, emitter.constant(multiples), like=shaped(x.operand, shape))
+        x = emitter.broadcast(x, emitter.dims(alpha))
     return emitter.as_counterpart(x, alpha)
-
-
-@exports("DIV")
-def divide(emitter: Emitter, op: Op) -> TensorRef:
-    if op.a.type is I32:
-        return emitter.emit("FLOOR_DIV", *_inputs(emitter), like=emitter.result())
-    return same_tensors(emitter, op)
 
 
 @exports("RSQRT")
@@ -81,9 +59,7 @@ def compare(emitter: Emitter, op: Op) -> TensorRef:
     """Bytes are compared as real numbers, which TFLite only approximates."""
     xs = [_exactly_dequantized(emitter, x) for x in _inputs(emitter)]
     if op.a.type is B8 and op.name not in ("EQUAL", "NOT_EQUAL"):
-        return emitter.as_counterpart(
-            *(emitter.emit("CAST", x, like=retyped(x.operand, I32)) for x in xs)
-        )
+        xs = [emitter.cast(x, I32) for x in xs]
     return emitter.as_counterpart(*xs)
 
 
@@ -132,7 +108,6 @@ def cast(emitter: Emitter, op: Op) -> TensorRef:
     x, y = emitter.read(op.x), emitter.result()
     if op.x.type is F16 and y.type is F32:
         return x
-    if y.type is Q8 and op.x.type is not Q8:  # NNAPI clamps, and TFLite would wrap
-        low, high = (emitter.filled(bound, x.operand) for bound in stored_range(op.y))
-        x = emitter.emit("MINIMUM", emitter.emit("MAXIMUM", x, low), high)
+    if y.quantized and op.x.type not in (y.type, B8):  # NNAPI clamps, and TFLite would wrap
+        x = emitter.clamped(emitter.cast(x, I32) if op.x.quantized else x, *stored_range(op.y))
     return emitter.as_counterpart(x)

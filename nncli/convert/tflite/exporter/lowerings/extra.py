@@ -3,19 +3,22 @@
 import numpy as np
 
 from nncli.convert.tflite.exporter.emitter import Emitter, exports
+from nncli.convert.tflite.exporter.sizes import shape_of
 from nncli.convert.tflite.exporter.subgraph import TensorRef
-from nncli.convert.tflite.format.tensors import retyped
 from nncli.model import tensor
 from nncli.ops import Op
-from nncli.ops.arguments import B8, F32, I32
+from nncli.ops.arguments import F32, I32
 from nncli.ops.numerics.erf import ERF_LIMIT, ERF_POLYNOMIAL
+from nncli.ops.numerics.hashing import FRACTION_BITS
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
+
+LEAST_RANDOM = 2.0 ** -(FRACTION_BITS + 1)  # TFLite can also draw 0
 
 
 @exports("ERF")
 def erf(emitter: Emitter, op: Op) -> TensorRef:
     """TFLite has no such builtin, so this spells out the reference's formula."""
-    x = _clamped(emitter, emitter.read(op.x), *map(emitter.constant, (-ERF_LIMIT, ERF_LIMIT)))
+    x = emitter.clamped(emitter.read(op.x), -ERF_LIMIT, ERF_LIMIT)
     square = emitter.emit("MUL", x, x)
     total = emitter.constant(ERF_POLYNOMIAL[0])
     for coefficient in ERF_POLYNOMIAL[1:]:
@@ -25,18 +28,28 @@ def erf(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.emit("TANH", emitter.emit("MUL", x, total), like=emitter.result())
 
 
-@exports("GATHER_ND")
-def gather_nd(emitter: Emitter, op: Op) -> TensorRef:
-    indices = emitter.read(op.indices)
-    if op.wraps:
-        extents = [op.x.extent(axis) for axis in range(op.indices.extent(-1))]
-        flags = retyped(indices.operand, B8)
-        is_negative = emitter.emit("LESS", indices, emitter.constant(0), like=flags)
-        wrapped = emitter.emit("ADD", indices, emitter.constant(extents))
-        indices = emitter.emit("SELECT", is_negative, wrapped, indices, like=indices.operand)
-    if op.indices.rank == 1 and op.indices.extent(0) == op.x.rank:  # it would give a scalar
-        indices = emitter.reshape(indices, [1, op.x.rank])
-    return emitter.as_counterpart(emitter.read(op.x), indices)
+@exports("SHAPE")
+def shape(emitter: Emitter, op: Op) -> TensorRef:
+    return shape_of(emitter.builder, emitter.stored(op.x))
+
+
+@exports("BROADCAST")
+def broadcast(emitter: Emitter, op: Op) -> TensorRef:
+    x = emitter.read(op.x)
+    y = emitter.broadcast(x, emitter.numbers("dims"))
+    return emitter.reshape(x, emitter.dims(x)) if y is x else y
+
+
+@exports("CUMSUM")
+def cumulative_sum(emitter: Emitter, op: Op) -> TensorRef:
+    return emitter.as_counterpart(emitter.read(op.x), emitter.constant(op.axis))
+
+
+@exports("RANDOM_UNIFORM")
+def random_uniform(emitter: Emitter, op: Op) -> TensorRef:
+    """Two seeds of 0 would make TFLite pick its own."""
+    drawn = emitter.as_counterpart(emitter.parameter("dims"), seed=op.seed, seed2=1)
+    return emitter.emit("MAXIMUM", drawn, emitter.constant(LEAST_RANDOM))
 
 
 @exports("FAIL")
@@ -47,10 +60,11 @@ def fail(emitter: Emitter, op: Op) -> list[TensorRef]:
     """
     results = []
     for y in op.ys:
-        like = emitter.result(y)
-        one, dims = emitter.constant(np.ones([1] * y.rank)), emitter.constant(list(y.dims))
-        ones = emitter.emit("TILE", one, dims, like=tensor(F32, y.dims))
-        indices = emitter.emit("CAST", ones, like=tensor(I32, y.dims))
+        like, dims = emitter.result(y), [extent or 1 for extent in y.shape or [1]]
+        one = emitter.constant(np.ones([1] * len(dims)))
+        indices = emitter.cast(
+            emitter.emit("TILE", one, emitter.vector(dims), like=tensor(F32, dims)), I32
+        )
         one_element = emitter.reshape(emitter.filled(0, like), [1])
         results.append(emitter.emit("GATHER", one_element, indices, like=like))
     return results
@@ -60,11 +74,5 @@ def fail(emitter: Emitter, op: Op) -> list[TensorRef]:
 def cast(emitter: Emitter, op: Op) -> TensorRef:
     x = emitter.read(op.x)
     if op.saturates and op.y.type is I32:
-        bounds = (emitter.constant(np.int64(n), op.x.type) for n in (INT32_MIN, INT32_MAX))
-        x = _clamped(emitter, x, *bounds)
+        x = emitter.clamped(x, INT32_MIN, INT32_MAX)
     return emitter.emit("CAST", x, like=emitter.result())
-
-
-def _clamped(emitter: Emitter, x: TensorRef, *bounds: TensorRef) -> TensorRef:
-    low, high = bounds
-    return emitter.emit("MINIMUM", emitter.emit("MAXIMUM", x, low), high)

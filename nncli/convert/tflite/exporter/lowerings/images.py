@@ -6,6 +6,7 @@ from flatbuffers import flexbuffers
 from nncli.convert.importing import require
 from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
 from nncli.convert.tflite.exporter.lowerings.weighted import SCHEMES, implicit_padding, padded
+from nncli.convert.tflite.exporter.sizes import Computed, known
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.convert.tflite.format.counterparts import (
     DETECTION_PARAMETERS,
@@ -36,9 +37,23 @@ def pool(emitter: Emitter, op: Op) -> TensorRef:
     # Padding must not count toward a mean, so each one is scaled up by the share that it had.
     real, like = padded(emitter, emitter.dequantized(x)), retyped(emitter.result(), F32)
     means = emitter.as_counterpart(real, like=like, padding=valid, fusedActivationFunction=0)
-    ratios = op.filter_h * op.filter_w / np.reshape(op.counts, (*op.window.positions, 1))
-    factors = emitter.constant(np.sqrt(ratios) if op.name == "L2_POOL_2D" else ratios)
-    corrected = emitter.emit("MUL", means, factors, fusedActivationFunction=op.activation)
+    dims = 1, *emitter.dims(x)[1:3], 1
+    if None in known(dims):  # the same pool of an image of ones gives the shares
+        image, like = shaped(like, dims), shaped(like, like.shape and (1, *like.shape[1:3], 1))
+        ones = padded(
+            emitter, emitter.emit("FILL", emitter.vector(dims), emitter.constant(1.0), like=image)
+        )
+        builtin, by = (
+            "DIV",
+            emitter.as_counterpart(ones, like=like, padding=valid, fusedActivationFunction=0),
+        )
+    else:
+        ratios = op.filter_h * op.filter_w / np.reshape(op.counts, (*op.window.positions, 1))
+        builtin, by = (
+            "MUL",
+            emitter.constant(np.sqrt(ratios) if op.name == "L2_POOL_2D" else ratios),
+        )
+    corrected = emitter.emit(builtin, means, by, fusedActivationFunction=op.activation)
     return emitter.quantized_like(corrected, emitter.result())
 
 
@@ -58,8 +73,19 @@ def _sums_over_counts(emitter: Emitter, op: Op, x: TensorRef) -> TensorRef:
 
 @exports("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resize(emitter: Emitter, op: Op) -> TensorRef:
-    size = emitter.constant([op.output_extent(1), op.output_extent(2)])
-    return emitter.as_counterpart(emitter.read(op.x), size)
+    x = emitter.read(op.x)
+    if op.operand("size"):
+        return emitter.as_counterpart(x, emitter.parameter("size"))
+
+    def extent(axis: int, scale: str) -> int:
+        given = emitter.dims(x)[axis] if op.operand(scale) else 0
+        if isinstance(given, Computed):
+            return given.scaled(getattr(op, scale))
+        return int(op.output_extent(axis))
+
+    return emitter.as_counterpart(
+        x, emitter.vector([extent(1, "height_scale"), extent(2, "width_scale")])
+    )
 
 
 @exports("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
@@ -83,7 +109,8 @@ def batch_to_space(emitter: Emitter, op: Op) -> TensorRef:
 @exports("INSTANCE_NORMALIZATION")
 def instance_normalization(emitter: Emitter, op: Op) -> TensorRef:
     x, axes = emitter.read(op.x), emitter.constant([1, 2])
-    statistic = shaped(x.operand, (op.x.extent(0), 1, 1, op.x.extent(3)))
+    batch, _, _, channels = emitter.dims(x)
+    statistic = shaped(x.operand, (batch, 1, 1, channels))
 
     def mean(values: TensorRef) -> TensorRef:
         return emitter.emit("MEAN", values, axes, like=statistic, keepDims=True)

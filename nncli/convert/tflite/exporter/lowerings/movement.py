@@ -1,23 +1,21 @@
 """Operations that move values without computing any."""
 
 import math
+from functools import partial
 
 from nncli.convert.importing import require
-from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
+from nncli.convert.tflite.exporter.emitter import MOST_AXES, Emitter, exports, shaped
+from nncli.convert.tflite.exporter.lowerings.axes import PADDED_AXES, XNNPACK_AXES, along
 from nncli.convert.tflite.exporter.subgraph import TensorRef
-from nncli.model import OperandType, known_dims, tensor
-from nncli.ops import Op, Value
+from nncli.model import Operand, OperandType, tensor
+from nncli.ops import Op
 from nncli.ops.arguments import F16, Q8
-
-XNNPACK_AXES = 6  # it claims a CONCATENATION or SPLIT with more, and then fails
 
 # Those whose parameters follow x as tensors.
 TENSOR_PARAMETERS = {
-    "PAD": ("paddings",),
     "MIRROR_PAD": ("paddings",),
     "SLICE": ("begin", "size"),
     "TILE": ("multiples",),
-    "REVERSE": ("axes",),
 }
 
 
@@ -26,6 +24,15 @@ def with_parameters(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.as_counterpart(
         emitter.read(op.x), *map(emitter.parameter, TENSOR_PARAMETERS[op.name])
     )
+
+
+@exports("REVERSE")
+def reverse(emitter: Emitter, op: Op) -> TensorRef:
+    x = emitter.read(op.x)
+    if len(op.x.shape or ()) <= MOST_AXES:
+        return emitter.as_counterpart(x, emitter.parameter("axes"))
+    middle = emitter.constant([1])
+    return along(emitter, [x], op.axes[0], lambda x: [emitter.emit("REVERSE_V2", x, middle)])[0]
 
 
 @exports("RESHAPE")
@@ -42,12 +49,24 @@ def expand_dims(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.as_counterpart(emitter.read(op.x), emitter.constant(op.axis % (op.x.rank + 1)))
 
 
-@exports("PAD_V2")
-def pad_with_value(emitter: Emitter, op: Op) -> TensorRef:
-    x = emitter.read(op.x)
-    return emitter.as_counterpart(
-        x, emitter.parameter("paddings"), emitter.filled(op.value, x.operand)
-    )
+@exports("PAD", "PAD_V2")
+def pad(emitter: Emitter, op: Op) -> TensorRef:
+    x, paddings = emitter.read(op.x), emitter.parameter("paddings")
+    value = [emitter.filled(op.value, x.operand)] if op.name == "PAD_V2" else []
+    if len(op.x.shape or ()) <= PADDED_AXES:
+        return emitter.as_counterpart(x, paddings, *value)
+
+    def pad_middle(before: int, after: int, x: TensorRef) -> list[TensorRef]:
+        outer, extent, inner = emitter.dims(x)
+        widths = emitter.vector([0, 0, before, after, 0, 0], dims=(3, 2))
+        like = shaped(x.operand, (outer, extent + before + after, inner))
+        return [emitter.as_counterpart(x, widths, *value, like=like)]
+
+    widths = emitter.numbers("paddings")
+    for axis in range(op.x.rank):
+        if any(pair := widths[2 * axis : 2 * axis + 2]) or not axis:
+            (x,) = along(emitter, [x], axis, partial(pad_middle, pair[0], pair[1]))
+    return x
 
 
 @exports("SQUEEZE")
@@ -55,14 +74,23 @@ def squeeze(emitter: Emitter, op: Op) -> TensorRef:
     x = emitter.read(op.x)
     if op.y.operand.dims:
         return emitter.reshape(x, op.y.dims)
-    require(op.axes and len(op.axes) < op.x.rank, "the rank of its result is not known")
-    return emitter.as_counterpart(x, squeezeDims=op.axes)
+    require(op.axes, "the rank of its result is not known")
+    if len(op.axes) < op.x.rank <= XNNPACK_AXES:
+        return emitter.as_counterpart(x, squeezeDims=op.axes)
+    return _without_axes(emitter, x, list(map(op.x.axis, op.axes)))
+
+
+def _without_axes(emitter: Emitter, x: TensorRef, axes: list[int]) -> TensorRef:
+    kept = [extent for axis, extent in enumerate(emitter.dims(x)) if axis not in axes]
+    return emitter.reshape(x, kept or [1])
 
 
 @exports("TRANSPOSE")
 def transpose(emitter: Emitter, op: Op) -> TensorRef:
     if "perm" not in op.pending and op.perm is None:
         return emitter.transpose(emitter.read(op.x), range(op.x.rank)[::-1])
+    if len(op.x.shape or ()) > MOST_AXES:
+        return emitter.transpose(emitter.read(op.x), op.perm)
     order = emitter.parameter("perm")
     require(order.operand.dims, "perm may be omitted at run time")
     return emitter.as_counterpart(emitter.read(op.x), order)
@@ -73,6 +101,14 @@ def strided_slice(emitter: Emitter, op: Op) -> TensorRef:
     every_axis = 2**op.x.rank - 1
     bounds = list(map(emitter.parameter, ("begin", "end", "strides")))
     masks = {field: mask & every_axis for field, mask in emitter.fields().items()}
+    if op.shrink_mask & every_axis and ("begin" in op.pending or _begins_late(op)):
+        shrunk = [axis for axis in range(op.x.rank) if op.shrink_mask >> axis & 1]
+        like = shaped(
+            emitter.result(), [1 if axis in shrunk else None for axis in range(op.x.rank)]
+        )
+        masks["shrinkAxisMask"] = 0
+        y = emitter.as_counterpart(emitter.read(op.x), *bounds, like=like, **masks)
+        return _without_axes(emitter, y, shrunk)
     if op.shrink_mask & every_axis:  # TFLite takes `begin` itself on such an axis, unclamped
         begin = [_first_index(op, axis) for axis in range(op.x.rank)]
         bounds[0] = emitter.constant(begin)
@@ -80,6 +116,13 @@ def strided_slice(emitter: Emitter, op: Op) -> TensorRef:
             bounds[1] = emitter.constant([index + 1 for index in begin])
             masks = {"beginMask": 0, "endMask": int(begin[0] < 0), "shrinkAxisMask": every_axis - 1}
     return emitter.as_counterpart(emitter.read(op.x), *bounds, **masks)
+
+
+def _begins_late(op: Op) -> bool:
+    """Whether a first index is counted from an end that is not known before a run."""
+    return any(
+        n is None and first < -1 for n, first in zip(op.x.shape or (), op.begin, strict=True)
+    )
 
 
 def _first_index(op: Op, axis: int) -> int:
@@ -98,35 +141,37 @@ def join(emitter: Emitter, op: Op) -> TensorRef:
         return emitter.as_counterpart(*xs, valuesCount=len(xs))
     if len(op.y.shape or ()) <= XNNPACK_AXES:
         return emitter.as_counterpart(*xs)
-    rows = [emitter.reshape(ref, _as_rows(op, x)) for ref, x in zip(xs, op.xs, strict=True)]
-    y = emitter.as_counterpart(*rows, like=shaped(emitter.result(), _as_rows(op, op.y)), axis=1)
-    return emitter.reshape(y, op.y.shape or ())
 
+    def join_middles(*parts: TensorRef) -> list[TensorRef]:
+        outer, _, inner = emitter.dims(parts[0])
+        like = shaped(emitter.result(), (outer, sum(emitter.dims(x)[1] for x in parts), inner))
+        return [emitter.as_counterpart(*parts, like=like, axis=1)]
 
-def _as_rows(op: Op, x: Value) -> list[int | None]:
-    """A matrix whose rows are what lies along the operation's axis and those after it."""
-    shape, axis = x.shape or (), x.axis(op.axis)
-    parts = map(known_dims, (shape[:axis] or (1,), shape[axis:]))
-    return [math.prod(dims) if dims else None for dims in parts]
+    return along(emitter, xs, op.y.axis(op.axis), join_middles)[0]
 
 
 @exports("SPLIT")
 def split(emitter: Emitter, op: Op) -> list[TensorRef]:
-    x, ys = emitter.read(op.x), list(map(emitter.result, op.ys))
+    x, axis = emitter.read(op.x), op.x.axis(op.axis)
+
+    def cut(axis: int, ys: list[Operand], x: TensorRef) -> list[TensorRef]:
+        return emitter.emit_many("SPLIT", [emitter.constant(axis), x], ys, **emitter.fields())
+
+    def cut_middle(x: TensorRef) -> list[TensorRef]:
+        outer, extent, inner = emitter.dims(x)
+        return cut(1, [shaped(x.operand, (outer, extent // op.count, inner))] * op.count, x)
+
     if op.x.rank <= XNNPACK_AXES:
-        axis = emitter.constant(op.x.axis(op.axis))
-        return emitter.emit_many("SPLIT", [axis, x], ys, **emitter.fields())
-    inputs = emitter.constant(1), emitter.reshape(x, _as_rows(op, op.x))
-    rows = [shaped(y, _as_rows(op, op.ys[0])) for y in ys]
-    parts = emitter.emit_many("SPLIT", inputs, rows, **emitter.fields())
-    return [emitter.reshape(part, op.ys[0].shape or ()) for part in parts]
+        return cut(axis, list(map(emitter.result, op.ys)), x)
+    return along(emitter, [x], axis, cut_middle)
 
 
 @exports("CHANNEL_SHUFFLE")
 def shuffle(emitter: Emitter, op: Op) -> TensorRef:
-    dims, axis = op.x.dims, op.x.axis(op.axis)
+    x, axis = emitter.read(op.x), op.x.axis(op.axis)
+    dims = emitter.dims(x)
     outer, inner = math.prod(dims[:axis]), math.prod(dims[axis + 1 :])
-    groups = emitter.reshape(emitter.read(op.x), (outer, op.groups, dims[axis] // op.groups, inner))
+    groups = emitter.reshape(x, (outer, op.groups, dims[axis] // op.groups, inner))
     return emitter.reshape(emitter.transpose(groups, (0, 2, 1, 3)), dims)
 
 

@@ -60,7 +60,9 @@ def _width(op: Op, side: str) -> int:
 def _both_ways(emitter: Emitter, op: Op, inputs: Inputs, fields: dict[str, Any]) -> list[TensorRef]:
     """Merges the results itself, as LiteRT's merging misplaces the state of a batch-major LSTM."""
     if op.merge_outputs:
-        ys = [shaped(emitter.result(), (*op.x.dims[:2], _width(op, side))) for side in SIDES]
+        ys = [
+            shaped(emitter.result(), (*(op.x.shape or ())[:2], _width(op, side))) for side in SIDES
+        ]
     else:
         ys = [emitter.result(op.y), emitter.result(op.bw_y)]
     if _fits_one_operator(op):

@@ -4,45 +4,63 @@ from math import prod
 
 from nncli.convert.importing import require
 from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
+from nncli.convert.tflite.exporter.lowerings.axes import XNNPACK_AXES
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.convert.tflite.format.counterparts import (
     REDUCTIONS,
     operations,
 )
 from nncli.convert.tflite.format.schema import TensorType, generated
+from nncli.model import Operand
 from nncli.ops import Op
+from nncli.ops.arguments import F32
 from nncli.ops.families.randomized import Projection
 
 
 @exports(*operations(*REDUCTIONS))
 def reduction(emitter: Emitter, op: Op) -> TensorRef:
-    x, axes, y = emitter.read(op.x), emitter.parameter("axes"), emitter.result()
-    keeps_dims = op.keep_dims > 0
+    x, y, keeps_dims = emitter.read(op.x), emitter.result(), op.keep_dims > 0
+    if len(op.x.shape or ()) > XNNPACK_AXES and op.x.dtype.kind != "b":
+        return _as_matrix(emitter, op, x)
     if "axes" in op.pending:
         is_scalar = y.shape == (1,) and not keeps_dims
     else:
         is_scalar = len(op.reduced_axes) == op.x.rank and not keeps_dims
     like = shaped(y, x.operand.shape and [1] * op.x.rank) if is_scalar else y
-    count = _exact_divisor(emitter, op)
-    builtin = "SUM" if count else emitter.counterpart
-    result = emitter.emit(builtin, x, axes, like=like, keepDims=keeps_dims or is_scalar)
-    if count:
-        result = emitter.emit("DIV", result, emitter.constant([float(count)]))
+    result = _reduce(emitter, x, emitter.parameter("axes"), like, keeps_dims or is_scalar)
     return emitter.reshape(result, [1]) if is_scalar and like.shape != (1,) else result
 
 
-def _exact_divisor(emitter: Emitter, op: Op) -> int | None:
-    """A mean's count, where it would show that XNNPACK's 41 × (1/41) is below 1."""
-    if op.name != "MEAN" or op.x.quantized or "axes" in op.pending or not emitter.is_stepped():
-        return None
-    return prod((op.x.shape[axis] or 0) for axis in op.reduced_axes) if op.x.shape else None
+def _as_matrix(emitter: Emitter, op: Op, x: TensorRef) -> TensorRef:
+    """Reduces each row of a matrix, which has a row for each element of the result."""
+    dims, reduced = emitter.dims(x), op.reduced_axes
+    kept = [axis for axis in range(op.x.rank) if axis not in reduced]
+    rows, columns = (prod(dims[axis] for axis in axes) for axes in (kept, reduced))
+    matrix = emitter.reshape(emitter.transpose(x, [*kept, *reduced]), (rows, columns))
+    y = _reduce(emitter, matrix, emitter.constant([1]), shaped(emitter.result(), [rows]), False)
+    axes = range(op.x.rank) if op.keep_dims > 0 else kept
+    return emitter.reshape(y, [dims[axis] if axis in kept else 1 for axis in axes] or [1])
+
+
+def _reduce(
+    emitter: Emitter, x: TensorRef, axes: TensorRef, like: Operand, keeps_dims: bool
+) -> TensorRef:
+    """A mean is a sum and a DIV, where it would show that XNNPACK's 41 × (1/41) is below 1."""
+    op = emitter.op
+    is_plain = op.name != "MEAN" or op.x.quantized or "axes" in op.pending or not op.x.shape
+    if is_plain or not emitter.is_stepped():
+        return emitter.emit(emitter.counterpart, x, axes, like=like, keepDims=keeps_dims)
+    dims = emitter.dims(emitter.stored(op.x))
+    count = emitter.vector([prod(dims[axis] for axis in op.reduced_axes)])
+    total = emitter.emit("SUM", x, axes, like=like, keepDims=keeps_dims)
+    return emitter.emit("DIV", total, emitter.cast(count, F32))
 
 
 @exports("ARGMAX", "ARGMIN")
 def position_of_extreme(emitter: Emitter, op: Op) -> TensorRef:
     x, axis = emitter.read(op.x), op.x.axis(op.axis)
     if op.x.rank == 1:
-        x, axis = emitter.reshape(x, [1, *(op.x.shape or ())]), 1
+        x, axis = emitter.reshape(x, [1, *emitter.dims(x)]), 1
     return emitter.as_counterpart(x, emitter.constant(axis), outputType=TensorType.INT32)
 
 
@@ -54,7 +72,7 @@ def top_k(emitter: Emitter, op: Op) -> list[TensorRef]:
         return emitter.emit_many("TOPK_V2", [x, k], results)
     mirrored = emitter.emit("REVERSE_V2", x, emitter.constant([op.x.rank - 1]))
     values, positions = emitter.emit_many("TOPK_V2", [mirrored, k], results)
-    last = emitter.constant(op.x.extent(-1) - 1)
+    last = emitter.vector([emitter.dims(x)[-1] - 1])
     return [values, emitter.emit("SUB", last, positions, like=positions.operand)]
 
 
@@ -69,11 +87,11 @@ def along_one_axis(emitter: Emitter, op: Op) -> TensorRef:
     if op.name == "LOG_SOFTMAX" and op.beta != 1:
         x = emitter.emit("MUL", x, emitter.constant(op.beta))
     needs_image = op.name == "LOCAL_RESPONSE_NORMALIZATION" and rank != 4
-    dims = [op.x.dims[i] for i in order] if needs_image else []
-    if needs_image:
-        x = emitter.reshape(x, [1] * (4 - rank) + dims)
+    dims = emitter.dims(x) if needs_image or rank > XNNPACK_AXES else ()
+    if dims:
+        x = emitter.reshape(x, [1, 1, prod(dims[:-1]), dims[-1]])
     y = emitter.as_counterpart(x, like=shaped(emitter.result(), x.operand.shape))
-    if needs_image:
+    if dims:
         y = emitter.reshape(y, dims)
     return y if axis == rank - 1 else emitter.transpose(y, order)
 

@@ -1,9 +1,12 @@
 """Convolutions and matrix products."""
 
+import math
 from dataclasses import replace
 
 from nncli.convert.importing import require
 from nncli.convert.tflite.exporter.emitter import Emitter, as_type, exports, shaped
+from nncli.convert.tflite.exporter.lowerings.axes import MULTIPLIED_AXES
+from nncli.convert.tflite.exporter.sizes import Computed
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.convert.tflite.format.counterparts import (
     PADDINGS,
@@ -24,8 +27,23 @@ def implicit_padding(op: Op) -> int | None:
         return int(SCHEMES[op.padding])
     if not any((op.pad_top, op.pad_bottom, op.pad_left, op.pad_right)):
         return int(SCHEMES[Padding.VALID])
-    is_same = _is_same(op.window.rows) and _is_same(op.window.columns)
+    is_same = all(_is_same(sweep) for axis in (1, 2) for sweep in _sweeps(op, axis))
     return SCHEMES[Padding.SAME] if is_same else None
+
+
+def _explicit(op: Op, axis: int) -> tuple[int, int]:
+    return (op.pad_top, op.pad_bottom) if axis == 1 else (op.pad_left, op.pad_right)
+
+
+def _sweeps(op: Op, axis: int) -> list[Sweep]:
+    """The window's sweep of an axis. If that is open, one for each remainder by the stride."""
+    side = "hw"[axis - 1]
+    taps = getattr(op, f"filter_{side}", 0) or op.filter.extent(axis)
+    steps = getattr(op, f"stride_{side}"), getattr(op, f"dilation_{side}", 1)
+    sweep = Sweep(0, taps, *steps, *_explicit(op, axis))
+    extent = op.x.shape and op.x.shape[axis]
+    extents = [extent] if extent else range(sweep.span, sweep.span + sweep.stride)
+    return [replace(sweep, extent=each) for each in extents]
 
 
 def _is_same(sweep: Sweep) -> bool:
@@ -38,7 +56,7 @@ def padded(emitter: Emitter, x: TensorRef, fill: float | None = None) -> TensorR
     """An image with the operation's explicit padding, of real zeros or of the stored `fill`."""
     op = emitter.op
     widths = [[0, 0], [op.pad_top, op.pad_bottom], [op.pad_left, op.pad_right], [0, 0]]
-    pairs = zip(op.x.shape or [None] * len(widths), widths, strict=True)
+    pairs = zip(x.operand.shape or [None] * len(widths), widths, strict=True)
     like = shaped(x.operand, [extent and extent + sum(added) for extent, added in pairs])
     if fill is None:
         return emitter.emit("PAD", x, emitter.constant(widths), like=like)
@@ -107,43 +125,82 @@ def convolution(emitter: Emitter, op: Op) -> TensorRef:
 @exports("TRANSPOSE_CONV_2D")
 def transposed_convolution(emitter: Emitter, op: Op) -> TensorRef:
     x, filter, bias, y = _factors(emitter, op)
-    rows, columns = op.window.rows, op.window.columns
-    wanted = batch, height, width, channels = (
-        op.x.extent(0),
-        rows.extent,
-        columns.extent,
-        op.channels,
-    )
-    is_same = _is_same(rows) and _is_same(columns)
+    batch, *given, _ = emitter.dims(x)
+    rows, columns = (_spread(emitter, op, axis, given[axis - 1]) for axis in (1, 2))
+    wanted = batch, rows.extent, columns.extent, op.channels
+    is_same = op.padding is Padding.SAME or (_spreads_as_same(rows) and _spreads_as_same(columns))
+    dims = wanted
     if not is_same:  # compute all of it, and crop that
-        height, width = (max(s.padded, s.before + s.extent) for s in (rows, columns))
+        height, width = (s.extent + (s.before + max(s.after, 0)) for s in (rows, columns))
+        dims = batch, height, width, op.channels
         require(
             all(-sweep.after < sweep.stride for sweep in (rows, columns)),
             "TFLite cannot extend the output by a stride or more",
         )
-    dims = [batch, height, width, channels]
     padding = SCHEMES[Padding.SAME if is_same else Padding.VALID]
     result = emitter.as_counterpart(
-        emitter.constant(dims), filter, x, bias, like=shaped(y, dims), padding=padding
+        emitter.vector(dims), filter, x, bias, like=shaped(y, dims), padding=padding
     )
-    if tuple(dims) != wanted:
-        corner, size = (
-            emitter.constant([0, rows.before, columns.before, 0]),
-            emitter.constant(wanted),
-        )
-        result = emitter.emit("SLICE", result, corner, size, like=y)
+    if dims != wanted:
+        corner = emitter.constant([0, rows.before, columns.before, 0])
+        result = emitter.emit("SLICE", result, corner, emitter.vector(wanted), like=y)
     return emitter.as_bytes(result, emitter.result().type)
+
+
+def _spread(emitter: Emitter, op: Op, axis: int, extent: int) -> Sweep:
+    """The sweep that maps an axis of the output back. For SAME padding it has only the extent."""
+    taps, stride = op.filter.extent(axis), op.stride_h if axis == 1 else op.stride_w
+    if op.padding is Padding.SAME:
+        stated = emitter.numbers("output_shape")[axis + op.nchw]
+        return Sweep((extent - 1) * stride + (stated - 1) % stride + 1, taps, stride)
+    before, after = _explicit(op, axis) if op.padding is None else (0, 0)
+    return Sweep(extent * stride + (taps - stride - before - after), taps, stride, 1, before, after)
+
+
+def _spreads_as_same(sweep: Sweep) -> bool:
+    if isinstance(sweep.extent, Computed):  # only its remainder by the stride counts
+        extent = sweep.taps * (sweep.stride + 1) - sweep.before - sweep.after
+        sweep = replace(sweep, extent=extent + sweep.stride * max(-extent, 0))
+    return _is_same(sweep)
 
 
 @exports("FULLY_CONNECTED")
 def fully_connected(emitter: Emitter, op: Op) -> TensorRef:
     x, filter, bias, y = _factors(emitter, op)
-    if op.x.rank > 2 or op.x.extent(1) != op.filter.extent(1):
-        x = emitter.reshape(x, (y.shape[0] if y.shape else None, op.filter.extent(1)))
+    dims, depth = emitter.dims(x), emitter.dims(filter)[1]
+    if dims[1:] != (depth,):
+        x = emitter.reshape(x, (math.prod(dims) // depth, depth))
     return emitter.as_bytes(emitter.as_counterpart(x, filter, bias, like=y), emitter.result().type)
 
 
 @exports("BATCH_MATMUL")
 def batch_matmul(emitter: Emitter, op: Op) -> TensorRef:
-    require(op.a.type is not I32, "TFLite has no BATCH_MATMUL of int32")
-    return emitter.as_counterpart(emitter.read(op.a), emitter.read(op.b))
+    a, b = emitter.read(op.a), emitter.read(op.b)
+    if op.a.type is I32:
+        return _summed_products(emitter, op, a, b)
+    if max(len(x.operand.shape or ()) for x in (a, b)) <= MULTIPLIED_AXES:
+        return emitter.as_counterpart(a, b)
+    a = emitter.broadcast(a, (*emitter.dims(b)[:-2], 1, 1))
+    *batch, _, _ = emitter.dims(a)
+    b = emitter.broadcast(b, (*batch, 1, 1))
+    a, b = (emitter.reshape(x, (math.prod(batch), *emitter.dims(x)[-2:])) for x in (a, b))
+    matrix = emitter.dims(a)[1 + op.transpose_a], emitter.dims(b)[2 - op.transpose_b]
+    y = emitter.as_counterpart(a, b, like=shaped(emitter.result(), (math.prod(batch), *matrix)))
+    return emitter.reshape(y, (*batch, *matrix))
+
+
+def _summed_products(emitter: Emitter, op: Op, a: TensorRef, b: TensorRef) -> TensorRef:
+    """TFLite multiplies no int32 matrices, so this makes every product, [rows, depth, columns]."""
+
+    def spread(x: TensorRef, is_transposed: bool, place: int) -> TensorRef:
+        if is_transposed:
+            *batch, rows, columns = range(len(emitter.dims(x)))
+            x = emitter.transpose(x, [*batch, columns, rows])
+        dims = list(emitter.dims(x))
+        dims.insert(len(dims) - place, 1)
+        return emitter.reshape(x, dims)
+
+    a, b, y = spread(a, op.transpose_a, 0), spread(b, op.transpose_b, 2), emitter.result()
+    *outer, columns = y.shape or [None] * max(op.a.rank, op.b.rank)
+    products = emitter.emit("MUL", a, b, like=shaped(y, (*outer, emitter.dims(a)[-2], columns)))
+    return emitter.emit("SUM", products, emitter.constant([len(outer)]), like=y)

@@ -74,6 +74,6 @@ def test_only_a_tflite_file_has_a_delegate():
 
 
 def test_what_adapt_leaves_is_listed_by_node_throughout(tmp_path):
-    path = chain("COS", "ROUND", "ROUND", "ROUND").save(tmp_path)
+    path = chain("COS", *["MATRIX_DIAG"] * 3).save(tmp_path)
     report = words(cli("adapt", path, tmp_path / "a.tflite", *CLIENT, status=1).stdout)
-    assert "node 1 ROUND" in report and "also node 2, node 3" in report
+    assert "node 1 MATRIX_DIAG" in report and "also node 2, node 3" in report

@@ -8,7 +8,7 @@ from nncli.convert.formats import as_written
 from nncli.devices import Driver
 from nncli.errors import OpFailed, Problem
 from nncli.graph import Builder
-from nncli.model import Graph, Model, OperandType, constant, tensor
+from nncli.model import Graph, Model, OperandType, Source, constant, tensor
 from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.rewrite.adapting import Adaptation, adapt, refused
 from nncli.rewrite.editing import with_shapes
@@ -24,7 +24,8 @@ def device_support(drivers: Sequence[Driver], relaxed: bool = False) -> Support:
     """An operation is refused only if all of the devices refuse it."""
 
     def refusals(graph: Graph) -> list[str | None]:
-        planner = Planner(Model(graph, relaxed=relaxed), drivers)
+        as_it_is = Source(sizes_folded=True)  # or the planner would fold some operations away
+        planner = Planner(Model(graph, relaxed=relaxed, source=as_it_is), drivers)
         for device, reason in planner.failed_queries().items():
             raise OpFailed(f"{device} cannot say what it takes: {reason}")
         answers = planner.plan().answers

@@ -25,9 +25,7 @@ DEFAULT_LOOP_SECONDS = 2.0
 MAX_LOOP_SECONDS = 15.0
 MAX_SECONDS = 1_000_000  # any other timeout; a longer one overflows some systems' timers
 
-# Past this many operations, compiling takes longer than it saves, so it must be asked for.
-AUTOMATICALLY_COMPILED_OPERATIONS = 2_000
-SPECIALIZED_SHAPES = 8  # how many sets of input shapes one compiled model keeps code for
+SPECIALIZED_SHAPES = 8  # how many patterns of input shapes a compiled model keeps code for
 # Past this many, a fallback report does not try whether `nncli adapt` would help.
 ADVISED_OPERATIONS = 2_000
 

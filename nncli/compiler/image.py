@@ -2,6 +2,9 @@
 
 The data starts with the table, as pairs of a base and an offset, so it holds no address and may
 lie anywhere. `init` adds each pair up into a word at the start of the workspace.
+
+Symbolic extents add more bases, which the program's `evaluate` computes. `resize` then adds the
+pairs up again.
 """
 
 from __future__ import annotations
@@ -17,6 +20,8 @@ Bytes = NDArray[np.uint8]
 WORD_BYTES = 8
 PAUSED = -1
 """The status of a run that has used up its budget, and can be resumed."""
+MEASURED = -2
+"""The status of a run that has learned more extents, and the target of the step that does so."""
 FAILURE = -1
 """The target of a jump that ends the run with an error."""
 UNLIMITED = 2**63 - 1
@@ -26,7 +31,8 @@ class Base(IntEnum):
     ZERO = 0
     WORKSPACE = 1
     DATA = 2
-    FIRST_KERNEL = 3
+    EVALUATE = 3  # the function, which `list_kernels` lists first
+    FIRST_KERNEL = 4
 
 
 class Header(IntEnum):
@@ -37,7 +43,11 @@ class Header(IntEnum):
     BINDINGS = 2
     BINDING_COUNT = 3
     WORKSPACE = 4  # its own address
-    STEPS = 5
+    DATA = 5
+    ARENA = 6  # where the buffers of symbolic size lie; the caller may move them
+    ARENA_BYTES = 7  # what those need, as far as the extents are known
+    STAGE = 8  # how far they are known: 0 when a run starts
+    STEPS = 9
 
 
 class StepWord(IntEnum):
@@ -51,6 +61,7 @@ class StepWord(IntEnum):
     TIMES_TAKEN = 5
     TIMES_PASSED = 6  # since it was last taken
     MOST_TIMES_PASSED = 7
+    STAGE = 8  # the one that a measuring step begins
 
 
 class Binding(IntEnum):
@@ -78,3 +89,8 @@ class Image:
     arena_start: int
     """Where in the workspace the table ends."""
     workspace_bytes: int
+    """Without the buffers of symbolic size."""
+    extents_word: int
+    """Where the caller writes the given extents."""
+    shapes_word: int
+    """Where the extents of each output stand, and then those of each input."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from nncli.compiler.codegen.module import Generated
+from nncli.compiler.codegen.evaluation import Derived, Evaluation, emit_evaluate
+from nncli.compiler.codegen.function import Function, Module
+from nncli.compiler.codegen.module import Call, Generated
 from nncli.compiler.image import (
     FAILURE,
+    MEASURED,
     UNLIMITED,
     WORD_BYTES,
     Base,
@@ -20,7 +24,8 @@ from nncli.compiler.image import (
     StepWord,
 )
 from nncli.compiler.ir.views import Buffer, Role, View
-from nncli.compiler.passes.memory import aligned, plan_memory
+from nncli.compiler.passes.memory import aligned, plan_memory, plan_slots
+from nncli.model.extents import bounds, constant_part, is_fixed, stage_of, symbols_of
 
 Word = tuple[int, int]  # a base and an offset
 
@@ -31,21 +36,34 @@ class MemoryLayout:
 
     arena: Mapping[Buffer, int]
     constants: Mapping[Buffer, int]
+    slots: Sequence[Sequence[Buffer]] = ()
+    """The buffers of symbolic size, which `evaluate` places."""
+
+    @property
+    def most_slot_bytes(self) -> int:
+        """What the slots need at most, within the symbols' bounds."""
+        return sum(
+            aligned(max(bounds(buffer.nbytes).high for buffer in slot)) for slot in self.slots
+        )
 
     @classmethod
     def of(cls, generated: Generated) -> MemoryLayout:
         """Constants lie in the order in which they are read."""
         constants: dict[Buffer, int] = {}
         end = 0
-        for call in generated.calls:
-            for view in call.arguments:
-                if view.is_constant and view.buffer not in constants:
-                    constants[view.buffer], end = end, end + aligned(view.buffer.nbytes)
-        return cls(plan_memory(generated.program), constants)
+        for buffer in _buffers(generated, Role.CONSTANT):
+            constants[buffer], end = end, end + aligned(buffer.nbytes)
+        return cls(plan_memory(generated.program), constants, plan_slots(generated.program))
+
+
+def _buffers(generated: Generated, role: Role) -> list[Buffer]:
+    views = (each for call in generated.calls for each in call.arguments if isinstance(each, View))
+    return list(dict.fromkeys(view.buffer for view in views if view.buffer.role is role))
 
 
 def extent(offsets: Mapping[Buffer, int]) -> int:
-    return max((offset + buffer.nbytes for buffer, offset in offsets.items()), default=0)
+    ends = (offset + buffer.nbytes for buffer, offset in offsets.items() if is_fixed(buffer.size))
+    return max(ends, default=0)
 
 
 def _zeroed(nbytes: int) -> Bytes:
@@ -57,60 +75,157 @@ def link(
     layout: MemoryLayout,
     most_iterations: int = UNLIMITED,
     allocate: Callable[[int], Bytes] = _zeroed,
-) -> Image:
-    """`most_iterations` bounds each entry into a loop. `allocate` gives zeroed memory."""
-    calls, program = generated.calls, generated.program
-    tensors = {
-        view.buffer: (is_output, number)
-        for is_output, views in enumerate((program.inputs, program.outputs))
-        for number, view in enumerate(views)
-    }
-    arguments = [view for call in calls for view in call.arguments]
-    bound = [(at, view) for at, view in enumerate(arguments) if view.buffer in tensors]
-    first_address = Header.STEPS + len(calls) * len(StepWord)
-    first_binding = first_address + len(arguments)
-    words = first_binding + len(bound) * len(Binding)
-    constants_start = aligned((1 + 2 * words) * WORD_BYTES)
-    arena_start = aligned((words + Base.FIRST_KERNEL + len(generated.kernels)) * WORD_BYTES)
+    exported: bool = True,
+) -> tuple[Image, Module]:
+    """`most_iterations` bounds each entry into a loop. `allocate` gives zeroed memory.
 
-    def address(view: View) -> Word:
-        if view.is_constant:
-            return Base.DATA, constants_start + layout.constants[view.buffer] + _byte_offset(view)
-        if view.buffer.role in (Role.INPUT, Role.OUTPUT):
-            return _number(0)
-        return Base.WORKSPACE, arena_start + layout.arena[view.buffer] + _byte_offset(view)
-
-    table = [_number(0), _number(len(calls)), _word_at(first_binding), _number(len(bound))]
-    table.append(_word_at(0))
-    exits, at = {exit_jump for _, exit_jump, _ in generated.loops}, first_address
-    for position, call in enumerate(calls):
-        step = dict.fromkeys(StepWord, _number(0))
-        step[StepWord.ADDRESSES], step[StepWord.CYCLES] = _word_at(at), _number(call.cycles)
-        if call.kernel is None:
-            step[StepWord.TARGET] = _number(FAILURE if call.target is None else call.target)
-            limit = most_iterations if position in exits else UNLIMITED
-            step[StepWord.MOST_TIMES_PASSED] = _number(limit)
-        else:
-            step[StepWord.KERNEL] = Base.FIRST_KERNEL + call.kernel, 0
-            step[StepWord.UNITS] = _number(call.units)
-        table += step.values()
-        at += len(call.arguments)
-    table += map(address, arguments)
-    for at, view in bound:
-        table.append(_word_at(first_address + at))
-        table += map(_number, (*tensors[view.buffer], _byte_offset(view)))
-
-    data = allocate(constants_start + extent(layout.constants))
-    np.ndarray(1 + 2 * words, "<i8", data)[:] = [words, *np.ravel(table)]
+    The module adds `evaluate` and `list_kernels`, which writes the functions' addresses into an
+    array, to the generated one.
+    """
+    table = _Table(generated, layout, most_iterations)
+    data = allocate(table.constants_start + extent(layout.constants))
+    words = table.words()
+    np.ndarray(1 + 2 * len(words), "<i8", data)[:] = [len(words), *chain(*words)]
     for buffer, offset in layout.constants.items():
         assert buffer.contents is not None
         stored = buffer.element.encode(buffer.contents())
-        np.ndarray(stored.shape, stored.dtype, data, constants_start + offset)[...] = stored
-    return Image(data, constants_start, arena_start, aligned(arena_start + extent(layout.arena)))
+        np.ndarray(stored.shape, stored.dtype, data, table.constants_start + offset)[...] = stored
+
+    module = generated.module.copy()
+    module.add(emit_evaluate(table.evaluation), "evaluate")
+    lister = Function()
+    addresses = lister.pointer_parameter()
+    for number, name in enumerate(["evaluate", *generated.kernels]):
+        (addresses + number).store(lister.symbol(name).address())
+    module.add(lister, "list_kernels", exported)
+    sizes = table.constants_start, table.arena_start, table.workspace_bytes
+    return Image(data, *sizes, table.first_symbol, table.first_shape), module
 
 
-def _number(value: int) -> Word:
-    return Base.ZERO, value
+class _Table:
+    """The workspace holds the header, the steps, their arguments, the bindings, the extents that
+    are read as data and the tensors' shapes. Then come the bases, the symbols last but for those
+    derived from them, and then the buffers of fixed size.
+    """
+
+    def __init__(self, generated: Generated, layout: MemoryLayout, most_iterations: int) -> None:
+        self._generated, self._layout, self._most_iterations = generated, layout, most_iterations
+        calls, program = generated.calls, generated.program
+        self._tensors = {
+            view.buffer: (is_output, number)
+            for is_output, views in enumerate((program.inputs, program.outputs))
+            for number, view in enumerate(views)
+        }
+        self._slots = {buffer: n for n, slot in enumerate(layout.slots) for buffer in slot}
+        self._first_argument = Header.STEPS + len(calls) * len(StepWord)
+        arguments = [
+            each for call in calls for each in (*call.arguments, *[0, 0] * bool(call.measured))
+        ]
+        self._bound = [
+            (at, view)
+            for at, view in enumerate(arguments, self._first_argument)
+            if isinstance(view, View) and view.buffer in self._tensors
+        ]
+        self._first_binding = self._first_argument + len(arguments)
+        end = self._first_binding + len(self._bound) * len(Binding)
+        self._extents: dict[Buffer, int] = {}
+        for buffer in _buffers(generated, Role.EXTENTS):
+            self._extents[buffer], end = end, end + buffer.size
+        self.first_shape = end
+        self._length = end + sum(view.rank for view in (*program.outputs, *program.inputs))
+        self.constants_start = aligned((1 + 2 * self._length) * WORD_BYTES)
+
+        self.first_symbol = self._length + Base.FIRST_KERNEL + len(generated.kernels)
+        symbols = chain(program.given, *(call.measured for call in calls))
+        self.evaluation = Evaluation(
+            {s: at for at, each in enumerate(symbols, self.first_symbol) for s in symbols_of(each)},
+            slots=[list({aligned(buffer.nbytes) for buffer in slot}) for slot in layout.slots],
+            assumptions=program.assumptions,
+        )
+        self._end = self.first_symbol + len(self.evaluation.symbols)
+        self.arena_start = self.workspace_bytes = 0
+        if self.evaluation.symbols:
+            self.words()  # finds the derived bases, which the buffers follow
+        self.arena_start = aligned(self._end * WORD_BYTES)
+        self.workspace_bytes = aligned(self.arena_start + extent(layout.arena))
+
+    def words(self) -> list[Word]:
+        calls, program = self._generated.calls, self._generated.program
+        header = dict.fromkeys(range(Header.STEPS), self._number(0))
+        header[Header.STEP_COUNT] = self._number(len(calls))
+        header[Header.BINDINGS] = _word_at(self._first_binding)
+        header[Header.BINDING_COUNT] = self._number(len(self._bound))
+        header[Header.WORKSPACE], header[Header.DATA] = _word_at(0), (Base.DATA, 0)
+        header[Header.ARENA] = Base.WORKSPACE, self.workspace_bytes
+        table, arguments = list(header.values()), list[Word]()
+        exits = {exit_jump for _, exit_jump, _ in self._generated.loops}
+        for position, call in enumerate(calls):
+            table += self._step(call, self._first_argument + len(arguments), position in exits)
+            arguments += map(self._argument, call.arguments)
+            if call.measured:
+                (first,) = symbols_of(call.measured[0])
+                arguments += (
+                    _word_at(self.evaluation.symbols[first]),
+                    self._number(len(call.measured)),
+                )
+        table += arguments
+        for at, view in self._bound:
+            table.append(_word_at(at))
+            table += map(self._number, (*self._tensors[view.buffer], _byte_offset(view)))
+        for buffer in self._extents:
+            assert buffer.contents is not None
+            table += map(self._number, buffer.contents().flat)
+        return table + [
+            self._number(n) for view in (*program.outputs, *program.inputs) for n in view.shape
+        ]
+
+    def _step(self, call: Call, arguments: int, leaves_loop: bool) -> list[Word]:
+        step = dict.fromkeys(StepWord, self._number(0))
+        step[StepWord.ADDRESSES] = _word_at(arguments)
+        step[StepWord.CYCLES] = self._number(call.cycles, call.conditions)
+        if call.kernel is not None:
+            step[StepWord.KERNEL] = Base.FIRST_KERNEL + call.kernel, 0
+            step[StepWord.UNITS] = self._number(call.units, call.conditions)
+        elif call.measured:
+            step[StepWord.TARGET] = self._number(MEASURED)
+            step[StepWord.STAGE] = self._number(stage_of(*call.measured))
+        else:
+            step[StepWord.TARGET] = self._number(FAILURE if call.target is None else call.target)
+            limit = self._most_iterations if leaves_loop else UNLIMITED
+            step[StepWord.MOST_TIMES_PASSED] = self._number(limit)
+        return list(step.values())
+
+    def _argument(self, view: View | int) -> Word:
+        if not isinstance(view, View):
+            return self._number(view)
+        buffer, offset = view.buffer, _byte_offset(view)
+        if buffer in self._tensors:
+            return self._number(0)
+        if buffer in self._slots:
+            return self._derived(offset, slot=self._slots[buffer])
+        if buffer.role is Role.CONSTANT:
+            base, start = Base.DATA, self.constants_start + self._layout.constants[buffer]
+        elif buffer.role is Role.EXTENTS:
+            base, start = Base.WORKSPACE, self._extents[buffer] * WORD_BYTES
+        else:
+            base, start = Base.WORKSPACE, self.arena_start + self._layout.arena[buffer]
+        if is_fixed(offset):
+            return base, start + offset
+        return self._derived(start + offset, origin=self._length + base)
+
+    def _number(self, value: int, conditions: tuple[int, ...] = ()) -> Word:
+        if conditions:
+            return self._base(Derived(value, conditions)), 0
+        return (Base.ZERO, value) if is_fixed(value) else self._derived(value)
+
+    def _derived(self, value: int, slot: int | None = None, origin: int | None = None) -> Word:
+        fixed = constant_part(value)
+        return self._base(Derived(value - fixed, slot=slot, origin=origin)), fixed
+
+    def _base(self, derived: Derived) -> int:
+        word = self.evaluation.derived.setdefault(derived, self._end)
+        self._end += word == self._end
+        return word - self._length
 
 
 def _word_at(index: int) -> Word:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from nncli.compiler.ir.layers import Program
@@ -15,7 +15,7 @@ from nncli.compiler.passes.placement import place
 from nncli.compiler.passes.pruning import prune
 from nncli.compiler.schedule import schedule
 from nncli.compiler.targets.target import Target
-from nncli.model import Graph
+from nncli.model import Graph, Shape
 
 Pass = Callable[[Program], Program]
 
@@ -24,8 +24,9 @@ def passes(target: Target) -> list[Pass]:
     return [prune, compact_weights, late_bias, fuse, place, partial(schedule, target=target)]
 
 
-def optimize(graph: Graph, target: Target) -> Program:
-    program = lower(graph)
+def optimize(graph: Graph, target: Target, shapes: Sequence[Shape] | None = None) -> Program:
+    """`shapes` may give the inputs' open extents symbols; otherwise each has one of its own."""
+    program = lower(graph, shapes)
     for run in passes(target):
         program = run(program)
     verify(program)

@@ -136,6 +136,8 @@ class Capability(Flag):
     # check, which would take a tenth of a tiny model's time.
     WELL_FORMED_OUTPUTS = auto()
     EXTENSIONS_ONLY = auto()  # it is never offered a standard operation
+    # It is faster the more extents are fixed, so the runtime prepares it for the shapes that come.
+    SPECIALIZING = auto()
 
 
 def capabilities_of(driver: Driver) -> Capability:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nncli.errors import BadData
-from nncli.model import Graph, Lifetime, Shape, agree, format_shape
+from nncli.model import Graph, Lifetime, Shape, agree, format_shape, merge
 
 COMPUTED = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_INPUT, Lifetime.SUBGRAPH_OUTPUT)
 
@@ -79,5 +79,6 @@ def with_input_shapes(graph: Graph, shapes: Sequence[Shape]) -> Graph:
                 f"but the model takes {format_shape(operand.shape, operand.names_of_extents)}"
             )
         # A model cannot declare an empty tensor, so an extent of 0 stays unknown.
-        operands[index] = replace(operand, shape=tuple(extent or None for extent in shape))
+        fixed = tuple(extent or None for extent in shape)
+        operands[index] = replace(operand, shape=merge(operand.shape, fixed))
     return replace(graph, operands=tuple(operands))

@@ -200,6 +200,13 @@ class Extent(_Number):
             low, high = max(low, cases.low), min(high, cases.high)
         return Bounds(low, high)
 
+    @cached_property
+    def estimate(self) -> int:
+        def typical(atom: Atom) -> int | None:
+            return min(TYPICAL_EXTENT, atom.bounds.high) if isinstance(atom, Symbol) else None
+
+        return max(abs(substituted(self, typical)), 1)
+
     def _bounds_by_cases(self, ramp: Ramp) -> Bounds:
         """`n - max(n - 1, 0)` is the lower of `n` and 1, which its terms alone do not show."""
         rest, weight = self.without(ramp)
@@ -246,6 +253,10 @@ def terms_of(extent: int) -> Mapping[Term, int]:
     return extent.terms if isinstance(extent, Extent) else {(): int(extent)}
 
 
+def constant_part(extent: int) -> int:
+    return terms_of(extent).get((), 0)
+
+
 def atoms_of(extent: int) -> list[Atom]:
     return extent.atoms if isinstance(extent, Extent) else []
 
@@ -254,9 +265,9 @@ def symbols_of(*extents: int) -> frozenset[Symbol]:
     return frozenset().union(*(atom.symbols for extent in extents for atom in atoms_of(extent)))
 
 
-def stage_of(extent: int) -> int:
-    """The stage from which its value is known."""
-    return max((symbol.stage for symbol in symbols_of(extent)), default=0)
+def stage_of(*extents: int) -> int:
+    """The stage from which their values are known."""
+    return max((symbol.stage for symbol in symbols_of(*extents)), default=0)
 
 
 def bounds(extent: int) -> Bounds:
@@ -293,12 +304,8 @@ def substituted(extent: int, values: Callable[[Atom], int | None]) -> int:
 
 
 def estimate(extent: int) -> int:
-    """A typical value, for a choice that is only about speed."""
-
-    def typical(atom: Atom) -> int | None:
-        return min(TYPICAL_EXTENT, atom.bounds.high) if isinstance(atom, Symbol) else None
-
-    return extent if is_fixed(extent) else max(substituted(extent, typical), 1)
+    """A typical magnitude, for a choice that is only about speed."""
+    return extent.estimate if isinstance(extent, Extent) else abs(extent)
 
 
 def exact_quotient(dividend: int, divisor: int) -> int | None:

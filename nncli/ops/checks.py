@@ -77,7 +77,8 @@ def settle_shape(result: Value, computed: Shape) -> Shape:
     if shape and isinstance(result.type, OperandType):
         # NumPy cannot describe even an empty array whose other extents are absurd.
         size = (
-            math.prod(bounds(extent or 1).low or 1 for extent in shape) * result.type.dtype.itemsize
+            math.prod(max(bounds(extent or 1).low, 1) for extent in shape)
+            * result.type.dtype.itemsize
         )
         if size > limits.OPERAND_BYTES or len(shape) > limits.RANK:
             raise Violation(

@@ -137,6 +137,10 @@ class _Walk:
 
     def _visit(self, operation: Operation, origin: int) -> None:
         step = Sized(self._with_stand_ins(operation), origin)
+        if self._is_settled(step.operation):
+            self._writers.update(dict.fromkeys(operation.outputs, operation))
+            self.steps.append(step)
+            return
         try:
             if not operation.is_declared:
                 raise Undecided(operation.reason or "it is an extension operation")
@@ -164,6 +168,16 @@ class _Walk:
             inputs = (old if self.operands[new].symbolic is not None else new for old, new in pairs)
             step.operation = replace(step.operation, inputs=tuple(inputs))
         self.steps.append(step)
+
+    def _is_settled(self, operation: Operation) -> bool:
+        """Whether there is nothing to learn from it, as in most of a model of fixed shapes."""
+        if operation.type == extra.SHAPE or not self._folded.isdisjoint(operation.inputs):
+            return False
+        inputs = [o for o in map(self.operands.__getitem__, operation.inputs) if o.data is None]
+        if any(o.subgraph or o.type is OperandType.TENSOR_INT32 for o in inputs):
+            return False
+        computed = (*inputs, *map(self.operands.__getitem__, operation.outputs))
+        return all(o.dims is not None and is_fixed(*o.dims) for o in computed)
 
     def _with_stand_ins(self, operation: Operation) -> Operation:
         if self._stand_ins.keys().isdisjoint(operation.inputs):

@@ -55,20 +55,46 @@ CORTEX_A53, CORTEX_A76 = System("aarch64", "cortex-a53"), System("aarch64", "cor
 
 def run_libraries(models_and_inputs, system, isa, folder, **options):
     """Each model's result code and outputs. Its buffers all end at a guard page."""
-    libraries, operands, blob, includes, rows = [], [], b"", [], []
+    operands, blob = [], b""
     for number, (model, inputs) in enumerate(models_and_inputs):
         name = f"m{number}"
         build_library(model, system.platform, isa, name, **options).write(folder)
         model = validate(model).model
         pairs = zip(inputs, model.inputs.values(), strict=True)
         blob += b"".join(np.asarray(x, STANDARD.dtype(operand)).tobytes() for x, operand in pairs)
-        libraries.append(f"lib{name}.a")
         operands.append(model.outputs.values())
-        includes.append(f'#include "{name}.h"')
-        rows.append(f"RUN({name}, {name.upper()})")
-    (folder / "models.h").write_text("\n".join([*includes, "#define MODELS " + " ".join(rows), ""]))
-    link = [system.compiler, *STRICT, "-static", "-I.", RUNNER, *libraries, "-o", "runner"]
-    subprocess.run(link, cwd=folder, check=True)
+    take = _run("RUN", len(operands), blob, system, folder)
+    return [(int(take("i4", ())), [take(STANDARD.dtype(y), y.dims) for y in ys]) for ys in operands]
+
+
+def run_resized(model, max_shapes, runs, system, isa, folder):
+    """Each run is its extents, its inputs, and arrays as large as its outputs should be.
+
+    Gives each run's code and outputs. Every buffer ends at a guard page.
+    """
+    build_library(model, system.platform, isa, "m0", max_shapes=max_shapes).write(folder)
+    blob = [np.int32(len(runs))]
+    for extents, inputs, outputs in runs:
+        blob += [
+            np.array([*extents, *(each.nbytes for each in (*inputs, *outputs))], "i4"),
+            *inputs,
+        ]
+    take = _run("RUN_RESIZED", 1, b"".join(each.tobytes() for each in blob), system, folder)
+    results = []
+    for _, _, outputs in runs:
+        code = int(take("i4", ()))
+        results.append((code, [take(y.dtype, take("i4", y.ndim)) for y in outputs if not code]))
+    return results
+
+
+def _run(macro, count, blob, system, folder):
+    """Links the libraries m0, m1 and so on. Gives a function that takes arrays from the output."""
+    names = [f"m{number}" for number in range(count)]
+    rows = " ".join(f"{macro}({name}, {name.upper()})" for name in names)
+    includes = "".join(f'#include "{name}.h"\n' for name in names)
+    (folder / "models.h").write_text(f"{includes}#define MODELS {rows}\n")
+    link = [system.compiler, *STRICT, "-static", "-I.", RUNNER, *(f"lib{name}.a" for name in names)]
+    subprocess.run([*link, "-o", "runner"], cwd=folder, check=True)
     command = [*system.emulator, folder / "runner"]
     printed = memoryview(
         subprocess.run(command, input=blob, stdout=subprocess.PIPE, check=True).stdout
@@ -80,4 +106,4 @@ def run_libraries(models_and_inputs, system, isa, folder, **options):
         printed = printed[array.nbytes :]
         return array
 
-    return [(int(take("i4", ())), [take(STANDARD.dtype(y), y.dims) for y in ys]) for ys in operands]
+    return take

@@ -9,7 +9,7 @@ from nncli.checking.fuzzing.campaign import operations_to_fuzz
 from nncli.checking.fuzzing.growing import Grower, OperationSet
 from nncli.checking.fuzzing.recipe import fuzzed_extra, kinds_of, recipe_of
 from nncli.checking.fuzzing.trial import as_case, criteria_for
-from nncli.compiler.lowering import why_unsupported
+from nncli.compiler.lowering import refusals
 from nncli.compiler.lowering.context import LOWERINGS
 from nncli.graph import validate
 from tests import recorded, vectors
@@ -21,7 +21,7 @@ PRODUCTS += ["FULLY_CONNECTED", "BATCH_MATMUL", "ADD"]
 def is_taken(model):
     validation = validate(model)
     graph = validation.model.main
-    return validation.valid and not any(why_unsupported(graph, o) for o in graph.operations)
+    return validation.valid and not any(refusals(graph))
 
 
 def vector_cases(every=1):

@@ -3,14 +3,17 @@
 import ctypes
 import mmap
 import sys
+from functools import lru_cache, partial
+from itertools import chain
 
 import numpy as np
 import pytest
 
 import nncli
 from nncli import limits
+from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.codegen.module import generate
-from nncli.compiler.image import UNLIMITED, Host
+from nncli.compiler.image import MEASURED, UNLIMITED, Host
 from nncli.compiler.linker import MemoryLayout, link
 from nncli.compiler.pipeline import optimize
 from nncli.devices import Options
@@ -23,6 +26,7 @@ from nncli.devices.jit.prepared import JitPrepared
 from nncli.devices.jit.workspace import Tensors, Workspace
 from nncli.graph import Builder, validate
 from nncli.model import ChannelQuantization, OperandType, constant, tensor
+from nncli.model.extents import substituted, symbols_of
 from nncli.ops import Clock
 from tests.compiler.isas import TARGET_NAMES
 
@@ -102,20 +106,43 @@ class Net(Builder):
 
 
 def check(model, inputs, target):
-    """Compares with the reference: as users run it, then at each end of guarded buffers."""
-    expected = list(nncli.compile(model, ["nnapi-reference"]).run(inputs).values())
+    return check_runs(model, [inputs], target)
+
+
+def check_runs(model, runs, target):
+    """Compares with the reference: as users run it, then at each end of guarded buffers.
+
+    One compilation serves all the runs, whose shapes may differ.
+    """
+    reference = nncli.compile(model, ["nnapi-reference"])
     graph, target = validate(model).model.main, target or chosen_target()
     refusals = JitDriver(target).supports(graph)
     assert refusals == [None] * len(graph.operations), refusals
+
     generated = generate(optimize(graph, target), target)
     artifact = assemble(generated, target, limits.WORKING_MEMORY)
-    prepared = JitPrepared(artifact, graph, Options(threads=3))
-    for _ in range(2):  # the second run meets what the first left in the workspace
-        assert_same(prepared.run(inputs, Clock()), expected)
-    if sys.platform != "win32":
-        for at_end in (True, False):
-            assert_same(run_guarded(graph, generated, artifact, inputs, at_end), expected)
+    prepared = CompiledOnly(artifact, graph, Options(threads=3))
+    for inputs in runs:
+        expected = list(reference.run(inputs).values())
+        for _ in range(2):  # the second run meets what the first left in the workspace
+            assert_same(prepared.run(inputs, Clock()), expected)
+        for at_end in (True, False) if sys.platform != "win32" else ():
+            sized = partial(substituted, values=prepared.extents(generated).get)
+            assert_same(run_guarded(generated, artifact, target, sized, inputs, at_end), expected)
     return generated
+
+
+class CompiledOnly(JitPrepared):
+    @property
+    def _reference(self):
+        raise AssertionError("the compiled code left the run to the reference")
+
+    def extents(self, generated):
+        """Each symbol's value in the last run."""
+        words = self._idle[-1].words[self._artifact.extents_word :]
+        symbols = chain(generated.program.given, *(call.measured for call in generated.calls))
+        pairs = zip(symbols, words, strict=False)
+        return {symbol: int(word) for extent, word in pairs for symbol in symbols_of(extent)}
 
 
 def assert_same(actual, expected):
@@ -129,11 +156,12 @@ def assert_same(actual, expected):
 class GuardedMemory:
     """Buffers that each begin, or end, right beside a page that cannot be touched."""
 
-    def __init__(self, buffers, at_end):
+    def __init__(self, buffers, sized, at_end):
         self.offsets, self._guards, end = {}, [0], PAGE
         for buffer in buffers:
-            inside = -(-buffer.nbytes // PAGE) * PAGE
-            self.offsets[buffer] = end + (inside - buffer.nbytes if at_end else 0)
+            nbytes = sized(buffer.nbytes)
+            inside = -(-nbytes // PAGE) * PAGE
+            self.offsets[buffer] = end + (inside - nbytes if at_end else 0)
             self._guards.append(end + inside)
             end += inside + PAGE
         self._size = end
@@ -152,27 +180,40 @@ class GuardedMemory:
         return memory
 
 
-def run_guarded(graph, generated, artifact, inputs, at_end):
-    """Any access outside a buffer crashes."""
+def run_guarded(generated, artifact, target, sized, inputs, at_end):
+    """Any access outside a buffer crashes. `sized` gives a symbolic extent's value."""
     usual, program = MemoryLayout.of(generated), generated.program
-    arena, constants = GuardedMemory(usual.arena, at_end), GuardedMemory(usual.constants, at_end)
-    image = link(generated, MemoryLayout(arena.offsets, constants.offsets))
-    tensors = Tensors(graph.select(graph.inputs)), Tensors(graph.select(graph.outputs))
-    arrays = []
+    arena = GuardedMemory(chain(usual.arena, *usual.slots), sized, at_end)
+    constants = GuardedMemory(usual.constants, sized, at_end)
+    image, module = link(generated, MemoryLayout(arena.offsets, constants.offsets))
+    tensors, arrays = (Tensors([]), Tensors([])), []
     for own, views in zip(tensors, (program.inputs, program.outputs), strict=True):
-        guarded = GuardedMemory([view.buffer for view in views], at_end)
+        guarded = GuardedMemory([view.buffer for view in views], sized, at_end)
         memory = guarded.allocate()
-        places = [(v.shape, v.element.storage, memory, guarded.offsets[v.buffer]) for v in views]
-        arrays.append([np.ndarray(*place) for place in places])
-        own.addresses[: len(views)] = list(map(address_of, arrays[-1]))
+        places = [(v.element.storage, memory, guarded.offsets[v.buffer]) for v in views]
+        shapes = (tuple(map(sized, view.shape)) for view in views)
+        arrays.append(
+            [np.ndarray(shape, *place) for shape, place in zip(shapes, places, strict=True)]
+        )
+        own.addresses = np.array([*map(address_of, arrays[-1]), 0])
     for array, value in zip(arrays[0], inputs, strict=True):
         array[...] = value
+
     data = constants.allocate(image.constants_start, image.data)
-    code = load(artifact.kernels), load(artifact.runtime)
-    workspace = Workspace(*code, data, arena.allocate(image.arena_start), tensors, threads=1)
+    kernels = _compiled(module.text(), target.machine) if artifact.is_open else artifact.kernels
+    memory = arena.allocate(image.arena_start)
+    workspace = Workspace(load(kernels), load(artifact.runtime), data, memory, tensors, threads=1)
     workspace.host[Host.BUDGET] = UNLIMITED
-    assert workspace.run(*workspace.arguments) == 0
+    workspace.words[image.extents_word :][: len(program.given)] = list(map(sized, program.given))
+    step, status = workspace.run, MEASURED
+    while status == MEASURED:
+        assert workspace.resize(workspace.arguments[0]) == 0
+        step, status = workspace.resume, step(*workspace.arguments)
+    assert status == 0
     return arrays[1]
+
+
+_compiled = lru_cache(maxsize=1)(compile_object)
 
 
 def kinds(generated):

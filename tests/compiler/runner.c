@@ -25,7 +25,7 @@ static void backwards(void *pool, task run, void *argument, int64_t count, int64
   for (; count > 0; count--) run(argument, count - 1, count);
 }
 
-static void run_model(int (*init)(void *), int (*run)(void *, const void *const *, void *const *),
+void run_model(int (*init)(void *), int (*run)(void *, const void *const *, void *const *),
     int (*run_parallel)(void *, const void *const *, void *const *, parallel_for, void *),
     size_t workspace_bytes, const size_t *input_bytes, const size_t *output_bytes) {
   const void *inputs[MOST_TENSORS];
@@ -54,6 +54,40 @@ static void run_model(int (*init)(void *), int (*run)(void *, const void *const 
     fwrite(outputs[i], 1, output_bytes[i], stdout);
   }
 }
+
+/* Reads a count of runs. Each has its extents, its tensors' sizes and its inputs, and gets its code,
+   and then each output's shape and contents. The sizes come from the test, not from the library. */
+void run_resized(int (*init)(void *), int (*resize)(void *, const int32_t *),
+    int (*output_shape)(const void *, int, int32_t *),
+    int (*run)(void *, const void *const *, void *const *, parallel_for, void *),
+    size_t workspace_bytes, int extent_count, int input_count, const int *ranks, int output_count) {
+  void *workspace = guarded(workspace_bytes), *tensors[MOST_TENSORS];
+  int32_t runs, extents[MOST_TENSORS], bytes[MOST_TENSORS], shape[32];
+  if (resize(workspace, extents) != 6 || init(workspace) || !fread(&runs, 4, 1, stdin)) abort();
+  while (runs--) {
+    int count = input_count + output_count;
+    if (fread(extents, 4, extent_count, stdin) != (size_t)extent_count) abort();
+    if (fread(bytes, 4, count, stdin) != (size_t)count) abort();
+    for (int i = 0; i < count; i++) tensors[i] = guarded(bytes[i]);
+    for (int i = 0; i < input_count; i++)
+      if (fread(tensors[i], 1, bytes[i], stdin) != (size_t)bytes[i]) abort();
+    int code = resize(workspace, extents);
+    int ran = run(workspace, (const void *const *)tensors, tensors + input_count, backwards, stdin);
+    if (code && ran != 6) abort();
+    code = code ? code : ran;
+    fwrite(&code, sizeof code, 1, stdout);
+    for (int i = 0; i < output_count && !code; i++) {
+      if (output_shape(workspace, i, shape) || output_shape(workspace, -1, shape) != 4) abort();
+      fwrite(shape, 4, ranks[i], stdout);
+      fwrite(tensors[input_count + i], 1, bytes[input_count + i], stdout);
+    }
+  }
+}
+
+#define RUN_RESIZED(name, NAME)                                                            \
+  run_resized(name##_init, name##_resize, name##_output_shape, name##_run_parallel,        \
+      NAME##_WORKSPACE_BYTES, NAME##_EXTENT_COUNT, NAME##_INPUT_COUNT,                     \
+      (const int[])NAME##_OUTPUT_RANKS, NAME##_OUTPUT_COUNT);
 
 #define RUN(name, NAME)                                                                    \
   run_model(name##_init, name##_run, name##_run_parallel, NAME##_WORKSPACE_BYTES,          \

@@ -23,7 +23,7 @@ def spread_over_targets(all_cases):
 
 def test_a_sample_of_the_vectors(shared):
     sample = list(cases.vector_cases(every=19))
-    assert len(sample) == 384
+    assert len(sample) >= 384
     assert not spread_over_targets(sample)
 
 

@@ -200,9 +200,10 @@ def test_each_operation_that_it_cannot_take_is_named_with_a_remedy():
     )
 
     net = Net()
+    model = net.model(net.add("SQUEEZE", net.input("x", F32, [None, 2]), axes=None))
     with pytest.raises(ProblemsFound) as refusal:
-        build_library(net.model(net.add("NEG", net.input("x", F32, [None]))), X86.platform)
-    assert "--input-shape x=" in refusal.value.problems[0].fix
+        build_library(model, X86.platform, max_shapes={"x": (4, 2)})
+    assert "--input-shape" in refusal.value.problems[0].fix
 
 
 @pytest.mark.parametrize(

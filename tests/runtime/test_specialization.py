@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from nncli.graph import Builder
 from nncli.model import OperandType
 from nncli.ops import Clock
 from nncli.runtime.execution import specialization
-from nncli.runtime.execution.specialization import Specializer
+from nncli.runtime.execution.specialization import Specializer, Variant
 
 F32 = OperandType.TENSOR_FLOAT32
 
@@ -22,7 +24,7 @@ def compiled_shapes(monkeypatch):
     shapes, real = [], JitDriver.compile
 
     def compile(self, graph, max_memory):
-        shapes.append(graph.operands[graph.inputs[0]].dims)
+        shapes.append(graph.operands[graph.inputs[0]].shape)
         return real(self, graph, max_memory)
 
     monkeypatch.setattr(JitDriver, "compile", compile)
@@ -35,21 +37,20 @@ def open_sum():
     return nncli.compile(builder.model(builder.add("ADD", a, b)), cache=False)
 
 
-def test_each_shape_is_compiled_once(compiled_shapes):
+def test_the_first_shape_has_its_own_code_and_later_ones_share(compiled_shapes):
     compiled = open_sum()
-    for rows in 2, 5, 2, 5:
+    for rows in 2, 2, 5, 2, 7, 1, 300, 1:
         x = np.arange(rows * 3, dtype=np.float32).reshape(rows, 3)
         np.testing.assert_array_equal(*compiled.run([x, x]).values(), 2 * x)
-    assert compiled_shapes == [(2, 3), (5, 3)]
+    assert compiled_shapes == [(2, 3), (None, 3), (1, 3)]
 
 
-def test_shapes_that_do_not_fit_get_the_general_plans_error(compiled_shapes):
+def test_shapes_that_do_not_fit_get_the_general_plans_error():
     with pytest.raises((BadData, OpFailed), match="broadcast"):
         open_sum().run([np.zeros((2, 3)), np.zeros((4, 3))])
-    assert compiled_shapes == []
 
 
-def test_an_onnx_model_is_imported_again_unless_its_file_has_changed(compiled_shapes, tmp_path):
+def test_a_loaded_model_does_not_change_with_its_file(compiled_shapes, tmp_path):
     onnx, path = pytest.importorskip("onnx"), tmp_path / "m.onnx"
     pytest.importorskip("onnxruntime")
 
@@ -73,46 +74,60 @@ def test_an_onnx_model_is_imported_again_unless_its_file_has_changed(compiled_sh
 
 
 class Simulation:
-    """A general run takes 1 second, and a compilation 10."""
+    """A run takes 1 second, and a compilation 10. Open extents leave so many operations out."""
 
-    def __init__(self, monkeypatch):
-        self.now, self.compiled = 0, []
+    def __init__(self, monkeypatch, left_out=0):
+        self.now, self.compiled, self.left_out = 0, [], left_out
         monkeypatch.setattr(specialization, "perf_counter", lambda: self.now)
-        self.specializer = Specializer(self.general, self.compile_for)
+        self.specializer = Specializer(self.variant, self.compile_for)
 
-    def general(self, inputs, clock):
+    def variant(self, inputs, clock):
         self.now += 1
         return inputs
 
-    def compile_for(self, shapes):
+    def compile_for(self, pattern):
         self.now += 10
-        self.compiled.append(shapes[0][0])
-        return lambda inputs, clock: inputs
+        self.compiled.append(pattern[0])
+        return Variant(self.variant, self.left_out * (None in pattern[0]))
 
-    def run(self, lengths, clock=Clock()):  # noqa: B008
-        for length in lengths:
-            self.specializer.run([np.empty(length)], clock)
+    def run(self, shapes):
+        for shape in shapes:
+            inputs = [np.empty(shape)]
+            self.specializer.runner_for(inputs)(inputs, Clock())
 
 
-def test_a_stream_of_new_shapes_stops_compiling(monkeypatch):
+def test_a_stream_of_shapes_takes_two_compilations(monkeypatch):
     simulation = Simulation(monkeypatch)
-    simulation.run(range(1, 2000))
-    assert simulation.compiled == [1, 2, 3]
+    simulation.run([(1, length, 8) for length in range(2, 300)] * 30)
+    assert simulation.compiled == [(1, 2, 8), (1, None, 8)]
 
 
-def test_a_shape_that_keeps_coming_earns_its_code(monkeypatch):
+def test_a_decoder_has_code_for_prompts_and_for_single_tokens(monkeypatch):
     simulation = Simulation(monkeypatch)
-    simulation.run([1, 2, 3, *[4] * 100])
-    assert (simulation.compiled, simulation.now) == ([1, 2, 3, 4], 50)
+    for prompt in 20, 7, 33:
+        simulation.run([(1, prompt, 0), *((1, 1, past) for past in range(prompt, 200))])
+    assert simulation.compiled == [(1, None, None), (1, 1, None)]
 
 
-def test_the_least_recently_used_code_is_dropped(monkeypatch):
-    simulation, count = Simulation(monkeypatch), limits.SPECIALIZED_SHAPES + 1
-    simulation.run(np.repeat([*range(1, count + 1), 2, 1], 20))
-    assert simulation.compiled == [*range(1, count + 1), 1]
+def test_a_shape_earns_its_own_code_if_open_extents_leave_operations_uncompiled(monkeypatch):
+    simulation = Simulation(monkeypatch, left_out=1)
+    simulation.run([*range(2, 2000), *[4] * 100])
+    assert simulation.compiled == [(2,), (None,), (4,)]
 
 
-def test_a_run_with_a_timeout_does_not_compile(monkeypatch):
+def test_the_number_of_variants_is_bounded(monkeypatch):
     simulation = Simulation(monkeypatch)
-    simulation.run([1], Clock.starting_now(5, None))
-    assert simulation.compiled == []
+    simulation.run([(3,) * 6, *product([2, 1], repeat=6)])
+    assert len(simulation.compiled) == 1 + limits.SPECIALIZED_SHAPES
+
+
+def test_a_timeout_starts_after_compiling(compiled_shapes, monkeypatch):
+    starts, real = [], Clock.starting_now
+
+    def starting_now(*timeouts):
+        starts.append(len(compiled_shapes))
+        return real(*timeouts)
+
+    monkeypatch.setattr(Clock, "starting_now", starting_now)
+    open_sum().run([np.zeros((2, 3))] * 2, timeout=60)
+    assert starts == [1]

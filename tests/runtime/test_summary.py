@@ -68,7 +68,7 @@ def test_a_step_that_failed_to_compile_is_shown_where_it_runs(monkeypatch):
             raise RuntimeError("no")
 
     drivers = [Failing(), selection.open_device(REFERENCE)]
-    monkeypatch.setattr(selection, "_automatic", lambda *_: drivers)
+    monkeypatch.setattr(selection, "default_drivers", lambda *_: drivers)
     with pytest.warns(NnapiWarning, match="failed to compile"):
         compiled = nncli.compile(chain("RELU"))
     assert operations_by_device(compiled) == {REFERENCE: 1}

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,10 +8,11 @@ from nncli import limits
 from nncli.cli import clients, options, plans
 from nncli.cli.advice import advise, instead_of_library
 from nncli.cli.command import command
+from nncli.cli.values import named_shape
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.compiler.targets import ISAS
 from nncli.errors import ProblemsFound, needs_extra
-from nncli.model import Model
+from nncli.model import Dims, Model
 from nncli.report.plan import show_advice, show_plan
 from nncli.report.strict_json import print_json
 from nncli.rewrite.resizing import at_default_size
@@ -24,9 +26,10 @@ class LibraryOptions:
     name: str | None
     output: Path | None
     max_iterations: int | None
+    max_shape: Sequence[tuple[str, Dims]]
 
     def __post_init__(self) -> None:
-        given = [name for name, value in vars(self).items() if value is not None]
+        given = [name for name, value in vars(self).items() if value not in (None, ())]
         if given and self.target is None:
             raise click.UsageError(f"--{given[0].replace('_', '-')} needs --target")
         if given and self.output is None:
@@ -66,6 +69,14 @@ library_options = options.group(
         metavar="N",
         help="The most iterations that a WHILE loop in the library may run: "
         f"{limits.DEFAULT_LIBRARY_ITERATIONS:,} by default.",
+    ),
+    click.option(
+        "--max-shape",
+        type=named_shape,
+        metavar="NAME=SHAPE",
+        multiple=True,
+        help="The largest shape of an input with open extents, as in input_ids=1,512. The library "
+        "then takes any size up to that. Repeatable.",
     ),
 )
 
@@ -147,6 +158,7 @@ def _write_library(
             "model" if chosen.name is None else chosen.name,
             limits.DEFAULT_LIBRARY_ITERATIONS if bound is None else bound,
             max_memory,
+            dict(chosen.max_shape),
         )
     paths = library.write(chosen.output)
     if not as_json:

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant, type_name
 from nncli.compiler.ir.elements import DType
+from nncli.model.extents import Extent, is_fixed
 
 STATUS = np.dtype(np.int32)
 # Frames are small, and probing them would import a helper on Windows.
@@ -37,8 +38,8 @@ class Function:
     def pointer_parameter(self, dtype: DTypeLike = INDEX) -> Pointer:
         return Pointer(self, self._parameter("ptr"), np.dtype(dtype))
 
-    def index_parameter(self) -> Value:
-        return Value(self, self._parameter("i64"), INDEX)
+    def index_parameter(self, dtype: DTypeLike = INDEX) -> Value:
+        return Value(self, self._parameter(type_name(np.dtype(dtype))), np.dtype(dtype))
 
     def _parameter(self, type_name: str) -> str:
         name = f"%p{len(self._parameters)}"
@@ -71,6 +72,10 @@ class Function:
 
     def index(self, number: Index) -> Value:
         return number if isinstance(number, Value) else constant(self, number, INDEX)
+
+    def extent(self, extent: Extent) -> Value:
+        """The value that a symbolic extent has in this run."""
+        raise TypeError(f"this function is not told the extent {extent}")
 
     def symbol(self, name: str, dtype: DTypeLike = INDEX) -> Pointer:
         """The address of a function or a constant of the module."""
@@ -111,6 +116,7 @@ class Function:
         """
         carried = [] if carried is None else carried
         initial = [self.index(start), *carried]
+        stop = stop if is_fixed(stop) else self.index(stop)
         before, head, after = self._block, self._label(), self._label()
         if may_be_empty:
             self.write(f"br {initial[0] < stop}, label %{head}, label %{after}")
@@ -138,6 +144,9 @@ class Function:
         self, times: int, carried: list[Value] | None = None, *, unroll: int = 1
     ) -> Iterator[Index]:
         """A loop of known length, `unroll` iterations at a time; no loop if that is all."""
+        if not is_fixed(times):
+            yield from self.loop(times, carried, may_be_empty=True)
+            return
         rounds = times // unroll if times >= 2 * unroll else 0
         if rounds:
             for turn in self.loop(rounds, carried):
@@ -198,6 +207,11 @@ class Module:
         self._definitions: list[str] = []
         self._shared: dict[str, str] = {}
 
+    def copy(self) -> Module:
+        other = Module()
+        other.declarations, other._definitions = set(self.declarations), list(self._definitions)
+        return other
+
     def add(self, function: Function, name: str, exported: bool = False) -> None:
         self.declarations |= function.declarations
         linkage = "" if exported else "internal "
@@ -211,10 +225,11 @@ class Module:
             self.add(function, self._shared[definition])
         return self._shared[definition]
 
-    def add_constant(self, name: str, contents: bytes, alignment: int = 1) -> None:
-        self._definitions.append(
-            f"@{name} = internal constant {_array(contents)}, align {alignment}"
-        )
+    def add_constant(self, name: str, contents: bytes, alignment: int = 1, zeros: int = 0) -> None:
+        """Its contents are followed by this many zeros."""
+        type = f"<{{[{len(contents)} x i8], [{zeros} x i8]}}>"
+        value = f"<{{{_array(contents)}, [{zeros} x i8] zeroinitializer}}>"
+        self._definitions.append(f"@{name} = internal constant {type} {value}, align {alignment}")
 
     def add_machine_code(self, name: str, instructions: bytes) -> None:
         """A function that consists of these bytes."""

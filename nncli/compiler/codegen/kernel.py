@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
 from nncli.compiler.codegen import primitives
 from nncli.compiler.codegen.function import Function
-from nncli.compiler.codegen.indexing import unravel
+from nncli.compiler.codegen.indexing import tile_start, unravel
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, constant
 from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.formulas import Expression, Formula
 from nncli.compiler.ir.layers import Computation
-from nncli.compiler.ir.views import Buffer, Table, View, literal
+from nncli.compiler.ir.views import Buffer, Table, View, ceil_div, literal
 from nncli.compiler.targets.target import Target
+from nncli.model.extents import Extent, bounds, constant_part, estimate, exact_quotient, is_fixed
 
 ENOUGH_UNITS = 16
+LONGEST_OPEN_UNIT = 1024
+"""In iterations. An open outer extent may turn out to be 1, so it is not counted on."""
 
 
 def decode(element: Element, stored: Value) -> Value:
@@ -59,6 +62,11 @@ def read(view: View, pointer: Pointer, lanes: int) -> Value | TableReader:
     return decode(view.element, pointer.load(lanes, stride))
 
 
+def _are_enough(units: Sequence[int], each: Sequence[int]) -> bool:
+    is_dependable = is_fixed(*units) or estimate(prod(each)) <= LONGEST_OPEN_UNIT
+    return is_dependable and estimate(prod(units)) >= ENOUGH_UNITS
+
+
 class Kernel(Function):
     """`kernel(addresses, first, stop)` computes the units `first` to `stop` of one layer.
 
@@ -74,10 +82,12 @@ class Kernel(Function):
         self._origins: dict[Buffer, tuple[Pointer, int]] = {}
         self._byte_tables: dict[bytes, View] = {}
         self._is_nested = False
-        self.arguments: list[View] = []
+        self._extents: dict[int, Value] = {}
+        self.arguments: list[View | int] = []
+        """Addresses, and symbolic extents."""
         self.units = 1
         self.cycles = 0.0
-        """A rough cost, which decides how many threads the layer is worth."""
+        """A rough cost at typical extents, which decides how many threads the layer is worth."""
 
     def address(self, view: View) -> Pointer:
         """The address of a view's first element. Views of one buffer share an argument."""
@@ -89,13 +99,28 @@ class Kernel(Function):
         origin, start = self._origins[view.buffer]
         return origin + (view.offset - start)
 
+    def extent(self, extent: Extent) -> Value:
+        """Extents that differ only by a constant or a factor share an argument."""
+        if extent not in self._extents:
+            fixed, factor = constant_part(extent), gcd(*extent.terms.values())
+            with self.at_entry():
+                if fixed:
+                    value = self.index(extent - fixed) + fixed
+                elif factor > 1:
+                    value = self.index(extent // factor) * factor
+                else:
+                    value = (self._addresses + len(self.arguments)).load()
+                    self.arguments.append(extent)
+            self._extents[extent] = value
+        return self._extents[extent]
+
     @contextmanager
     def nested(self, starts: Mapping[Buffer, Pointer]) -> Iterator[None]:
         """Layers emitted meanwhile run whole, within one unit, on buffers at these addresses."""
         self._origins.update((buffer, (start, 0)) for buffer, start in starts.items())
-        self._is_nested = True
+        was_nested, self._is_nested = self._is_nested, True
         yield
-        self._is_nested = False
+        self._is_nested = was_nested
 
     def share(self, extents: Sequence[int]) -> Iterator[list[Index]]:
         """Makes each point of a grid a unit, and loops over this call's units."""
@@ -112,11 +137,31 @@ class Kernel(Function):
     def sweep(self, extents: Sequence[int], unroll: int = 1) -> Iterator[list[Index]]:
         """Loops over a grid whose outer axes are shared out as units."""
         outer = 1
-        while outer < len(extents) - 1 and prod(extents[:outer]) < ENOUGH_UNITS:
+        while outer < len(extents) - 1 and not _are_enough(extents[:outer], extents[outer:]):
             outer += 1
         for head in self.share(extents[:outer]):
             for tail in self.nest(extents[outer:], unroll=unroll):
                 yield head + tail
+
+    def strips(
+        self, shape: Sequence[int], lanes: int, unroll: int = 1
+    ) -> Iterator[tuple[list[Index], int]]:
+        """Sweeps a shape `lanes` elements of a row at a time: gives their position and number.
+
+        If the rows turn out shorter than that, it takes single elements.
+        """
+        *outer, width = shape
+        always_fits = bounds(width).low >= lanes or exact_quotient(width, lanes) is not None
+        for *row, tile in self.sweep([*outer, ceil_div(width, lanes)], unroll):
+            if always_fits:
+                yield [*row, tile_start(tile, lanes, width)], lanes
+                continue
+            is_short = self.index(width) < lanes
+            with self.when(~is_short):
+                yield [*row, tile_start(tile, lanes, width)], lanes
+            with self.when(is_short):
+                for column in self.loop(width):
+                    yield [*row, column], 1
 
     def evaluate(self, formula: Formula, *arguments: Value | TableReader) -> Value:
         result = formula.fold(arguments, self._operation)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nncli.compiler.codegen.function import Function, Module
+from nncli.compiler.codegen.function import Module
 from nncli.compiler.codegen.kernels import emit_kernel
-from nncli.compiler.ir.layers import Jump, Label, Layer, Program
+from nncli.compiler.ir.layers import Jump, Label, Layer, Measure, Program
 from nncli.compiler.ir.views import View, literal
 from nncli.compiler.targets.target import Target
+from nncli.model.extents import estimate, is_fixed
 
 STEP_CYCLES = 20
 """The cost of any step, however little it does."""
@@ -22,13 +23,17 @@ class Call:
     """A call of a kernel or, without one, a jump unless its one argument is true."""
 
     kernel: int | None
-    arguments: list[View]
+    arguments: list[View | int]
     cycles: int = STEP_CYCLES
     units: int = 0
     target: int | None = None
     """The call that a jump goes to. None ends the run with an error."""
     origins: tuple[int, ...] = ()
     is_counted: bool = False
+    conditions: tuple[int, ...] = ()
+    """The kernel is called only if all of these are positive."""
+    measured: tuple[int, ...] = ()
+    """With these, it is no jump: it gives them the values that its argument holds."""
 
 
 @dataclass
@@ -49,8 +54,7 @@ class Generated:
         ]
 
 
-def generate(program: Program, target: Target, exported: bool = True) -> Generated:
-    """The module's `list_kernels` writes the kernels' addresses into an array."""
+def generate(program: Program, target: Target) -> Generated:
     result, positions, numbers = Generated(program), _label_positions(program), dict[str, int]()
     for step in program.steps:
         if isinstance(step, Jump):
@@ -62,19 +66,27 @@ def generate(program: Program, target: Target, exported: bool = True) -> Generat
         elif isinstance(step, Layer):
             kernel = emit_kernel(step, target)
             name = result.module.add_shared(kernel, type(step).__name__)
-            number, cycles = (
-                numbers.setdefault(name, len(numbers)),
-                STEP_CYCLES + int(kernel.cycles),
+            number = numbers.setdefault(name, len(numbers))
+            call = Call(
+                number,
+                kernel.arguments,
+                STEP_CYCLES + _scaled(kernel.cycles, step.output.size),
+                kernel.units,
+                origins=step.origins,
+                conditions=tuple(n for n in (step.output.size, step.when) if not is_fixed(n)),
             )
-            call = Call(number, kernel.arguments, cycles, kernel.units, origins=step.origins)
             result.calls.append(call)
+        elif isinstance(step, Measure):
+            result.calls.append(Call(None, [step.values], measured=step.symbols))
     result.kernels = list(numbers)
-    lister = Function()
-    addresses = lister.pointer_parameter()
-    for number, name in enumerate(result.kernels):
-        (addresses + number).store(lister.symbol(name).address())
-    result.module.add(lister, "list_kernels", exported)
     return result
+
+
+def _scaled(typical_cycles: float, size: int) -> int:
+    """The cycles for any size of output, from those for its typical size."""
+    if is_fixed(size):
+        return int(typical_cycles)
+    return size * int(typical_cycles * 1024 / estimate(size)) // 1024
 
 
 def _label_positions(program: Program) -> dict[Label, int]:

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from nncli.compiler.codegen.halves import float_from_half, half_from_float
 from nncli.compiler.ir.arithmetic import BOOL, Arithmetic
 from nncli.compiler.ir.elements import DType
+from nncli.model.extents import Extent, constant_part
 
 Index: TypeAlias = "Value | int"
 
@@ -55,6 +56,8 @@ class Writer(Protocol):
 
     def assign(self, instruction: str) -> str: ...
 
+    def extent(self, extent: Extent) -> Value: ...
+
 
 @cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
@@ -82,6 +85,8 @@ def is_narrow(dtype: DType, lanes: int) -> bool:
 
 def constant(code: Writer, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
     dtype = np.dtype(dtype)
+    if isinstance(number, Extent):
+        return code.extent(number).astype(dtype).splat(lanes)
     if dtype.kind == "f":
         text = "0x" + struct.pack(">d", np.array(number, dtype)).hex()
     else:
@@ -252,6 +257,9 @@ class Pointer:
         return np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
 
     def __add__(self, elements: Index) -> Pointer:
+        if isinstance(elements, Extent):
+            fixed = constant_part(elements)
+            return self + fixed + constant(self.code, elements - fixed, INDEX)
         if not isinstance(elements, Value):
             moved = self.displacement + int(elements) * self.dtype.itemsize
             return Pointer(self.code, self.base, self.dtype, moved)

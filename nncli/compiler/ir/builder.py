@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.formulas import Expression, Formula, Function, identity
-from nncli.compiler.ir.layers import Border, Layer, Map, Reduce, Step
-from nncli.compiler.ir.views import Table, View, allocate, deferred, literal
+from nncli.compiler.ir.layers import Border, Layer, Map, Reduce, Scan, Step
+from nncli.compiler.ir.views import Role, Table, View, allocate, deferred, literal, whole
+from nncli.model.extents import estimate, is_fixed
+from nncli.ops.common.broadcast import broadcast_shapes
 
 Widths = Sequence[Sequence[int]]  # before and after, for each axis
 
@@ -24,10 +29,11 @@ class ProgramBuilder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.origins: tuple[int, ...] = ()
-        """Given to each layer that is added."""
+        self.when = 1
+        """These two are given to each layer that is added."""
 
     def add(self, layer: Layer) -> View:
-        self.steps.append(replace(layer, origins=self.origins))
+        self.steps.append(replace(layer, origins=self.origins, when=self.when))
         return layer.output
 
     def assign(self, output: View, function: Function, *operands: View) -> View:
@@ -48,8 +54,8 @@ class ProgramBuilder:
 
         So an NCHW tensor that a convolution made stays channels-last through all that follows.
         """
-        shape = np.broadcast_shapes(*(view.shape for view in operands))
-        largest = max(operands, key=lambda view: (view.size, not view.is_constant))
+        shape = broadcast_shapes(*(view.shape for view in operands))
+        largest = max(operands, key=lambda view: (estimate(view.size), not view.is_constant))
         order = largest.memory_order() if largest.shape == shape else None
         return self.assign(allocate(element, shape, order), function, *operands)
 
@@ -80,6 +86,39 @@ class ProgramBuilder:
         self.add(layer)
         return result
 
+    def running(self, axis: int, combine: Function, initial: float, x: View) -> View:
+        """Each element combined with all those before it along an axis."""
+        order = [*(other for other in x.memory_order() if other != axis), axis]
+        y = allocate(x.dtype, x.shape, x.memory_order())
+        formula = Formula.trace(combine, x.dtype, x.dtype)
+        self.add(
+            Scan(
+                output=y.transpose(order),
+                input=x.transpose(order),
+                combine=formula,
+                initial=initial,
+            )
+        )
+        return y
+
+    def count(self, length: int) -> View:
+        """The int32 numbers 0, 1, 2 and so on."""
+        if is_fixed(length):
+            return deferred(np.int32, [length], lambda: np.arange(length))
+        return self.running(0, operator.add, -1, literal(np.ones(1, np.int32)).broadcast([length]))
+
+    def scatter(self, first: View, offsets: View, updates: View, combine: Function | None) -> None:
+        """Stores each update so many elements past its place in `first`, or combines it there."""
+        assert first.buffer.role is Role.VARIABLE
+        offsets, updates = offsets.broadcast(first.shape), updates.broadcast(first.shape)
+        operands = (updates, Table.of(first), offsets) if combine else (updates,)
+
+        def stored(update: Expression, *there: Expression) -> Expression:
+            return combine(there[0].at(there[1]), update) if combine else update
+
+        formula = Formula.trace(stored, *(view.dtype for view in operands))
+        self.add(Map(output=first, operands=operands, epilogue=formula, displacement=offsets))
+
     def dense(self, view: View) -> View:
         """`view` in row-major order, in a buffer that holds nothing else."""
         if view.is_dense and view.size == view.buffer.size:
@@ -89,7 +128,7 @@ class ProgramBuilder:
         return self.copy(allocate(view.element, view.shape), view)
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
-        return view.try_reshape(shape) or self.dense(view).reshape(shape)
+        return view.try_reshape(shape) or whole(self.dense(view).buffer, shape)
 
     def with_contiguous_rows(self, view: View) -> View:
         """`view` with a contiguous last axis, which the input of a product needs."""
@@ -99,8 +138,8 @@ class ProgramBuilder:
 
     def concatenate(self, parts: Sequence[View], axis: int, element: Element | None = None) -> View:
         """The result is stored as its largest part is, unless an element is given."""
-        largest = max(parts, key=lambda part: part.size)
-        shape, element = list(largest.shape), element or largest.element
+        largest = max(parts, key=lambda part: estimate(part.size))
+        shape, element = list(parts[0].shape), element or largest.element
         shape[axis] = sum(part.shape[axis] for part in parts)
         if all(part.is_constant and part.size for part in parts):
             return _joined_constant(parts, axis, element, shape)
@@ -116,7 +155,7 @@ class ProgramBuilder:
         if not any(before or after for before, after in widths):
             return view
         shape = [sum(width) + extent for width, extent in zip(widths, view.shape, strict=True)]
-        if view.is_constant and view.size:
+        if view.is_constant and view.size and is_fixed(*shape, *chain(*widths)):
             return deferred(
                 view.element, shape, lambda: np.pad(view.array(), widths, constant_values=fill)
             )
@@ -129,17 +168,33 @@ class ProgramBuilder:
         self.add(Border(output=padded.transpose(order), widths=in_order, fill=fill))
         return padded
 
-    def take(self, view: View, axis: int, indexes: NDArray[Any]) -> View:
-        """`numpy.take` with constant, one-dimensional indexes."""
-        if np.array_equal(indexes, np.arange(len(indexes))):
-            return view.slice(axis, 0, len(indexes))
-        if not indexes.any():
-            return view.pick(axis, 0).insert(axis, len(indexes))
-        table, offsets = indexed(view, axis, indexes)
-        if view.is_constant:
-            return deferred(view.element, table.shape, lambda: view.array().take(indexes, axis))
+    def take(self, view: View, axis: int, indexes: NDArray[Any] | View) -> View:
+        """`numpy.take` with one-dimensional indexes, which must be in range."""
+        if not isinstance(indexes, View):
+            if np.array_equal(indexes, np.arange(len(indexes))):
+                return view.slice(axis, 0, len(indexes))
+            if not indexes.any():
+                return view.pick(axis, 0).insert(axis, len(indexes))
+            if view.is_constant:
+                shape = view.slice(axis, 0, len(indexes)).shape
+                return deferred(view.element, shape, partial(_taken, view, axis, indexes))
+        table, offsets = self.indexed(view, axis, indexes)
         output = allocate(view.element, table.shape, view.memory_order())
         return self.assign(output, Expression.at, table, offsets)
+
+    def indexed(self, view: View, axis: int, indexes: NDArray[Any] | View) -> tuple[Table, View]:
+        """The table and the offsets with which a formula reads `view` at `indexes` on an axis."""
+        stride = view.strides[axis]
+        if isinstance(indexes, View) or not is_fixed(stride):
+            places = along(indexes, axis, view.rank)
+            offsets = self.map(np.int64, lambda index: index.astype(np.int64) * stride, places)
+        else:
+            offsets = along((indexes * stride).astype(np.int64), axis, view.rank)
+        return Table.of(view.pick(axis, 0).insert(axis, offsets.size)), offsets
+
+
+def _taken(view: View, axis: int, indexes: NDArray[Any]) -> NDArray[Any]:
+    return view.array().take(indexes, axis)
 
 
 def _joined_constant(
@@ -167,12 +222,7 @@ def _with_long_rows(view: View) -> View:
     return deferred(view.element, row.shape, row.array).broadcast(view.shape)
 
 
-def along(values: NDArray[Any], axis: int, rank: int) -> View:
-    """A constant that varies along one axis and broadcasts along the others."""
-    return literal(values.reshape([-1 if other == axis else 1 for other in range(rank)]))
-
-
-def indexed(view: View, axis: int, indexes: NDArray[Any]) -> tuple[Table, View]:
-    """The table and the offsets with which a formula reads `view` at `indexes` along an axis."""
-    offsets = along((indexes * view.strides[axis]).astype(np.int64), axis, view.rank)
-    return Table.of(view.pick(axis, 0).insert(axis, len(indexes))), offsets
+def along(values: NDArray[Any] | View, axis: int, rank: int) -> View:
+    """These values along one axis, broadcasting along the others."""
+    view = values if isinstance(values, View) else literal(values)
+    return view.reshape([view.size if other == axis else 1 for other in range(rank)])

@@ -34,7 +34,7 @@ class Element:
 
     @property
     def is_quantized(self) -> bool:
-        return self.storage != self.compute and self.compute.kind == "i"
+        return self.storage.itemsize == 1 and self.compute == np.int16
 
     @property
     def is_compact_float(self) -> bool:

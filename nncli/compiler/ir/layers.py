@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from nncli.compiler.ir.formulas import Formula
 from nncli.compiler.ir.views import View
+from nncli.model.extents import Assumption
 from nncli.ops.numerics.quantization import Multiplier
 
 
@@ -19,6 +20,8 @@ class Layer:
     output: View
     origins: tuple[int, ...] = ()
     """The operations of the main graph that this layer computes."""
+    when: int = 1
+    """It runs only if this is positive. A tile that needs large extents has an alternative."""
 
     @cached_property
     def views(self) -> dict[str, View | tuple[View, ...]]:
@@ -75,7 +78,10 @@ class Map(Computation):
     """`output = epilogue(*operands)`, element by element."""
 
     displacement: View | None = None
-    """One int64: how many elements further on the output lies in this turn of a loop."""
+    """For each element, how many elements further on in the output it goes, as an int64.
+
+    If that varies, the elements are stored in order, and an operand may read the output.
+    """
 
     @property
     def is_copy(self) -> bool:
@@ -91,6 +97,15 @@ class Reduce(Computation):
     combine: Formula
     initial: float
     """The identity of `combine`."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scan(Layer):
+    """Each element is `combine` of the one before it and its input, along the last axis."""
+
+    input: View
+    combine: Formula
+    initial: float
 
 
 class Requantization(NamedTuple):
@@ -161,7 +176,16 @@ class Jump:
     unless: View | None = None
 
 
-Step = Layer | Label | Jump
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """Gives symbols the values that the run has computed, and so begins their stage."""
+
+    values: View
+    """Dense, and int64."""
+    symbols: tuple[int, ...]
+
+
+Step = Layer | Label | Jump | Measure
 
 
 @dataclass(frozen=True)
@@ -169,6 +193,15 @@ class Program:
     steps: list[Step]
     inputs: list[View]
     outputs: list[View]
+    given: tuple[int, ...] = ()
+    """The symbols whose values the caller sets."""
+    assumptions: tuple[Assumption, ...] = ()
+    """The program is right only for extents that meet these."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has symbolic extents."""
+        return bool(self.given) or any(isinstance(step, Measure) for step in self.steps)
 
     @property
     def layers(self) -> list[Layer]:

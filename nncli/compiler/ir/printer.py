@@ -8,9 +8,10 @@ from dataclasses import fields
 import numpy as np
 
 from nncli.compiler.ir.formulas import Expression, Formula
-from nncli.compiler.ir.layers import Jump, Label, Layer, Program, Requantization
+from nncli.compiler.ir.layers import Jump, Label, Layer, Measure, Program, Requantization
 from nncli.compiler.ir.tiled import Requantizer
 from nncli.compiler.ir.views import Buffer, View
+from nncli.model.extents import is_fixed
 
 SYMBOLS = {
     "add": "+",
@@ -50,6 +51,8 @@ def formula_text(formula: Formula) -> str:
 
 
 def _operation_text(node: Expression, operands: list[str]) -> str:
+    if not is_fixed(node.attribute):
+        return f"({node.attribute})"
     if node.operation == "constant":
         return f"{node.attribute:.7g}" if node.dtype.kind == "f" else str(int(node.attribute))
     if node.operation in SYMBOLS:
@@ -76,13 +79,16 @@ class _Printer:
             elif isinstance(step, Jump):
                 unless = f" unless {self._view(step.unless)}" if step.unless else ""
                 lines.append(f"jump to {self._label(step.label)}{unless}")
+            elif isinstance(step, Measure):
+                lines.append(f"{list(step.symbols)} = {self._view(step.values)}")
             else:
                 lines.append(f"{self._label(step)}:")
         declarations = [
             f"{buffer.role.value} {name}: {buffer.size} × {buffer.element}"
             for buffer, name in self._buffers.items()
         ]
-        return "\n".join([*declarations, "", *lines])
+        assumptions = (f"assume {assumption}" for assumption in program.assumptions)
+        return "\n".join([*assumptions, *declarations, "", *lines])
 
     def _layer(self, layer: Layer) -> list[str]:
         lines = [f"{self._view(layer.output)} = {type(layer).__name__}"]
@@ -90,6 +96,8 @@ class _Printer:
             value = getattr(layer, field.name)
             if field.name == "body":
                 lines += [f"    {line}" for inner in value for line in self._layer(inner)]
+            elif field.name == "when" and value == 1:
+                continue
             elif field.name not in ("output", "origins") and (text := self._field(value)):
                 lines.append(f"    {field.name}: {text}")
         return lines

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from nncli.compiler.ir.layers import Jump, Layer, Program
+from nncli.compiler.ir.layers import Jump, Layer, Measure, Program
 from nncli.compiler.ir.views import Buffer
 
 
@@ -23,6 +23,8 @@ class Uses:
                 self.add(position, step)
             elif isinstance(step, Jump) and step.unless is not None:
                 self.readers[step.unless.buffer].add(position)
+            elif isinstance(step, Measure):
+                self.readers[step.values.buffer].add(position)
 
     def add(self, position: int, layer: Layer) -> None:
         for view in layer.reads:

@@ -22,6 +22,7 @@ from nncli.compiler.ir.layers import (
 )
 from nncli.compiler.ir.tiled import Banded, Tiled, TiledDepthwise, TiledMatMul
 from nncli.compiler.ir.views import Buffer, Role, View
+from nncli.model.extents import is_fixed
 
 
 class InvalidProgram(Exception):
@@ -51,11 +52,12 @@ def verify(program: Program) -> None:
 def _access_problems(layer: Layer, written: set[Buffer]) -> Iterator[str]:
     for view in (*layer.writes, *layer.reads):
         first, last = view.reach
-        if first < 0 or last >= view.buffer.size:
+        if is_fixed(last, view.buffer.size) and (first < 0 or last >= view.buffer.size):
             yield f"a view reaches elements {first} to {last} of a buffer of {view.buffer.size}"
-    if layer.output.buffer.role in (Role.INPUT, Role.CONSTANT):
+    if layer.output.buffer.role in (Role.INPUT, Role.CONSTANT, Role.EXTENTS):
         yield f"it writes to a read-only buffer ({layer.output.buffer.role.value})"
-    if any(not view.is_constant and view.buffer not in written for view in layer.reads):
+    computed = (v.buffer for v in layer.reads if not v.buffer.contents)
+    if any(buffer not in written and buffer.role is not Role.STATE for buffer in computed):
         yield "it reads a buffer that nothing has written"
 
 

@@ -1,7 +1,8 @@
 """Buffers, and strided views of them.
 
 Slicing, transposing, broadcasting, sliding windows and most reshapes only make a new view, so
-they cost nothing at run time. Offsets and strides count elements.
+they cost nothing at run time. Offsets and strides count elements. Any of these numbers may be a
+symbolic `Extent`.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from nncli.compiler.ir.elements import DType, Element
+from nncli.model.extents import estimate, exact_quotient, is_fixed
 
 Shape = tuple[int, ...]
 
@@ -26,6 +28,8 @@ class Role(Enum):
     INPUT = "input"
     OUTPUT = "output"
     CONSTANT = "constant"
+    EXTENTS = "extents"  # numbers that follow from the shapes; its contents are their formulas
+    STATE = "state"  # it starts as zeros, and keeps its contents from one run to the next
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +72,13 @@ class View:
         return prod(self.shape)
 
     @property
+    def is_fixed(self) -> bool:
+        return is_fixed(self.offset, *self.shape, *self.strides)
+
+    @property
     def is_constant(self) -> bool:
-        return self.buffer.role is Role.CONSTANT
+        """Whether `array` can give its elements."""
+        return self.buffer.role is Role.CONSTANT and self.is_fixed
 
     @property
     def is_dense(self) -> bool:
@@ -78,7 +87,9 @@ class View:
 
     @property
     def reach(self) -> tuple[int, int]:
-        """The lowest and the highest offset of any element."""
+        """The lowest and the highest offset of any element; with symbolic extents, the buffer's."""
+        if not self.is_fixed:
+            return 0, self.buffer.size - 1
         moves = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
         backward = sum(move for move in moves if move < 0)
         return self.offset + backward, self.offset + sum(moves) - backward
@@ -138,12 +149,12 @@ class View:
         strides: list[int] = []
         left, stride = 1, 1
         for extent in reversed(shape):
-            if left == 1 and extent > 1:
+            if left == 1 and extent != 1:
                 left, stride = pending.pop()
-            if left % extent:
+            if (rest := exact_quotient(left, extent)) is None:
                 return None
             strides.insert(0, stride)
-            left, stride = left // extent, stride * extent
+            left, stride = rest, stride * extent
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
     def reshape(self, shape: Sequence[int]) -> Self:
@@ -154,8 +165,8 @@ class View:
 
     def memory_order(self) -> list[int]:
         """The axes from outermost to innermost. Axes of extent 1 or stride 0 keep their places."""
-        moving = [axis for axis in range(self.rank) if self.shape[axis] > 1 and self.strides[axis]]
-        ordered = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        moving = [axis for axis in range(self.rank) if self.shape[axis] != 1 and self.strides[axis]]
+        ordered = iter(sorted(moving, key=lambda axis: -estimate(self.strides[axis])))
         return [next(ordered) if axis in moving else axis for axis in range(self.rank)]
 
 
@@ -199,6 +210,15 @@ def literal(array: NDArray[Any]) -> View:
     return deferred(array.dtype, array.shape, lambda: array)
 
 
+def numbers(values: ArrayLike, dtype: DTypeLike = np.int64) -> View:
+    """Integers that may be symbolic. Those that are come from the table, whose words are int64."""
+    array = np.array(values, object)
+    if is_fixed(*array.flat):
+        return literal(array.astype(dtype))
+    element = Element(np.dtype(np.int64), np.dtype(dtype))
+    return whole(Buffer(element, array.size, Role.EXTENTS, lambda: array), array.shape)
+
+
 def collapse(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:
     """Merges the axes in `start:stop` that all these views step through as one.
 
@@ -223,4 +243,4 @@ def collapse(views: Sequence[View], start: int = 0, stop: int | None = None) -> 
 
 
 def ceil_div(extent: int, size: int) -> int:
-    return -(-extent // size)
+    return (extent + size - 1) // size

@@ -9,7 +9,8 @@ import numpy as np
 
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.formulas import Expression, Function
-from nncli.compiler.ir.views import Role, View, deferred
+from nncli.compiler.ir.layers import Measure
+from nncli.compiler.ir.views import Role, View, allocate, deferred
 from nncli.compiler.lowering.operands import (
     HALF_TYPES,
     SUPPORTED_TYPES,
@@ -21,10 +22,12 @@ from nncli.compiler.lowering.operands import (
 from nncli.compiler.lowering.tables import Tabulation, tabulate
 from nncli.graph.steps import stepped_operands
 from nncli.model import Array, Graph, Operation
+from nncli.model.extents import Undecided, is_fixed
 from nncli.ops import Op, Value, bind, extra
 from nncli.ops.common.movement import Movement
 from nncli.ops.launch import launcher
 from nncli.ops.value import TO_NCHW, TO_NHWC
+from nncli.rewrite.sizing import Sized
 
 # Weights that a model stores narrow are widened once, so that they are packed as constants.
 FOLDED = ("DEQUANTIZE", "CAST")
@@ -67,6 +70,8 @@ class Context(ProgramBuilder):
         """For a float constant that came from 8 bits: the integers, and their scales."""
         self.makes_logits = False
         """Whether only a softmax reads what this operation makes, perhaps after a mask."""
+        self.found: int | None = None
+        """The symbol for the extent that this operation finds in its data, until it is measured."""
         self.is_stepped = False
         """Whether a comparison or a rounding reads what this operation makes."""
 
@@ -76,18 +81,41 @@ class Context(ProgramBuilder):
         return view.transpose(TO_NHWC) if value.nchw else view
 
     def lower_graph(
-        self, graph: Graph, inputs: Sequence[View], is_main: bool = False
+        self, graph: Graph, inputs: Sequence[View], steps: Sequence[Sized] | None = None
     ) -> list[View]:
+        """Only the main graph has `steps`."""
         views = dict(zip(graph.inputs, inputs, strict=True))
         exposed, stepped = _read_beyond_softmax(graph), stepped_operands(graph)
         for index, operation in enumerate(graph.operations):
             self.makes_logits = exposed.isdisjoint(operation.outputs)
             self.is_stepped = not stepped.isdisjoint(operation.outputs)
-            if is_main:
-                self.origins = (index,)
-            results = self.lower_operation(graph, operation, views)
+            if steps is None:
+                results = self.lower_operation(graph, operation, views)
+            else:
+                results = self.lower_step(graph, steps[index], views)
             views.update(zip(operation.outputs, results, strict=True))
         return [views[index] for index in graph.outputs]
+
+    def lower_step(self, graph: Graph, step: Sized, views: dict[int, View]) -> list[View]:
+        if step.obstacle and step.operation.is_declared:
+            raise Undecided(step.obstacle)
+        self.origins, self.found = (step.origin,), step.found
+        for index, symbols in step.measurements:
+            self.measure(views.get(index) or view_of(graph.operands[index], Role.INPUT), symbols)
+        results = self.lower_operation(graph, step.operation, views)
+        if self.found is not None:
+            raise Undecided("the shape of its result is not known until run time")
+        return results
+
+    def measure(self, values: View, symbols: Sequence[int]) -> None:
+        wide = self.assign(allocate(np.int64, values.shape), lambda x: x.astype(np.int64), values)
+        self.steps.append(Measure(wide, tuple(symbols)))
+
+    def measure_found(self, count: View) -> None:
+        """Sets the extent that an operation's `shape` leaves to the data. Its lowering must."""
+        assert self.found is not None
+        self.measure(count, [self.found])
+        self.found = None
 
     def lower_operation(
         self, graph: Graph, operation: Operation, views: dict[int, View]
@@ -154,8 +182,13 @@ def _read_beyond_softmax(graph: Graph) -> set[int]:
 
 def require_short_table(entries: int) -> None:
     """Tables are made even to answer a support query, which has no memory budget."""
-    if entries > LONGEST_TABLE:
+    if is_fixed(entries) and entries > LONGEST_TABLE:
         raise Unsupported(f"it would need a table of {entries:,} entries", "too large a table")
+
+
+def require_fixed(what: str, *extents: int) -> None:
+    if not is_fixed(*extents):
+        raise Undecided(f"it must know {what} before the run")
 
 
 def _require_supported(value: Value) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nncli.compiler.ir.formulas import Formula, identity
-from nncli.compiler.ir.layers import Jump, Label, Map
-from nncli.compiler.ir.views import Role, Table, View, allocate, literal
+from nncli.compiler.ir.layers import Jump, Label
+from nncli.compiler.ir.views import Role, Table, View, allocate, numbers
 from nncli.compiler.lowering.context import Context, Unsupported, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.model import Graph
+from nncli.model.extents import exceeds, is_fixed
 from nncli.ops import Value
 from nncli.ops.families.control_flow import ControlFlow, If, While
 
@@ -60,7 +60,9 @@ def scan(
     """
     length = xs.shape[axis]
     first, last, direction = (length - 1, 0, -1) if is_backward else (0, length - 1, 1)
-    starts = [literal(np.array([first], np.int64)), *initial]
+    if exceeds(1, length):
+        raise Unsupported("its sequence is empty", "an empty tensor")
+    starts = [numbers([first]), *initial]
     time, *states = variables = [allocate(v.dtype, v.shape, role=Role.VARIABLE) for v in starts]
     ys = allocate(states[0].dtype, states[0].insert(axis, length).shape, role=Role.VARIABLE)
     _assign_all(context, variables, starts)
@@ -71,10 +73,7 @@ def scan(
     x = context.map(xs.dtype, lambda all_xs, t: all_xs.at(t * xs.strides[axis]), table, time)
     following = step(x, states)
     place = context.map(np.int64, lambda t: t * ys.strides[axis], time)
-    copy = Formula.trace(identity, ys.dtype)
-    context.add(
-        Map(output=ys.pick(axis, 0), operands=(following[0],), epilogue=copy, displacement=place)
-    )
+    context.scatter(ys.pick(axis, 0), place.pick(0, 0), following[0], None)
     is_last = context.map(np.bool_, lambda t: t.equals(last), time)
     _assign_all(
         context, variables, [context.map(np.int64, lambda t: t + direction, time), *following]
@@ -101,7 +100,8 @@ def _assign_all(context: Context, variables: Sequence[View], values: Sequence[Vi
 
 
 def _require_inlinable(op: ControlFlow) -> None:
-    if not op.has_known_shapes:
+    extents = (extent for value in (*op.xs, *op.ys) for extent in value.shape or ())
+    if not op.has_known_shapes or not is_fixed(*extents):
         raise Unsupported("a shape in its subgraphs is not known until run time", "unknown shapes")
     size = sum(map(_inlined_size, op.graphs))
     if size > MOST_INLINED_OPERATIONS:

@@ -12,9 +12,10 @@ import numpy as np
 from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Requantization
 from nncli.compiler.ir.views import View, allocate, ceil_div, literal
-from nncli.compiler.lowering.context import Context, Unsupported, clamp, lowers
+from nncli.compiler.lowering.context import Context, Unsupported, clamp, lowers, require_fixed
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.windows import patches, require_little_padding
+from nncli.model.extents import is_fixed, maximum
 from nncli.ops import Value
 from nncli.ops.common.weighted import Weighted
 from nncli.ops.common.window import Sweep, Window
@@ -37,6 +38,9 @@ def depthwise_conv_2d(context: Context, op: DepthwiseConv2D) -> View:
 
 def _depthwise(context: Context, op: Weighted, window: Window, weights: View) -> View:
     x = context[op.x]
+    require_fixed("the number of channels", x.shape[3], *weights.shape)
+    if not is_fixed(x.strides[2]):  # the kernel knows how far apart a row's pixels are
+        x = context.copy(allocate(x.element, x.shape), x)
     repeated = context.reshape(x.insert(4, op.channels // x.shape[3]), (*x.shape[:3], op.channels))
     windows = patches(context, repeated, window)
     return context.add(_product(Depthwise, context, op, windows, weights))
@@ -62,6 +66,7 @@ def grouped_conv_2d(context: Context, op: GroupedConv2D) -> View:
 @lowers("TRANSPOSE_CONV_2D")
 def transpose_conv_2d(context: Context, op: TransposeConv2D) -> View:
     """Outputs a stride apart use the same taps: each such phase is an ordinary convolution."""
+    require_fixed("the filter's shape", *op.filter.dims)
     x, rows, columns = context[op.x], op.window.rows, op.window.columns
     window = Window(_phase_sweep(rows, x.shape[1]), _phase_sweep(columns, x.shape[2]))
     height, width = window.positions
@@ -114,7 +119,7 @@ def _phase_sweep(sweep: Sweep, extent: int) -> Sweep:
         ceil_div(sweep.taps, sweep.stride),
         ceil_div(sweep.before + sweep.extent, sweep.stride),
     )
-    return Sweep(extent, taps, before=taps - 1, after=max(positions - extent, 0))
+    return Sweep(extent, taps, before=taps - 1, after=maximum(positions - extent, 0))
 
 
 @lowers("FULLY_CONNECTED")
@@ -129,19 +134,25 @@ def batch_matmul(context: Context, op: BatchMatMul) -> View:
     a, b = context[op.a], context[op.b]
     if a.dtype == np.int32:
         raise Unsupported(f"a is {op.a.type}, which it does not multiply", f"no {op.a.type}")
-    swap = (*range(a.rank - 2), a.rank - 1, a.rank - 2)
     y = allocate(element_of(op.y), op.y.dims)
-    zeros = np.zeros((*[1] * (a.rank - 2), y.shape[-1]), np.int32 if op.y.quantized else a.dtype)
+    batch, (rows, columns) = y.shape[:-2], y.shape[-2:]
+    swap = (*range(y.rank - 2), y.rank - 1, y.rank - 2)
+    zero = literal(np.zeros((), np.int32 if op.y.quantized else a.dtype))
     requantization, factors = None, None
     if a in context.unscaled_rows and not op.transpose_a:  # the result is usually smaller
         a, factors = context.unscaled_rows[a]
     if op.y.quantized:
         requantization = Requantization(op.multiplier, *_centred(stored_range(op.y), op.y))
+    a, b = (view.broadcast((1,) * (y.rank - view.rank) + view.shape) for view in (a, b))
+    x = context.with_contiguous_rows(a.transpose(swap) if op.transpose_a else a)
+    weights = b if op.transpose_b else b.transpose(swap)
+    # Weights that repeat along the batch are packed once.
+    own = (n if stride else 1 for n, stride in zip(batch, weights.strides, strict=False))
     layer = MatMul(
         output=y,
-        input=context.with_contiguous_rows(a.transpose(swap) if op.transpose_a else a),
-        weights=b if op.transpose_b else b.transpose(swap),
-        bias=literal(zeros),
+        input=context.with_contiguous_rows(x.broadcast((*batch, rows, op.depth))),
+        weights=weights.broadcast((*own, columns, op.depth)),
+        bias=zero.broadcast((*[1] * len(batch), columns)),
         requantization=requantization,
         epilogue=Formula.trace(identity, y.dtype),
     )
@@ -153,6 +164,7 @@ def _product(
     kind: type[Product], context: Context, op: Weighted, x: View, weights: View
 ) -> Product:
     """A layer with the operation's bias, activation and output."""
+    require_fixed("the filter's shape", *op.filter.dims, x.shape[-1])
     y, requantization = allocate(element_of(op.y), op.y.dims), None
     if op.x.quantized:
         requantization = Requantization(op.multiplier, *_centred(op.bounds, op.y))

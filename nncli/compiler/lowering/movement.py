@@ -74,7 +74,7 @@ def move_blocks(context: Context, op: BlockMove) -> View:
     if isinstance(op, SpaceToBatch):
         x = context.pad(x, op.widths)
     shape, order = op.regrouping
-    return x.reshape(shape).transpose(order)
+    return context.reshape(x, shape).transpose(order)
 
 
 @lowers("CHANNEL_SHUFFLE")
@@ -83,7 +83,7 @@ def channel_shuffle(context: Context, op: ChannelShuffle) -> View:
     each = x.shape[axis] // op.groups
     grouped = x.slice(axis, 0, each).insert(axis + 1, op.groups, x.strides[axis] * each)
     y = allocate(x.element, x.shape, x.memory_order())
-    context.copy(y.reshape(grouped.shape), grouped)
+    context.copy(y.slice(axis, 0, each * op.groups).reshape(grouped.shape), grouped)
     return y
 
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.compiler.ir.elements import Element
-from nncli.compiler.ir.views import Role, View, allocate, deferred, literal
+from nncli.compiler.ir.views import Role, View, allocate, deferred, literal, numbers
 from nncli.model import TENSOR_INT64, Array, Operand, OperandType
 from nncli.ops import STANDARD, Value
 from nncli.ops.numerics.quantization import scales_of
@@ -54,6 +54,8 @@ def stored_element(tensor: Value | Operand) -> Element:
 
 def view_of(operand: Operand, role: Role) -> View:
     """A constant's view, or else a new buffer with this role."""
+    if operand.symbolic is not None:
+        return numbers(operand.symbolic, STANDARD.dtype(operand))
     if operand.data is None:
         return allocate(stored_element(operand), operand.dims or (), role=role)
     return constant_view(operand, lambda: STANDARD.constant(operand))

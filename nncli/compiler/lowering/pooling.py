@@ -12,6 +12,7 @@ from nncli.compiler.ir.views import View, literal
 from nncli.compiler.lowering.context import Context, clamp, lowers, require_short_table
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.windows import patches
+from nncli.model.extents import bounds, is_fixed
 from nncli.ops.common.window import Sweep, Window
 from nncli.ops.families.pooling import Pool
 
@@ -29,21 +30,36 @@ def max_pool(context: Context, op: Pool) -> View:
 
 @lowers("AVERAGE_POOL_2D", "L2_POOL_2D")
 def average_pool(context: Context, op: Pool) -> View:
-    require_short_table(op.y.extent(1) * op.y.extent(2))
-    x, counts = context[op.x], op.counts
-    if counts.min() == counts.max():
-        counts = counts[:1, :1]
+    x = context[op.x]
     dtype = "float32"
     term: Function = identity
     mean: Function = operator.truediv
     if op.name == "L2_POOL_2D":
         term, mean = lambda x: x * x, lambda total, count: (total / count).apply("sqrt")
     elif op.y.quantized:
-        dtype = "int32" if counts.max() <= MOST_TAPS_FOR_FLOAT32 else "int64"
+        dtype = (
+            "int32"
+            if min(op.filter_h * op.filter_w, bounds(op.x.extent(1) * op.x.extent(2)).high)
+            <= MOST_TAPS_FOR_FLOAT32
+            else "int64"
+        )
         term, mean = lambda x: x.astype(dtype), _rounded_mean(op.y.zero_point)
     totals = _fold(context, x, op.window, operator.add, 0, term)
-    activate, divisors = clamp(op.bounds, op.y), literal(counts.astype(dtype))
+    activate, divisors = clamp(op.bounds, op.y), _counts(context, op, dtype)
     return context.map(element_of(op.y), lambda t, n: activate(mean(t, n)), totals, divisors)
+
+
+def _counts(context: Context, op: Pool, dtype: str) -> View:
+    """How many of each window's taps fall inside the image."""
+    window = op.window
+    if is_fixed(window.rows.extent, window.columns.extent):
+        require_short_table(op.y.extent(1) * op.y.extent(2))
+        counts = op.counts
+        return literal((counts[:1, :1] if counts.min() == counts.max() else counts).astype(dtype))
+    if all(sweep.padded == sweep.extent for sweep in (window.rows, window.columns)):
+        return literal(np.array(op.filter_h * op.filter_w, dtype))
+    ones = literal(np.ones((), dtype)).broadcast((1, *op.x.dims[1:3], 1))
+    return _fold(context, ones, window, operator.add, 0)
 
 
 def _fold(
@@ -55,7 +71,7 @@ def _fold(
     term: Function = identity,
 ) -> View:
     rows, columns = window.rows, window.columns
-    overlaps = columns.positions > 1 and columns.taps > 2 * columns.stride
+    overlaps = columns.positions != 1 and columns.taps > 2 * columns.stride
     if overlaps and min(rows.taps, columns.taps) >= TAPS_TO_SEPARATE:
         # Large windows that overlap share the work down their columns.
         x = _fold(context, x, Window(rows, Sweep(columns.extent, 1)), combine, initial, term)

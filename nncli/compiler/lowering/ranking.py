@@ -10,8 +10,15 @@ from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.float_math import largest
 from nncli.compiler.ir.formulas import Expression
 from nncli.compiler.ir.views import Table, View, literal
-from nncli.compiler.lowering.context import Context, Unsupported, lowers, require_short_table
+from nncli.compiler.lowering.context import (
+    Context,
+    Unsupported,
+    lowers,
+    require_fixed,
+    require_short_table,
+)
 from nncli.compiler.lowering.control_flow import scan
+from nncli.model.extents import bounds, exceeds
 from nncli.ops.families.ranking import ArgExtremum, TopK
 
 LARGEST_K = 300
@@ -23,21 +30,24 @@ INT64 = np.iinfo(np.int64)
 def arg_extremum(context: Context, op: ArgExtremum) -> View:
     """One maximum over keys that hold the value above the complement of its index."""
     x, axis = context[op.x], op.x.axis(op.axis)
-    is_short = op.x.quantized and x.shape[axis] <= 2**16
+    if exceeds(1, x.shape[axis]):
+        raise Unsupported("its axis is empty", "an empty tensor")
+    is_short = op.x.quantized and bounds(x.shape[axis]).high <= 2**16
     dtype, bits = (np.dtype(np.int32), 16) if is_short else (np.dtype(np.int64), 32)
-    mask = 2**bits - 1
-    complements = along(mask - np.arange(x.shape[axis], dtype=dtype), axis, x.rank)
+    mask: int = 2**bits - 1
+    indexes = along(context.count(x.shape[axis]), axis, x.rank)
 
-    def key(value: Expression, complement: Expression) -> Expression:
-        return _rank(value, op.name == "ARGMAX").astype(dtype) << bits | complement
+    def key(value: Expression, index: Expression) -> Expression:
+        return _rank(value, op.name == "ARGMAX").astype(dtype) << bits | index.astype(dtype) ^ mask
 
-    keys = context.reduce([axis], largest, np.iinfo(dtype).min, x, complements, term=key)
+    keys = context.reduce([axis], largest, np.iinfo(dtype).min, x, indexes, term=key)
     return context.map(np.int32, lambda best: (~best & mask).astype(np.int32), keys)
 
 
 @lowers("TOPK_V2")
 def top_k(context: Context, op: TopK) -> list[View]:
     """Each round finds the largest key below the last. A key holds the value above its index."""
+    require_fixed("k", op.k)
     if op.k > LARGEST_K:
         raise Unsupported(f"k is {op.k}, but it finds at most {LARGEST_K}", "too large a k")
     x, axis = context[op.x], op.x.rank - 1
@@ -54,7 +64,7 @@ def top_k(context: Context, op: TopK) -> list[View]:
         best = context.reduce([axis], largest, INT64.min, keys, bound, term=if_below)
         return [best.pick(axis, 0)]
 
-    keys = context.map(np.int64, key, x, literal(np.arange(x.shape[axis], dtype=np.int32)))
+    keys = context.map(np.int64, key, x, context.count(x.shape[axis]))
     highest = literal(np.array(INT64.max)).broadcast(x.shape[:axis])
     found, _ = scan(context, highest.insert(axis, op.k), axis, [highest], next_best, False)
     indices = context.map(np.int32, lambda best: best.astype(np.int32), found)

@@ -14,6 +14,7 @@ from nncli.compiler.ir.formulas import Expression, Function, identity
 from nncli.compiler.ir.views import View
 from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.operands import element_of
+from nncli.model.extents import bounds, maximum
 from nncli.ops.families.normalization import (
     OUTPUT_FRACTION_BITS,
     SMALLEST_NORM,
@@ -42,6 +43,8 @@ def product(context: Context, op: Reduction) -> View:
     def multiply(a: Expression, b: Expression) -> Expression:
         return a * b if op.is_imported else (a.equals(0) | b.equals(0)).select(0, a * b)
 
+    if (x := context[op.x]).dtype.kind == "i":
+        return context.reduce(op.reduced_axes, operator.mul, 1, x)
     # In float64 a partial product rarely overflows, so the order of the factors does not matter.
     products = context.reduce(op.reduced_axes, multiply, 1, context[op.x], term=_widen)
     return context.map(np.float32, lambda total: total.astype(np.float32), products)
@@ -49,15 +52,17 @@ def product(context: Context, op: Reduction) -> View:
 
 @lowers("REDUCE_SUM")
 def sum_(context: Context, op: Reduction) -> View:
-    return float_sum(context, op.reduced_axes, context[op.x])
+    if (x := context[op.x]).dtype.kind == "i":
+        return context.reduce(op.reduced_axes, operator.add, 0, x)
+    return float_sum(context, op.reduced_axes, x)
 
 
 @lowers("MEAN")
 def mean(context: Context, op: Mean) -> View:
-    x, count, zero_point = context[op.x], op.count, op.x.zero_point
+    x, count, zero_point = context[op.x], maximum(op.count, 1), op.x.zero_point
     if not op.x.quantized:
         return float_sum(context, op.reduced_axes, x, divisor=count)
-    dtype = np.int32 if count * 255 < 2**31 else np.int64
+    dtype = np.int32 if bounds(count).high * 255 < 2**31 else np.int64
     sums = context.reduce(op.reduced_axes, operator.add, 0, x, term=lambda x: x.astype(dtype))
 
     def truncated_mean(total: Expression) -> Expression:

@@ -1,46 +1,102 @@
-"""Resizing, with every position and weight worked out ahead by the reference."""
+"""Resizing. For fixed extents the reference works out every position and weight ahead."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from nncli.compiler.ir.builder import along, indexed
-from nncli.compiler.ir.formulas import Expression
+from nncli.compiler.ir.builder import along
+from nncli.compiler.ir.float_math import round_half_away
+from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.views import View, allocate
-from nncli.compiler.lowering.context import Context, lowers, require_short_table
+from nncli.compiler.lowering.context import Context, Unsupported, lowers, require_short_table
 from nncli.compiler.lowering.operands import element_of
 from nncli.model import Array
-from nncli.ops.families.resize import COLUMNS, ROWS, ResizeBilinear, ResizeNearestNeighbor
+from nncli.model.extents import exceeds, is_fixed, minimum
+from nncli.ops.families.resize import COLUMNS, ROWS, Resize, ResizeBilinear, ResizeNearestNeighbor
+
+Places = Array | View  # a number for each output row, or for each column
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR")
 def nearest(context: Context, op: ResizeNearestNeighbor) -> View:
-    require_short_table(op.y.extent(ROWS) + op.y.extent(COLUMNS))
-    return _pick(context, context[op.x], op.sources(ROWS), op.sources(COLUMNS))
+    def sources(axis: int) -> Places:
+        if _is_fixed(op, axis):
+            return op.sources(axis)
+        rounded: Function = round_half_away if op.align_corners else _floor
+        return _nearest_inside(context, op, axis, rounded, _positions(context, op, axis))
+
+    return _pick(context, context[op.x], sources(ROWS), sources(COLUMNS))
 
 
-def _pick(context: Context, x: View, rows: Array, columns: Array) -> View:
+def _pick(context: Context, x: View, rows: Places, columns: Places) -> View:
     return context.take(context.take(x, COLUMNS, columns), ROWS, rows)
+
+
+def _is_fixed(op: Resize, axis: int) -> bool:
+    require_short_table(op.y.extent(axis))
+    if exceeds(1, op.x.extent(axis)):
+        raise Unsupported("x is empty", "an empty tensor")
+    return is_fixed(op.x.extent(axis), op.y.extent(axis))
+
+
+def _floor(x: Expression) -> Expression:
+    return x.apply("floor")
+
+
+def _positions(context: Context, op: Resize, axis: int, shift: float = 0) -> View:
+    """`Resize.positions` less a shift, at run time."""
+    source, target = op.x.extent(axis), op.y.extent(axis)
+    corner = minimum(target - 1, 1) if op.align_corners else 0
+
+    def position(index: Expression) -> Expression:
+        centre = index.astype(np.float32) + (0.5 if op.half_pixel_centers else 0)
+        return centre * (centre.like(source - corner) / (target - corner)) - shift
+
+    return context.map(np.float32, position, context.count(target))
+
+
+def _nearest_inside(
+    context: Context, op: Resize, axis: int, rounded: Function, places: View
+) -> View:
+    last = op.x.extent(axis) - 1
+    return context.map(np.int64, lambda at: rounded(at).astype(np.int64).clamp(0, last), places)
+
+
+def _samples(context: Context, op: ResizeBilinear, axis: int) -> tuple[Places, Places, View, View]:
+    """The two inputs that each output blends, and their weights."""
+    if _is_fixed(op, axis):
+        first, second, share = op.samples(axis)
+        return first, second, along(1 - share, axis, 4), along(share, axis, 4)
+    places = _positions(context, op, axis, 0.5 if op.half_pixel_centers else 0)
+    lower = _nearest_inside(context, op, axis, _floor, places)
+    upper = _nearest_inside(context, op, axis, lambda at: at.apply("ceil"), places)
+    weight = context.map(np.float32, lambda at, low: at - low.astype(np.float32), places, lower)
+    rest = context.map(np.float32, lambda weight: 1 - weight, weight)
+    return lower, upper, along(rest, axis, 4), along(weight, axis, 4)
 
 
 @lowers("RESIZE_BILINEAR")
 def bilinear(context: Context, op: ResizeBilinear) -> View:
     """Rows are weighted first and then columns, in the reference's order of float32 operations."""
-    require_short_table(op.y.extent(ROWS) + op.y.extent(COLUMNS))
-    x, rows, columns = context[op.x], op.samples(ROWS), op.samples(COLUMNS)
-    only_copies = all(np.array_equal(samples.lower, samples.upper) for samples in (rows, columns))
+    x = context[op.x]
+    above, below, up, down = _samples(context, op, ROWS)
+    before, after, _, across = _samples(context, op, COLUMNS)
+    only_copies = all(
+        not isinstance(lower, View) and np.array_equal(lower, np.asarray(upper))
+        for lower, upper in ((above, below), (before, after))
+    )
     if only_copies and op.x.dtype != np.int8:  # truncation raises a negative value by one
-        return _pick(context, x, rows.lower, columns.lower)
+        return _pick(context, x, above, before)
     zero_point = op.x.zero_point
 
     def weigh(table: Expression, offset: Expression, weight: Expression) -> Expression:
         stored = table.at(offset) + zero_point if op.x.quantized else table.at(offset)
         return stored.astype(np.float32) * weight
 
-    def weighted_rows(indexes: Array, weights: Array) -> View:
-        table, offsets = indexed(x, ROWS, indexes)
+    def weighted_rows(indexes: Places, weights: View) -> View:
+        table, offsets = context.indexed(x, ROWS, indexes)
         output = allocate(np.float32, table.shape)
-        return context.assign(output, weigh, table, offsets, along(weights, ROWS, 4))
+        return context.assign(output, weigh, table, offsets, weights)
 
     def blend(
         top: Expression, bottom: Expression, left: Expression, right: Expression, across: Expression
@@ -52,9 +108,8 @@ def bilinear(context: Context, op: ResizeBilinear) -> View:
         # A blend strays from the stored range by far less than a half, so needs no clamp.
         return (y + 0.5).astype(np.int32).astype(np.int16) - zero_point
 
-    top, left = indexed(weighted_rows(rows.lower, 1 - rows.weight), COLUMNS, columns.lower)
-    bottom, right = indexed(weighted_rows(rows.upper, rows.weight), COLUMNS, columns.upper)
-    across = along(columns.weight, COLUMNS, 4)
+    top, left = context.indexed(weighted_rows(above, up), COLUMNS, before)
+    bottom, right = context.indexed(weighted_rows(below, down), COLUMNS, after)
     return context.assign(
         allocate(element_of(op.y), op.y.dims), blend, top, bottom, left, right, across
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from nncli.compiler.ir.fixed_point import rescale_by, rescale_shifted
 from nncli.compiler.ir.formulas import Expression, Function
+from nncli.model.extents import estimate
 from nncli.ops.families.arithmetic import SUM_HEADROOM_BITS, Sum
 from nncli.ops.numerics.quantization import centred
 from nncli.ops.numerics.tables import every_byte
@@ -28,7 +29,9 @@ class Plane(NamedTuple):
 
 def quantized_sum(op: Sum, may_search: bool) -> Function:
     """The sum before its activation."""
-    plane = _fit_plane(op) if may_search and op.y.size >= FEWEST_ELEMENTS_TO_SEARCH else None
+    plane = (
+        _fit_plane(op) if may_search and estimate(op.y.size) >= FEWEST_ELEMENTS_TO_SEARCH else None
+    )
     for_a, for_b, for_sum = op.multipliers
 
     def add(a: Expression, b: Expression) -> Expression:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.views import View
-from nncli.compiler.lowering.context import Unsupported
+from nncli.compiler.lowering.context import Unsupported, require_fixed
+from nncli.model.extents import estimate
 from nncli.ops.common.window import Window
 
 MOST_PADDED_AREA = 2**16
@@ -12,6 +13,7 @@ MOST_PADDED_AREA = 2**16
 
 def patches(build: ProgramBuilder, x: View, window: Window, fill: float = 0) -> View:
     """`[batch, y, x, tap y, tap x, channel]` of padded NHWC images, with channels adjacent."""
+    require_fixed("the window's size", window.rows.taps, window.columns.taps)
     require_little_padding(window.rows.padded * window.columns.padded, x.shape[1] * x.shape[2])
     padding = [(sweep.before, sweep.after) for sweep in (window.rows, window.columns)]
     x = build.with_contiguous_rows(build.pad(x, [(0, 0), *padding, (0, 0)], fill))
@@ -22,6 +24,7 @@ def patches(build: ProgramBuilder, x: View, window: Window, fill: float = 0) -> 
 
 
 def require_little_padding(padded_area: int, area: int) -> None:
+    padded_area, area = estimate(padded_area), estimate(area)
     if padded_area > max(MOST_PADDED_AREA, 9 * area):
         raise Unsupported(
             f"padding would make each image {padded_area // area} times as large", "mostly padding"

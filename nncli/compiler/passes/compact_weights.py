@@ -24,9 +24,9 @@ def compact_weights(program: Program) -> Program:
 
 
 def _compacted(step: Step) -> Step:
-    if not isinstance(step, MatMul) or step.weights.size < FEWEST_WEIGHTS:
+    if not isinstance(step, MatMul) or not step.weights.is_constant:
         return step
-    if (factors := step.weights.factors) is None:
+    if step.weights.size < FEWEST_WEIGHTS or (factors := step.weights.factors) is None:
         return step
     integers, scales = factors
     summed = tuple(range(step.bias.rank, scales.rank))

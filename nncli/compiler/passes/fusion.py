@@ -45,7 +45,7 @@ def fuse(program: Program) -> Program:
 
 def _can_absorb(step: Step) -> bool:
     # A loop variable is assigned after all its readers, so no reader may fuse into the assignment.
-    return isinstance(step, Map) and step.output.buffer.role is not Role.VARIABLE
+    return isinstance(step, Map) and step.output.buffer.role not in (Role.VARIABLE, Role.STATE)
 
 
 def _links(consumer: Map, position: int, uses: Uses) -> Iterator[tuple[int, View]]:
@@ -71,7 +71,7 @@ def _fused(producer: Computation, consumer: Map, link: View) -> Computation | No
         return None
     attempts = [view.try_reshape(made.shape) for view in (consumer.output, *others)]
     reshaped = [view for view in attempts if view is not None]
-    if len(reshaped) < len(attempts) or (made.size > 1 and _is_scattered(reshaped[0], made)):
+    if len(reshaped) < len(attempts) or (made.size != 1 and _is_scattered(reshaped[0], made)):
         return None
     if consumer.is_copy:
         return replace(producer, output=reshaped[0])
@@ -93,4 +93,4 @@ def _fused(producer: Computation, consumer: Map, link: View) -> Computation | No
 
 
 def _is_scattered(output: View, made: View) -> bool:
-    return output.shape[-1] > 1 and output.strides[-1] != made.strides[-1]
+    return output.shape[-1] != 1 and output.strides[-1] != made.strides[-1]

@@ -22,7 +22,7 @@ def late_bias(program: Program) -> Program:
 def _changed(step: Step) -> Step:
     if not isinstance(step, Product) or step.input.dtype.kind != "f":
         return step
-    if step.bias.is_constant and not step.bias.array().any():
+    if (contents := step.bias.buffer.contents) and not contents().any():
         return step
     if step.weights.is_constant and not is_dyadic(step.weights.array()):
         return step

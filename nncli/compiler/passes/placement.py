@@ -5,18 +5,21 @@ This is why padding and concatenation copy nothing.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import accumulate
 
-import numpy as np
-
-from nncli.compiler.ir.layers import Layer, Map, Program, Step
+from nncli.compiler.ir.layers import Layer, Map, Measure, Program, Step
 from nncli.compiler.ir.uses import Uses
 from nncli.compiler.ir.views import Role, Table, View, collapse
+from nncli.model.extents import bounds, exact_quotient, is_fixed, stage_of
 
 
 def place(program: Program) -> Program:
     uses = Uses(program)
     steps: dict[int, Step] = dict(enumerate(program.steps))
+    measured = (stage_of(*s.symbols) if isinstance(s, Measure) else 0 for s in program.steps)
+    stages = list(accumulate(measured, max))
     for position in range(len(program.steps)):
         copy = steps[position]
         if not isinstance(copy, Map) or not copy.is_copy:
@@ -25,6 +28,8 @@ def place(program: Program) -> Program:
         if not _may_move(source, destination):
             continue
         users = {user: steps.get(user) for user in uses.of(source.buffer) - {position}}
+        if stage_of(destination.buffer.size, destination.offset) > stages[min(users, default=0)]:
+            continue  # its place is not known yet when it is made
         moved = {user: _moved_layer(step, source, destination) for user, step in users.items()}
         layers = {user: layer for user, layer in moved.items() if layer is not None}
         if len(layers) == len(moved):
@@ -37,7 +42,10 @@ def place(program: Program) -> Program:
 
 
 def _may_move(source: View, destination: View) -> bool:
-    if source.buffer.role is not Role.TEMPORARY or destination.buffer.role is Role.VARIABLE:
+    if source.buffer.role is not Role.TEMPORARY or destination.buffer.role in (
+        Role.VARIABLE,
+        Role.STATE,
+    ):
         return False
     # Products need their input's last axis to stay contiguous.
     is_contiguous = destination.strides[-1:] == (1,)
@@ -55,10 +63,28 @@ def _moved_layer(step: Step | None, source: View, destination: View) -> Layer | 
 def _moved_view(view: View, source: View, destination: View) -> View | None:
     """The same elements in the destination, unless the view runs across one of its gaps."""
     strides = [0 if n == 1 else stride for n, stride in zip(view.shape, view.strides, strict=True)]
-    if isinstance(view, Table) or min(strides, default=0) < 0:
+    moves = [_position(number, source) for number in (view.offset, *strides)]
+    if isinstance(view, Table) or None in moves:
         return None
-    moves = np.array(np.unravel_index([view.offset, *strides], source.shape))
-    if np.any(moves @ [1, *(extent - 1 for extent in view.shape)] >= source.shape):
-        return None
-    offset, *new_strides = (np.array(destination.strides) @ moves).tolist()
+    times = [1, *(extent - 1 for extent in view.shape)]
+    for extent, along_axis in zip(source.shape, zip(*moves, strict=True), strict=True):
+        if bounds(extent - _dot(along_axis, times)).low < 1:
+            return None
+    offset, *new_strides = (_dot(move or (), destination.strides) for move in moves)
     return View(destination.buffer, view.shape, tuple(new_strides), destination.offset + offset)
+
+
+def _position(offset: int, dense: View) -> list[int] | None:
+    """The position of the element at an offset, if it is sure to lie forward."""
+    position = []
+    for stride in dense.strides:
+        index = (
+            offset // stride if is_fixed(offset, stride) else exact_quotient(offset, stride) or 0
+        )
+        position.append(index)
+        offset -= index * stride
+    return position if all(bounds(index).low >= 0 for index in position) else None
+
+
+def _dot(a: Iterable[int], b: Iterable[int]) -> int:
+    return sum(x * y for x, y in zip(a, b, strict=True))

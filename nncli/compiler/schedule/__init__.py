@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from nncli.compiler.ir.layers import Computation, Depthwise, MatMul, Product, Program
 from nncli.compiler.schedule.bands import find_chains, schedule_chain
 from nncli.compiler.schedule.depth_split import split_depth
 from nncli.compiler.schedule.depthwise import tile_depthwise
+from nncli.compiler.schedule.late_products import prepare_late_products
 from nncli.compiler.schedule.matmul import tile_matmul
 from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
 from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
+from nncli.model.extents import minimum
 
 
 def schedule(program: Program, target: Target) -> Program:
     """Replaces each product with layers that the target's kernels compute."""
+    program = prepare_late_products(program, target)
     build = Scheduler(target, program)
     chains = {position: chain for chain in find_chains(program, target) for position in chain}
     for position, step in enumerate(program.steps):
@@ -33,14 +38,21 @@ def schedule(program: Program, target: Target) -> Program:
             tile_depthwise(build, step, dot, plan)
             continue
         assert isinstance(step, MatMul)
+        direct = partial(_tile_directly, build, step, dot, plan)
         if size := winograd_size(step, dot, plan):
-            tile_winograd(build, step, dot, plan, size)
-        elif dot is FLOAT_PRODUCT:
-            for part in split_depth(step, target):
-                tile_matmul(build, part, dot, SumPlan(part.bias))
+            margin = minimum(*step.output.shape[1:3]) - size
+            build.either(margin, partial(tile_winograd, build, step, dot, plan, size), direct)
         else:
-            tile_matmul(build, step, dot, plan)
+            direct()
     return build.finish(program)
+
+
+def _tile_directly(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan) -> None:
+    if dot is FLOAT_PRODUCT:
+        for part in split_depth(layer, build.target):
+            tile_matmul(build, part, dot, SumPlan(part.bias))
+    else:
+        tile_matmul(build, layer, dot, plan)
 
 
 def _dot_product(target: Target, layer: Product) -> DotProduct:

@@ -20,6 +20,7 @@ from nncli.compiler.schedule.matmul import tile_matmul
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import FLOAT_PRODUCT, Target
+from nncli.model.extents import estimate, is_fixed
 
 BAND_ROWS = 24
 """A multiple of every usual height of a tile."""
@@ -34,8 +35,8 @@ def find_chains(program: Program, target: Target) -> list[list[int]]:
         if (chains and position <= chains[-1][-1]) or not _is_float_product(step):
             continue
         assert isinstance(step, MatMul)
-        is_large = step.output.buffer.nbytes > target.l2_bytes // 4
-        if is_large and step.output.shape[-2] >= 2 * BAND_ROWS:
+        is_large = estimate(step.output.buffer.nbytes) > target.l2_bytes // 4
+        if is_large and is_fixed(step.output.size) and step.output.shape[-2] >= 2 * BAND_ROWS:
             chains += filter(None, [_chain_from(position, program.steps, uses)])
     return chains
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.views import View, ceil_div, literal
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
+from nncli.model.extents import is_fixed
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,11 @@ class ChannelBlocks:
         return np.asarray(np.minimum(starts[:, None] + lanes, extent - 1) % self.channels)
 
     def split_axis(self, build: ProgramBuilder, view: View, axis: int) -> View:
-        """Replaces an axis of channels with `[block, lane]`."""
+        """Replaces an axis of channels with `[block, lane]`. Symbolic ones fill whole blocks."""
+        if not is_fixed(self.channels):
+            return view.reshape(
+                (*view.shape[:axis], self.count, self.width, *view.shape[axis + 1 :])
+            )
         taken = build.take(view, axis, self.channel_of_lane.reshape(-1))
         return taken.reshape(
             (*view.shape[:axis], *self.channel_of_lane.shape, *view.shape[axis + 1 :])
@@ -47,6 +52,9 @@ class ChannelBlocks:
 
     def packed(self, build: Scheduler, view: View) -> View:
         """From `[*batch, channels]` to a dense `[*batch, block, lane]`."""
+        if not is_fixed(self.channels):  # then all channels have one value
+            one = replace(self, channels=self.width).packed(build, view.slice(-1, 0, self.width))
+            return one.broadcast((*view.shape[:-1], self.count, one.shape[-1]))
         return build.stored_weights(self.split_axis(build, view, view.rank - 1), uses=1)
 
     def parameters(self, plan: SumPlan) -> View | None:
@@ -55,6 +63,11 @@ class ChannelBlocks:
             return None
         bits = np.stack([array.view(np.int32) for array in plan.parameters])
         if bits[0].size == 1:
-            shape = (*plan.bias.shape[:-1], self.count, len(bits), self.channel_of_lane.shape[1])
+            shape = (
+                *plan.bias.shape[:-1],
+                self.count,
+                len(bits),
+                len(self.order or range(self.width)),
+            )
             return literal(bits.reshape(-1, 1)).broadcast(shape)
         return literal(np.moveaxis(bits[..., self.channel_of_lane], 0, -2))

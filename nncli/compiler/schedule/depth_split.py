@@ -13,6 +13,7 @@ from nncli.compiler.ir.formulas import Expression, Formula, identity
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.views import View, allocate, ceil_div, literal
 from nncli.compiler.targets.target import Target
+from nncli.model.extents import estimate, is_fixed
 
 LONGEST_SUM = 1024
 FEWEST_ROWS = 16
@@ -23,7 +24,12 @@ def split_depth(layer: MatMul, target: Target) -> list[MatMul]:
     x, dtype = layer.input, layer.input.dtype
     *leading, _ = layer.output.shape
     axis, rows = len(leading), prod(leading[layer.batch_rank :])
-    is_large = layer.weights.size * dtype.itemsize > target.l2_bytes and rows >= FEWEST_ROWS
+    if not is_fixed(*layer.weights.shape[layer.batch_rank :]):
+        return [layer]
+    is_large = (
+        estimate(layer.weights.size) * dtype.itemsize > target.l2_bytes
+        and estimate(rows) >= FEWEST_ROWS
+    )
     axis = next((each for each in range(axis, x.rank) if x.shape[each] > 1), axis)
     parts = min(ceil_div(prod(x.shape[axis:]), LONGEST_SUM), x.shape[axis])
     if dtype.kind != "f" or not is_large or parts == 1:

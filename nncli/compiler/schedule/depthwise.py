@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import gcd, log2
 
@@ -12,12 +12,13 @@ import numpy as np
 
 from nncli.compiler.ir.layers import Depthwise
 from nncli.compiler.ir.tiled import DepthwiseTiling, TapGrouping, TiledDepthwise
-from nncli.compiler.ir.views import View, literal
+from nncli.compiler.ir.views import View, ceil_div, literal
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import DotProduct, Target
 from nncli.model import Array
+from nncli.model.extents import estimate, is_fixed, minimum
 
 MOST_UNROLLED_PRODUCTS = 260
 MOST_UNROLLED_TAPS = 49
@@ -27,21 +28,40 @@ TILE_CYCLES = 12
 
 
 def tile_depthwise(build: Scheduler, layer: Depthwise, dot: DotProduct, plan: SumPlan) -> None:
-    target, x = build.target, build.stored_input(layer.input, dot.input)
-    terms = _as_terms(layer.weights, dot)
+    x, terms = build.stored_input(layer.input, dot.input), _as_terms(layer.weights, dot)
     views = (x, layer.output, *layer.operands)
-    channels = layer.output.shape[-1]
+    _, height, width, channels = layer.output.shape
+    row_stride, tap_stride = (n if is_fixed(n) else estimate(n) for n in x.strides[1:4:2])
     problem = _Problem(
-        target,
+        build.target,
         dot,
         layer.output.shape,
         taps=(x.shape[3], x.shape[4]),
-        strides=(x.strides[1], x.strides[2]),
-        tap_strides=(x.strides[3], x.strides[4]),
+        strides=(row_stride, x.strides[2]),
+        tap_strides=(tap_stride, x.strides[4]),
         terms=terms.shape[2],
         can_merge=all(view.strides[2] == channels * view.strides[-1] for view in views),
     )
-    tiling = _best_tiling(problem)
+    best = _best_tiling(problem)
+    margin = minimum(
+        height - best.rows * best.row_step, width - best.columns * best.span * best.column_step
+    )
+    least = replace(problem, shape=tuple(n if is_fixed(n) else 1 for n in problem.shape))
+    add = partial(_add_tiled, build, replace(layer, input=x), plan, terms, problem)
+    build.either(
+        margin, lambda: add(best), lambda: add(replace(_best_tiling(least), cycles=best.cycles))
+    )
+
+
+def _add_tiled(
+    build: Scheduler,
+    layer: Depthwise,
+    plan: SumPlan,
+    terms: View,
+    problem: _Problem,
+    tiling: DepthwiseTiling,
+) -> None:
+    target, dot, x, channels = build.target, problem.dot, layer.input, layer.output.shape[-1]
     grouping = problem.grouping(tiling)
     order = target.packed_order(dot.sums_per_register)
     blocks = ChannelBlocks(channels, len(order), tiling.merged, tiling.split, order)
@@ -110,7 +130,10 @@ def _best_tiling(problem: _Problem) -> DepthwiseTiling:
 
 
 def _candidates(problem: _Problem) -> Iterator[DepthwiseTiling]:
-    _, height, width, channels = problem.shape
+    # A tile takes at most half of a typical open extent, so that most images can use it.
+    _, height, width, channels = (
+        n if is_fixed(n) else ceil_div(estimate(n), 2) for n in problem.shape
+    )
     lanes = problem.target.vector_bytes // problem.dot.input.itemsize
     spans = [(1, 1)]
     if channels % lanes:
@@ -162,10 +185,10 @@ def _estimated(problem: _Problem, tiling: DepthwiseTiling) -> DepthwiseTiling | 
     stores = tiling.rows * tiling.columns * tiling.split
     cycles = max(operations, loads) / 2 + (loads + stores) / 4 + TILE_CYCLES
 
-    down, across = tiling.grid(height, width)
+    down, across = map(estimate, tiling.grid(height, width))
     lanes = vectors * target.lanes
     blocks = ChannelBlocks(channels, lanes, tiling.merged, tiling.split).count
     if channels * tiling.merged < lanes // tiling.split:  # partial vectors move in pieces
         cycles += (reads + stores) * (channels * tiling.merged).bit_count()
-    total = batch * down * across * blocks * cycles + blocks * row_weights * taps * 4
+    total = estimate(batch) * down * across * blocks * cycles + blocks * row_weights * taps * 4
     return replace(tiling, holds_weights=holds_weights and not tiling.rolled, cycles=total)

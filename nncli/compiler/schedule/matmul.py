@@ -12,11 +12,12 @@ import numpy as np
 
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.tiled import MatMulTiling, TiledMatMul
-from nncli.compiler.ir.views import View, ceil_div, collapse, literal
+from nncli.compiler.ir.views import View, ceil_div, collapse, literal, numbers
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import DotProduct, Target
+from nncli.model.extents import estimate, exact_quotient, is_fixed
 
 MOST_VECTORS = 8
 MOST_ROWS = 16
@@ -34,10 +35,11 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
     tiling = _choose_tiling(build.target, layer, dot, prod(taps), depth)
     width, group = tiling.vectors * build.target.lanes // tiling.fold, dot.group * tiling.fold
     # Integers past the depth meet weights of zero. A float there might be infinite.
-    x = build.stored_input(x, dot.input, surplus=0 if dot.input.kind == "f" else -depth % group)
+    surplus = ceil_div(depth, group) * group - depth
+    x = build.stored_input(x, dot.input, surplus=0 if dot.input.kind == "f" else surplus)
 
     weights = build.reshape(layer.weights, (*layer.weights.shape[: batch_rank + 1], *taps, depth))
-    weights = build.pad(weights, [(0, 0)] * (weights.rank - 1) + [(0, -depth % group)])
+    weights = build.pad(weights, [(0, 0)] * (weights.rank - 1) + [(0, surplus)])
     weights = weights.reshape((*weights.shape[:-1], ceil_div(depth, group), group))
     weights = ChannelBlocks(channels, width).split_axis(build, weights, batch_rank)
     axes = [axis for axis in range(weights.rank) if axis != batch_rank + 1]
@@ -106,8 +108,8 @@ def _split_outliers(
     block, step = np.divmod(places[order], prod(walk))
     starts = np.searchsorted(block, np.arange(prod(blocks) + 1))
     ranges = np.stack([starts[:-1], starts[1:]], axis=-1).reshape(*blocks, 2).astype(np.int32)
-    offsets = np.dot(step_strides, np.unravel_index(step, walk)).astype(np.int64)
-    return clamped, (literal(ranges), literal(offsets), literal(extra[order].astype(np.int8)))
+    offsets = np.array(step_strides, object) @ np.array(np.unravel_index(step, walk), object)
+    return clamped, (literal(ranges), numbers(offsets), literal(extra[order].astype(np.int8)))
 
 
 def _choose_tiling(
@@ -118,18 +120,21 @@ def _choose_tiling(
     views = (layer.input, layer.output, *layer.operands)
     runs = (collapse([view], layer.batch_rank, len(leading))[0].shape for view in views)
     even_runs = tuple(shape[-1] if shape else 1 for shape in runs)
+    if not is_fixed(rows):  # then a tile finds each of its rows by itself
+        even_runs = (1,) * len(views)
     tiling = _best_tile(target, dot, rows, even_runs, channels, taps, depth)
     tiles = rows // tiling.line * ceil_div(tiling.line, tiling.rows)
     if target.multiplies_by_lane:
         unroll = target.vector_bytes // (dot.group * dot.input.itemsize)
     else:
         unroll = 1
-    fetching = layer.weights.size * dot.weights.itemsize / WEIGHT_BYTES_PER_CYCLE
+    fetching = estimate(layer.weights.size) * dot.weights.itemsize / WEIGHT_BYTES_PER_CYCLE
+    chunks = _chunk_count(target, layer, dot, estimate(tiles), estimate(taps * depth))
     return replace(
         tiling,
         unroll=unroll,
-        chunks=_chunk_count(target, layer, dot, tiles, taps * depth),
-        cycles=max(tiling.cycles * prod(leading[: layer.batch_rank]), fetching),
+        chunks=chunks if is_fixed(tiles) else ceil_div(tiles, ceil_div(estimate(tiles), chunks)),
+        cycles=max(tiling.cycles * estimate(prod(leading[: layer.batch_rank])), fetching),
     )
 
 
@@ -145,25 +150,35 @@ def _best_tile(
 ) -> MatMulTiling:
     """`even_runs` says how many rows are evenly spaced: in the input, and then in other views."""
     candidates = []
-    for line in {rows, *even_runs}:
-        scattered = [run % line > 0 for run in even_runs]
-        most_rows = min(line, MOST_SCATTERED_ROWS if scattered[0] else MOST_ROWS)
-        for height, vectors, fold in _tiles(target, dot, channels, most_rows):
+    is_open = not is_fixed(rows)
+    for line in [rows] if is_open else {rows, *even_runs}:
+        scattered = [is_open or run % line > 0 for run in even_runs]
+        most_rows = min(estimate(line), MOST_SCATTERED_ROWS if scattered[0] else MOST_ROWS)
+        for height, vectors, fold in _tiles(target, dot, estimate(channels), most_rows):
             width, sums = vectors * target.lanes // fold, height * vectors
-            steps = taps * ceil_div(depth, dot.group * fold)
+            if not is_fixed(channels, depth) and (fold > 1 or not _fills(channels, width)):
+                continue
+            steps = taps * ceil_div(estimate(depth), dot.group * fold)
             results = ceil_div(sums, fold)
             ending = results * (1 if dot.input.kind == "f" else 3) + 1.5 * (sums - results)
             ending += sums / 4 + height * (sum(scattered) + (fold > 1) + (width < target.lanes))
             if dot.input.itemsize == 1 and width % 16:  # its bytes are stored in several pieces
                 ending += 2 * height * (width % 16).bit_count()
-            tiles = rows // line * ceil_div(line, height) * ceil_div(channels, width)
+            down = (
+                estimate(rows) / height + 0.5 if is_open else rows // line * ceil_div(line, height)
+            )
+            tiles = down * ceil_div(estimate(channels), width)
             each = steps * _step_cycles(target, dot, height, vectors) + ending + TILE_CYCLES
             # Folding a long sum gives threads two tiles to share. It also rounds floats less,
             # at no cost to a single row, which waits for its weights anyway.
             if steps > LONG_SUM_STEPS and (tiles == 1 or (rows == 1 and dot.input.kind == "f")):
                 each *= 1.1
             candidates.append(MatMulTiling(height, vectors, fold, line, 1, 1, tiles * each))
-    return min(candidates, key=lambda tiling: (tiling.cycles, tiling.line))
+    return min(candidates, key=lambda tiling: (tiling.cycles, estimate(tiling.line)))
+
+
+def _fills(channels: int, width: int) -> bool:
+    return is_fixed(channels) or exact_quotient(channels, width) is not None
 
 
 def _tiles(
@@ -197,13 +212,14 @@ def _chunk_count(target: Target, layer: MatMul, dot: DotProduct, tiles: int, dep
     """With few weights, a chunk's input and output stay in the first-level cache. With many, its
     input stays in the second while the weights stream past as few times as possible.
     """
-    channels, itemsize = layer.output.shape[-1], dot.input.itemsize
-    rows, l2_budget = prod(layer.output.shape[layer.batch_rank : -1]), target.l2_bytes * 5 // 16
+    channels, itemsize = estimate(layer.output.shape[-1]), dot.input.itemsize
+    rows = estimate(prod(layer.output.shape[layer.batch_rank : -1]))
+    l2_budget = target.l2_bytes * 5 // 16
     if depth * channels * itemsize <= l2_budget:
         row_elements, budget = depth + channels, target.l1_bytes // 2
     else:
-        row_elements, budget = layer.input.shape[-1], l2_budget
+        row_elements, budget = estimate(layer.input.shape[-1]), l2_budget
     chunks = ceil_div(rows * row_elements * itemsize, budget)
     # Two threads can halve an even number. With one chunk they halve the weights instead.
-    has_few_weights = layer.weights.size <= 4 * layer.output.size and tiles >= 4
+    has_few_weights = estimate(layer.weights.size) <= 4 * estimate(layer.output.size) and tiles >= 4
     return min(chunks + chunks % 2, tiles) if chunks > 1 or has_few_weights else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from nncli.compiler.ir.builder import ProgramBuilder
@@ -9,7 +10,10 @@ from nncli.compiler.ir.elements import DType, Element
 from nncli.compiler.ir.layers import Layer, Product, Program
 from nncli.compiler.ir.views import Buffer, Role, View, allocate, deferred
 from nncli.compiler.targets.target import Target
+from nncli.model.extents import bounds, estimate, is_fixed
 
+MOST_SURPLUS = 4
+"""What a symbolic depth may lack of a whole group."""
 MOST_USES_TO_WIDEN_IN_KERNEL = 2
 FEWEST_USES_TO_WIDEN_EACH_RUN = 32
 CACHES_OF_WEIGHTS = 2
@@ -33,16 +37,22 @@ class Scheduler(ProgramBuilder):
         A buffer of the program's own changes to suit. Any other is copied.
         """
         wanted, (first, last) = x.element.stored_as(storage), x.reach
+        spare = surplus if is_fixed(surplus) else MOST_SURPLUS
+
+        def has_room(buffer: Buffer) -> bool:
+            return bounds(buffer.size - last - spare).low > 0
+
         if x.buffer.role in (Role.TEMPORARY, Role.VARIABLE):
             buffer = self._buffers.setdefault(x.buffer, replace(x.buffer, element=wanted))
             is_usable = buffer.element == wanted
-            if is_usable and last + surplus >= buffer.size:
-                self._buffers[x.buffer] = replace(buffer, size=last + surplus + 1)
+            if is_usable and not has_room(buffer):
+                size = last + spare + 1 if is_fixed(last, buffer.size) else buffer.size + spare
+                self._buffers[x.buffer] = replace(buffer, size=size)
         else:
-            is_usable = x.element == wanted and last + surplus < x.buffer.size
+            is_usable = x.element == wanted and (not spare or has_room(x.buffer))
         if not is_usable:
             source = View(x.buffer, (last + 1 - first,), (1,), first)
-            copy = allocate(wanted, [source.size + surplus])
+            copy = allocate(wanted, [source.size + spare])
             self.copy(copy.slice(0, 0, source.size), source)
             x = replace(x, buffer=copy.buffer, offset=x.offset - first)
         return x.slice(x.rank - 1, 0, x.shape[-1] + surplus)
@@ -54,6 +64,7 @@ class Scheduler(ProgramBuilder):
         Compact floats always do. The kernel widens them, or a layer before it if they are reused.
         """
         if packed.is_constant:
+            uses = estimate(uses)
             narrow = deferred(packed.element, packed.shape, packed.array)
             is_compact, is_reused = (
                 packed.element.is_compact_float,
@@ -68,6 +79,18 @@ class Scheduler(ProgramBuilder):
                 return deferred(Element.of(packed.dtype), packed.shape, packed.array)
             packed = narrow
         return self.copy(allocate(packed.dtype, packed.shape), packed)
+
+    def either(self, margin: int, large: Callable[[], None], small: Callable[[], None]) -> None:
+        """The layers that `large` adds run if the margin is at least 0; else those of `small`."""
+        low, high = bounds(margin)
+        for add, condition, is_possible in (
+            (large, margin + 1, high >= 0),
+            (small, -margin, low < 0),
+        ):
+            if is_possible:
+                self.when = condition if low < 0 <= high else 1
+                add()
+        self.when = 1
 
     def finish(self, program: Program) -> Program:
         def changed(view: View) -> View:

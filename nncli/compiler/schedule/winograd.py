@@ -30,6 +30,7 @@ from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import DotProduct
 from nncli.model import Array
+from nncli.model.extents import estimate
 from nncli.ops.numerics.dyadic import dyadic_rows
 
 # Points that are near 1 in magnitude keep the rounding error near a direct convolution's.
@@ -53,7 +54,7 @@ def winograd_size(layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
         return None
     if layer.weights.element.is_compact_float:  # transformed, they would be 16 times as large
         return None
-    (batch, height, width, channels), depth = layer.output.shape, x.shape[-1]
+    (batch, height, width, channels), depth = map(estimate, layer.output.shape), x.shape[-1]
     if min(depth, channels) < FEWEST_CHANNELS or dot.input.itemsize == 1:
         return None
     if layer.requantization is None:

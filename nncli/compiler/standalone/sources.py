@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from math import prod
 from string import Template
 
+from nncli.compiler.ir.layers import Program
+from nncli.compiler.ir.views import View
 from nncli.model import Operand
+from nncli.model.extents import bounds, is_fixed, symbols_of
 from nncli.ops import STANDARD
 
+MOST_FORMULAS = 200
 C_TYPES = {"float32": "float", "float16": "uint16_t /* the bits of a float16 */", "bool": "uint8_t"}
 
 
 def from_template(file: str, name: str, **fields: object) -> str:
-    return _with_checksum(_template(file).substitute(name=name, NAME=name.upper(), **fields), file)
+    return _with_checksum(_filled(file, name, **fields), file)
+
+
+def _filled(file: str, name: str, **fields: object) -> str:
+    return _template(file).substitute(name=name, NAME=name.upper(), **fields)
 
 
 def _with_checksum(text: str, file: str) -> str:
@@ -36,27 +44,58 @@ def _fits_template(text: str, file: str, name: str) -> bool:
     facts = "COUNT|BYTES|[0-9]+_[A-Z_]+"
     macro = f"#define {name.upper()}_(?:IN|OUT)PUT_(?:{facts}) .*"
     for field in set(_template(file).get_identifiers()) - {"name", "NAME"}:
-        value = f"{macro}(?:\n{macro})*" if field in ("inputs", "outputs") else r"\S+"
+        value = f"{macro}(?:\n{macro})*" if field in ("inputs", "outputs") else r"\S*"
         pattern = pattern.replace(re.escape(f"${field}"), value)
     return bool(re.fullmatch(pattern, text))
 
 
 def _template(file: str) -> Template:
-    return Template(files(__package__).joinpath("templates", file).read_text("utf-8"))
+    def read(file: str) -> str:
+        return files(__package__).joinpath("templates", file).read_text("utf-8")
+
+    return Template(read(file).replace("$helpers", read("helpers.c")))
 
 
-def tensor_macros(prefix: str, operands: Mapping[str, Operand]) -> str:
+def tensor_macros(prefix: str, operands: Mapping[str, Operand], views: Sequence[View]) -> str:
     """For the inputs or the outputs, with a prefix such as MODEL_INPUT."""
     macros = {f"{prefix}_COUNT": str(len(operands))}
     for number, (name, operand) in enumerate(operands.items()):
-        macros |= {f"{prefix}_{number}_{key}": value for key, value in _facts(name, operand)}
+        facts = _facts(name, operand, [bounds(extent).high for extent in views[number].shape])
+        macros |= {f"{prefix}_{number}_{key}": value for key, value in facts}
     sizes = "".join(f"{prefix}_{number}_BYTES, " for number in range(len(operands)))
     macros[f"{prefix}_BYTES"] = f"{{{sizes}0}}"
+    return _definitions(macros)
+
+
+def _definitions(macros: Mapping[str, object]) -> str:
     return "\n".join(f"#define {macro} {value}" for macro, value in macros.items())
 
 
-def _facts(name: str, operand: Operand) -> Iterator[tuple[str, str]]:
-    dtype, dims = STANDARD.dtype(operand), operand.dims or ()
+def resizing_declarations(name: str, program: Program) -> str:
+    """What the header adds for open extents."""
+    prefix, lines = name.upper(), list[str]()
+    macros: dict[str, object] = {f"{prefix}_EXTENT_COUNT": len(program.given)}
+    for number, extent in enumerate(program.given):
+        macros[f"{prefix}_EXTENT_{number}_NAME"] = c_string(str(extent))
+        macros[f"{prefix}_EXTENT_{number}_MAX"] = bounds(extent).high
+    for role, views in ("input", program.inputs), ("output", program.outputs):
+        lists = {"RANKS": [v.rank for v in views]}
+        lists["ELEMENT_BYTES"] = [view.element.storage.itemsize for view in views]
+        for key, values in lists.items():
+            macros[f"{prefix}_{role.upper()}_{key}"] = f"{{{''.join(f'{n}, ' for n in values)}0}}"
+        lines += (f"{role} {n} is {list(view.shape)}" for n, view in enumerate(views))
+    given = symbols_of(*program.given)
+    lines += (
+        f"it needs {each}"
+        for each in program.assumptions
+        if not is_fixed(each.extent) and symbols_of(each.extent) <= given
+    )
+    shown = (f"       {line:.200}" for line in lines[:MOST_FORMULAS])
+    return _filled("resizing.h", name, formulas="\n".join(shown), macros=_definitions(macros))
+
+
+def _facts(name: str, operand: Operand, dims: Sequence[int]) -> Iterator[tuple[str, str]]:
+    dtype = STANDARD.dtype(operand)
     yield "NAME", c_string(name)
     yield "TYPE", C_TYPES.get(dtype.name, f"{dtype.name}_t")
     yield "RANK", str(len(dims))

@@ -21,7 +21,13 @@ class Artifact:
     """An object file with the entry points and the thread pool, which suit any program."""
     workspace_bytes: int
     working_bytes: int
-    """What counts against the memory limit: the temporaries and the outputs."""
+    """What counts against the memory limit: the temporaries and the outputs of fixed size."""
+    is_open: bool
+    """Whether it has symbolic extents."""
+    extents_word: int
+    shapes_word: int
+    outputs: list[tuple[int, int]]
+    """Each output's rank, and the stage from which its shape is known."""
     origins: list[tuple[int, ...]]
     """The operations that each step computes."""
     loops: list[tuple[int, int, int]]

@@ -10,7 +10,9 @@ from weakref import WeakKeyDictionary
 
 import nncli.compiler
 import nncli.graph
+import nncli.model
 import nncli.ops
+import nncli.rewrite
 from nncli.compiler.targets.target import Target
 from nncli.container import digest
 from nncli.model import Graph, Model
@@ -32,7 +34,9 @@ def cache_key(graph: Graph, target: Target) -> bytes:
 def _compiler_version() -> bytes:
     """Covers the source itself, so that an edited compiler never meets its old output."""
     checksum = hashlib.sha256(__version__.encode())
-    for module in (__file__, nncli.compiler.__file__, nncli.graph.__file__, nncli.ops.__file__):
-        for path in sorted(Path(module).parent.rglob("*.py")):
-            checksum.update(path.read_bytes())
+    packages = nncli.compiler, nncli.graph, nncli.model, nncli.ops
+    folders = (Path(file).parent for file in (__file__, *(str(each.__file__) for each in packages)))
+    paths = [path for folder in folders for path in folder.rglob("*.py")]
+    for path in sorted([*paths, *Path(nncli.rewrite.__file__).parent.glob("*.py")]):
+        checksum.update(path.read_bytes())
     return checksum.digest()

@@ -16,6 +16,7 @@ from nncli.devices.jit.pages import zeroed
 from nncli.devices.jit.thread_pool_code import add_thread_pool
 from nncli.graph.schedule import require_memory
 from nncli.model import Graph
+from nncli.model.extents import stage_of
 
 
 def compile_graph(graph: Graph, target: Target, max_memory: int) -> Artifact:
@@ -24,14 +25,19 @@ def compile_graph(graph: Graph, target: Target, max_memory: int) -> Artifact:
 
 def assemble(generated: Generated, target: Target, max_memory: int) -> Artifact:
     layout = MemoryLayout.of(generated)
-    working_bytes = extent(layout.arena) + sum(y.buffer.nbytes for y in generated.program.outputs)
+    outputs = generated.program.outputs
+    working_bytes = extent(layout.arena) + sum(y.buffer.nbytes for y in outputs if y.is_fixed)
     require_memory(working_bytes, max_memory)
-    image = link(generated, layout, allocate=zeroed)
+    image, module = link(generated, layout, allocate=zeroed)
     return Artifact(
-        kernels=compile_object(generated.module.text(), target.machine),
+        kernels=compile_object(module.text(), target.machine),
         runtime=_runtime(target),
         workspace_bytes=image.workspace_bytes,
         working_bytes=working_bytes,
+        is_open=generated.program.is_open,
+        extents_word=image.extents_word,
+        shapes_word=image.shapes_word,
+        outputs=[(y.rank, stage_of(*y.shape)) for y in outputs],
         origins=[call.origins for call in generated.calls],
         loops=generated.loops,
         data=image.data,

@@ -34,7 +34,12 @@ def cores() -> int:
 
 
 class JitDriver:
-    capabilities = Capability.CACHING | Capability.PROFILING | Capability.WELL_FORMED_OUTPUTS
+    capabilities = (
+        Capability.CACHING
+        | Capability.PROFILING
+        | Capability.SPECIALIZING
+        | Capability.WELL_FORMED_OUTPUTS
+    )
 
     def __init__(self, target: Target | None = None) -> None:
         if find_spec("llvmlite") is None:
@@ -52,10 +57,9 @@ class JitDriver:
         self._found: WeakKeyDictionary[Graph, memoryview] = WeakKeyDictionary()
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        from nncli.compiler.lowering import why_unsupported
+        from nncli.compiler.lowering import refusals
 
-        answers = (why_unsupported(graph, operation) for operation in graph.operations)
-        return [Refusal(why.reason, why.cause, why.fix) if why else None for why in answers]
+        return [Refusal(why.reason, why.cause, why.fix) if why else None for why in refusals(graph)]
 
     def has_compiled(self, graph: Graph, cache: Cache) -> bool:
         if (content := cache.get(cache_key(graph, self.target))) is not None:

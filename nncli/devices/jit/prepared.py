@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from time import monotonic, perf_counter
 
 import numpy as np
 
-from nncli.compiler.image import PAUSED, Header, Host, StepWord
+from nncli.compiler.image import MEASURED, PAUSED, Header, Host, StepWord
 from nncli.devices.driver import Options
 from nncli.devices.interpreter import Interpreter
 from nncli.devices.jit.artifact import Artifact
 from nncli.devices.jit.loader import load
 from nncli.devices.jit.pages import zeroed
+from nncli.devices.jit.resizer import Resizer, Unfit
 from nncli.devices.jit.workspace import Tensors, Workspace, omitted_input
 from nncli.errors import OpFailed
 from nncli.model import Array, Graph
@@ -36,7 +38,11 @@ class JitPrepared:
         graph, artifact = self._graph, self._artifact
         tensors = Tensors(graph.select(graph.inputs)), Tensors(graph.select(graph.outputs))
         memory = zeroed(artifact.workspace_bytes)
-        workspace = Workspace(*self._code, artifact.data, memory, tensors, self._options.threads)
+        workspace = Workspace(
+            *self._code, artifact.data, memory, tensors, self._options.threads, artifact.is_open
+        )
+        if artifact.is_open:
+            workspace.resizer = Resizer(workspace, artifact, graph, self._options.max_memory)
         workspace.host[Host.BUDGET] = CYCLES_BETWEEN_PAUSES
         return workspace
 
@@ -52,27 +58,38 @@ class JitPrepared:
             staging[...] = array
         if workspace.has_large_tensors:
             workspace.bind_large_tensors(inputs)
+        if workspace.resizer:
+            workspace.resizer.start(inputs)
         return workspace
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> list[Array]:
         # Some models run in microseconds, so every Python operation on this path counts.
-        workspace = self._begin(inputs)
-        if status := workspace.run(*workspace.arguments):
-            watch = _LoopWatch(self._artifact, workspace, clock)
-            while status == PAUSED:
-                watch.check()
-                status = workspace.resume(*workspace.arguments)
-            if status:
-                self._explain_failure(inputs, clock)
+        try:
+            workspace = self._begin(inputs)
+            if status := workspace.run(*workspace.arguments):
+                watch = _LoopWatch(self._artifact, workspace, clock)
+                while _may_go_on(status, workspace):
+                    watch.check()
+                    status = workspace.resume(*workspace.arguments)
+                if status:
+                    self._explain_failure(inputs, clock)
+        except Unfit:
+            # Either the shapes break a rule, which the reference names, or they broadcast in a way
+            # that the code did not foresee.
+            return self._reference.run(inputs, clock)
         outputs = [*map(_copy, workspace.staged_outputs)]
         while workspace.large_outputs:
             outputs.insert(*workspace.large_outputs.pop())
         self._idle.append(workspace)
         return outputs
 
+    @cached_property
+    def _reference(self) -> Interpreter:
+        return Interpreter(self._graph, self._options)
+
     def _explain_failure(self, inputs: Sequence[Array | None], clock: Clock) -> None:
         """Compiled code knows only that the data broke a rule. The reference says which."""
-        Interpreter(self._graph, self._options).run(inputs, clock)
+        self._reference.run(inputs, clock)
         raise OpFailed("an index is out of range")
 
     def profile(
@@ -85,15 +102,22 @@ class JitPrepared:
         workspace.host[Host.BUDGET] = -1  # pauses before the first step
         status = workspace.run(*workspace.arguments)
         workspace.host[Host.BUDGET] = 0  # and then after each
-        while status == PAUSED:
+        while _may_go_on(status, workspace):
             watch.check()
             origins = self._artifact.origins[workspace.header[Header.POSITION]]
             start = perf_counter()
             status = workspace.resume(*workspace.arguments)
             seconds[origins] = seconds.get(origins, 0.0) + perf_counter() - start
         workspace.host[Host.BUDGET] = CYCLES_BETWEEN_PAUSES
+        workspace.large_outputs.clear()
         self._idle.append(workspace)
         return list(seconds.items())
+
+
+def _may_go_on(status: int, workspace: Workspace) -> bool:
+    if status == MEASURED and workspace.resizer:
+        workspace.resizer.update()
+    return status in (PAUSED, MEASURED)
 
 
 class _LoopWatch:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nncli.compiler.image import Bytes, Header, Host, StepWord
+from nncli.compiler.image import WORD_BYTES, Bytes, Header, Host, StepWord
 from nncli.devices.jit.loader import LoadedCode
 from nncli.devices.jit.pages import address_of, zeroed
 from nncli.devices.jit.thread_pool import ThreadPool
 from nncli.errors import OpFailed
 from nncli.model import Array, Operand
 from nncli.ops import STANDARD
+
+if TYPE_CHECKING:
+    from nncli.devices.jit.resizer import Resizer
 
 LARGEST_STAGED_BYTES = 16 << 10
 """Up to this size, copying a tensor takes Python less time than finding its address."""
@@ -25,14 +28,16 @@ _EntryPoint = ctypes.CFUNCTYPE(ctypes.c_int)
 
 
 class Tensors:
-    """The addresses of a run's inputs or outputs."""
+    """The addresses of a run's inputs or outputs. A `Resizer` sets those of open shapes."""
 
     def __init__(self, operands: Sequence[Operand]) -> None:
         self.addresses = np.zeros(len(operands) + 1, np.int64)
         self.staged: list[tuple[int, Array]] = []
         self.large: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
         for number, operand in enumerate(operands):
-            shape, dtype = operand.dims or (), STANDARD.dtype(operand)
+            shape, dtype = operand.dims, STANDARD.dtype(operand)
+            if shape is None:
+                continue
             nbytes = np.prod(shape, dtype=np.int64) * dtype.itemsize
             if nbytes > LARGEST_STAGED_BYTES:
                 self.large.append((number, shape, dtype))
@@ -53,17 +58,21 @@ class Workspace:
         memory: Bytes,
         tensors: tuple[Tensors, Tensors],
         threads: int,
+        is_open: bool = False,
     ) -> None:
         list_kernels = ctypes.c_void_p(kernels.address("list_kernels"))
         _EntryPoint(runtime.address("init"))(_pointer(memory), _pointer(data), list_kernels)
-        self.run, self.resume = (_EntryPoint(runtime.address(name)) for name in ("run", "resume"))
-        self.header: Array = np.ndarray(Header.STEPS, np.int64, memory)
+        entries = (_EntryPoint(runtime.address(name)) for name in ("resize", "run", "resume"))
+        self.resize, self.run, self.resume = entries
+        self.words: Array = np.ndarray(len(memory) // WORD_BYTES, np.int64, memory)
+        self.header = self.words[: Header.STEPS]
         shape = self.header[Header.STEP_COUNT], len(StepWord)
         self.steps: Array = np.ndarray(shape, np.int64, memory, self.header.nbytes)
         self.inputs, self.outputs = tensors
         self.staged_outputs = [array for _, array in self.outputs.staged]
         self.has_large_tensors = bool(self.inputs.large or self.outputs.large)
         self.large_outputs: list[tuple[int, Array]] = []
+        self.resizer: Resizer | None = None
         self.host = np.zeros(len(Host), np.int64)
         arrays: list[Array] = [memory, self.host, self.inputs.addresses, self.outputs.addresses]
         self.arguments = tuple(map(_pointer, arrays))
@@ -71,7 +80,7 @@ class Workspace:
         divisible = self.steps[self.steps[:, StepWord.UNITS] > 1, StepWord.CYCLES].sum()
         pool = (
             ThreadPool(runtime, threads)
-            if threads > 1 and divisible >= CYCLES_WORTH_THREADS
+            if threads > 1 and (is_open or divisible >= CYCLES_WORTH_THREADS)
             else None
         )
         if pool:

@@ -1,5 +1,7 @@
 """Preparing a planned model on its devices, and running it."""
 
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +10,7 @@ import numpy as np
 
 from nncli import limits
 from nncli.devices import Interpreter, Options, Preference
-from nncli.devices.discovery import JIT
+from nncli.devices.driver import Capability, capabilities_of
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, either, warn
 from nncli.files import PathLike
@@ -23,7 +25,7 @@ from nncli.runtime.cache import DiskCache
 from nncli.runtime.execution.crossing import within_crossing_limits
 from nncli.runtime.execution.guard import GuardedStep
 from nncli.runtime.execution.inputs import InputBinder, Inputs
-from nncli.runtime.execution.specialization import Shapes, Specializer
+from nncli.runtime.execution.specialization import Pattern, Specializer, Variant
 from nncli.runtime.planning.planner import Planner, Step
 from nncli.runtime.planning.selection import Devices, Opener
 
@@ -74,15 +76,18 @@ class Compiler:
         relaxed, store = planner.model.relaxed, self._store()
         named = not planner.selection.automatic
         options = Options(self.threads, self.preference, relaxed, self.max_memory, store, named)
-        compiled = CompiledModel(planner, options)
         is_open = any(operand.dims is None for operand in planner.model.inputs.values())
-        if is_open and JIT in planner.drivers and not self.targets_first:
-            compiled.specialize(partial(self._for_shapes, planner, options))
-        return compiled
+        if is_open and _specializing(planner) and not self.targets_first:
+            return CompiledModel(planner, options, partial(self._variant, planner, options))
+        return CompiledModel(planner, options)
 
-    def _for_shapes(self, general: Planner, options: Options, shapes: Shapes) -> Runner:
+    def _variant(self, general: Planner, options: Options, pattern: Pattern) -> Variant:
         devices = None if general.selection.automatic else general.selection.drivers
-        return CompiledModel(self.plan(resized(general.given, shapes), devices), options).runner
+        planner = self.plan(resized(general.given, pattern), devices)
+        specializing = _specializing(planner)
+        chosen = (device for plan in planner.plan().family() for device in plan.chosen)
+        uncompiled = sum(device not in specializing for device in chosen)
+        return Variant(CompiledModel(planner, options).prepare_plan(), uncompiled)
 
     def compile(self, model: Model, devices: Devices) -> "CompiledModel":
         return self.prepare(self.plan(model, devices))
@@ -93,41 +98,69 @@ class Compiler:
         return DiskCache(None if self.cache is True else self.cache)
 
 
+def _specializing(planner: Planner) -> set[str]:
+    drivers = planner.drivers.items()
+    return {name for name, each in drivers if Capability.SPECIALIZING in capabilities_of(each)}
+
+
 class CompiledModel:
     """A model that is ready to run, from any number of threads."""
 
-    def __init__(self, planner: Planner, options: Options) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        options: Options,
+        compile_for: Callable[[Pattern], Variant] | None = None,
+    ) -> None:
+        """With `compile_for`, runs use variants, and the plan itself is prepared only if needed."""
         planner.require_complete()
         self.planner = planner
         self.model = planner.model
         self.plan = planner.plan()
         self.catalog = planner.selection.catalog
-        self.steps: dict[tuple[Graph, Step], GuardedStep] = {}
+        self._steps: dict[tuple[Graph, Step], GuardedStep] = {}
         self.fallbacks: list[str] = []  # each device failure after which the reference took over
         self._options = options
         self._runners: dict[Graph, Runner] = {}
 
         main = self.model.main
-        for plan in self.plan.family():
-            self._runner(plan.graph)
-        self.runner = self._runner(main)
+        self._preparing = threading.Lock()
+        self._specializer = None
+        if compile_for is None:
+            self._run = self.prepare_plan()
+        else:
+            itself = weakref.proxy(self)  # so that it is freed at once
+            self._specializer = Specializer(lambda *run: itself.prepare_plan()(*run), compile_for)
         self._bind = InputBinder(main, self.catalog).bind
         self._numbered_names = list(enumerate(main.output_names))
         outputs = zip(main.output_names, main.select(main.outputs), strict=True)
         self._rank0 = [name for name, operand in outputs if operand.rank0]
 
-    def specialize(self, compile_for: Callable[[Shapes], Runner]) -> None:
-        self.runner = Specializer(self.runner, compile_for).run
+    def prepare_plan(self) -> Runner:
+        with self._preparing:
+            for plan in self.plan.family():
+                self._runner(plan.graph)
+            return self._runners[self.model.main]
+
+    @property
+    def steps(self) -> dict[tuple[Graph, Step], GuardedStep]:
+        self.prepare_plan()
+        return self._steps
 
     def run(
         self, inputs: Inputs, *, timeout: float | None = None, loop_timeout: float | None = None
     ) -> dict[str, Array]:
-        """Runs on stored values, given in order or by name. Timeouts are in seconds."""
+        """Runs on stored values, given in order or by name.
+
+        Timeouts are in seconds, and start once any code for these shapes has been compiled.
+        """
+        arrays = self._bind(inputs)
+        run = self._specializer.runner_for(arrays) if self._specializer else self._run
         if timeout is None and loop_timeout is None:
-            results = self.runner(self._bind(inputs), _NO_TIMEOUT)
+            results = run(arrays, _NO_TIMEOUT)
         else:
             clock = Clock.starting_now(timeout, loop_timeout)
-            results = self.runner(self._bind(inputs), clock)
+            results = run(arrays, clock)
             clock.check()
         outputs = {}
         for number, name in self._numbered_names:  # quicker than dict and zip, for so few
@@ -172,8 +205,8 @@ class CompiledModel:
         )
         report = partial(_report_fallback, self.fallbacks, step) if may_fall_back else None
         driver = self.planner.drivers[step.device]
-        self.steps[graph, step] = GuardedStep(driver, part, self._options, self.catalog, report)
-        return self.steps[graph, step].run
+        self._steps[graph, step] = GuardedStep(driver, part, self._options, self.catalog, report)
+        return self._steps[graph, step].run
 
 
 def _report_fallback(reported: list[str], step: Step, error: NnapiError) -> None:

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from nncli import limits
 from nncli.devices import Capability, DeviceType, Driver
 from nncli.devices.discovery import JIT, extension_sources, open_device
 from nncli.devices.driver import capabilities_of
@@ -53,7 +52,7 @@ class Selection:
 def select(model: Model, devices: Devices, opener: Opener | None = None) -> Selection:
     opener = opener or open_device
     if devices is None:
-        drivers = _automatic(model, opener)
+        drivers = default_drivers(model, opener)
     else:
         drivers = list(map(opener, [devices] if isinstance(devices, str) else devices))
         if not drivers:
@@ -64,18 +63,7 @@ def select(model: Model, devices: Devices, opener: Opener | None = None) -> Sele
     return Selection(tuple(drivers), devices is None, Catalog(_offered(drivers)))
 
 
-def _automatic(model: Model, opener: Opener) -> list[Driver]:
-    operations = sum(len(graph.operations) for graph in model.graphs)
-    is_compiled = operations <= limits.AUTOMATICALLY_COMPILED_OPERATIONS
-    if not is_compiled:
-        warn(
-            f"{operations:,} operations are too many to compile by default; to compile them, give "
-            f"--device {JIT}"
-        )
-    return default_drivers(model, opener, is_compiled)
-
-
-def default_drivers(model: Model, opener: Opener, is_compiled: bool) -> list[Driver]:
+def default_drivers(model: Model, opener: Opener, is_compiled: bool = True) -> list[Driver]:
     foreign = [name for name in model.used_extensions() if name != EXTRA_EXTENSION]
     names = [JIT] * is_compiled + [source.name for source in extension_sources(foreign)]
     drivers = []

@@ -16,6 +16,7 @@ from nncli.compiler.codegen.primitives import dot_product, interleave
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate
 from nncli.compiler.ir.tiled import TiledDepthwise
 from nncli.compiler.ir.views import ceil_div
+from nncli.model.extents import estimate, is_fixed
 
 
 def emit_depthwise(kernel: Kernel, layer: TiledDepthwise) -> None:
@@ -26,7 +27,7 @@ def emit_depthwise(kernel: Kernel, layer: TiledDepthwise) -> None:
     kernel.cycles = tiling.cycles
     # Channels go innermost, as memory does, unless the weights need the cache more.
     is_wide = layer.weights.buffer.nbytes > kernel.target.l1_bytes // 2
-    is_wide &= layer.input.buffer.nbytes < kernel.target.l2_bytes // 2
+    is_wide &= estimate(layer.input.buffer.nbytes) < kernel.target.l2_bytes // 2
     grid = [batch, down, *((blocks, across) if is_wide else (across, blocks))]
     for image, row, *inner in kernel.sweep(grid):
         number, column = inner if is_wide else reversed(inner)
@@ -78,7 +79,9 @@ class _Tile:
                 users.setdefault(offset, []).append((row, tap))
         open_rows: dict[int, list[Value]] = {}
         remaining = [taps] * tiling.rows
-        for offset in sorted(users):
+        for offset in sorted(
+            users, key=lambda offset: offset if is_fixed(offset) else estimate(offset)
+        ):
             for row, _ in users[offset]:
                 open_rows[row] = open_rows.get(row) or self._begin_row()
                 remaining[row] -= 1

@@ -7,7 +7,7 @@ read in place, wherever they lie, so no patches are ever gathered.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import product
 from math import prod
@@ -19,24 +19,32 @@ from nncli.compiler.codegen.indexing import moved, tile_start, unravel
 from nncli.compiler.codegen.kernel import Kernel, decode
 from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.primitives import dot_product
-from nncli.compiler.codegen.values import Index, Pointer, Value, constant
+from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
 from nncli.compiler.ir.tiled import TiledMatMul
 from nncli.compiler.ir.views import View, ceil_div, collapse, literal, row_major
+from nncli.model.extents import estimate, is_fixed
 
 CACHE_LINE = 64
 
 
 class _Rows:
-    """Finds a tile's rows in a view: by a stride where they are evenly spaced, else in a table."""
+    """Finds a tile's rows in a view: by a stride where they are evenly spaced, else in a table.
+
+    With symbolic extents it counts them off, and any past the end repeat the last.
+    """
 
     def __init__(self, kernel: Kernel, layer: TiledMatMul, view: View) -> None:
         self._rows = collapse([view], layer.bias.rank - 2, layer.output.rank - 1)[0]
         self._base, self._strides = kernel.address(view), view.strides
         self._count = layer.tiling.rows
         self._table: Pointer | None = None
-        if self._count > 1 and self._rows.shape[-1] % layer.tiling.line:
+        is_even = self._count == 1 or (
+            is_fixed(layer.tiling.line) and not self._rows.shape[-1] % layer.tiling.line
+        )
+        self._is_counted = not is_even and not self._rows.is_fixed
+        if not is_even and not self._is_counted:
             offsets = np.tensordot(self._rows.strides, np.indices(self._rows.shape), 1).reshape(-1)
-            dtype = np.int32 if view.buffer.size < 2**31 else np.int64
+            dtype = np.int32 if abs(offsets).max() < 2**31 else np.int64
             self._table = kernel.address(literal(offsets.astype(dtype)))
 
     def find(self, batch: Sequence[Index], first: Index, channel: Index = 0) -> list[Pointer]:
@@ -44,10 +52,27 @@ class _Rows:
         if self._table is not None:
             entries = self._table + first
             return [start + (entries + row).load().astype(np.int64) for row in range(self._count)]
+        if self._is_counted:
+            positions = self._positions(constant(start.code, 0, INDEX) + first)
+            return [moved(start, position, self._rows.strides).opaque() for position in positions]
         if not self._rows.shape:
             return [start]
         start = moved(start, unravel(first, self._rows.shape), self._rows.strides).opaque()
         return [start + row * self._rows.strides[-1] for row in range(self._count)]
+
+    def _positions(self, first: Value) -> Iterator[list[Index]]:
+        extents, last = self._rows.shape, self._rows.size - 1
+        position = unravel(first, extents)
+        for row in range(self._count):
+            if len(extents) == 1:
+                yield [(first + row).minimum(last)]
+                continue
+            yield position
+            position, carry = list(position), (first + row < last).astype(INDEX)
+            for axis in reversed(range(1, len(extents))):
+                wraps = (following := carry + position[axis]).equals(extents[axis])
+                position[axis], carry = wraps.select(0, following), wraps.astype(INDEX)
+            position[0] += carry
 
 
 class _Prefetch(NamedTuple):
@@ -61,13 +86,15 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
     (*batch, blocks, _), (width, depth) = layer.bias.shape, weights.shape[-2:]
     *leading, channels = layer.output.shape
     lines, across = prod(leading[len(batch) :]) // tiling.line, ceil_div(tiling.line, tiling.rows)
+    weight_bytes = estimate(weights.buffer.nbytes)
     tiles, chunks = lines * across, tiling.chunks
+    tiles_each = estimate(tiles) // estimate(chunks)
     steps = prod(weights.shape[len(batch) + 1 : -2])
     kernel.cycles = tiling.cycles
 
     inputs, *ends = (_Rows(kernel, layer, v) for v in (layer.input, layer.output, *layer.operands))
     # Rows go outermost if they can, so that a thread keeps to the part of an image that it has.
-    chunk_axis = 0 if weights.buffer.nbytes <= target.l2_bytes * 5 // 8 else len(batch)
+    chunk_axis = 0 if weight_bytes <= target.l2_bytes * 5 // 8 else len(batch)
     for *group, number in kernel.share([*batch[:chunk_axis], chunks, *batch[chunk_axis:], blocks]):
         chunk = group.pop(chunk_axis)
         panel = moved(kernel.address(weights), [*group, number], weights.strides)
@@ -75,11 +102,14 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
         first_tile = chunk * tiles // chunks
         for tile in kernel.loop((chunk + 1) * tiles // chunks, start=first_tile):
             line, place = unravel(tile, [lines, across])
-            first_row = line * tiling.line + tile_start(place, tiling.rows, tiling.line)
+            if is_fixed(tiling.line):
+                first_row = line * tiling.line + tile_start(place, tiling.rows, tiling.line)
+            else:
+                first_row = place * tiling.rows
             ahead = None
-            if weights.buffer.nbytes > target.l1_bytes // 2 and tiles >= 2 * chunks:
+            if weight_bytes > target.l1_bytes // 2 and tiles_each >= 2 and is_fixed(steps, blocks):
                 # Each tile asks for its share of the next block's weights.
-                rate = ceil_div(width * depth, tiles // chunks)
+                rate = ceil_div(width * depth, tiles_each)
                 next_panel = panel + weights.strides[len(batch)]
                 ahead = _Prefetch(next_panel + (tile - first_tile) * (rate * steps), rate)
             block = Block(kernel, layer, [*group, number])
@@ -125,8 +155,9 @@ def _add_products(
     *taps, steps, _, group = layer.weights.shape[first_tap:]
     weight_strides = layer.weights.strides[first_tap:-2]
     input_strides = (*layer.input.strides[layer.output.rank - 1 : -1], group)
-    together, (whole_steps, last_depth) = layer.tiling.unroll, divmod(layer.input.shape[-1], group)
-    rounds, remainder = divmod(whole_steps, together)
+    together, depth = layer.tiling.unroll, layer.input.shape[-1]
+    whole_steps, last_depth = depth // group, depth % group
+    rounds, remainder = whole_steps // together, whole_steps % together
 
     def add(tap: Sequence[Index], first: Index, count: int, depth: int = group) -> None:
         position = [*tap, first]
@@ -143,7 +174,10 @@ def _add_products(
     for tap in kernel.nest(taps, sums):
         for turn in kernel.repeat(rounds, sums):
             add(tap, turn * together, together)
-        if remainder:
+        if not is_fixed(remainder):
+            for step in kernel.loop(whole_steps, sums, start=rounds * together, may_be_empty=True):
+                add(tap, step, 1)
+        elif remainder:
             add(tap, rounds * together, remainder)
         if last_depth:
             add(tap, whole_steps, 1, last_depth)

@@ -13,6 +13,7 @@ from nncli.compiler.codegen.primitives import pack
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, is_narrow
 from nncli.compiler.ir.tiled import Requantizer, Tiled
 from nncli.compiler.ir.views import ceil_div
+from nncli.model.extents import is_fixed
 
 
 class Run(NamedTuple):
@@ -152,7 +153,11 @@ def _joined(runs: Sequence[Run], view: int, stride: int) -> list[tuple[Pointer, 
     for run in runs:
         if joined:
             pointer, first, count = joined[-1]
-            if first + count == run.first and pointer + count * stride == run.pointers[view]:
+            if (
+                first + count == run.first
+                and is_fixed(stride)
+                and pointer + count * stride == run.pointers[view]
+            ):
                 joined[-1] = pointer, first, count + run.lanes
                 continue
         joined.append((run.pointers[view], run.first, run.lanes))
@@ -169,7 +174,10 @@ def store_pixels(
 ) -> None:
     """Ends a tile whose registers hold `width` channels of each pixel, one pixel after another."""
     lanes, together = kernel.target.lanes, block.registers_per_store
-    period, channels = layer.bias.shape[-1] // lanes, min(width, layer.output.shape[-1])
+    period, channels = (
+        layer.bias.shape[-1] // lanes,
+        min(width, layer.output.shape[-1]) if is_fixed(layer.output.shape[-1]) else width,
+    )
     strides = [view.strides[-1] for view in (layer.output, *layer.operands)]
 
     def runs(register: int, place: int) -> Iterator[Run]:

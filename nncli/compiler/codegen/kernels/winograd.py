@@ -16,6 +16,7 @@ from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.values import Index, Pointer, Value, constant
 from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
 from nncli.compiler.ir.views import ceil_div
+from nncli.model.extents import estimate
 
 CYCLES_PER_POINT = 4
 GLANCE = 16
@@ -37,7 +38,7 @@ def emit_winograd_input(kernel: Kernel, layer: WinogradInput) -> None:
     _, height, width, channels = image.shape
     lanes = min(kernel.target.vector_bytes // image.dtype.itemsize, channels)
     grid = [*points.shape[1:4], ceil_div(channels, lanes)]
-    kernel.cycles = prod(grid) * span**2 * CYCLES_PER_POINT
+    kernel.cycles = estimate(prod(grid)) * span**2 * CYCLES_PER_POINT
     for batch, row, column, block in kernel.sweep(grid):
         top, left = tile_start(row, span - 2, height - 2), tile_start(column, span - 2, width - 2)
         channel = tile_start(block, lanes, channels)
@@ -54,8 +55,10 @@ def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
     _, height, width, channels = layer.output.shape
     blocks, block_width = layer.bias.shape
     lanes, grid = kernel.target.lanes, points.shape[1:4]
-    kernel.cycles = prod(grid) * blocks * points.shape[0] * block_width / lanes * CYCLES_PER_POINT
-    for batch, row, column in _in_fixed_order(kernel, grid, overlaps=height % size > 0):
+    kernel.cycles = (
+        estimate(prod(grid)) * blocks * points.shape[0] * block_width / lanes * CYCLES_PER_POINT
+    )
+    for batch, row, column in _in_fixed_order(kernel, grid, whole_rows=height // size):
         corner = [batch, tile_start(row, size, height), tile_start(column, size, width)]
         may_be_exact = _has_short_inputs(kernel, layer, corner) if layer.has_short_weights else None
         for number in kernel.repeat(blocks):
@@ -154,13 +157,13 @@ def _sum_directly(
         _store_rows(kernel, layer, Block(kernel, layer, [number]), [sums], [*corner, channel])
 
 
-def _in_fixed_order(kernel: Kernel, grid: Sequence[int], overlaps: bool) -> Iterator[list[Index]]:
+def _in_fixed_order(kernel: Kernel, grid: Sequence[int], whole_rows: int) -> Iterator[list[Index]]:
     """Overlapping tiles round differently, so one thread must take both, in one order."""
     images, rows, *inner = grid
-    for image, unit in kernel.share([images, rows - overlaps]):
+    for image, unit in kernel.share([images, whole_rows]):
         stop = kernel.index(unit + 1)
-        if overlaps:
-            stop = stop.equals(rows - 1).select(rows, stop)
+        if rows != whole_rows:
+            stop = stop.equals(whole_rows).select(rows, stop)
         for row in kernel.loop(stop, start=unit):
             for rest in kernel.nest(inner):
                 yield [image, row, *rest]

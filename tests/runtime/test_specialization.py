@@ -79,7 +79,7 @@ class Simulation:
     def __init__(self, monkeypatch, left_out=0):
         self.now, self.compiled, self.left_out = 0, [], left_out
         monkeypatch.setattr(specialization, "perf_counter", lambda: self.now)
-        self.specializer = Specializer(self.variant, self.compile_for)
+        self.specializer = Specializer((None,), self.compile_for)
 
     def variant(self, inputs, clock):
         self.now += 1
@@ -88,7 +88,7 @@ class Simulation:
     def compile_for(self, pattern):
         self.now += 10
         self.compiled.append(pattern[0])
-        return Variant(self.variant, self.left_out * (None in pattern[0]))
+        return Variant(self.variant, self.left_out * (None in (pattern[0] or [None])))
 
     def run(self, shapes):
         for shape in shapes:
@@ -118,7 +118,8 @@ def test_a_shape_earns_its_own_code_if_open_extents_leave_operations_uncompiled(
 def test_the_number_of_variants_is_bounded(monkeypatch):
     simulation = Simulation(monkeypatch)
     simulation.run([(3,) * 6, *product([2, 1], repeat=6)])
-    assert len(simulation.compiled) == 1 + limits.SPECIALIZED_SHAPES
+    assert len(simulation.compiled) == 2 + limits.SPECIALIZED_SHAPES
+    assert simulation.compiled[-1] is None
 
 
 def test_a_timeout_starts_after_compiling(compiled_shapes, monkeypatch):

@@ -33,6 +33,7 @@ from nncli.graph import validate
 from nncli.graph.schedule import require_memory
 from nncli.model import Dims, Model
 from nncli.model.extents import bounds, stage_of
+from nncli.rewrite.resizing import at_default_size
 from nncli.version import __version__
 
 FIX_SHAPES = "fix the inputs' extents with --input-shape, in place of --max-shape"
@@ -132,7 +133,7 @@ def build_library(
 
 def _compilable(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:
     """The model with its shapes inferred, if the compiler takes all of it."""
-    validation = validate(model)
+    validation = validate(model if max_shapes else at_default_size(model))
     validation.require_valid()
     taken, problems = bounded(validation.model, max_shapes), list[Problem]()
     main = taken.model.main

@@ -1,7 +1,6 @@
 """Preparing a planned model on its devices, and running it."""
 
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +19,7 @@ from nncli.graph.validation import require_model
 from nncli.model import Array, Graph, Model
 from nncli.ops import Clock
 from nncli.ops.families.control_flow import Runner
-from nncli.rewrite.resizing import resized
+from nncli.rewrite.resizing import is_dynamic, resized
 from nncli.runtime.cache import DiskCache
 from nncli.runtime.execution.crossing import within_crossing_limits
 from nncli.runtime.execution.guard import GuardedStep
@@ -77,7 +76,8 @@ class Compiler:
         named = not planner.selection.automatic
         options = Options(self.threads, self.preference, relaxed, self.max_memory, store, named)
         is_open = any(operand.dims is None for operand in planner.model.inputs.values())
-        if is_open and _specializing(planner) and not self.targets_first:
+        gains = is_open and _specializing(planner) and not self.targets_first
+        if gains or is_dynamic(planner.given.main):
             return CompiledModel(planner, options, partial(self._variant, planner, options))
         return CompiledModel(planner, options)
 
@@ -112,7 +112,9 @@ class CompiledModel:
         options: Options,
         compile_for: Callable[[Pattern], Variant] | None = None,
     ) -> None:
-        """With `compile_for`, runs use variants, and the plan itself is prepared only if needed."""
+        """`compile_for` serves the shapes that the plan does not fix. One that leaves some open is
+        then prepared only if its `steps` are asked for.
+        """
         planner.require_complete()
         self.planner = planner
         self.model = planner.model
@@ -125,13 +127,15 @@ class CompiledModel:
 
         main = self.model.main
         self._preparing = threading.Lock()
-        self._specializer = None
-        if compile_for is None:
+        inputs = planner.given.inputs.values()
+        self._planned_shapes = [operand.shape for operand in inputs]
+        self._specializer = compile_for and Specializer(
+            tuple(x.open_shape for x in inputs), compile_for
+        )
+        self._is_sized = all(operand.dims is not None for operand in inputs)
+        if compile_for is None or self._is_sized:
             self._run = self.prepare_plan()
-        else:
-            itself = weakref.proxy(self)  # so that it is freed at once
-            self._specializer = Specializer(lambda *run: itself.prepare_plan()(*run), compile_for)
-        self._bind = InputBinder(main, self.catalog).bind
+        self._bind = InputBinder(main, self.catalog, resizes=bool(compile_for)).bind
         self._numbered_names = list(enumerate(main.output_names))
         outputs = zip(main.output_names, main.select(main.outputs), strict=True)
         self._rank0 = [name for name, operand in outputs if operand.rank0]
@@ -155,7 +159,8 @@ class CompiledModel:
         Timeouts are in seconds, and start once any code for these shapes has been compiled.
         """
         arrays = self._bind(inputs)
-        run = self._specializer.runner_for(arrays) if self._specializer else self._run
+        # The binder passes a list on as it is only if its shapes are those of the plan.
+        run = self._run if arrays is inputs or not self._specializer else self._runner_for(arrays)
         if timeout is None and loop_timeout is None:
             results = run(arrays, _NO_TIMEOUT)
         else:
@@ -168,6 +173,13 @@ class CompiledModel:
         for name in self._rank0:
             outputs[name] = outputs[name].reshape(())
         return outputs
+
+    def _runner_for(self, arrays: Sequence[Array | None]) -> Runner:
+        assert self._specializer
+        pairs = zip(arrays, self._planned_shapes, strict=True)
+        if self._is_sized and all(x is None or x.shape == shape for x, shape in pairs):
+            return self._run
+        return self._specializer.runner_for(arrays)
 
     def _runner(self, graph: Graph) -> Runner:
         if graph not in self._runners:

@@ -16,8 +16,9 @@ Inputs = Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None]
 
 
 class InputBinder:
-    def __init__(self, graph: Graph, catalog: Catalog) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, catalog: Catalog, resizes: bool = False) -> None:
+        """With `resizes`, a dynamic axis may have another size than its default."""
+        self._graph, self._resizes = graph, resizes
         self._names = graph.input_names
         self._operands = graph.select(graph.inputs)
         self._expected = [(catalog.dtype(operand), operand.shape) for operand in self._operands]
@@ -46,7 +47,9 @@ class InputBinder:
                 reader = self._graph.describe_operation(self._required_by[index])
                 raise OpFailed(f'input "{name}" is omitted, but {reader} requires it')
         return [
-            None if value is None else _fit(name, value, operand, dtype, self._is_imported)
+            None
+            if value is None
+            else _fit(name, value, operand, dtype, self._is_imported, self._resizes)
             for name, value, operand, (dtype, _) in zip(
                 self._names, values, self._operands, self._expected, strict=True
             )
@@ -92,9 +95,21 @@ class InputBinder:
         return inputs
 
 
+def _is_ready(array: Array, operand: Operand, dtype: np.dtype[Any]) -> bool:
+    is_laid_out = array.dtype is dtype and array.flags.carray and array.ndim > 0 and array.size > 0
+    return is_laid_out and agree(operand.shape, array.shape)
+
+
 def _fit(
-    name: str, value: ArrayLike, operand: Operand, dtype: np.dtype[Any], may_be_empty: bool
+    name: str,
+    value: ArrayLike,
+    operand: Operand,
+    dtype: np.dtype[Any],
+    may_be_empty: bool,
+    resizes: bool,
 ) -> Array:
+    if type(value) is np.ndarray and _is_ready(value, operand, dtype):
+        return value
     try:
         given = np.asarray(value)
     except ValueError as error:
@@ -113,10 +128,10 @@ def _fit(
 
     if 0 in shape and not may_be_empty:
         raise mismatch(" and so empty, which NNAPI forbids")
-    if needs_resizing(operand, shape):
+    if needs_resizing(operand, shape) and not resizes:
         flags = shape_flags({name: shape})
         raise mismatch(fix=f"load it with {flags}; in Python, input_shapes={ {name: shape} }")
-    if not agree(operand.shape, shape) or (not shape and operand.shape is None):
+    if not agree(operand.open_shape, shape) or (not shape and operand.shape is None):
         raise mismatch()
     if given.dtype != dtype and not {given.dtype.kind, dtype.kind} <= set("biuf"):
         raise mismatch()

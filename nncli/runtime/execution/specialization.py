@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
@@ -34,8 +35,8 @@ class Specializer:
     last compilation.
     """
 
-    def __init__(self, general: Runner, compile_for: Callable[[Pattern], Variant]) -> None:
-        self._general = general
+    def __init__(self, general: Pattern, compile_for: Callable[[Pattern], Variant]) -> None:
+        self._general = cache(partial(compile_for, general))
         self._compile_for = compile_for
         self._lock = threading.Lock()
         self._steady: Pattern | None = None  # the extents that no run has changed
@@ -56,13 +57,13 @@ class Specializer:
                 is_lacking = variant is None or variant.uncompiled > self._fewest_uncompiled
                 if is_lacking and shapes not in self._exact:
                     if self._seconds_spent.get(shapes, 0.0) < self._compile_seconds:
-                        return self._timed(variant.run if variant else self._general, shapes)
+                        return self._timed((variant or self._general()).run, shapes)
                     variant = self._compile(shapes)
                     self._seconds_spent.pop(shapes, None)
                     self._chosen.clear()
                     _remember(self._exact, shapes, variant, limits.SPECIALIZED_SHAPES)
-            except NnapiError:  # the general plan will say what is wrong with these inputs
-                return self._general
+            except NnapiError:  # running the general variant says what is wrong with them
+                return self._general().run
             assert variant is not None
             _remember(self._chosen, shapes, variant.run, SHAPES_REMEMBERED)
             return variant.run

@@ -69,7 +69,7 @@ def test_types_that_numpy_lacks(tmp_path):
 
 def test_a_failure_names_the_operation_and_logs_nothing(tmp_path, capfd):
     model = convert(
-        tmp_path, make("(float[1] x, int64[1] i) => (float[1] y)", "y = ScatterElements(x, i, x)")
+        tmp_path, make("(double[1] x, int64[1] i) => (double[1] y)", "y = ScatterElements(x, i, x)")
     )
     with pytest.raises(
         OpFailed, match=r'operation 0 ai\.onnx:ScatterElements "y".*out of data bounds'

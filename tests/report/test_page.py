@@ -135,14 +135,14 @@ def test_an_imported_extension_operation(tmp_path):
     parser = pytest.importorskip("onnx.parser")
     pytest.importorskip("onnxruntime")
     source = """<ir_version: 9, opset_import: ["" : 17]>
-        g (float[3] x) => (int64[1, N] y) { r = Relu(x) y = NonZero(r) }"""
+        g (float[3] x) => (int64[N] y) { r = Relu(x) u, y = Unique(r) }"""
     model = tmp_path / "m.onnx"
     model.write_bytes(parser.parse_model(source).SerializeToString())
     page = page_of(model, tmp_path, "onnxruntime", REFERENCE)
     assert "✕" not in "".join(page.texts)
     card = page.cards["g0-op1"]
     assert [port["links"] for port in card["inputs"]] == [["g0-op0"]]
-    assert card["outputs"][0]["description"].startswith("nncli.extra:TENSOR_INT64 [1,")
+    assert card["outputs"][1]["description"].startswith("nncli.extra:TENSOR_INT64 [")
     assert "nncli.extra:TENSOR_INT64" in cli("inspect", model).stdout
 
 

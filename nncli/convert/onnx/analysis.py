@@ -16,6 +16,7 @@ from nncli.convert.onnx.forking import depth, forked
 from nncli.convert.onnx.inference import Inference
 from nncli.convert.onnx.protos import captured_names, domain_of
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue, describe_node
+from nncli.convert.onnx.symbols import unrelated
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.errors import BadData
 from nncli.model.extents import symbols_of
@@ -143,17 +144,19 @@ class Analysis:
         if not isinstance(body, GraphProto) or len(body.input) != len(initial) + 2:
             raise Malformed("its body's inputs are not those of the loop")
         carried = [
-            OnnxValue("", v.element, v.extents, other_type=v.other_type) for v in initial if v
+            OnnxValue("", v.element, unrelated(v.shape), other_type=v.other_type)
+            for v in initial
+            if v
         ]
         counters = [OnnxValue("", element, ()) for element in (TensorProto.INT64, TensorProto.BOOL)]
         try:
             results = self._results(body, node, [*counters, *carried])[1 : 1 + len(carried)]
         except BadData:
             return  # the loop may never run its body
-        if [value.extents for value in results] == [value.extents for value in carried]:
+        if [value.shape for value in results] == [value.shape for value in carried]:
             for y, value in zip(node.outputs, carried, strict=False):
                 if y is not None and value.element:
-                    y.element, y.extents = value.element, value.extents
+                    y.element, y.extents = value.element, unrelated(value.shape)
 
     def _taken_branch(self, node: Node, scope: Scope) -> Iterator[Node]:
         condition = node.x.constant
@@ -170,7 +173,8 @@ class Analysis:
 def _may_fork(node: Node) -> bool:
     if node.op != "If" or all(y.extents is not None or not y.element for y in node.writes):
         return False
-    return depth(node.writes[0].name) < MOST_NESTED_FORKS
+    has_ranks = all(value.extents is not None for value in node.reads)
+    return has_ranks and depth(node.writes[0].name) < MOST_NESTED_FORKS
 
 
 def _shapeless(type: TypeProto | None) -> TypeProto | None:

@@ -9,8 +9,8 @@ from nncli.convert.importing import Inexpressible, add_extension
 from nncli.convert.onnx.extension import STANDARD_TYPES
 from nncli.convert.onnx.formulas import settle
 from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
-from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
-from nncli.convert.onnx.symbols import Symbols, erased
+from nncli.convert.onnx.source import Malformed, Node, OnnxValue
+from nncli.convert.onnx.symbols import Symbols, erased, unrelated
 from nncli.graph import Builder, Ref
 from nncli.model import Graph
 from nncli.ops.extra import FAIL
@@ -51,36 +51,45 @@ def _failing_branch(node: Node, name: str, inputs: Sequence[OnnxValue]) -> Graph
 
 
 def lower_loop(g: GraphWriter, node: Node, symbols: Symbols, import_graph: ImportGraph) -> None:
-    """The loop's values are the carried ones, the condition, a counter and the captured ones."""
+    """The loop's values are the carried ones, the condition, a counter and the captured ones.
+
+    A trip count that is computed comes last.
+    """
     body, initial = node.get("body"), [value for value in node.inputs[2:] if value is not None]
     if len(node.outputs) != len(initial) or len(node.writes) != len(initial):
         raise Inexpressible("it gathers a result from each iteration, which WHILE cannot")
     if not initial or len(body.input) != len(initial) + 2:
         raise Malformed("its body's inputs are not those of the loop")
-    limit = _trip_limit(node)
+    limit = _trip_limit(g, node)
+    trips = [limit] if isinstance(limit, OnnxValue) else []
     proceed = node.optional(1)
     start = proceed or OnnxValue.of(np.array(True), "proceed")
     values = [*initial, start, OnnxValue.of(np.array(0, np.int32), "iteration")]
-    arguments = [g.ref(value) for value in (*values, *_passed(node))]
+    arguments = [g.ref(value) for value in (*values, *_passed(node), *trips)]
 
     counted, names = _counting(body, keeps_condition=proceed is not None)
     scope = _inner_scope(node, symbols)
     captured = [value for value in scope.values() if value.constant is None]
+    captured += (_stand_in(value, value.name, symbols) for value in trips)
     state = [_stand_in(value, name, symbols) for value, name in zip(values, names, strict=True)]
+    for value in state:  # its open extents may change with each iteration
+        value.extents = unrelated(value.shape)
     scope.update((value.name, value) for value in state)
     step, results = import_graph(counted, [*state, *captured], scope)
-    if any(not v.is_static or r.shape != v.shape for r, v in zip(results, state, strict=True)):
-        raise Inexpressible("the shape of a value that it carries is not fixed")
+    if any(r.shape != v.shape for r, v in zip(results, state, strict=True)):
+        raise Inexpressible("a value that it carries changes its rank, or a fixed extent")
     _add(g, node.writes, "WHILE", _condition(step, len(initial), limit), step, *arguments)
 
 
-def _trip_limit(node: Node) -> int | None:
+def _trip_limit(g: GraphWriter, node: Node) -> int | OnnxValue | None:
     """The loop's trip count, or None if it has none or an int32 counter cannot reach it."""
-    given = node.optional(0)
-    if given is not None and constant_of(given, "the trip count").size != 1:
+    if (given := node.optional(0)) is None:
+        return None
+    if given.size != 1:
         raise Malformed("its trip count is not one number")
-    limit = INT32_MAX if given is None else constant_of(given, "the trip count").item()
-    return max(limit, 0) if limit < INT32_MAX else None
+    if given.constant is None:
+        return g.narrowed(given)
+    return max(given.constant.item(), 0) if given.constant.item() < INT32_MAX else None
 
 
 def _counting(body: GraphProto, keeps_condition: bool) -> tuple[GraphProto, list[str]]:
@@ -100,11 +109,12 @@ def _counting(body: GraphProto, keeps_condition: bool) -> tuple[GraphProto, list
     return counted, [*carried, condition, count]
 
 
-def _condition(body: Graph, position: int, limit: int | None) -> Graph:
+def _condition(body: Graph, position: int, limit: int | OnnxValue | None) -> Graph:
     builder = Builder(f"{body.name}/condition")
     inputs = [builder.operand(operand) for operand in body.select(body.inputs)]
     proceed, count = inputs[position : position + 2]
-    other = proceed if limit is None else builder.add("LESS", count, [limit])
+    most = inputs[-1] if isinstance(limit, OnnxValue) else [limit]
+    other = proceed if limit is None else builder.add("LESS", count, most)
     return builder.graph(builder.add("LOGICAL_AND", proceed, other))
 
 

@@ -98,7 +98,7 @@ def follow(node: Node) -> Sequence[Array]:
     # A few computed sizes among known ones still tell much about a shape.
     if node.op != "Concat" and all(value.symbolic is None for value in node.given):
         return []
-    if not all(value.element in WHOLE_NUMBERS and _is_small(value) for value in node.given):
+    if not all(_is_small(value) and _is_whole(node, value) for value in node.given):
         return []
     arrays = [value.elements() for value in node.given]
     if node.op == "Concat":
@@ -126,6 +126,13 @@ def _applied(formula: Formula, arrays: Sequence[Array] | Array) -> Array:
         return None if result is None or len(terms_of(result)) > MOST_TERMS else result
 
     return np.asarray(np.frompyfunc(element, len(arrays), 1)(*arrays), object)
+
+
+def _is_whole(node: Node, value: OnnxValue) -> bool:
+    """Floats are followed only into a vector, such as scales that begin with two ones."""
+    if node.op != "Concat" or value.element != TensorProto.FLOAT or value.rank != 1:
+        return value.element in WHOLE_NUMBERS
+    return value.constant is None or bool((value.constant == 1).all())
 
 
 def _is_small(value: OnnxValue) -> bool:

@@ -1,6 +1,7 @@
 """Taking the nodes that follow an operation into it, where the result stays the same."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from itertools import permutations
@@ -83,7 +84,9 @@ def is_training(node: Node) -> bool:
     return bool(node.get("training_mode")) or len(node.writes) > 1
 
 
-def with_affine(g: GraphWriter, node: Node, axis: int, scales: bool = True) -> tuple[Node, Affine]:
+def with_affine(
+    g: GraphWriter, node: Node, axis: int, may_scale: Callable[[], bool] = lambda: True
+) -> tuple[Node, Affine]:
     """Absorbs what only scales and shifts the result's channels, which run along `axis`."""
     channels = node.y.extent(axis)
     total = Affine(np.ones(channels), np.zeros(channels))
@@ -92,7 +95,7 @@ def with_affine(g: GraphWriter, node: Node, axis: int, scales: bool = True) -> t
         if step is None or not all(np.isfinite(part).all() for part in step):
             break
         # In float16, scaled weights would round differently, and might vanish.
-        if (step.scale != 1).any() and not (scales and node.y.element == TensorProto.FLOAT):
+        if (step.scale != 1).any() and not (node.y.element == TensorProto.FLOAT and may_scale()):
             break
         node, total = g.absorb(node, follower), total.then(step)
     return node, total

@@ -268,8 +268,6 @@ class GraphWriter:
     def _from_formulas(self, value: OnnxValue, order: Order) -> Ref:
         array = value.elements().transpose(order)
         type = INT32 if value.element == TensorProto.INT32 else TENSOR_INT64
-        if value.element == TensorProto.BOOL and all(map(_fits_int32, array.flat)):
-            type = INT32
         ref = self.measurer.tensor(array.ravel().tolist(), array.shape or (1,), type)
         result = describe(value, order)
         if value.element == TensorProto.BOOL:

@@ -157,11 +157,16 @@ def _squeezed(node: Node) -> Extents:
     return [extent for axis, extent in enumerate(node.x.sizes) if axis not in axes]
 
 
-def resize_scales(node: Node) -> dict[int, float] | None:
-    """The float32 scale of each listed axis of a Resize or Upsample; None if it gives sizes."""
+def resize_scales(node: Node) -> dict[int, float | None] | None:
+    """The float32 scale of each listed axis of a Resize or Upsample, or None if it is computed.
+
+    None if the node gives sizes.
+    """
     sizes = node.optional(3)
     if sizes is not None and sizes.extents != (0,):
         return None
+    if (scales := node.named("scales")) is not None and scales.constant is None:
+        return by_axis(node, "scales", list(erased(node.formulas("scales"))))
     return by_axis(node, "scales", node.get("scales"))
 
 
@@ -199,8 +204,12 @@ def _resized(node: Node) -> Extents:
     """Corrects onnx's shape for Resize, which scales in float64, so that 10 × 0.7 gives 6."""
     extents: list[int | None] = list(node.x.sizes)
 
-    def scale_axis(axis: int, scale: float, rounding: Callable[[np.float32], object]) -> None:
-        if scale != 1 and not is_fixed(node.x.sizes[axis]):
+    def scale_axis(
+        axis: int, scale: float | None, rounding: Callable[[np.float32], object]
+    ) -> None:
+        if scale is None:
+            extents[axis] = None
+        elif scale != 1 and not is_fixed(node.x.sizes[axis]):
             extents[axis] = scaled_exactly(node.x.sizes[axis], scale)
         elif scale != 1:
             with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
-from nncli.model import Dims
+from nncli.model import Dims, Shape
 from nncli.model.extents import (
     LARGEST_EXTENT,
     Bounds,
@@ -43,6 +43,11 @@ def expanded(extent: int) -> int:
 def erased(extents: Iterable[int | None]) -> tuple[int | None, ...]:
     """The extents as a model declares them."""
     return tuple(extent if is_fixed(extent) else None for extent in extents)
+
+
+def unrelated(shape: Shape) -> Dims | None:
+    """With a new symbol for each open extent."""
+    return None if shape is None else tuple(symbol("extent") if n is None else n for n in shape)
 
 
 class Symbols:

@@ -21,9 +21,14 @@ from nncli.convert.onnx.protos import nested_nodes
 from nncli.errors import NnapiError
 
 DEVICES = ["onnxruntime", "nnapi-reference"]
-OUTCOMES = ("native", "extension", "tie", "undefined", "imprecise", "refused", "wrong")
+OUTCOMES = ("native", "extra", "engine", "tie", "undefined", "imprecise", "refused", "wrong")
 QUANTIZING = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
 RANDOM = {"Bernoulli", "RandomUniformLike"}
+MODES = {
+    "as published": (False, False),
+    "constant parameters": (True, False),
+    "open extents": (True, True),
+}
 
 
 class Result(NamedTuple):
@@ -39,8 +44,11 @@ def cases():
         return collect_testcases(None)
 
 
-def run_case(case, folder, constant_parameters):
-    """With `constant_parameters`, each input but the first is a constant, as in a real model."""
+def run_case(case, folder, constant_parameters, opened=False):
+    """With `constant_parameters`, each input but the first is a constant, as in a real model.
+
+    `opened` leaves every extent of the other inputs open.
+    """
     inputs, expected = ([_plain(item) for item in items] for items in case.data_sets[0])
     source = onnx.ModelProto()
     source.CopyFrom(case.model)
@@ -48,6 +56,9 @@ def run_case(case, folder, constant_parameters):
     for name, array in list(feeds.items())[1:] if constant_parameters else ():
         if isinstance(array, np.ndarray):
             source.graph.initializer.append(numpy_helper.from_array(feeds.pop(name), name))
+    for info in source.graph.input if opened else ():
+        for dim in info.type.tensor_type.shape.dim if info.name in feeds else ():
+            dim.dim_param = "any"
     path = Path(folder) / "case.onnx"
     onnx.save(source, path)
     try:
@@ -64,7 +75,12 @@ def run_case(case, folder, constant_parameters):
         return Result("wrong", str([(a.shape, a.dtype, e.shape, e.dtype) for a, e in pairs]))
     reasons = [op.reason for graph in model.graphs for op in graph.operations if op.reason]
     if all(_is_close(a, e, case) for a, e in pairs):
-        return Result("extension", reasons[0]) if reasons else Result("native")
+        lacking = [
+            o.reason for graph in model.graphs for o in graph.operations if not o.is_declared
+        ]
+        if lacking:
+            return Result("engine", lacking[0])
+        return Result("extra", reasons[0]) if reasons else Result("native")
     ops = {node.op_type for node in nested_nodes(source.graph.node)}
     if ops & RANDOM or case.name.startswith("test_training_dropout"):
         return Result("undefined", "its result is random")
@@ -118,10 +134,10 @@ def main():
     listed = parser.parse_args().list
     print(f"onnx {onnx.__version__}: {len(cases())} node tests")
     with tempfile.TemporaryDirectory() as folder:
-        for title, constant_parameters in (("as published", False), ("constant parameters", True)):
+        for title, mode in MODES.items():
             counts = Counter()
             for case in cases():
-                result = run_case(case, folder, constant_parameters)
+                result = run_case(case, folder, *mode)
                 counts[result.outcome] += 1
                 if result.outcome in listed:
                     print(f"  {result.outcome} {case.name}: {result.detail}")

@@ -129,6 +129,12 @@ class RandomNode:
         ]
         return name
 
+    def scales(self, values):
+        if not self.opened or self.chance(0.7):
+            return self.constant(values, F32)
+        self.parameters.add(name := self.feed(np.asarray(values, F32)))
+        return name
+
     def weights(self, shape, *bounds, dtype=None):
         """Mostly a constant, and sometimes an input."""
         values = self.values(shape, *bounds, dtype=dtype)
@@ -535,7 +541,7 @@ def resize(d):
         attributes["axes"] = axes
     nothing = d.constant([], F32) if d.opset < 13 else ""
     if d.chance():
-        return d.node(x, nothing, d.constant([scales[i] for i in axes], F32), **attributes)
+        return d.node(x, nothing, d.scales([scales[i] for i in axes]), **attributes)
     if "axes" in attributes:
         policies = ("stretch", "not_larger", "not_smaller")
         attributes["keep_aspect_ratio_policy"] = d.maybe(d.pick(*policies))

@@ -41,23 +41,28 @@ def test_minilm(tmp_path, fixed):
     inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": tokens % 2}
     shapes = dict.fromkeys(inputs, (2, 16)) if fixed else None
     model = agrees(tmp_path, source, inputs, atol=1e-4, input_shapes=shapes)
+    assert model.used_extensions() == ["nncli.extra"]
+    assert types(model).count("nncli.extra:SHAPE") <= (0 if fixed else 4)
     if fixed:
-        assert model.used_extensions() == ["nncli.extra"]
         nncli.save(model, tmp_path / "minilm.tflite")
         written = nncli.compile(nncli.load(tmp_path / "minilm.tflite"), ["litert-cpu"])
         (actual,) = written.run(inputs).values()
         np.testing.assert_allclose(actual, run_source(source, inputs)[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("constant_parameters", [False, True])
+@pytest.mark.parametrize("mode", node_cases.MODES)
 @pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.slow)])
-def test_no_node_test_gives_a_wrong_result(tmp_path, every, constant_parameters):
+def test_no_node_test_gives_a_wrong_result(tmp_path, every, mode):
     results = {
-        case.name: node_cases.run_case(case, tmp_path, constant_parameters)
+        case.name: node_cases.run_case(case, tmp_path, *node_cases.MODES[mode])
         for case in node_cases.cases()[::every]
     }
     assert not {name: detail for name, (outcome, detail) in results.items() if outcome == "wrong"}
     # The shares stand in docs/onnx.md. A sample, or another version of onnx, may be a little lower.
     outcomes = Counter(outcome for outcome, _ in results.values())
-    assert outcomes["native"] > (0.35 if constant_parameters else 0.21) * len(results)
-    assert outcomes["native"] + outcomes["extension"] > 0.78 * len(results)
+    native, declared = {"as published": (0.21, 0.4), "constant parameters": (0.35, 0.45)}.get(
+        mode, (0.2, 0.4)
+    )
+    assert outcomes["native"] > native * len(results)
+    assert outcomes["native"] + outcomes["extra"] > declared * len(results)
+    assert outcomes["native"] + outcomes["extra"] + outcomes["engine"] > 0.78 * len(results)

@@ -168,6 +168,30 @@ def test_external_data_as_a_download_cache_links_it(tmp_path):
     assert types(nncli.load(snapshot / "model.onnx")) == ["FULLY_CONNECTED"]
 
 
+def test_a_linked_model_reads_the_data_beside_the_link(tmp_path):
+    """The folder that it links into has a file of the same name."""
+    target, here = save_with_data(tmp_path / "elsewhere"), tmp_path / "here"
+    here.mkdir()
+    link(here / "model.onnx", target)
+    (here / "weights.bin").write_bytes((2 * WEIGHTS).tobytes())
+    compiled = nncli.compile(nncli.load(here / "model.onnx"), cache=False)
+    for x in random(1, 40), random(3, 40):
+        np.testing.assert_allclose(compiled.run([x])["y"], x @ (2 * WEIGHTS), atol=1e-5)
+
+
+@pytest.mark.parametrize("content", [b"", (2 * WEIGHTS).tobytes()], ids=["emptied", "rewritten"])
+def test_a_loaded_model_does_not_change_with_its_files(tmp_path, content):
+    path = save_with_data(tmp_path)
+    model = nncli.load(path)
+    compiled = nncli.compile(model, cache=False)
+    compiled.run([random(1, 40)])
+    for file in path, tmp_path / "weights.bin":
+        file.write_bytes(content)
+    for each in compiled, nncli.compile(model, cache=False):
+        for x in random(1, 40), random(5, 40):
+            np.testing.assert_allclose(each.run([x])["y"], x @ WEIGHTS, atol=1e-5)
+
+
 @pytest.mark.parametrize("way", ["relative", "absolute", "link"])
 def test_external_data_must_stay_inside_the_folder(tmp_path, way):
     outside = tmp_path / "outside.bin"

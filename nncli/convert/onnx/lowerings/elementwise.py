@@ -180,10 +180,11 @@ def power(g: GraphWriter, node: Node) -> None:
     x, exponent = node.given
     order = shared_order(g, node.y, node.given)
     base = aligned(g, x, order)
+    is_square = exponent.constant is not None and (exponent.constant == 2).all()
+    if is_square and x.extents == node.y.extents:
+        g.emit(node.y, "MUL", base, base, order=order)
+        return
     if exponent.constant is not None and x.element in FLOATS:
-        if x.extents == node.y.extents and (exponent.constant == 2).all():
-            g.emit(node.y, "MUL", base, base, order=order)
-            return
         with np.errstate(over="ignore"):
             converted = exponent.constant.astype(x.dtype)
         if (converted == exponent.constant).all():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -16,7 +16,6 @@ from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import (
     aspect_ratio_scale,
-    by_axis,
     resize_scales,
     resized_axes,
 )
@@ -99,7 +98,7 @@ def _scales(node: Node) -> dict[int, float]:
             for axis, (old, new) in pairs.items()
             if old != new
         }
-    return {axis: scale for axis, scale in scales.items() if scale != 1}
+    return {axis: scale or 0 for axis, scale in scales.items() if scale != 1}
 
 
 def _whole_ratio(old: int, new: int) -> float:
@@ -207,51 +206,76 @@ def _is_nnapis(sources: Array, old: int) -> bool:
 def _resize_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
     """Resizes along an open axis, or to an open size."""
     x, y, sampling, is_linear = node.x, node.y, _sampling(node), node.get("mode") == "linear"
-    sizes = _new_sizes(g, node, scales)
     axes, is_to_size = set(scales), resize_scales(node) is None
     if x.rank == 4 and (axes <= {2, 3} or axes <= {1, 2}):
         order, rounding = _image_order(node, axes), _rounding(node, 2)
+        named: dict[str, Any] = dict(SAMPLING[sampling]) if is_linear else {}
         is_centred = "half_pixel" in sampling and rounding.startswith("round")
         is_exact = is_linear or is_centred or (sampling, rounding) == ("asymmetric", "floor")
         if is_exact and set(scales.values()) <= {2, 4, 8, 16, 32}:
             type = "RESIZE_BILINEAR" if is_linear else "RESIZE_NEAREST_NEIGHBOR"
-            named: dict[str, Any] = dict(SAMPLING[sampling]) if is_linear else {}
-            named |= {
-                "height_scale": scales.get(order[1], 1),
-                "width_scale": scales.get(order[2], 1),
-            }
+            height, width = (scales.get(axis, 1) for axis in order[1:3])
+            named |= {"height_scale": height, "width_scale": width}
             g.emit(y, type, g.ref(x, order), **named, order=order)
             return
-        is_whole = is_to_size or all(float(scale).is_integer() for scale in scales.values())
-        may_be_lone = not all(scale > 1 for scale in scales.values())
-        if is_linear and is_whole and not (sampling == "pytorch_half_pixel" and may_be_lone):
-            size = [sizes.get(axis, x.sizes[axis]) for axis in order[1:3]]
-            code, reason = (
-                extra.WIDENED["RESIZE_BILINEAR"],
-                "RESIZE_BILINEAR takes no computed size",
-            )
-            named = {"size": size, "reason": reason, **SAMPLING[sampling]}
-            g.emit(y, code, g.ref(x, order), **named, order=order)
+        grows_whole = all(scale > 1 and float(scale).is_integer() for scale in scales.values())
+        # PyTorch's sampling differs for a lone pixel.
+        if is_linear and (grows_whole or (is_to_size and sampling != "pytorch_half_pixel")):
+            new = {axis: _stretch(g, node, axis, scale).new for axis, scale in scales.items()}
+            named["size"] = [new.get(axis, x.sizes[axis]) for axis in order[1:3]]
+            named["reason"] = "RESIZE_BILINEAR takes no size that is computed"
+            g.emit(y, extra.WIDENED["RESIZE_BILINEAR"], g.ref(x, order), **named, order=order)
             return
     require(not is_linear or x.element == TensorProto.FLOAT, "each step would be rounded")
     require(is_to_size or sampling != "half_pixel_symmetric", "its size may not be whole")
-    order = g.order(x)
+    _gather_any_size(g, node, scales)
+
+
+class Stretch(NamedTuple):
+    old: int
+    new: int
+    scale: Ref
+
+
+def _stretch(g: GraphWriter, node: Node, axis: int, scale: float) -> Stretch:
+    old, new, position = node.x.sizes[axis], node.y.sizes[axis], resized_axes(node).index(axis)
+    factor = g.builder.constant(np.array([scale], np.float32))
+    if resize_scales(node) is None:
+        new = g.numbers(node, "sizes")[position]
+        factor = factor if scale else g.add("DIV", _as_float(g, new), _as_float(g, old))
+        return Stretch(old, new, factor)
+    if not scale and (computed := node.named("scales")):
+        factor = g.add("GATHER", g.ref(computed), [position], axis=0)
+    if not g.measurer.can_compute(new):
+        scaled = g.add("CAST", g.add("MUL", _as_float(g, old), factor), result=INT32)
+        g.measurer.note(scaled, [new], are_extents=False)
+    return Stretch(old, new, factor)
+
+
+def _gather_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
+    """As `_nearest` and `_blend` do, with positions that the run computes."""
+    x, y, order = node.x, node.y, g.order(node.x)
+    require_same_scale(x, y)
+    stretches = {axis: _stretch(g, node, axis, scale) for axis, scale in scales.items()}
+    changes = None  # ONNX Runtime copies an image whose size no scale changes
+    if resize_scales(node) and all(not scale or 1 < scale < 2 for scale in scales.values()):
+        change = sum(abs(new - old) for old, new, _ in stretches.values())
+        changes = g.add("GREATER", _as_float(g, change), [0.0], result=BOOL8)
     ref, shape = g.ref(x, order), layout.arranged(x.sizes, order)
-    # ONNX Runtime copies an image that no scale is large enough to grow.
-    may_stay = not is_to_size and all(1 < scale < 2 for scale in scales.values())
-    growth = sum(sizes[axis] - x.sizes[axis] for axis in scales)
-    for axis, scale in scales.items():
-        stored, last = order.index(axis), x.sizes[axis] - 1
+    for axis, stretch in stretches.items():
+        stored, last = order.index(axis), stretch.old - 1
         shape[stored] = y.sizes[axis]
-        positions = _computed_positions(g, node, x.sizes[axis], sizes[axis], scale)
-        if may_stay:
-            grows = g.add("GREATER", _as_float(g, growth), [0.0], result=BOOL8)
-            same = g.add("CAST", counting(g, sizes[axis]), result=FLOAT32)
-            positions = g.add(extra.SELECT_V2, grows, positions, same, result=FLOAT32)
-        if not is_linear:
-            require(scale or node.get("nearest_mode"), "its rounding depends on its scale")
-            taken = _inside(g, _rounded(g, positions, _rounding(node, scale)), last)
-            ref = g.add("GATHER", ref, taken, axis=stored, shape=shape)
+        targets = g.add("CAST", counting(g, stretch.new), result=FLOAT32)
+        positions = _computed_positions(g, _sampling(node), targets, stretch)
+        if changes:
+            positions = g.add(extra.SELECT_V2, changes, positions, targets, result=FLOAT32)
+        if node.get("mode") == "nearest":
+            whole = _rounded(g, positions, _rounding(node, scales[axis] or 1))
+            if not scales[axis] and not node.get("nearest_mode"):
+                shrinks = g.add("LESS", stretch.scale, [1.0], result=BOOL8)
+                above = _rounded(g, positions, "ceil")
+                whole = g.add(extra.SELECT_V2, shrinks, above, whole, result=FLOAT32)
+            ref = g.add("GATHER", ref, _inside(g, whole, last), axis=stored, shape=shape)
             continue
         positions = g.add("MINIMUM", g.add("RELU", positions), _as_float(g, last))
         below = g.add("FLOOR", positions)
@@ -262,20 +286,7 @@ def _resize_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> No
             for taken, weights in pairs
         ]
         ref = g.add("ADD", *terms, shape=shape)
-    require_same_scale(x, y)
     g.define(y, ref, order)
-
-
-def _new_sizes(g: GraphWriter, node: Node, scales: dict[int, float]) -> dict[int, int]:
-    if resize_scales(node) is None:
-        require(aspect_ratio_scale(node) is None, "it keeps the aspect ratio")
-        return by_axis(node, "sizes", g.numbers(node, "sizes"))
-    sizes = {axis: node.y.sizes[axis] for axis in scales}
-    for axis, size in sizes.items():
-        if not g.measurer.can_compute(size):
-            scaled = g.add("MUL", _as_float(g, node.x.sizes[axis]), [scales[axis]])
-            g.measurer.note(g.add("CAST", scaled, result=INT32), [size], are_extents=False)
-    return sizes
 
 
 def _as_float(g: GraphWriter, number: int) -> Ref:
@@ -284,14 +295,12 @@ def _as_float(g: GraphWriter, number: int) -> Ref:
     return g.add("CAST", g.measurer.tensor([number], (1,)), result=FLOAT32)
 
 
-def _computed_positions(g: GraphWriter, node: Node, old: int, new: int, scale: float) -> Ref:
+def _computed_positions(g: GraphWriter, sampling: str, targets: Ref, stretch: Stretch) -> Ref:
     """What `_positions` gives, in the same float32 steps."""
-    sampling = _sampling(node)
-    targets = g.add("CAST", counting(g, new), result=FLOAT32)
+    old, new, factor = stretch
     if sampling == "align_corners":
         spread = g.add("MUL", targets, _as_float(g, old - 1))
         return g.add("DIV", spread, _as_float(g, maximum(new - 1, 1)))
-    factor = [scale] if scale else g.add("DIV", _as_float(g, new), _as_float(g, old))
     if sampling == "asymmetric":
         return g.add("DIV", targets, factor)
     positions = g.add("SUB", g.add("DIV", g.add("ADD", targets, [0.5]), factor), [0.5])

@@ -46,8 +46,9 @@ def fuse(
     if node.quantized:
         return Fused(node, None, _quantized_bias(g, x, weights, shift))
     # Scaling weights that others read too would copy them.
-    scales = can_scale(weights) and len(weights.readers) == 1
-    node, followers = with_affine(g, node, axis, scales)
+    node, followers = with_affine(
+        g, node, axis, lambda: len(weights.readers) == 1 and can_scale(weights)
+    )
     total = Affine(np.full(channels, factor), shift.astype(np.float64)).then(followers)
     with np.errstate(over="ignore"):
         held = g.builder.constant(total.shift.astype(x.dtype), name=f"{g.name}/bias")

@@ -8,7 +8,7 @@ import nncli
 from nncli.errors import OpFailed
 from nncli.rewrite.resizing import resized
 from nncli.rewrite.sizing import related
-from tests.convert.onnx.harness import convert, make, random, run_source, types
+from tests.convert.onnx.harness import agrees, convert, make, random, run_source, types
 
 CONSTANTS = {
     **{f"i{n}": n for n in range(4)},
@@ -133,6 +133,11 @@ def test_the_nnm_gives_what_the_onnx_gives(tmp_path, case):
             fixed = resized(model, shapes)
             assert "nncli.extra:SHAPE" not in types(fixed)
             assert_agrees(fixed, source, feeds)
+
+
+def test_a_stride_longer_than_the_window_skips_the_last_pixels(tmp_path):
+    body = 'y = MaxPool<auto_pad="SAME_LOWER", kernel_shape=[3,2], strides=[4,1]>(x)'
+    agrees(tmp_path, untyped(IMAGES[0], body), {"x": random(1, 2, 4, 3)})
 
 
 def test_each_formula_is_computed_once(tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 
-from nncli.convert.importing import Inexpressible
+from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.fusion import with_activation
 from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.lowerings.reduction import emit_reduction
@@ -38,7 +38,9 @@ def _emit_pool(g: GraphWriter, node: Node, type: str, x: Ref, window: Window) ->
     if window.has_fixed_pads or window.scheme == "SAME_UPPER":
         emit_image(g, node.y, type, x, activation=node.activation, **arguments)
         return
-    # SAME_LOWER is the mirror image of NNAPI's SAME.
+    # SAME_LOWER is the mirror image of NNAPI's SAME, unless it leaves the last pixels out.
+    skips = any(span < stride for span, stride in zip(window.spans, window.strides, strict=True))
+    require(not skips, "its SAME_LOWER padding can be negative")
     pooled = g.add(type, reversed_along(g, x, (1, 2)), activation=node.activation, **arguments)
     emit_image(g, node.y, "STRIDED_SLICE", pooled, **reversal(4, (1, 2)))
 

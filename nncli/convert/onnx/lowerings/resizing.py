@@ -62,9 +62,8 @@ def resize(g: GraphWriter, node: Node) -> None:
         raise Inexpressible(f"NNAPI has no {mode} resizing with {sampling} coordinates")
     if node.get("antialias") and mode == "linear" and min(scales.values(), default=1) < 1:
         raise Inexpressible("it filters before it shrinks, which NNAPI's resizing does not")
-    if (
-        x.extents == y.extents or not scales
-    ):  # ONNX Runtime then copies, even if a scale is a little above 1
+    # ONNX Runtime copies an image of the same size, even if a scale is a little above 1.
+    if x.extents == y.extents or not scales:
         pass_through(g, y, x)
         return
     require_standard(y)

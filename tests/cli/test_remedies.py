@@ -47,8 +47,8 @@ def with_unknown_end(b, x):
     return b.operation(code, [y], [tensor(F32, y.operand.shape, name="y")])[0]
 
 
-def save_positions():
-    """x times the cosine of each position, for any batch and length."""
+def save_positions(function="Cos"):
+    """x times a function of each position, for any batch and length."""
     onnx = pytest.importorskip("onnx")
     text = """<ir_version: 8, opset_import: ["": 17]>
         g (float[batch, length] x) => (float[batch, length] y) <int64 zero = {0}, int64 one = {1}> {
@@ -59,7 +59,7 @@ def save_positions():
             cosines = Cos(angles)
             y = Mul(x, cosines)
         }"""
-    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    onnx.save(onnx.parser.parse_model(text.replace("Cos", function)), "m.onnx")
     cli("convert", "m.onnx", "m.nnm")
 
 
@@ -73,6 +73,16 @@ def test_open_extents_are_fixed(source, goal):
     cli("validate", "a.nnm", "--feature-level", 4, "--strict")
     (y,) = nncli.compile(nncli.load("a.nnm")).run([np.ones((2, 7), "f")]).values()
     np.testing.assert_allclose(y, np.tile(np.cos(np.arange(7)), (2, 1)), atol=1e-6)
+
+
+@pytest.mark.parametrize("source", ["m.onnx", "m.nnm"])
+@pytest.mark.parametrize("command", [("validate",), ("convert", "b.nnm")])
+def test_a_strict_import_takes_the_model_once_its_extents_are_fixed(source, command):
+    save_positions("Sin")
+    arguments = command[0], source, *command[1:], "--strict"
+    refused = cli(*arguments, status=1)
+    assert "--input-shape" in refused.stdout + refused.stderr
+    cli(*arguments, "--input-shape", "x=2,7")
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (None, 3)])

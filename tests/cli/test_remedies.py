@@ -165,3 +165,12 @@ def test_what_neither_holds_is_cut_off():
     assert "--end-at" in fix and "tflite" not in fix.lower()
     cli("adapt", source, "a.nnm", "--end-at", "body")
     cli("compile", "a.nnm", *LIBRARY)
+
+
+@pytest.mark.parametrize("source", ["m.onnx", "m.nnm"])
+@pytest.mark.parametrize("option", ["--max-shape", "--input-shape"])
+def test_a_library_gets_a_largest_or_a_fixed_shape(source, option):
+    pytest.importorskip("llvmlite")
+    save_positions()
+    assert option in refusal("compile", source, *LIBRARY)
+    cli("compile", source, *LIBRARY, option, "x=2,9")

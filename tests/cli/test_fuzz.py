@@ -60,3 +60,8 @@ def test_a_finding_is_shown_reproduced_by_its_seed_and_run_as_a_spec(wrong_devic
 )
 def test_refusals_name_their_cause(arguments, status, cause):
     assert cause in words(cli("fuzz", *arguments, status=status).stderr)
+
+
+def test_open_shapes():
+    report = cli_json("fuzz", *REFERENCE, "--open-shapes", "--ops", "ADD,RESHAPE,PAD", "--count", 8)
+    assert report["failed"] == 0 and report["passed"] >= 6

@@ -6,13 +6,17 @@ from ai_edge_litert.interpreter import Interpreter
 
 import nncli
 from nncli.checking.case import Case, Status, judge_outputs
-from nncli.checking.fuzzing.growing import Grower, OperationSet
-from nncli.checking.fuzzing.recipe import fuzzed_extra, kinds_of
+from nncli.checking.criteria import RELAXED
+from nncli.checking.fuzzing.choices import Unfit
+from nncli.checking.fuzzing.growing import Grower, OperationSet, alone
+from nncli.checking.fuzzing.recipe import RecipeStep, fuzzed_extra, kinds_of
 from nncli.checking.fuzzing.trial import DevicesUnderTest, cases_of
+from nncli.convert.tflite.format.counterparts import RECURRENT
 from nncli.devices.litert.cpu import LitertCpuDriver
 from nncli.devices.quiet import quiet
-from nncli.errors import NnapiWarning
+from nncli.errors import NnapiWarning, ProblemsFound
 from nncli.graph import Builder
+from nncli.model import tensor
 from nncli.ops import extra
 from nncli.ops.arguments import F32
 from tests.tflite_files import PLAIN_KERNELS, USUAL_KERNELS, floats
@@ -148,3 +152,54 @@ def test_open_extents_beyond_the_ranks_of_litert(loaded):
     )
     sizes = (1, 1, 1), (2, 3, 4), (3, 1, 2)
     check_shapes(loaded, model, [(n, 2, 1, m, 1, 2, 1, 2, k) for n, m, k in sizes])
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_recurrent_layer_with_an_open_batch_and_length(loaded, name, tmp_path):
+    grower, kinds, checked = Grower(OperationSet(()), exact=False), kinds_of(name), 0
+    for seed in range(40):
+        try:
+            node = grower.build(RecipeStep(kinds[seed % len(kinds)], seed), 256, {})
+            nncli.save(alone(node), tmp_path / "fixed.tflite")
+        except (Unfit, ProblemsFound):  # TFLite lacks some activations and projections
+            continue
+        model, arrays = with_open_batch(node)
+        reference, cases = nncli.compile(model, ["nnapi-reference"]), []
+        for xs in map(arrays, (1, 3, 2), (4, 1, 5)):
+            ys = zip(reference.run(xs).values(), node.results, strict=True)
+            expected = [y if result.is_compared else None for y, result in ys]
+            cases.append(Case("", model, xs, expected, criteria=RELAXED))
+        check(loaded, cases)
+        if (checked := checked + 1) == 3:
+            return
+    pytest.fail("too few layers could be written")
+
+
+def with_open_batch(node):
+    """The layer, and a function that gives its inputs for a batch and a length."""
+    samples, leading = node.step.samples, {}
+    for name, sample in samples.items():
+        if sample in node.reads and (name in ("x", "aux") or name.endswith("state")):
+            is_sequence, is_time_major = (
+                sample.value.ndim == 3,
+                node.step.parameters.get("time_major"),
+            )
+            leading[sample] = ("tb" if is_time_major else "bt") if is_sequence else "b"
+    b = Builder()
+    refs = {
+        s: b.input(f"x{n}", s.type, (*[None] * len(axes), s.value.shape[-1]))
+        for n, (s, axes) in enumerate(leading.items())
+    }
+    inputs = [
+        refs.get(s) or (s.operand.holding(s.value) if s in node.reads else s) for s in node.inputs
+    ]
+    ys = b.operation(node.step.kind.code, inputs, [tensor(y.type) for y in node.results])
+
+    def arrays(batch, length):
+        extents = {"b": batch, "t": length}
+        return [
+            floats(*map(extents.get, axes), s.value.shape[-1]).astype(s.value.dtype)
+            for s, axes in leading.items()
+        ]
+
+    return b.model(*ys), arrays

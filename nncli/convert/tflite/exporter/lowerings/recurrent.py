@@ -6,6 +6,7 @@ import numpy as np
 
 from nncli.convert.importing import require
 from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
+from nncli.convert.tflite.exporter.lowerings.batches import for_each_of_batch, has_open_batch
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.convert.tflite.format.counterparts import (
     BASIC_LSTM_GATES,
@@ -144,6 +145,8 @@ def _run(emitter: Emitter, op: Op, builtin: str, **fields: Any) -> list[TensorRe
 def recurrent(emitter: Emitter, op: Op) -> list[TensorRef | None]:
     require(op.activation.name != "SIGMOID", "TFLite's recurrent layers have no SIGMOID activation")
     require(op.activation or "LSTM" not in op.name, "LiteRT's LSTM cannot do without an activation")
+    if has_open_batch(op):
+        return for_each_of_batch(emitter, op)
     return _run(emitter, op, op.name, **emitter.fields())
 
 

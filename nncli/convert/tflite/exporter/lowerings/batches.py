@@ -1,0 +1,98 @@
+"""A recurrent layer with an open batch, as a loop over that batch.
+
+TFLite keeps the state in variables, which LiteRT cannot resize safely.
+"""
+
+from dataclasses import replace
+
+from nncli.convert.importing import as_result, require
+from nncli.convert.tflite.exporter.emitter import Emitter, shaped
+from nncli.convert.tflite.exporter.subgraph import TensorRef
+from nncli.convert.tflite.format.counterparts import is_state
+from nncli.graph import Builder, Ref
+from nncli.model import Graph, Lifetime, Operand, Shape
+from nncli.ops import Op, Value
+
+COUNTERS = 2  # the loop's first values: the next member of the batch, and how many there are
+
+
+def has_open_batch(op: Op) -> bool:
+    states = (value.shape for value in op.tensors if value and is_state(value.name))
+    shapes = [shape or (None, None) for shape in states]
+    return any(batch is None for batch, _ in shapes) and all(width for _, width in shapes)
+
+
+def for_each_of_batch(emitter: Emitter, op: Op) -> list[TensorRef | None]:
+    """Each result starts as one member of zeros, which is cut off after the loop."""
+    used = list(filter(emitter.is_used, op.results))
+    given = [v for v in op.tensors if v and (v.constant is None or _is_batched(v))]
+    dims = emitter.dims(emitter.stored(op.x))
+    carried = [emitter.vector([0]), emitter.vector([dims[_batch_axis(op, op.x)]])]
+    for y in used:
+        require((y.shape or [None])[-1], f"the width of {y.name} is not known before a run")
+        wanted = [n or dims[axis] for axis, n in enumerate(_with_batch(op, y, 1) or ())]
+        zeros = emitter.broadcast(emitter.filled(0, emitter.result(y)), wanted)
+        carried.append(emitter.cast(zeros, y.type))
+    carried += map(emitter.stored, given)
+
+    values = [as_result(ref.operand, "") for ref in carried]
+    for place, y in enumerate(used, COUNTERS):
+        values[place] = shaped(values[place], _with_batch(op, y, None))
+    finals = emitter.emit_many(
+        "WHILE",
+        carried,
+        values,
+        condSubgraphIndex=emitter.subgraph(_condition(values), 0),
+        bodySubgraphIndex=emitter.subgraph(_body(op, values, used, given), len(given)),
+    )
+    results = {}
+    for y, final in zip(used, finals[COUNTERS:], strict=False):
+        begin = [int(axis == _batch_axis(op, y)) for axis in range(y.rank)]
+        results[y] = emitter.emit("SLICE", final, *map(emitter.vector, (begin, [-1] * y.rank)))
+    return list(map(results.get, op.results))
+
+
+def _is_batched(value: Value) -> bool:
+    return value.name in ("x", "aux") or is_state(value.name)
+
+
+def _batch_axis(op: Op, value: Value) -> int:
+    return int(value.rank == 3 and op.time_major)
+
+
+def _with_batch(op: Op, value: Value, batch: int | None) -> Shape:
+    shape = value.shape
+    return shape and tuple(batch if a == _batch_axis(op, value) else n for a, n in enumerate(shape))
+
+
+def _inputs(b: Builder, values: list[Operand]) -> list[Ref]:
+    return [b.operand(replace(value, lifetime=Lifetime.SUBGRAPH_INPUT)) for value in values]
+
+
+def _condition(values: list[Operand]) -> Graph:
+    b = Builder()
+    return b.graph(b.add("LESS", *_inputs(b, values)[:COUNTERS]))
+
+
+def _body(op: Op, values: list[Operand], used: list[Value], given: list[Value]) -> Graph:
+    b = Builder()
+    member, count, *rest = _inputs(b, values)
+    refs = dict(zip([*used, *given], rest, strict=True))
+    for value in filter(_is_batched, given):
+        like = shaped(as_result(value.operand, ""), _with_batch(op, value, 1))
+        refs[value] = b.add("GATHER", refs[value], member, axis=_batch_axis(op, value), output=like)
+    read = {value.name: refs[value] for value in given}
+    inputs = [read.get(argument.name, operand) for argument, operand in op.given]
+    outputs = [shaped(as_result(y.operand, ""), _with_batch(op, y, 1)) for y in op.results]
+    ys = dict(zip(op.results, b.operation(op.name, inputs, outputs), strict=True))
+    joined = [
+        b.add(
+            "CONCATENATION",
+            refs[y],
+            ys[y],
+            axis=_batch_axis(op, y),
+            output=as_result(refs[y].operand),
+        )
+        for y in used
+    ]
+    return b.graph(b.add("ADD", member, [1]), b.add("ADD", count, [0]), *joined)

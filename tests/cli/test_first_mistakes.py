@@ -64,21 +64,21 @@ def test_normalizing_an_image_is_not_warned_of():
     assert not cli("run", DIGITS, "-i", IMAGE, "--mean", 128, "--std", 128, "-d", REFERENCE).stderr
 
 
-def test_an_import_with_unknown_extents_is_led_to_input_shape(tmp_path):
+def test_input_shape_is_not_offered_where_it_cannot_help(tmp_path):
     onnx = pytest.importorskip("onnx")
     header = '<ir_version: 9, opset_import: ["" : 17]>'
     graph = "g (float[n] x) => (float[n] y) { y = Tan(x) }"
     path = tmp_path / "erf.onnx"
     onnx.save(onnx.parser.parse_model(header + graph), path)
     cli("convert", path, tmp_path / "m.nnm")
-    assert "--input-shape x=3" in words(cli("run", tmp_path / "m.nnm", "-i", "1,2,3").stderr)
+    assert not cli("run", tmp_path / "m.nnm", "-i", "1,2,3").stderr
     assert not cli("run", path, "-i", "1,2,3", "--input-shape", "x=3").stderr
 
     converting = "convert", path, tmp_path / "m.tflite"
     assert "--input-shape" not in cli(*converting, status=1).stderr  # no size makes Tan writable
     graph = "g (float[n] x) => (int64[1] y) { y = Shape(x) }"
     onnx.save(onnx.parser.parse_model(header + graph), path)
-    assert "--input-shape" in cli(*converting, status=1).stderr
+    assert not cli(*converting).stderr
     cli(*converting, "--input-shape", "x=3")
 
 

@@ -7,7 +7,6 @@ from operator import attrgetter
 from nncli.graph import validate
 from nncli.model import Dims, Graph, Model
 from nncli.model.extents import Assumption, Atom, is_fixed, stage_of, substituted, symbols_of
-from nncli.rewrite.equalities import Equalities
 from nncli.rewrite.sizing import related, with_sizes
 
 STEPS = (*range(1, 513), *(2**n for n in range(10, 21)))  # by which an extent may be raised
@@ -23,13 +22,14 @@ class Fitter:
     """
 
     def __init__(self, graph: Graph) -> None:
-        formulas, equalities = related(graph), Equalities()
-        equalities.assume(formulas.assumptions)
-        self._graph = graph
+        self._graph, formulas = graph, related(graph)
         self._shapes = [operand.dims or () for operand in formulas.graph.select(graph.inputs)]
+        # Some extents follow from the others, and the assumptions are about what was given.
+        pairs = zip(chain(*filter(None, formulas.given)), chain(*self._shapes), strict=True)
+        solved: Values = {symbol: n for given, n in pairs for symbol in symbols_of(given or 0)}
         extents = {n: 0 for operand in formulas.graph.operands for n in operand.shape or () if n}
         wanted = (
-            *(Assumption(equalities.simplified(n), is_zero) for n, is_zero in formulas.assumptions),
+            *(Assumption(substituted(n, solved.get), zero) for n, zero in formulas.assumptions),
             *(Assumption(n - 1, is_zero=False) for n in extents),
         )
         self._assumptions = [

@@ -203,3 +203,11 @@ def with_open_batch(node):
         ]
 
     return b.model(*ys), arrays
+
+
+def test_the_default_size_suits_a_layer_of_fixed_size_after_a_stride(loaded):
+    b = Builder()
+    x = b.input("x", F32, [1, None, 1, 1])
+    pooled = b.add("MAX_POOL_2D", x, filter_w=1, filter_h=3, stride_h=2, padding="VALID")
+    (details,) = loaded(b.model(b.add("ADD", pooled, floats(4, 1, 1)))).get_input_details()
+    assert details["shape"].tolist() == [1, 9, 1, 1]

@@ -115,9 +115,9 @@ def long_graph(reads):
 
 
 @pytest.mark.parametrize("reads", [lambda i: i, lambda i: 0], ids=["chain", "one operand"])
-def test_a_huge_graph_runs_without_being_compiled(capped, reads):
+def test_a_huge_graph_is_compiled(capped, reads):
     output = capped("run", Model(long_graph(reads)), "--input", "[7]", status=0)
-    assert "too many to compile by default" in output
+    assert "Ran 100,000 operations on cpu-jit" in output
 
 
 def test_a_huge_graph_in_reverse(capped):

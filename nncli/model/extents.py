@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property, partialmethod
-from itertools import count
+from functools import cached_property, lru_cache, partialmethod
+from itertools import count, product
 from numbers import Integral
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
@@ -125,21 +125,10 @@ class Extent(_Number):
         return isinstance(other, Extent) and self.terms == other.terms
 
     def __add__(self, other: int) -> int:
-        if not _is_number(other):
-            return NotImplemented
-        terms = dict(self.terms)
-        for term, factor in terms_of(other).items():
-            terms[term] = terms.get(term, 0) + factor
-        return polynomial(terms)
+        return _sum(self, other) if _is_number(other) else NotImplemented
 
     def __mul__(self, other: int) -> int:
-        if not _is_number(other):
-            return NotImplemented
-        terms: defaultdict[Term, int] = defaultdict(int)
-        for theirs, b in terms_of(other).items():
-            for ours, a in self.terms.items():
-                terms[tuple(sorted(ours + theirs, key=_serial)) if theirs else ours] += a * b
-        return polynomial(terms)
+        return _product(self, other) if _is_number(other) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -328,8 +317,25 @@ def exact_quotient(dividend: int, divisor: int) -> int | None:
     return quotient
 
 
+# The layers of a model repeat the same few formulas, whose bounds are then found only once.
+@lru_cache(4096)
+def _sum(a: Extent, b: int) -> int:
+    terms = dict(a.terms)
+    for term, factor in terms_of(b).items():
+        terms[term] = terms.get(term, 0) + factor
+    return a if terms == a.terms else polynomial(terms)
+
+
+@lru_cache(4096)
+def _product(a: Extent, b: int) -> int:
+    terms: defaultdict[Term, int] = defaultdict(int)
+    for (ours, m), (theirs, n) in product(a.terms.items(), terms_of(b).items()):
+        terms[tuple(sorted(ours + theirs, key=_serial))] += m * n
+    return a if terms == a.terms else polynomial(terms)
+
+
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | Extent | Integral)
+    return type(value) is int or isinstance(value, Extent | Integral)
 
 
 def _grouped(extent: int) -> str:
@@ -345,6 +351,7 @@ def _cancelled(term: Term, factors: Iterable[Atom]) -> Term | None:
     return tuple(rest)
 
 
+@lru_cache(4096)
 def _ramp(argument: int) -> int:
     low, high = bounds(argument)
     if low >= 0 or high <= 0:
@@ -358,6 +365,7 @@ def _ramp(argument: int) -> int:
     return _atoms.setdefault((argument,), atom).extent * common
 
 
+@lru_cache(4096)
 def _divided(dividend: int, divisor: int) -> int:
     if is_fixed(dividend, divisor) or divisor == 0:
         return dividend // divisor if divisor else 0

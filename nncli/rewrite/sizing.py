@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -88,7 +89,18 @@ def with_sizes(
 
 def related(graph: Graph, shapes: Sequence[Shape] | None = None) -> Related:
     """Each input extent that `shapes` leaves open gets a symbol of its own."""
-    walk = _Walk(graph, shapes or [None] * len(graph.inputs), None, relates=True)
+    if shapes is not None:
+        return _related(graph, shapes)
+    if graph not in _RELATED:  # a support query and a compilation both ask
+        _RELATED[graph] = _related(graph, [None] * len(graph.inputs))
+    return _RELATED[graph]
+
+
+_RELATED: WeakKeyDictionary[Graph, Related] = WeakKeyDictionary()
+
+
+def _related(graph: Graph, shapes: Sequence[Shape]) -> Related:
+    walk = _Walk(graph, shapes, None, relates=True)
     needed, steps = set(graph.outputs), []
     for step in reversed(walk.steps):
         operation = step.operation

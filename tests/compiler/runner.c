@@ -16,7 +16,7 @@ enum { MOST_TENSORS = 256 };
 static void *guarded(size_t bytes) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE), inside = (bytes + page - 1) / page * page;
   char *start = mmap(NULL, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED || mprotect(start + page, inside, PROT_READ | PROT_WRITE)) abort();
+  if (start == MAP_FAILED || (inside && mprotect(start + page, inside, PROT_READ | PROT_WRITE))) abort();
   return memset(start + page + inside - bytes, 0xA5, bytes);
 }
 

@@ -15,7 +15,6 @@ from nncli.errors import ProblemsFound, needs_extra
 from nncli.model import Dims, Model
 from nncli.report.plan import show_advice, show_plan
 from nncli.report.strict_json import print_json
-from nncli.rewrite.resizing import at_default_size
 from nncli.runtime.summary import summarize
 
 
@@ -118,7 +117,7 @@ def compile_command(
         if devices or client:
             option = "--device" if devices else "--client"
             raise click.UsageError(f"{option} does not go with --target: a library uses the CPU")
-        model = at_default_size(loader.load(path))
+        model = loader.load(path)
         try:
             _write_library(path, model, library, compiler.max_memory, as_json)
         except ProblemsFound as error:

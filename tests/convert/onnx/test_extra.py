@@ -8,6 +8,7 @@ import pytest
 import nncli
 from nncli.errors import OpFailed
 from nncli.ops.catalog import extra_operations
+from nncli.ops.extra import WIDENED
 from nncli.ops.numerics.erf import erf
 from tests.convert.onnx.harness import agrees, convert, make, random, random_inputs, run, run_source
 
@@ -17,7 +18,9 @@ CONSTANTS = {
     "flat": [-1],
     "axis": [1],
     "twice": [2, 1],
+    "zero": 0,
     "one": 1,
+    "three": 3,
     "unit": 1.0,
     "half": 0.5,
     "root2": math.sqrt(2),
@@ -73,6 +76,17 @@ CASES = [
         "a = ArgMax<keepdims=0>(x) y = Add(a, one)",
         "ARGMAX ADD +CAST_INT64",
     ),
+    *(
+        ("float[2,9] x", "float", f"y = {op}(x)", f"+{op.upper()}")
+        for op in ("Cos", "Round", "Sign")
+    ),
+    ("int64[2,9] x", "int64", "y = Mod(x, three)", "+FLOOR_MOD"),
+    ("int64[2,9] x", "int64", "y = CumSum(x, one)", "+CUMSUM"),
+    ("float[2,3] x, float[2] u", "float", "y = ScatterND(x, pairs, u)", "+SCATTER_ND"),
+    ("bool[2,9] x", "int64", "n = NonZero(x) y = Transpose(n)", "+NONZERO +CAST_INT64"),
+    ("float[n] x", "int64", "n = Size(x) y = Range(zero, n, one)", "+SHAPE +RANGE +CAST_INT64"),
+    ("float[n] x, float[1] z", "float", "s = Shape(x) y = Expand(z, s)", "+SHAPE +BROADCAST"),
+    ("float[2,3,2,1,2] x", "float", "y = Mul(x, x)", "+MUL"),
     ("float[4,3] x", "int64", "v, y = TopK(x, axis)", "GATHER TOPK_V2 GATHER +CAST_INT64"),
 ]
 
@@ -82,9 +96,11 @@ def source_of(inputs, result, body):
 
 
 def test_every_operation_has_a_case():
+    """Random nodes reach the widened ones."""
     used = {word[1:] for case in CASES for word in case[3].split() if word[0] == "+"}
-    from_tflite = {"QUANTIZED_SEQUENCE_LSTM", "DETECTION_POSTPROCESSING"}
-    assert used == {op.name for op in extra_operations().values()} - {"FAIL", *from_tflite}
+    others = {"QUANTIZED_SEQUENCE_LSTM", "DETECTION_POSTPROCESSING", "ATAN2"}  # from TFLite only
+    others |= {"FAIL", "RANDOM_UNIFORM"}  # whose results cannot be compared
+    assert used | set(WIDENED) == {op.name for op in extra_operations().values()} - others
 
 
 @pytest.mark.parametrize(("inputs", "result", "body", "operations"), CASES, ids=lambda text: text)
@@ -96,10 +112,11 @@ def test_it_runs_everywhere_and_is_not_called_nnapi(tmp_path, inputs, result, bo
     assert not nncli.validate(model, feature_level=8).valid
 
     shapes = {name: array.shape for name, array in feeds.items()}
+    fixed = convert(tmp_path, source, input_shapes=shapes)
     for ending in ("nnm", "json", "tflite"):
-        nncli.save(convert(tmp_path, source, input_shapes=shapes), tmp_path / f"model.{ending}")
+        nncli.save(fixed, tmp_path / f"model.{ending}")
     runs = [("nnm", None), ("json", ["nnapi-reference"]), ("nnm", ["litert-cpu"]), ("tflite", None)]
-    runs += [("nnm", ["onnxruntime"])] * all(name[0] == "+" for name in names)
+    runs += [("nnm", ["onnxruntime"])] * all(o.is_imported_extension for o in fixed.main.operations)
     (expected,) = run_source(source, feeds)
     for ending, devices in runs:
         compiled = nncli.compile(nncli.load(tmp_path / f"model.{ending}"), devices)

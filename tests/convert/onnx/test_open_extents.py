@@ -136,7 +136,8 @@ def test_the_nnm_gives_what_the_onnx_gives(tmp_path, case):
 
 
 def test_a_stride_longer_than_the_window_skips_the_last_pixels(tmp_path):
-    body = 'y = MaxPool<auto_pad="SAME_LOWER", kernel_shape=[3,2], strides=[4,1]>(x)'
+    window = 'auto_pad="SAME_LOWER", kernel_shape=[3,2], strides=[4,1], storage_order=1'
+    body = f"y = MaxPool<{window}>(x)"
     agrees(tmp_path, untyped(IMAGES[0], body), {"x": random(1, 2, 4, 3)})
 
 

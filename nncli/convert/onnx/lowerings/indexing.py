@@ -67,6 +67,8 @@ def _own_positions(g: GraphWriter, extents: Dims, axis: int) -> Ref:
 def _element_positions(g: GraphWriter, node: Node) -> Ref:
     """Each element's position is its own, except along the node's axis."""
     indices, along = node.required(1), node.x.axis(node.get("axis"))
+    if indices.rank != node.x.rank:
+        raise Malformed(f"its indices have rank {indices.rank}, but its data {node.x.rank}")
     given = g.ref(g.narrowed(indices))
     if indices.is_static:
         given = g.reshape(given, (*indices.dims, 1))

@@ -89,6 +89,8 @@ def group(g: GraphWriter, node: Node) -> None:
     x, groups = node.x, node.get("num_groups")
     _require_float32(x)
     channels, order = x.extent(1), layout.channels_last(x.rank)
+    if groups < 1 or channels % groups:
+        raise Malformed(f"it has {groups} groups for {channels} channels")
     if node.required(1).extent(0) != channels:
         raise Inexpressible("it has a scale for each group, which later opsets withdrew")
     grouped = g.reshape(

@@ -117,6 +117,8 @@ def expand(g: GraphWriter, node: Node) -> None:
 def tile(g: GraphWriter, node: Node) -> None:
     repeats, order = g.numbers(node, "repeats"), g.order(node.x)
     require_standard(node.y)
+    if len(repeats) != node.x.rank:
+        raise Malformed(f"it has {len(repeats)} repeats for {node.x.rank} axes")
     multiples = layout.arranged(repeats, order) or [1]
     g.emit(node.y, "TILE", g.ref(node.x, order), multiples=multiples, order=order)
 

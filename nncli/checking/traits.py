@@ -70,6 +70,7 @@ _EXTRA_IS_LIKE = {
     extra.FLOOR_MOD: "FLOOR",
     extra.GATHER_ND: "GATHER",
     extra.GELU: "TANH",
+    extra.NON_MAX_SUPPRESSION: "ARGMAX",  # its arithmetic is exact
     extra.NONZERO: "ARGMAX",
     extra.QUANTIZED_SEQUENCE_LSTM: "QUANTIZED_LSTM",
     extra.RANDOM_UNIFORM: "RANDOM_MULTINOMIAL",
@@ -77,6 +78,7 @@ _EXTRA_IS_LIKE = {
     extra.ROUND: "FLOOR",
     extra.SCATTER_ND: "REDUCE_SUM",
     extra.SELECT_V2: "SELECT",
+    extra.SEQUENCE_GRU: "UNIDIRECTIONAL_SEQUENCE_LSTM",
     extra.SHAPE: "RANK",
     extra.SIGN: "FLOOR",
 }

@@ -64,7 +64,7 @@ _KEEP_ALL = (
 # The result holds only elements of the first input.
 _PICK = ("GATHER", "GATHER_ND", "REDUCE_MAX", "REDUCE_MIN", "SLICE", "SPLIT", "STRIDED_SLICE")
 # The last result holds positions or extents.
-_POSITIONS = ("ARGMAX", "ARGMIN", "NONZERO", "RANGE", "SHAPE", "TOPK_V2")
+_POSITIONS = ("ARGMAX", "ARGMIN", "NON_MAX_SUPPRESSION", "NONZERO", "RANGE", "SHAPE", "TOPK_V2")
 # Each is at its lowest and highest where its inputs are.
 _MONOTONE: dict[str, Callable[..., float]] = {
     "ADD": operator.add,

@@ -89,6 +89,14 @@ def exp(x: Expression) -> Expression:
 
 
 @named
+def rounded_exp(x: Expression) -> Expression:
+    """For a float32: the exponential in float64's precision, and then rounded."""
+    n, r = _split_exponent(x.clamp(-200, 200).astype(np.float64))
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(14)])
+    return (series * _power_of_two(n, r)).astype(np.float32)
+
+
+@named
 def exp_up_to_80(x: Expression) -> Expression:
     """A quicker `exp` for float32 values up to 80. Results below about 1e-38 become 0."""
     n, r = _split_exponent(x.maximum(-88))

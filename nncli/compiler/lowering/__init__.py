@@ -12,6 +12,7 @@ from nncli.compiler.lowering import (  # noqa: F401  (each registers its operati
     arithmetic,
     control_flow,
     convolution,
+    detection,
     extra,
     logic,
     movement,

@@ -38,7 +38,9 @@ def arg_extremum(context: Context, op: ArgExtremum) -> View:
     indexes = along(context.count(x.shape[axis]), axis, x.rank)
 
     def key(value: Expression, index: Expression) -> Expression:
-        return _rank(value, op.name == "ARGMAX").astype(dtype) << bits | index.astype(dtype) ^ mask
+        return (
+            rank_of(value, op.name == "ARGMAX").astype(dtype) << bits | index.astype(dtype) ^ mask
+        )
 
     keys = context.reduce([axis], largest, np.iinfo(dtype).min, x, indexes, term=key)
     return context.map(np.int32, lambda best: (~best & mask).astype(np.int32), keys)
@@ -46,7 +48,7 @@ def arg_extremum(context: Context, op: ArgExtremum) -> View:
 
 @lowers("TOPK_V2")
 def top_k(context: Context, op: TopK) -> list[View]:
-    """Each round finds the largest key below the last. A key holds the value above its index."""
+    """A key holds the value above its index."""
     require_fixed("k", op.k)
     if op.k > LARGEST_K:
         raise Unsupported(f"k is {op.k}, but it finds at most {LARGEST_K}", "too large a k")
@@ -54,7 +56,18 @@ def top_k(context: Context, op: TopK) -> list[View]:
     require_short_table(x.shape[axis])
 
     def key(value: Expression, index: Expression) -> Expression:
-        return _rank(value, ascending=True).astype(np.int64) << 32 | index.astype(np.int64)
+        return rank_of(value, ascending=True).astype(np.int64) << 32 | index.astype(np.int64)
+
+    found = largest_keys(context, context.map(np.int64, key, x, context.count(x.shape[axis])), op.k)
+    indices = context.map(np.int32, lambda best: best.astype(np.int32), found)
+    table, stride = Table.of(x.pick(axis, 0).insert(axis, op.k)), x.strides[axis]
+    values = context.map(x.element, lambda t, i: t.at(i.astype(np.int64) * stride), table, indices)
+    return [values, indices]
+
+
+def largest_keys(context: Context, keys: View, k: int) -> View:
+    """The `k` largest of distinct int64s along the last axis. Each round finds the next."""
+    axis = keys.rank - 1
 
     def if_below(key: Expression, last: Expression) -> Expression:
         return (key < last).select(key, key.like(INT64.min))
@@ -64,19 +77,14 @@ def top_k(context: Context, op: TopK) -> list[View]:
         best = context.reduce([axis], largest, INT64.min, keys, bound, term=if_below)
         return [best.pick(axis, 0)]
 
-    keys = context.map(np.int64, key, x, context.count(x.shape[axis]))
-    highest = literal(np.array(INT64.max)).broadcast(x.shape[:axis])
-    found, _ = scan(context, highest.insert(axis, op.k), axis, [highest], next_best, False)
-    indices = context.map(np.int32, lambda best: best.astype(np.int32), found)
-    table, stride = Table.of(x.pick(axis, 0).insert(axis, op.k)), x.strides[axis]
-    values = context.map(x.element, lambda t, i: t.at(i.astype(np.int64) * stride), table, indices)
-    return [values, indices]
+    highest = literal(np.array(INT64.max)).broadcast(keys.shape[:axis])
+    return scan(context, highest.insert(axis, k), axis, [highest], next_best, False)[0]
 
 
-def _rank(value: Expression, ascending: bool) -> Expression:
+def rank_of(value: Expression, ascending: bool) -> Expression:
     """An integer that orders as `value` does. NaN beats everything."""
     if value.dtype.kind != "f":
         return value if ascending else ~value
     bits = (value + 0).bitcast(np.int32)  # adding turns −0 into 0
-    ordered = _rank(bits ^ (bits >> 31 & 2**31 - 1), ascending)
+    ordered = rank_of(bits ^ (bits >> 31 & 2**31 - 1), ascending)
     return value.equals(value).select(ordered, ordered.like(2**31 - 1))

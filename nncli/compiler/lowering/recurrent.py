@@ -1,4 +1,4 @@
-"""The LSTM and RNN families and SVDF, in float.
+"""The LSTM and RNN families, GRU and SVDF, in float.
 
 The inputs of all time steps are weighed in one matrix product. A loop then does what depends on
 the step before.
@@ -29,6 +29,7 @@ from nncli.ops.common.recurrence import (
     Recurrent,
     Unidirectional,
 )
+from nncli.ops.extra import gru
 from nncli.ops.families.lstm import VARIANCE_FLOOR, Lstm, LstmCell
 from nncli.ops.families.rnn import Rnn, Svdf
 
@@ -62,6 +63,7 @@ def one_step(context: Context, op: Lstm | Rnn) -> list[View]:
     return [literal(np.zeros(1, np.float32)).broadcast(op.scratch.dims), *states, states[0]]
 
 
+@lowers("SEQUENCE_GRU")
 @lowers(*(f"{way}DIRECTIONAL_SEQUENCE_{cell}" for way in ("UNI", "BI") for cell in ("LSTM", "RNN")))
 def sequence(context: Context, op: Unidirectional) -> list[View]:
     parts = parts_of(context, op)
@@ -94,6 +96,8 @@ def _over_time(
 def _recurrence(context: Context, op: Cell, parts: Parts) -> Recurrence:
     if isinstance(op, LstmCell):
         return _lstm(context, op, parts)
+    if isinstance(op, gru.SequenceGru):
+        return _gru(context, op, parts)
     weighed = weigh(context, parts["x"], parts["weights"], parts["bias"])
     if "aux_weights" in parts:
         weighed = _sum(context, weighed, weigh(context, parts["aux"], parts["aux_weights"]))
@@ -144,6 +148,46 @@ def _lstm(context: Context, op: LstmCell, parts: Parts) -> Recurrence:
         return [output, cell]
 
     return Recurrence(weighed, step)
+
+
+def _gru(context: Context, op: gru.SequenceGru, parts: Parts) -> Recurrence:
+    units = parts["state"].shape[1]
+
+    def weigher(weights: str, bias: str, gates: Sequence[str]) -> Callable[[View], View]:
+        joined = [
+            context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
+            for pattern in (weights, bias)
+        ]
+        return lambda x: weigh(context, x, *joined)
+
+    def opened(x: Expression, h: Expression) -> Expression:
+        return ACTIVATIONS[op.gate_activation](_clipped(x + h, op.clip))
+
+    def next_state(
+        state: Expression, update: Expression, x: Expression, h: Expression, *reset: Expression
+    ) -> Expression:
+        new = ACTIVATIONS[op.activation](_clipped(x + (reset[0] * h if reset else h), op.clip))
+        return new + update * (state - new)
+
+    recurrent = "recurrent_to_{}", "{}_recurrent_bias"
+    weigh_state = weigher(*recurrent, gru.GATES if op.resets_last else gru.GATES[:2])
+    weigh_reset_state = weigher(*recurrent, gru.GATES[2:])
+
+    def step(inputs: View, states: Sequence[View]) -> list[View]:
+        (state,) = states
+        weighed = weigh_state(state)
+        gates = context.map(
+            np.float32, opened, *(v.slice(1, 0, 2 * units) for v in (inputs, weighed))
+        )
+        update, reset = gates.slice(1, 0, units), gates.slice(1, units, units)
+        if op.resets_last:
+            kept = [weighed.slice(1, 2 * units, units), reset]
+        else:
+            kept = [weigh_reset_state(context.map(np.float32, operator.mul, reset, state))]
+        x = inputs.slice(1, 2 * units, units)
+        return [context.map(np.float32, next_state, state, update, x, *kept)]
+
+    return Recurrence(weigher("input_to_{}", "{}_bias", gru.GATES)(parts["x"]), step)
 
 
 def _clipped(x: Expression, bound: float) -> Expression:

@@ -32,6 +32,8 @@ CUMSUM = _code(23)
 SCATTER_ND = _code(24)
 NONZERO = _code(25)
 RANDOM_UNIFORM = _code(26)
+SEQUENCE_GRU = _code(40)
+NON_MAX_SUPPRESSION = _code(41)
 
 # Each of these is the standard operation of its name, for more types and for any rank.
 WIDENED = {

@@ -329,10 +329,9 @@ class DetectionPostprocessing(Fitted):
     def _decode(self, deltas: Array, anchors: Array) -> Array:
         scales = np.array([self.scale_y, self.scale_x, self.scale_h, self.scale_w], np.float32)
         centres, sizes = anchors[:, :2], anchors[:, 2:]
-        return around(
-            centres + sizes * deltas[:, :2] / scales[:2],
-            sizes * np.exp(deltas[:, 2:4] / scales[2:]),
-        )
+        # In float32, the last bit of an exponential would depend on the CPU.
+        growths = np.exp(deltas[:, 2:4] / scales[2:], dtype=np.float64).astype(np.float32)
+        return around(centres + sizes * deltas[:, :2] / scales[:2], sizes * growths)
 
     def _select(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
         """The anchor and the class of each detection."""

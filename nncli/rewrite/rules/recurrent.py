@@ -1,17 +1,60 @@
 """Recurrent layers as the arithmetic of each step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from nncli.graph import Builder, Ref
 from nncli.ops.arguments import F32
 from nncli.ops.common.recurrence import Cell, Nonlinearity, Unidirectional
+from nncli.ops.extra import gru
 from nncli.rewrite.forms import concatenate, reshape, take_along
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
 
 MOST_STEPS = 256  # each takes up to 30 operations
 ACTIVATIONS = {Nonlinearity.SIGMOID: "LOGISTIC"}
+
+T = TypeVar("T")  # a tensor, of whatever `add` adds an operation to
+
+
+def gru_inputs(add: Callable[..., T], given: Mapping[str, T], x: T) -> list[T]:
+    """Each gate's weighed inputs."""
+    return [
+        add("FULLY_CONNECTED", x, given[f"input_to_{g}"], given[f"{g}_bias"]) for g in gru.GATES
+    ]
+
+
+def gru_step(
+    add: Callable[..., T], op: Cell, given: Mapping[str, T], inputs: Sequence[T], state: T
+) -> T:
+    """The next state, from one step's `gru_inputs`."""
+
+    def weighed(gate: str, h: T) -> T:
+        parts = given[f"recurrent_to_{gate}"], given[f"{gate}_recurrent_bias"]
+        return add("FULLY_CONNECTED", h, *parts)
+
+    def activated(kind: Nonlinearity, x: T, h: T) -> T:
+        return _activated(add, kind, _clipped(add, add("ADD", x, h), op.clip))
+
+    update, reset = (
+        activated(op.gate_activation, x, weighed(gate, state))
+        for gate, x in zip(gru.GATES[:2], inputs, strict=False)
+    )
+    if op.resets_last:
+        kept = add("MUL", reset, weighed("new", state))
+    else:
+        kept = weighed("new", add("MUL", reset, state))
+    new = activated(op.activation, inputs[2], kept)
+    return add("ADD", new, add("MUL", update, add("SUB", state, new)))
+
+
+def _activated(add: Callable[..., T], kind: Nonlinearity, x: T) -> T:
+    return x if kind is Nonlinearity.NONE else add(ACTIVATIONS.get(kind, kind.name), x)
+
+
+def _clipped(add: Callable[..., T], x: T, bound: float) -> T:
+    return add("MINIMUM", add("MAXIMUM", x, [-bound]), [bound]) if bound else x
 
 
 class _Stepper:
@@ -26,6 +69,10 @@ class _Stepper:
         self.states = [given[name] for name in op.states]
 
     def step(self, x: Ref) -> Ref:
+        if isinstance(self._op, gru.SequenceGru):
+            inputs = gru_inputs(self._add, self._given, x)
+            self.states = [gru_step(self._add, self._op, self._given, inputs, *self.states)]
+            return self.states[0]
         both = concatenate(self._builder, [x, self.states[0]], 1)
         if len(self.states) == 1:
             self.states = [self._activate(self._sum(both, "weights", "recurrent_weights", "bias"))]
@@ -45,12 +92,12 @@ class _Stepper:
         kept = gate("forget", cell)
         admitted = gate("input", cell) if "input_to_input" in given else add("SUB", [1.0], kept)
         cell = add("ADD", add("MUL", kept, cell), add("MUL", admitted, gate("cell", cell)))
-        cell = self._clip(cell, self._op.cell_clip)
+        cell = _clipped(add, cell, self._op.cell_clip)
         output = add("MUL", gate("output", cell), self._activate(cell))
         if projection := given.get("projection"):
             bias = given.get("projection_bias") or np.zeros(dims_of(projection)[0])
             output = add("FULLY_CONNECTED", output, projection, bias)
-            output = self._clip(output, self._op.projection_clip)
+            output = _clipped(add, output, self._op.projection_clip)
         return [output, cell]
 
     def _sum(self, both: Ref, of_input: str, of_state: str, bias: str) -> Ref:
@@ -60,16 +107,13 @@ class _Stepper:
         return self._add("FULLY_CONNECTED", both, self._joined[bias], self._given[bias])
 
     def _activate(self, x: Ref) -> Ref:
-        kind = self._op.activation
-        return x if kind is Nonlinearity.NONE else self._add(ACTIVATIONS.get(kind, kind.name), x)
-
-    def _clip(self, x: Ref, bound: float) -> Ref:
-        return self._add("MINIMUM", self._add("MAXIMUM", x, [-bound]), [bound]) if bound else x
+        return _activated(self._add, self._op.activation, x)
 
 
 @rule(
     "a recurrent layer as the arithmetic of each step",
     *(f"{kind}DIRECTIONAL_SEQUENCE_{cell}" for kind in ("UNI", "BI") for cell in ("LSTM", "RNN")),
+    "SEQUENCE_GRU",
     fidelity=Fidelity.ROUNDING,
 )
 def unrolled(site: Site) -> Results:

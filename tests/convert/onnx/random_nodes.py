@@ -26,8 +26,7 @@ GENERATORS = {}
 WEIGHTED = {
     **dict.fromkeys(("Conv", "ConvTranspose", "QLinearConv", "GroupNormalization"), (1,)),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), (1,)),
-    **dict.fromkeys(("Gemm", "QLinearMatMul", "LSTM", "RNN", "RotaryEmbedding"), (-1,)),
-    "GRU": (0, -1),
+    **dict.fromkeys(("Gemm", "QLinearMatMul", "GRU", "LSTM", "RNN", "RotaryEmbedding"), (-1,)),
 }
 
 
@@ -609,7 +608,7 @@ def recurrent(d):
     )
     shapes = [(sides, rows, inputs), (sides, rows, units), (sides, 2 * rows)]
     weights, recurrence, bias = (d.values(shape, -1, 1) for shape in shapes)
-    lengths = d.pick(None, None, None, [steps] * batch, d.several(batch, 1, steps))
+    lengths = d.pick(None, None, None, [steps] * batch, *[d.several(batch, 0, steps)] * 2)
     given = [d.input([steps, batch, inputs]), *map(d.constant, (weights, recurrence))]
     given += [d.constant(d.maybe(bias)), d.constant(lengths, I32)]
     given += [d.optional_weights([sides, batch, units], -1, 1) for _ in range(1 + is_lstm)]
@@ -619,10 +618,24 @@ def recurrent(d):
         attributes["input_forget"] = 1 if d.chance(0.1) else None
     elif d.op == "GRU":
         attributes["linear_before_reset"] = d.flag()
+        names = [d.pick("Tanh", "Relu", "Sigmoid") for _ in range(2 * sides)]
+        attributes["activations"] = d.pick(None, names)
     else:
         names = [d.pick("Tanh", "Relu", "Sigmoid") for _ in range(sides)]
         attributes["activations"] = d.maybe(names)
     return d.node(*given, outputs=d.between(1, 2 + is_lstm), hidden_size=units, **attributes)
+
+
+@draws("NonMaxSuppression", 11)
+def non_max_suppression(d):
+    """Whole coordinates and scores give many ties, also with the thresholds."""
+    images, classes, count = d.between(1, 2), d.between(1, 3), 0 if d.empty else d.between(1, 30)
+    boxes = d.feed(d.rng.integers(-1, 5, (images, count, 4)).astype(F32))
+    scores = d.input([images, classes, count])
+    limit = d.sizes(d.pick([2**63 - 1], [2**63 - 1], [3], 2, [0], [-1], None))
+    thresholds = d.maybe([d.pick(0, 0.25, 0.5, 1)]), d.maybe([d.pick(-1, 0, 1, 5)])
+    given = [d.scales(each) if each else "" for each in thresholds]
+    return d.node(boxes, scores, limit, *given, center_point_box=d.flag())
 
 
 @draws("Attention", 23)

@@ -13,6 +13,7 @@ from nncli.ops.numerics.erf import erf
 from tests.convert.onnx.harness import agrees, convert, make, random, random_inputs, run, run_source
 
 CONSTANTS = {
+    "gates": np.linspace(-1, 1, 27, dtype=np.float32).reshape(1, 9, 3),
     "table": random(5, 3),
     "pairs": [[0, -1], [1, 2]],
     "flat": [-1],
@@ -84,6 +85,13 @@ CASES = [
     ("int64[2,9] x", "int64", "y = CumSum(x, one)", "+CUMSUM"),
     ("float[2,3] x, float[2] u", "float", "y = ScatterND(x, pairs, u)", "+SCATTER_ND"),
     ("bool[2,9] x", "int64", "n = NonZero(x) y = Transpose(n)", "+NONZERO +CAST_INT64"),
+    (
+        "float[1,5,4] x, float[1,2,5] s",
+        "int64",
+        "y = NonMaxSuppression(x, s, three)",
+        "+NON_MAX_SUPPRESSION +CAST_INT64",
+    ),
+    ("float[4,2,3] x", "float", "y = GRU<hidden_size=3>(x, gates, gates)", "+SEQUENCE_GRU RESHAPE"),
     ("float[n] x", "int64", "n = Size(x) y = Range(zero, n, one)", "+SHAPE +RANGE +CAST_INT64"),
     ("float[n] x, float[1] z", "float", "s = Shape(x) y = Expand(z, s)", "+SHAPE +BROADCAST"),
     ("float[2,3,2,1,2] x", "float", "y = Mul(x, x)", "+MUL"),

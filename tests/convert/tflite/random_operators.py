@@ -659,7 +659,7 @@ OWN_OPERATIONS = {
         "GATHER_ND",
         "GELU",
     ),
-    *("ROUND", "SCATTER_ND", "SIGN", "WHERE"),
+    *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "ROUND", "SCATTER_ND", "SIGN", "WHERE"),
 }
 
 
@@ -692,6 +692,17 @@ def _(builtin, d):
     values = d.values(d.shape(), ties=True)
     values.flat[d.between(0, values.size - 1)] = 1  # LiteRT's interpreter gives no empty result
     return Use([fed(values, d.dtype)], out("int64"))
+
+
+@generates("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", "float32")
+def _(builtin, d):
+    """LiteRT is right only for distinct scores, and boxes with an area."""
+    count, is_v5 = d.between(1, 20), builtin.endswith("5")
+    low = d.rng.integers(0, 3, (count, 2))
+    boxes = np.hstack([low, low + d.rng.integers(1, 3, (count, 2))])
+    inputs = [fed(boxes, "float32"), fed(d.rng.permutation(count), "float32"), d.between(1, 12)]
+    inputs += [d.one_of(0.0, 0.25, 0.5, 1.0), d.one_of(-1.0, 3.0), *[0.0] * is_v5]
+    return Use(inputs, [out("int32"), *[d.same()] * is_v5, out("int32")])
 
 
 @generates("ONE_HOT", "float32")

@@ -91,6 +91,7 @@ def one_step(d: OperationDraft) -> None:
 @generates(
     *("UNIDIRECTIONAL_SEQUENCE_RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
     *("BIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM"),
+    "SEQUENCE_GRU",
 )
 def sequence(d: OperationDraft) -> None:
     x = _new_sequence(d)
@@ -117,7 +118,7 @@ def _new_sequence(d: OperationDraft, domain: Domain = ANY) -> Dims:
 
 
 def _set_clips(d: OperationDraft) -> None:
-    for name in ("cell_clip", "projection_clip"):
+    for name in ("cell_clip", "projection_clip", "clip"):
         if d.has(name):
             d.real(name, 0.25, 2)
 

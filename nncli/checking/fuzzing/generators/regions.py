@@ -8,7 +8,7 @@ from nncli.checking.fuzzing.draft import OperationDraft
 from nncli.checking.fuzzing.generators.table import Generates
 from nncli.checking.fuzzing.values import NON_NEGATIVE, Domain
 from nncli.model import Array, Dims, tensor
-from nncli.ops.arguments import Q8_SIGNED
+from nncli.ops.arguments import I32, Q8_SIGNED
 from nncli.ops.common.boxes import COORDINATE_SCALE
 
 generates = Generates()
@@ -81,6 +81,21 @@ def bbox_transform(d: OperationDraft) -> None:
     d.input("deltas", (count, 4 * classes), DELTAS)
     _batches(d, count, images)
     _coordinates(d, "image_sizes", np.full((images, 2), IMAGE_SIZE))
+
+
+@generates("NON_MAX_SUPPRESSION")
+def non_max_suppression(d: OperationDraft) -> None:
+    """The scores are eighths too, so that many are equal, to each other or to the threshold."""
+    images, classes = d.choices.integer("images", 1, 3), d.choices.integer("classes", 1, 4)
+    count = d.extent("boxes", 4 * images * classes)
+    _boxes(d, "boxes", (images, count, 4), IMAGE_SIZE, IMAGE_SIZE)
+    d.given("scores", d.choices.stream("scores").integers(-8, 9, (images, classes, count)) / 8)
+    d.make_input("scores")
+    d.given("limit", [d.choices.pick("limit", [2**31 - 1, 3, 1, 0])])
+    d.given("iou_threshold", [d.choices.integer("iou_threshold", 0, 8) / 8])
+    if d.has("score_threshold"):
+        d.given("score_threshold", [d.choices.integer("score_threshold", 0, 8) / 8])
+    d.result_operands = [tensor(I32, (None, 3), name="y")]
 
 
 # The three below serve as examples only: near a threshold, more than one result is right.

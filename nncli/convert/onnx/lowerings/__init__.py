@@ -14,6 +14,7 @@ from nncli.convert.onnx.lowerings import (  # noqa: F401
     reshaping,
     resizing,
     slicing,
+    suppression,
 )
 from nncli.convert.onnx.registry import LOWERINGS
 

@@ -10,6 +10,10 @@ from nncli.convert.tflite.format.schema import Table, generated
 from nncli.ops import STANDARD, Tensor
 from nncli.ops.common.window import Padding
 
+# A positive float32, plus or minus this much of itself, rounds to its neighbour.
+FLOAT_STEP = 6e-8
+SMALLEST_FLOAT = 2.0**-126  # LiteRT may take a smaller one for 0
+
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 
 # Where NNAPI's name differs from the builtin's.

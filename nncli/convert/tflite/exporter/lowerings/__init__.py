@@ -5,12 +5,14 @@ from nncli.convert.tflite.exporter.lowerings import (
     control,
     elementwise,
     extra,
+    gru,
     images,
     integers,
     movement,
     positions,
     recurrent,
     reductions,
+    suppression,
     weighted,
 )
 
@@ -19,11 +21,13 @@ __all__ = [
     "control",
     "elementwise",
     "extra",
+    "gru",
     "images",
     "integers",
     "movement",
     "positions",
     "recurrent",
     "reductions",
+    "suppression",
     "weighted",
 ]

@@ -3,17 +3,17 @@
 TFLite keeps the state in variables, which LiteRT cannot resize safely.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 
 from nncli.convert.importing import as_result, require
 from nncli.convert.tflite.exporter.emitter import Emitter, shaped
+from nncli.convert.tflite.exporter.lowerings.loops import counted_loop
 from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.convert.tflite.format.counterparts import is_state
 from nncli.graph import Builder, Ref
-from nncli.model import Graph, Lifetime, Operand, Shape
+from nncli.model import Operand, Shape
 from nncli.ops import Op, Value
-
-COUNTERS = 2  # the loop's first values: the next member of the batch, and how many there are
 
 
 def has_open_batch(op: Op) -> bool:
@@ -27,26 +27,22 @@ def for_each_of_batch(emitter: Emitter, op: Op) -> list[TensorRef | None]:
     used = list(filter(emitter.is_used, op.results))
     given = [v for v in op.tensors if v and (v.constant is None or _is_batched(v))]
     dims = emitter.dims(emitter.stored(op.x))
-    carried = [emitter.vector([0]), emitter.vector([dims[_batch_axis(op, op.x)]])]
+    carried = []
     for y in used:
         require((y.shape or [None])[-1], f"the width of {y.name} is not known before a run")
         wanted = [n or dims[axis] for axis, n in enumerate(_with_batch(op, y, 1) or ())]
         zeros = emitter.broadcast(emitter.filled(0, emitter.result(y)), wanted)
         carried.append(emitter.cast(zeros, y.type))
-    carried += map(emitter.stored, given)
-
-    values = [as_result(ref.operand, "") for ref in carried]
-    for place, y in enumerate(used, COUNTERS):
-        values[place] = shaped(values[place], _with_batch(op, y, None))
-    finals = emitter.emit_many(
-        "WHILE",
+    finals = counted_loop(
+        emitter,
+        dims[_batch_axis(op, op.x)],
         carried,
-        values,
-        condSubgraphIndex=emitter.subgraph(_condition(values), 0),
-        bodySubgraphIndex=emitter.subgraph(_body(op, values, used, given), len(given)),
+        list(map(emitter.stored, given)),
+        partial(_body, op, used, given),
+        [_result(op, y, None) for y in used],
     )
     results = {}
-    for y, final in zip(used, finals[COUNTERS:], strict=False):
+    for y, final in zip(used, finals, strict=True):
         begin = [int(axis == _batch_axis(op, y)) for axis in range(y.rank)]
         results[y] = emitter.emit("SLICE", final, *map(emitter.vector, (begin, [-1] * y.rank)))
     return list(map(results.get, op.results))
@@ -65,34 +61,28 @@ def _with_batch(op: Op, value: Value, batch: int | None) -> Shape:
     return shape and tuple(batch if a == _batch_axis(op, value) else n for a, n in enumerate(shape))
 
 
-def _inputs(b: Builder, values: list[Operand]) -> list[Ref]:
-    return [b.operand(replace(value, lifetime=Lifetime.SUBGRAPH_INPUT)) for value in values]
+def _result(op: Op, value: Value, batch: int | None) -> Operand:
+    return shaped(as_result(value.operand, ""), _with_batch(op, value, batch))
 
 
-def _condition(values: list[Operand]) -> Graph:
-    b = Builder()
-    return b.graph(b.add("LESS", *_inputs(b, values)[:COUNTERS]))
-
-
-def _body(op: Op, values: list[Operand], used: list[Value], given: list[Value]) -> Graph:
-    b = Builder()
-    member, count, *rest = _inputs(b, values)
-    refs = dict(zip([*used, *given], rest, strict=True))
+def _body(
+    op: Op,
+    used: list[Value],
+    given: list[Value],
+    b: Builder,
+    member: Ref,
+    earlier: Sequence[Ref],
+    others: Sequence[Ref],
+) -> list[Ref]:
+    refs = dict(zip(given, others, strict=True))
     for value in filter(_is_batched, given):
-        like = shaped(as_result(value.operand, ""), _with_batch(op, value, 1))
+        like = _result(op, value, 1)
         refs[value] = b.add("GATHER", refs[value], member, axis=_batch_axis(op, value), output=like)
     read = {value.name: refs[value] for value in given}
     inputs = [read.get(argument.name, operand) for argument, operand in op.given]
-    outputs = [shaped(as_result(y.operand, ""), _with_batch(op, y, 1)) for y in op.results]
+    outputs = [_result(op, y, 1) for y in op.results]
     ys = dict(zip(op.results, b.operation(op.name, inputs, outputs), strict=True))
-    joined = [
-        b.add(
-            "CONCATENATION",
-            refs[y],
-            ys[y],
-            axis=_batch_axis(op, y),
-            output=as_result(refs[y].operand),
-        )
-        for y in used
+    return [
+        b.add("CONCATENATION", old, ys[y], axis=_batch_axis(op, y), output=_result(op, y, None))
+        for y, old in zip(used, earlier, strict=True)
     ]
-    return b.graph(b.add("ADD", member, [1]), b.add("ADD", count, [0]), *joined)

@@ -1,4 +1,4 @@
-"""The custom operator that ends SSD models."""
+"""Non-maximum suppression, and the custom operator that ends SSD models."""
 
 import struct
 from dataclasses import replace
@@ -8,12 +8,17 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from nncli.convert.importing import require
-from nncli.convert.tflite.format.counterparts import DETECTION_PARAMETERS, DETECTION_POSTPROCESS
+from nncli.convert.tflite.format.counterparts import (
+    DETECTION_PARAMETERS,
+    DETECTION_POSTPROCESS,
+    FLOAT_STEP,
+    SMALLEST_FLOAT,
+)
 from nncli.convert.tflite.format.parsing import damaged
 from nncli.convert.tflite.format.tensors import BYTES, retyped
 from nncli.convert.tflite.importer.node import Node, Results, imports
 from nncli.graph import Ref
-from nncli.model import tensor
+from nncli.model import Operand, constant, tensor
 from nncli.ops import extra
 from nncli.ops.arguments import F32, I32
 
@@ -69,3 +74,45 @@ def detection(node: Node) -> Results:
     )
     classes = node.add("CAST", classes, output=classes_out)
     return boxes, classes, best, node.add("CAST", count, output=count_out)
+
+
+@imports("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def non_max_suppression(node: Node) -> Results:
+    """Its results are padded with zeros to the limit, and followed by their number."""
+    gives_scores = node.builtin.endswith("5")
+    boxes, scores, limit, iou_threshold, score_threshold, *_ = node.tensors(5 + gives_scores)
+    require(not (gives_scores and node.number(5)), "nncli has no soft suppression")
+    require(scores.operand.type is F32, f"NNAPI has no {node.builtin} of {scores.operand.type}")
+    size = node.integers(2)
+    require(isinstance(size, Ref) or size.min() > 0, "its result is empty")
+
+    # On equality the builtin drops a box.
+    step = node.add("MAXIMUM", node.add("MUL", iou_threshold, [FLOAT_STEP]), [SMALLEST_FLOAT])
+    kept = node.add(
+        extra.NON_MAX_SUPPRESSION,
+        node.add("EXPAND_DIMS", boxes, axis=0),
+        node.add("RESHAPE", scores, new_shape=[1, 1, -1]),
+        limit,
+        node.add("SUB", iou_threshold, step),
+        score_threshold,
+        output=tensor(I32, (None, 3)),
+    )
+    node.changes.append(
+        "as in TensorFlow, the earlier of equal scores wins, and no box is kept twice"
+    )
+    columns = [node.add("GATHER", kept, [2], axis=1, output=tensor(I32, (None, 1)))]
+    if gives_scores:
+        columns.append(node.add("GATHER", scores, columns[0], axis=0))
+
+    def padded(column: Ref, y: Operand) -> Ref:
+        zeros = node.add(
+            extra.BROADCAST, constant([0], y.type), dims=size, output=tensor(y.type, [None])
+        )
+        joined = node.add(
+            "CONCATENATION", node.add("RESHAPE", column, new_shape=[-1]), zeros, axis=0
+        )
+        return node.add("SLICE", joined, begin=[0], size=size, output=y)
+
+    *lists, count = node.results()
+    found = node.add("SLICE", node.shape_of(kept), begin=[0], size=[1], output=count)
+    return [*map(padded, columns, lists), found]

@@ -105,7 +105,8 @@ def counted(node: Node, length: Ref) -> Ref:
     ):
         return node.builder.constant(np.arange(count))
     follows = node.builder.followed(length).known_value is not None
-    return (node.add_for_sizes if follows else node.add)(extra.RANGE, length=length)
+    add = node.add_for_sizes if follows else node.add
+    return add(extra.RANGE, length=length, output=tensor(I32, [None]))
 
 
 @imports("RANGE")

@@ -26,6 +26,8 @@ LONGEST_OPEN_UNIT = 1024
 
 
 def decode(element: Element, stored: Value) -> Value:
+    if element.is_upper_half:
+        return (stored.astype(np.uint32) << 16).bitcast(np.float32)
     value = stored.astype(element.compute)
     return value - element.zero_point if element.zero_point else value
 

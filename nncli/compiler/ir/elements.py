@@ -21,6 +21,8 @@ class Element:
     storage: DType
     compute: DType
     zero_point: int = 0
+    is_upper_half: bool = False
+    """Whether it stores only the upper 16 bits of a float32 whose others are zero: a bfloat16."""
 
     @classmethod
     def of(cls, dtype: Element | DTypeLike) -> Element:
@@ -39,7 +41,7 @@ class Element:
     @property
     def is_compact_float(self) -> bool:
         """Whether it is an 8-bit integer that is computed as a float."""
-        return self.storage.kind in "iu" and self.compute.kind == "f"
+        return self.storage.itemsize == 1 and self.compute.kind == "f"
 
     @property
     def lowest(self) -> float:
@@ -67,10 +69,17 @@ class Element:
 
     def encode(self, values: NDArray[Any]) -> NDArray[Any]:
         """Converts computed values to their stored form."""
+        if self.is_upper_half:
+            return np.asarray(values.view(np.uint32) >> 16, self.storage)
         return np.asarray(values + self.zero_point if self.zero_point else values, self.storage)
 
     def __str__(self) -> str:
+        if self.is_upper_half:
+            return "bfloat16 as float32"
         if self.storage == self.compute:
             return self.storage.name
         shift = f" - {self.zero_point}".replace("- -", "+ ") if self.zero_point else ""
         return f"{self.storage}{shift} as {self.compute}"
+
+
+BFLOAT16 = Element(np.dtype(np.uint16), np.dtype(np.float32), is_upper_half=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.tiled import MatMulTiling, TiledMatMul
-from nncli.compiler.ir.views import View, ceil_div, collapse, literal, numbers
+from nncli.compiler.ir.views import View, ceil_div, collapse, deferred, literal, numbers
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
@@ -45,11 +45,14 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
     axes = [axis for axis in range(weights.rank) if axis != batch_rank + 1]
     weights = weights.transpose([*axes[:-1], batch_rank + 1, axes[-1]])
     outliers: tuple[View, ...] = ()
+    uses = prod(leading[batch_rank:])
     if dot.weights.itemsize == 1:
         step_strides = (*x.strides[len(leading) : -1], group)
         weights, outliers = _split_outliers(weights, batch_rank, step_strides)
+    elif half := build.halved(layer.weights, uses):
+        weights = deferred(half, weights.shape, weights.array)
     else:
-        weights = build.stored_weights(weights, prod(leading[batch_rank:]), may_stay_narrow=True)
+        weights = build.stored_weights(weights, uses, may_stay_narrow=True)
     repeated = [lane % width for lane in range(lcm(width, build.target.lanes))]
     blocks = ChannelBlocks(channels, width, order=repeated)
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from nncli.compiler.ir.builder import ProgramBuilder
-from nncli.compiler.ir.elements import DType, Element
+from nncli.compiler.ir.elements import BFLOAT16, DType, Element
 from nncli.compiler.ir.layers import Layer, Product, Program
 from nncli.compiler.ir.views import Buffer, Role, View, allocate, deferred
 from nncli.compiler.targets.target import Target
@@ -56,6 +58,25 @@ class Scheduler(ProgramBuilder):
             self.copy(copy.slice(0, 0, source.size), source)
             x = replace(x, buffer=copy.buffer, offset=x.offset - first)
         return x.slice(x.rank - 1, 0, x.shape[-1] + surplus)
+
+    def halved(self, weights: View, uses: int) -> Element | None:
+        """16 bits that hold these float32 weights exactly, if fetching them may set the pace.
+
+        Language models are trained in 16 bits, and often exported in 32.
+        """
+        is_reused = is_fixed(uses) and uses >= FEWEST_USES_TO_WIDEN_EACH_RUN
+        if is_reused or not (self._has_many_weights and weights.is_constant):
+            return None
+        if weights.element != Element.of(np.float32):
+            return None
+        array = weights.array()
+        samples = array[(0,) * (array.ndim - 1)], array  # one row nearly always settles it
+        if not any(each.view(np.uint32).astype(np.uint16).any() for each in samples):
+            return BFLOAT16
+        with np.errstate(over="ignore"):
+            is_half = all(np.array_equal(each.astype(np.float16), each) for each in samples)
+        is_usable = is_half and self.target.machine.converts_halves
+        return Element(np.dtype(np.float16), weights.dtype) if is_usable else None
 
     def stored_weights(self, packed: View, uses: int, may_stay_narrow: bool = False) -> View:
         """Packed weights in a buffer of their own. Each takes part in `uses` products.

@@ -187,7 +187,18 @@ class Extent(_Number):
         if 0 < len(ramps) <= MOST_CASES and len(self.terms) > 1:
             cases = self._bounds_by_cases(ramps[-1])
             low, high = max(low, cases.low), min(high, cases.high)
+        if len(self.terms) > 1 and (rounded := self._bounds_by_remainder(self.atoms[-1])):
+            low, high = max(low, rounded.low), min(high, rounded.high)
         return Bounds(low, high)
+
+    def _bounds_by_remainder(self, atom: Atom) -> Bounds | None:
+        """`n - 2 * (n // 2)` is 0 or 1."""
+        rest, weight = self.without(atom)
+        if not (isinstance(atom, Quotient) and is_fixed(atom.divisor, weight)):
+            return None
+        low, high = bounds(rest * atom.divisor + weight * atom.dividend)
+        lost = Bounds(0, atom.divisor - 1).times(Bounds(-weight, -weight))
+        return Bounds(-(-(low + lost.low) // atom.divisor), (high + lost.high) // atom.divisor)
 
     @cached_property
     def estimate(self) -> int:

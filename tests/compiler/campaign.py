@@ -2,6 +2,8 @@
 
 python -m tests.compiler.campaign vectors|recorded|random|products [--isa NAME]... [--count N]
 
+With --open-shapes, one compilation of each random graph runs at many sizes.
+
 An Arm instruction set runs for real, as standalone libraries under QEMU. An x86 one that this
 machine lacks is emulated.
 """
@@ -11,21 +13,29 @@ import faulthandler
 import sys
 import tempfile
 from collections import Counter
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
+import nncli
 from nncli import limits
 from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.codegen.module import generate
+from nncli.compiler.lowering import lower
 from nncli.compiler.pipeline import optimize
+from nncli.compiler.standalone.maxima import bounded
 from nncli.compiler.targets import ISAS
+from nncli.devices import Options
 from nncli.devices.jit.compilation import assemble
 from nncli.graph import validate
+from nncli.model.extents import substituted
+from nncli.ops import Clock
 from tests.compiler import cases
-from tests.compiler.c_programs import CORTEX_A53, CORTEX_A76, run_libraries
-from tests.compiler.harness import run_guarded
+from tests.compiler.c_programs import CORTEX_A53, CORTEX_A76, run_libraries, run_resized
+from tests.compiler.harness import CompiledOnly, LeftToTheReference, run_guarded
 from tests.compiler.isas import NATIVE, TARGETS
 
 ARM_SYSTEMS = {"neon": CORTEX_A53, "neon-dot": CORTEX_A76}
@@ -35,25 +45,95 @@ HANG_SECONDS = 600
 _compile_once = lru_cache(4096)(compile_object)  # many vectors differ only in their numbers
 
 
-def _guarded_outputs(case, target, at_end):
-    graph = validate(case.model).model.main
+def _guarded_outputs(runs, target, at_end):
+    """None for a run whose shapes broadcast in a way that is left to the reference."""
+    graph = validate(runs[0].model).model.main
     generated = generate(optimize(graph, target), target)
     with mock.patch("nncli.devices.jit.compilation.compile_object", _compile_once):
         artifact = assemble(generated, target, limits.WORKING_MEMORY)
-    return run_guarded(graph, generated, artifact, case.inputs, at_end)
+    prepared = CompiledOnly(artifact, graph, Options()) if artifact.is_open else None
+    for case in runs:
+        try:
+            values = {}
+            if prepared:
+                prepared.run([np.ascontiguousarray(x) for x in case.inputs], Clock())
+                values = prepared.extents(generated)
+        except LeftToTheReference:
+            assert _breaks_an_equality(generated.program, graph, case.inputs)
+            yield None
+            continue
+        sized = partial(substituted, values=values.get)
+        yield run_guarded(generated, artifact, target, sized, case.inputs, at_end)
+
+
+def _breaks_an_equality(program, graph, inputs):
+    """Compiled code takes open extents that broadcast to be equal, though one may be 1."""
+    pairs = zip(graph.select(graph.inputs), inputs, strict=True)
+    sizes = (
+        n
+        for x, array in pairs
+        for own, n in zip(x.shape, np.shape(array), strict=False)
+        if own is None
+    )
+    values = dict(zip(program.given, sizes, strict=True))
+    equalities = (each.extent for each in program.assumptions if each.is_zero)
+    return any(substituted(zero, lambda atom: values.get(atom.extent)) for zero in equalities)
 
 
 def faults_in_process(batch, target):
+    """The batch holds cases, or lists of them that share a model."""
     faults = []
-    for number, case in enumerate(batch):
+    for number, each in enumerate(batch):
+        runs = each if isinstance(each, list) else [each]
         try:
-            faults.append(cases.fault_in(case, _guarded_outputs(case, target, number % 4 > 0)))
+            results = zip(runs, _guarded_outputs(runs, target, number % 4 > 0), strict=True)
+            faults += (cases.fault_in(case, outputs) for case, outputs in results if outputs)
         except Exception as error:
-            faults.append(f"{case.name}: {error!r}")
+            faults.append(f"{runs[0].name}: {error!r:.300}")
+    return list(filter(None, faults))
+
+
+def faults_of_resized_library(runs, system, isa):
+    """The runs, in a library whose maxima are their largest extents."""
+    model = validate(runs[0].model).model
+    graph = model.main
+    inputs = [[np.ascontiguousarray(x) for x in case.inputs] for case in runs]
+    largest = (
+        np.max([x.shape for x in each], axis=0).tolist() for each in zip(*inputs, strict=True)
+    )
+    maxima = {
+        name: tuple(dims)
+        for (name, operand), dims in zip(model.inputs.items(), largest, strict=True)
+        if operand.dims is None
+    }
+    taken = bounded(model, maxima)
+    shapes = taken.shapes
+    places = {n: (i, a) for i, shape in enumerate(shapes) for a, n in enumerate(shape)}
+    given = lower(taken.model.main, shapes).given
+    if not given:
+        return []
+    reference, work, kept = nncli.compile(model, ["nnapi-reference"]), [], []
+    for case, xs in zip(runs, inputs, strict=True):
+        values = {n: xs[places[n][0]].shape[places[n][1]] for n in given}
+        sized = partial(substituted, values=lambda atom, values=values: values.get(atom.extent))
+        if all(
+            tuple(map(sized, shape or (1,))) == x.shape for shape, x in zip(shapes, xs, strict=True)
+        ):
+            work.append((values.values(), xs, list(reference.run(xs).values())))
+            kept.append(case)
+    with tempfile.TemporaryDirectory() as folder:
+        results = run_resized(model, maxima, work, system, isa, Path(folder))
+    faults = [
+        cases.fault_in(case, outputs) if not code else f"{case.name}: result code {code}"
+        for case, (code, outputs) in zip(kept, results, strict=True)
+        if not (code and _breaks_an_equality(lower(graph), graph, case.inputs))
+    ]
     return list(filter(None, faults))
 
 
 def faults_under_qemu(batch, isa):
+    if isinstance(batch[0], list):
+        return [f for runs in batch for f in faults_of_resized_library(runs, ARM_SYSTEMS[isa], isa)]
     with tempfile.TemporaryDirectory() as folder:
         work = [(case.model, case.inputs) for case in batch]
         results = run_libraries(work, ARM_SYSTEMS[isa], isa, Path(folder))
@@ -70,13 +150,15 @@ def main():
     parser.add_argument("--isa", action="append", choices=ISAS, help="default: all")
     parser.add_argument("--count", type=int, default=1000, help="of random graphs")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--open-shapes", action="store_true")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.count)
+    grow = cases.random_runs if arguments.open_shapes else cases.random_cases
     stream = {
         "vectors": cases.vector_cases(),
         "recorded": cases.recorded_cases(),
-        "random": cases.random_cases(seeds),
-        "products": cases.random_cases(seeds, cases.PRODUCTS),
+        "random": grow(seeds),
+        "products": grow(seeds, cases.PRODUCTS),
     }[arguments.cases]
     faulthandler.enable()
     total, failed = 0, Counter(dict.fromkeys(arguments.isa or ISAS, 0))

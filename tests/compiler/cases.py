@@ -7,8 +7,8 @@ import nncli
 from nncli.checking.case import Case, Status, judge_outputs
 from nncli.checking.fuzzing.campaign import operations_to_fuzz
 from nncli.checking.fuzzing.growing import Grower, OperationSet
-from nncli.checking.fuzzing.recipe import fuzzed_extra, kinds_of, recipe_of
-from nncli.checking.fuzzing.trial import as_case, criteria_for
+from nncli.checking.fuzzing.recipe import fuzzed_extra, kinds_of
+from nncli.checking.fuzzing.trial import cases_of
 from nncli.compiler.lowering import refusals
 from nncli.compiler.lowering.context import LOWERINGS
 from nncli.graph import validate
@@ -42,17 +42,24 @@ def recorded_cases(every=1):
             yield Case(result.name, result.model, result.inputs, result.outputs, exact=True)
 
 
-def random_cases(seeds, operations=tuple(LOWERINGS)):
+def random_cases(seeds, operations=None):
     """The fuzzer's graphs, which aim at ties, extreme zero points and ragged channel counts."""
+    for runs in random_runs(seeds, operations, open_shapes=False):
+        yield from runs
+
+
+def random_runs(seeds, operations=None, open_shapes=True):
+    """For each graph, its cases: with open shapes, those of many sizes."""
     extensions = [fuzzed_extra()]
     kinds = (k for name in operations_to_fuzz([], extensions) for k in kinds_of(name, extensions))
+    # A guarded run starts afresh, so it would not draw the random numbers of a later run.
+    operations = operations or LOWERINGS.keys() - {"RANDOM_UNIFORM"}
     wanted = tuple(kind for kind in kinds if kind.declaration.name in operations)
     grower = Grower(OperationSet(wanted), True, is_taken)
     for seed in seeds:
-        if nodes := grower.grow(seed):
-            case = as_case(nodes, exact=True, name=f"seed {seed}")
-            if is_taken(case.model):
-                yield replace(case, criteria=criteria_for(recipe_of(nodes)))
+        runs = cases_of(nodes, True, open_shapes) if (nodes := grower.grow(seed)) else []
+        if runs and is_taken(runs[0].model):
+            yield [replace(case, name=f"seed {seed}, run {n}") for n, case in enumerate(runs)]
 
 
 def fault_in(case, outputs):

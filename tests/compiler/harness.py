@@ -132,10 +132,14 @@ def check_runs(model, runs, target):
     return generated
 
 
+class LeftToTheReference(AssertionError):
+    pass
+
+
 class CompiledOnly(JitPrepared):
     @property
     def _reference(self):
-        raise AssertionError("the compiled code left the run to the reference")
+        raise LeftToTheReference
 
     def extents(self, generated):
         """Each symbol's value in the last run."""

@@ -60,3 +60,20 @@ def test_random_graphs():
 def test_random_graphs_on_arm(isa):
     ARM_SYSTEMS[isa].require()
     assert not faults_under_qemu(random_sample(), isa)
+
+
+@cache
+def open_sample():
+    sample = [*cases.random_runs(range(12)), *cases.random_runs(range(20, 32), cases.PRODUCTS)]
+    assert len(sample) >= 15
+    return sample
+
+
+def test_random_graphs_with_open_extents():
+    assert not spread_over_targets(open_sample())
+
+
+@pytest.mark.parametrize("isa", ARM_SYSTEMS)
+def test_random_graphs_with_open_extents_on_arm(isa):
+    ARM_SYSTEMS[isa].require()
+    assert not faults_under_qemu(open_sample()[::2], isa)

@@ -1,5 +1,6 @@
 """8-bit weights under float activations stay 8-bit in memory."""
 
+import numpy as np
 import pytest
 
 from nncli.compiler.linker import MemoryLayout
@@ -54,3 +55,19 @@ def test_the_gates_of_an_lstm_unless_their_zero_points_differ(target, zero_point
     y = net.add("UNIDIRECTIONAL_SEQUENCE_LSTM", x, activation="TANH", **named)
     is_compact = constant_bytes(net.check(target, y)) < 2 * 8 * units**2
     assert is_compact == (len(set(zero_points)) == 1)
+
+
+@on_each_target
+@pytest.mark.parametrize("rows", [1, 64])
+@pytest.mark.parametrize("kind", ["bfloat16", "float16", "all but one"])
+def test_float32_weights_that_fit_in_16_bits_stay_there_for_few_rows(target, rows, kind):
+    net = Net()
+    weights = net.random(F32, (1100, 1000)) / 32
+    if kind == "float16":
+        weights = weights.astype(np.float16).astype(np.float32)
+    else:
+        weights = (weights.view(np.uint32) & 0xFFFF0000).view(np.float32)
+        weights[-1, -1] += 1e-7 * (kind == "all but one")
+    y = net.add("FULLY_CONNECTED", net.feed((rows, 1000)), weights, np.zeros(1100, "f"))
+    can_convert = kind == "bfloat16" or (kind == "float16" and target.machine.converts_halves)
+    assert (constant_bytes(net.check(target, y)) < 3 * weights.size) == (rows == 1 and can_convert)

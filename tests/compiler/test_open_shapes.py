@@ -172,10 +172,11 @@ def test_extents_that_the_data_decides_are_measured(target):
 
 @on_each_target
 @pytest.mark.parametrize("combination", ["REPLACE", "ADD", "MUL", "MAXIMUM", "MINIMUM"])
-def test_updates_to_one_place_apply_in_order(target, combination):
+@pytest.mark.parametrize("rows", [[1], [2, 0, 2, -1, 0]], ids=str)
+def test_updates_to_one_place_apply_in_order(target, combination, rows):
     net = Open()
-    x, updates = net.open(3, "n"), net.open(5, "n")
-    places = np.array([[2], [0], [2], [-1], [0]], np.int32)
+    x, updates = net.open(3, "n"), net.open(len(rows), "n")
+    places = np.array(rows, np.int32)[:, None]
     y = net.add(extra.SCATTER_ND, x, places, updates, combination=combination, wraps=True)
     net.check_at(target, "n", LENGTHS, y, net.add("NEG", x))
 

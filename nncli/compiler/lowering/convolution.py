@@ -165,7 +165,8 @@ def _product(
 ) -> Product:
     """A layer with the operation's bias, activation and output."""
     require_fixed("the filter's shape", *op.filter.dims, x.shape[-1])
-    y, requantization = allocate(element_of(op.y), op.y.dims), None
+    rows = x.shape[-6:-3] or x.shape[:1]  # of windows, or of a matrix
+    y, requantization = allocate(element_of(op.y), (*rows, op.channels)), None
     if op.x.quantized:
         requantization = Requantization(op.multiplier, *_centred(op.bounds, op.y))
     return kind(

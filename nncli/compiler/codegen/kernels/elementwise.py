@@ -26,7 +26,7 @@ def emit_map(kernel: Kernel, layer: Map) -> None:
     lanes = lanes_for(layer.output.shape[-1], kernel.target)
     is_scatter = any(stride for view in moves for stride in view.strides)
     is_in_place = any(view.buffer is layer.output.buffer for view in layer.operands)
-    if is_scatter and (moves[0].strides[-1] or is_in_place):
+    if is_in_place or (is_scatter and moves[0].strides[-1]):  # overlapping strips would not do
         lanes = 1
     bases = [kernel.address(view) for view in views]
     with kernel.nested({}) if is_scatter else nullcontext():

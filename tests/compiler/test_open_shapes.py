@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.errors import OpFailed, OutOfMemory
+from nncli.errors import NnapiWarning, OpFailed, OutOfMemory
 from nncli.model import tensor
 from nncli.ops import extra
 from tests.compiler.harness import BOOL, F32, I32, S8, U8, kinds, on_each_target
@@ -208,7 +208,8 @@ def test_shapes_that_break_an_assumption_get_the_references_answer():
     model = net.imported(net.add("ADD", net.open("a"), net.open("b")))
     run = nncli.compile(model, ["cpu-jit"]).prepare_plan()
     clock = nncli.ops.Clock()
-    assert run([np.ones(3, "f"), np.ones(1, "f")], clock)[0].tolist() == [2, 2, 2]
+    with pytest.warns(NnapiWarning, match="slower reference"):
+        assert run([np.ones(3, "f"), np.ones(1, "f")], clock)[0].tolist() == [2, 2, 2]
     with pytest.raises(OpFailed, match="extents 3 and 2 must be equal"):
         run([np.ones(3, "f"), np.ones(2, "f")], clock)
 

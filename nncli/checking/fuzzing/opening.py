@@ -15,7 +15,15 @@ from nncli.checking.criteria import SMALL_GRAPH
 from nncli.checking.fuzzing.building import OPTIONS
 from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.conditioning import NoisyInterpreter, require_finite
-from nncli.checking.fuzzing.recipe import BuiltStep, Sample, assemble, free_inputs, outputs_of
+from nncli.checking.fuzzing.recipe import (
+    BuiltStep,
+    Sample,
+    assemble,
+    every_step,
+    free_inputs,
+    outputs_of,
+    recipe_of,
+)
 from nncli.checking.fuzzing.shape_arithmetic import Measured, computed
 from nncli.devices import Interpreter
 from nncli.errors import NnapiError
@@ -43,6 +51,8 @@ def open_cases(nodes: Sequence[BuiltStep], fixed: Case) -> list[Case]:
     biases = (s for node in nodes for s in node.reads if s.key[1] == "bias")
     if any(np.abs(bias.value.astype(float)).max() > LARGEST_BIAS for bias in biases):
         return []
+    if any(step.kind.declaration.is_random for step in every_step(recipe_of(nodes))):
+        return []  # its results depend on how many runs came before
     opener = _Opener(nodes, fixed)
     axes: Axes = frozenset()
     groups = opener.groups()

@@ -16,7 +16,7 @@ from nncli.devices.jit.loader import load
 from nncli.devices.jit.pages import zeroed
 from nncli.devices.jit.resizer import Resizer, Unfit
 from nncli.devices.jit.workspace import Tensors, Workspace, omitted_input
-from nncli.errors import OpFailed
+from nncli.errors import OpFailed, warn
 from nncli.model import Array, Graph
 from nncli.ops import Clock
 
@@ -76,7 +76,11 @@ class JitPrepared:
         except Unfit:
             # Either the shapes break a rule, which the reference names, or they broadcast in a way
             # that the code did not foresee.
-            return self._reference.run(inputs, clock)
+            results = self._reference.run(inputs, clock)
+            warn(
+                "cpu-jit took two open extents to be equal, so the slower reference ran these shapes"
+            )
+            return results
         outputs = [*map(_copy, workspace.staged_outputs)]
         while workspace.large_outputs:
             outputs.insert(*workspace.large_outputs.pop())

@@ -40,7 +40,7 @@ SHAPES = {
     "convolutions": lambda n: chain(
         n, "Conv({}, w)", "BatchNormalization({}, v, v, v, v)", "Relu({})"
     ),
-    "standard and extension in turn": lambda n: chain(n, "Tan({})", "Add({}, t0)"),
+    "standard and extension in turn": lambda n: chain(n, "Celu<alpha=-1.0>({})", "Add({}, t0)"),
     "one value, many readers": fan,
 }
 

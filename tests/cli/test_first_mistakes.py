@@ -67,7 +67,7 @@ def test_normalizing_an_image_is_not_warned_of():
 def test_input_shape_is_not_offered_where_it_cannot_help(tmp_path):
     onnx = pytest.importorskip("onnx")
     header = '<ir_version: 9, opset_import: ["" : 17]>'
-    graph = "g (float[n] x) => (float[n] y) { y = Tan(x) }"
+    graph = "g (float[n] x) => (float[n] y) { y = Celu<alpha=-1.0>(x) }"
     path = tmp_path / "erf.onnx"
     onnx.save(onnx.parser.parse_model(header + graph), path)
     cli("convert", path, tmp_path / "m.nnm")
@@ -75,7 +75,7 @@ def test_input_shape_is_not_offered_where_it_cannot_help(tmp_path):
     assert not cli("run", path, "-i", "1,2,3", "--input-shape", "x=3").stderr
 
     converting = "convert", path, tmp_path / "m.tflite"
-    assert "--input-shape" not in cli(*converting, status=1).stderr  # no size makes Tan writable
+    assert "--input-shape" not in cli(*converting, status=1).stderr  # no size makes it writable
     graph = "g (float[n] x) => (int64[1] y) { y = Shape(x) }"
     onnx.save(onnx.parser.parse_model(header + graph), path)
     assert not cli(*converting).stderr

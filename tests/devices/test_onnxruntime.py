@@ -13,7 +13,7 @@ from tests.convert.onnx.harness import DEVICES, agrees, convert, make, random, r
 
 
 def erf_model(folder):
-    return convert(folder, make("(float[3] x) => (float[3] y)", "y = Tan(x)"))
+    return convert(folder, make("(float[3] x) => (float[3] y)", "y = Celu<alpha=-1.0>(x)"))
 
 
 def refusal_with_parameters(model, content):
@@ -24,7 +24,8 @@ def refusal_with_parameters(model, content):
 
 
 def test_neighbours_share_one_session(tmp_path, monkeypatch):
-    source = make("(float[3] x) => (float[3] y)", "a = Tan(x)  b = Cos(a)  c = Relu(b)  y = Tan(c)")
+    body = "a = Celu<alpha=-1.0>(x)  b = Cos(a)  c = Relu(b)  y = Celu<alpha=-1.0>(c)"
+    source = make("(float[3] x) => (float[3] y)", body)
     compiled = nncli.compile(agrees(tmp_path, source), DEVICES, cache=False)
     calls, original = [], engine.OrtSession.run
     monkeypatch.setattr(engine.OrtSession, "run", lambda *a: calls.append(a) or original(*a))
@@ -44,14 +45,17 @@ def test_it_refuses_standard_operations(tmp_path):
 
 
 def test_it_refuses_what_the_engine_computes_differently(tmp_path):
-    body = "y = AveragePool<kernel_shape=[2], dilations=[2], ceil_mode=1, count_include_pad=1>(x)"
+    window = "kernel_shape=[2], dilations=[2], strides=[4]"
+    body = f"y = AveragePool<{window}, ceil_mode=1, count_include_pad=1>(x)"
     model = convert(tmp_path, make("(float[1,1,9] x) => (float[] y)", body, 19))
     assert "departs from the standard" in OnnxRuntimeDriver().supports(model.main)[0].reason
 
 
 def test_it_refuses_malformed_parameters(tmp_path):
     assert "not an ONNX model" in refusal_with_parameters(erf_model(tmp_path), b"\xff\xff")
-    two_nodes = make("(float[3] x) => (float[3] y)", "a = Tan(x)  y = Tan(a)").SerializeToString()
+    two_nodes = make(
+        "(float[3] x) => (float[3] y)", "a = Celu<alpha=-1.0>(x)  y = Celu<alpha=-1.0>(a)"
+    ).SerializeToString()
     assert "not one ONNX node" in refusal_with_parameters(erf_model(tmp_path), two_nodes)
 
 

@@ -14,6 +14,7 @@ from tests.rewrite.harness import run, single_uses, types
 
 X = np.random.default_rng(0).normal(size=(4, 8)).astype(np.float16)
 W = np.random.default_rng(1).normal(size=(8, 8)).astype(np.float16)
+NORM = "LayerNormalization"  # which is not lowered in float16
 
 
 def has_halves(model):
@@ -23,7 +24,7 @@ def has_halves(model):
 
 def from_onnx(folder, edge, *steps):
     """A chain of nodes in float16, between Casts if `edge` is float32."""
-    nodes = [("MatMul", ["w"], {}), *((step, [], {}) for step in steps)]
+    nodes = [("MatMul", ["w"], {}), *((step, ["v"] * (step == NORM), {}) for step in steps)]
     if edge == TensorProto.FLOAT:
         nodes = [("Cast", [], {"to": TensorProto.FLOAT16}), *nodes, ("Cast", [], {"to": edge})]
     names = ["x", *(f"t{n}" for n in range(len(nodes) - 1)), "y"]
@@ -34,7 +35,7 @@ def from_onnx(folder, edge, *steps):
         ],
         "halves",
         *([helper.make_tensor_value_info(name, edge, X.shape)] for name in "xy"),
-        [numpy_helper.from_array(W, "w")],
+        [numpy_helper.from_array(W, "w"), numpy_helper.from_array(W[0] / 4, "v")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
     onnx.save(model, path := folder / "halves.onnx")
@@ -51,9 +52,9 @@ def test_an_export_loses_its_casts_and_keeps_its_names(edge, tmp_path):
 
 
 def test_operations_of_another_format_stay_in_float16_between_casts(tmp_path):
-    source = from_onnx(tmp_path, TensorProto.FLOAT16, "Atan", "Hardmax", "Tanh")
+    source = from_onnx(tmp_path, TensorProto.FLOAT16, NORM, NORM, "Tanh")
     model = in_float32(source)
-    foreign = ["ai.onnx:Atan", "ai.onnx:Hardmax"]
+    foreign = [f"ai.onnx:{NORM}"] * 2
     assert types(model) == ["FULLY_CONNECTED", "CAST", *foreign, "CAST", "TANH"]
     (actual,) = nncli.compile(model, cache=False).run([X.astype(np.float32)]).values()
     (expected,) = nncli.compile(source, cache=False).run([X]).values()

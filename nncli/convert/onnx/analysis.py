@@ -11,6 +11,7 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from nncli.convert.importing import Inexpressible, reporting_bugs
+from nncli.convert.onnx.contrib import standard_nodes
 from nncli.convert.onnx.folding import Folder
 from nncli.convert.onnx.forking import depth, forked
 from nncli.convert.onnx.inference import Inference
@@ -68,6 +69,8 @@ class Analysis:
                     scope[proto.output[0]] = node.x
                 elif node.op == "If" and node.x.constant is not None:
                     yield from self._taken_branch(node, scope)
+                elif body := standard_nodes(node):
+                    waiting.extendleft(reversed(body))
                 else:
                     self._examine(node, declared)
                     if _may_fork(node) and (

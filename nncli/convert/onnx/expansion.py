@@ -15,7 +15,8 @@ from nncli.convert.onnx.source import Node, OnnxValue
 # Those whose definitions can be all standard operations, and are as accurate as the operation.
 DEFINED_BY_FUNCTION = {
     *("Attention", "CenterCropPad", "GeGLU", "HardSigmoid"),
-    "MeanVarianceNormalization",
+    *("CausalConvWithState", "GroupedMatMul", "ai.onnx.preview.FlexAttention"),
+    *("BlackmanWindow", "HammingWindow", "HannWindow", "MeanVarianceNormalization"),
     *("RMSNormalization", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"),
     *("RotaryEmbedding", "Selu", "Shrink", "Softsign", "SwiGLU", "Swish", "ThresholdedRelu"),
 }
@@ -62,7 +63,7 @@ def definition(node: Node) -> Expansion:
                 inner.attribute.remove(attribute)
     wanted = [name for name, value in zip(function.output, node.outputs, strict=False) if value]
     outputs = [onnx.ValueInfoProto(name=name) for name in wanted]
-    opsets = {opset.domain: opset.version for opset in function.opset_import}
+    opsets = {**node.opsets, **{opset.domain: opset.version for opset in function.opset_import}}
     return Expansion(helper.make_graph(function.node, node.op, [], outputs), inputs, opsets)
 
 

@@ -31,6 +31,8 @@ FOLDED = {
     *("Range", "Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Round"),
     *("ScatterND", "Sigmoid", "Sin", "Split", "Sqrt", "Sub", "Tanh", "Tile", "Transpose"),
     *("Trilu", "Where"),
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "IsInf", "IsNaN", "Sinh", "Tan"),
+    *("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"),
 }
 # For these, onnx's evaluator is far too slow or has gaps, so ONNX Runtime computes them.
 FOLDED_BY_ENGINE = {"CumSum", "GatherElements", "GatherND", "Resize"}

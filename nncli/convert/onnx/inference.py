@@ -14,6 +14,7 @@ from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from nncli import limits
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import extension
+from nncli.convert.onnx.equations import Equation
 from nncli.convert.onnx.protos import subgraphs, without_declared_shapes
 from nncli.convert.onnx.sizes import SHAPE_RULES, Extents, split_sizes
 from nncli.convert.onnx.source import OLDEST_OPSET, Malformed, Node, OnnxValue
@@ -32,9 +33,8 @@ INFERRED_LIKE = {
     "GroupNormalization": ("Identity", 1),
     "LessOrEqual": ("Less", 2),
     "MeanVarianceNormalization": ("Identity", 1),
+    "STFT": ("Identity", 1),  # onnx refuses the signal of rank 2 that PyTorch gives it
 }
-# ONNX Runtime takes more than onnx's inference does: PyTorch gives STFT a signal of rank 2.
-LAXER_IN_ENGINE = {"STFT"}
 # What onnx's compiled code raises for a node that it does not accept.
 ONNX_REFUSALS = (
     onnx.checker.ValidationError,
@@ -85,6 +85,8 @@ class Inference:
             self._correct(node)
 
     def _correct(self, node: Node) -> None:
+        if node.op == "STFT":
+            node.y.extents = self.symbols.extents([None, None, None, 2])
         try:
             shapes = self._shapes(node)
         except Malformed:
@@ -114,6 +116,9 @@ class Inference:
             return [(*batch, *node.y.sizes[len(batch) :])]
         if node.op == "Expand" and not node.y.is_static:
             return [broadcast(node.x.sizes, self.symbols.extents(node.formulas("shape")))]
+        if node.op == "Einsum":
+            found = (equation := Equation.of(node)).extents(node)
+            return [[broadcast(*((n,) for n in found[c]))[0] for c in equation.output]]
         if node.op == "Split" and not all(y.is_static for y in node.writes):
             axis, extents = node.x.axis(node.get("axis")), node.x.sizes
             sizes = split_sizes(node, node.formulas("split"))
@@ -164,8 +169,7 @@ def _output_types(node: Node, names: Mapping[int, str]) -> Mapping[str, TypeProt
         )
     except ONNX_REFUSALS as error:
         # With subgraphs, the fault may lie in a branch that is never taken.
-        may_run = node.op in LAXER_IN_ENGINE or any(subgraphs(node.proto))
-        if may_run and isinstance(error, onnx.shape_inference.InferenceError):
+        if any(subgraphs(node.proto)) and isinstance(error, onnx.shape_inference.InferenceError):
             return _types_from_engine(node, names)
         raise Malformed(str(error).strip().partition("\n")[0]) from error
 

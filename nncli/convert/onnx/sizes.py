@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.convert.onnx.symbols import erased
 from nncli.model import format_shape
@@ -304,7 +305,8 @@ def uncropped_extents(node: Node) -> list[int]:
 def _transposed(node: Node) -> Extents:
     """Corrects onnx's shape for a SAME ConvTranspose, which wrongly adds `output_padding`."""
     x, weights, wanted = node.x, node.required(1), node.get("output_shape")
-    if not wanted and not node.get("auto_pad").startswith("SAME"):
+    is_explicit = not wanted and not node.get("auto_pad").startswith("SAME")
+    if is_explicit and node.y.is_static:
         return None
     channels = weights.sizes[weights.axis(1)]
     leading = [x.sizes[0], channels * node.get("group")]
@@ -314,25 +316,100 @@ def _transposed(node: Node) -> Extents:
         return [*leading, *wanted[2 - x.rank :]]
     if not is_fixed(*weights.sizes[2:]):
         return [*leading, *[None] * (x.rank - 2)]
+    if is_explicit:
+        pairs = zip(uncropped_extents(node), explicit_pads(node), strict=True)
+        return [*leading, *(full - sum(pads) for full, pads in pairs)]
     # ONNX Runtime only ever crops, so a filter that is shorter than the stride gives less.
     parts = zip(x.sizes[2:], per_axis(node, "strides", 1), uncropped_extents(node), strict=True)
     return [*leading, *(minimum(extent * stride, full) for extent, stride, full in parts)]
 
 
+def _count(node: Node, name: str) -> int | None:
+    """A positive number or a formula, or None if the input is left out."""
+    if (value := node.named(name)) is None:
+        return None
+    if (number := whole_number(value)) is None:
+        raise Inexpressible(f"{name} is not known until run time")
+    if bounds(number).high < 1:
+        raise Malformed(f"{name} is {number}")
+    return number
+
+
+def dft_lengths(node: Node) -> tuple[int, int, int]:
+    """The axis of a DFT, the length of its signal, and that of its result."""
+    x, is_half, is_inverse = node.x, node.get("onesided"), node.get("inverse")
+    listed = np.ravel(node.get("axis", 1 if node.opsets[""] < 20 else -2)).tolist()
+    if len(listed) != 1 or (axis := x.axis(listed[0])) == x.rank - 1:
+        raise Malformed(f"axis is {listed!s:.40}")
+    length = _count(node, "dft_length")
+    if length is None:
+        length = 2 * (x.sizes[axis] - 1) if is_half and is_inverse else x.sizes[axis]
+    return axis, length, length // 2 + 1 if is_half and not is_inverse else length
+
+
+def _transformed(node: Node) -> Extents:
+    (axis, _, kept), extents = dft_lengths(node), node.x.sizes
+    parts = 1 if node.get("onesided") and node.get("inverse") else 2
+    return (*extents[:axis], kept, *extents[axis + 1 : -1], parts)
+
+
+def stft_frames(node: Node) -> tuple[int, int, int, int]:
+    """The number of an STFT's frames, their length, their step, and the bins of each."""
+    x, window, step = node.x, node.optional(2), _count(node, "frame_step")
+    lengths = [*(window.sizes if window else ()), *filter(None, [_count(node, "frame_length")])]
+    if x.rank not in (2, 3) or step is None or (window and window.rank != 1):
+        raise Malformed("it needs a batch of signals, a step, and a vector as its window")
+    if len(set(filter(is_fixed, lengths))) > 1:
+        raise Malformed("its window and its frames differ in length")
+    length = lengths[-1] if lengths else x.sizes[1]
+    count = (x.sizes[1] - length) // int(step) + 1
+    return count, length, step, length // 2 + 1 if node.get("onesided") else length
+
+
+def _framed(node: Node) -> Extents:
+    count, _, _, bins = stft_frames(node)
+    return node.x.sizes[0], count, bins, 2
+
+
+def _gridded(node: Node) -> Extents:
+    sizes = node.formulas("size")[2:]
+    return node.x.sizes[node.x.axis(0)], *sizes, len(sizes)
+
+
+def _unfolded(node: Node) -> Extents:
+    if node.x.rank != 3 or (taps := math.prod(node.integers("block_shape"))) < 1:
+        return None
+    return node.x.sizes[0], node.x.sizes[1] // taps, *node.formulas("image_shape")
+
+
+def _one_hot(node: Node) -> Extents:
+    extents: list[int | None] = list(node.x.sizes)
+    extents.insert(node.y.axis(node.get("axis")), whole_number(node.required(1)))
+    return None if node.y.is_static else extents
+
+
 SHAPE_RULES: dict[str, Callable[[Node], Extents]] = {
+    **dict.fromkeys(
+        ("BlackmanWindow", "HammingWindow", "HannWindow"), lambda node: [whole_number(node.x)]
+    ),
+    "AffineGrid": _gridded,
     "AveragePool": _pooled,
+    "Col2Im": _unfolded,
     "Concat": _concatenated,
     "ConstantOfShape": lambda node: node.formulas("input"),
     "Conv": _convolved,
     "ConvTranspose": _transposed,
+    "DFT": _transformed,
     "Flatten": _flattened,
     "LpPool": _pooled,
     "MaxPool": _pooled,
+    "OneHot": _one_hot,
     "Pad": _padded,
     "QLinearConv": _convolved,
     "Range": lambda node: None if node.y.is_static else [range_length(node)],
     "Reshape": _reshaped,
     "Resize": _resized,
+    "STFT": _framed,
     "Slice": _sliced,
     "Squeeze": _squeezed,
     "Tile": _tiled,

@@ -27,6 +27,8 @@ WEIGHTED = {
     **dict.fromkeys(("Conv", "ConvTranspose", "QLinearConv", "GroupNormalization"), (1,)),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), (1,)),
     **dict.fromkeys(("Gemm", "QLinearMatMul", "GRU", "LSTM", "RNN", "RotaryEmbedding"), (-1,)),
+    **dict.fromkeys(("Gemm", "QLinearMatMul", "LSTM", "RNN", "RotaryEmbedding"), (-1,)),
+    **dict.fromkeys(("DFT", "STFT"), (-1,)),
 }
 
 
@@ -219,6 +221,18 @@ def of_positives(d):
     return d.node(d.input(d.shape(), 1, 9))
 
 
+@draws("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan")
+def composed(d):
+    low, high = {"Acosh": (1, 9), "Atanh": (-0.49, 0.49)}.get(d.op, (-1, 1))
+    return d.node(d.input(d.shape(), low, high))
+
+
+@draws("IsInf", 10)
+def is_infinite(d):
+    x = d.rng.choice(np.array([0, 3e38, np.inf, -np.inf, np.nan], F32), d.shape())
+    return d.node(d.feed(x), detect_negative=d.flag(), detect_positive=d.flag())
+
+
 @draws("Abs Neg Relu Sign")
 def signed(d):
     d.type((*FLOATS, I32, I64, I8))
@@ -279,6 +293,14 @@ def binary(d):
     return d.node(d.input(d.broadcastable(shape)), d.weights(d.broadcastable(shape), *bounds))
 
 
+@draws("BitShift", 11)
+def shift(d):
+    d.type([U8])
+    shape = d.shape()
+    x, by = d.input(shape, 0, 127), d.weights(d.broadcastable(shape), 0, 3)
+    return d.node(x, by, direction=d.pick("LEFT", "RIGHT"))
+
+
 @draws("Mod", 10)
 def remainder(d):
     d.type((F32, I32, I64))
@@ -327,7 +349,7 @@ def cast(d):
 
 
 @draws("ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd")
-@draws("ReduceSum ReduceSumSquare")
+@draws("ReduceLogSumExp ReduceSum ReduceSumSquare")
 def reduction(d):
     d.type((*NUMBERS, BOOL) if d.op in ("ReduceMax", "ReduceMin") else (F32, F32, I32, I64))
     shape, since = d.shape(largest=3), 13 if d.op == "ReduceSum" else 18
@@ -359,7 +381,7 @@ def top_k(d):
     return node
 
 
-@draws("LogSoftmax Softmax")
+@draws("Hardmax LogSoftmax Softmax")
 def softmax(d):
     d.type(FLOATS)
     shape = d.shape(2)
@@ -367,7 +389,7 @@ def softmax(d):
 
 
 def image(d, channels=None):
-    spatial = d.several(d.pick(1, 2, 2, 2, 2, 2, 2, 3), 1, 9)
+    spatial = d.several(d.pick(1, 2, 2, 2, 2, 3), 1, 9)
     return [0 if d.empty else d.between(1, 2), channels or d.between(1, 3), *spatial]
 
 
@@ -400,15 +422,21 @@ def pool(d):
         overhangs = attributes["dilations"] and attributes["ceil_mode"]
         attributes["count_include_pad"] = None if overhangs else d.flag()
     elif d.op == "LpPool":
-        attributes["p"] = d.maybe(d.pick(1, 2, 2, 2))
+        attributes["p"] = d.maybe(d.pick(1, 2, 2, 3))
     else:
         attributes["storage_order"] = d.flag()
     return d.node(d.input(shape), kernel_shape=taps, **attributes)
 
 
-@draws("GlobalAveragePool GlobalMaxPool")
+@draws("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def global_pool(d):
-    return d.node(d.input(image(d)))
+    return d.node(d.input(image(d)), p=d.maybe(d.between(1, 3)) if "Lp" in d.op else None)
+
+
+@draws("LpNormalization")
+def unit_length(d):
+    shape = d.shape(1)
+    return d.node(d.input(shape, -1, 1), axis=d.maybe(d.axis(len(shape))), p=d.maybe(d.pick(1, 2)))
 
 
 def convolution_shapes(d):
@@ -431,7 +459,7 @@ def convolution(d):
 
 @draws("ConvTranspose")
 def transposed_convolution(d):
-    groups, outer = d.pick(1, 1, 1, 1, 2), d.between(1, 2)
+    groups, outer = d.pick(1, 1, 2, 3), d.between(1, 2)
     shape = image(d, groups * d.between(1, 2))
     taps = d.several(len(shape) - 2, 1, 4)
     attributes = window(d, shape, taps) | {"group": groups, "kernel_shape": d.maybe(taps)}
@@ -528,24 +556,164 @@ def resize(d):
     sampling += ["half_pixel_symmetric"] * (d.opset >= 19)
     sampling += ["tf_half_pixel_for_nn"] * (d.opset < 13)
     rounding = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    mode = "cubic" if d.dtype == F32 and d.chance(0.3) else mode
+    filters = mode in ("linear", "cubic") and d.opset >= 18 and d.chance()
     attributes = {
-        "mode": "cubic" if d.dtype == F32 and d.chance(0.05) else mode,
+        "mode": mode,
         "coordinate_transformation_mode": d.maybe(d.pick(*sampling)),
         "nearest_mode": d.maybe(d.pick(*rounding)),
-        "antialias": 1 if mode == "linear" and d.opset >= 18 and d.chance(0.2) else None,
+        "antialias": 1 if filters else None,
+        "cubic_coeff_a": d.maybe(-0.5),
+        "exclude_outside": d.flag() if filters or mode == "cubic" else None,
     }
     axes = list(range(count))
     if resized and d.opset >= 18 and d.chance():
         axes = d.random.sample(resized, len(resized))
         attributes["axes"] = axes
     nothing = d.constant([], F32) if d.opset < 13 else ""
-    if d.chance():
-        return d.node(x, nothing, d.scales([scales[i] for i in axes]), **attributes)
+    roi = nothing
+    if not filters and d.chance(0.1):  # ONNX Runtime does not crop an axis that keeps its size
+        attributes["coordinate_transformation_mode"] = "tf_crop_and_resize"
+        attributes["extrapolation_value"] = d.maybe(7.0)
+        ends = [
+            (d.pick(-0.21, 0.13), d.pick(0.77, 1.19)) if scales[i] >= 2 else (0, 1) for i in axes
+        ]
+        roi = d.constant(np.transpose(ends).ravel(), F32)
+    if roi != nothing or d.chance():
+        return d.node(x, roi, d.scales([scales[i] for i in axes]), **attributes)
     if "axes" in attributes:
         policies = ("stretch", "not_larger", "not_smaller")
         attributes["keep_aspect_ratio_policy"] = d.maybe(d.pick(*policies))
     sizes = [d.between(1, 24) if i in resized else shape[i] for i in axes]
     return d.node(x, nothing, nothing, d.sizes(sizes), **attributes)
+
+
+@draws("GridSample", 16)
+def grid_sample(d):
+    shape = [
+        d.between(1, 2),
+        d.between(1, 3),
+        *d.several(d.pick(2, 2, 3) if d.opset >= 20 else 2, 2, 6),
+    ]
+    count, prefix = len(shape) - 2, "bi" * (d.opset < 20)
+    grid = d.weights([shape[0], *d.several(count, 1, 4), count], *d.pick((-1, 1), (-4, 4)))
+    mode = d.pick("nearest", f"{prefix}linear", *[f"{prefix}cubic"] * (count == 2))
+    padding = d.maybe(d.pick("zeros", "border", "reflection"))
+    return d.node(d.input(shape), grid, mode=mode, padding_mode=padding, align_corners=d.flag())
+
+
+@draws("AffineGrid", 20)
+def affine_grid(d):
+    count, batch = d.between(2, 3), d.between(1, 2)
+    size = d.sizes([batch, 1, *d.several(count, 2, 5)])
+    return d.node(d.input([batch, count, count + 1]), size, align_corners=d.flag())
+
+
+@draws("Col2Im", 18)
+def columns_to_image(d):
+    count = d.between(1, 3)
+    # ONNX Runtime follows the standard's dilations only for two axes.
+    block, strides, dilations = (d.several(count, 1, most) for most in (3, 3, 1 + (count == 2)))
+    sizes, pads = d.several(count, 5, 7), d.several(2 * count, 0, 1)
+    padded = np.add(sizes, pads[:count]) + pads[count:]
+    windows = ((padded - np.multiply(np.subtract(block, 1), dilations) - 1) // strides + 1).prod()
+    x = d.input([d.between(1, 2), d.between(1, 2) * math.prod(block), windows])
+    return d.node(
+        x, d.sizes(sizes), d.integers(block), strides=strides, dilations=dilations, pads=pads
+    )
+
+
+@draws("Einsum", 12)
+def einsum(d):
+    d.type((*FLOATS, F32, I32, I64))
+    extents = dict(zip("abcDe", d.several(5, 1, 4), strict=True))
+    batch, parts, inputs = d.shape(0, 2, 3) if d.chance(0.3) else None, [], []
+    for _ in range(d.pick(1, 2, 2, 2, 3, 4)):
+        labels = d.pick(*[d.random.sample] * 4, d.random.choices)([*extents], k=d.between(0, 3))
+        shape = [extents[c] if labels.count(c) > 1 or d.chance(0.9) else 1 for c in labels]
+        if batch is not None:
+            at = d.between(0, len(labels))
+            labels.insert(at, "...")
+            shape[at:at] = [d.pick(n, n, 1) for n in batch]
+        parts.append("".join(labels))
+        inputs.append((d.weights if inputs and d.chance() else d.input)(shape))
+    used = sorted(set("".join(parts)) - {"."})
+    kept = d.random.sample(used, d.between(0, len(used))) + ["..."] * (batch is not None)
+    d.random.shuffle(kept)
+    return d.node(*inputs, equation=", ".join(parts) + f" -> {''.join(kept)}" * d.chance(0.8))
+
+
+@draws("DFT", 17)
+def fourier(d):
+    shape, is_inverse, is_half = d.shape(2, 3, 9), d.flag(), d.flag()
+    axis = d.between(1, len(shape) - 1)
+    shape[axis] = d.pick(shape[axis] + 1, shape[axis] + 1, 1025 if is_inverse and is_half else 1024)
+    x = d.input([*shape, (2 if is_inverse else 1) if is_half else d.between(1, 2)])
+    length = d.integers(d.pick(None, None, d.between(2, 12), 2048))
+    if is_inverse and is_half:  # ONNX Runtime neither cuts nor fills the bins as the standard does
+        length = d.integers(d.maybe(2 * shape[axis] - 1) if shape[axis] < 99 else None)
+    axis -= (len(shape) + 1) * d.chance()
+    if d.opset >= 20:
+        return d.node(x, length, d.integers(axis), inverse=is_inverse, onesided=is_half)
+    return d.node(x, length, axis=axis, inverse=is_inverse, onesided=is_half)
+
+
+@draws("STFT", 17)
+def short_time_fourier(d):
+    length, is_half = d.pick(4, 6, 7, 16, 1024), d.flag()
+    parts = d.pick([], [1], [1]) if is_half != 0 else [1]
+    x, window = (
+        d.input([d.between(1, 2), length + d.between(0, 20), *parts]),
+        d.optional_weights([length]),
+    )
+    given = d.integers(length if not window or d.chance() else None)
+    return d.node(x, d.integers(d.between(1, 8)), window, given, onesided=is_half)
+
+
+@draws("BlackmanWindow HammingWindow HannWindow", 17)
+def window_function(d):
+    return d.node(d.sizes(d.between(2, 20)), periodic=d.flag())
+
+
+@draws("OneHot", 11)
+def one_hot(d):
+    d.type((F32, I64))
+    shape, depth = d.shape(1, 3), d.between(1, 5)
+    x, values = d.input(shape, -6, 6, dtype=I64), d.weights([2])
+    return d.node(x, d.sizes(depth), values, axis=d.maybe(d.axis(len(shape) + 1)))
+
+
+@draws("EyeLike")
+def eye(d):
+    d.type((F32, I32, I64))
+    return d.node(d.input(d.shape(2, 2)), k=d.maybe(d.between(-3, 3)), dtype=d.maybe(d.pick(1, 7)))
+
+
+@draws("Compress", 11)
+def compress(d):
+    d.type((F32, I32, I64))
+    shape = d.shape(1)
+    x, condition = d.input(shape), d.weights([d.between(1, 6)], dtype=BOOL)
+    return d.node(x, condition, axis=d.maybe(d.axis(len(shape))))
+
+
+@draws("ReverseSequence", 10)
+def reverse_sequences(d):
+    d.type((F32, I32, I64))
+    shape, time = d.shape(2), d.between(0, 1)
+    x, lengths = d.input(shape), d.weights([shape[1 - time]], 1, shape[time], dtype=I64)
+    return d.node(x, lengths, time_axis=time, batch_axis=1 - time)
+
+
+@draws("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", 13)
+def loss(d):
+    batch, classes, *others = shape = [n + 1 for n in d.shape(2, 4)]
+    x, labels = d.input(shape), d.values([batch, *others], 0, classes - 1, dtype=I64)
+    if (ignored := d.maybe(d.pick(-100, classes))) is not None:
+        labels.flat[1:2] = ignored
+    inputs = x, d.feed(labels), d.optional_weights([classes], 1, 2)
+    outputs, reduction = 1 + ("Softmax" in d.op and d.chance()), d.pick("none", "sum", "mean")
+    return d.node(*inputs, outputs=outputs, ignore_index=ignored, reduction=reduction)
 
 
 def epsilon(d):
@@ -919,7 +1087,7 @@ def spoil(drawn):
         arrays[name] = np.ones(d.shape(0, 4, 3), d.pick(*[arrays[name].dtype] * 3, *ANY_TYPE))
 
 
-def compare(folder, op, seed, empty=False, opened=False):
+def compare(folder, op, seed, empty=False, opened=False, execute=run):
     """How the node ran: "lowered", on the "engine", or "invalid" if ONNX Runtime refuses it.
 
     Raises an error if nncli refuses it or gives another result.
@@ -932,7 +1100,7 @@ def compare(folder, op, seed, empty=False, opened=False):
         return "invalid"
     try:
         model = convert(folder, source)
-        for actual, wanted in zip(run(model, drawn.feeds), expected, strict=True):
+        for actual, wanted in zip(execute(model, drawn.feeds), expected, strict=True):
             assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
             tolerance = {F16: 5e-3, F32: 2e-5}.get(wanted.dtype, 0)
             steps = drawn.steps if wanted.dtype in (U8, I8) else 0

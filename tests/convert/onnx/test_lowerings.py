@@ -238,9 +238,9 @@ def test_recurrent_layers(tmp_path, direction, op, gates, outputs):
     [
         (IMAGE, "y = Erf(x)", "float", "NNAPI has no Erf"),
         (IMAGE, "y = Gelu(x)", "float", "NNAPI has no Gelu"),
-        (IMAGE, "y = Conv<group=2, dilations=[2,2]>(x, grouped)", "float", "dilations is [2, 2]"),
+        (IMAGE, "y = Celu<alpha=-1.0>(x)", "float", "alpha is -1"),
         (IMAGE, "d, y = MaxPool<kernel_shape=[2,2]>(x)", "int64", "does not give its output 1"),
-        (IMAGE, "y = ArgMax<select_last_index=1>(x)", "int64", "select_last_index = 1"),
+        (IMAGE, "y = LayerNormalization<stash_type=11>(x, x)", "float", "stash_type = 11"),
         ("int64[3] x", "y = Add(x, x)", "int64", "has type int64"),
         ("uint8[3] x", "y = Add(x, x)", "uint8", "plain uint8"),
         ("int32[9] x", "y = Cast<to=2>(x)", "uint8", "wraps integers"),

@@ -4,19 +4,31 @@ from collections import Counter
 
 import pytest
 
+import nncli
 from nncli.convert.onnx.expansion import DEFINED_BY_FUNCTION
 from nncli.convert.onnx.lowerings import LOWERINGS
 from nncli.errors import BadData
-from tests.convert.onnx.harness import convert
+from tests.convert.onnx.harness import convert, run
 from tests.convert.onnx.random_nodes import GENERATORS, RandomNode, compare, spoil
 
 OPERATORS = sorted(GENERATORS)
-TOO_NEW_FOR_THE_ENGINE = {"GeGLU", "SwiGLU"}
+TOO_NEW_FOR_THE_ENGINE = {
+    *("CausalConvWithState", "Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp"),
+    *("SwiGLU", "ai.onnx.preview.FlexAttention"),
+}
 RANDOM = {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
 # The operators whose attributes decide sizes and positions get more seeds.
-SAMPLING = {"AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "Slice", "Upsample"}
+SAMPLING = {
+    *("AveragePool", "Conv", "ConvTranspose", "DFT", "Einsum", "GridSample", "MaxPool", "Resize"),
+    *("Slice", "Upsample"),
+}
 # ONNX Runtime crashes on an empty input of the first, and leaves the second's result unset.
 NEVER_EMPTY = {"InstanceNormalization", "QLinearMatMul"}
+COMPOSED = [
+    *("AffineGrid", "AveragePool", "BitShift", "Col2Im", "Compress", "Conv", "ConvTranspose"),
+    *("DFT", "Einsum", "EyeLike", "GridSample", "Hardmax", "LpPool", "MaxPool", "OneHot", "Resize"),
+    *("ReverseSequence", "STFT", "SoftmaxCrossEntropyLoss"),
+]
 SLOW = pytest.mark.slow
 
 
@@ -35,6 +47,24 @@ def test_random_attributes_agree(tmp_path, op, opened, seeds):
         if outcomes["lowered"] == wanted:
             return
     pytest.fail(f"too few nodes were lowered: {outcomes}")
+
+
+@SLOW
+@pytest.mark.parametrize("opened", [False, True])
+@pytest.mark.parametrize("op", COMPOSED)
+def test_composed_nodes_agree_when_compiled(tmp_path, op, opened):
+    compiled = []
+
+    def execute(model, feeds):
+        is_declared = all(operation.is_declared for operation in model.main.operations)
+        if not is_declared or model.main.operands[model.main.outputs[0]].rank0:
+            return run(model, feeds)  # the shape of a scalar is empty, which cpu-jit refuses
+        compiled.append(nncli.compile(model, ["cpu-jit"], cache=False))
+        return list(compiled[-1].run(feeds).values())
+
+    for seed in range(12):
+        compare(tmp_path, op, seed, opened=opened, execute=execute)
+    assert compiled
 
 
 @SLOW

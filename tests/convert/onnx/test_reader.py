@@ -39,7 +39,9 @@ def test_outputs_that_are_inputs_constants_or_repeats(tmp_path):
 
 
 def test_a_converted_model_survives_its_own_file(tmp_path):
-    source = make("(int64[2] i) => (float[] y)", "g = Gather(w, i)  y = Tan(g)", w=WEIGHTS)
+    source = make(
+        "(int64[2] i) => (float[] y)", "g = Gather(w, i)  y = Celu<alpha=-1.0>(g)", w=WEIGHTS
+    )
     nncli.save(convert(tmp_path, source), tmp_path / "model.nnm")
     inputs = {"i": np.array([3, -1])}
     np.testing.assert_array_equal(
@@ -78,8 +80,8 @@ def test_a_result_sized_by_data_may_be_empty(tmp_path):
 
 
 def test_an_operation_that_only_the_engine_knows(tmp_path):
-    source = make("(float[2,3] x) => (float[] y)", "g = com.microsoft.Gelu(x)  y = Relu(g)")
-    assert types(agrees(tmp_path, source)) == ["ai.onnx:com.microsoft.Gelu", "RELU"]
+    source = make("(float[3,3] x) => (float[] y)", "g = com.microsoft.Inverse(x)  y = Relu(g)")
+    assert types(agrees(tmp_path, source)) == ["ai.onnx:com.microsoft.Inverse", "RELU"]
 
 
 def test_an_operation_that_nothing_knows_converts_and_is_named(tmp_path):

@@ -2,7 +2,10 @@
 
 from nncli.convert.onnx.lowerings import (  # noqa: F401
     convolution,
+    einsum,
     elementwise,
+    fourier,
+    functions,
     generating,
     indexing,
     linear,
@@ -13,6 +16,8 @@ from nncli.convert.onnx.lowerings import (  # noqa: F401
     reduction,
     reshaping,
     resizing,
+    sampling,
+    selecting,
     slicing,
     suppression,
 )

@@ -23,6 +23,8 @@ from nncli.convert.onnx.lowerings.shaping import (
     unsqueezed,
     widen,
 )
+from nncli.convert.onnx.lowerings.terms import Term
+from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
 from nncli.graph import Ref
@@ -94,8 +96,13 @@ def position_of_extreme(g: GraphWriter, node: Node) -> None:
     axis, order = x.axis(node.get("axis")), g.order(x)
     if layout.without(order, [axis]) != layout.plain(x.rank - 1):
         order = layout.plain(x.rank)  # int32 cannot be transposed afterwards
-    type, narrow = node.op.upper(), as_int32(node.y)
-    if node.get("keepdims") and x.rank > 1:
+    type, narrow, keep = node.op.upper(), as_int32(node.y), node.get("keepdims")
+    if node.get("select_last_index"):
+        mirrored = reversed_along(g, g.ref(x, order), [stored := order.index(axis)])
+        dims = tuple(extent for i, extent in enumerate(x.sizes) if i != axis)
+        first = Term(g, mirrored, x.sizes).then(type, dims, axis=stored, result=INT32)
+        (Term.number(g, x.sizes[axis] - 1) - first).reshape(*narrow.sizes).define(narrow)
+    elif keep and x.rank > 1:
         shape = [extent for i, extent in enumerate(x.shape or ()) if i != axis]
         result = OperandType.TENSOR_INT32
         indices = g.add(type, g.ref(x, order), axis=order.index(axis), result=result, shape=shape)

@@ -1,28 +1,23 @@
-"""Resizing images."""
+"""Resizing: by NNAPI's operations where they agree, and otherwise along one axis at a time."""
 
-from collections.abc import Callable
-from functools import partial
+import math
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible, require
+from nncli.convert.importing import require
 from nncli.convert.onnx import layout
-from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter, require_standard
-from nncli.convert.onnx.lowerings.shaping import counting, pass_through, require_same_scale
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
+from nncli.convert.onnx.lowerings.sampling import cubic_weight, inside, taps_around
+from nncli.convert.onnx.lowerings.shaping import pass_through, require_same_scale
+from nncli.convert.onnx.lowerings.terms import Term
 from nncli.convert.onnx.lowerings.windows import NHWC
-from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.sizes import (
-    aspect_ratio_scale,
-    resize_scales,
-    resized_axes,
-)
-from nncli.convert.onnx.source import Node
-from nncli.graph import Ref
-from nncli.model import Array, OperandType
-from nncli.model.extents import at_least, exact_quotient, is_fixed, maximum
+from nncli.convert.onnx.sizes import aspect_ratio_scale, resize_scales, resized_axes
+from nncli.convert.onnx.source import Malformed, Node
+from nncli.model.extents import at_least, exact_quotient, is_fixed, maximum, symbol
 from nncli.ops import extra
 
 SAMPLING = {
@@ -33,46 +28,44 @@ SAMPLING = {
     "pytorch_half_pixel": {"half_pixel_centers": True},  # the same, above one pixel
 }
 # ONNX Runtime takes a position this near a half as a tie, since its float32 division is inexact.
-TIE_TOLERANCE = np.float32(1e-6)
-LONGEST_AXIS = 2**16
-FLOAT32 = OperandType.TENSOR_FLOAT32
+TIE_TOLERANCE = 1e-6
+CROPPING = "tf_crop_and_resize"
+ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+MOST_SEPARATE_TAPS = 16  # more are gathered at once, and summed
 
 
-def _nearest_whole(positions: Array, on_tie: Callable[[Array], Array]) -> Array:
-    is_tie = np.abs(positions - np.floor(positions) - np.float32(0.5)) <= TIE_TOLERANCE
-    return np.where(is_tie, on_tie(positions), np.rint(positions))
+class Stretch(NamedTuple):
+    """What becomes of one axis."""
 
-
-ROUNDING: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": partial(_nearest_whole, on_tie=np.floor),
-    "round_prefer_ceil": partial(_nearest_whole, on_tie=np.ceil),
-}
+    axis: int
+    old: int
+    new: int
+    scale: Term
 
 
 @lowers("Resize", "Upsample", traits=Trait.QUANTIZED)
 def resize(g: GraphWriter, node: Node) -> None:
-    # These concern cubic interpolation and cropping.
-    node.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode")
+    # Each of these concerns only some modes.
+    node.ignore("antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value")
+    node.ignore("nearest_mode")
     x, y = node.x, node.y
     require_standard(x)
     mode, sampling, scales = node.get("mode"), _sampling(node), _scales(node)
-    if mode not in ("nearest", "linear") or sampling not in SAMPLING:
-        raise Inexpressible(f"NNAPI has no {mode} resizing with {sampling} coordinates")
-    if node.get("antialias") and mode == "linear" and min(scales.values(), default=1) < 1:
-        raise Inexpressible("it filters before it shrinks, which NNAPI's resizing does not")
+    is_known = sampling in (*SAMPLING, CROPPING, "tf_half_pixel_for_nn")
+    require(
+        is_known and mode in ("nearest", "linear", "cubic"),
+        f"NNAPI has no {mode} resizing with {sampling} coordinates",
+    )
+    if sampling == CROPPING:
+        scales = {axis: scales.get(axis, 1) for axis in _cropped_axes(node, scales)}
     # ONNX Runtime copies an image of the same size, even if a scale is a little above 1.
-    if x.extents == y.extents or not scales:
+    if not scales or (x.extents == y.extents and sampling != CROPPING):
         pass_through(g, y, x)
         return
     require_standard(y)
-    if not all(is_fixed(x.sizes[axis], y.sizes[axis]) for axis in scales):
-        _resize_any_size(g, node, scales)
-    elif mode == "linear":
-        _linear(g, node, scales, sampling)
-    else:
-        _nearest(g, node, {axis: _sources(node, axis, scale) for axis, scale in scales.items()})
+    stretches = [_stretch(g, node, axis, scale) for axis, scale in scales.items()]
+    if not _emit_image(g, node, scales, stretches):
+        _emit_by_axes(g, node, scales, stretches)
 
 
 def _sampling(node: Node) -> str:
@@ -80,9 +73,9 @@ def _sampling(node: Node) -> str:
     return str(node.get("coordinate_transformation_mode") or "asymmetric")
 
 
-def _rounding(node: Node, scale: float) -> str:
-    """The nearest mode. Before opset 11 there was none, and this follows ONNX Runtime."""
-    return str(node.get("nearest_mode") or ("ceil" if scale < 1 else "floor"))
+def _rounding(node: Node) -> str:
+    """Before opset 11 there was no choice, and ONNX Runtime rounds up only to shrink."""
+    return str(node.get("nearest_mode") or "floor")
 
 
 def _scales(node: Node) -> dict[int, float]:
@@ -105,223 +98,198 @@ def _whole_ratio(old: int, new: int) -> float:
     return ratio if ratio is not None and is_fixed(ratio) else 0
 
 
-def _image_order(node: Node, axes: set[int]) -> layout.Order:
-    """The order that makes the resized axes an image's rows and columns."""
-    if node.x.rank == 4 and axes <= {2, 3}:
-        return NHWC
-    if node.x.rank == 4 and axes <= {1, 2}:
-        return layout.plain(4)
-    raise Inexpressible(f"it resizes axes {sorted(axes)} of {node.x.rank}, and not an image")
-
-
-def _linear(g: GraphWriter, node: Node, scales: dict[int, float], sampling: str) -> None:
-    x, y = node.x, node.y
-    try:
-        order = _bilinear_order(node, scales, sampling)
-    except Inexpressible:
-        if x.element != TensorProto.FLOAT:  # each step of a blend would be rounded
-            raise
-        _blend(g, node, scales)
-        return
-    size = {"height": y.extent(order[1]), "width": y.extent(order[2])}
-    g.emit(y, "RESIZE_BILINEAR", g.ref(x, order), **size, **SAMPLING[sampling], order=order)
-
-
-def _bilinear_order(node: Node, scales: dict[int, float], sampling: str) -> layout.Order:
-    """The order in which RESIZE_BILINEAR does the node's work, if it can."""
-    x, y, order = node.x, node.y, _image_order(node, set(scales))
-    require(is_fixed(y.sizes[order[1]], y.sizes[order[2]]), "the other axis is open")
-    for axis, scale in scales.items():
-        if np.float32(y.extent(axis) / x.extent(axis)) != np.float32(scale):
-            raise Inexpressible(f"{x.extent(axis)} × scale {scale:g} is not a whole size")
-        if sampling == "pytorch_half_pixel" and y.extent(axis) == 1:
-            raise Inexpressible("it takes a lone pixel from the corner, and NNAPI from the centre")
-    return order
-
-
-def _blend(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
-    """Linear resizing of any axes: along each, the weighted sum of two GATHERs."""
-    x = node.x
-    order = g.order(x)
-    ref, shape = g.ref(x, order), list(layout.arranged(x.shape or (), order))
-    for axis, scale in scales.items():
-        last, stored = x.extent(axis) - 1, order.index(axis)
-        positions = _positions(node, axis, scale).clip(0, last)
-        below, shape[stored] = positions.astype(np.int32), len(positions)
-        share = (positions - below).reshape(-1, *[1] * (x.rank - 1 - stored))
-        terms = [
-            g.add("MUL", g.add("GATHER", ref, taken, axis=stored), weights.astype(np.float32))
-            for taken, weights in ((below, 1 - share), (np.minimum(below + 1, last), share))
-        ]
-        ref = g.add("ADD", *terms, shape=shape)
-    g.define(node.y, ref, order)
-
-
-def _positions(node: Node, axis: int, scale: float) -> Array:
-    """Where in the input each output position lies."""
-    old, new, sampling = node.x.extent(axis), node.y.extent(axis), _sampling(node)
-    require(new <= LONGEST_AXIS, f"it resizes to {new:,}, and the limit is {LONGEST_AXIS:,}")
-    if sampling == "half_pixel_symmetric" and old * scale != new:
-        raise Inexpressible(f"{old} × scale {scale:g} is not a whole size")
-    targets, factor = np.arange(new, dtype=np.float32), np.float32(scale)
-    if sampling == "asymmetric":
-        return targets / factor
-    if sampling == "align_corners":
-        return targets * np.float32(old - 1) / np.float32(max(new - 1, 1))
-    if sampling == "pytorch_half_pixel" and new == 1:
-        return targets
-    if sampling == "half_pixel_symmetric":  # which ONNX Runtime computes in float64
-        return ((np.arange(new) + 0.5) / factor - 0.5).astype(np.float32)
-    return (targets + 0.5) / factor - 0.5
-
-
-def _sources(node: Node, axis: int, scale: float) -> Array:
-    """The input position that each output position copies."""
-    rounding = _rounding(node, scale)
-    require(rounding in ROUNDING, f"NNAPI has no resizing with rounding {rounding}")
-    nearest = ROUNDING[rounding](_positions(node, axis, scale))
-    return np.asarray(nearest.clip(0, node.x.extent(axis) - 1), np.int32)
-
-
-def _nearest(g: GraphWriter, node: Node, sources: dict[int, Array]) -> None:
-    x, y = node.x, node.y
-    is_image = x.rank == 4 and sources.keys() <= {2, 3} and is_fixed(*y.sizes[2:])
-    if is_image and all(_is_nnapis(taken, x.extent(axis)) for axis, taken in sources.items()):
-        size = {"height": y.extent(2), "width": y.extent(3)}
-        g.emit(y, "RESIZE_NEAREST_NEIGHBOR", g.ref(x, NHWC), **size, order=NHWC)
-        return
-    order = g.order(x)
-    ref, (*others, last) = g.ref(x, order), sources
-    for axis in others:
-        ref = g.add("GATHER", ref, sources[axis], axis=order.index(axis))
-    g.emit(y, "GATHER", ref, sources[last], axis=order.index(last), order=order)
-
-
-def _is_nnapis(sources: Array, old: int) -> bool:
-    step = np.float32(old) / np.float32(len(sources))
-    return np.array_equal(sources, np.floor(np.arange(len(sources), dtype=np.float32) * step))
-
-
-def _resize_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
-    """Resizes along an open axis, or to an open size."""
-    x, y, sampling, is_linear = node.x, node.y, _sampling(node), node.get("mode") == "linear"
-    axes, is_to_size = set(scales), resize_scales(node) is None
-    if x.rank == 4 and (axes <= {2, 3} or axes <= {1, 2}):
-        order, rounding = _image_order(node, axes), _rounding(node, 2)
-        named: dict[str, Any] = dict(SAMPLING[sampling]) if is_linear else {}
-        is_centred = "half_pixel" in sampling and rounding.startswith("round")
-        is_exact = is_linear or is_centred or (sampling, rounding) == ("asymmetric", "floor")
-        if is_exact and set(scales.values()) <= {2, 4, 8, 16, 32}:
-            type = "RESIZE_BILINEAR" if is_linear else "RESIZE_NEAREST_NEIGHBOR"
-            height, width = (scales.get(axis, 1) for axis in order[1:3])
-            named |= {"height_scale": height, "width_scale": width}
-            g.emit(y, type, g.ref(x, order), **named, order=order)
-            return
-        grows_whole = all(scale > 1 and float(scale).is_integer() for scale in scales.values())
-        # PyTorch's sampling differs for a lone pixel.
-        if is_linear and (grows_whole or (is_to_size and sampling != "pytorch_half_pixel")):
-            new = {axis: _stretch(g, node, axis, scale).new for axis, scale in scales.items()}
-            named["size"] = [new.get(axis, x.sizes[axis]) for axis in order[1:3]]
-            named["reason"] = "RESIZE_BILINEAR takes no size that is computed"
-            g.emit(y, extra.WIDENED["RESIZE_BILINEAR"], g.ref(x, order), **named, order=order)
-            return
-    require(not is_linear or x.element == TensorProto.FLOAT, "each step would be rounded")
-    require(is_to_size or sampling != "half_pixel_symmetric", "its size may not be whole")
-    _gather_any_size(g, node, scales)
-
-
-class Stretch(NamedTuple):
-    old: int
-    new: int
-    scale: Ref
+def _cropped_axes(node: Node, scales: dict[int, float]) -> list[int]:
+    axes, roi = resized_axes(node), node.required(1)
+    if roi.extents != (2 * len(axes),):
+        raise Malformed(f"its roi is not a start and an end for each of {len(axes)} axes")
+    if roi.constant is None:
+        return axes
+    ranges = zip(axes, roi.constant.reshape(2, -1).T.tolist(), strict=True)
+    return [axis for axis, ends in ranges if axis in scales or ends != [0, 1]]
 
 
 def _stretch(g: GraphWriter, node: Node, axis: int, scale: float) -> Stretch:
     old, new, position = node.x.sizes[axis], node.y.sizes[axis], resized_axes(node).index(axis)
-    factor = g.builder.constant(np.array([scale], np.float32))
+    factor = Term.constant(g, scale, np.float32)
     if resize_scales(node) is None:
-        new = g.numbers(node, "sizes")[position]
-        factor = factor if scale else g.add("DIV", _as_float(g, new), _as_float(g, old))
-        return Stretch(old, new, factor)
+        new = new if is_fixed(new) else g.numbers(node, "sizes")[position]
+        return Stretch(axis, old, new, factor if scale else Term.number(g, new).floats() / old)
     if not scale and (computed := node.named("scales")):
-        factor = g.add("GATHER", g.ref(computed), [position], axis=0)
+        factor = Term.of(g, computed).cut(0, position, 1)
     if not g.measurer.can_compute(new):
-        scaled = g.add("CAST", g.add("MUL", _as_float(g, old), factor), result=INT32)
-        g.measurer.note(scaled, [new], are_extents=False)
-    return Stretch(old, new, factor)
+        g.measurer.note((factor * old).integers().ref, [new], are_extents=False)
+    return Stretch(axis, old, new, factor)
 
 
-def _gather_any_size(g: GraphWriter, node: Node, scales: dict[int, float]) -> None:
-    """As `_nearest` and `_blend` do, with positions that the run computes."""
-    x, y, order = node.x, node.y, g.order(node.x)
-    require_same_scale(x, y)
-    stretches = {axis: _stretch(g, node, axis, scale) for axis, scale in scales.items()}
-    changes = None  # ONNX Runtime copies an image whose size no scale changes
-    if resize_scales(node) and all(not scale or 1 < scale < 2 for scale in scales.values()):
-        change = sum(abs(new - old) for old, new, _ in stretches.values())
-        changes = g.add("GREATER", _as_float(g, change), [0.0], result=BOOL8)
-    ref, shape = g.ref(x, order), layout.arranged(x.sizes, order)
-    for axis, stretch in stretches.items():
-        stored, last = order.index(axis), stretch.old - 1
-        shape[stored] = y.sizes[axis]
-        targets = g.add("CAST", counting(g, stretch.new), result=FLOAT32)
-        positions = _computed_positions(g, _sampling(node), targets, stretch)
-        if changes:
-            positions = g.add(extra.SELECT_V2, changes, positions, targets, result=FLOAT32)
-        if node.get("mode") == "nearest":
-            whole = _rounded(g, positions, _rounding(node, scales[axis] or 1))
-            if not scales[axis] and not node.get("nearest_mode"):
-                shrinks = g.add("LESS", stretch.scale, [1.0], result=BOOL8)
-                above = _rounded(g, positions, "ceil")
-                whole = g.add(extra.SELECT_V2, shrinks, above, whole, result=FLOAT32)
-            ref = g.add("GATHER", ref, _inside(g, whole, last), axis=stored, shape=shape)
-            continue
-        positions = g.add("MINIMUM", g.add("RELU", positions), _as_float(g, last))
-        below = g.add("FLOOR", positions)
-        share = g.reshape(g.add("SUB", positions, below), [None, *[1] * (x.rank - 1 - stored)])
-        pairs = (below, g.add("SUB", [1.0], share)), (g.add("ADD", below, [1.0]), share)
-        terms = [
-            g.add("MUL", g.add("GATHER", ref, _inside(g, taken, last), axis=stored), weights)
-            for taken, weights in pairs
-        ]
-        ref = g.add("ADD", *terms, shape=shape)
-    g.define(y, ref, order)
+def _filters(node: Node, scale: float) -> bool:
+    return bool(node.get("antialias")) and node.get("mode") != "nearest" and scale < 1
 
 
-def _as_float(g: GraphWriter, number: int) -> Ref:
-    if is_fixed(number):
-        return g.builder.constant(np.array([number], np.float32))
-    return g.add("CAST", g.measurer.tensor([number], (1,)), result=FLOAT32)
-
-
-def _computed_positions(g: GraphWriter, sampling: str, targets: Ref, stretch: Stretch) -> Ref:
-    """What `_positions` gives, in the same float32 steps."""
-    old, new, factor = stretch
-    if sampling == "align_corners":
-        spread = g.add("MUL", targets, _as_float(g, old - 1))
-        return g.add("DIV", spread, _as_float(g, maximum(new - 1, 1)))
-    if sampling == "asymmetric":
-        return g.add("DIV", targets, factor)
-    positions = g.add("SUB", g.add("DIV", g.add("ADD", targets, [0.5]), factor), [0.5])
-    if sampling == "pytorch_half_pixel":
-        return g.add("MUL", positions, _as_float(g, at_least(new, 2)))
-    return positions
-
-
-def _rounded(g: GraphWriter, positions: Ref, rounding: str) -> Ref:
-    require(rounding in ROUNDING, f"NNAPI has no resizing with rounding {rounding}")
-    if rounding == "ceil":
-        return g.add("NEG", g.add("FLOOR", g.add("NEG", positions)))
-    below = g.add("FLOOR", positions)
-    if rounding == "floor":
-        return below
-    past_half = g.add("SUB", g.add("SUB", positions, below), [0.5])
-    if rounding == "round_prefer_floor":
-        is_up = g.add("GREATER", past_half, [TIE_TOLERANCE], result=BOOL8)
+def _emit_image(
+    g: GraphWriter, node: Node, scales: dict[int, float], stretches: list[Stretch]
+) -> bool:
+    """Adds one of NNAPI's resizings, if one gives the node's result."""
+    x, y, mode, sampling = node.x, node.y, node.get("mode"), _sampling(node)
+    orders = (NHWC, layout.plain(4)) if x.rank == 4 else ()
+    order = next((order for order in orders if scales.keys() <= set(order[1:3])), None)
+    if order is None or mode == "cubic" or sampling not in SAMPLING:
+        return False
+    if _filters(node, min(scales.values())):
+        return False
+    is_linear = mode == "linear"
+    type: Any = "RESIZE_BILINEAR" if is_linear else "RESIZE_NEAREST_NEIGHBOR"
+    named: dict[str, Any] = dict(SAMPLING[sampling]) if is_linear else {}
+    size = [next((s.new for s in stretches if s.axis == i), x.sizes[i]) for i in order[1:3]]
+    if is_fixed(*size, *(stretch.old for stretch in stretches)):
+        agrees = all(_is_nnapis(g, node, stretch) for stretch in stretches)
+        named |= {"height": size[0], "width": size[1]}
+    elif set(scales.values()) <= {2, 4, 8, 16, 32}:
+        rounding = _rounding(node)
+        is_centred = "half_pixel" in sampling and rounding.startswith("round")
+        agrees = is_linear or is_centred or (sampling, rounding) == ("asymmetric", "floor")
+        named |= {"height_scale": scales.get(order[1], 1), "width_scale": scales.get(order[2], 1)}
     else:
-        is_up = g.add("GREATER_EQUAL", past_half, [-TIE_TOLERANCE], result=BOOL8)
-    return g.add("SELECT", is_up, g.add("ADD", below, [1.0]), below, result=below.operand.type)
+        grows_whole = all(scale > 1 and float(scale).is_integer() for scale in scales.values())
+        # PyTorch's sampling differs for a lone pixel.
+        is_to_size = resize_scales(node) is None and sampling != "pytorch_half_pixel"
+        agrees = is_linear and (grows_whole or is_to_size)
+        type = extra.WIDENED["RESIZE_BILINEAR"]
+        named |= {"size": size, "reason": "RESIZE_BILINEAR takes no size that is computed"}
+    if agrees:
+        g.emit(y, type, g.ref(x, order), **named, order=order)
+    return agrees
 
 
-def _inside(g: GraphWriter, whole: Ref, last: int) -> Ref:
-    return g.add("MINIMUM", g.add("CAST", g.add("RELU", whole), result=INT32), [last])
+def _is_nnapis(g: GraphWriter, node: Node, stretch: Stretch) -> bool:
+    """Whether NNAPI samples an axis of fixed sizes as the node does."""
+    _, old, new, scale = stretch
+    if node.get("mode") == "linear":
+        is_lone = _sampling(node) == "pytorch_half_pixel" and new == 1
+        return bool(np.float32(new / old) == scale.array) and not is_lone
+    sources = inside(_nearest(node, _positions(g, node, stretch), scale), old).array
+    step = np.float32(old) / np.float32(new)
+    return sources is not None and np.array_equal(
+        sources, np.floor(np.arange(new, dtype=np.float32) * step)
+    )
+
+
+def _emit_by_axes(
+    g: GraphWriter, node: Node, scales: dict[int, float], stretches: list[Stretch]
+) -> None:
+    order, is_nearest = g.order(node.x), node.get("mode") == "nearest"
+    require_same_scale(node.x, node.y)
+    x = (Term.of if is_nearest else Term.real)(g, node.x, order)
+    change, outside = sum(abs(new - old) for _, old, new, _ in stretches), []
+    may_copy = resize_scales(node) and all(not n or 1 < n < 2 for n in scales.values())
+
+    def urgency(stretch: Stretch) -> int:
+        """An inner axis has the slowest gathers, so its turn is when the tensor is smallest."""
+        return order.index(stretch.axis) * (-1 if scales[stretch.axis] > 1 else 1)
+
+    for stretch in sorted(stretches, key=urgency):
+        stored, positions = order.index(stretch.axis), _positions(g, node, stretch)
+        if _sampling(node) == CROPPING:
+            outside.append(((positions < 0) | (positions > stretch.old - 1)).along(stored, x.rank))
+        elif may_copy and not is_fixed(change):  # as ONNX Runtime does, if no size changes
+            targets = Term.counting(g, stretch.new).floats()
+            positions = positions.where(Term.number(g, change) > 0, targets)
+        if is_nearest:
+            x = x.take(inside(_nearest(node, positions, stretch.scale), stretch.old), stored)
+        elif _filters(node, scales[stretch.axis]):
+            x = _filtered(node, x, stored, positions, stretch.scale)
+        else:
+            x = _interpolated(node, x, stored, positions)
+    for is_outside in outside:
+        require(x.dtype.kind == "f", "it extrapolates integers")
+        x = Term.constant(g, node.get("extrapolation_value"), x.dtype).where(is_outside, x)
+    x.define(node.y, order)
+
+
+def _positions(g: GraphWriter, node: Node, stretch: Stretch) -> Term:
+    """Where in the input each output position lies, in ONNX Runtime's float32 steps."""
+    (axis, old, new, scale), sampling = stretch, _sampling(node)
+    targets = Term.counting(g, new).floats()
+    if sampling == "asymmetric":
+        return targets / scale
+    if sampling == "align_corners":
+        return targets * (old - 1) / maximum(new - 1, 1)
+    if sampling == "tf_half_pixel_for_nn":
+        return (targets + 0.5) / scale
+    if sampling == CROPPING:
+        axes, roi = resized_axes(node), Term.real(g, node.required(1))
+        start, end = (roi.cut(0, axes.index(axis) + first, 1) for first in (0, len(axes)))
+        spread = start * (old - 1) + targets * (end - start) * (old - 1) / maximum(new - 1, 1)
+        return spread.where(Term.number(g, new) > 1, (start + end) * 0.5 * (old - 1))
+    if sampling == "half_pixel_symmetric":  # which ONNX Runtime finishes in float64
+        offset = (1 - Term.number(g, new).floats() / (scale * old)) * 0.5 * old
+        return (offset + (targets.floats(precise=True) + 0.5) / scale - 0.5).floats()
+    positions = (targets + 0.5) / scale - 0.5
+    return positions * at_least(new, 2) if sampling == "pytorch_half_pixel" else positions
+
+
+def _nearest(node: Node, positions: Term, scale: Term) -> Term:
+    rounding = _rounding(node)
+    require(rounding in ROUNDINGS, f"NNAPI has no resizing with rounding {rounding}")
+    below, above = positions.apply("FLOOR"), -(-positions).apply("FLOOR")
+    if not node.get("nearest_mode"):
+        return above.where(scale < 1, below)
+    past_half = positions - below - 0.5
+    if rounding == "round_prefer_floor":
+        return above.where(past_half > TIE_TOLERANCE, below)
+    if rounding == "round_prefer_ceil":
+        return below.where(past_half < -TIE_TOLERANCE, above)
+    return above if rounding == "ceil" else below
+
+
+def _counted(node: Node, whole: Term, weights: Term, extent: int) -> Term:
+    """The weights of taps, without those that `exclude_outside` leaves out."""
+    if not node.get("exclude_outside"):
+        return weights
+    return weights * (whole + 1).apply("MINIMUM", -whole + extent).clip(0, 1)
+
+
+def _blended(x: Term, axis: int, taps: list[tuple[Term, Term]]) -> Term:
+    extent = x.dims[axis]
+    parts = (x.take(inside(at, extent), axis) * weight.along(axis, x.rank) for at, weight in taps)
+    return reduce(Term.__add__, parts)
+
+
+def _interpolated(node: Node, x: Term, axis: int, positions: Term) -> Term:
+    extent = x.dims[axis]
+    if node.get("mode") == "linear":
+        return _blended(x, axis, taps_around(positions.clip(0, extent - 1), None))
+    taps = taps_around(positions, node.get("cubic_coeff_a", -0.75))
+    if node.get("exclude_outside"):
+        taps = [(whole, _counted(node, whole, weight, extent)) for whole, weight in taps]
+        total = reduce(add, (weight for _, weight in taps))
+        taps = [(whole, weight / total) for whole, weight in taps]
+    return _blended(x, axis, taps)
+
+
+def _filtered(node: Node, x: Term, axis: int, positions: Term, scale: Term) -> Term:
+    """Antialiasing: the kernel is as much wider as the axis shrinks."""
+    g, extent, is_linear = x.g, x.dims[axis], node.get("mode") == "linear"
+    scale = scale.apply("MINIMUM", 1)
+    reach = (1 if is_linear else 2) / scale
+    width = -(reach * -2).apply("FLOOR")
+    if width.array is None:
+        g.measurer.note(width.integers().ref, [count := symbol("taps", 1)], are_extents=False)
+    else:
+        count = int(width.array.item())
+    whole = (positions - reach).apply("FLOOR") + (Term.counting(g, count) + 1).floats().along(0, 2)
+    distance = abs(whole - positions) * scale
+    if is_linear:
+        weights = (1 - distance).apply("MAXIMUM", 0)
+    else:
+        weights = cubic_weight(distance, node.get("cubic_coeff_a"))
+    weights = _counted(node, whole, weights, extent)
+    weights = weights / weights.sum(0)
+    if is_fixed(count) and count <= MOST_SEPARATE_TAPS:
+        rows = (
+            [t.cut(0, i, 1).reshape(*positions.dims) for t in (whole, weights)]
+            for i in range(count)
+        )
+        return _blended(x, axis, [(at, weight) for at, weight in rows])
+    before, after = x.dims[:axis], x.dims[axis + 1 :]
+    lines = x.reshape(math.prod(before), extent, math.prod(after)).take(inside(whole, extent), 1)
+    return (lines * weights.along(1, 4)).sum(1).reshape(*before, *positions.dims, *after)

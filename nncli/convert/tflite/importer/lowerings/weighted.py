@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from nncli.convert.importing import require
+from nncli.convert.importing import require, window_cuts
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.schema import TensorType, generated
 from nncli.convert.tflite.format.tensors import unshaped
@@ -162,7 +162,7 @@ def volume_convolution(node: Node) -> Results:
     span = (taps - 1) * dilation + 1
     if options.padding == generated.Padding.SAME:
         x = node.add("PAD", x, paddings=_depth_padding(node, x, span, stride))
-    cuts = (slice(first, first + 1 - span or None, stride) for first in range(0, span, dilation))
+    cuts = window_cuts(span, stride, dilation)
     planes = [take(node, x, (slice(None), cut), unshaped(x.operand)) for cut in cuts]
     stacked = node.add("CONCATENATION", *planes, axis=4)
     images = node.reshape(stacked, (None, *node.extents(stacked)[2:]))

@@ -1,0 +1,348 @@
+"""Tensors for a lowering to compute with, as it would with NumPy's.
+
+A term knows its extents as formulas, and what is constant is computed at once. So one lowering
+serves fixed and open sizes alike.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from nncli.convert.importing import Inexpressible, require
+from nncli.convert.onnx import layout
+from nncli.convert.onnx.extension import STANDARD_TYPES
+from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter, describe, require_standard
+from nncli.convert.onnx.layout import Order
+from nncli.convert.onnx.lowerings.shaping import counting
+from nncli.convert.onnx.measuring import INT32
+from nncli.convert.onnx.source import BYTES, FLOATS, Malformed, OnnxValue
+from nncli.convert.onnx.symbols import Symbols, erased
+from nncli.graph import Ref
+from nncli.model import TENSOR_INT64, Array, Dims, ExtensionCode, OperandType, Type, format_shape
+from nncli.model.extents import is_fixed
+from nncli.ops import extra
+
+FLOAT32 = OperandType.TENSOR_FLOAT32
+DTYPES = {type: helper.tensor_dtype_to_np_dtype(code) for code, type in STANDARD_TYPES.items()}
+ELEMENTS = {type: code for code, type in STANDARD_TYPES.items()}
+MOST_FOLDED = 2**22  # elements; the run computes a larger result
+COMPARISONS: dict[str | ExtensionCode, Callable[..., Array]] = {
+    "EQUAL": np.equal,
+    "GREATER": np.greater,
+    "LESS": np.less,
+}
+FOLDS: dict[str | ExtensionCode, Callable[..., Array]] = {
+    **COMPARISONS,
+    "ABS": np.abs,
+    "ADD": np.add,
+    "DIV": lambda a, b: a / b if a.dtype.kind == "f" else a // b,
+    "FLOOR": np.floor,
+    "LOGICAL_OR": np.logical_or,
+    "MAXIMUM": np.maximum,
+    "MINIMUM": np.minimum,
+    "MUL": np.multiply,
+    "NEG": np.negative,
+    "SIN": np.sin,
+    "SUB": np.subtract,
+    extra.COS: np.cos,
+    extra.FLOOR_MOD: np.remainder,
+    extra.ROUND: np.rint,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    g: GraphWriter
+    held: Ref | Array  # a float64 constant becomes float32 when an operation reads it
+    dims: Dims
+
+    @classmethod
+    def of(cls, g: GraphWriter, value: OnnxValue, order: Order | None = None) -> Term:
+        require_standard(value)
+        order = order or layout.plain(value.rank)
+        if len(order) != value.rank:
+            raise Malformed(f'"{value.name}" has rank {value.rank}, but must have {len(order)}')
+        if value.constant is not None and value.element not in BYTES:
+            return cls.constant(g, value.constant.transpose(order))
+        return cls(g, g.ref(value, order), tuple(layout.arranged(value.sizes, order)))
+
+    @classmethod
+    def real(cls, g: GraphWriter, value: OnnxValue, order: Order | None = None) -> Term:
+        """Floats as float32, so that float16 is rounded only once, by `define`."""
+        require(value.element in FLOATS, f'"{value.name}" is {value.type_name}, and not float')
+        return cls.of(g, value, order).floats()
+
+    @classmethod
+    def constant(cls, g: GraphWriter, array: Any, dtype: Any = None) -> Term:
+        return cls(g, held := np.asarray(array, dtype), held.shape)
+
+    @classmethod
+    def number(cls, g: GraphWriter, number: int) -> Term:
+        """A formula of extents, as an int32 scalar."""
+        if is_fixed(number):
+            return cls.constant(g, number, np.int32)
+        return cls(g, g.measurer.tensor([number], (1,)), ())
+
+    @classmethod
+    def counting(cls, g: GraphWriter, length: int) -> Term:
+        if is_fixed(length) and length <= MOST_FOLDED:
+            return cls.constant(g, np.arange(length), np.int32)
+        return cls(g, counting(g, length), (length,))
+
+    def define(self, y: OnnxValue, order: Order | None = None) -> None:
+        require_standard(y)
+        wanted = layout.arranged(y.sizes, order) if order else y.sizes
+        pairs = zip(self.dims, wanted, strict=False)
+        if len(wanted) != self.rank or any(is_fixed(a, b) and a != b for a, b in pairs):
+            shapes = (format_shape(erased(dims)) for dims in (self.dims, wanted))
+            raise Malformed("its inputs give {}, but its result is {}".format(*shapes))
+        self.g.define(y, self.cast(describe(y).type).ref, order)
+
+    @property
+    def ref(self) -> Ref:
+        if isinstance(self.held, Ref):
+            return self.held
+        return self.g.ref(OnnxValue.of(np.atleast_1d(self._stored()), f"{self.g.name}/constant"))
+
+    def _stored(self) -> Array:
+        assert not isinstance(self.held, Ref)
+        return self.held.astype(np.float32) if self.held.dtype == np.float64 else self.held
+
+    @property
+    def type(self) -> Type:
+        if isinstance(self.held, Ref):
+            return self.held.operand.type
+        return describe(OnnxValue.of(self._stored())).type
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return DTYPES[self.type] if self.array is None else self.array.dtype
+
+    @property
+    def array(self) -> Array | None:
+        return None if isinstance(self.held, Ref) else self.held
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    def then(
+        self, type: str | ExtensionCode, dims: Sequence[int], /, *more: Any, **named: Any
+    ) -> Term:
+        """Adds an operation that reads this term first, and whose result has these extents."""
+        refs = [each.ref if isinstance(each, Term) else each for each in (self, *more)]
+        ref = self.g.add(type, *refs, shape=tuple(dims) or (1,), **named)
+        self.g.measurer.note(ref, dims, are_extents=True)
+        return Term(self.g, ref, tuple(dims))
+
+    def _like(self, other: Term | float) -> Term:
+        if isinstance(other, Term):
+            return other
+        if not isinstance(other, float) and not is_fixed(other):
+            return Term.number(self.g, other).cast(self.type)
+        return Term.constant(self.g, other, self.dtype)
+
+    def apply(self, type: str | ExtensionCode, *others: Term | float) -> Term:
+        """An operation on each element, with broadcasting. A number takes this term's type."""
+        terms = [self, *map(self._like, others)]
+        dims = _broadcast(terms)
+        if type in FOLDS and _fold(terms, dims):
+            with np.errstate(all="ignore"):
+                return Term.constant(self.g, FOLDS[type](*(term.held for term in terms)))
+        return self.then(type, dims, *terms[1:], result=BOOL8 if type in COMPARISONS else None)
+
+    def __add__(self, other: Term | float) -> Term:
+        return self if _is(other, 0) else self.apply("ADD", other)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return self if _is(other, 0) else self.apply("SUB", other)
+
+    def __rsub__(self, other: float) -> Term:
+        return self._like(other).apply("SUB", self)
+
+    def __mul__(self, other: Term | float) -> Term:
+        return self if _is(other, 1) else self.apply("MUL", other)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return self if _is(other, 1) else self.apply("DIV", other)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self._like(other).apply("DIV", self)
+
+    def __neg__(self) -> Term:
+        return self.apply("NEG")
+
+    def __abs__(self) -> Term:
+        return self.apply("ABS")
+
+    def __lt__(self, other: Term | float) -> Term:
+        return self.apply("LESS", other)
+
+    def __gt__(self, other: Term | float) -> Term:
+        return self.apply("GREATER", other)
+
+    def __or__(self, other: Term) -> Term:
+        return self.apply("LOGICAL_OR", other)
+
+    def clip(self, low: float, high: float) -> Term:
+        return self.apply("MAXIMUM", low).apply("MINIMUM", high)
+
+    def where(self, condition: Term, otherwise: Term | float) -> Term:
+        """This term where the condition holds, and otherwise the other."""
+        terms = [condition, self, self._like(otherwise)]
+        dims = _broadcast(terms)
+        if _fold(terms, dims):
+            chosen, first, second = (np.asarray(term.held) for term in terms)
+            return Term.constant(self.g, np.where(chosen, first, second))
+        is_standard = all(t.dims == dims for t in terms) and self.dtype.name not in (
+            "int64",
+            "bool",
+        )
+        type = "SELECT" if is_standard else extra.SELECT_V2
+        return condition.then(type, dims, *terms[1:], result=self.type)
+
+    def cast(self, type: Type) -> Term:
+        if self.array is not None and DTYPES[type].name not in ("int8", "uint8"):
+            with np.errstate(all="ignore"):
+                return Term.constant(self.g, self.array.astype(DTYPES[type]))
+        if type == self.type:
+            return self
+        operation = extra.CAST_INT64 if TENSOR_INT64 in (type, self.type) else "CAST"
+        result = describe(OnnxValue(f"{self.g.name}/cast", ELEMENTS[type], self.dims or (1,)))
+        return Term(self.g, self.g.operation(operation, self.ref, output=result), self.dims)
+
+    def floats(self, precise: bool = False) -> Term:
+        """With `precise`, a constant is computed on in float64."""
+        if precise and self.array is not None:
+            return Term.constant(self.g, self.array, np.float64)
+        return self.cast(FLOAT32)
+
+    def integers(self) -> Term:
+        return self.cast(INT32)
+
+    def reshape(self, *dims: int) -> Term:
+        if self.array is not None and is_fixed(*dims):
+            return Term.constant(self.g, self.array.reshape(dims))
+        if dims == self.dims:
+            return self
+        return Term(self.g, self.g.reshape(self.ref, dims), dims)
+
+    def along(self, axis: int, rank: int) -> Term:
+        """Shaped to broadcast against a tensor of this rank, starting at this axis."""
+        return self.reshape(*self.dims, *[1] * (rank - axis - self.rank))
+
+    def transpose(self, *order: int) -> Term:
+        dims = layout.arranged(self.dims, order)
+        if self.array is not None:
+            return Term.constant(self.g, self.array.transpose(order))
+        if layout.same_memory(self.dims, layout.plain(self.rank), order):
+            return self.reshape(*dims)
+        return self.then("TRANSPOSE", dims, perm=order)
+
+    def expand(self, *dims: int) -> Term:
+        """Broadcast against a shape."""
+        joined = Symbols().broadcast(self.dims, dims)
+        if joined == self.dims:
+            return self
+        if _fold([self], joined):
+            return Term.constant(self.g, np.broadcast_to(np.asarray(self.held), joined))
+        return self.then(extra.BROADCAST, joined, dims=dims)
+
+    def take(self, indices: Term, axis: int) -> Term:
+        dims = (*self.dims[:axis], *indices.dims, *self.dims[axis + 1 :])
+        if _fold([self, indices], dims):
+            return Term.constant(self.g, np.take(np.asarray(self.held), indices._stored(), axis))
+        return self.then("GATHER", dims, indices, axis=axis)
+
+    def cut(self, axis: int, start: int, length: int, step: int = 1) -> Term:
+        """`length` elements along an axis, which has them."""
+        if (start, length) == (0, self.dims[axis]):
+            return self
+        return self.sliced(axis, slice(start, start + (length - 1) * step + 1, step), length)
+
+    def sliced(self, axis: int, part: slice, length: int) -> Term:
+        if self.array is not None and is_fixed(length, part.start, part.stop or 0):
+            return Term.constant(self.g, self.array[(*[slice(None)] * axis, part)])
+        stop = part.stop
+        if stop is not None and not is_fixed(stop) and is_fixed(stop - self.dims[axis]):
+            stop = stop - self.dims[axis] or None  # which needs no formula
+        whole = 2**self.rank - 1
+        return self.then(
+            "STRIDED_SLICE",
+            _with(self.dims, axis, length),
+            begin=_with([0] * self.rank, axis, part.start),
+            end=_with([0] * self.rank, axis, stop or 0),
+            strides=_with([1] * self.rank, axis, part.step),
+            end_mask=whole if stop is None else whole - 2**axis,
+        )
+
+    def pad(self, widths: dict[int, tuple[int, int]], value: float = 0) -> Term:
+        """`widths` has what comes before and after, by axis."""
+        paddings = [widths.get(axis, (0, 0)) for axis in range(self.rank)]
+        dims = [extent + sum(pair) for extent, pair in zip(self.dims, paddings, strict=True)]
+        if all(pair == (0, 0) for pair in paddings):
+            return self
+        if _fold([self], dims):
+            return Term.constant(self.g, np.pad(self._stored(), paddings, constant_values=value))
+        if value:
+            return self.then("PAD_V2", dims, paddings=paddings, value=value)
+        return self.then("PAD", dims, paddings=paddings)
+
+    def reduce(self, type: str, axes: Sequence[int], keep: bool = False) -> Term:
+        if not axes:
+            return self
+        if type == "REDUCE_SUM" and self.array is not None:
+            return Term.constant(self.g, self.array.sum(tuple(axes), self.dtype, keepdims=keep))
+        dims = [1 if i in axes else n for i, n in enumerate(self.dims) if keep or i not in axes]
+        return self.then(type, dims, axes=list(axes), keep_dims=int(keep))
+
+    def sum(self, *axes: int, keep: bool = False) -> Term:
+        return self.reduce("REDUCE_SUM", axes, keep)
+
+    def dense(self, weights: Term) -> Term:
+        """A matrix times the transpose of another."""
+        dims = self.dims[0], weights.dims[0]
+        if not is_fixed(*weights.dims):
+            return self.then("BATCH_MATMUL", dims, weights, transpose_a=False, transpose_b=True)
+        bias = Term.constant(self.g, np.zeros(dims[1]), self.dtype)
+        return self.then("FULLY_CONNECTED", dims, weights, bias)
+
+
+def concatenated(terms: Sequence[Term], axis: int) -> Term:
+    first, *others = terms
+    dims = _with(first.dims, axis, sum(term.dims[axis] for term in terms))
+    if _fold(terms, dims):
+        return Term.constant(first.g, np.concatenate([np.asarray(t.held) for t in terms], axis))
+    return first.then("CONCATENATION", dims, *others, axis=axis) if others else first
+
+
+def indices_of(g: GraphWriter, value: OnnxValue) -> Term:
+    if value.element not in (TensorProto.INT32, TensorProto.INT64, *FLOATS):
+        raise Inexpressible(f'"{value.name}" is {value.type_name}, and not an index')
+    return Term.of(g, g.narrowed(value)).integers()
+
+
+def _with(items: Sequence[int], axis: int, item: int) -> list[int]:
+    return [*items[:axis], item, *items[axis + 1 :]]
+
+
+def _is(other: Term | float, number: int) -> bool:
+    return not isinstance(other, Term) and other == number
+
+
+def _broadcast(terms: Sequence[Term]) -> Dims:
+    for extents in zip(*(reversed(term.dims) for term in terms if term.dims), strict=False):
+        if len({n for n in extents if is_fixed(n)} - {1}) > 1:
+            raise Malformed("the shapes of its inputs do not fit together")
+    return Symbols().broadcast(*(term.dims for term in terms))
+
+
+def _fold(terms: Sequence[Term], dims: Sequence[int]) -> bool:
+    are_known = all(term.array is not None for term in terms) and is_fixed(*dims)
+    return are_known and math.prod(dims) <= MOST_FOLDED

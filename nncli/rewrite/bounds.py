@@ -65,6 +65,7 @@ _KEEP_ALL = (
 _PICK = ("GATHER", "GATHER_ND", "REDUCE_MAX", "REDUCE_MIN", "SLICE", "SPLIT", "STRIDED_SLICE")
 # The last result holds positions or extents.
 _POSITIONS = ("ARGMAX", "ARGMIN", "NON_MAX_SUPPRESSION", "NONZERO", "RANGE", "SHAPE", "TOPK_V2")
+_COUNTED = {"NON_MAX_SUPPRESSION": "scores", "RANGE": "y"}  # they lie in this tensor, or else in x
 # Each is at its lowest and highest where its inputs are.
 _MONOTONE: dict[str, Callable[..., float]] = {
     "ADD": operator.add,
@@ -115,7 +116,7 @@ _UNDERSTOOD |= {"SCATTER_ND", "SELECT", "SELECT_V2"}
 
 def _position_bounds(op: Op) -> Bounds:
     """Of an operation that gives positions or extents."""
-    dims = (op.y if op.name == "RANGE" else op.x).operand.dims
+    dims = getattr(op, _COUNTED.get(op.name, "x")).operand.dims
     return Bounds(0, max(dims) - (op.name != "SHAPE") if dims else INT32_MAX)
 
 

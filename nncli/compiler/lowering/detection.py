@@ -14,8 +14,9 @@ from nncli.compiler.ir.float_math import largest, rounded_exp, smallest
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.layers import Jump, Label
 from nncli.compiler.ir.views import Role, Table, View, allocate, literal, numbers
-from nncli.compiler.lowering.context import Context, lowers, require_fixed
+from nncli.compiler.lowering.context import Context, lowers, require_fixed, require_short_table
 from nncli.compiler.lowering.ranking import largest_keys, rank_of
+from nncli.model.extents import bounds
 from nncli.ops.common.broadcast import broadcast_shapes
 from nncli.ops.extra.suppression import NonMaxSuppression
 from nncli.ops.families.detection import DetectionPostprocessing
@@ -69,11 +70,13 @@ def non_max_suppression(context: Context, op: NonMaxSuppression) -> View:
 @lowers("DETECTION_POSTPROCESSING")
 def detection_postprocessing(context: Context, op: DetectionPostprocessing) -> list[View]:
     corners = _decoded(context, op)
-    batch, _, classes = op.scores.dims
+    batch, anchors, classes = op.scores.dims
     require_fixed("the number of classes", classes)
     scores = context[op.scores].slice(2, 1, classes - 1).transpose([0, 2, 1])
     rivals = scores if op.regular_nms else context.reduce([1], largest, -np.inf, scores)
-    most = min(op.max_detections, op.max_detections_per_class if op.regular_nms else NOWHERE)
+    most = min(op.max_detections, bounds(anchors).high)
+    most = min(most, op.max_detections_per_class) if op.regular_nms else most
+    require_short_table(classes * most)
     contest = Contest(
         corners,
         rivals,

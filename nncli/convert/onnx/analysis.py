@@ -3,6 +3,7 @@
 from collections import ChainMap, deque
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
@@ -11,6 +12,7 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from nncli.convert.importing import Inexpressible, reporting_bugs
+from nncli.convert.onnx import guards
 from nncli.convert.onnx.contrib import standard_nodes
 from nncli.convert.onnx.folding import Folder
 from nncli.convert.onnx.forking import depth, forked
@@ -68,7 +70,11 @@ class Analysis:
                 if node.op == "Identity" and len(proto.output) == 1:
                     scope[proto.output[0]] = node.x
                 elif node.op == "If" and node.x.constant is not None:
-                    yield from self._taken_branch(node, scope)
+                    if node.x.size != 1:
+                        raise Malformed("its condition is not one value")
+                    yield from self._inlined(node, BRANCHES[not node.x.constant.item()], scope)
+                elif node.op == "If" and (name := self._guarded_branch(node)):
+                    yield from self._inlined(node, name, scope)
                 elif body := standard_nodes(node):
                     waiting.extendleft(reversed(body))
                 else:
@@ -161,11 +167,24 @@ class Analysis:
                 if y is not None and value.element:
                     y.element, y.extents = value.element, unrelated(value.shape)
 
-    def _taken_branch(self, node: Node, scope: Scope) -> Iterator[Node]:
-        condition = node.x.constant
-        if condition is None or condition.size != 1:
-            raise Malformed("its condition is not one value")
-        branch, inner = _branch(node, BRANCHES[not condition.item()]), ChainMap({}, scope)
+    def _guarded_branch(self, node: Node) -> str | None:
+        """The name of a branch that can stand for the whole If. See `guards.py`."""
+        if (found := guards.emptied(node)) is None:
+            return None
+        answer, captured = found
+        guard, name = _branch(node, BRANCHES[not answer]), BRANCHES[answer]
+        branch, scope = _branch(node, name), dict(captured)
+        try:
+            guarded = self._results(guard, replace(node, captured=captured))
+            with self._folder.refunding():
+                nodes = list(self._walk(branch, scope, node.opsets))
+        except BadData:
+            return None  # the guard is needed
+        results = [_find(scope, output.name, "a branch") for output in branch.output]
+        return name if guards.gives_alike(nodes, results, guarded) else None
+
+    def _inlined(self, node: Node, taken: str, scope: Scope) -> Iterator[Node]:
+        branch, inner = _branch(node, taken), ChainMap({}, scope)
         for inlined in self._walk(branch, inner, node.opsets):
             inlined.inlined_for = node.proto.output[0]
             yield inlined

@@ -145,7 +145,8 @@ def _require_same_ranks(results: Sequence[OnnxValue], ys: Sequence[OnnxValue]) -
     for result, y in zip(results, ys, strict=True):
         if y.extents is None and result.extents != () and y.element in STANDARD_TYPES:
             continue
-        require_standard(result)
+        if result.element not in STANDARD_TYPES:  # it may be empty
+            require_standard(result)
         if y.extents is None or result.rank != y.rank:
             raise Inexpressible("its branches give results of different ranks")
 

@@ -116,6 +116,8 @@ class Inference:
             return [(*batch, *node.y.sizes[len(batch) :])]
         if node.op == "Expand" and not node.y.is_static:
             return [broadcast(node.x.sizes, self.symbols.extents(node.formulas("shape")))]
+        if node.op == "NonMaxSuppression" and 0 in node.x.sizes:
+            return [(0, 3)]
         if node.op == "Einsum":
             found = (equation := Equation.of(node)).extents(node)
             return [[broadcast(*((n,) for n in found[c]))[0] for c in equation.output]]

@@ -6,7 +6,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 import nncli
 from nncli.devices.quiet import quiet
-from tests.convert.onnx.harness import convert, make, random, run_source, types
+from tests.compiler.harness import check_runs
+from tests.convert.onnx.harness import agrees, convert, make, random, run_source, types
 
 pytestmark = pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
 
@@ -145,3 +146,50 @@ def test_suppression_keeps_the_boxes_of_onnx_runtime(
     )
     runs = [contest(2 if images == "b" else 1, int(classes), count) for count in (60, 1, 0, 7)]
     check(tmp_path, source, runs)
+
+
+def guarded(body):
+    """As torchvision's `batched_nms`, after a filter that may leave no box."""
+    return make(
+        "(float[n,4] x, float[n] s) => (int64[] y)",
+        f"""m = Greater(s, zero)  found = NonZero(m)  rows = Transpose(found)
+        b = GatherND(x, rows)  c = GatherND(s, rows)  size = Size(b)  is_empty = Equal(size, i0)
+        y = If(is_empty) <
+            then_branch = guard () => (int64[0] none) {{ none = Constant<value=int64[0] {{}}>() }},
+            else_branch = main () => (int64[] kept) {{
+                {body}  moved = Add(b, shift)  b3 = Unsqueeze(moved, v0)  c3 = Unsqueeze(c, two)
+                triples = NonMaxSuppression(b3, c3, most, half)  kept = Gather<axis=1>(triples, i2)
+            }}>""",
+        zero=0.0,
+        i0=0,
+        i2=2,
+        v0=[0],
+        two=[0, 1],
+        most=[99],
+        half=[0.5],
+    )
+
+
+def filtered_runs():
+    runs = [contest(1, 1, count) for count in (30, 1, 0, 5)]
+    runs[-1]["s"][:] = 0
+    return [{"x": run["x"][0], "s": run["s"][0, 0]} for run in runs]
+
+
+def test_an_if_that_only_guards_against_no_boxes_is_dropped(tmp_path):
+    model = check(tmp_path, guarded("shift = ReduceMax<keepdims=0>(b)"), filtered_runs())
+    assert "IF" not in types(model)
+    check_runs(model, [list(run.values()) for run in filtered_runs()], None)
+
+
+def test_a_guard_stays_if_its_branch_would_fail_without_boxes(tmp_path):
+    source = guarded("shift = Gather(b, i0)")
+    for inputs in filtered_runs():
+        model = agrees(tmp_path, source, inputs)
+    assert "IF" in types(model)
+
+
+def test_adapt_leaves_suppression(tmp_path):
+    signature = "(float[1,9,4] x, float[1,2,9] s) => (int64[] y)"
+    model = convert(tmp_path, make(signature, "y = NonMaxSuppression(x, s, n)", n=[3]))
+    assert "nncli.extra:NON_MAX_SUPPRESSION" in types(nncli.adapt(model, feature_level=4).model)

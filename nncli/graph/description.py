@@ -66,7 +66,7 @@ class ModelDescription:
 
 def multiply_accumulates(graph: Graph, operation: Operation) -> int | None:
     """Counts one operation's multiply-accumulates, leaving out those of its subgraphs."""
-    if not isinstance(operation.type, str):
+    if operation.known_work or not operation.is_declared:
         return operation.known_work
     try:
         return bind(graph, operation).multiply_accumulates()

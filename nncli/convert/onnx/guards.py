@@ -25,7 +25,7 @@ def emptied(node: Node) -> tuple[bool, dict[str, OnnxValue]] | None:
         return None
 
     def at(length: int, extent: int) -> int:
-        return substituted(extent, dict.fromkeys(symbols, length).get)
+        return substituted(extent, lambda atom: length if atom in symbols else None)
 
     if at(symbol("length", low=1), condition) != 1 - at(0, condition):
         return None

@@ -201,3 +201,17 @@ def test_a_long_float_sum_is_cut_into_parts(target, taps, depth, parts):
     y = net.weighted("CONV_2D", x, shape, padding="VALID", activation="RELU")
     y = net.add("ADD", y, net.feed(y.operand.shape))
     assert kinds(net.check(target, y)).count("matmul") == parts
+
+
+@on_each_target
+@pytest.mark.parametrize("type", [F32, U8], ids=str)
+@pytest.mark.parametrize("shape", [(1, 127, 130, 33), (3, 64, 80, 24)], ids=str)
+def test_a_large_image_goes_through_winograd_in_bands(target, type, shape):
+    net = Net(type)
+    x = net.feed(shape)
+    y = net.weighted("CONV_2D", x, (shape[3], 3, 3, shape[3]), padding="SAME", activation="RELU")
+    if type is F32:
+        net.values[0][:, 50:, 55:] = 0  # so that some tiles at the edges are summed again
+    generated = net.check(target, net.add("ADD", x, y, output=net.result(0.3)))
+    takes_bytes = type is U8 and target.integer_products[0].input.itemsize == 1
+    assert kinds(generated)[-1] == ("matmul" if takes_bytes else "banded")

@@ -13,7 +13,16 @@ from tests.compiler.harness import BOOL, F32, I32, S8, U8, kinds, on_each_target
 from tests.compiler.open_nets import Open
 
 LENGTHS = [1, 2, 5, 7, 8, 9, 16, 17, 33, 70]
-IMAGES = [(1, 1, 1), (1, 2, 9), (2, 3, 3), (1, 4, 4), (1, 9, 2), (3, 7, 10), (1, 19, 23)]
+IMAGES = [
+    (1, 1, 1),
+    (1, 2, 9),
+    (2, 3, 3),
+    (1, 4, 4),
+    (1, 9, 2),
+    (3, 7, 10),
+    (1, 19, 23),
+    (1, 38, 31),
+]
 each_type = pytest.mark.parametrize("type", [F32, U8, S8], ids=str)
 
 

@@ -88,6 +88,8 @@ class Kernel(Function):
         self.arguments: list[View | int] = []
         """Addresses, and symbolic extents."""
         self.units = 1
+        self.first_row: Index = 0
+        """In the body of a `Banded` layer: where the band starts."""
         self.cycles = 0.0
         """A rough cost at typical extents, which decides how many threads the layer is worth."""
 

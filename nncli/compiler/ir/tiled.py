@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nncli.compiler.ir.formulas import Formula
 from nncli.compiler.ir.layers import Computation, Layer
-from nncli.compiler.ir.views import Buffer, View, ceil_div
+from nncli.compiler.ir.views import Buffer, Shape, View, ceil_div
 from nncli.compiler.targets.target import DotProduct
 
 
@@ -160,9 +160,10 @@ Matrix = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WinogradInput(Layer):
-    """From images `[batch, y, x, channels]` to points `[point, batch, tile y, tile x, channels]`.
+    """From images `[batch, y, x, channels]` to points `[point, tile, channels]`.
 
     Each tile `T` becomes `matrix @ T @ matrix.T`. Neighbouring tiles share two rows or columns.
+    In a band, the points are those of the band's tiles.
     """
 
     input: View
@@ -185,7 +186,13 @@ class WinogradOutput(Tiled):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Banded(Layer):
-    """Runs several layers on one band of rows after another. Its output is `[*batch, rows, _]`."""
+    """Runs several layers on one band of rows after another."""
+
+    grid: Shape
+    """`[*batch, rows]`. There are at least as many rows as a band has."""
+    height: int
+    output_strides: Shape
+    """How a band's place in the output moves along the grid."""
 
     body: tuple[Layer, ...]
     """The layers for one band. All their views are of `parameters`."""

@@ -14,7 +14,6 @@ from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
 from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
-from nncli.model.extents import minimum
 
 
 def schedule(program: Program, target: Target) -> Program:
@@ -40,8 +39,7 @@ def schedule(program: Program, target: Target) -> Program:
         assert isinstance(step, MatMul)
         direct = partial(_tile_directly, build, step, dot, plan)
         if size := winograd_size(step, dot, plan):
-            margin = minimum(*step.output.shape[1:3]) - size
-            build.either(margin, partial(tile_winograd, build, step, dot, plan, size), direct)
+            tile_winograd(build, step, dot, plan, size, direct)
         else:
             direct()
     return build.finish(program)

@@ -6,7 +6,7 @@ by itself (such as a mask and a softmax), and a second product that ends the cha
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -15,11 +15,11 @@ import numpy as np
 from nncli.compiler.ir.layers import Computation, Layer, Map, MatMul, Program, Reduce, Step
 from nncli.compiler.ir.tiled import Banded, TiledMatMul
 from nncli.compiler.ir.uses import Uses
-from nncli.compiler.ir.views import Buffer, Role, Table, View, allocate, ceil_div
+from nncli.compiler.ir.views import Buffer, Role, Shape, Table, View, allocate, ceil_div
 from nncli.compiler.schedule.matmul import tile_matmul
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
-from nncli.compiler.targets.target import FLOAT_PRODUCT, Target
+from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
 from nncli.model.extents import estimate, is_fixed
 
 BAND_ROWS = 24
@@ -90,55 +90,80 @@ def _keeps_to_its_row(view: View, written: View, rank: int) -> bool:
 def schedule_chain(build: Scheduler, chain: Sequence[Computation]) -> None:
     """Packs both products' weights whole, and then adds one layer for all the rest."""
     build.origins = tuple(dict.fromkeys(origin for layer in chain for origin in layer.origins))
-    *batch, rows = leading = chain[0].output.shape[:-1]
-    axis, units = len(batch), min(prod(batch) * ceil_div(rows, BAND_ROWS), MOST_UNITS)
-    row_sizes = {layer.output.buffer: prod(layer.output.shape[axis + 1 :]) for layer in chain[:-1]}
-    scratch = {b: allocate(b.element, (units, BAND_ROWS * n)) for b, n in row_sizes.items()}
-    private = {buffer: Buffer(buffer.element, view.shape[1]) for buffer, view in scratch.items()}
-    sources: dict[Buffer, View] = {}
+    grid = chain[0].output.shape[:-1]
+    axis = len(grid) - 1
+    sizes = {
+        each.output.buffer: BAND_ROWS * prod(each.output.shape[axis + 1 :]) for each in chain[:-1]
+    }
+    band = Band(grid, BAND_ROWS, sizes)
 
-    def in_band(view: View, has_rows: bool) -> View:
-        """The part of a view for one band, in a buffer that stands for where that band starts."""
-        if view.buffer in private:
-            buffer, offset = private[view.buffer], view.offset
-        else:
-            buffer, offset = Buffer(view.element, view.buffer.size, Role.INPUT), 0
-            strides = (*view.strides[:axis], view.strides[axis] if has_rows else 0)
-            sources[buffer] = View(view.buffer, leading, strides, view.offset)
+    def in_band(view: View, has_rows: bool = True) -> View:
         shape = (*[1] * axis, BAND_ROWS if has_rows else view.shape[axis], *view.shape[axis + 1 :])
-        return type(view)(buffer, shape, view.strides, offset)
+        strides = (*view.strides[:axis], view.strides[axis] if has_rows else 0)
+        return replace(band.part(view, strides), shape=shape)
 
     body: list[Layer] = []
     for layer in chain:
         if not isinstance(layer, MatMul):
-            body.append(layer.with_views(lambda view: in_band(view, has_rows=True)))
+            body.append(layer.with_views(in_band))
             continue
-        band = replace(
+        rows = replace(
             layer,
             output=layer.output.slice(axis, 0, BAND_ROWS),
             input=layer.input.slice(axis, 0, BAND_ROWS),
             operands=tuple(view.slice(axis, 0, BAND_ROWS) for view in layer.operands),
         )
-        tile_matmul(build, band, FLOAT_PRODUCT, SumPlan(layer.bias))
-        tiled = build.steps.pop()
-        assert isinstance(tiled, TiledMatMul)
+        tiled = tiled_for_a_band(build, rows, FLOAT_PRODUCT)
         one_product = replace(
             tiled,
-            output=in_band(tiled.output, has_rows=True),
-            input=in_band(tiled.input, has_rows=True),
-            operands=tuple(in_band(view, has_rows=True) for view in tiled.operands),
+            output=in_band(tiled.output),
+            input=in_band(tiled.input),
+            operands=tuple(map(in_band, tiled.operands)),
             weights=in_band(tiled.weights, has_rows=False),
             bias=in_band(tiled.bias, has_rows=False),
-            tiling=replace(tiled.tiling, chunks=1, cycles=tiled.tiling.cycles / prod(batch)),
+            tiling=replace(tiled.tiling, cycles=tiled.tiling.cycles / prod(grid[:-1])),
         )
         body.append(one_product)
+    build.add(band.layer(chain[-1].output, body))
 
-    del sources[body[-1].output.buffer]
-    banded = Banded(
-        output=chain[-1].output,
-        sources=tuple(sources.values()),
-        scratch=tuple(scratch.values()),
-        parameters=(body[-1].output.buffer, *sources, *private.values()),
-        body=tuple(body),
-    )
-    build.add(banded)
+
+def tiled_for_a_band(build: Scheduler, layer: MatMul, dot: DotProduct) -> TiledMatMul:
+    """Adds only the layers that prepare its weights."""
+    tile_matmul(build, layer, dot, SumPlan(layer.bias))
+    tiled = build.steps.pop()
+    assert isinstance(tiled, TiledMatMul)
+    return replace(tiled, tiling=replace(tiled.tiling, chunks=1))
+
+
+class Band:
+    """Gives the layers of one band their views, and then makes the `Banded` layer."""
+
+    def __init__(self, grid: Shape, height: int, private: Mapping[Buffer, int]) -> None:
+        """`private` has the size, for one band, of each buffer that only the body uses."""
+        self._grid, self._height = grid, height
+        self._private = {buffer: Buffer(buffer.element, size) for buffer, size in private.items()}
+        self._sources: dict[Buffer, View] = {}
+
+    def part(self, view: View, strides: Shape | None = None) -> View:
+        """The view in a buffer that stands for a band's start, which moves by these strides."""
+        if view.buffer in self._private:
+            return replace(view, buffer=self._private[view.buffer])
+        buffer, strides = Buffer(view.element, view.buffer.size, Role.INPUT), strides or (0,)
+        self._sources[buffer] = View(view.buffer, self._grid, strides, view.offset)
+        return replace(view, buffer=buffer, offset=0)
+
+    def layer(self, output: View, body: Sequence[Layer]) -> Banded:
+        *batch, rows = self._grid
+        units = min(estimate(prod(batch) * ceil_div(rows, self._height)), MOST_UNITS)
+        last, private = body[-1].output.buffer, self._private.values()
+        output_strides = self._sources.pop(last).strides
+        return Banded(
+            output=output,
+            grid=self._grid,
+            height=self._height,
+            output_strides=output_strides,
+            sources=tuple(self._sources.values()),
+            scratch=tuple(allocate(each.element, (units, each.size)) for each in private),
+            parameters=(last, *self._sources, *private),
+            body=tuple(body),
+        )

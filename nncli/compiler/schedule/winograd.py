@@ -15,7 +15,9 @@ is not well above that error: an exact zero, or the neighbour of a huge value or
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import sqrt
 
 import numpy as np
@@ -24,13 +26,14 @@ from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
 from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal
+from nncli.compiler.schedule.bands import Band, tiled_for_a_band
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.matmul import tile_matmul
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
-from nncli.compiler.targets.target import DotProduct
+from nncli.compiler.targets.target import LANE_BYTES, DotProduct, Target
 from nncli.model import Array
-from nncli.model.extents import estimate
+from nncli.model.extents import estimate, minimum
 from nncli.ops.numerics.dyadic import dyadic_rows
 
 # Points that are near 1 in magnitude keep the rounding error near a direct convolution's.
@@ -44,6 +47,9 @@ WEIGHT_COST = 12
 FAINT = 2**-11
 """Training leaves some channels below this, where their weights are a few steps of float16."""
 LOW_BYTE = 0xFF
+BAND_HEIGHTS = (48, 36, 24, 12)
+"""In tiles. Each is a multiple of every usual height of a product's tile."""
+FEWEST_BANDS = 4
 
 
 def winograd_size(layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
@@ -86,22 +92,60 @@ def _is_designed(filter: View) -> bool:
 
 
 def tile_winograd(
-    build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan, size: int
+    build: Scheduler,
+    layer: MatMul,
+    dot: DotProduct,
+    plan: SumPlan,
+    size: int,
+    directly: Callable[[], None],
+) -> None:
+    """`directly` adds the layers for an image that turns out too small."""
+    batch, height, width, _ = layer.output.shape
+    tiles = batch * ceil_div(height, size) * ceil_div(width, size)
+    band = _band_height(build.target, layer, size, estimate(tiles))
+    margin = minimum(minimum(height, width) - size, tiles - (band or 0))
+    build.either(
+        margin, partial(_add_winograd, build, layer, dot, plan, size, tiles, band), directly
+    )
+
+
+def _band_height(target: Target, layer: MatMul, size: int, tiles: int) -> int | None:
+    """How many tiles to take through all three layers at once, so that their points stay in the
+    cache. None if the tiles are few, or the weights too many to fetch again for each band.
+    """
+    points, (channels, *_, depth) = (size + 2) ** 2, layer.weights.shape
+    tile_bytes = points * (depth * layer.input.dtype.itemsize + channels * LANE_BYTES)
+    fitting = (each for each in BAND_HEIGHTS if each * tile_bytes <= target.l2_bytes // 2)
+    height = next(fitting, BAND_HEIGHTS[-1])
+    weight_bytes = points * depth * channels * layer.input.dtype.itemsize
+    is_large = tiles >= FEWEST_BANDS * height and tiles * tile_bytes > 2 * target.l2_bytes
+    return height if is_large and weight_bytes <= 2 * target.l2_bytes else None
+
+
+def _add_winograd(
+    build: Scheduler,
+    layer: MatMul,
+    dot: DotProduct,
+    plan: SumPlan,
+    size: int,
+    tiles: int,
+    band_height: int | None,
 ) -> None:
     to_points, filter_to_points, from_points = _matrices(size)
-    batch, height, width, channels = layer.output.shape
-    grid, depth = (batch, ceil_div(height, size), ceil_div(width, size)), layer.input.shape[-1]
+    (_, height, width, channels), depth = layer.output.shape, layer.input.shape[-1]
     windows = build.stored_input(layer.input, dot.input)
     image = windows.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
     shift = INTEGER_SHIFT if layer.requantization else 0
 
     def points(dtype: np.dtype[np.generic], channels: int) -> View:
-        """`[point, *grid, channels]`. A spare point keeps tiles out of each other's cache sets."""
-        spaced = allocate(dtype, (len(to_points) ** 2 + 1, *grid, channels), (1, 2, 3, 0, 4))
+        """`[point, tile, channels]`. A spare point keeps tiles out of each other's cache sets."""
+        spaced = allocate(
+            dtype, (len(to_points) ** 2 + 1, band_height or tiles, channels), (1, 0, 2)
+        )
         return spaced.slice(0, 0, len(to_points) ** 2)
 
     spread = points(layer.input.dtype, depth)
-    build.add(WinogradInput(output=spread, input=image, matrix=to_points))
+    forward = WinogradInput(output=spread, input=image, matrix=to_points)
     products = MatMul(
         output=points(dot.total, channels),
         input=spread,
@@ -109,7 +153,6 @@ def tile_winograd(
         bias=literal(np.zeros((1, channels), dot.total)),
         epilogue=Formula.trace(identity, dot.total),
     )
-    tile_matmul(build, products, dot, SumPlan(products.bias))
     vectors = min(dot.sums_per_register, ceil_div(channels, build.target.lanes))
     blocks = ChannelBlocks(channels, vectors * build.target.lanes)
     inverse = WinogradOutput(
@@ -127,7 +170,15 @@ def tile_winograd(
         taps = blocks.split_axis(build, layer.weights, 0).transpose((0, 2, 3, 4, 1))
         direct = image, deferred(taps.element, taps.shape, taps.array)
         inverse = replace(inverse, direct=direct, has_short_weights=_are_short(layer.weights))
-    build.add(inverse)
+    if band_height is None:
+        build.add(forward)
+        tile_matmul(build, products, dot, SumPlan(products.bias))
+        build.add(inverse)
+        return
+    private = {view.buffer: view.buffer.size for view in (spread, products.output)}
+    band = Band((tiles,), band_height, private)
+    body = forward, tiled_for_a_band(build, products, dot), inverse
+    build.add(band.layer(layer.output, [each.with_views(band.part) for each in body]))
 
 
 def _are_short(weights: View) -> bool:

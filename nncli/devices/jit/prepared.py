@@ -77,9 +77,7 @@ class JitPrepared:
             # Either the shapes break a rule, which the reference names, or they broadcast in a way
             # that the code did not foresee.
             results = self._reference.run(inputs, clock)
-            warn(
-                "cpu-jit took two open extents to be equal, so the slower reference ran these shapes"
-            )
+            warn("the slower reference ran these shapes, as cpu-jit took two extents to be equal")
             return results
         outputs = [*map(_copy, workspace.staged_outputs)]
         while workspace.large_outputs:

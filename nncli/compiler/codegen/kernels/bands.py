@@ -10,24 +10,27 @@ from nncli.compiler.codegen.kernel import Kernel
 from nncli.compiler.ir.layers import Layer
 from nncli.compiler.ir.tiled import Banded
 from nncli.compiler.ir.views import ceil_div
+from nncli.model.extents import estimate, is_fixed
 
 
 def emit_banded(kernel: Kernel, layer: Banded, emit: Callable[[Kernel, Layer], None]) -> None:
-    *batch, rows, _ = layer.output.shape
-    height, units = layer.body[-1].output.shape[-2], layer.scratch[0].shape[0]
+    *batch, rows = layer.grid
+    height, units = layer.height, layer.scratch[0].shape[0]
     grid = [*batch, ceil_div(rows, height)]
     bands, cycles = prod(grid), 0.0
     # Calls that run at the same time start at different units.
     scratch = [moved(kernel.address(v), [kernel.first_unit], v.strides) for v in layer.scratch]
     for (unit,) in kernel.share([units]):
-        for band in kernel.loop((unit + 1) * bands // units, start=unit * bands // units):
+        first, stop = unit * bands // units, (unit + 1) * bands // units
+        for band in kernel.loop(stop, start=first, may_be_empty=not is_fixed(bands)):
             *group, number = unravel(band, grid)
-            position = [*group, tile_start(number, height, rows)]
-            views = (layer.output, *layer.sources)
-            starts = [moved(kernel.address(view), position, view.strides) for view in views]
+            kernel.first_row = tile_start(number, height, rows)
+            position = [*group, kernel.first_row]
+            starts = [moved(kernel.address(layer.output), position, layer.output_strides)]
+            starts += (moved(kernel.address(v), position, v.strides) for v in layer.sources)
             with kernel.nested(dict(zip(layer.parameters, starts + scratch, strict=True))):
                 for inner in layer.body:
                     kernel.cycles = 0
                     emit(kernel, inner)
                     cycles += kernel.cycles
-    kernel.cycles = bands * cycles
+    kernel.cycles = estimate(bands) * cycles

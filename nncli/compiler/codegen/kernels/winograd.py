@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
 from math import isqrt, prod
 
 import numpy as np
 
-from nncli.compiler.codegen.indexing import advance, moved, tile_start
+from nncli.compiler.codegen.indexing import advance, moved, tile_start, unravel
 from nncli.compiler.codegen.kernel import Kernel, decode
 from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.values import Index, Pointer, Value, constant
 from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
 from nncli.compiler.ir.views import ceil_div
-from nncli.model.extents import estimate
+from nncli.model.extents import estimate, exact_quotient
 
 CYCLES_PER_POINT = 4
 GLANCE = 16
@@ -35,36 +35,38 @@ DIRECT_ROWS = 2
 
 def emit_winograd_input(kernel: Kernel, layer: WinogradInput) -> None:
     image, points, span = layer.input, layer.output, len(layer.matrix)
-    _, height, width, channels = image.shape
+    images, height, width, channels = image.shape
     lanes = min(kernel.target.vector_bytes // image.dtype.itemsize, channels)
-    grid = [*points.shape[1:4], ceil_div(channels, lanes)]
+    grid = [points.shape[1], ceil_div(channels, lanes)]
     kernel.cycles = estimate(prod(grid)) * span**2 * CYCLES_PER_POINT
-    for batch, row, column, block in kernel.sweep(grid):
-        top, left = tile_start(row, span - 2, height - 2), tile_start(column, span - 2, width - 2)
-        channel = tile_start(block, lanes, channels)
-        corner = moved(kernel.address(image), [batch, top, left, channel], image.strides)
-        places = (moved(corner, at, image.strides[1:]) for at in product(range(span), repeat=2))
-        tile = [decode(image.element, place.load(lanes)) for place in places]
-        first = moved(kernel.address(points), [0, batch, row, column, channel], points.strides)
-        for point, value in enumerate(_transform(layer.matrix, tile)):
-            (first + point * points.strides[0]).store(value)
+
+    for (number,) in kernel.share(grid[:1]):
+        start, _ = _tile_at(kernel.first_row + number, span - 2, (images, height - 2, width - 2))
+        for block in kernel.repeat(grid[1]):
+            channel = tile_start(block, lanes, channels)
+            corner = moved(kernel.address(image), [*start, channel], image.strides)
+            places = (moved(corner, at, image.strides[1:]) for at in product(range(span), repeat=2))
+            tile = [decode(image.element, place.load(lanes)) for place in places]
+            first = moved(kernel.address(points), [0, number, channel], points.strides)
+            for point, value in enumerate(_transform(layer.matrix, tile)):
+                (first + point * points.strides[0]).store(value)
 
 
 def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
     points, size = layer.input, len(layer.matrix)
-    _, height, width, channels = layer.output.shape
+    *extents, channels = layer.output.shape
     blocks, block_width = layer.bias.shape
-    lanes, grid = kernel.target.lanes, points.shape[1:4]
+    lanes, grid = kernel.target.lanes, points.shape[1:2]
     kernel.cycles = (
         estimate(prod(grid)) * blocks * points.shape[0] * block_width / lanes * CYCLES_PER_POINT
     )
-    for batch, row, column in _in_fixed_order(kernel, grid, whole_rows=height // size):
-        corner = [batch, tile_start(row, size, height), tile_start(column, size, width)]
+    for (number,) in kernel.share(grid):
+        corner, shared = _tile_at(kernel.first_row + number, size, extents)
         may_be_exact = _has_short_inputs(kernel, layer, corner) if layer.has_short_weights else None
-        for number in kernel.repeat(blocks):
-            block = Block(kernel, layer, [number])
-            channel = tile_start(number, block_width, channels)
-            first = moved(kernel.address(points), [0, batch, row, column, channel], points.strides)
+        for each in kernel.repeat(blocks):
+            block = Block(kernel, layer, [each])
+            channel = tile_start(each, block_width, channels)
+            first = moved(kernel.address(points), [0, number, channel], points.strides)
             by_vector = []
             for lane in range(0, block_width, lanes):
                 places = (first + n * points.strides[0] + lane for n in range(points.shape[0]))
@@ -72,12 +74,12 @@ def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
                 sums = _transform(layer.matrix, tile)
                 by_vector.append([total >> layer.shift if layer.shift else total for total in sums])
             if not layer.direct:
-                _store_rows(kernel, layer, block, by_vector, [*corner, channel])
+                _store_rows(kernel, layer, block, by_vector, [*corner, channel], shared)
                 continue
             is_doubtful = _is_doubtful(tile, sums)  # floats have one vector to a block
-            _store_rows(kernel, layer, block, by_vector, [*corner, channel])
+            _store_rows(kernel, layer, block, by_vector, [*corner, channel], shared)
             with kernel.when(is_doubtful if may_be_exact is None else is_doubtful | may_be_exact):
-                _sum_directly(kernel, layer, number, [*corner, channel])
+                _sum_directly(kernel, layer, each, [*corner, channel], shared)
 
 
 def _is_doubtful(points: Sequence[Value], sums: Sequence[Value]) -> Value:
@@ -104,15 +106,25 @@ def _store_rows(
     block: Block,
     by_vector: Sequence[Sequence[Value]],
     position: Sequence[Index],
+    shared: Sequence[Index],
 ) -> None:
-    """Adds the bias to whole rows of a tile's sums, and ends them."""
+    """Adds the bias to whole rows of a tile's sums, and ends them.
+
+    Tiles round differently, so a pixel must have one owner. A shared one is therefore stored over
+    the tile's nearest own pixel, whose right value comes later.
+    """
     views, size = (layer.output, *layer.operands), len(layer.matrix)
     biases = [block.bias(vector) for vector in range(len(by_vector))]
     by_pixel = list(zip(*by_vector, strict=True))
     sums = [total + bias for pixel in by_pixel for total, bias in zip(pixel, biases, strict=True)]
     corners = advance(list(map(kernel.address, views)), views, position)
-    pixels = [advance(corners, views, [0, *divmod(n, size)]) for n in range(len(by_pixel))]
+    places = (map(_later, divmod(n, size), shared) for n in range(len(by_pixel)))
+    pixels = [advance(corners, views, [0, *place]) for place in places]
     store_pixels(kernel, layer, block, sums, pixels, layer.bias.shape[-1])
+
+
+def _later(own: int, shared: Index) -> Index:
+    return shared.maximum(own) if isinstance(shared, Value) else max(shared, own)
 
 
 def _has_short_inputs(kernel: Kernel, layer: WinogradOutput, corner: Sequence[Index]) -> Value:
@@ -138,7 +150,11 @@ def _has_short_inputs(kernel: Kernel, layer: WinogradOutput, corner: Sequence[In
 
 
 def _sum_directly(
-    kernel: Kernel, layer: WinogradOutput, number: Index, position: Sequence[Index]
+    kernel: Kernel,
+    layer: WinogradOutput,
+    number: Index,
+    position: Sequence[Index],
+    shared: Sequence[Index],
 ) -> None:
     """Computes one block of a tile again, as a plain convolution."""
     (image, filter), size, lanes = layer.direct, len(layer.matrix), kernel.target.lanes
@@ -154,19 +170,22 @@ def _sum_directly(
             for pixel, total in enumerate(sums):
                 x = moved(first, divmod(pixel, size), image.strides[1:]).load()
                 sums[pixel] = weights.multiply_add(decode(image.element, x), total)
-        _store_rows(kernel, layer, Block(kernel, layer, [number]), [sums], [*corner, channel])
+        later = shared[0] - turn * DIRECT_ROWS, shared[1]
+        _store_rows(
+            kernel, layer, Block(kernel, layer, [number]), [sums], [*corner, channel], later
+        )
 
 
-def _in_fixed_order(kernel: Kernel, grid: Sequence[int], whole_rows: int) -> Iterator[list[Index]]:
-    """Overlapping tiles round differently, so one thread must take both, in one order."""
-    images, rows, *inner = grid
-    for image, unit in kernel.share([images, whole_rows]):
-        stop = kernel.index(unit + 1)
-        if rows != whole_rows:
-            stop = stop.equals(whole_rows).select(rows, stop)
-        for row in kernel.loop(stop, start=unit):
-            for rest in kernel.nest(inner):
-                yield [image, row, *rest]
+def _tile_at(number: Index, size: int, extents: Sequence[int]) -> tuple[list[Index], list[Index]]:
+    """A tile's image, top and left; and how many rows and columns it shares with earlier tiles."""
+    images, *sides = extents
+    image, *places = unravel(number, [images, *(ceil_div(side, size) for side in sides)])
+    starts = [tile_start(place, size, side) for place, side in zip(places, sides, strict=True)]
+    shared = [
+        place * size - start if exact_quotient(side, size) is None else 0
+        for place, start, side in zip(places, starts, sides, strict=True)
+    ]
+    return [image, *starts], shared
 
 
 def _transform(matrix: Matrix, tile: Sequence[Value]) -> list[Value]:

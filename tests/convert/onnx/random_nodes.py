@@ -701,7 +701,7 @@ def compress(d):
 def reverse_sequences(d):
     d.type((F32, I32, I64))
     shape, time = d.shape(2), d.between(0, 1)
-    x, lengths = d.input(shape), d.weights([shape[1 - time]], 1, shape[time], dtype=I64)
+    x, lengths = d.input(shape), d.weights([shape[1 - time]], 0, shape[time], dtype=I64)
     return d.node(x, lengths, time_axis=time, batch_axis=1 - time)
 
 

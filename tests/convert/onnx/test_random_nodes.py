@@ -22,8 +22,8 @@ SAMPLING = {
     *("AveragePool", "Conv", "ConvTranspose", "DFT", "Einsum", "GridSample", "MaxPool", "Resize"),
     *("Slice", "Upsample"),
 }
-# ONNX Runtime crashes on an empty input of the first, and leaves the second's result unset.
-NEVER_EMPTY = {"InstanceNormalization", "QLinearMatMul"}
+# ONNX Runtime crashes on an empty input of the first two, and leaves the last one's result unset.
+NEVER_EMPTY = {"Einsum", "InstanceNormalization", "QLinearMatMul"}
 COMPOSED = [
     *("AffineGrid", "AveragePool", "BitShift", "Col2Im", "Compress", "Conv", "ConvTranspose"),
     *("DFT", "Einsum", "EyeLike", "GridSample", "Hardmax", "LpPool", "MaxPool", "OneHot", "Resize"),

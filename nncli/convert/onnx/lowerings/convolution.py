@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.graph_writer import GraphWriter
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.layout import Order, channels_last
 from nncli.convert.onnx.lowerings import sweeps
 from nncli.convert.onnx.lowerings.shaping import unsqueezed
@@ -110,6 +110,7 @@ def _require_groups(node: Node, divided: int, channels: int) -> None:
 def _emit_sweep(
     g: GraphWriter, node: Node, sweep: Callable[..., Term], filter: Term, window: Window
 ) -> None:
+    require_standard(node.y)
     order = channels_last(node.x.rank)
     y = sweep(Term.real(g, node.x, order), filter, window, node.get("group"))
     (y + Term.real(g, bias) if (bias := node.optional(2)) else y).define(node.y, order)

@@ -191,8 +191,9 @@ def _emit_by_axes(
         if _sampling(node) == CROPPING:
             outside.append(((positions < 0) | (positions > stretch.old - 1)).along(stored, x.rank))
         elif may_copy and not is_fixed(change):  # as ONNX Runtime does, if no size changes
-            targets = Term.counting(g, stretch.new).floats()
-            positions = positions.where(Term.number(g, change) > 0, targets)
+            positions = _unless_kept(positions, change)
+        if node.get("antialias") and scales[stretch.axis] < 2:  # then it copies each such axis
+            positions = _unless_kept(positions, abs(stretch.new - stretch.old))
         if is_nearest:
             x = x.take(inside(_nearest(node, positions, stretch.scale), stretch.old), stored)
         elif _filters(node, scales[stretch.axis]):
@@ -205,6 +206,11 @@ def _emit_by_axes(
     x.define(node.y, order)
 
 
+def _unless_kept(positions: Term, change: int) -> Term:
+    own = Term.counting(positions.g, positions.dims[0]).floats()
+    return positions.where(Term.number(positions.g, change) > 0, own)
+
+
 def _positions(g: GraphWriter, node: Node, stretch: Stretch) -> Term:
     """Where in the input each output position lies, in ONNX Runtime's float32 steps."""
     (axis, old, new, scale), sampling = stretch, _sampling(node)
@@ -214,7 +220,7 @@ def _positions(g: GraphWriter, node: Node, stretch: Stretch) -> Term:
     if sampling == "align_corners":
         return targets * (old - 1) / maximum(new - 1, 1)
     if sampling == "tf_half_pixel_for_nn":
-        return (targets + 0.5) / scale
+        return targets.where(scale.apply("EQUAL", 1), (targets + 0.5) / scale)
     if sampling == CROPPING:
         axes, roi = resized_axes(node), Term.real(g, node.required(1))
         start, end = (roi.cut(0, axes.index(axis) + first, 1) for first in (0, len(axes)))

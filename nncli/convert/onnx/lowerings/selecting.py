@@ -18,7 +18,8 @@ from nncli.ops import extra
 def hardmax(g: GraphWriter, node: Node) -> None:
     x, axis = Term.real(g, node.x), node.x.axis(node.get("axis"))
     before, after = x.dims[:axis], x.dims[axis + 1 :]
-    best = x.then("ARGMAX", before + after, axis=axis, result=INT32).reshape(*before, 1, *after)
+    some = x if is_fixed(x.dims[axis]) else x.pad({axis: (0, 1)}, -math.inf)  # it may be empty
+    best = some.then("ARGMAX", before + after, axis=axis, result=INT32).reshape(*before, 1, *after)
     best.apply("EQUAL", Term.counting(g, x.dims[axis]).along(axis, x.rank)).define(node.y)
 
 

@@ -80,7 +80,11 @@ class Term:
 
     @classmethod
     def constant(cls, g: GraphWriter, array: Any, dtype: Any = None) -> Term:
-        return cls(g, held := np.asarray(array, dtype), held.shape)
+        try:
+            held = np.asarray(array, dtype)
+        except OverflowError as error:
+            raise Inexpressible("a size is too large for int32") from error
+        return cls(g, held, held.shape)
 
     @classmethod
     def number(cls, g: GraphWriter, number: int) -> Term:

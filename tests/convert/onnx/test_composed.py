@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nncli
+from tests.cli.harness import cli
 from tests.convert.onnx.harness import agrees, convert, make, random, random_inputs, run_source
 
 SIZES = np.float32([0, 1e-30, 1e-8, 1e-4, 0.01, 0.3, 0.5, 0.9, 1 - 2**-24, 1, 1 + 2**-23, 1.5])
@@ -99,6 +100,17 @@ def test_one_model_runs_at_any_size(tmp_path, name, device):
         feeds = random_inputs(source, size)
         (actual,), (expected,) = compiled.run(feeds).values(), run_source(source, feeds)
         np.testing.assert_allclose(actual, expected, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["antialiased", "volume"])
+def test_a_library_can_bound_its_memory(tmp_path, name):
+    inputs, body = SHIPPED[name]
+    source = make(f"({inputs}) => (float[] y)", body, **CONSTANTS)
+    convert(tmp_path, source)
+    largest = "x=" + ",".join(map(str, random_inputs(source, 16)["x"].shape))
+    target = "--target", "x86_64-linux", "--max-shape", largest, "-o", tmp_path / "library"
+    cli("compile", tmp_path / "model.onnx", *target)
+    assert (tmp_path / "library" / "libmodel.a").exists()
 
 
 @pytest.mark.parametrize(("inputs", "body"), FUSED)

@@ -17,7 +17,7 @@ from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import aspect_ratio_scale, resize_scales, resized_axes
 from nncli.convert.onnx.source import Malformed, Node
-from nncli.model.extents import at_least, exact_quotient, is_fixed, maximum, symbol
+from nncli.model.extents import at_least, exact_quotient, is_fixed, maximum
 from nncli.ops import extra
 
 SAMPLING = {
@@ -197,7 +197,7 @@ def _emit_by_axes(
         if is_nearest:
             x = x.take(inside(_nearest(node, positions, stretch.scale), stretch.old), stored)
         elif _filters(node, scales[stretch.axis]):
-            x = _filtered(node, x, stored, positions, stretch.scale)
+            x = _filtered(node, x, stored, positions, stretch)
         else:
             x = _interpolated(node, x, stored, positions)
     for is_outside in outside:
@@ -272,16 +272,15 @@ def _interpolated(node: Node, x: Term, axis: int, positions: Term) -> Term:
     return _blended(x, axis, taps)
 
 
-def _filtered(node: Node, x: Term, axis: int, positions: Term, scale: Term) -> Term:
+def _filtered(node: Node, x: Term, axis: int, positions: Term, stretch: Stretch) -> Term:
     """Antialiasing: the kernel is as much wider as the axis shrinks."""
     g, extent, is_linear = x.g, x.dims[axis], node.get("mode") == "linear"
-    scale = scale.apply("MINIMUM", 1)
-    reach = (1 if is_linear else 2) / scale
-    width = -(reach * -2).apply("FLOOR")
-    if width.array is None:
-        g.measurer.note(width.integers().ref, [count := symbol("taps", 1)], are_extents=False)
+    scale, radius = stretch.scale.apply("MINIMUM", 1), 1 if is_linear else 2
+    reach = radius / scale
+    if reach.array is None:  # in integers, so that a library can tell how many at most
+        count = 2 * radius * maximum(extent, stretch.new) // maximum(stretch.new, 1) + 1
     else:
-        count = int(width.array.item())
+        count = math.ceil(2 * reach.array.item())
     whole = (positions - reach).apply("FLOOR") + (Term.counting(g, count) + 1).floats().along(0, 2)
     distance = abs(whole - positions) * scale
     if is_linear:

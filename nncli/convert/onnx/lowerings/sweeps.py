@@ -16,9 +16,14 @@ from nncli.convert.onnx.source import Malformed
 from nncli.model.extents import is_fixed, maximum
 
 
+def _stops(extent: int, span: int, stride: int) -> int:
+    """How often a window fits. RESHAPE would have to allow for a formula that can be −1."""
+    return maximum(extent - span + stride, 0) // stride
+
+
 def _under_taps(x: Term, axis: int, span: int, stride: int, dilation: int) -> list[Term]:
     """What each tap of a window meets, as it moves along an axis."""
-    count = (x.dims[axis] - span) // stride + 1
+    count = _stops(x.dims[axis], span, stride)
     if is_fixed(count) and count < 1:
         raise Malformed("its window is larger than its input")
     if (span, stride) == (1, 1):
@@ -75,7 +80,7 @@ def _of_image(x: Term, filter: Term, window: Window, groups: int) -> Term:
     if not window.has_fixed_pads or any(max(pads) >= span for pads, span in pairs):
         x, window = x.pad(dict(enumerate(window.pads, 1))), window._replace(pads=[(0, 0)] * 2)
     sweeps = zip(x.dims[1:3], window.pads, window.spans, window.strides, strict=True)
-    sizes = [(extent + sum(pads) - span) // stride + 1 for extent, pads, span, stride in sweeps]
+    sizes = [_stops(extent + sum(pads), span, stride) for extent, pads, span, stride in sweeps]
     type, named = "CONV_2D", dict[str, Any](named_pair("dilation", window.dilations))
     if groups > 1 and inputs == 1:
         type, filter = "DEPTHWISE_CONV_2D", filter.transpose(3, 1, 2, 0)

@@ -68,13 +68,13 @@ def named_pair(name: str, values: list[int]) -> dict[str, Any]:
 def _require_no_cropping(node: Node, spans: list[int], strides: list[int]) -> None:
     """With a stride longer than the window, SAME can come to a negative padding.
 
-    The standard leaves that open. ONNX Runtime's Conv of an image pads nothing, as NNAPI does, but
-    its other operators then skip the first pixels.
+    The standard leaves that open. NNAPI pads nothing, but ONNX Runtime skips the first pixels.
     """
-    lowest = -2 if node.get("auto_pad") == "SAME_LOWER" else -1  # whose first half is still 0
+    rounds_up = node.get("auto_pad") == "SAME_LOWER" or node.op == "Conv"
+    lowest = -2 if rounds_up else -1  # whose first half is still 0
     for extent, span, stride in zip(node.x.sizes[2:], spans, strides, strict=True):
         last = (extent - 1) % stride + 1 if is_fixed(extent) else stride
-        if span - last < lowest and (node.op != "Conv" or node.x.rank > 4):
+        if span - last < lowest:
             raise Inexpressible(f"with stride {stride}, its SAME padding can be negative")
 
 

@@ -25,7 +25,7 @@ from nncli.compiler.image import (
 )
 from nncli.compiler.ir.views import Buffer, Role, View
 from nncli.compiler.passes.memory import aligned, plan_memory, plan_slots
-from nncli.model.extents import bounds, constant_part, is_fixed, stage_of, symbols_of
+from nncli.model.extents import constant_part, highest, is_fixed, stage_of, symbols_of
 
 Word = tuple[int, int]  # a base and an offset
 
@@ -42,9 +42,7 @@ class MemoryLayout:
     @property
     def most_slot_bytes(self) -> int:
         """What the slots need at most, within the symbols' bounds."""
-        return sum(
-            aligned(max(bounds(buffer.nbytes).high for buffer in slot)) for slot in self.slots
-        )
+        return sum(aligned(max(highest(buffer.nbytes) for buffer in slot)) for slot in self.slots)
 
     @classmethod
     def of(cls, generated: Generated) -> MemoryLayout:

@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partialmethod
+from heapq import heappop, heappush
 from itertools import count, product
 from numbers import Integral
 from operator import attrgetter
@@ -28,6 +29,7 @@ TYPICAL_EXTENT = 250
 """What `estimate` takes a symbol to be. It is no multiple of a usual tile."""
 MOST_CASES = 3
 """Bounds look at both cases of each maximum, in a formula that has no more than this."""
+MOST_HALVINGS = 200
 
 _serials = count()
 
@@ -272,6 +274,28 @@ def stage_of(*extents: int) -> int:
 
 def bounds(extent: int) -> Bounds:
     return extent.bounds if isinstance(extent, Extent) else Bounds(extent, extent)
+
+
+@lru_cache(1024)
+def highest(extent: int) -> int:
+    """An upper bound that is usually reached. `bounds` is quicker, but may be far too high.
+
+    It halves the symbols' ranges wherever the bound is highest, until that is a value.
+    """
+    order = count()
+    boxes = [(-bounds(extent).high, next(order), extent)]
+    for _ in range(MOST_HALVINGS):
+        negated, _, formula = boxes[0]
+        if substituted(formula, lambda a: a.bounds.high if a in a.symbols else None) == -negated:
+            break
+        heappop(boxes)
+        widest = max(symbols_of(formula), key=lambda s: (s.bounds.high - s.bounds.low, s.serial))
+        low, high = widest.bounds
+        for first, last in (low, (low + high) // 2), ((low + high) // 2 + 1, high):
+            half: dict[Atom, int] = {widest: last if first >= last else symbol("", first, last)}
+            part = substituted(formula, half.get)
+            heappush(boxes, (max(-bounds(part).high, negated), next(order), part))
+    return -boxes[0][0]
 
 
 def maximum(a: int, b: int) -> int:

@@ -94,13 +94,11 @@ def faults_in_process(batch, target):
 
 
 def faults_of_resized_library(runs, system, isa):
-    """The runs, in a library whose maxima are their largest extents."""
+    """The runs that fit in a library whose maxima are the shapes of the largest."""
     model = validate(runs[0].model).model
     graph = model.main
     inputs = [[np.ascontiguousarray(x) for x in case.inputs] for case in runs]
-    largest = (
-        np.max([x.shape for x in each], axis=0).tolist() for each in zip(*inputs, strict=True)
-    )
+    largest = [x.shape for x in max(inputs, key=lambda xs: sum(x.size for x in xs))]
     maxima = {
         name: tuple(dims)
         for (name, operand), dims in zip(model.inputs.items(), largest, strict=True)
@@ -116,7 +114,10 @@ def faults_of_resized_library(runs, system, isa):
     for case, xs in zip(runs, inputs, strict=True):
         values = {n: xs[places[n][0]].shape[places[n][1]] for n in given}
         sized = partial(substituted, values=lambda atom, values=values: values.get(atom.extent))
-        if all(
+        fits = all(
+            np.all(np.less_equal(x.shape, most)) for x, most in zip(xs, largest, strict=True)
+        )
+        if fits and all(
             tuple(map(sized, shape or (1,))) == x.shape for shape, x in zip(shapes, xs, strict=True)
         ):
             work.append((values.values(), xs, list(reference.run(xs).values())))

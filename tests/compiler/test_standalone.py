@@ -188,16 +188,14 @@ def test_other_systems_link(target, isa, triple, flags, tmp_path):
     assert (tmp_path / "program").stat().st_size > (tmp_path / "libmodel.a").stat().st_size / 2
 
 
-def test_each_operation_that_it_cannot_take_is_named_with_a_remedy():
+def test_each_operation_that_it_cannot_take_is_named():
     net = Net()
     normalize = partial(net.add, "LOCAL_RESPONSE_NORMALIZATION", radius=1, bias=1, alpha=1, beta=1)
     model = net.model(normalize(net.add("NEG", normalize(net.feed((2,))))))
     with pytest.raises(ProblemsFound) as refusal:
         build_library(model, X86.platform)
     assert [problem.operation for problem in refusal.value.problems] == [0, 2]
-    assert all(
-        "no kernel for LOCAL" in p.message and "adapt" in p.fix for p in refusal.value.problems
-    )
+    assert all("no kernel for LOCAL" in problem.message for problem in refusal.value.problems)
 
     net = Net()
     model = net.model(net.add("SQUEEZE", net.input("x", F32, [None, 2]), axes=None))

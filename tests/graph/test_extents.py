@@ -14,6 +14,7 @@ from nncli.model.extents import (
     differ,
     exact_quotient,
     exceeds,
+    highest,
     maximum,
     minimum,
     substituted,
@@ -62,6 +63,7 @@ def test_a_formula_has_the_values_of_its_arithmetic_and_keeps_to_its_bounds(seed
         extent, values = random_formula(rng, 3)
         assert [at(extent, *point) for point in POINTS] == values, extent
         assert bounds(extent).low <= min(values) <= max(values) <= bounds(extent).high, extent
+        assert highest(extent) == max(values), extent
 
 
 def test_equal_extents_have_one_formula():

@@ -122,7 +122,7 @@ def test_a_refusal_by_a_device_that_would_have_lost_anyway_is_not_drawn(tmp_path
 def test_an_unnamed_device_that_takes_nothing_does_not_mark_every_card(tmp_path):
     pytest.importorskip("llvmlite")
     builder = nncli.Builder()
-    x = builder.input("x", OperandType.TENSOR_FLOAT32, [None, 4])
+    x = builder.input("x", OperandType.TENSOR_FLOAT32, None)
     model = saved(builder.model(builder.add("TANH", builder.add("RELU", x))), tmp_path)
     page = page_of(model, tmp_path)
     assert "✕" not in "".join(page.texts)

@@ -44,8 +44,8 @@ def average_pool(context: Context, op: Pool) -> View:
             else "int64"
         )
         term, mean = lambda x: x.astype(dtype), _rounded_mean(op.y.zero_point)
-    totals = _fold(context, x, op.window, operator.add, 0, term)
     activate, divisors = clamp(op.bounds, op.y), _counts(context, op, dtype)
+    totals = _fold(context, x, op.window, operator.add, 0, term)
     return context.map(element_of(op.y), lambda t, n: activate(mean(t, n)), totals, divisors)
 
 

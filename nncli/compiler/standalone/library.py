@@ -32,7 +32,7 @@ from nncli.folders import in_the_way
 from nncli.graph import validate
 from nncli.graph.schedule import require_memory
 from nncli.model import Dims, Model
-from nncli.model.extents import bounds, stage_of
+from nncli.model.extents import highest, stage_of
 from nncli.rewrite.resizing import at_default_size
 from nncli.version import __version__
 
@@ -151,7 +151,7 @@ def _compilable(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:
 
 def _require_bounded(program: Program, layout: MemoryLayout) -> None:
     buffers = (*(view.buffer for view in program.outputs), *chain(*layout.slots))
-    too_large = [each for each in buffers if bounds(each.nbytes).high > limits.OPERAND_BYTES]
+    too_large = [each for each in buffers if highest(each.nbytes) > limits.OPERAND_BYTES]
     if any(stage_of(buffer.size) for buffer in too_large):
         raise BadData(
             "the data decides the size of a tensor, so a library cannot set memory aside for it",

@@ -12,7 +12,7 @@ from string import Template
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.ir.views import View
 from nncli.model import Operand
-from nncli.model.extents import bounds, is_fixed, symbols_of
+from nncli.model.extents import bounds, highest, is_fixed, symbols_of
 from nncli.ops import STANDARD
 
 MOST_FORMULAS = 200
@@ -60,7 +60,7 @@ def tensor_macros(prefix: str, operands: Mapping[str, Operand], views: Sequence[
     """For the inputs or the outputs, with a prefix such as MODEL_INPUT."""
     macros = {f"{prefix}_COUNT": str(len(operands))}
     for number, (name, operand) in enumerate(operands.items()):
-        facts = _facts(name, operand, [bounds(extent).high for extent in views[number].shape])
+        facts = _facts(name, operand, list(map(highest, views[number].shape)))
         macros |= {f"{prefix}_{number}_{key}": value for key, value in facts}
     sizes = "".join(f"{prefix}_{number}_BYTES, " for number in range(len(operands)))
     macros[f"{prefix}_BYTES"] = f"{{{sizes}0}}"

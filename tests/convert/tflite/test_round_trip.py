@@ -289,9 +289,10 @@ def test_run_takes_the_size_of_its_input(ending, tmp_path):
     arguments = "-i", tmp_path / "x.npy", "-d", "nnapi-reference"
     (y,) = cli_json("run", path.with_suffix(ending), *arguments)["outputs"].values()
     assert y["values"] == np.arange(12).reshape(3, 4).tolist()
-    with pytest.raises(BadData) as refusal:
-        our_outputs(nncli.load(path.with_suffix(ending)), [floats(3, 2, 2)])
-    assert "--input-shape x=3,2,2" in refusal.value.fix
+    compiled = nncli.compile(nncli.load(path.with_suffix(ending)))
+    for batch in 3, 1, 5, 3:
+        x = floats(batch, 2, 2)
+        np.testing.assert_array_equal(*compiled.run([x]).values(), x.reshape(batch, 4), strict=True)
 
 
 def test_a_model_whose_sizes_were_folded_says_how_to_get_another(tmp_path):

@@ -17,19 +17,20 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partialmethod
-from heapq import heappop, heappush
 from itertools import count, product
 from numbers import Integral
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 LARGEST_EXTENT = 2**31 - 1
 TYPICAL_EXTENT = 250
 """What `estimate` takes a symbol to be. It is no multiple of a usual tile."""
 MOST_CASES = 3
 """Bounds look at both cases of each maximum, in a formula that has no more than this."""
-MOST_HALVINGS = 200
+MOST_TRIED = 2**23
 
 _serials = count()
 
@@ -278,24 +279,26 @@ def bounds(extent: int) -> Bounds:
 
 @lru_cache(1024)
 def highest(extent: int) -> int:
-    """An upper bound that is usually reached. `bounds` is quicker, but may be far too high.
+    """Its highest value; or its bound, which may be loose, if there are too many values to try."""
+    symbols, high = list(symbols_of(extent)), bounds(extent).high
+    ranges = [range(each.bounds.low, each.bounds.high + 1) for each in symbols]
+    at_corner = substituted(extent, lambda atom: atom.bounds.high if atom in atom.symbols else None)
+    if at_corner == high or math.prod(map(len, ranges)) > MOST_TRIED:
+        return high
+    values: dict[Atom, Any] = dict(zip(symbols, np.ix_(*ranges), strict=True))
 
-    It halves the symbols' ranges wherever the bound is highest, until that is a value.
-    """
-    order = count()
-    boxes = [(-bounds(extent).high, next(order), extent)]
-    for _ in range(MOST_HALVINGS):
-        negated, _, formula = boxes[0]
-        if substituted(formula, lambda a: a.bounds.high if a in a.symbols else None) == -negated:
-            break
-        heappop(boxes)
-        widest = max(symbols_of(formula), key=lambda s: (s.bounds.high - s.bounds.low, s.serial))
-        low, high = widest.bounds
-        for first, last in (low, (low + high) // 2), ((low + high) // 2 + 1, high):
-            half: dict[Atom, int] = {widest: last if first >= last else symbol("", first, last)}
-            part = substituted(formula, half.get)
-            heappush(boxes, (max(-bounds(part).high, negated), next(order), part))
-    return -boxes[0][0]
+    def value_of(atom: Atom) -> Any:
+        if atom not in values and isinstance(atom, Ramp):
+            values[atom] = np.maximum(evaluated(atom.argument), 0)
+        elif atom not in values and isinstance(atom, Quotient):
+            values[atom] = np.floor_divide(evaluated(atom.dividend), evaluated(atom.divisor))
+        return values[atom]
+
+    def evaluated(formula: int) -> Any:
+        return sum(math.prod(map(value_of, t), start=n) for t, n in terms_of(formula).items())
+
+    with np.errstate(divide="ignore"):
+        return int(evaluated(extent).max()) if high < 2**63 else high
 
 
 def maximum(a: int, b: int) -> int:

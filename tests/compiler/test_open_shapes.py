@@ -54,7 +54,8 @@ def test_attention_has_open_rows_columns_and_depth(target, type):
     scores = net.add("ADD", scores, net.open("b", 1, 1, "pn"))
     shares = tensor(S8, None, 1 / 256, -128) if type is S8 else None
     y = net.add("BATCH_MATMUL", net.add("SOFTMAX", scores, beta=1.0, output=shares), keys)
-    net.check_at(target, "bnp", [(1, 1, 0), (2, 3, 0), (1, 1, 15), (1, 7, 9), (2, 30, 37)], y, keys)
+    sizes = [(1, 1, 0), (2, 3, 0), (1, 1, 15), (1, 11, 9), (1, 12, 0), (2, 30, 37), (1, 0, 4)]
+    assert ("banded" in kinds(net.check_at(target, "bnp", sizes, y, keys))) == (type is F32)
 
 
 @on_each_target

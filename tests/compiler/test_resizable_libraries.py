@@ -116,7 +116,7 @@ def test_the_weights_stand_once():
         ({"x1": (1, 20, 16)}, 'input "x2" is .*, but a library must know how large'),
         ({"x1": (1, 20, 17)}, r"the model takes \[\?,\?,16\]"),
         ({"y": (1,)}, 'no input "y"'),
-        ({"x1": (9, 10**6, 16), "x2": (9, 10**6, 16)}, "could take more than"),
+        ({"x1": (9, 10**8, 16), "x2": (9, 10**8, 16)}, "could take more than"),
     ],
 )
 def test_maxima_that_do_not_suit_the_model(maxima, message):

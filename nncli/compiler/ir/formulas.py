@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, wraps
+from functools import cache, cached_property, wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,6 +61,17 @@ class Formula:
     @property
     def is_identity(self) -> bool:
         return self.parameters == (self.result,)
+
+    @cached_property
+    def length(self) -> int:
+        """How many operations it takes, those of the formulas that it calls included."""
+        lengths: list[int] = []
+
+        def count(node: Expression, operands: list[None]) -> None:
+            lengths.append(node.attribute.length if node.operation == "call" else bool(operands))
+
+        self.fold([None] * len(self.parameters), count)
+        return sum(lengths)
 
     def fold(self, arguments: Sequence[T], visit: Callable[[Expression, list[T]], T]) -> T:
         """Evaluates the formula: `visit` gets each operation once, with its operands' values."""

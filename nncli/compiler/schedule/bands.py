@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -20,10 +21,12 @@ from nncli.compiler.schedule.matmul import tile_matmul
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
-from nncli.model.extents import estimate, is_fixed
+from nncli.model.extents import bounds, estimate, is_fixed
 
 BAND_ROWS = 24
 """A multiple of every usual height of a tile."""
+OPEN_BAND_ROWS = 12
+"""The last band overlaps the one before it, which wastes half a band on average."""
 MOST_UNITS = 16
 """Each unit of work needs scratch space of its own, since any thread may take it."""
 
@@ -36,7 +39,7 @@ def find_chains(program: Program, target: Target) -> list[list[int]]:
             continue
         assert isinstance(step, MatMul)
         is_large = estimate(step.output.buffer.nbytes) > target.l2_bytes // 4
-        if is_large and is_fixed(step.output.size) and step.output.shape[-2] >= 2 * BAND_ROWS:
+        if is_large and estimate(step.output.shape[-2]) >= 2 * BAND_ROWS:
             chains += filter(None, [_chain_from(position, program.steps, uses)])
     return chains
 
@@ -81,24 +84,33 @@ def _keeps_to_its_row(view: View, written: View, rank: int) -> bool:
         return False
     rows = written.shape[:rank]
     pairs = zip(rows, view.strides, written.strides, strict=False)
-    if view.shape[:rank] != rows or any(extent > 1 and a != b for extent, a, b in pairs):
+    if view.shape[:rank] != rows or any(extent != 1 and a != b for extent, a, b in pairs):
         return False
-    low, high = replace(view, shape=view.shape[rank:], strides=view.strides[rank:]).reach
-    return low >= 0 and high < prod(written.shape[rank:])
+    within = zip(view.shape[rank:], view.strides[rank:], strict=True)
+    last = view.offset + sum((extent - 1) * stride for extent, stride in within)
+    goes_forward = all(bounds(number).low >= 0 for number in (view.offset, *view.strides[rank:]))
+    return goes_forward and bounds(prod(written.shape[rank:]) - last).low > 0
 
 
 def schedule_chain(build: Scheduler, chain: Sequence[Computation]) -> None:
     """Packs both products' weights whole, and then adds one layer for all the rest."""
     build.origins = tuple(dict.fromkeys(origin for layer in chain for origin in layer.origins))
+    rows = chain[0].output.shape[-2]
+    height = BAND_ROWS if is_fixed(rows) else OPEN_BAND_ROWS
+    add = partial(_add_bands, build, chain)
+    build.either(rows - height, partial(add, height), partial(add, 1))
+
+
+def _add_bands(build: Scheduler, chain: Sequence[Computation], height: int) -> None:
     grid = chain[0].output.shape[:-1]
     axis = len(grid) - 1
     sizes = {
-        each.output.buffer: BAND_ROWS * prod(each.output.shape[axis + 1 :]) for each in chain[:-1]
+        each.output.buffer: height * prod(each.output.shape[axis + 1 :]) for each in chain[:-1]
     }
-    band = Band(grid, BAND_ROWS, sizes)
+    band = Band(grid, height, sizes)
 
     def in_band(view: View, has_rows: bool = True) -> View:
-        shape = (*[1] * axis, BAND_ROWS if has_rows else view.shape[axis], *view.shape[axis + 1 :])
+        shape = (*[1] * axis, height if has_rows else view.shape[axis], *view.shape[axis + 1 :])
         strides = (*view.strides[:axis], view.strides[axis] if has_rows else 0)
         return replace(band.part(view, strides), shape=shape)
 
@@ -109,9 +121,9 @@ def schedule_chain(build: Scheduler, chain: Sequence[Computation]) -> None:
             continue
         rows = replace(
             layer,
-            output=layer.output.slice(axis, 0, BAND_ROWS),
-            input=layer.input.slice(axis, 0, BAND_ROWS),
-            operands=tuple(view.slice(axis, 0, BAND_ROWS) for view in layer.operands),
+            output=layer.output.slice(axis, 0, height),
+            input=layer.input.slice(axis, 0, height),
+            operands=tuple(view.slice(axis, 0, height) for view in layer.operands),
         )
         tiled = tiled_for_a_band(build, rows, FLOAT_PRODUCT)
         one_product = replace(
@@ -121,7 +133,7 @@ def schedule_chain(build: Scheduler, chain: Sequence[Computation]) -> None:
             operands=tuple(map(in_band, tiled.operands)),
             weights=in_band(tiled.weights, has_rows=False),
             bias=in_band(tiled.bias, has_rows=False),
-            tiling=replace(tiled.tiling, cycles=tiled.tiling.cycles / prod(grid[:-1])),
+            tiling=replace(tiled.tiling, cycles=tiled.tiling.cycles / estimate(prod(grid[:-1]))),
         )
         body.append(one_product)
     build.add(band.layer(chain[-1].output, body))

@@ -14,7 +14,6 @@ from nncli.compiler.targets.target import Target
 from nncli.model.extents import estimate, is_fixed
 
 LOOP_INSTRUCTIONS = 8
-LONG_OPEN_ROW = 1024
 INSTRUCTIONS_PER_CYCLE = 5  # of LLVM IR, where many are addresses that fold away
 
 
@@ -67,7 +66,7 @@ def lanes_for(extent: int, target: Target) -> int:
     """How many elements of a row to take at once: two registers of 32 bits where that fits."""
     wide = 2 * target.lanes
     if not is_fixed(extent):
-        return wide if estimate(extent) >= LONG_OPEN_ROW else target.lanes
+        return wide if estimate(extent) >= 4 * wide else target.lanes
     if extent >= wide and (extent >= 4 * wide or -extent % wide < target.lanes):
         return wide
     return min(extent, target.lanes)

@@ -22,7 +22,7 @@ from nncli.compiler.codegen.primitives import dot_product
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
 from nncli.compiler.ir.tiled import TiledMatMul
 from nncli.compiler.ir.views import View, ceil_div, collapse, literal, row_major
-from nncli.model.extents import estimate, is_fixed
+from nncli.model.extents import bounds, estimate, is_fixed, maximum, minimum
 
 CACHE_LINE = 64
 
@@ -109,7 +109,9 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
             ahead = None
             if weight_bytes > target.l1_bytes // 2 and tiles_each >= 2 and is_fixed(steps, blocks):
                 # Each tile asks for its share of the next block's weights.
-                rate = ceil_div(width * depth, tiles_each)
+                rate = ceil_div(width * depth, maximum(tiles // chunks, 1))
+                if not is_fixed(rate):
+                    rate = minimum(rate, CACHE_LINE // panel.dtype.itemsize)
                 next_panel = panel + weights.strides[len(batch)]
                 ahead = _Prefetch(next_panel + (tile - first_tile) * (rate * steps), rate)
             block = Block(kernel, layer, [*group, number])
@@ -164,7 +166,9 @@ def _add_products(
         if ahead:
             rates = [stride * ahead.rate for stride in row_major([*taps, steps])]
             wanted = moved(ahead.start, position, rates)
-            for line in range(0, count * ahead.rate, CACHE_LINE // wanted.dtype.itemsize):
+            for line in range(
+                0, count * bounds(ahead.rate).high, CACHE_LINE // wanted.dtype.itemsize
+            ):
                 (wanted + line).prefetch()
         inputs = _moved_rows(rows, position, input_strides)
         _add_steps(

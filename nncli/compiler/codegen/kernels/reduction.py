@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from nncli.compiler.codegen.indexing import advance
 from nncli.compiler.codegen.kernel import Kernel, encode, read
 from nncli.compiler.codegen.kernels.elementwise import at_least_1d, lanes_for
-from nncli.compiler.codegen.values import Pointer, Value, constant
+from nncli.compiler.codegen.values import Pointer, Value, concatenate, constant
 from nncli.compiler.ir.layers import Reduce, Scan
 from nncli.compiler.ir.views import View, ceil_div, collapse
-from nncli.model.extents import estimate, is_fixed
+from nncli.model.extents import estimate, is_fixed, minimum
 
 UNROLL = 3
 
@@ -94,15 +96,22 @@ def _one_total(
     vectors, remainder = length // lanes, length % lanes
     total = [_initial(kernel, layer, lanes)]
 
-    def include(position: Sequence[Value | int], count: int) -> None:
+    def include(position: Sequence[Value | int], count: int, skipped: int = 0) -> None:
         term = _term(kernel, layer, reduced, advance(starts, reduced, position), count)
+        if skipped:
+            numbers = concatenate([constant(kernel, lane, np.int32) for lane in range(lanes)])
+            term = (numbers < skipped).select(layer.initial, term)
         total[0] = kernel.evaluate(layer.combine, total[0], term.resize(lanes, layer.initial))
 
     for row in kernel.nest(outer, total):
         for vector in kernel.repeat(vectors, total, unroll=2):
             include([*row, vector * lanes], lanes)
         if not is_fixed(remainder):
-            for term in kernel.loop(length, total, start=vectors * lanes, may_be_empty=True):
+            # The last vector overlaps the one before. A row that is shorter goes term by term.
+            is_long = minimum(vectors, 1)
+            for _ in kernel.repeat(is_long, total):
+                include([*row, length - lanes], lanes, skipped=lanes - remainder)
+            for term in kernel.repeat(length * (1 - is_long), total):
                 include([*row, term], 1)
         elif remainder:
             include([*row, vectors * lanes], remainder)

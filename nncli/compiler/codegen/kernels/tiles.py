@@ -15,6 +15,10 @@ from nncli.compiler.ir.tiled import Requantizer, Tiled
 from nncli.compiler.ir.views import ceil_div
 from nncli.model.extents import is_fixed
 
+LONG_FORMULA = 16
+SIDE_BY_SIDE = 6
+"""A long epilogue is a chain of dependent steps, so this many registers take each in turn."""
+
 
 class Run(NamedTuple):
     """Lanes of a vector that belong to consecutive channels of one pixel."""
@@ -48,8 +52,10 @@ class Block:
 
     @property
     def registers_per_store(self) -> int:
-        """How many registers of sums end as one register of results."""
-        return 1 if self._layer.requantizer is None else 4 if self._stores_bytes else 2
+        """How many registers of sums end together."""
+        if self._layer.requantizer is None:
+            return SIDE_BY_SIDE if self._layer.epilogue.length > LONG_FORMULA else 1
+        return 4 if self._stores_bytes else 2
 
     def bias(self, vector: int) -> Value:
         return (self._bias + vector * self._lanes).load(self._lanes)
@@ -63,7 +69,7 @@ class Block:
         """Ends at most `registers_per_store` registers, or a whole interleaved block."""
         layer, kernel = self._layer, self._kernel
         if (requantizer := layer.requantizer) is None:
-            (result,) = sums.registers
+            result = concatenate(sums.registers)
         else:
             scaled = list(map(self._rescaled, sums.registers, sums.vectors))
             scaled += [scaled[-1]] * (len(scaled) % 2)

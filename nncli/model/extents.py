@@ -82,6 +82,8 @@ class Quotient(Atom):
     divisor: int
 
     def __str__(self) -> str:
+        if self.divisor == 1:
+            return f"({self.dividend})"
         return f"({_grouped(self.dividend)} // {_grouped(self.divisor)})"
 
 
@@ -314,6 +316,11 @@ def at_least(a: int, b: int) -> int:
     return _ramp(a - b + 1) - _ramp(a - b)
 
 
+def bracketed(extent: int) -> int:
+    """The same number as one atom, so that a product of long formulas is not multiplied out."""
+    return _quotient(extent, 1, *bounds(extent)) if len(terms_of(extent)) > 1 else extent
+
+
 def substituted(extent: int, values: Callable[[Atom], int | None]) -> int:
     """The extent with each atom replaced by its value, if it has one."""
     if not isinstance(extent, Extent):
@@ -323,7 +330,10 @@ def substituted(extent: int, values: Callable[[Atom], int | None]) -> int:
         if (value := values(atom)) is not None:
             return value
         if isinstance(atom, Quotient):
-            return _divided(substituted(atom.dividend, values), substituted(atom.divisor, values))
+            dividend = substituted(atom.dividend, values)
+            if atom.divisor == 1:
+                return bracketed(dividend)
+            return _divided(dividend, substituted(atom.divisor, values))
         return _ramp(substituted(atom.argument, values)) if isinstance(atom, Ramp) else atom.extent
 
     new = {atom: replaced(atom) for atom in extent.atoms}

@@ -39,6 +39,7 @@ from nncli.model.extents import (
 from nncli.ops import STANDARD, Op, Unknown, Violation, check, extra
 from nncli.ops.arguments import Sizes
 from nncli.ops.families.control_flow import If, While
+from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.rewrite.editing import as_temporary, derived, pruned, renumbered
 from nncli.rewrite.equalities import Equalities
 from nncli.rewrite.evaluating import constant_results, symbolic_results, takes_formulas
@@ -270,6 +271,12 @@ class _Walk:
             wrapped = np.array([n % 2**64 for n in value.flat], np.uint64).reshape(value.shape)
             stand_in = stand_in.holding(wrapped.astype(known_dtype(operand.type)))
         else:
+            if operand.type is OperandType.TENSOR_INT32 and self._relates:
+                with assuming() as assumed:  # a run would wrap it, but a formula does not
+                    for number in value.flat:
+                        exceeds(number, INT32_MAX)
+                        exceeds(INT32_MIN, number)
+                self.equalities.assume(assumed)
             stand_in = replace(stand_in, symbolic=value)
         self._stand_ins[index] = len(self.operands)
         self._folded.add(len(self.operands))

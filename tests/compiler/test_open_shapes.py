@@ -8,8 +8,19 @@ import pytest
 import nncli
 from nncli.errors import NnapiWarning, OpFailed, OutOfMemory
 from nncli.model import tensor
+from nncli.model.extents import terms_of
 from nncli.ops import extra
-from tests.compiler.harness import BOOL, F32, I32, S8, U8, kinds, on_each_target
+from tests.compiler.harness import (
+    BOOL,
+    F32,
+    I32,
+    S8,
+    U8,
+    assert_same,
+    check_runs,
+    kinds,
+    on_each_target,
+)
 from tests.compiler.open_nets import Open
 
 LENGTHS = [1, 2, 5, 7, 8, 9, 16, 17, 33, 70]
@@ -235,3 +246,84 @@ def test_a_measured_extent_cannot_exhaust_or_wrap_the_memory(length):
     with pytest.raises((OpFailed, OutOfMemory), match="limit"):
         compiled.run([[length]])
     assert compiled.run([[2]]).popitem()[1].shape == (2, 2)
+
+
+@on_each_target
+def test_attention_to_nothing_is_zero(target):
+    net = Open()
+    query, keys = net.open(2, "n", 5), net.open(2, "p", 5)
+    shares = net.add("SOFTMAX", net.add("BATCH_MATMUL", query, keys, transpose_b=True), beta=1.0)
+    net.check_at(target, "np", [(4, 3), (4, 0), (13, 0)], net.add("BATCH_MATMUL", shares, keys))
+
+
+@each_type
+def test_the_mean_of_nothing(type):
+    net = Open(type)
+    net.check_at(None, "n", [3, 0], net.add("MEAN", net.open(4, "n"), axes=[1]))
+
+
+@pytest.mark.parametrize("device", ["cpu-jit", "nnapi-reference"])
+@pytest.mark.parametrize(
+    ("operation", "named", "cause"),
+    [
+        ("ARGMAX", {"axis": 1}, "axis 1 of x is empty"),
+        ("RESIZE_BILINEAR", {"width": 2, "height": 3}, "no pixels"),
+        ("RESIZE_NEAREST_NEIGHBOR", {"width": 2, "height": 3}, "no pixels"),
+    ],
+)
+def test_nothing_can_be_picked_from_an_empty_axis(device, operation, named, cause):
+    net = Open()
+    model = net.imported(net.add(operation, net.open(1, "n", 2, 3), **named))
+    with pytest.raises(OpFailed, match=cause):
+        nncli.compile(model, [device]).run([np.ones((1, 0, 2, 3), "f")])
+
+
+def test_an_empty_sequence_splits_into_heads_as_any_other():
+    net = Open()
+    x = net.open("b", "n", 12)
+    heads = net.add("RESHAPE", x, new_shape=net.sizes(net.extent(x, 0), net.extent(x, 1), 3, -1))
+    net.check_at(None, "bn", [(2, 3), (2, 0), (0, 5), (0, 0)], heads)
+
+
+def test_every_number_of_a_shape_may_be_measured():
+    """Multiplied out, the size of such a result has thousands of terms."""
+    net = Open()
+    x, shape, begin, size = net.open("n"), *(net.open(4, type=I32) for _ in range(3))
+    part = net.add("SLICE", net.add("RESHAPE", x, new_shape=shape), begin=begin, size=size)
+    numbers = [
+        ([2, 3, 4, 1], [0, 1, 2, 0], [2, 1, -1, 1]),
+        ([2, -1, 2, 2], [1, 0, 0, 1], [-1, -1, 1, 0]),
+    ]
+    runs = [[np.arange(24, dtype="f"), *np.array(each, np.int32)] for each in numbers]
+    program = check_runs(net.imported(part), runs, None).program
+    assert len(terms_of(program.outputs[0].size)) == 1
+
+
+def test_arithmetic_on_extents_wraps_as_in_a_run():
+    net = Open()
+    large = net.add("MUL", net.extent(net.open("n"), 0), [2**30])
+    model = net.imported(net.add("ADD", net.add("DIV", large, [2**20]), [1]))
+    run = nncli.compile(model, ["cpu-jit"]).prepare_plan()
+    assert run([np.ones(1, "f")], nncli.ops.Clock())[0].tolist() == [1025]
+    with pytest.warns(NnapiWarning, match="slower reference"):
+        assert run([np.ones(4, "f")], nncli.ops.Clock())[0].tolist() == [1]
+
+
+def test_a_partition_may_not_know_its_inputs_rank():
+    net = Open()
+    image = net.add("RESHAPE", net.open("n"), new_shape=net.open(4, type=I32))
+    named = {"radius": 2, "bias": 1.0, "alpha": 1.0, "beta": 0.5}
+    model = net.imported(net.add("NEG", net.add("LOCAL_RESPONSE_NORMALIZATION", image, **named)))
+    mixed = nncli.compile(model, ["cpu-jit", "nnapi-reference"])
+    assert [step.device for step in mixed.plan.steps] == ["cpu-jit", "nnapi-reference", "cpu-jit"]
+    for shape in [1, 2, 2, 3], [1, 3, 1, 2]:
+        inputs = [net.random(F32, [np.prod(shape)]), shape]
+        expected = nncli.compile(model, ["nnapi-reference"]).run(inputs)
+        assert_same(mixed.run(inputs).values(), expected.values())
+
+
+def test_an_empty_result_with_absurd_extents_is_refused():
+    net = Open()
+    model = net.imported(net.add(extra.BROADCAST, [1.0], dims=net.open(4, type=I32)))
+    with pytest.raises(OpFailed, match="limit"):
+        nncli.compile(model, ["cpu-jit"]).run([[0, *[2**31 - 1] * 3]])

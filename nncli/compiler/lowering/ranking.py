@@ -18,7 +18,7 @@ from nncli.compiler.lowering.context import (
     require_short_table,
 )
 from nncli.compiler.lowering.control_flow import scan
-from nncli.model.extents import bounds, exceeds
+from nncli.model.extents import bounds
 from nncli.ops.families.ranking import ArgExtremum, TopK
 
 LARGEST_K = 300
@@ -30,8 +30,6 @@ INT64 = np.iinfo(np.int64)
 def arg_extremum(context: Context, op: ArgExtremum) -> View:
     """One maximum over keys that hold the value above the complement of its index."""
     x, axis = context[op.x], op.x.axis(op.axis)
-    if exceeds(1, x.shape[axis]):
-        raise Unsupported("its axis is empty", "an empty tensor")
     is_short = op.x.quantized and bounds(x.shape[axis]).high <= 2**16
     dtype, bits = (np.dtype(np.int32), 16) if is_short else (np.dtype(np.int64), 32)
     mask: int = 2**bits - 1

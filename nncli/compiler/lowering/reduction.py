@@ -66,7 +66,7 @@ def mean(context: Context, op: Mean) -> View:
     sums = context.reduce(op.reduced_axes, operator.add, 0, x, term=lambda x: x.astype(dtype))
 
     def truncated_mean(total: Expression) -> Expression:
-        stored = (_widen(total) + count * zero_point) / count
+        stored = (_widen(total) + op.count * zero_point) / count
         return stored.astype(np.int32).astype(np.int16) - zero_point
 
     return context.map(element_of(op.y), truncated_mean, sums)

@@ -8,10 +8,10 @@ from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.float_math import round_half_away
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.views import View, allocate
-from nncli.compiler.lowering.context import Context, Unsupported, lowers, require_short_table
+from nncli.compiler.lowering.context import Context, lowers, require_short_table
 from nncli.compiler.lowering.operands import element_of
 from nncli.model import Array
-from nncli.model.extents import exceeds, is_fixed, minimum
+from nncli.model.extents import is_fixed, minimum
 from nncli.ops.families.resize import COLUMNS, ROWS, Resize, ResizeBilinear, ResizeNearestNeighbor
 
 Places = Array | View  # a number for each output row, or for each column
@@ -34,8 +34,6 @@ def _pick(context: Context, x: View, rows: Places, columns: Places) -> View:
 
 def _is_fixed(op: Resize, axis: int) -> bool:
     require_short_table(op.y.extent(axis))
-    if exceeds(1, op.x.extent(axis)):
-        raise Unsupported("x is empty", "an empty tensor")
     return is_fixed(op.x.extent(axis), op.y.extent(axis))
 
 

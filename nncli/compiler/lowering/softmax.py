@@ -27,7 +27,8 @@ def softmax(context: Context, op: Exponential) -> View:
     powers = context.map(np.float32, exp_up_to_80 if op.beta > 0 else exp, logits)
     sums = context.reduce(axes, operator.add, 0, powers)
     if op.name == "SOFTMAX":
-        shares = context.map(np.float32, lambda total: 1 / total, sums)
+        # Only an empty row sums to 0. A product that takes the shares later must get 0 from it.
+        shares = context.map(np.float32, lambda total: total.equals(0).select(0, 1 / total), sums)
         y = context.map(np.float32, operator.mul, powers, shares)
         if axes == [x.rank - 1]:
             context.unscaled_rows[y] = powers, shares

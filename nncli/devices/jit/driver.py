@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from weakref import WeakKeyDictionary
 
@@ -21,7 +22,7 @@ from nncli.devices.driver import (
 from nncli.devices.jit.artifact import Artifact
 from nncli.devices.jit.cache_key import cache_key
 from nncli.devices.jit.host import chosen_target
-from nncli.devices.jit.prepared import JitPrepared
+from nncli.devices.jit.prepared import JitPrepared, PreparedByRank
 from nncli.graph.schedule import require_memory
 from nncli.model import Graph
 from nncli.ops import EXTRA
@@ -66,7 +67,12 @@ class JitDriver:
             self._found[graph] = content
         return content is not None
 
-    def prepare(self, graph: Graph, options: Options) -> JitPrepared:
+    def prepare(self, graph: Graph, options: Options) -> JitPrepared | PreparedByRank:
+        if any(operand.shape is None for operand in graph.select(graph.inputs)):
+            return PreparedByRank(graph, partial(self._prepare, options=options))
+        return self._prepare(graph, options)
+
+    def _prepare(self, graph: Graph, options: Options) -> JitPrepared:
         cache = options.cache
         if cache is not None and (graph in self._found or self.has_compiled(graph, cache)):
             artifact = Artifact.from_bytes(self._found.pop(graph))

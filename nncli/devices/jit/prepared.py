@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from time import monotonic, perf_counter
 
 import numpy as np
@@ -17,6 +17,7 @@ from nncli.devices.jit.pages import zeroed
 from nncli.devices.jit.resizer import Resizer, Unfit
 from nncli.devices.jit.workspace import Tensors, Workspace, omitted_input
 from nncli.errors import OpFailed, warn
+from nncli.graph.extraction import with_input_shapes
 from nncli.model import Array, Graph
 from nncli.ops import Clock
 
@@ -74,10 +75,10 @@ class JitPrepared:
                 if status:
                     self._explain_failure(inputs, clock)
         except Unfit:
-            # Either the shapes break a rule, which the reference names, or they broadcast in a way
-            # that the code did not foresee.
+            # Either the shapes break a rule, which the reference names, or the code did not foresee
+            # them, as when an open extent broadcasts or a sequence is empty.
             results = self._reference.run(inputs, clock)
-            warn("the slower reference ran these shapes, as cpu-jit took two extents to be equal")
+            warn("the slower reference ran these shapes, which cpu-jit's code did not foresee")
             return results
         outputs = [*map(_copy, workspace.staged_outputs)]
         while workspace.large_outputs:
@@ -114,6 +115,24 @@ class JitPrepared:
         workspace.large_outputs.clear()
         self._idle.append(workspace)
         return list(seconds.items())
+
+
+class PreparedByRank:
+    """A part of a model that does not declare an input's rank, which the whole model implies."""
+
+    def __init__(self, graph: Graph, prepare: Callable[[Graph], JitPrepared]) -> None:
+        self._for_shapes = cache(lambda shapes: prepare(with_input_shapes(graph, shapes)))
+
+    def _prepared(self, inputs: Sequence[Array | None]) -> JitPrepared:
+        return self._for_shapes(tuple(None if x is None else (None,) * x.ndim for x in inputs))
+
+    def run(self, inputs: Sequence[Array | None], clock: Clock) -> list[Array]:
+        return self._prepared(inputs).run(inputs, clock)
+
+    def profile(
+        self, inputs: Sequence[Array | None], clock: Clock
+    ) -> list[tuple[tuple[int, ...], float]]:
+        return self._prepared(inputs).profile(inputs, clock)
 
 
 def _may_go_on(status: int, workspace: Workspace) -> bool:

@@ -79,7 +79,10 @@ class Resizer:
             header[Header.ARENA] = address_of(self._arena)
             workspace.resize(workspace.arguments[0])
         for number, dtype, at in outputs:
-            array = np.empty(shapes[at], dtype)
+            try:
+                array = np.empty(shapes[at], dtype)
+            except ValueError:  # it is empty, but its other extents are absurd
+                raise Unfit from None
             workspace.outputs.addresses[number] = address_of(array)
             workspace.large_outputs.append((number, array))
         workspace.large_outputs.sort(key=lambda entry: -entry[0])

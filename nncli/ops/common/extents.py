@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import ClassVar
 
 from nncli.model import Dims, format_shape
-from nncli.model.extents import differ
+from nncli.model.extents import at_least, bracketed, differ, is_fixed
 from nncli.ops.declaration import Op, Rule
 from nncli.ops.value import Value
 from nncli.ops.violation import Unknown, Violation
@@ -76,3 +76,10 @@ def shapes_fit(layouts: ExtentNamesByTensor) -> Rule:
         names.setdefault(layout, []).append(name)
     shapes = (f"{', '.join(alike)}: {_words(layout)}" for layout, alike in names.items())
     return Rule("shapes_fit", f"The shapes are {'; '.join(shapes)}.", check)
+
+
+def or_rest(size: int, rest: int) -> int:
+    """`size`, in which −1 stands for `rest`."""
+    is_rest = at_least(-1, size)
+    extent = size + is_rest * (rest + 1)
+    return extent if is_fixed(is_rest) else bracketed(extent)

@@ -21,6 +21,8 @@ class ArgExtremum(Ranking):
 
     def shape(self) -> Shape:
         axis, extents = self.x.axis(self.axis), self.x.shape or ()
+        if (length := extents[axis]) is not None and exceeds(1, length):
+            raise Violation(f"axis {axis} of x is empty, so it has no index to give")
         return extents[:axis] + extents[axis + 1 :] or (1,)
 
 

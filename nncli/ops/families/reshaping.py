@@ -6,8 +6,18 @@ from typing import ClassVar
 import numpy as np
 
 from nncli.model import Dims, OperandType
-from nncli.model.extents import Undecided, at_least, bounds, differ, is_fixed
+from nncli.model.extents import (
+    Undecided,
+    at_least,
+    bounds,
+    bracketed,
+    differ,
+    exact_quotient,
+    exceeds,
+    is_fixed,
+)
 from nncli.ops.arguments import F16, F32, FL4, FL6, I32, UP_TO_4, Int, Ints, Sizes, Tensor
+from nncli.ops.common.extents import or_rest
 from nncli.ops.common.movement import MOVED_SINCE_FL1, MOVED_SINCE_FL2, MOVED_SINCE_FL3, Movement
 from nncli.ops.common.rules import int32_output_scale
 from nncli.ops.declaration import Kernel, Op, operation
@@ -34,14 +44,24 @@ class Reshape(Reshaping):
 
     def shape(self) -> Dims:
         wanted = np.ravel(self.new_shape).tolist()
-        if wanted.count(-1) > 1 or (0 in wanted and not self.is_imported):
+        rests = sum(at_least(-1, n) for n in wanted)
+        if exceeds(rests, 1) or (0 in wanted and not self.is_imported):
             raise Violation(f"new_shape is {wanted}, but may hold no 0 and only one −1")
-        given = math.prod(n if bounds(n).low >= 0 else abs(n) for n in wanted)
-        rest = self.x.size // given if given else 0
-        dims = tuple(n + at_least(-1, n) * (rest + 1) for n in wanted)
+        given = [n if bounds(n).low >= 0 else bracketed(abs(n)) for n in wanted]
+        rest = _remaining(self.x.dims, given)
+        if not is_fixed(*given) and exact_quotient(self.x.size, math.prod(given)) is None:
+            exceeds(rests, math.prod(given))  # this formula cannot cancel an extent of 0
+        dims = tuple(or_rest(n, rest) for n in wanted)
         if differ(math.prod(dims), self.x.size):
             raise Violation(f"new_shape is {wanted}, but must fit the {self.x.size} elements of x")
         return dims
+
+
+def _remaining(dims: Dims, given: list[int]) -> int:
+    """Extents of 0 cancel, so [2, 0, 12] as [2, 0, 3, −1] ends in 4, as at every other length."""
+    if dims.count(0) > given.count(0):
+        return 0
+    return math.prod(n or 1 for n in dims) // math.prod(n or 1 for n in given)
 
 
 @operation("SQUEEZE", code=34)

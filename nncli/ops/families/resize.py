@@ -62,7 +62,9 @@ class Resize(Op):
             yield Need(FL3, "resizing by scale factors instead of to a size")
 
     def shape(self) -> Shape:
-        batch, _, _, channels = self.x.shape or (None,) * 4
+        batch, *image, channels = self.x.shape or (None,) * 4
+        if any(extent is not None and exceeds(1, extent) for extent in image):
+            raise Violation("x has no pixels to sample")
         return batch, self.output_extent(ROWS), self.output_extent(COLUMNS), channels
 
     def scratch_bytes(self) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from nncli.model import Dims, Shape
 from nncli.model.extents import at_least, differ, exceeds, is_fixed, maximum, minimum
 from nncli.ops.arguments import UP_TO_4, Int, Ints, Many, Sizes, Tensor
+from nncli.ops.common.extents import or_rest
 from nncli.ops.common.movement import (
     MOVED_SINCE_FL2,
     MOVED_SINCE_FL3,
@@ -82,7 +83,7 @@ class Slice(Slicing):
                     f"begin {begin} and size {size} must lie within axis {axis}, "
                     f"whose extent is {extent}"
                 )
-            ranges.append(Stretch(begin, size + at_least(-1, size) * (extent - begin + 1)))
+            ranges.append(Stretch(begin, or_rest(size, extent - begin)))
         return ranges
 
     def shape(self) -> Dims:

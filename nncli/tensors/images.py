@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
@@ -60,11 +61,21 @@ def _read(
 ) -> Array:
     image = _decode(data, formats, options.max_memory)
     held = _image_shape(image, destination, options.layout)
+    free = _image_shape(image, _opened(destination), options.layout)
+    if free.channels and free.channels_first:  # a default size of 3 can look like channels
+        held = _image_shape(image, destination, ImageLayout.NCHW)
+    if free.channels and options.resize == Resize.NONE:
+        destination, held = _opened(destination), free
     channels = held.channels or 3
     size = held.width or image.width, held.height or image.height
     require_room(size[0] * size[1] * channels * np.dtype(np.float32).itemsize, options)
     if size != image.size and options.resize == Resize.NONE:
         raise destination.mismatch(_describe(image), "choose --resize stretch or --resize crop")
+    if size != image.size and free.channels and not (free.height or free.width):
+        warn(
+            f"images are resized to the default size of {destination}, {size[0]} wide and "
+            f"{size[1]} high; --resize none keeps their own, and --input-shape sets another"
+        )
 
     wanted = options.preprocessing(destination.name, destination.operand)
     pixels = wanted.ordered(_pixels(image, size, channels, options.resize))
@@ -83,6 +94,14 @@ def _read(
         else destination.fit(values.shape, values.dtype)
     )
     return stored_values(values.reshape(dims), destination, meaning)
+
+
+def _opened(destination: Destination) -> Destination:
+    """With its dynamic extents unknown, in place of their default size."""
+    operand = destination.operand
+    if destination.role != "input" or not operand.dynamic_axes:
+        return destination
+    return replace(destination, operand=replace(operand, shape=operand.open_shape, dynamic_axes=()))
 
 
 def _describe(image: Image) -> str:

@@ -1,15 +1,17 @@
 """Seeded inputs that suit the operations which read them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from nncli.errors import BadData
-from nncli.model import Array, ExtensionCode, Graph, OperandType
+from nncli.model import Array, Dims, ExtensionCode, Graph, OperandType
 from nncli.ops import STANDARD, Catalog, Choice, Ints, Op, Unknown, Violation
 from nncli.ops.arguments import Argument, Parameter
+from nncli.rewrite.fitting import Fitter
 from nncli.tensors.destination import Destination, input_destinations
 from nncli.tensors.options import DEFAULTS, ReadOptions, Values
 from nncli.tensors.values import stored_values
@@ -18,19 +20,47 @@ LARGEST_COUNT = 8  # of a loop's iterations, and of any integer with no other bo
 _NEED_POSITIVE = {"LOG", "SQRT", "RSQRT", "POW"}
 
 
-def random_inputs(graph: Graph, catalog: Catalog = STANDARD, seed: int = 0) -> list[Array | None]:
-    """Makes random inputs.
+def random_inputs(
+    graph: Graph,
+    catalog: Catalog = STANDARD,
+    seed: int = 0,
+    options: ReadOptions = DEFAULTS,
+    given: Mapping[int, Array | None] | None = None,
+) -> list[Array | None]:
+    """Makes the inputs that are not `given` by position.
 
-    An unknown extent becomes 1, and a parameter takes its default or its lowest value.
+    An open extent is as small as the model and the given inputs allow. A parameter takes its
+    default or its lowest value.
     """
-    return [random_input(graph, position, catalog, seed) for position in range(len(graph.inputs))]
+    given = given or {}
+    return [
+        given[position]
+        if position in given
+        else _input(graph, position, dims, catalog, seed, options)
+        for position, dims in enumerate(_least_shapes(graph, given))
+    ]
 
 
-def random_input(
-    graph: Graph, position: int, catalog: Catalog, seed: int, options: ReadOptions = DEFAULTS
+def _least_shapes(graph: Graph, given: Mapping[int, Array | None]) -> list[Dims]:
+    """If no size is found to suit the model, an open extent is 1, and the run reports why."""
+    operands = list(graph.operands)
+    for position, array in given.items():
+        index = graph.inputs[position]
+        if array is not None and operands[index].dims is None and array.size:
+            operands[index] = replace(operands[index], shape=array.shape)
+    shapes = [operands[index].shape for index in graph.inputs]
+    is_open = any(None in (shape or ()) for n, shape in enumerate(shapes) if n not in given)
+    if is_open and None not in shapes:
+        fitted = Fitter(replace(graph, operands=tuple(operands))).smallest()
+        if fitted:
+            return fitted
+    return [(1,) if shape is None else tuple(n or 1 for n in shape) for shape in shapes]
+
+
+def _input(
+    graph: Graph, position: int, dims: Dims, catalog: Catalog, seed: int, options: ReadOptions
 ) -> Array | None:
     destination = input_destinations(graph, catalog)[position]
-    dims = (1,) if destination.shape is None else tuple(extent or 1 for extent in destination.shape)
     if math.prod(dims) * np.dtype(np.float32).itemsize > options.max_memory:
         raise BadData(
             f"{destination} ({destination.operand.describe()}) is too large to fill at random",

@@ -22,7 +22,7 @@ from nncli.tensors.media import Media, warn_of_changed_clips
 from nncli.tensors.naming import listed, positional_keys, split_name, unknown_name
 from nncli.tensors.nested import open_json
 from nncli.tensors.options import DEFAULTS, ReadOptions
-from nncli.tensors.random import random_input
+from nncli.tensors.random import random_inputs
 from nncli.tensors.table import open_table
 from nncli.tensors.text import parse_number
 
@@ -53,22 +53,22 @@ def read_inputs(
     """
     destinations = input_destinations(graph, catalog)
     given = _assign(arguments, graph.input_aliases, "input")
-    arrays = []
+    arrays: dict[int, Array | None] = {}
     found: Media = {} if media is None else media
     for position, destination in enumerate(destinations):
         if destination.name in given:
-            arrays.append(given[destination.name].read(destination, options))
+            arrays[position] = given[destination.name].read(destination, options)
             found |= destination.media
-        elif seed is not None:
-            arrays.append(random_input(graph, position, catalog, seed, options))
-        else:
+        elif seed is None:
             raise BadData(
                 f"{destination} ({destination.operand.describe()}) is missing",
                 f"add --input {destination.name}=FILE",
             )
     if media is None:
         warn_of_changed_clips(found)
-    return arrays
+    if seed is None:
+        return list(arrays.values())
+    return random_inputs(graph, catalog, seed, options, arrays)
 
 
 def read_expected(

@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from nncli import limits
 from nncli.errors import NnapiWarning
 from nncli.model import OperandType, tensor
-from nncli.tensors import ImageLayout, Resize
-from tests.tensors.places import floats, ints, read, refusal, uint8
+from nncli.tensors import ImageLayout, ReadOptions, Resize, read_inputs
+from tests.tensors.places import floats, graph_of, ints, read, refusal, uint8
 
 Image = pytest.importorskip("PIL.Image")
 pytestmark = pytest.mark.usefixtures("file")
@@ -139,3 +141,14 @@ def test_any_ending_that_pillow_reads(ending):
 def test_postscript_is_never_handed_to_ghostscript():
     assert "names no tensor format" in refusal(saved(RGB, "x.eps"), uint8(NHWC))
     assert "not an image" in refusal(saved(RGB, "x.tga", format="EPS"), uint8(NHWC))
+
+
+def test_a_dynamic_size_is_the_default_with_a_warning_or_the_images_own(tmp_path):
+    path = tmp_path / "photo.png"
+    Image.new("RGB", (7, 5), "red").save(path)
+    graph = graph_of(replace(floats([1, 3, 3, 3]), dynamic_axes=(0, 2, 3)))
+    with pytest.warns(NnapiWarning, match="3 wide and 3 high; --resize none"):
+        (resized,) = read_inputs([str(path)], graph)
+    assert resized.shape == (1, 3, 3, 3) and resized.mean(axis=(0, 2, 3)).tolist() == [1, 0, 0]
+    (own,) = read_inputs([str(path)], graph, options=ReadOptions(resize=Resize.NONE))
+    assert own.shape == (1, 3, 5, 7)

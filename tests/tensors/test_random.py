@@ -70,3 +70,19 @@ def test_a_shape_cannot_be_guessed():
     model = b.model(b.add("RESHAPE", b.input("x", F32, [4]), new_shape=b.input("to", I32, [2])))
     with pytest.raises(BadData, match="new_shape, which cannot be chosen at random"):
         random_inputs(model.main)
+
+
+def test_an_open_extent_is_as_small_as_the_model_allows():
+    b = Builder()
+    x = b.input("x", F32, [None, None, None, 1])
+    weights = np.ones((1, 3, 10, 1), "f"), np.zeros(1, "f")
+    model = b.model(b.add("CONV_2D", x, *weights, padding="VALID"))
+    assert random_inputs(model.main)[0].shape == (1, 3, 10, 1)
+    assert {y.shape for y in results(model)} == {(1, 1, 1, 1)}
+
+
+def test_an_open_extent_follows_a_given_input():
+    b = Builder()
+    xs = [b.input(name, F32, [1, None]) for name in "ab"]
+    model = b.model(b.add("CONCATENATION", *xs, axis=0))
+    assert [x.shape for x in read_inputs(["1,2,3"], model.main, seed=0)] == [(1, 3), (1, 3)]

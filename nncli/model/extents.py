@@ -30,7 +30,11 @@ TYPICAL_EXTENT = 250
 """What `estimate` takes a symbol to be. It is no multiple of a usual tile."""
 MOST_CASES = 3
 """Bounds look at both cases of each maximum, in a formula that has no more than this."""
+MOST_UNFOLDINGS = 6
+"""Each one may triple the time that bounds take."""
 MOST_TRIED = 2**23
+LONGEST_TEXT = 1000
+"""Written out, a formula may double with each layer."""
 
 _serials = count()
 
@@ -182,26 +186,32 @@ class Extent(_Number):
     @cached_property
     def bounds(self) -> Bounds:
         """No value lies outside these, though they may not be reached."""
+        return _bounds(self, MOST_UNFOLDINGS)
+
+    def refined_bounds(self, steps: int) -> Bounds:
+        """From its terms, and then by looking into so many atoms, one after another."""
         low = high = 0
         for term, factor in self.terms.items():
             each = Bounds(factor, factor)
             for atom in term:
                 each = each.times(atom.bounds)
             low, high = low + each.low, high + each.high
+        if not steps or len(self.terms) == 1:
+            return Bounds(low, high)
         ramps = [atom for atom in self.atoms if isinstance(atom, Ramp)]
-        if 0 < len(ramps) <= MOST_CASES and len(self.terms) > 1:
-            cases = self._bounds_by_cases(ramps[-1])
+        if 0 < len(ramps) <= MOST_CASES:
+            cases = self._bounds_by_cases(ramps[-1], steps - 1)
             low, high = max(low, cases.low), min(high, cases.high)
-        if len(self.terms) > 1 and (rounded := self._bounds_by_remainder(self.atoms[-1])):
+        if rounded := self._bounds_by_remainder(self.atoms[-1], steps - 1):
             low, high = max(low, rounded.low), min(high, rounded.high)
         return Bounds(low, high)
 
-    def _bounds_by_remainder(self, atom: Atom) -> Bounds | None:
+    def _bounds_by_remainder(self, atom: Atom, steps: int) -> Bounds | None:
         """`n - 2 * (n // 2)` is 0 or 1."""
         rest, weight = self.without(atom)
         if not (isinstance(atom, Quotient) and is_fixed(atom.divisor, weight)):
             return None
-        low, high = bounds(rest * atom.divisor + weight * atom.dividend)
+        low, high = _bounds(rest * atom.divisor + weight * atom.dividend, steps)
         lost = Bounds(0, atom.divisor - 1).times(Bounds(-weight, -weight))
         return Bounds(-(-(low + lost.low) // atom.divisor), (high + lost.high) // atom.divisor)
 
@@ -212,12 +222,13 @@ class Extent(_Number):
 
         return max(abs(substituted(self, typical)), 1)
 
-    def _bounds_by_cases(self, ramp: Ramp) -> Bounds:
+    def _bounds_by_cases(self, ramp: Ramp, steps: int) -> Bounds:
         """`n - max(n - 1, 0)` is the lower of `n` and 1, which its terms alone do not show."""
         rest, weight = self.without(ramp)
         if ramp in atoms_of(weight):
             return Bounds(-(2**256), 2**256)
-        lows, highs = zip(bounds(rest), bounds(rest + weight * ramp.argument), strict=True)
+        cases = _bounds(rest, steps), _bounds(rest + weight * ramp.argument, steps)
+        lows, highs = zip(*cases, strict=True)
         rises, falls = bounds(weight).low >= 0, bounds(weight).high <= 0
         return Bounds(max(lows) if rises else min(lows), min(highs) if falls else max(highs))
 
@@ -228,12 +239,17 @@ class Extent(_Number):
         return polynomial(rest), polynomial({term or (): factor for term, factor in weight.items()})
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         def text(term: Term, factor: int) -> str:
             number = [] if term and abs(factor) == 1 else [abs(factor)]
             return ("- " if factor < 0 else "+ ") + " * ".join(map(str, [*number, *term]))
 
         ordered = sorted(self.terms.items(), key=lambda item: (item[1] < 0, not item[0]))
-        return " ".join(text(*item) for item in ordered).removeprefix("+ ")
+        whole = " ".join(text(*item) for item in ordered).removeprefix("+ ")
+        return whole if len(whole) <= LONGEST_TEXT else whole[:LONGEST_TEXT] + "..."
 
     def __format__(self, spec: str) -> str:
         return repr(self)
@@ -277,6 +293,11 @@ def stage_of(*extents: int) -> int:
 
 def bounds(extent: int) -> Bounds:
     return extent.bounds if isinstance(extent, Extent) else Bounds(extent, extent)
+
+
+@lru_cache(4096)
+def _bounds(extent: int, steps: int) -> Bounds:
+    return extent.refined_bounds(steps) if isinstance(extent, Extent) else Bounds(extent, extent)
 
 
 @lru_cache(1024)
@@ -325,19 +346,23 @@ def substituted(extent: int, values: Callable[[Atom], int | None]) -> int:
     """The extent with each atom replaced by its value, if it has one."""
     if not isinstance(extent, Extent):
         return extent
+    new: dict[Atom, int] = {}  # nested atoms share their parts, many times over
 
     def replaced(atom: Atom) -> int:
         if (value := values(atom)) is not None:
             return value
         if isinstance(atom, Quotient):
-            dividend = substituted(atom.dividend, values)
-            if atom.divisor == 1:
-                return bracketed(dividend)
-            return _divided(dividend, substituted(atom.divisor, values))
-        return _ramp(substituted(atom.argument, values)) if isinstance(atom, Ramp) else atom.extent
+            dividend, divisor = rewritten(atom.dividend), rewritten(atom.divisor)
+            return bracketed(dividend) if atom.divisor == 1 else _divided(dividend, divisor)
+        return _ramp(rewritten(atom.argument)) if isinstance(atom, Ramp) else atom.extent
 
-    new = {atom: replaced(atom) for atom in extent.atoms}
-    return sum(math.prod(map(new.__getitem__, t), start=n) for t, n in extent.terms.items())
+    def rewritten(formula: int) -> int:
+        new.update((atom, replaced(atom)) for atom in atoms_of(formula) if atom not in new)
+        return sum(
+            math.prod(map(new.__getitem__, t), start=n) for t, n in terms_of(formula).items()
+        )
+
+    return rewritten(extent)
 
 
 def estimate(extent: int) -> int:

@@ -327,3 +327,13 @@ def test_an_empty_result_with_absurd_extents_is_refused():
     model = net.imported(net.add(extra.BROADCAST, [1.0], dims=net.open(4, type=I32)))
     with pytest.raises(OpFailed, match="limit"):
         nncli.compile(model, ["cpu-jit"]).run([[0, *[2**31 - 1] * 3]])
+
+
+def test_every_width_of_a_padding_may_be_measured():
+    net = Open()
+    x = net.open(2, "h", "w", 1)
+    for _ in range(2):
+        widths = net.add("MAXIMUM", net.add("MINIMUM", net.open(4, 2, type=I32), [1]), [0])
+        x = net.add("PAD", net.add("NEG", x), paddings=widths)
+    program = net.check_at(None, "hw", [(5, 7), (0, 3), (1, 20)], x).program
+    assert len(terms_of(program.outputs[0].size)) == 1

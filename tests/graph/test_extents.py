@@ -97,3 +97,14 @@ def test_a_slice_takes_what_python_does(step):
             start, length = at(taken.start, *point), at(taken.length, *point)
             expected = range(point[0])[at(begin, *point) : at(end, *point) : step]
             assert range(start, start + length * step, step) == expected
+
+
+def test_a_formula_that_doubles_with_each_layer_stays_cheap():
+    def layers(n):
+        for _ in range(40):
+            n = minimum(n // 2, 60) + maximum(n // 3, 5) + 7
+        return n
+
+    formula = layers(n := symbol("n"))
+    assert substituted(formula, {n.atoms[0]: 900}.get) == layers(900)
+    assert len(str(formula)) < 2000

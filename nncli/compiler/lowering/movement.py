@@ -106,7 +106,9 @@ def pack(context: Context, op: Pack) -> View:
 @lowers("PAD", "PAD_V2")
 def pad(context: Context, op: ConstantPad) -> View:
     x = context[op.x]
-    return context.pad(x, op.paddings, op.fill - op.x.zero_point, x.memory_order())
+    axes = zip(op.paddings, x.shape, op.y.dims, strict=True)  # y's formulas may be the shorter
+    widths = [(before, padded - extent - before) for (before, _), extent, padded in axes]
+    return context.pad(x, widths, op.fill - op.x.zero_point, x.memory_order())
 
 
 @lowers("MIRROR_PAD")

@@ -1,5 +1,6 @@
 """Padding, with a value or with reflections."""
 
+import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import reduce
@@ -7,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from nncli.model import Dims, OperandType
-from nncli.model.extents import exceeds, maximum
+from nncli.model.extents import bracketed, exceeds, maximum, terms_of
 from nncli.ops.arguments import (
     F16,
     F32,
@@ -29,6 +30,7 @@ from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
 PADDINGS = Sizes("paddings", rank=2, min=0)
+MOST_TERMS = 64  # in the formula for a padded size
 
 
 def padded_dims(x: Value, widths: Sequence[Sequence[int]]) -> Dims:
@@ -51,6 +53,11 @@ class Padded(Movement):
 
 
 class ConstantPad(Padded):
+    def shape(self) -> Dims:
+        dims = super().shape()
+        is_long = math.prod(len(terms_of(extent)) for extent in dims) > MOST_TERMS
+        return tuple(map(bracketed, dims)) if is_long else dims
+
     @property
     def fill(self) -> float:
         """The stored value of the new elements."""

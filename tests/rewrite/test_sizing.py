@@ -77,3 +77,14 @@ def test_extents_that_must_be_equal_get_one_formula():
     assert [each.extent for each in found.assumptions] in (
         [sign * (found.given[0][0] - old - added)] for sign in (1, -1)
     )
+
+
+def test_a_reshape_to_a_convolutions_own_length_keeps_its_formula():
+    b = Builder()
+    x = b.input("x", F32, [None, 1, None, 1])
+    weights = np.ones((1, 1, 10, 1), "f"), np.zeros(1, "f")
+    y = b.add("CONV_2D", x, *weights, padding="VALID")
+    z = b.add("RESHAPE", b.add("RESHAPE", y, new_shape=[-1]), new_shape=b.add(extra.SHAPE, y))
+    graph = related(b.model(y, z).main).graph
+    before, after = graph.select(graph.outputs)
+    assert after.shape == before.shape

@@ -44,6 +44,10 @@ class Reshape(Reshaping):
 
     def shape(self) -> Dims:
         wanted = np.ravel(self.new_shape).tolist()
+        # Formulas that multiply to the size leave no rest, though their bounds may allow a −1.
+        is_whole = not is_fixed(*wanted) and 0 not in wanted and math.prod(wanted) == self.x.size
+        if is_whole and not any(exceeds(0, n) for n in wanted):
+            return tuple(wanted)
         rests = sum(at_least(-1, n) for n in wanted)
         if exceeds(rests, 1) or (0 in wanted and not self.is_imported):
             raise Violation(f"new_shape is {wanted}, but may hold no 0 and only one −1")

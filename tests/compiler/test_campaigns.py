@@ -8,7 +8,7 @@ from tests.compiler import cases
 from tests.compiler.campaign import ARM_SYSTEMS, faults_in_process, faults_under_qemu
 from tests.compiler.isas import FASTEST, TARGETS
 
-VECTORS_TAKEN = 7406
+VECTORS_TAKEN = 7497
 """As docs/cpu-jit.md says."""
 
 
@@ -23,7 +23,7 @@ def spread_over_targets(all_cases):
 
 def test_a_sample_of_the_vectors(shared):
     sample = list(cases.vector_cases(every=19))
-    assert len(sample) >= 384
+    assert len(sample) == 388
     assert not spread_over_targets(sample)
 
 

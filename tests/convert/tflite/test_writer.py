@@ -126,3 +126,14 @@ def test_the_floor_of_a_whole_mean_is_that_number(tmp_path, type, named):
     content = written(b.model(b.add("FLOOR", b.add(type, x, **named))), tmp_path)
     (y,) = litert_outputs(content, [np.ones((1, 41, 1, 2), np.float32)], USUAL_KERNELS)
     assert (y == 1).all()
+
+
+def test_the_last_tensor_with_a_name_keeps_it(tmp_path):
+    b = Builder()
+    x = b.input("x", F32, [3])
+    for type in "ABS", "NEG":
+        x = b.add(type, x, output=tensor(F32, [3], name="twice"))
+    written(b.model(b.add("EXP", x, name="y")), tmp_path)
+    main = nncli.load(tmp_path / "model.tflite").main
+    names = [main.operands[operation.outputs[0]].name for operation in main.operations]
+    assert names == ["twice_1", "twice", "y"]

@@ -126,11 +126,15 @@ def _name_edges(file: Table, model: Model) -> None:
 
 
 def _make_names_unique(file: Table) -> None:
-    """Renames repeated tensor names. Inputs and outputs are the first to keep theirs."""
+    """Renames repeated tensor names.
+
+    An input or output keeps its name, or else the last to have it: `compare` takes that one too.
+    """
     main, names = file.subgraphs[0], _Names()
     edges = [main.tensors[index] for index in (*main.inputs, *main.outputs)]
+    named = (table for subgraph in file.subgraphs for table in subgraph.tensors[::-1] if table.name)
     others = (table for subgraph in file.subgraphs for table in subgraph.tensors)
-    for table in dict.fromkeys([*edges, *sorted(others, key=lambda table: not table.name)]):
+    for table in dict.fromkeys([*edges, *named, *others]):
         name = table.name if isinstance(table.name, str) else text(table.name)
         table.name = names.unique(name or "tensor")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -38,6 +38,16 @@ class MemoryLayout:
     constants: Mapping[Buffer, int]
     slots: Sequence[Sequence[Buffer]] = ()
     """The buffers of symbolic size, which `evaluate` places."""
+    shared: Mapping[Buffer, int] = field(default_factory=dict)
+    """Constants that lie outside this program's data, by their offsets from its start."""
+
+    def with_in_arena(self, constants: Sequence[Buffer]) -> MemoryLayout:
+        """These constants get room in the workspace instead, for the caller to fill."""
+        arena, end = dict(self.arena), aligned(extent(self.arena))
+        for buffer in constants:
+            arena[buffer], end = end, end + aligned(buffer.nbytes)
+        others = {buffer: at for buffer, at in self.constants.items() if buffer not in arena}
+        return replace(self, arena=arena, constants=others)
 
     @property
     def most_slot_bytes(self) -> int:
@@ -74,28 +84,28 @@ def link(
     most_iterations: int = UNLIMITED,
     allocate: Callable[[int], Bytes] = _zeroed,
     exported: bool = True,
+    suffix: str = "",
 ) -> tuple[Image, Module]:
     """`most_iterations` bounds each entry into a loop. `allocate` gives zeroed memory.
 
     The module adds `evaluate` and `list_kernels`, which writes the functions' addresses into an
-    array, to the generated one.
+    array, to the generated one. Their names end in `suffix`.
     """
     table = _Table(generated, layout, most_iterations)
     data = allocate(table.constants_start + extent(layout.constants))
     words = table.words()
     np.ndarray(1 + 2 * len(words), "<i8", data)[:] = [len(words), *chain(*words)]
     for buffer, offset in layout.constants.items():
-        assert buffer.contents is not None
-        stored = buffer.element.encode(buffer.contents())
+        stored = buffer.stored()
         np.ndarray(stored.shape, stored.dtype, data, table.constants_start + offset)[...] = stored
 
     module = generated.module.copy()
-    module.add(emit_evaluate(table.evaluation), "evaluate")
+    module.add(emit_evaluate(table.evaluation), f"evaluate{suffix}")
     lister = Function()
     addresses = lister.pointer_parameter()
-    for number, name in enumerate(["evaluate", *generated.kernels]):
+    for number, name in enumerate([f"evaluate{suffix}", *generated.kernels]):
         (addresses + number).store(lister.symbol(name).address())
-    module.add(lister, "list_kernels", exported)
+    module.add(lister, f"list_kernels{suffix}", exported)
     sizes = table.constants_start, table.arena_start, table.workspace_bytes
     return Image(data, *sizes, table.first_symbol, table.first_shape), module
 
@@ -201,7 +211,9 @@ class _Table:
             return self._number(0)
         if buffer in self._slots:
             return self._derived(offset, slot=self._slots[buffer])
-        if buffer.role is Role.CONSTANT:
+        if buffer in self._layout.shared:
+            base, start = Base.DATA, self._layout.shared[buffer]
+        elif buffer in self._layout.constants:
             base, start = Base.DATA, self.constants_start + self._layout.constants[buffer]
         elif buffer.role is Role.EXTENTS:
             base, start = Base.WORKSPACE, self._extents[buffer] * WORD_BYTES

@@ -46,7 +46,7 @@ def cycles(program, lines, target, cpu):
 def main():
     program = shutil.which("llvm-mca-19") or shutil.which("llvm-mca") or sys.exit("Needs llvm-mca.")
     for isa, system, cpu, product, peak in CORES:
-        target = PLATFORMS[system].target(isa)
+        (target,) = PLATFORMS[system].targets(isa)
         for shapes in LAYERS:
             lines = inner_loop(target, shapes, product).splitlines()
             rate = sum(product in line for line in lines) / cycles(program, lines, target, cpu)

@@ -9,7 +9,7 @@ from nncli.cli import clients, options, plans
 from nncli.cli.advice import advise, instead_of_library
 from nncli.cli.command import command
 from nncli.cli.values import named_shape
-from nncli.compiler.standalone.platforms import PLATFORMS
+from nncli.compiler.standalone.platforms import ALL_ISAS, PLATFORMS
 from nncli.compiler.targets import ISAS
 from nncli.errors import ProblemsFound, needs_extra
 from nncli.model import Dims, Model
@@ -46,9 +46,10 @@ library_options = options.group(
     ),
     click.option(
         "--isa",
-        type=click.Choice(ISAS),
+        type=click.Choice([*ISAS, ALL_ISAS]),
         metavar="ISA",
-        help=f"The library's instruction set: {', '.join(ISAS)}. By default, avx2 or neon.",
+        help=f"The library's instruction set: {', '.join(ISAS)}. With all, init chooses the best "
+        "that the CPU has. By default, avx2 or neon, and portable for x86_64-android.",
     ),
     click.option(
         "--name",

@@ -15,11 +15,12 @@ from numpy.typing import DTypeLike
 
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant, type_name
 from nncli.compiler.ir.elements import DType
+from nncli.compiler.targets.target import Machine
 from nncli.model.extents import Extent, is_fixed
 
 STATUS = np.dtype(np.int32)
 # Frames are small, and probing them would import a helper on Windows.
-ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
+ATTRIBUTES = '"no-stack-arg-probe"'
 
 
 class Function:
@@ -53,7 +54,7 @@ class Function:
     def definition(self) -> str:
         """All that follows the function's name."""
         body = "\n".join(["entry:", *self._prologue, *self._lines, "ret i32 0"])
-        return f"({', '.join(self._parameters)}) {self.attributes} {{\n{body}\n}}"
+        return f"({', '.join(self._parameters)}) {self.attributes} #0 {{\n{body}\n}}"
 
     def write(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -205,11 +206,12 @@ class Module:
     def __init__(self) -> None:
         self.declarations: set[str] = set()
         self._definitions: list[str] = []
-        self._shared: dict[str, str] = {}
+        self._shared: dict[str, list[tuple[str, Machine | None]]] = {}
 
     def copy(self) -> Module:
         other = Module()
         other.declarations, other._definitions = set(self.declarations), list(self._definitions)
+        other._shared = {text: list(alike) for text, alike in self._shared.items()}
         return other
 
     def add(self, function: Function, name: str, exported: bool = False) -> None:
@@ -217,13 +219,21 @@ class Module:
         linkage = "" if exported else "internal "
         self._definitions.append(f"define {linkage}i32 @{name}{function.definition()}")
 
-    def add_shared(self, function: Function, stem: str) -> str:
-        """Adds a function unless there is one like it. Returns the name that it goes by."""
-        definition = function.definition()
-        if definition not in self._shared:
-            self._shared[definition] = f"{stem}{len(self._shared)}"
-            self.add(function, self._shared[definition])
-        return self._shared[definition]
+    def add_shared(self, function: Function, stem: str, machine: Machine | None = None) -> str:
+        """Adds a function unless there is one like it. Returns the name that it goes by.
+
+        With `machine`, it is compiled for that one instead of the module's.
+        """
+        alike = self._shared.setdefault(function.definition(), [])
+        for name, other in alike:
+            if machine == other or (machine and other and machine.extends(other)):
+                return name
+        if machine:
+            features = ",".join(f"+{feature}" for feature in machine.features)
+            function.attributes += f' "target-cpu"="{machine.cpu}" "target-features"="{features}"'
+        alike.append((name := f"{stem}{len(self._definitions)}", machine))
+        self.add(function, name)
+        return name
 
     def add_constant(self, name: str, contents: bytes, alignment: int = 1, zeros: int = 0) -> None:
         """Its contents are followed by this many zeros."""
@@ -236,8 +246,14 @@ class Module:
         head = f"define internal i32 @{name}() naked nounwind prologue {_array(instructions)}"
         self._definitions.append(head + " { unreachable }")
 
-    def text(self) -> str:
-        return "\n".join([*sorted(self.declarations), *self._definitions])
+    def text(self, attributes: str = "", flags: Sequence[str] = ()) -> str:
+        """`attributes` go to every function, and `flags` are the module flags that are set."""
+        lines = [*sorted(self.declarations), *self._definitions]
+        lines.append(f"attributes #0 = {{ nounwind {attributes} }}")
+        listed = ", ".join(f"!{number}" for number in range(len(flags)))
+        lines += [f"!llvm.module.flags = !{{{listed}}}"] * bool(flags)
+        lines += (f'!{number} = !{{i32 8, !"{flag}", i32 1}}' for number, flag in enumerate(flags))
+        return "\n".join(lines)
 
 
 def _array(contents: bytes) -> str:

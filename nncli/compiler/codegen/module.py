@@ -54,8 +54,10 @@ class Generated:
         ]
 
 
-def generate(program: Program, target: Target) -> Generated:
-    result, positions, numbers = Generated(program), _label_positions(program), dict[str, int]()
+def generate(program: Program, target: Target, shared: Module | None = None) -> Generated:
+    """`shared` is a module that holds code for several machines, to add the kernels to."""
+    result, machine = Generated(program, shared or Module()), target.machine if shared else None
+    positions, numbers = _label_positions(program), dict[str, int]()
     for step in program.steps:
         if isinstance(step, Jump):
             goal = None if step.label is None else positions[step.label]
@@ -65,7 +67,7 @@ def generate(program: Program, target: Target) -> Generated:
             )
         elif isinstance(step, Layer):
             kernel = emit_kernel(step, target)
-            name = result.module.add_shared(kernel, type(step).__name__)
+            name = result.module.add_shared(kernel, type(step).__name__, machine)
             number = numbers.setdefault(name, len(numbers))
             call = Call(
                 number,

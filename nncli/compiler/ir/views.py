@@ -41,6 +41,13 @@ class Buffer:
     """A constant's computed values. A support query never asks for them."""
     factors: tuple[Buffer, Buffer] | None = None
     """For a dequantized constant: the integers and the scales whose products it holds."""
+    packing: Packing | None = None
+    """For packed weights: how they follow from the plain ones."""
+
+    def stored(self) -> NDArray[Any]:
+        """A constant's values as they lie in memory."""
+        assert self.contents is not None
+        return self.element.encode(self.contents())
 
     @property
     def nbytes(self) -> int:
@@ -170,6 +177,25 @@ class View:
         return [next(ordered) if axis in moving else axis for axis in range(self.rank)]
 
 
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """A constant `[*batch, block, step, term, lane, group]`, as a rearrangement of a plain one."""
+
+    source: View
+    """`[*batch, channels, *filter]`"""
+    batch_rank: int
+    extent: int
+    """The channels, repeated as often as the blocks need."""
+    block_step: int
+    """How far apart in those the blocks start. The last may overlap its neighbour."""
+    lanes: Sequence[int]
+    """Each lane's channel, from its block's first."""
+    places: Callable[[], NDArray[np.intp]]
+    """`[step, group]`: indexes into the flattened filter. -1 stands for a zero."""
+    terms: int = 1
+    """A value is cut into this many that fit the type. What is left over is dropped."""
+
+
 class Table(View):
     """An operand that its formula reads at computed offsets, with `Expression.at`."""
 
@@ -204,6 +230,10 @@ def deferred(
 ) -> View:
     """A constant that `make` computes when it is needed."""
     return whole(Buffer(Element.of(element), prod(shape), Role.CONSTANT, make), shape)
+
+
+def packed_by(constant: View, packing: Packing | None) -> View:
+    return replace(constant, buffer=replace(constant.buffer, packing=packing))
 
 
 def literal(array: NDArray[Any]) -> View:

@@ -38,7 +38,9 @@ def schedule(program: Program, target: Target) -> Program:
             continue
         assert isinstance(step, MatMul)
         direct = partial(_tile_directly, build, step, dot, plan)
-        if size := winograd_size(step, dot, plan):
+        # Products of bytes never use Winograd, and so could not share its transformed weights.
+        may_transform = dot is FLOAT_PRODUCT or not target.shares_weights
+        if may_transform and (size := winograd_size(step, dot, plan)):
             tile_winograd(build, step, dot, plan, size, direct)
         else:
             direct()

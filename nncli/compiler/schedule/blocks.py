@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nncli.compiler.ir.builder import ProgramBuilder
-from nncli.compiler.ir.views import View, ceil_div, literal
+from nncli.compiler.ir.views import Packing, View, ceil_div, literal, packed_by
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.model.extents import is_fixed
@@ -39,6 +39,15 @@ class ChannelBlocks:
         lanes = np.array(self.order or range(self.width)) % each
         return np.asarray(np.minimum(starts[:, None] + lanes, extent - 1) % self.channels)
 
+    def packing(
+        self, source: View, batch_rank: int, places: Callable[[], NDArray[np.intp]], terms: int = 1
+    ) -> Packing | None:
+        if not source.is_constant:
+            return None
+        each = self.width // self.split
+        lanes = [lane % each for lane in self.order or range(self.width)]
+        return Packing(source, batch_rank, self.channels * self.merged, each, lanes, places, terms)
+
     def split_axis(self, build: ProgramBuilder, view: View, axis: int) -> View:
         """Replaces an axis of channels with `[block, lane]`. Symbolic ones fill whole blocks."""
         if not is_fixed(self.channels):
@@ -55,7 +64,8 @@ class ChannelBlocks:
         if not is_fixed(self.channels):  # then all channels have one value
             one = replace(self, channels=self.width).packed(build, view.slice(-1, 0, self.width))
             return one.broadcast((*view.shape[:-1], self.count, one.shape[-1]))
-        return build.stored_weights(self.split_axis(build, view, view.rank - 1), uses=1)
+        packing = self.packing(view, view.rank - 1, lambda: np.zeros((1, 1), np.intp))
+        return build.stored_weights(self.split_axis(build, view, view.rank - 1), packing, uses=1)
 
     def parameters(self, plan: SumPlan) -> View | None:
         """`[*batch, block, parameter, lane]`. One multiplier's parameters are stored once."""
@@ -70,4 +80,6 @@ class ChannelBlocks:
                 len(self.order or range(self.width)),
             )
             return literal(bits.reshape(-1, 1)).broadcast(shape)
-        return literal(np.moveaxis(bits[..., self.channel_of_lane], 0, -2))
+        plain = literal(np.moveaxis(bits, 0, -1))
+        packing = self.packing(plain, plain.rank - 2, lambda: np.arange(len(bits))[:, None])
+        return packed_by(literal(np.moveaxis(bits[..., self.channel_of_lane], 0, -2)), packing)

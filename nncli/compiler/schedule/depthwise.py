@@ -9,6 +9,7 @@ from itertools import product
 from math import gcd, log2
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nncli.compiler.ir.layers import Depthwise
 from nncli.compiler.ir.tiled import DepthwiseTiling, TapGrouping, TiledDepthwise
@@ -70,10 +71,13 @@ def _add_tiled(
     weights = build.take(with_zero, 1, np.ravel(grouping.patterns))
     weights = weights.reshape((x.shape[3], len(grouping.patterns), dot.group, *terms.shape[2:]))
     weights = blocks.split_axis(build, weights, 4).transpose((4, 0, 1, 3, 5, 2))
+    places = partial(_places, x.shape[3], grouping)
+    packing = blocks.packing(layer.weights.transpose((2, 0, 1)), 0, places, problem.terms)
+    uses = layer.output.size // channels // tiling.span
     tiled = TiledDepthwise(
         output=layer.output,
         input=x,
-        weights=build.stored_weights(weights, uses=layer.output.size // channels // tiling.span),
+        weights=build.stored_weights(weights, packing, uses),
         bias=blocks.packed(build, plan.bias),
         requantizer=plan.requantizer,
         parameters=blocks.parameters(plan),
@@ -84,6 +88,12 @@ def _add_tiled(
         grouping=grouping,
     )
     build.add(tiled)
+
+
+def _places(rows: int, grouping: TapGrouping) -> NDArray[np.intp]:
+    taps = np.array(grouping.patterns)
+    places = np.add.outer(np.arange(rows) * grouping.taps, taps)
+    return np.where(taps < grouping.taps, places, -1).reshape(-1, grouping.group)
 
 
 def _as_terms(weights: View, dot: DotProduct) -> View:

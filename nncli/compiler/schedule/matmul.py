@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import lcm, prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.tiled import MatMulTiling, TiledMatMul
-from nncli.compiler.ir.views import View, ceil_div, collapse, deferred, literal, numbers
+from nncli.compiler.ir.views import View, ceil_div, collapse, deferred, literal, numbers, packed_by
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
@@ -44,15 +45,18 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
     weights = ChannelBlocks(channels, width).split_axis(build, weights, batch_rank)
     axes = [axis for axis in range(weights.rank) if axis != batch_rank + 1]
     weights = weights.transpose([*axes[:-1], batch_rank + 1, axes[-1]])
+    places = partial(_places, prod(taps), depth, group)
+    packing = ChannelBlocks(channels, width).packing(layer.weights, batch_rank, places)
     outliers: tuple[View, ...] = ()
     uses = prod(leading[batch_rank:])
     if dot.weights.itemsize == 1:
         step_strides = (*x.strides[len(leading) : -1], group)
         weights, outliers = _split_outliers(weights, batch_rank, step_strides)
+        weights = packed_by(weights, packing)
     elif half := build.halved(layer.weights, uses):
         weights = deferred(half, weights.shape, weights.array)
     else:
-        weights = build.stored_weights(weights, uses, may_stay_narrow=True)
+        weights = build.stored_weights(weights, packing, uses, may_stay_narrow=True)
     repeated = [lane % width for lane in range(lcm(width, build.target.lanes))]
     blocks = ChannelBlocks(channels, width, order=repeated)
 
@@ -74,6 +78,11 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
         tiling=tiling,
     )
     build.add(tiled)
+
+
+def _places(taps: int, depth: int, group: int) -> NDArray[np.intp]:
+    places = np.arange(taps * depth).reshape(taps, depth)
+    return np.pad(places, [(0, 0), (0, -depth % group)], constant_values=-1).reshape(-1, group)
 
 
 def _with_longest_runs(x: View, first_tap_axis: int) -> View:

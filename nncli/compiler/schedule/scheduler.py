@@ -10,7 +10,7 @@ import numpy as np
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.elements import BFLOAT16, DType, Element
 from nncli.compiler.ir.layers import Layer, Product, Program
-from nncli.compiler.ir.views import Buffer, Role, View, allocate, deferred
+from nncli.compiler.ir.views import Buffer, Packing, Role, View, allocate, deferred, packed_by
 from nncli.compiler.targets.target import Target
 from nncli.model.extents import bounds, estimate, is_fixed
 
@@ -67,7 +67,7 @@ class Scheduler(ProgramBuilder):
         is_reused = is_fixed(uses) and uses >= FEWEST_USES_TO_WIDEN_EACH_RUN
         if is_reused or not (self._has_many_weights and weights.is_constant):
             return None
-        if weights.element != Element.of(np.float32):
+        if weights.element != Element.of(np.float32) or self.target.shares_weights:
             return None
         array = weights.array()
         samples = array[(0,) * (array.ndim - 1)], array  # one row nearly always settles it
@@ -78,7 +78,9 @@ class Scheduler(ProgramBuilder):
         is_usable = is_half and self.target.machine.converts_halves
         return Element(np.dtype(np.float16), weights.dtype) if is_usable else None
 
-    def stored_weights(self, packed: View, uses: int, may_stay_narrow: bool = False) -> View:
+    def stored_weights(
+        self, packed: View, packing: Packing | None, uses: int, may_stay_narrow: bool = False
+    ) -> View:
         """Packed weights in a buffer of their own. Each takes part in `uses` products.
 
         Where fetching them costs more than widening them, the constants stay as narrow as they are.
@@ -86,7 +88,7 @@ class Scheduler(ProgramBuilder):
         """
         if packed.is_constant:
             uses = estimate(uses)
-            narrow = deferred(packed.element, packed.shape, packed.array)
+            narrow = packed_by(deferred(packed.element, packed.shape, packed.array), packing)
             is_compact, is_reused = (
                 packed.element.is_compact_float,
                 uses >= FEWEST_USES_TO_WIDEN_EACH_RUN,
@@ -97,7 +99,7 @@ class Scheduler(ProgramBuilder):
                 return narrow
             is_narrow = packed.element.storage != packed.dtype
             if not (is_narrow and is_reused and (is_compact or self._has_many_weights)):
-                return deferred(Element.of(packed.dtype), packed.shape, packed.array)
+                return packed_by(deferred(packed.dtype, packed.shape, packed.array), packing)
             packed = narrow
         return self.copy(allocate(packed.dtype, packed.shape), packed)
 

@@ -25,7 +25,7 @@ import numpy as np
 from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import MatMul
 from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
-from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal
+from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal, packed_by
 from nncli.compiler.schedule.bands import Band, tiled_for_a_band
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.matmul import tile_matmul
@@ -168,7 +168,8 @@ def _add_winograd(
     )
     if not layer.requantization:
         taps = blocks.split_axis(build, layer.weights, 0).transpose((0, 2, 3, 4, 1))
-        direct = image, deferred(taps.element, taps.shape, taps.array)
+        packing = blocks.packing(layer.weights, 0, lambda: np.arange(9 * depth)[:, None])
+        direct = image, packed_by(deferred(taps.element, taps.shape, taps.array), packing)
         inverse = replace(inverse, direct=direct, has_short_weights=_are_short(layer.weights))
     if band_height is None:
         build.add(forward)

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
 from nncli.compiler.codegen.function import STATUS, Function, Module
 from nncli.compiler.codegen.values import INDEX, Value, constant
 from nncli.compiler.standalone.platforms import Platform
-from nncli.compiler.targets import x86
+from nncli.compiler.targets import arm, x86
 from nncli.compiler.targets.target import Target
 from nncli.errors import ResultCode
 
-AT_HWCAP, HWCAP_ASIMDDP = 16, 1 << 20
-APPLE_DOT_PRODUCT = b"hw.optional.arm.FEAT_DotProd\0"
+AT_HWCAP = 16
+ON_MACS = ("aarch64-macos", "aarch64-ios-simulator")
+"""Every Mac has every feature."""
 
 
-def require_features(code: Function, module: Module, platform: Platform, target: Target) -> None:
-    """Makes the function return UNAVAILABLE_DEVICE if a feature is missing."""
+def add_checks(module: Module, platform: Platform, targets: Sequence[Target]) -> list[str]:
+    """For each target, a function that returns UNAVAILABLE_DEVICE if a feature is missing."""
     if platform.architecture == x86.X86_64:
-        _require_x86(code, module, target)
-    elif target.machine.features and platform.name != "aarch64-macos":  # every Mac has them
-        assert target.machine.features == ("dotprod",)
-        _require(code, _ask_apple(code, module) if platform.is_apple else _ask_linux(code, module))
+        module.add_machine_code("cpuid", x86.CPUID_CODE)
+        module.add_machine_code("xgetbv", x86.XGETBV_CODE)
+    names = []
+    for target in targets:
+        code = Function()
+        if platform.architecture == x86.X86_64:
+            _require_x86(code, target)
+        elif platform.name not in ON_MACS:
+            ask = _ask_apple if platform.is_apple else _ask_linux
+            for feature in target.machine.features:
+                _require(code, ask(code, module, arm.FEATURES[feature]))
+        names.append(module.add_shared(code, "check"))
+    return names
 
 
 def _require(code: Function, condition: Value) -> None:
@@ -31,23 +42,22 @@ def _require(code: Function, condition: Value) -> None:
         code.leave(ResultCode.UNAVAILABLE_DEVICE)
 
 
-def _ask_linux(code: Function, module: Module) -> Value:
+def _ask_linux(code: Function, module: Module, feature: arm.Feature) -> Value:
     module.declarations.add("declare i64 @getauxval(i64)")
-    return (code.call(code.symbol("getauxval"), AT_HWCAP, result=INDEX) & HWCAP_ASIMDDP) > 0
+    bits = code.call(code.symbol("getauxval"), AT_HWCAP, result=INDEX)
+    return (bits & 1 << feature.hwcap_bit) > 0
 
 
-def _ask_apple(code: Function, module: Module) -> Value:
+def _ask_apple(code: Function, module: Module, feature: arm.Feature) -> Value:
     """The answer stays 0 on a system too old to know the name."""
     module.declarations.add("declare i32 @sysctlbyname(ptr, ptr, ptr, i64, i64)")
-    module.add_constant("dot_product", APPLE_DOT_PRODUCT)
+    module.add_constant(feature.apple_name, feature.apple_name.encode() + b"\0")
     answer, size = code.variable(0), code.variable(STATUS.itemsize)
-    code.call(code.symbol("sysctlbyname"), code.symbol("dot_product"), answer, size, 0, 0)
+    code.call(code.symbol("sysctlbyname"), code.symbol(feature.apple_name), answer, size, 0, 0)
     return answer.load() > 0
 
 
-def _require_x86(code: Function, module: Module, target: Target) -> None:
-    module.add_machine_code("cpuid", x86.CPUID_CODE)
-    module.add_machine_code("xgetbv", x86.XGETBV_CODE)
+def _require_x86(code: Function, target: Target) -> None:
     registers = code.stack(16, np.uint32)
 
     def ask(instruction: str, eax: int, ecx: int, register: int) -> Value:

@@ -2,102 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nncli.compiler.codegen.entry_points import add_entry_points
-from nncli.compiler.codegen.function import Function, Module
-from nncli.compiler.codegen.values import Pointer, Value
+from nncli.compiler.codegen.function import Function
+from nncli.compiler.codegen.values import Index, Pointer, Value
 from nncli.compiler.image import MEASURED, UNLIMITED, WORD_BYTES, Header, Host, Image
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.ir.views import View
 from nncli.compiler.passes.memory import ALIGNMENT
-from nncli.compiler.standalone.cpu_check import require_features
+from nncli.compiler.standalone.cpu_check import add_checks
 from nncli.compiler.standalone.platforms import Platform
-from nncli.compiler.targets.target import Target
-from nncli.compiler.targets.x86 import X86_64
+from nncli.compiler.standalone.repacking import emit_repack
+from nncli.compiler.standalone.variants import Variants
 from nncli.errors import ResultCode
 from nncli.model.extents import bounds, stage_of
 
-DATA_MARK = b"nncli writes the model's table and weights from here on."
-"""LLVM reads constants as text, which is slow. So it gets this mark and room, for `with_data`."""
 UNSIZED = -1
 """In place of the stage, after a resize that failed."""
 
 
-def with_data(object_file: bytes, image: Image) -> bytes:
-    start, content = object_file.index(DATA_MARK), memoryview(object_file)
-    return b"".join([content[:start], image.data.data, content[start + len(image.data) :]])
-
-
-def add_interface(
-    module: Module, program: Program, image: Image, name: str, platform: Platform, target: Target
-) -> list[str]:
+def add_interface(variants: Variants, name: str, platform: Platform) -> list[str]:
     """Returns the exported symbols."""
+    module, program = variants.module, variants.program
     add_entry_points(module, exported=False)
-    module.add_constant("data", DATA_MARK, ALIGNMENT, zeros=len(image.data) - len(DATA_MARK))
     functions = {
-        f"{name}_init": _init(module, program, image, platform, target),
+        f"{name}_init": _init(variants, platform),
         f"{name}_run": _run(program, is_parallel=False),
         f"{name}_run_parallel": _run(program, is_parallel=True),
     }
     if program.is_open:
-        inputs_word = image.shapes_word + sum(view.rank for view in program.outputs)
-        functions[f"{name}_resize"] = _resize(program, image)
-        functions[f"{name}_input_shape"] = _shape(program.inputs, inputs_word)
-        functions[f"{name}_output_shape"] = _shape(program.outputs, image.shapes_word)
-    # They run before the CPU has been checked, so they use only what every CPU has.
-    cpu = "x86-64" if platform.architecture == X86_64 else "generic"
+        output_words = sum(view.rank for view in program.outputs)
+        functions[f"{name}_resize"] = _resize(variants)
+        functions[f"{name}_input_shape"] = _shape(variants, program.inputs, output_words)
+        functions[f"{name}_output_shape"] = _shape(variants, program.outputs, 0)
+    variants.pool.declare(module, "data")
     for symbol, function in functions.items():
-        function.attributes += f' "target-cpu"="{cpu}" "target-features"=""'
         module.add(function, symbol, exported=True)
     return list(functions)
 
 
-def _init(
-    module: Module, program: Program, image: Image, platform: Platform, target: Target
-) -> Function:
-    code = Function()
-    workspace = _workspace_parameter(code)
+def _init(variants: Variants, platform: Platform) -> Function:
+    code, module, program = Function(), variants.module, variants.program
+    workspace, data = _workspace_parameter(code), code.symbol("data", np.uint8)
     module.declarations.add("declare ptr @memset(ptr, i32, i64)")
-    code.write(f"call ptr @memset({workspace}, i32 0, i64 {image.workspace_bytes})")
-    require_features(code, module, platform, target)
-    data, list_kernels = code.symbol("data"), code.symbol("list_kernels")
-    code.call(code.symbol("init"), workspace, data, list_kernels)
-    if program.is_open:
-        _set_extents(code, workspace, image, [code.index(bounds(n).high) for n in program.given])
+    if any(variant.recipes for variant in variants.each):
+        module.add(emit_repack(), "repack")
+    checks = add_checks(module, platform, [variant.target for variant in variants.each])
+    for variant, check in zip(variants.each, checks, strict=True):
+        with code.when(code.call(code.symbol(check)).equals(0)):
+            image, recipes = variant.image, variant.recipes
+            code.write(f"call ptr @memset({workspace}, i32 0, i64 {image.workspace_bytes})")
+            arena = workspace + image.arena_start // WORD_BYTES
+            for number in code.repeat(len(recipes)):
+                recipe = data + recipes.start + number * recipes.step
+                code.call(code.symbol("repack"), arena, data, recipe)
+            list_kernels = code.symbol(f"list_kernels{variant.suffix}")
+            code.call(code.symbol("init"), workspace, data + variant.table, list_kernels)
+            if program.is_open:
+                largest = [code.index(bounds(extent).high) for extent in program.given]
+                _set_extents(code, workspace, image.extents_word, largest)
+            code.leave(0)
+    (workspace + Header.WORKSPACE).store(code.index(0))
+    code.leave(ResultCode.UNAVAILABLE_DEVICE)
     return code
 
 
-def _resize(program: Program, image: Image) -> Function:
-    code = Function()
+def _of_chosen(
+    code: Function, workspace: Pointer, variants: Variants, fact: Callable[[Image], int]
+) -> Value:
+    """A fact about the variant that `init` chose, which the address of its table tells."""
+    table = (workspace + Header.DATA).load() - code.symbol("data").address()
+    value = code.index(fact(variants.each[0].image))
+    for variant in variants.each[1:]:
+        value = table.equals(variant.table).select(fact(variant.image), value)
+    return value
+
+
+def _resize(variants: Variants) -> Function:
+    code, program = Function(), variants.program
     workspace, extents = _workspace_parameter(code), code.pointer_parameter(np.int32)
     _require_initialized(code, workspace)
     if program.given:
         _require_address(code, extents)
     values = [(extents + n).load().astype(np.int64) for n in range(len(program.given))]
-    code.leave(_set_extents(code, workspace, image, values))
+    first_word = _of_chosen(code, workspace, variants, lambda image: image.extents_word)
+    code.leave(_set_extents(code, workspace, first_word, values))
     return code
 
 
 def _set_extents(
-    code: Function, workspace: Pointer, image: Image, values: Sequence[Value]
+    code: Function, workspace: Pointer, first_word: Index, values: Sequence[Value]
 ) -> Value:
-    for word, value in enumerate(values, image.extents_word):
-        (workspace + word).store(value)
+    for number, value in enumerate(values):
+        (workspace + first_word + number).store(value)
     (workspace + Header.STAGE).store(code.index(0))
     status = code.call(code.symbol("resize"), workspace)
     (workspace + Header.STAGE).store(status.equals(0).select(0, code.index(UNSIZED)))
     return status
 
 
-def _shape(views: Sequence[View], first_word: int) -> Function:
+def _shape(variants: Variants, views: Sequence[View], skipped: int) -> Function:
     code = Function()
     workspace, number = _workspace_parameter(code), code.index_parameter(np.int32)
     shape = code.pointer_parameter(np.int32)
     _require_address(code, shape)
     _require_initialized(code, workspace)
+    first_word = _of_chosen(code, workspace, variants, lambda image: image.shapes_word) + skipped
     for position, view in enumerate(views):
         with code.when(number.equals(position)):
             with code.when((workspace + Header.STAGE).load() < stage_of(*view.shape)):

@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
 from pathlib import Path
 
 from nncli import limits
-from nncli.compiler.codegen.llvm import compile_object
-from nncli.compiler.codegen.module import generate
-from nncli.compiler.ir.layers import Program
-from nncli.compiler.linker import MemoryLayout, extent, link
-from nncli.compiler.lowering import KNOWN_LATE, refusals
 from nncli.compiler.passes.memory import ALIGNMENT
-from nncli.compiler.pipeline import optimize
 from nncli.compiler.standalone.archive import darwin_archive, gnu_archive, is_untouched_archive
-from nncli.compiler.standalone.interface import add_interface, with_data
-from nncli.compiler.standalone.maxima import Bounded, bounded
+from nncli.compiler.standalone.objects import build_object
 from nncli.compiler.standalone.platforms import Platform
 from nncli.compiler.standalone.sources import (
     from_template,
@@ -26,17 +17,11 @@ from nncli.compiler.standalone.sources import (
     resizing_declarations,
     tensor_macros,
 )
-from nncli.errors import BadData, OpFailed, Problem, ProblemsFound, shortened
+from nncli.errors import OpFailed
 from nncli.files import reading, refuse_source, write_atomically
 from nncli.folders import in_the_way
-from nncli.graph import validate
-from nncli.graph.schedule import require_memory
 from nncli.model import Dims, Model
-from nncli.model.extents import highest, stage_of
-from nncli.rewrite.resizing import at_default_size
 from nncli.version import __version__
-
-FIX_SHAPES = "fix the inputs' extents with --input-shape, in place of --max-shape"
 
 
 @dataclass(frozen=True)
@@ -87,76 +72,25 @@ def build_library(
     max_memory: int = limits.WORKING_MEMORY,
     max_shapes: Mapping[str, Dims] | None = None,
 ) -> Library:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-        raise BadData(
-            f'the name "{shortened(name)}" cannot start a C identifier',
-            "use letters, digits and underscores, with a letter first",
-        )
-    target, taken = platform.target(isa), _compilable(model, max_shapes or {})
-    model, program = taken.model, optimize(taken.model.main, target, taken.shapes)
-    program = replace(program, assumptions=(*program.assumptions, *taken.assumptions))
-    generated = generate(program, target)
-    layout = MemoryLayout.of(generated)
-    _require_bounded(program, layout)
-    require_memory(extent(layout.arena) + layout.most_slot_bytes, max_memory)
-    if (weight_bytes := extent(layout.constants)) > limits.LIBRARY_WEIGHT_BYTES:
-        most = limits.LIBRARY_WEIGHT_BYTES
-        raise BadData(
-            f"its weights take {weight_bytes:,} bytes, but a library holds at most {most:,}"
-        )
-    image, module = link(generated, layout, max_iterations, exported=False)
-    symbols = add_interface(module, program, image, name, platform, target)
-    object_file = with_data(compile_object(module.text(), target.machine), image)
-    workspace_bytes = image.workspace_bytes + layout.most_slot_bytes
+    built = build_object(model, platform, isa, name, max_iterations, max_memory, max_shapes)
+    interface, program = built.interface, built.interface.program
     header = from_template(
         "header.h",
         name,
         version=__version__,
         platform=platform.name,
-        isa=target.isa,
-        workspace_bytes=workspace_bytes,
+        isa=built.isa,
+        workspace_bytes=interface.workspace_bytes,
         alignment=ALIGNMENT,
         max_iterations=max_iterations,
-        inputs=tensor_macros(f"{name.upper()}_INPUT", model.inputs, program.inputs),
-        outputs=tensor_macros(f"{name.upper()}_OUTPUT", model.outputs, program.outputs),
+        inputs=tensor_macros(f"{name.upper()}_INPUT", interface.inputs, program.inputs),
+        outputs=tensor_macros(f"{name.upper()}_OUTPUT", interface.outputs, program.outputs),
         resizing=resizing_declarations(name, program) if program.is_open else "",
     )
     archive = darwin_archive if platform.is_apple else gnu_archive
-    files = {f"lib{name}.a": archive(object_file, symbols), f"{name}.h": header.encode()}
+    files = {f"lib{name}.a": archive(built.content, built.symbols), f"{name}.h": header.encode()}
     example = "resizing_main.c" if program.is_open else "main.c"
     for file, template in ("main.c", example), ("CMakeLists.txt", "CMakeLists.txt"):
         files[f"{name}_example/{file}"] = from_template(template, name).encode()
-    code_bytes = len(object_file) - weight_bytes
-    sizes = code_bytes, weight_bytes, workspace_bytes
-    return Library(name, platform.name, target.isa, files, *sizes)
-
-
-def _compilable(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:
-    """The model with its shapes inferred, if the compiler takes all of it."""
-    validation = validate(model if max_shapes else at_default_size(model))
-    validation.require_valid()
-    taken, problems = bounded(validation.model, max_shapes), list[Problem]()
-    main = taken.model.main
-    is_open = any(operand.dims is None for operand in main.select(main.inputs))
-    for index, why in enumerate(refusals(main, taken.shapes)):
-        if why:
-            fix = FIX_SHAPES if is_open and why.cause == KNOWN_LATE else why.fix
-            place = str(main.place(index))
-            problems.append(Problem(place, "compilable", why.reason, fix, operation=index))
-    if problems:
-        message = "a library must hold the whole model, but the compiler cannot take all of it"
-        raise ProblemsFound(message, problems=problems)
-    return taken
-
-
-def _require_bounded(program: Program, layout: MemoryLayout) -> None:
-    buffers = (*(view.buffer for view in program.outputs), *chain(*layout.slots))
-    too_large = [each for each in buffers if highest(each.nbytes) > limits.OPERAND_BYTES]
-    if any(stage_of(buffer.size) for buffer in too_large):
-        raise BadData(
-            "the data decides the size of a tensor, so a library cannot set memory aside for it",
-            "ship the model as .tflite",
-        )
-    if too_large:
-        most = limits.OPERAND_BYTES
-        raise BadData(f"a tensor could take more than {most:,} bytes", "lower --max-shape")
+    sizes = len(built.content) - built.weight_bytes, built.weight_bytes, interface.workspace_bytes
+    return Library(name, platform.name, built.isa, files, *sizes)

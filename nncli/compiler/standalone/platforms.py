@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 
 from nncli.compiler.targets import targets_for
 from nncli.compiler.targets.arm import AARCH64
-from nncli.compiler.targets.target import Target
+from nncli.compiler.targets.target import Machine, Target
 from nncli.compiler.targets.x86 import X86_64
 from nncli.errors import BadData, either
 
-DEFAULT_ISAS = {X86_64: "avx2", AARCH64: "neon"}
+ALL_ISAS = "all"
 
 
 @dataclass(frozen=True)
 class Platform:
     name: str
     triple: str
+    default_isa: str = "neon"
 
     @property
     def architecture(self) -> str:
@@ -26,22 +27,61 @@ class Platform:
     def is_apple(self) -> bool:
         return "-apple-" in self.triple
 
-    def target(self, isa: str | None = None) -> Target:
-        targets = {target.isa: target for target in targets_for(self.architecture)}
-        target = targets.get(isa or DEFAULT_ISAS[self.architecture])
-        if target is None:
-            raise BadData(f"{self.name} has no instruction set {isa}", f"use {either(targets)}")
-        return replace(target, machine=replace(target.machine, triple=self.triple))
+    @property
+    def machine(self) -> Machine:
+        """What every CPU of the architecture has. Only kernels use more."""
+        cpu = "x86-64" if self.architecture == X86_64 else "generic"
+        return Machine(self.architecture, cpu, triple=self.triple)
+
+    @property
+    def function_attributes(self) -> str:
+        """Unwind tables, the frame pointers that the platform expects, and branch protection."""
+        attributes = ["uwtable"]
+        if self.is_apple or self.architecture == AARCH64:
+            attributes.append('"frame-pointer"="non-leaf"')
+        if self._is_elf and self.architecture == AARCH64:
+            attributes += '"branch-target-enforcement"', '"sign-return-address"="non-leaf"'
+        return " ".join(attributes)
+
+    @property
+    def module_flags(self) -> tuple[str, ...]:
+        """They make the GNU property note, without which a linker unprotects the whole program."""
+        if not self._is_elf:
+            return ()
+        if self.architecture == AARCH64:
+            return "branch-target-enforcement", "sign-return-address"
+        return "cf-protection-branch", "cf-protection-return"
+
+    @property
+    def _is_elf(self) -> bool:
+        return "-linux-" in self.triple
+
+    def targets(self, isa: str | None = None) -> list[Target]:
+        """Fastest first. `all` leaves out `portable` where every CPU has something better."""
+        isa = isa or self.default_isa
+        known = [
+            replace(each, machine=replace(each.machine, triple=self.triple))
+            for each in targets_for(self.architecture)
+        ]
+        if isa == ALL_ISAS:
+            useful = [each for each in known if each.machine.features or each.instructions]
+            return [replace(each, shares_weights=True) for each in useful]
+        if chosen := [each for each in known if each.isa == isa]:
+            return chosen
+        names = [*(each.isa for each in known), ALL_ISAS]
+        raise BadData(f"{self.name} has no instruction set {isa}", f"use {either(names)}")
 
 
 PLATFORMS = {
     platform.name: platform
     for platform in (
-        Platform("x86_64-linux", "x86_64-unknown-linux-gnu"),
+        Platform("x86_64-linux", "x86_64-unknown-linux-gnu", "avx2"),
         Platform("aarch64-linux", "aarch64-unknown-linux-gnu"),
         Platform("aarch64-android", "aarch64-unknown-linux-android21"),
+        Platform("x86_64-android", "x86_64-unknown-linux-android21", "portable"),
         Platform("aarch64-macos", "arm64-apple-macosx11.0"),
         Platform("aarch64-ios", "arm64-apple-ios13.0"),
-        Platform("x86_64-windows", "x86_64-pc-windows-gnu"),
+        Platform("aarch64-ios-simulator", "arm64-apple-ios14.0-simulator"),
+        Platform("x86_64-windows", "x86_64-pc-windows-gnu", "avx2"),
     )
 }

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nncli.compiler.targets.target import DotProduct, Machine, RescaleMethod, Target
 
 AARCH64 = "aarch64"
+
+
+class Feature(NamedTuple):
+    """Where each system reports it."""
+
+    hwcap_bit: int  # of Linux's AT_HWCAP
+    apple_name: str  # for `sysctlbyname`
+    numpy_name: str
+
+
+FEATURES = {"dotprod": Feature(20, "hw.optional.arm.FEAT_DotProd", "ASIMDDP")}
 
 # LLVM turns the plain definition of this one into SMLAL, and those of the packs into SQXTN.
 WIDENING_PRODUCT = DotProduct("multiply_add_int16", np.dtype(np.int16), np.dtype(np.int16), 1)

@@ -68,6 +68,10 @@ class Machine:
     def converts_halves(self) -> bool:
         return "f16c" in self.features or self.architecture == "aarch64"
 
+    def extends(self, other: Machine) -> bool:
+        """Whether it is `other`, with more features at most."""
+        return self.cpu == other.cpu and set(self.features) >= set(other.features)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -84,6 +88,8 @@ class Target:
     """Whether a product can take one lane of a register, which beats broadcasting from memory."""
     instructions: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The LLVM intrinsic for each primitive that has one; see `codegen/primitives.py`."""
+    shares_weights: bool = False
+    """Whether other targets use the same copy of the weights, which must then keep their form."""
 
     @property
     def lanes(self) -> int:

@@ -9,7 +9,7 @@ from functools import cache
 from importlib import import_module
 
 from nncli.compiler.targets import ISAS, targets_for, x86
-from nncli.compiler.targets.arm import AARCH64
+from nncli.compiler.targets.arm import AARCH64, FEATURES
 from nncli.compiler.targets.target import Target
 from nncli.devices.jit.loader import LINKS_WITHOUT_LLVM, map_executable
 from nncli.errors import MisconfiguredDevice, UnavailableDevice, either
@@ -53,8 +53,8 @@ def _missing_features(target: Target) -> list[str]:
 def cpu_features() -> frozenset[str]:
     """By LLVM's names. LLVM is slow to load, so it is asked only where linking needs it anyway."""
     if ARCHITECTURE == AARCH64:
-        has_dot = import_module("numpy._core._multiarray_umath").__cpu_features__["ASIMDDP"]
-        return frozenset(["dotprod"] if has_dot else [])
+        found = import_module("numpy._core._multiarray_umath").__cpu_features__
+        return frozenset(name for name, feature in FEATURES.items() if found[feature.numpy_name])
     if LINKS_WITHOUT_LLVM:
         return _x86_features()
     features = import_module("llvmlite.binding").get_host_cpu_features()

@@ -1,0 +1,100 @@
+"""Compiles a whole model to one object file, and describes the interface that it has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from nncli import limits
+from nncli.compiler.codegen.function import Module
+from nncli.compiler.codegen.llvm import compile_object
+from nncli.compiler.ir.layers import Program
+from nncli.compiler.lowering import KNOWN_LATE, refusals
+from nncli.compiler.standalone.interface import add_interface
+from nncli.compiler.standalone.maxima import Bounded, bounded
+from nncli.compiler.standalone.platforms import Platform
+from nncli.compiler.standalone.variants import compile_variants
+from nncli.errors import BadData, Problem, ProblemsFound, shortened
+from nncli.graph import validate
+from nncli.model import Dims, Model, Operand
+from nncli.rewrite.resizing import at_default_size
+
+FIX_SHAPES = "fix the inputs' extents with --input-shape, in place of --max-shape"
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a caller of `NAME_init`, `NAME_run` and the others must know."""
+
+    name: str
+    inputs: Mapping[str, Operand]
+    outputs: Mapping[str, Operand]
+    program: Program
+    """Its `inputs` and `outputs` have the tensors' shapes, and `given` lists the open extents. If
+    it `is_open`, there are `NAME_resize`, `NAME_input_shape` and `NAME_output_shape`."""
+    workspace_bytes: int
+    has_state: bool
+    """Whether there is `NAME_reset`."""
+
+
+@dataclass(frozen=True)
+class ObjectFile:
+    content: bytes
+    symbols: Sequence[str]
+    """Those that it exports."""
+    interface: Interface
+    isa: str
+    weight_bytes: int
+
+
+Extension = Callable[[Module, Interface], Sequence[str]]
+"""Adds functions, which may call the library's. Returns the symbols that it exports."""
+
+
+def build_object(
+    model: Model,
+    platform: Platform,
+    isa: str | None = None,
+    name: str = "model",
+    max_iterations: int = limits.DEFAULT_LIBRARY_ITERATIONS,
+    max_memory: int = limits.WORKING_MEMORY,
+    max_shapes: Mapping[str, Dims] | None = None,
+    extend: Extension | None = None,
+) -> ObjectFile:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise BadData(
+            f'the name "{shortened(name)}" cannot start a C identifier',
+            "use letters, digits and underscores, with a letter first",
+        )
+    targets, taken = platform.targets(isa), _compilable(model, max_shapes or {})
+    variants = compile_variants(taken, targets, max_iterations, max_memory)
+    module, model = variants.module, taken.model
+    symbols = add_interface(variants, name, platform)
+    workspace_bytes = max(each.workspace_bytes for each in variants.each)
+    interface = Interface(
+        name, model.inputs, model.outputs, variants.program, workspace_bytes, False
+    )
+    symbols += extend(module, interface) if extend else ()
+    text = module.text(platform.function_attributes, platform.module_flags)
+    content = variants.pool.fill(compile_object(text, platform.machine))
+    isa = isa or platform.default_isa
+    return ObjectFile(content, symbols, interface, isa, variants.weight_bytes)
+
+
+def _compilable(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:
+    """The model with its shapes inferred, if the compiler takes all of it."""
+    validation = validate(model if max_shapes else at_default_size(model))
+    validation.require_valid()
+    taken, problems = bounded(validation.model, max_shapes), list[Problem]()
+    main = taken.model.main
+    is_open = any(operand.dims is None for operand in main.select(main.inputs))
+    for index, why in enumerate(refusals(main, taken.shapes)):
+        if why:
+            fix = FIX_SHAPES if is_open and why.cause == KNOWN_LATE else why.fix
+            place = str(main.place(index))
+            problems.append(Problem(place, "compilable", why.reason, fix, operation=index))
+    if problems:
+        message = "a library must hold the whole model, but the compiler cannot take all of it"
+        raise ProblemsFound(message, problems=problems)
+    return taken

@@ -8,12 +8,12 @@ from nncli.compiler.codegen.entry_points import add_entry_points
 from nncli.compiler.codegen.function import Module
 from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.codegen.module import Generated, generate
+from nncli.compiler.codegen.thread_pool import add_thread_pool
 from nncli.compiler.linker import MemoryLayout, extent, link
 from nncli.compiler.pipeline import optimize
 from nncli.compiler.targets.target import Target
 from nncli.devices.jit.artifact import Artifact
 from nncli.devices.jit.pages import zeroed
-from nncli.devices.jit.thread_pool_code import add_thread_pool
 from nncli.graph.schedule import require_memory
 from nncli.model import Graph
 from nncli.model.extents import stage_of

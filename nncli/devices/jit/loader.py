@@ -9,15 +9,13 @@ from __future__ import annotations
 import ctypes
 import mmap
 import platform
-import struct
 import sys
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from nncli.compiler.elf.objects import ObjectFile
+from nncli.compiler.elf.relocations import relocate
 
 LINKS_WITHOUT_LLVM = sys.platform == "linux" and platform.machine() == "x86_64"
-
-SYMBOL_TABLE, RELOCATIONS = 2, 4
-LOADED = 0x2
-PC_RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
 
 
 class LoadedCode(Protocol):
@@ -46,56 +44,27 @@ class LinkedByLlvm:
         return int(self._engine.get_function_address(symbol))
 
 
-class Section(NamedTuple):
-    name: int
-    kind: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
-
-
 class ElfImage:
     """A relocatable x86-64 ELF file, linked and mapped read-only."""
 
     def __init__(self, elf: bytes) -> None:
-        (table,), (count,) = (
-            struct.unpack_from("<Q", elf, 0x28),
-            struct.unpack_from("<H", elf, 0x3C),
-        )
-        headers = struct.iter_unpack("<IIQQQQIIQQ", elf[table : table + 64 * count])
-        sections = [Section(*header) for header in headers]
-        contents = [elf[section.offset : section.offset + section.size] for section in sections]
-
-        image, starts = bytearray(), {}
-        for number, section in enumerate(sections):
-            if section.flags & LOADED:
-                image += bytes(-len(image) % max(section.alignment, 1))
-                starts[number] = len(image)
-                image += contents[number]
-
-        number = next(n for n, section in enumerate(sections) if section.kind == SYMBOL_TABLE)
-        names = contents[sections[number].link]
-        symbols = [
-            (names[name : names.index(0, name)].decode(), home, value)
-            for name, _, _, home, value, _ in struct.iter_unpack("<IBBHQQ", contents[number])
-        ]
-        for section, entries in zip(sections, contents, strict=True):
-            if section.kind == RELOCATIONS and section.info in starts:
-                for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", entries):
-                    name, home, value = symbols[symbol]
-                    if kind not in PC_RELATIVE or home not in starts:
-                        raise OSError(f"cannot link {name!r} with a relocation of type {kind}")
-                    place = starts[section.info] + offset
-                    struct.pack_into("<i", image, place, starts[home] + value + addend - place)
+        file, image, starts = ObjectFile(elf), bytearray(), dict[int, int]()
+        for number, section in file.sections.items():
+            image += bytes(-len(image) % section.alignment)
+            starts[number] = len(image)
+            image += section.contents
+        for number, section in file.sections.items():
+            for offset, kind, symbol, addend in section.relocations:
+                if symbol.section not in starts:
+                    raise OSError(f"cannot link {symbol.name!r}, which the code does not define")
+                place = starts[number] + offset
+                relocate(image, place, kind, place, starts[symbol.section] + symbol.value + addend)
 
         self._memory, base = map_executable(image)
-        self._symbols: dict[str, int] = {
-            name: base + starts[home] + value for name, home, value in symbols if home in starts
+        self._symbols = {
+            symbol.name: base + starts[symbol.section] + symbol.value
+            for symbol in file.symbols
+            if symbol.section in starts
         }
 
     def address(self, symbol: str) -> int:

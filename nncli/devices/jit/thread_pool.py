@@ -1,4 +1,4 @@
-"""The helper threads of one workspace, and the words that they share with the calling thread."""
+"""The helper threads of one workspace."""
 
 from __future__ import annotations
 
@@ -6,41 +6,16 @@ import ctypes
 import sys
 import threading
 import weakref
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nncli.compiler.pool_words import LINE, MOST_TASKS_PER_THREAD, POOL_WORDS, HelperWord, PoolWord
 from nncli.devices.jit.loader import LoadedCode
 from nncli.devices.jit.pages import address_of, zeroed
 
 Words = NDArray[np.int64]
-
-LINE = 16
-"""Words between values that different threads write, so that they share no cache line."""
-MOST_TASKS_PER_THREAD = 8
-
-
-class PoolWord(IntEnum):
-    THREADS = 0
-    HELPERS = 1
-    CLAIMS = 2
-    ACQUIRE = 3
-    RELEASE = 4
-    YIELD = 5
-    CLOSED = 6
-    TICKET = LINE  # the job's serial number, above its number of tasks
-    KERNEL = LINE + 1
-    ADDRESSES = LINE + 2
-    UNITS = LINE + 3
-    TASKS_DONE = 2 * LINE
-
-
-class HelperWord(IntEnum):
-    LOCK = 0
-    ASLEEP = 1
-
 
 # Python's own locks work on every system, and without holding the interpreter lock.
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -60,7 +35,7 @@ class ThreadPool:
     """Its helpers end when this object is collected."""
 
     def __init__(self, runtime: LoadedCode, threads: int) -> None:
-        shared, helpers = _words(3 * LINE), _words(threads * LINE).reshape(threads, LINE)
+        shared, helpers = _words(POOL_WORDS), _words(threads * LINE).reshape(threads, LINE)
         claims = _words(threads * MOST_TASKS_PER_THREAD * LINE)
         shared[PoolWord.THREADS] = threads
         shared[PoolWord.HELPERS], shared[PoolWord.CLAIMS] = address_of(helpers), address_of(claims)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from nncli.compiler.codegen.function import Function, Module
 from nncli.compiler.codegen.primitives import pause
 from nncli.compiler.codegen.values import Pointer, Value
+from nncli.compiler.pool_words import LINE, MOST_TASKS_PER_THREAD, HelperWord, PoolWord
 from nncli.compiler.targets.target import Target
-from nncli.devices.jit.thread_pool import LINE, MOST_TASKS_PER_THREAD, HelperWord, PoolWord
 
 TASK_BITS = 16
 CYCLES_WORTH_SHARING = 4_000

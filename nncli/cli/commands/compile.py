@@ -9,7 +9,7 @@ from nncli.cli import clients, options, plans
 from nncli.cli.advice import advise, instead_of_library
 from nncli.cli.command import command
 from nncli.cli.values import named_shape
-from nncli.compiler.standalone.platforms import ALL_ISAS, PLATFORMS
+from nncli.compiler.standalone.platforms import ALL_ISAS, ANDROID_ARCHIVE, PLATFORMS
 from nncli.compiler.targets import ISAS
 from nncli.errors import ProblemsFound, needs_extra
 from nncli.model import Dims, Model
@@ -23,6 +23,7 @@ class LibraryOptions:
     target: str | None
     isa: str | None
     name: str | None
+    package: str | None
     output: Path | None
     max_iterations: int | None
     max_shape: Sequence[tuple[str, Dims]]
@@ -33,6 +34,10 @@ class LibraryOptions:
             raise click.UsageError(f"--{given[0].replace('_', '-')} needs --target")
         if given and self.output is None:
             raise click.UsageError("--target needs --output DIR")
+        if self.package is not None and self.target != ANDROID_ARCHIVE:
+            raise click.UsageError(f"--package needs --target {ANDROID_ARCHIVE}")
+        if self.target == ANDROID_ARCHIVE and self.isa not in (None, ALL_ISAS):
+            raise click.UsageError(f"--isa does not go with {ANDROID_ARCHIVE}, which has them all")
 
 
 library_options = options.group(
@@ -40,9 +45,10 @@ library_options = options.group(
     LibraryOptions,
     click.option(
         "--target",
-        type=click.Choice(list(PLATFORMS)),
+        type=click.Choice([ANDROID_ARCHIVE, *PLATFORMS]),
         metavar="TARGET",
-        help=f"Write a standalone C library for this system: {', '.join(PLATFORMS)}.",
+        help=f"Write an Android archive with {ANDROID_ARCHIVE}, or a standalone C library for one "
+        f"of these systems: {', '.join(PLATFORMS)}.",
     ),
     click.option(
         "--isa",
@@ -55,6 +61,11 @@ library_options = options.group(
         "--name",
         metavar="NAME",
         help="What the library's files and functions are called. By default, model.",
+    ),
+    click.option(
+        "--package",
+        metavar="PACKAGE",
+        help="The Java package of an archive's class. By default, nncli.models.",
     ),
     click.option(
         "-o",
@@ -84,6 +95,7 @@ library_options = options.group(
 @command(
     "nncli compile model.nnm",
     "nncli compile model.tflite -d phone.toml -d nnapi-reference --max-fallback 10%",
+    "nncli compile detector.tflite --target android-aar --name detector -o app/libs/",
     "nncli compile model.tflite --target aarch64-android --isa neon-dot -o out/",
 )
 @options.model
@@ -105,8 +117,9 @@ def compile_command(
 ) -> None:
     """Partition MODEL among devices, prepare and cache each part, and explain the plan.
 
-    With --target, write a static C library instead, which needs no runtime and gives the same
-    quantized results as the reference. To check a library built for this machine with -o out:
+    With --target, write an Android archive or a static C library instead, which needs no runtime
+    and gives the same quantized results as the reference. To check a C library built for this
+    machine with -o out:
 
     \b
       cc -I out out/model_example/main.c out/libmodel.a -o example
@@ -145,21 +158,24 @@ def compile_command(
 def _write_library(
     path: Path, model: Model, chosen: LibraryOptions, max_memory: int, as_json: bool
 ) -> None:
-    from nncli.compiler.standalone.library import build_library
+    from nncli.compiler.android.archive import DEFAULT_PACKAGE, Archive, build_archive
+    from nncli.compiler.standalone.library import Library, build_library
     from nncli.report.library import show_library
 
     assert chosen.target and chosen.output
     bound = chosen.max_iterations
+    common = (
+        "model" if chosen.name is None else chosen.name,
+        limits.DEFAULT_LIBRARY_ITERATIONS if bound is None else bound,
+        max_memory,
+        dict(chosen.max_shape),
+    )
     with needs_extra("jit", "--target"):
-        library = build_library(
-            model,
-            PLATFORMS[chosen.target],
-            chosen.isa,
-            "model" if chosen.name is None else chosen.name,
-            limits.DEFAULT_LIBRARY_ITERATIONS if bound is None else bound,
-            max_memory,
-            dict(chosen.max_shape),
-        )
+        if chosen.target == ANDROID_ARCHIVE:
+            package = DEFAULT_PACKAGE if chosen.package is None else chosen.package
+            library: Library = build_archive(model, package, *common)
+        else:
+            library = build_library(model, PLATFORMS[chosen.target], chosen.isa, *common)
     paths = library.write(chosen.output)
     if not as_json:
         show_library(path, library, paths)
@@ -176,4 +192,5 @@ def _write_library(
             "library_bytes": len(library.archive),
             "workspace_bytes": library.workspace_bytes,
         }
+        | ({"class": library.java_class} if isinstance(library, Archive) else {})
     )

@@ -20,9 +20,9 @@ SPINS_BEFORE_SLEEP = 16 * SPINS_PER_YIELD
 CYCLES_PER_SPIN = 64
 
 
-def add_thread_pool(module: Module, target: Target) -> None:
-    module.add(_parallel_for(target), "parallel_for", exported=True)
-    module.add(_serve(target), "serve", exported=True)
+def add_thread_pool(module: Module, target: Target, exported: bool = True) -> None:
+    module.add(_parallel_for(target), "parallel_for", exported)
+    module.add(_serve(target), "serve", exported)
     module.add(_take_tasks(), "take_tasks")
 
 

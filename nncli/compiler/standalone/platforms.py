@@ -11,6 +11,8 @@ from nncli.compiler.targets.x86 import X86_64
 from nncli.errors import BadData, either
 
 ALL_ISAS = "all"
+ANDROID_ARCHIVE = "android-aar"
+"""The target that holds both of Android's platforms."""
 
 
 @dataclass(frozen=True)

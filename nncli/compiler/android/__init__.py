@@ -1,0 +1,1 @@
+"""An Android archive: a Java class, over a shared library for phones and one for emulators."""

@@ -1,0 +1,8 @@
+
+  public static final class Outputs {
+$fields
+
+    Outputs($parameters) {
+$assignments
+    }
+  }

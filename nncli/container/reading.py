@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from types import NoneType
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from nncli import limits
 from nncli.container.originals import with_original
 from nncli.container.records import Fields, Record, items_of, read_each, within
 from nncli.container.versions import current_type, lowest_version
-from nncli.container.writing import PREFIX_SHIFT
+from nncli.container.writing import PREFIX_SHIFT, STATE_ENTRY
 from nncli.errors import BadData
 from nncli.model import (
     Attachment,
@@ -25,6 +26,7 @@ from nncli.model import (
     Operation,
     Source,
 )
+from nncli.model.source import Deferred
 from nncli.ops import standard_operation
 
 T = TypeVar("T")
@@ -88,6 +90,8 @@ def model_from(description: Any, blobs: Sequence[bytes | memoryview], version: i
     with within("source"):
         source = _source(fields.get("source", {}))
     entries = {entry.name: entry.content for entry in source.metadata}
+    if STATE_ENTRY in entries:
+        source = replace(source, state=Deferred(partial(bytes, entries.pop(STATE_ENTRY))))
     reader = _Reader(extensions, blobs, entries, version)
     for number in _children_first(graphs):
         with within(f"graph {number}"):

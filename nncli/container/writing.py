@@ -5,10 +5,19 @@ from dataclasses import asdict, replace
 from nncli.container.originals import original_entries
 from nncli.container.records import Fields
 from nncli.errors import BadData
-from nncli.model import CONSTANT_COPY_BYTES, ExtensionCode, Graph, Model, Operand, Operation
+from nncli.model import (
+    CONSTANT_COPY_BYTES,
+    Attachment,
+    ExtensionCode,
+    Graph,
+    Model,
+    Operand,
+    Operation,
+)
 from nncli.ops import standard_operation
 
 PREFIX_SHIFT = 16
+STATE_ENTRY = "nncli.state"
 
 
 def describe(
@@ -28,7 +37,9 @@ def describe(
 
 def _source(model: Model, every_original: bool) -> Fields:
     metadata = (*model.source.metadata, *original_entries(model, every_original))
-    fields = asdict(replace(model.source, metadata=metadata))
+    if state := model.source.state:
+        metadata += (Attachment(STATE_ENTRY, state.content),)
+    fields = asdict(replace(model.source, metadata=metadata, state=None))
     del fields["losses"]
     return _if_set(**fields)
 

@@ -7,12 +7,14 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
+from nncli.container.state import changed_alike
 from nncli.convert import memory
 from nncli.convert.options import ImportOptions
 from nncli.errors import (
@@ -74,13 +76,13 @@ def load(
 def with_options(model: Model, options: ImportOptions) -> Model:
     """Applies the options that mean the same for every format."""
     if options.signature is not None:
-        model = _named_by_signature(model, options.signature)
+        model = changed_alike(model, partial(_named_by_signature, signature=options.signature))
     if options.relaxed:
         model = replace(model, relaxed=True)
     if options.input_shapes:
-        model = _with_shapes(model, options.input_shapes)
+        model = changed_alike(model, partial(_with_shapes, shapes=options.input_shapes))
     if options.strict and extension_operations(model):
-        model = at_default_size(model)
+        model = changed_alike(model, at_default_size)
         if problems := extension_operations(model):
             raise ProblemsFound("NNAPI cannot express these operations", problems=problems)
     return model

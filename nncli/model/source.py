@@ -1,4 +1,4 @@
-"""What an imported file carried besides its graphs. None of it changes what a model computes."""
+"""What an imported file carried besides its graphs. None of it changes what a run computes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,24 +6,34 @@ from functools import cached_property, partial
 from typing import Any
 
 
-class Original:
+class Deferred:
+    """Bytes that few commands need, and which are therefore made lazily."""
+
+    def __init__(self, make: Callable[[], bytes]) -> None:
+        self._make = make
+
+    @cached_property
+    def content(self) -> bytes:
+        return self._make()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deferred, (partial(bytes, self.content),)
+
+
+class Original(Deferred):
     """An operator of the source file, for giving it back to that format's own runtime.
 
-    Only the format's converter can read `content`. Few commands need it, so it is made lazily.
+    Only the format's converter can read `content`.
     """
 
     def __init__(self, make: Callable[[], bytes], is_dynamic_range: bool) -> None:
-        self._make = make
+        super().__init__(make)
         # That runtime would quantize its input. Files keep only these, as the rest merely round.
         self.is_dynamic_range = is_dynamic_range
 
     @classmethod
     def holding(cls, content: bytes, is_dynamic_range: bool) -> "Original":
         return cls(partial(bytes, content), is_dynamic_range)
-
-    @cached_property
-    def content(self) -> bytes:
-        return self._make()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.holding, (self.content, self.is_dynamic_range)
@@ -48,5 +58,7 @@ class Source:
     files: tuple[Attachment, ...] = ()  # those that the metadata refers to, such as labels
     # The inputs and outputs that the metadata describes, which shows when it is out of date.
     interface: str = ""
+    # The model with its state as inputs and outputs; see `container/state.py`.
+    state: Deferred | None = field(default=None, compare=False, repr=False)
     # What the import dropped or made inexact. Saving warns of each, and does not store them.
     losses: tuple[str, ...] = field(default=(), compare=False)

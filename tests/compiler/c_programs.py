@@ -16,6 +16,13 @@ from nncli.graph import validate
 from nncli.ops import STANDARD
 
 RUNNER = Path(__file__).with_name("runner.c")
+INCLUDE = """#include "{name}.h"
+#ifdef {NAME}_HAS_STATE
+#define {NAME}_RESET {name}_reset
+#else
+#define {NAME}_RESET NULL
+#endif
+"""
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 
 
@@ -91,7 +98,7 @@ def _run(macro, count, blob, system, folder):
     """Links the libraries m0, m1 and so on. Gives a function that takes arrays from the output."""
     names = [f"m{number}" for number in range(count)]
     rows = " ".join(f"{macro}({name}, {name.upper()})" for name in names)
-    includes = "".join(f'#include "{name}.h"\n' for name in names)
+    includes = "".join(INCLUDE.format(name=name, NAME=name.upper()) for name in names)
     (folder / "models.h").write_text(f"{includes}#define MODELS {rows}\n")
     link = [system.compiler, *STRICT, "-static", "-I.", RUNNER, *(f"lib{name}.a" for name in names)]
     subprocess.run([*link, "-o", "runner"], cwd=folder, check=True)

@@ -1,5 +1,6 @@
 /* Runs each model of models.h on inputs from stdin, and writes its code and outputs to stdout.
-   It runs twice: whole, and then a unit at a time from the last. The results must be equal. */
+   It runs twice: whole, and then a unit at a time from the last. The results must be equal.
+   A model with state is reset between those, and gives the results of its third run since. */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,7 +28,7 @@ static void backwards(void *pool, task run, void *argument, int64_t count, int64
 
 void run_model(int (*init)(void *), int (*run)(void *, const void *const *, void *const *),
     int (*run_parallel)(void *, const void *const *, void *const *, parallel_for, void *),
-    size_t workspace_bytes, const size_t *input_bytes, const size_t *output_bytes) {
+    int (*reset)(void *), size_t workspace_bytes, const size_t *input_bytes, const size_t *output_bytes) {
   const void *inputs[MOST_TENSORS];
   void *outputs[MOST_TENSORS], *again[MOST_TENSORS], *workspace = guarded(workspace_bytes);
   for (int i = 0; input_bytes[i]; i++) {
@@ -46,13 +47,14 @@ void run_model(int (*init)(void *), int (*run)(void *, const void *const *, void
   if (!code) {
     if (run(workspace, inputs, NULL) != 3) abort();
     code = run(workspace, inputs, outputs);
+    if (reset && (reset(NULL) != 3 || reset(workspace))) abort();
     if (run_parallel(workspace, inputs, again, backwards, stdin) != code) abort();
   }
+  for (int i = 0; output_bytes[i] && !code; i++)
+    if (memcmp(outputs[i], again[i], output_bytes[i])) abort();
+  for (int later = 0; reset && !code && later < 2; later++) code = run(workspace, inputs, outputs);
   fwrite(&code, sizeof code, 1, stdout);
-  for (int i = 0; output_bytes[i]; i++) {
-    if (!code && memcmp(outputs[i], again[i], output_bytes[i])) abort();
-    fwrite(outputs[i], 1, output_bytes[i], stdout);
-  }
+  for (int i = 0; output_bytes[i]; i++) fwrite(outputs[i], 1, output_bytes[i], stdout);
 }
 
 /* Reads a count of runs. Each has its extents, its tensors' sizes and its inputs, and gets its code,
@@ -90,8 +92,8 @@ void run_resized(int (*init)(void *), int (*resize)(void *, const int32_t *),
       (const int[])NAME##_OUTPUT_RANKS, NAME##_OUTPUT_COUNT);
 
 #define RUN(name, NAME)                                                                    \
-  run_model(name##_init, name##_run, name##_run_parallel, NAME##_WORKSPACE_BYTES,          \
-      (const size_t[])NAME##_INPUT_BYTES, (const size_t[])NAME##_OUTPUT_BYTES);
+  run_model(name##_init, name##_run, name##_run_parallel, NAME##_RESET,                    \
+      NAME##_WORKSPACE_BYTES, (const size_t[])NAME##_INPUT_BYTES, (const size_t[])NAME##_OUTPUT_BYTES);
 
 int main(void) {
   MODELS

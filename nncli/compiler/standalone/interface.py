@@ -10,12 +10,12 @@ from nncli.compiler.codegen.entry_points import add_entry_points
 from nncli.compiler.codegen.function import Function
 from nncli.compiler.codegen.values import Index, Pointer, Value
 from nncli.compiler.image import MEASURED, UNLIMITED, WORD_BYTES, Header, Host, Image
-from nncli.compiler.ir.layers import Program
 from nncli.compiler.ir.views import View
 from nncli.compiler.passes.memory import ALIGNMENT
 from nncli.compiler.standalone.cpu_check import add_checks
 from nncli.compiler.standalone.platforms import Platform
 from nncli.compiler.standalone.repacking import emit_repack
+from nncli.compiler.standalone.state import State, fill_zeros
 from nncli.compiler.standalone.variants import Variants
 from nncli.errors import ResultCode
 from nncli.model.extents import bounds, stage_of
@@ -24,17 +24,19 @@ UNSIZED = -1
 """In place of the stage, after a resize that failed."""
 
 
-def add_interface(variants: Variants, name: str, platform: Platform) -> list[str]:
+def add_interface(variants: Variants, state: State, name: str, platform: Platform) -> list[str]:
     """Returns the exported symbols."""
-    module, program = variants.module, variants.program
+    module, program = variants.module, state.program
     add_entry_points(module, exported=False)
     functions = {
-        f"{name}_init": _init(variants, platform),
-        f"{name}_run": _run(program, is_parallel=False),
-        f"{name}_run_parallel": _run(program, is_parallel=True),
+        f"{name}_init": _init(variants, state, platform),
+        f"{name}_run": _run(state, is_parallel=False),
+        f"{name}_run_parallel": _run(state, is_parallel=True),
     }
+    if state.nbytes:
+        functions[f"{name}_reset"] = _reset(state)
     if program.is_open:
-        output_words = sum(view.rank for view in program.outputs)
+        output_words = sum(view.rank for view in variants.program.outputs)
         functions[f"{name}_resize"] = _resize(variants)
         functions[f"{name}_input_shape"] = _shape(variants, program.inputs, output_words)
         functions[f"{name}_output_shape"] = _shape(variants, program.outputs, 0)
@@ -44,17 +46,17 @@ def add_interface(variants: Variants, name: str, platform: Platform) -> list[str
     return list(functions)
 
 
-def _init(variants: Variants, platform: Platform) -> Function:
+def _init(variants: Variants, state: State, platform: Platform) -> Function:
     code, module, program = Function(), variants.module, variants.program
     workspace, data = _workspace_parameter(code), code.symbol("data", np.uint8)
-    module.declarations.add("declare ptr @memset(ptr, i32, i64)")
     if any(variant.recipes for variant in variants.each):
         module.add(emit_repack(), "repack")
     checks = add_checks(module, platform, [variant.target for variant in variants.each])
     for variant, check in zip(variants.each, checks, strict=True):
         with code.when(code.call(code.symbol(check)).equals(0)):
             image, recipes = variant.image, variant.recipes
-            code.write(f"call ptr @memset({workspace}, i32 0, i64 {image.workspace_bytes})")
+            fill_zeros(code, workspace, image.workspace_bytes)
+            state.reset(code, workspace)
             arena = workspace + image.arena_start // WORD_BYTES
             for number in code.repeat(len(recipes)):
                 recipe = data + recipes.start + number * recipes.step
@@ -67,6 +69,14 @@ def _init(variants: Variants, platform: Platform) -> Function:
             code.leave(0)
     (workspace + Header.WORKSPACE).store(code.index(0))
     code.leave(ResultCode.UNAVAILABLE_DEVICE)
+    return code
+
+
+def _reset(state: State) -> Function:
+    code = Function()
+    workspace = _workspace_parameter(code)
+    _require_initialized(code, workspace)
+    state.reset(code, workspace)
     return code
 
 
@@ -123,8 +133,8 @@ def _shape(variants: Variants, views: Sequence[View], skipped: int) -> Function:
     return code
 
 
-def _run(program: Program, is_parallel: bool) -> Function:
-    code = Function()
+def _run(state: State, is_parallel: bool) -> Function:
+    code, program = Function(), state.program
     workspace = _workspace_parameter(code)
     inputs, outputs = code.pointer_parameter(), code.pointer_parameter()
     for addresses, views in (
@@ -140,9 +150,17 @@ def _run(program: Program, is_parallel: bool) -> Function:
     for word in Host.PARALLEL_FOR, Host.POOL:
         (host + word).store(code.pointer_parameter().address() if is_parallel else code.index(0))
     (host + Host.BUDGET).store(code.index(UNLIMITED))
-    arguments, stage = (workspace, host, inputs, outputs), workspace + Header.STAGE
+    arguments = workspace, host, *state.with_state(code, workspace, inputs, outputs)
+    stage = workspace + Header.STAGE
+
+    def finish(status: Value) -> None:
+        if state.nbytes:
+            with code.when(status.equals(0)):
+                state.advance(code, workspace)
+        code.leave(status)
+
     if not program.is_open:
-        code.leave(code.call(code.symbol("run"), *arguments))
+        finish(code.call(code.symbol("run"), *arguments))
         return code
     with code.when(stage.load().equals(UNSIZED)):
         code.leave(ResultCode.BAD_STATE)
@@ -151,7 +169,7 @@ def _run(program: Program, is_parallel: bool) -> Function:
     with code.forever():
         status = code.call(code.symbol("resume"), *arguments)
         with code.when(~status.equals(MEASURED)):
-            code.leave(status)
+            finish(status)
         with code.when(~code.call(code.symbol("resize"), workspace).equals(0)):
             stage.store(code.index(0))
             code.leave(ResultCode.OP_FAILED)

@@ -15,6 +15,7 @@ from nncli.compiler.standalone.sources import (
     from_template,
     is_untouched_text,
     resizing_declarations,
+    state_declarations,
     tensor_macros,
 )
 from nncli.errors import OpFailed
@@ -74,6 +75,7 @@ def build_library(
 ) -> Library:
     built = build_object(model, platform, isa, name, max_iterations, max_memory, max_shapes)
     interface, program = built.interface, built.interface.program
+    resizing = resizing_declarations(name, program) if program.is_open else ""
     header = from_template(
         "header.h",
         name,
@@ -85,7 +87,7 @@ def build_library(
         max_iterations=max_iterations,
         inputs=tensor_macros(f"{name.upper()}_INPUT", interface.inputs, program.inputs),
         outputs=tensor_macros(f"{name.upper()}_OUTPUT", interface.outputs, program.outputs),
-        resizing=resizing_declarations(name, program) if program.is_open else "",
+        further=resizing + (state_declarations(name) if interface.has_state else ""),
     )
     archive = darwin_archive if platform.is_apple else gnu_archive
     files = {f"lib{name}.a": archive(built.content, built.symbols), f"{name}.h": header.encode()}

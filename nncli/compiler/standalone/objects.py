@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from nncli import limits
 from nncli.compiler.codegen.function import Module
@@ -14,7 +15,9 @@ from nncli.compiler.lowering import KNOWN_LATE, refusals
 from nncli.compiler.standalone.interface import add_interface
 from nncli.compiler.standalone.maxima import Bounded, bounded
 from nncli.compiler.standalone.platforms import Platform
+from nncli.compiler.standalone.state import State
 from nncli.compiler.standalone.variants import compile_variants
+from nncli.container.state import streaming
 from nncli.errors import BadData, Problem, ProblemsFound, shortened
 from nncli.graph import validate
 from nncli.model import Dims, Model, Operand
@@ -67,14 +70,14 @@ def build_object(
             f'the name "{shortened(name)}" cannot start a C identifier',
             "use letters, digits and underscores, with a letter first",
         )
-    targets, taken = platform.targets(isa), _compilable(model, max_shapes or {})
+    targets, whole = platform.targets(isa), streaming(model)
+    taken = _compilable(whole.model, max_shapes or {})
     variants = compile_variants(taken, targets, max_iterations, max_memory)
-    module, model = variants.module, taken.model
-    symbols = add_interface(variants, name, platform)
-    workspace_bytes = max(each.workspace_bytes for each in variants.each)
-    interface = Interface(
-        name, model.inputs, model.outputs, variants.program, workspace_bytes, False
-    )
+    module, state = variants.module, State(variants, whole.initial)
+    symbols, program = add_interface(variants, state, name, platform), state.program
+    inputs = dict(islice(taken.model.inputs.items(), len(program.inputs)))
+    outputs = dict(islice(taken.model.outputs.items(), len(program.outputs)))
+    interface = Interface(name, inputs, outputs, program, state.workspace_bytes, state.nbytes > 0)
     symbols += extend(module, interface) if extend else ()
     text = module.text(platform.function_attributes, platform.module_flags)
     content = variants.pool.fill(compile_object(text, platform.machine))

@@ -94,6 +94,10 @@ def resizing_declarations(name: str, program: Program) -> str:
     return _filled("resizing.h", name, formulas="\n".join(shown), macros=_definitions(macros))
 
 
+def state_declarations(name: str) -> str:
+    return _filled("state.h", name)
+
+
 def _facts(name: str, operand: Operand, dims: Sequence[int]) -> Iterator[tuple[str, str]]:
     dtype = STANDARD.dtype(operand)
     yield "NAME", c_string(name)

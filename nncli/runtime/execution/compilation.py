@@ -1,13 +1,14 @@
 """Preparing a planned model on its devices, and running it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from nncli import limits
+from nncli.container.state import streaming
 from nncli.devices import Interpreter, Options, Preference
 from nncli.devices.driver import Capability, capabilities_of
 from nncli.devices.reference import REFERENCE
@@ -25,6 +26,7 @@ from nncli.runtime.execution.crossing import within_crossing_limits
 from nncli.runtime.execution.guard import GuardedStep
 from nncli.runtime.execution.inputs import InputBinder, Inputs
 from nncli.runtime.execution.specialization import Pattern, Specializer, Variant
+from nncli.runtime.execution.streaming import ModelStream
 from nncli.runtime.planning.planner import Planner, Step
 from nncli.runtime.planning.selection import Devices, Opener
 
@@ -77,9 +79,10 @@ class Compiler:
         options = Options(self.threads, self.preference, relaxed, self.max_memory, store, named)
         is_open = any(operand.dims is None for operand in planner.model.inputs.values())
         gains = is_open and _specializing(planner) and not self.targets_first
-        if gains or is_dynamic(planner.given.main):
-            return CompiledModel(planner, options, partial(self._variant, planner, options))
-        return CompiledModel(planner, options)
+        varies = gains or is_dynamic(planner.given.main)
+        compile_for = partial(self._variant, planner, options) if varies else None
+        devices = planner.selection.drivers if named else None
+        return CompiledModel(planner, options, compile_for, partial(self.compile, devices=devices))
 
     def _variant(self, general: Planner, options: Options, pattern: Pattern) -> Variant:
         devices = None if general.selection.automatic else general.selection.drivers
@@ -111,9 +114,10 @@ class CompiledModel:
         planner: Planner,
         options: Options,
         compile_for: Callable[[Pattern], Variant] | None = None,
+        compile_alike: "Callable[[Model], CompiledModel] | None" = None,
     ) -> None:
         """`compile_for` serves the shapes that the plan does not fix. One that leaves some open is
-        then prepared only if its `steps` are asked for.
+        then prepared only if its `steps` are asked for. `compile_alike` serves streams.
         """
         planner.require_complete()
         self.planner = planner
@@ -122,7 +126,7 @@ class CompiledModel:
         self.catalog = planner.selection.catalog
         self._steps: dict[tuple[Graph, Step], GuardedStep] = {}
         self.fallbacks: list[str] = []  # each device failure after which the reference took over
-        self._options = options
+        self._options, self._compile_alike = options, compile_alike
         self._runners: dict[Graph, Runner] = {}
 
         main = self.model.main
@@ -173,6 +177,22 @@ class CompiledModel:
         for name in self._rank0:
             outputs[name] = outputs[name].reshape(())
         return outputs
+
+    def stream(self, feed: Mapping[str, str] | None = None) -> ModelStream:
+        """Starts a sequence of runs, which keep the state of the file that the model came from.
+
+        `feed` maps outputs to the inputs that they are in the next run.
+        """
+        compiled, initial = self._streaming
+        return ModelStream(self.planner.given, self.catalog, compiled.run, initial, feed or {})
+
+    @cached_property
+    def _streaming(self) -> "tuple[CompiledModel, Sequence[Array]]":
+        whole = streaming(self.planner.given)
+        if not whole.initial:
+            return self, ()
+        assert self._compile_alike
+        return self._compile_alike(whole.model), whole.initial
 
     def _runner_for(self, arrays: Sequence[Array | None]) -> Runner:
         assert self._specializer

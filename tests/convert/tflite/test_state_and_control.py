@@ -1,5 +1,6 @@
 """Recurrent layers, variables, branches, loops and detection."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,8 @@ from flatbuffers import flexbuffers
 
 import nncli
 from nncli import limits
-from nncli.errors import BadData
+from nncli.errors import BadData, NnapiWarning
+from tests.compiler.c_programs import X86, run_libraries
 from tests.tflite_files import (
     RANDOM,
     File,
@@ -158,13 +160,16 @@ def assert_state_carries_over(file, folder, start=None):
     for _ in range(3):
         outputs = our_outputs(model, file.values + state)
         state = outputs[results:]
+    assert_agree(outputs[:results], third_call(file), steps=1)
+
+
+def third_call(file):
     interpreter = invoked(file.to_bytes(), file.values)
     for _ in range(2):
         for detail, value in zip(interpreter.get_input_details(), file.values, strict=True):
             interpreter.set_tensor(detail["index"], value)
         interpreter.invoke()
-    expected = [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
-    assert_agree(outputs[:results], expected, steps=1)
+    return [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
 
 
 def test_exposed_state_carries_over(layer, tmp_path):
@@ -200,6 +205,67 @@ def test_resource_variables(tmp_path):
     assert_state_carries_over(running_sum(), tmp_path, [np.float32([10, 20])])
     with pytest.raises(BadData, match='"total" is read before it has a value'):
         nncli.load(running_sum(initialized=False).save(tmp_path))
+
+
+def converted(file, folder, ending=".nnm", **options):
+    with pytest.warns(NnapiWarning, match="state starts afresh"):
+        nncli.save(nncli.load(file.save(folder)), folder / f"model{ending}")
+    return nncli.load(folder / f"model{ending}", **options)
+
+
+def assert_streams(file, model):
+    compiled = nncli.compile(model, ["nnapi-reference"])
+    stream, other = compiled.stream(), compiled.stream()
+    first = compiled.run(file.values)
+    for _ in range(2):
+        np.testing.assert_equal(stream.run(file.values), first)
+        stream.run(file.values)
+        other.run(file.values)
+        assert_agree(list(stream.run(file.values).values()), third_call(file), steps=1)
+        np.testing.assert_equal(compiled.run(file.values), first)
+        stream.reset()
+
+
+def test_a_stream_keeps_the_state(layer, tmp_path):
+    assert_streams(layer, nncli.load(layer.save(tmp_path)))
+    assert_streams(layer, converted(layer, tmp_path))
+
+
+@pytest.mark.parametrize("ending", [".nnm", ".json"])
+def test_a_stream_starts_from_a_variables_first_value(ending, tmp_path):
+    assert_streams(running_sum(), converted(running_sum(), tmp_path, ending, relaxed=True))
+
+
+def test_a_library_keeps_the_state(tmp_path):
+    files = [running_sum(), *(LAYERS[name] for name in ("SVDF", "LSTM", "int8 sequence LSTM"))]
+    for file in files[1:]:
+        file.settle_shapes()
+    work = [(converted(file, tmp_path), file.values) for file in files]
+    work.append((nncli.load(files[0].save(tmp_path)), files[0].values))
+    results = run_libraries(work, X86.require(), "portable", tmp_path)
+    for file, (code, outputs) in zip([*files, files[0]], results, strict=True):
+        assert code == 0
+        assert_agree(outputs, third_call(file), steps=1)
+
+
+def test_a_file_with_state_holds_its_weights_once(tmp_path):
+    weights = floats(64, 64), floats(64, 64), floats(64)
+    inputs = [fed(floats(1, 64)), *weights, variable((1, 64))]
+    file = one_operator("RNN", inputs, out(shape=[1, 64]), options("RNN", **TANH))
+    assert_streams(file, converted(file, tmp_path))
+    assert (tmp_path / "model.nnm").stat().st_size < 1.2 * sum(each.nbytes for each in weights)
+
+
+def test_the_state_of_an_earlier_form_is_not_used(tmp_path):
+    model = nncli.load(running_sum().save(tmp_path))
+    main = model.main
+    operands = [
+        o.holding(o.value() * 2) if o.shape == (2,) and o.data else o for o in main.operands
+    ]
+    changed = replace(model, main=replace(main, operands=tuple(operands)))
+    with pytest.warns(NnapiWarning, match="rewritten after its import"):
+        stream = nncli.compile(changed, ["nnapi-reference"]).stream()
+    np.testing.assert_equal(list(stream.run([[1, 2]]).values()), [[21, 42]])
 
 
 @pytest.mark.parametrize("condition", [True, False])

@@ -47,7 +47,7 @@ typedef void (*${name}_parallel_for)(
 
 /* Like ${name}_run, with the caller's threads. The results are the same. */
 int ${name}_run_parallel(void *workspace, const void *const inputs[], void *const outputs[],
-    ${name}_parallel_for parallel_for, void *pool);$resizing
+    ${name}_parallel_for parallel_for, void *pool);$further
 
 #ifdef __cplusplus
 }

@@ -20,7 +20,10 @@ from nncli.model import Operand, OperandType
 
 BUILTINS = frozenset(BUILTIN_NAMES.values())
 
-STATE_IS_RESET = "state starts afresh on each run; --expose-state makes it inputs and outputs"
+STATE_IS_RESET = (
+    "state starts afresh on each run, except in a library or a stream; "
+    "--expose-state makes it inputs and outputs"
+)
 WEIGHTS_GROW = "sparse or 4-bit constants become dense ones, of at least a byte a value"
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from math import prod
 from pathlib import Path
 
 from nncli import limits
+from nncli.container.state import Streaming, with_streaming
 from nncli.convert.importing import Output, as_result, finish_graph, require
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.format import metadata, tensors
@@ -15,7 +17,12 @@ from nncli.convert.tflite.format.schema import Table, tally, text
 from nncli.convert.tflite.importer import fragments
 from nncli.convert.tflite.importer.checks import bias_scale_warning
 from nncli.convert.tflite.importer.following import Follower
-from nncli.convert.tflite.importer.operators import Lowering, import_operator, keeping_meaning
+from nncli.convert.tflite.importer.operators import (
+    STATE_IS_RESET,
+    Lowering,
+    import_operator,
+    keeping_meaning,
+)
 from nncli.convert.tflite.importer.originals import Imported, with_originals
 from nncli.convert.tflite.importer.scope import Scope, State
 from nncli.convert.tflite.importer.signatures import EntryPoint, entry_point, list_keys
@@ -52,27 +59,21 @@ class Reader:
         self.dynamic_axes = [operand.dynamic_axes for operand in self._inputs]
         if options.one_size:
             self._inputs = [replace(operand, dynamic_axes=()) for operand in self._inputs]
-        self._importer = _Importer(self.file)
-        self._main = self._importer.main(self.entry, self._inputs, options.expose_state)
+        self._importer, self._state = _Importer(self.file), State(options.expose_state)
+        self._main = self._importer.main(self.entry, self._inputs, self._state)
         # What the import found each tensor to be, by subgraph.
         self.results = self._importer.results
 
     def lowered_by(self, lowering: Lowering) -> Graph:
         """The main graph with another lowering of its nodes, at the inputs' present size."""
         importer = _Importer(self.file, lowering, self.results[self.entry.subgraph])
-        graph = importer.main(self.entry, self._inputs, self._options.expose_state)
+        graph = importer.main(self.entry, self._inputs, State(self._options.expose_state))
         return importer.main_builder.without_leftovers(graph)
 
     def model(self) -> Model:
         file, entry, inputs, options = self.file, self.entry, self._inputs, self._options
-        importer, main = self._importer, self._main
-        losses = importer.losses()
-        builder = importer.main_builder
-        if any(operand.dynamic_axes for operand in inputs):
-            sized = builder.with_default_sizes(main)
-            # An image of 1×1 may be too small for the model. Then there is no default size.
-            main = without_pinned_axes(sized) if validate(Model(sized)) else main
-        main = importer.tidied(main, builder)
+        losses = self._importer.losses()
+        main = self._finished(self._importer, self._main)
         if entry.other_signatures:
             read = f'the signature "{entry.signature}"' if entry.signature else "the first subgraph"
             others = (
@@ -98,7 +99,33 @@ class Reader:
             else "",
             losses=tuple(losses),
         )
-        return Model(main, source=source)
+        model, has_state = Model(main, source=source), STATE_IS_RESET in self._importer.changes
+        return with_streaming(model, self._streaming) if has_state else model
+
+    def _finished(self, importer: "_Importer", main: Graph) -> Graph:
+        builder = importer.main_builder
+        if any(operand.dynamic_axes for operand in self._inputs):
+            sized = builder.with_default_sizes(main)
+            # An image of 1×1 may be too small for the model. Then there is no default size.
+            main = without_pinned_axes(sized) if validate(Model(sized)) else main
+        return importer.tidied(main, builder)
+
+    def _streaming(self) -> Streaming:
+        importer = _Importer(self.file)
+        state = State(True, constants=self._state.initial.keys() - self._state.current.keys())
+        main = self._finished(importer, importer.main(self.entry, self._inputs, state))
+        initial = []
+        for operand, start in zip(
+            main.select(main.inputs[len(self._inputs) :]), state.starts, strict=True
+        ):
+            if start is None:
+                count, dtype = prod(operand.dims or ()), tensors.dtype_of(operand)
+                initial.append(tensors.implied(count, dtype, operand.zero_point))
+            elif (known := importer.main_builder.followed(start)).data is not None:
+                initial.append(tensors.value_of(known))
+            else:
+                raise BadData(f'the first value of the variable "{operand.name}" is no constant')
+        return Streaming(Model(main), tuple(initial))
 
 
 def _inputs(file: Table, entry: EntryPoint, options: ImportOptions) -> list[Operand]:
@@ -167,8 +194,8 @@ class _Importer:
         self.imported: dict[Builder, list[Imported]] = {}
         self.main_builder = Follower()
 
-    def main(self, entry: EntryPoint, inputs: Sequence[Operand], expose_state: bool) -> Graph:
-        subgraph, state = self._model.subgraphs[entry.subgraph], State(expose_state)
+    def main(self, entry: EntryPoint, inputs: Sequence[Operand], state: State) -> Graph:
+        subgraph = self._model.subgraphs[entry.subgraph]
         if not entry.outputs:
             raise BadData("the model has no outputs")
         if len(set(subgraph.inputs)) != len(subgraph.inputs):

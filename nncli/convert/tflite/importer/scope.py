@@ -1,7 +1,7 @@
 """The values of a TFLite subgraph's tensors, as its operators are imported in turn."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -38,13 +38,25 @@ class State:
     """The main graph's variables, which outlast a run in TFLite but not in NNAPI."""
 
     is_exposed: bool
+    constants: Collection[str] = ()  # resource variables that stay inside, as no run assigns them
     initial: dict[str, Ref] = field(default_factory=dict)  # of resource variables, by name
     current: dict[str, Ref] = field(default_factory=dict)
     # For each variable that became an input: its name, and how to find its final value.
     exposed: list[tuple[str, Callable[[], Ref]]] = field(default_factory=list)
 
-    def expose(self, builder: Builder, like: Operand, name: str, final: Callable[[], Ref]) -> Ref:
+    # Their first values. None stands for zeros.
+    starts: list[Ref | None] = field(default_factory=list)
+
+    def expose(
+        self,
+        builder: Builder,
+        like: Operand,
+        name: str,
+        final: Callable[[], Ref],
+        start: Ref | None = None,
+    ) -> Ref:
         self.exposed.append((name, final))
+        self.starts.append(start)
         return builder.operand(replace(as_result(like, name), lifetime=Lifetime.SUBGRAPH_INPUT))
 
 

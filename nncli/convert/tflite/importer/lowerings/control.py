@@ -134,12 +134,14 @@ def read_variable(node: Node) -> Results:
     state, name = _state(node), _variable_name(node)
     if name in state.current:
         return state.current[name]
-    if state.is_exposed:
+    if state.is_exposed and name not in state.constants:
         table = node.output_table()
         like = tensors.describe(table, table.shape)
-        if name in state.initial:
-            like = state.initial[name].operand
-        state.current[name] = state.expose(node.builder, like, name, lambda: state.current[name])
+        if start := state.initial.get(name):
+            like = start.operand
+        state.current[name] = state.expose(
+            node.builder, like, name, lambda: state.current[name], start
+        )
         return state.current[name]
     if name not in state.initial:
         fix = "make it an input with --expose-state"

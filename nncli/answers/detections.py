@@ -15,13 +15,12 @@ from nncli.answers.positions import are_pixels, in_photo
 from nncli.errors import BadData
 from nncli.model import Array, Graph, Operation, format_shape
 from nncli.ops import bind, extra
+from nncli.tensors.described import SSD_BOXES, BoxFormat, TensorMetadata
 from nncli.tensors.media import Photo
-from nncli.tensors.metadata import BoxFormat, TensorMetadata
 from nncli.tensors.naming import listed
 
 _COUNT = re.compile("(?i)num|count|valid")
-_SSD_BOXES = BoxFormat((1, 0, 3, 2), in_pixels=False)
-_WIDEST_TABLE = 7  # a box, a score, a class and the image's place in the batch
+WIDEST_TABLE = 7  # a box, a score, a class and the image's place in the batch
 # What TFLite metadata calls a detector's outputs, in its newer and its older spelling.
 _ROLES = {
     "category": "classes",
@@ -75,7 +74,7 @@ def declared_detector(
         else:
             continue
         if boxes and classes and scores:
-            return DetectorOutputs(boxes, classes, scores, count, _SSD_BOXES, class_count)
+            return DetectorOutputs(boxes, classes, scores, count, SSD_BOXES, class_count)
 
     roles = {_ROLES.get(each.role.lower()): name for name, each in described.items()}
     for name, each in described.items():
@@ -135,7 +134,7 @@ def _outputs_with_a_row_each(outputs: Mapping[str, Array], total: int | None) ->
     """The widths of an output that can hold boxes, and of those with a value for each box."""
     counts = [name for name, array in outputs.items() if array.size == 1 and _COUNT.search(name)]
     for name, boxes in outputs.items():
-        if boxes.ndim < 2 or not 4 <= boxes.shape[-1] <= (total or _WIDEST_TABLE):
+        if boxes.ndim < 2 or not 4 <= boxes.shape[-1] <= (total or WIDEST_TABLE):
             continue
         rows = boxes.shape[:-1]
         widths = {
@@ -153,7 +152,7 @@ def _outputs_with_a_row_each(outputs: Mapping[str, Array], total: int | None) ->
             if total
             else "rows of a box, a score and a class"
         ),
-        "raw predictions need decoding, which nncli lacks; for other tables, give --columns",
+        "of raw predictions, only YOLO's are decoded; for other tables, give --columns",
     )
 
 

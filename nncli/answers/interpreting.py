@@ -1,23 +1,27 @@
 """Deciding what kind of answer each output holds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from nncli.answers import detections, keypoints, maps
+from nncli.answers import detections, heads, keypoints, maps
 from nncli.answers.clues import ImageInput, classes_chosen_from, image_input, traced_layout
-from nncli.answers.kinds import Answer, ImageOutput, Mask
+from nncli.answers.kinds import Answer, Detections, ImageOutput, Mask
 from nncli.errors import BadData, either, needs_extra
 from nncli.model import Array, Model, format_shape
+from nncli.rewrite import yolo
 from nncli.tensors import ImageLayout, class_count, real_values
+from nncli.tensors.described import SSD_BOXES, TensorMetadata
 from nncli.tensors.labels import LabelFile
 from nncli.tensors.media import Photo
-from nncli.tensors.metadata import TensorMetadata, read_metadata
+from nncli.tensors.metadata import read_metadata
 from nncli.tensors.naming import listed, split_name, unknown_name
 
 KINDS = ("classes", "detections", "mask", "keypoints", "image", "values")
 PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 MIN_SCORE = 0.3
 TOP_CLASSES = 5
+_ULTRALYTICS_TABLE = ("x1", "y1", "x2", "y2", "score", "class")  # of a model that ends in one
 
 
 class AnswerOptions(NamedTuple):
@@ -28,6 +32,7 @@ class AnswerOptions(NamedTuple):
     coordinates: str | None = None
     columns: tuple[str, ...] = ()
     layout: ImageLayout = ImageLayout.AUTO
+    decoding: yolo.YoloOptions = yolo.YoloOptions()  # its least score is `min_score`
 
 
 class OutputReader:
@@ -38,7 +43,8 @@ class OutputReader:
         self._options = options
         self._operands = model.outputs
         self._indexes = dict(zip(graph.output_names, graph.outputs, strict=True))
-        self._described = read_metadata(model).outputs
+        self._metadata = read_metadata(model)
+        self._described = self._metadata.outputs
         self._named: dict[str, str] = {}
         self._general: str | None = None  # the kind that was given without a name
         for argument in options.kinds:
@@ -164,8 +170,17 @@ class OutputReader:
     def _detections(self, real: Mapping[str, Array], photo: Photo | None) -> Answer | None:
         asked = {name: array for name, array in real.items() if self._asked(name) == "detections"}
         given = self._options.columns, self._options.coordinates
+        if not (self._detector or any(given)) and (found := self._decoded(asked or real, photo)):
+            return found
+        if self._options.decoding != yolo.YoloOptions():
+            raise BadData(
+                "--yolo-layout, --max-overlap and --max-detections would have no effect, "
+                "as no raw predictions are decoded"
+            )
         if self._detector:
             rows = detections.declared_rows(self._detector, real, *given)
+        elif self._is_ultralytics_table(real) and not any(given):
+            rows = detections.inferred_rows(real, _ULTRALYTICS_TABLE, None, None)
         elif asked:
             rows = detections.inferred_rows(asked, *given, image_input(self._graph, photo))
         else:
@@ -180,6 +195,40 @@ class OutputReader:
             rows, labels, self._min_score(rows.output_of("score")), photo
         )
 
+    def _is_ultralytics_table(self, real: Mapping[str, Array]) -> bool:
+        (name, array), *others = real.items()
+        fits = array.ndim == 3 and array.shape[::2] == (1, len(_ULTRALYTICS_TABLE)) and not others
+        return (
+            fits and self._metadata.task == "detect" and self._asked(name) in (None, "detections")
+        )
+
+    def _decoded(self, real: Mapping[str, Array], photo: Photo | None) -> Detections | None:
+        """The detections in YOLO's raw predictions, if that is what the one output holds."""
+        (name, array), *others = real.items()
+        kind, options = self._asked(name), self._options.decoding
+        if others or kind not in (None, "detections"):
+            return None
+        image = image_input(self._graph, photo)
+        is_grid = bool(heads.boxes_per_cell(array.shape, image))
+        is_wide = array.ndim == 3 and array.shape[2] > detections.WIDEST_TABLE
+        is_meant = bool(options.layout or (kind and is_wide))
+        if not (is_meant or (is_grid and (kind or photo))):
+            return None
+        known = self._metadata.classes, options.layout
+        try:
+            head = heads.find_head(name, array, self._operands[name], image, *known)
+        except heads.NoHead:
+            if is_meant:
+                raise
+            return None
+        least = yolo.MIN_SCORE if self._options.min_score is None else self._options.min_score
+        outputs = heads.decoded(array, head, replace(options, min_score=min(max(least, 0), 0.99)))
+        detector = detections.DetectorOutputs(*yolo.OUTPUTS, SSD_BOXES)
+        rows = detections.declared_rows(detector, outputs, (), None)
+        assert rows
+        found = detections.read_detections(rows, self._labels(name, head.classes), least, photo)
+        return found._replace(outputs=(name,), yolo_layout=head.layout)
+
     def _answer(self, name: str, stored: Array, real: Array, photo: Photo | None) -> Answer | None:
         kind, image = self._asked(name), image_input(self._graph, photo)
         if kind == "keypoints" or (kind is None and photo and keypoints.is_movenet(real, image)):
@@ -193,9 +242,9 @@ class OutputReader:
         if kind == "mask":
             if not (views := self._views(name, real)):
                 raise self._misfit(name, real, "a mask needs a height and a width")
-            return self._mask(name, views, image)
+            return self._mask(name, views, image, photo)
         if kind is None and real.ndim > 2 and (photo or self.metadata_labels(name)):
-            return self._likely_mask(name, real, image)
+            return self._likely_mask(name, real, image, photo)
         return None
 
     def _keypoints(
@@ -221,14 +270,18 @@ class OutputReader:
         except BadData:  # the labels may be those of another output
             return False
 
-    def _mask(self, name: str, views: maps.Views, image: ImageInput | None) -> Mask:
+    def _mask(
+        self, name: str, views: maps.Views, image: ImageInput | None, photo: Photo | None
+    ) -> Mask:
         layout = maps.mask_layout(name, views, image, lambda v: self._has_labels(name, v.shape[-1]))
         count = views[layout].shape[-1]
         classes = count if count > 1 else classes_chosen_from(self._graph, self._indexes[name])
-        mask = maps.read_mask(name, views[layout], self._labels(name, classes))
+        mask = maps.read_mask(name, views[layout], self._labels(name, classes), photo)
         return mask._replace(has_scores_last=count > 1 and layout == ImageLayout.NHWC)
 
-    def _likely_mask(self, name: str, real: Array, image: ImageInput | None) -> Answer | None:
+    def _likely_mask(
+        self, name: str, real: Array, image: ImageInput | None, photo: Photo | None
+    ) -> Answer | None:
         """Reads a mask if the output has an integer for each pixel, or a channel for each label."""
 
         def is_mask(view: Array) -> bool:
@@ -241,7 +294,7 @@ class OutputReader:
             return real.ndim == 4 and any(self._has_labels(name, n) for n in counts)
 
         views = self._views(name, real)
-        return self._mask(name, views, image) if any(map(is_mask, views.values())) else None
+        return self._mask(name, views, image, photo) if any(map(is_mask, views.values())) else None
 
     def _image_views(self, name: str, stored: Array) -> maps.Views:
         views = self._views(name, stored).items()

@@ -22,6 +22,7 @@ class Detections(NamedTuple):
     below: int  # how many more score less than `min_score`
     min_score: float
     columns: tuple[str, ...]  # what the model's own columns were read as
+    yolo_layout: str | None = None  # if they were decoded from raw predictions
 
 
 class Segment(NamedTuple):

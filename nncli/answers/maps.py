@@ -10,6 +10,7 @@ from nncli.answers.kinds import ImageOutput, Mask, Segment, label_of
 from nncli.errors import BadData
 from nncli.model import Array
 from nncli.tensors import ImageLayout
+from nncli.tensors.media import Photo
 
 Views = dict[ImageLayout, Array]
 
@@ -100,7 +101,7 @@ def looks_like_a_picture(view: Array, has_channel_axis: bool, image: ImageInput 
     return is_proportional or max(rows, columns) <= _LONGEST_PICTURE * min(rows, columns)
 
 
-def read_mask(name: str, values: Array, labels: Sequence[str]) -> Mask:
+def read_mask(name: str, values: Array, labels: Sequence[str], photo: Photo | None = None) -> Mask:
     """Makes a mask from class indexes, a score for each class, or one score for the foreground."""
     if values.shape[-1] > 1:
         classes = values.argmax(axis=-1)
@@ -112,12 +113,22 @@ def read_mask(name: str, values: Array, labels: Sequence[str]) -> Mask:
         are_logits = values.min() < 0 or values.max() > 1
         classes = (values[..., 0] > (0 if are_logits else 0.5)).astype(np.int64)
         labels = labels if len(labels) > 1 else ["background", *(labels or ["foreground"])]
-    indexes, counts = (found.tolist() for found in np.unique(classes, return_counts=True))
+    shown = _without_bars(classes, photo) if photo else classes
+    indexes, counts = (found.tolist() for found in np.unique(shown, return_counts=True))
     segments = [
-        Segment(index, label_of(labels, index), count / classes.size)
+        Segment(index, label_of(labels, index), count / shown.size)
         for index, count in zip(indexes, counts, strict=True)
     ]
     return Mask((name,), classes, sorted(segments, key=lambda segment: -segment.share))
+
+
+def _without_bars(classes: Array, photo: Photo) -> Array:
+    """The part of a mask that lies on the photo, which is at least one of its pixels."""
+    scale = np.divide(classes.shape[::-1], photo.seen[2:])
+    edges = (np.array([(0, 0), photo.image.size]) - photo.seen[:2]) * scale
+    left, top = np.rint(edges[0]).astype(int).clip(0, np.subtract(classes.shape[::-1], 1))
+    right, bottom = np.rint(edges[1]).astype(int)
+    return classes[top : max(bottom, top + 1), left : max(right, left + 1)]
 
 
 def read_image(name: str, stored: Array) -> ImageOutput:

@@ -27,7 +27,7 @@ def orders_inside(pairs: Array, image: ImageInput | None) -> set[str]:
 
 
 def in_photo(points: Array, in_pixels: bool, photo: Photo | None) -> Array:
-    """Undoes the resizing and cropping."""
+    """Undoes the resizing, and any cropping or bars."""
     if photo is None:
         return points
     fractions = points / photo.input_size if in_pixels else points

@@ -11,7 +11,8 @@ from nncli.answers.columns import are_roles
 from nncli.answers.interpreting import MIN_SCORE, TOP_CLASSES
 from nncli.cli import options
 from nncli.cli.values import PATH, finite
-from nncli.errors import either
+from nncli.errors import BadData, either
+from nncli.rewrite import yolo
 from nncli.tensors import ImageLayout
 from nncli.tensors.labels import LabelFile
 
@@ -38,6 +39,38 @@ def _columns(value: str) -> tuple[str, ...]:
     return roles
 
 
+def yolo_options(
+    layout: str | None, min_score: float | None, overlap: float | None, most: int | None
+) -> yolo.YoloOptions:
+    try:
+        return yolo.YoloOptions(layout, min_score, overlap, most)
+    except BadData as error:
+        raise click.UsageError(error.message) from None
+
+
+YOLO_OPTIONS = (
+    click.option(
+        "--yolo-layout",
+        type=click.Choice(yolo.LAYOUTS),
+        help="Whether YOLO's raw predictions have an objectness (v5) or not (v8), if the model "
+        "does not show it.",
+    ),
+    click.option(
+        "--max-overlap",
+        type=finite,
+        metavar="IOU",
+        help="In YOLO's decoding, drop a box that overlaps a better one of its class by more. "
+        "Default: {v8} for v8, and {v5} for v5.".format(**yolo.MAX_OVERLAP),
+    ),
+    click.option(
+        "--max-detections",
+        type=click.IntRange(1, yolo.CANDIDATES),
+        metavar="N",
+        help=f"In YOLO's decoding, keep at most this many. Default: {yolo.MAX_DETECTIONS}.",
+    ),
+)
+
+
 def _answers(
     kinds: Sequence[str],
     labels: Path | None,
@@ -46,11 +79,15 @@ def _answers(
     coordinates: str | None,
     columns: tuple[str, ...] | None,
     output_layout: str,
+    yolo_layout: str | None,
+    max_overlap: float | None,
+    max_detections: int | None,
 ) -> AnswerOptions:
     file = LabelFile.read(labels) if labels else None
     kinds = kinds or (("detections",) if columns else ())
     layout = ImageLayout(output_layout)
-    return AnswerOptions(kinds, file, top, min_score, coordinates, columns or (), layout)
+    decoding = yolo_options(yolo_layout, None, max_overlap, max_detections)
+    return AnswerOptions(kinds, file, top, min_score, coordinates, columns or (), layout, decoding)
 
 
 answers = options.group(
@@ -81,7 +118,8 @@ answers = options.group(
         "--min-score",
         type=finite,
         metavar="X",
-        help=f"Leave out detections and keypoints that score less than this. Default: {MIN_SCORE}.",
+        help="Leave out detections and keypoints that score less than this. "
+        f"Default: {MIN_SCORE}, or {yolo.MIN_SCORE} for YOLO.",
     ),
     click.option(
         "--coordinates",
@@ -102,4 +140,5 @@ answers = options.group(
         default=ImageLayout.AUTO.value,
         help="The order of a mask's or an image output's axes, if the model does not show it.",
     ),
+    *YOLO_OPTIONS,
 )

@@ -136,7 +136,11 @@ inputs = options.group(
         "values that they stand for. By default integers are stored values, and "
         "floats are real ones.",
     ),
-    _choice("--resize", Resize.STRETCH, "How an image is fitted to an input. Default: stretch."),
+    _choice(
+        "--resize",
+        Resize.AUTO,
+        "How an image is fitted to an input. Default: letterbox for YOLO, and otherwise stretch.",
+    ),
     _choice("--layout", ImageLayout.AUTO, "The order of an image input's axes."),
     click.option(
         "--mean",

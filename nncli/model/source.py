@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+ONNX_PROPERTIES = "onnx.metadata_props"  # the metadata entry that holds them, as a JSON object
+
 
 class Deferred:
     """Bytes that few commands need, and which are therefore made lazily."""

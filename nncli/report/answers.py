@@ -44,7 +44,10 @@ def show_answer(terminal: Lines, answer: Answer, in_photo: bool) -> None:
             if answer.below:
                 hidden = f"{answer.below:,} more scored below --min-score {answer.min_score:g}"
                 terminal.line_of((hidden, FAINT), indent=2)
-            if found:
+            if answer.yolo_layout:
+                how = f"decoded as --yolo-layout {answer.yolo_layout}; `adapt --decode-yolo` "
+                terminal.line_of((how + "builds that in", FAINT), indent=2)
+            elif found:
                 terminal.line_of((f"read as --columns {','.join(answer.columns)}", FAINT), indent=2)
         case Mask(segments=segments):
             terminal.line_of(("each class's share of the pixels", FAINT), indent=2)
@@ -86,7 +89,7 @@ def answer_data(answer: Answer) -> dict[str, object]:
                 for d in answer.found
             ]
             details = {"kind": "detections", "detections": found, "min_score": answer.min_score}
-            details["columns"] = answer.columns
+            details |= {"columns": answer.columns, "yolo_layout": answer.yolo_layout}
         case Mask():
             classes = [
                 {"class": s.class_index, "label": s.label, "share": s.share}

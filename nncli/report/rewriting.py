@@ -15,6 +15,7 @@ from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange
 from nncli.rewrite.rule import Fidelity
+from nncli.rewrite.yolo import Head
 
 
 def _typed(operand: Operand) -> str:
@@ -60,6 +61,23 @@ def show_differences(terminal: Terminal, outputs: Sequence[RunningDifference], d
 def show_random_inputs_note() -> None:
     note = "Random inputs can hide a loss. Use real ones: nncli compare SOURCE TARGET --each DIR"
     Terminal().line_of((note, CAUTION), indent=2)
+
+
+def show_decoding(head: Head) -> None:
+    units = "fractions" if head.extent == (1, 1) else "pixels"
+    terminal = Terminal()
+    terminal.heading("Decoding", f"YOLO {head.layout}'s layout, with boxes in {units}")
+    terminal.line_of(
+        f"Detections are of {head.classes:,} {'class' if head.classes == 1 else 'classes'}. "
+        "Boxes are top, left, bottom, right, in fractions of the input.",
+        indent=2,
+    )
+
+
+def show_raw_head_note() -> None:
+    Terminal().line_of(
+        "The output is shaped like YOLO's; --decode-yolo makes it finished detections."
+    )
 
 
 def show_adaptation(

@@ -1,14 +1,15 @@
 """Computing an operation before the run, on constants or on formulas of symbolic extents."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from nncli.model import Array, Operand, known_dtype
+from nncli.model import Array, Graph, Operand, known_dtype
 from nncli.model.extents import at_least, is_fixed, maximum, minimum
-from nncli.ops import Op
+from nncli.ops import Op, bind, check
 from nncli.ops.launch import launcher
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
@@ -68,6 +69,20 @@ def constant_results(op: Op) -> Sequence[Array]:
     with np.errstate(all="ignore"):
         results = launcher(op)(*(value and value.constant for value in op.tensors))
     return [results] if op.has_one_output() else results
+
+
+def graph_results(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """The outputs of a small graph of standard operations, with fixed shapes and no subgraphs."""
+    operands = list(graph.operands)
+    for index, array in zip(graph.inputs, inputs, strict=True):
+        operands[index] = operands[index].holding(array)
+    for operation in graph.operations:
+        op = bind(replace(graph, operands=tuple(operands)), operation)
+        for violation in check(op):
+            raise violation
+        for index, result in zip(operation.outputs, constant_results(op), strict=True):
+            operands[index] = operands[index].holding(result)
+    return [operands[index].value() for index in graph.outputs]
 
 
 def takes_formulas(op: Op) -> bool:

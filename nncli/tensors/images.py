@@ -30,6 +30,7 @@ COMMON_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".ti
 # Pillow only identifies these, or would start another program to decode them.
 _UNREADABLE_FORMATS = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+BAR_GREY = 114  # as in YOLO's training
 
 
 class ImageShape(NamedTuple):
@@ -69,8 +70,9 @@ def _read(
     channels = held.channels or 3
     size = held.width or image.width, held.height or image.height
     require_room(size[0] * size[1] * channels * np.dtype(np.float32).itemsize, options)
-    if size != image.size and options.resize == Resize.NONE:
-        raise destination.mismatch(_describe(image), "choose --resize stretch or --resize crop")
+    resize = options.resizing(destination.name)
+    if size != image.size and resize == Resize.NONE:
+        raise destination.mismatch(_describe(image), "choose --resize stretch, crop or letterbox")
     if size != image.size and free.channels and not (free.height or free.width):
         warn(
             f"images are resized to the default size of {destination}, {size[0]} wide and "
@@ -78,8 +80,8 @@ def _read(
         )
 
     wanted = options.preprocessing(destination.name, destination.operand)
-    pixels = wanted.ordered(_pixels(image, size, channels, options.resize))
-    destination.media[destination.name] = Photo(image, _seen(image, size, options.resize), size)
+    pixels = wanted.ordered(_pixels(image, size, channels, resize))
+    destination.media[destination.name] = Photo(image, _seen(image, size, resize), size)
     is_flagged = bool(options.mean or options.std)
     if not is_flagged and _is_whole_range(wanted, destination):
         wanted = Preprocessing()
@@ -169,19 +171,36 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
         except ValueError as error:
             raise BadData(f"the image's colours are {image.mode}", "save it as RGB") from error
 
+    left, top, width, height = _between_bars(image, size, resize)
     if resize == Resize.CROP:
         image = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
     else:
-        image = image.resize(size, Image.Resampling.BILINEAR)
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.atleast_3d(np.asarray(image, np.float32))
     if pixels.shape[-1] < channels:  # deep grey, which Pillow cannot hold in colour
         pixels = np.dstack([pixels] * 3 + [np.full_like(pixels, WHITE)])[..., :channels]
-    return pixels
+    if (width, height) == size:
+        return pixels
+    boxed = np.full((size[1], size[0], channels), BAR_GREY, np.float32)
+    boxed[..., 3:] = WHITE  # opaque
+    boxed[top : top + height, left : left + width] = pixels
+    return boxed
+
+
+def _between_bars(image: Image, size: tuple[int, int], resize: Resize) -> tuple[int, int, int, int]:
+    """The left, top, width and height of the part of the input that the image fills."""
+    if resize != Resize.LETTERBOX:
+        return 0, 0, *size
+    scale = min(size[0] / image.width, size[1] / image.height)
+    width, height = (max(round(scale * side), 1) for side in image.size)
+    return (size[0] - width) // 2, (size[1] - height) // 2, width, height
 
 
 def _seen(image: Image, size: tuple[int, int], resize: Resize) -> tuple[float, float, float, float]:
     if resize != Resize.CROP:
-        return 0, 0, image.width, image.height
+        left, top, filled_width, filled_height = _between_bars(image, size, resize)
+        across, down = image.width / filled_width, image.height / filled_height
+        return -left * across, -top * down, size[0] * across, size[1] * down
     scale = min(image.width / size[0], image.height / size[1])
     width, height = scale * size[0], scale * size[1]
     return (image.width - width) / 2, (image.height - height) / 2, width, height

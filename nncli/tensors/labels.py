@@ -62,13 +62,18 @@ class LabelFile(NamedTuple):
         text = decode(self.content)
         if ending(self.name) in (".csv", ".tsv"):
             return _from_table(text, classes)
-        if literal := _python_literal(text.strip()):
+        if literal := python_literal(text.strip()):
             return _from_data(literal)
         return _from_lines([each for each in split_lines(text) if each[:2] != "# "], classes)
 
 
 def read_labels(path: PathLike, classes: int) -> list[str]:
     return LabelFile.read(path).for_classes(classes)
+
+
+def labels_in(content: Any) -> list[str]:
+    """The labels that a list, or a dictionary by index, holds."""
+    return [" ".join(label.split()) for label in _one_for_each_class(_from_data(content), None)]
 
 
 def _one_for_each_class(labels: Labels, classes: int | None) -> list[str]:
@@ -193,7 +198,7 @@ def _is_heading(row: list[str], width: int) -> bool:
     return len(row) == width and (not row[0] or (is_text and any(names)))  # pandas leaves a corner
 
 
-def _python_literal(text: str) -> list[Any] | dict[Any, Any] | None:
+def python_literal(text: str) -> list[Any] | dict[Any, Any] | None:
     """Reads a list or a dictionary that was saved with `print` or `json.dump`, if it is one."""
     if text[:1] + text[-1:] not in ("[]", "{}") or len(text) > LITERAL_CHARACTERS:
         return None

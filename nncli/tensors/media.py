@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 class Photo(NamedTuple):
     image: "Image"
-    seen: tuple[float, float, float, float]  # the left, top, width and height that the model saw
+    # The left, top, width and height that the model saw. Bars lie outside the image.
+    seen: tuple[float, float, float, float]
     input_size: tuple[int, int]  # the width and height that those were resized to
 
 

@@ -1,6 +1,6 @@
-"""What a model's TFLite metadata says about its inputs and outputs.
+"""What a model's metadata says about its inputs and outputs.
 
-The metadata is a FlatBuffer in the `ModelMetadata` schema of TensorFlow Lite Support. The few
+TFLite's metadata is a FlatBuffer in the `ModelMetadata` schema of TensorFlow Lite Support. The few
 fields needed are read here by their numbers, so that a .nnm file needs no optional package.
 """
 
@@ -12,7 +12,10 @@ from typing import Any, NamedTuple
 from nncli.decoding import decode
 from nncli.errors import warn
 from nncli.model import Attachment, Model
+from nncli.rewrite.yolo import OUTPUTS
+from nncli.tensors.described import SSD_BOXES, BoxFormat, TensorMetadata
 from nncli.tensors.text import split_lines
+from nncli.tensors.yolo import Export, read_decoding, read_export
 
 _ENTRY = "TFLITE_METADATA"
 _BOX_CONTENT, _AUDIO_CONTENT = 3, 4  # members of the union ContentProperties
@@ -21,31 +24,45 @@ _LABEL_FILES = (2, 3)  # labels of an axis, and labels of values
 _MOST_ITEMS = 1000  # in a vector
 
 
-class BoxFormat(NamedTuple):
-    order: tuple[int, ...] = (0, 1, 2, 3)  # the columns of the two x, y pairs, x first
-    anchor: str = "corners"  # or, followed by a width and height, "upper left" or "centre"
-    in_pixels: bool | None = None  # otherwise in fractions of the input; None if it is not known
-
-
-class TensorMetadata(NamedTuple):
-    role: str = ""  # the metadata's own name for the tensor, such as "score"
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    sample_rate: int | None = None
-    labels: tuple[str, ...] = ()
-    boxes: BoxFormat | None = None
-    min_score: float | None = None
-
-
 class Metadata(NamedTuple):
     """By the names of the model's inputs and outputs."""
 
     inputs: Mapping[str, TensorMetadata] = {}
     outputs: Mapping[str, TensorMetadata] = {}
+    task: str = ""  # as Ultralytics names it
+    classes: int | None = None  # how many Ultralytics names
 
 
 def read_metadata(model: Model) -> Metadata:
     """Reads the model's metadata. The result is empty if there is none, or if it cannot be used."""
+    found = _tflite_metadata(model)
+    if export := read_export(model):
+        found = _with_export(found, model, export)
+    if model.main.output_names == OUTPUTS and (decoding := read_decoding(model)):
+        described = (
+            TensorMetadata("location", boxes=SSD_BOXES),
+            TensorMetadata("category", labels=decoding.labels),
+            TensorMetadata("score", min_score=decoding.min_score),
+            TensorMetadata("number of detections"),
+        )
+        found = found._replace(outputs=dict(zip(OUTPUTS, described, strict=True)))
+    return found
+
+
+def letterboxed(inputs: Mapping[str, TensorMetadata], model: Model) -> Mapping[str, TensorMetadata]:
+    return {n: inputs.get(n, TensorMetadata())._replace(is_letterboxed=True) for n in model.inputs}
+
+
+def _with_export(found: Metadata, model: Model, export: Export) -> Metadata:
+    inputs = letterboxed(found.inputs, model) if export.is_letterboxed else found.inputs
+    outputs = dict(found.outputs)
+    for name, operand in model.outputs.items():
+        if len(operand.shape or ()) <= 3:  # a map of features, or of masks, has no classes
+            outputs[name] = outputs.get(name, TensorMetadata())._replace(labels=export.labels)
+    return Metadata(inputs, outputs, export.task, len(export.labels) or None)
+
+
+def _tflite_metadata(model: Model) -> Metadata:
     content = next((each.content for each in model.source.metadata if each.name == _ENTRY), None)
     if content is None or not model.source.interface:  # it may be about another signature
         return Metadata()

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from nncli import limits
 from nncli.model import Operand, OperandType
-from nncli.tensors.metadata import TensorMetadata
+from nncli.tensors.described import TensorMetadata
 from nncli.tensors.preprocessing import Preprocessing
 
 FARTHEST_STD = 16  # the factor by which metadata may differ from an integer input's own scale
@@ -21,8 +21,10 @@ class Values(StrEnum):
 
 
 class Resize(StrEnum):
+    AUTO = "auto"  # letterbox if the model was trained so, and otherwise stretch
     STRETCH = "stretch"
     CROP = "crop"  # keeps the aspect ratio, and the middle of the image
+    LETTERBOX = "letterbox"  # keeps the aspect ratio, and the whole image between grey bars
     NONE = "none"
 
 
@@ -35,7 +37,7 @@ class ImageLayout(StrEnum):
 @dataclass(frozen=True)
 class ReadOptions:
     values: Values = Values.AUTO
-    resize: Resize = Resize.STRETCH
+    resize: Resize = Resize.AUTO
     layout: ImageLayout = ImageLayout.AUTO
     # With either, a pixel's real value is (pixel − mean) / std. One number, or one per channel.
     mean: tuple[float, ...] = ()
@@ -48,6 +50,11 @@ class ReadOptions:
 
     def described(self, name: str) -> TensorMetadata:
         return self.metadata.get(name, TensorMetadata())
+
+    def resizing(self, name: str) -> Resize:
+        if self.resize != Resize.AUTO:
+            return self.resize
+        return Resize.LETTERBOX if self.described(name).is_letterboxed else Resize.STRETCH
 
     def preprocessing(self, name: str, operand: Operand) -> Preprocessing:
         """What is done to an image for this input: the flags, or else what the model asks for."""

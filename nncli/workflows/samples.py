@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nncli.answers.heads import has_raw_head
 from nncli.errors import BadData, NnapiError
 from nncli.model import Array, Model, Operand, agree
 from nncli.ops import STANDARD, Catalog
 from nncli.runtime.execution.inputs import InputBinder, Inputs
-from nncli.tensors.metadata import read_metadata
+from nncli.tensors.metadata import letterboxed, read_metadata
 from nncli.tensors.options import DEFAULTS, ReadOptions
 from nncli.tensors.preprocessing import recorded
+from nncli.tensors.yolo import read_decoding
 
 Samples = Iterable[Inputs | ArrayLike] | Mapping[str, ArrayLike | None]
 
@@ -43,9 +45,13 @@ def runs_of(
 
 def reading_for(model: Model, reading: ReadOptions = DEFAULTS) -> ReadOptions:
     """Adds what the model itself says about the values that its inputs take."""
+    metadata = read_metadata(model)
+    described = metadata.inputs
+    if not metadata.task and (has_raw_head(model) or read_decoding(model)):
+        described = letterboxed(described, model)  # as every YOLO is trained
     return replace(
         reading,
-        metadata=read_metadata(model).inputs,
+        metadata=described,
         recorded={**recorded(model), **reading.recorded},
     )
 

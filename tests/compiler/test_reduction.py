@@ -49,7 +49,9 @@ def test_all_and_any(target):
 
 @on_each_target
 @pytest.mark.parametrize("type", [F32, I32, S8], ids=str)
-@pytest.mark.parametrize("shape, k", [((1,), 1), ((75,), 75), ((19, 2, 37), 5), ((20, 3), 1)])
+@pytest.mark.parametrize(
+    "shape, k", [((1,), 1), ((75,), 75), ((19, 2, 37), 5), ((20, 3), 1), ((3, 2, 150), 70)]
+)
 def test_top_k_puts_the_later_of_equal_elements_first(target, type, shape, k):
     net = Net(type)
     choices = {F32: [0.0, -0.0, -1, -np.inf, np.nan], I32: [-(2**31), 0, 2**31 - 1], S8: [-128, 7]}

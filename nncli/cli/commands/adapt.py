@@ -4,22 +4,71 @@ from pathlib import Path
 
 import click
 
+from nncli.answers.heads import has_raw_head
 from nncli.cli import options
+from nncli.cli.answers import YOLO_OPTIONS, yolo_options
 from nncli.cli.clients import note_limits
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.rewriting import difference_data, edge_data, feature_level, warn_of_large_errors
 from nncli.cli.supervision import open_supervised
 from nncli.cli.targets import MODEL_ENDINGS, TargetFile
-from nncli.cli.values import PATH
+from nncli.cli.values import PATH, finite
 from nncli.report import rewriting as report
 from nncli.report.strict_json import print_json
 from nncli.report.terminal import Terminal
 from nncli.report.wording import counted
 from nncli.rewrite.rule import Change, Fidelity
+from nncli.rewrite.yolo import MIN_SCORE, YoloOptions
+from nncli.tensors.labels import LabelFile
 from nncli.workflows.adapting.checking import TrialInputs
+from nncli.workflows.adapting.detectors import Detector
 from nncli.workflows.adapting.pipeline import Adapted, Inexact, Request, carry_out
 from nncli.workflows.adapting.pixels import NoNormalization
+
+
+def _detector(
+    decode_yolo: bool,
+    labels: Path | None,
+    min_score: float | None,
+    yolo_layout: str | None,
+    max_overlap: float | None,
+    max_detections: int | None,
+) -> Detector | None:
+    chosen = yolo_options(yolo_layout, min_score, max_overlap, max_detections)
+    if decode_yolo:
+        return Detector(chosen, LabelFile.read(labels) if labels else None)
+    if labels or chosen != YoloOptions():
+        raise click.UsageError(
+            "--labels, --min-score, --yolo-layout, --max-overlap and --max-detections "
+            "need --decode-yolo"
+        )
+    return None
+
+
+_decoding = options.group(
+    "detector",
+    _detector,
+    click.option(
+        "--decode-yolo",
+        is_flag=True,
+        help="Append YOLO's decoding and suppression, so that the outputs are boxes, classes, "
+        "scores and their count.",
+    ),
+    click.option(
+        "--labels",
+        metavar="FILE",
+        type=PATH,
+        help="The class names to keep in a decoded model. Default: those in its metadata.",
+    ),
+    click.option(
+        "--min-score",
+        type=finite,
+        metavar="X",
+        help=f"In YOLO's decoding, keep only boxes that score more. Default: {MIN_SCORE}.",
+    ),
+    *YOLO_OPTIONS,
+)
 
 
 @command(
@@ -27,6 +76,7 @@ from nncli.workflows.adapting.pixels import NoNormalization
     "nncli adapt model.tflite app.tflite --feature-level 4 --client tflite",
     "nncli adapt model.onnx model.nnm --device npu.toml --approximate --input photo.jpg",
     "nncli adapt model.onnx model.nnm --image-input image --mean 127.5 --std 127.5 --end-at logits",
+    "nncli adapt yolov8n.onnx detector.tflite --decode-yolo",
 )
 @click.argument("source", type=PATH)
 @click.argument("target", type=TargetFile(*MODEL_ENDINGS))
@@ -60,6 +110,7 @@ from nncli.workflows.adapting.pixels import NoNormalization
     help="Make this input uint8 NHWC pixels in RGB, and put --mean, --std and --bgr inside the "
     "model. Repeatable.",
 )
+@_decoding
 @inputs
 @options.seed
 @options.max_memory
@@ -74,6 +125,7 @@ def adapt_command(
     starts: Sequence[str],
     ends: Sequence[str],
     image_inputs: Sequence[str],
+    detector: Detector | None,
     inputs: Inputs,
     seed: int,
     max_memory: int,
@@ -87,7 +139,15 @@ def adapt_command(
     """
     ending = target.suffix.lower()
     request = Request(
-        feature_level, devices or None, client, approximate, starts, ends, image_inputs, ending
+        feature_level,
+        devices or None,
+        client,
+        approximate,
+        starts,
+        ends,
+        image_inputs,
+        ending,
+        detector,
     )
     if request.is_empty:
         raise click.UsageError("say what to adapt to, with --feature-level N or --device NAME")
@@ -124,12 +184,16 @@ def adapt_command(
         report.show_written(target, adapted.operations, adapted.feature_level, *verdict)
         if goal and not client:
             note_limits(None, target)
+        if has_raw_head(adapted.model):
+            report.show_raw_head_note()
     if not adapted.complete:
         fail()
 
 
 def _show(adapted: Adapted, trial: TrialInputs) -> None:
     report.show_adaptation(adapted.interface_changes, adapted, adapted.goal.name, adapted.fix)
+    if adapted.head:
+        report.show_decoding(adapted.head)
     if adapted.runs:
         data = counted(adapted.runs, "random input") if trial.is_random else "the given input"
         report.show_differences(Terminal(), adapted.outputs, data)
@@ -143,6 +207,7 @@ def _data(adapted: Adapted, source: Path, target: Path) -> dict[str, object]:
         "target": target,
         "interface_changes": list(map(edge_data, adapted.interface_changes)),
         "changes": list(map(_change_data, adapted.changes)),
+        "yolo_head": adapted.head and adapted.head._asdict(),
         "exact": adapted.exact,
         "complete": adapted.complete,
         "left": adapted.left,

@@ -1,9 +1,11 @@
 """Reading an ONNX file as an NNAPI model."""
 
+import json
 from pathlib import Path
 
-from onnx import GraphProto
+from onnx import GraphProto, ModelProto
 
+from nncli import limits
 from nncli.convert.onnx import extension
 from nncli.convert.onnx.analysis import Analysis
 from nncli.convert.onnx.importer import Importer
@@ -13,7 +15,8 @@ from nncli.convert.onnx.source import OnnxValue
 from nncli.convert.options import ImportOptions
 from nncli.errors import BadData, suggest
 from nncli.graph import validate
-from nncli.model import Model, agree, format_shape
+from nncli.model import Attachment, Model, Source, agree, format_shape
+from nncli.model.source import ONNX_PROPERTIES
 
 __all__ = ["data_files", "read"]
 
@@ -34,9 +37,17 @@ def read(file: Path | memoryview, options: ImportOptions) -> Model:
     main, outputs = importer.graph(graph, inputs, scope, numbers)
     for info, value in zip(graph.output, outputs, strict=True):
         _require_numbers(value, f'output "{info.name}"')
-    model = Model(main)
+    model = Model(main, source=_properties(source))
     validate(model).require_valid()
     return model
+
+
+def _properties(model: ModelProto) -> Source:
+    properties = {each.key: each.value for each in model.metadata_props}
+    content = json.dumps(properties, ensure_ascii=False).encode()
+    if len(content) > limits.ATTACHED_BYTES:
+        return Source(losses=(f"metadata_props is dropped, as it takes {len(content):,} bytes",))
+    return Source(metadata=(Attachment(ONNX_PROPERTIES, content),) if properties else ())
 
 
 def _inputs(graph: GraphProto, constants: set[str], inference: Inference) -> list[OnnxValue]:

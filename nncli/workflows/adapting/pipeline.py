@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from nncli import limits
 from nncli.checking.difference import RunningDifference, ruined_output
+from nncli.checking.extremes import Run
 from nncli.convert.formats import FORMATS, as_written
 from nncli.errors import BadData, OpFailed, either, one_of, warn
 from nncli.files import PathLike
@@ -17,11 +18,14 @@ from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange, PixelModel, cut, edge_changes
 from nncli.rewrite.resizing import at_default_size, opened, validate
 from nncli.rewrite.rule import Change, Fidelity
+from nncli.rewrite.yolo import Head, YoloOptions
 from nncli.runtime import Compiler
 from nncli.runtime.planning.selection import Devices
 from nncli.tensors import ImageLayout, ReadOptions
+from nncli.tensors.labels import LabelFile
 from nncli.workflows.adapting.advice import fix_for, warn_of_costs, warn_of_lost_dynamic_range
 from nncli.workflows.adapting.checking import TrialInputs, inexactness, measure
+from nncli.workflows.adapting.detectors import Detector, with_detections
 from nncli.workflows.adapting.goal import Goal, target_drivers
 from nncli.workflows.adapting.pixels import with_pixels
 from nncli.workflows.samples import Samples, reading_for
@@ -36,10 +40,11 @@ class Adapted(Adaptation):
     goal: Goal = field(repr=False)
     fix: str  # what to try about the operations that are left
     interface_changes: Sequence[EdgeChange]
-    runs: int  # on which the difference was measured; 0 if nothing here runs the source
+    runs: int  # on which the difference was measured; 0 if it cannot be
     outputs: Sequence[RunningDifference]
     feature_level: int | None  # of the file, and None if that is not valid NNAPI
     operations: int  # in the file
+    head: Head | None = None  # the raw predictions that the model now decodes
 
     @property
     def exact(self) -> bool:
@@ -77,10 +82,11 @@ class Request:
     ends: Sequence[str] = ()
     image_inputs: Sequence[str] = ()
     ending: str = ".nnm"
+    detector: Detector | None = None
 
     @property
     def is_empty(self) -> bool:
-        edits = self.starts or self.ends or self.image_inputs
+        edits = self.starts or self.ends or self.image_inputs or self.detector
         return not (self.feature_level or self.devices or self.client or edits)
 
 
@@ -98,6 +104,12 @@ def adapt(
     std: ArrayLike = (),
     bgr: bool = False,
     layout: str = "auto",
+    decode_yolo: bool = False,
+    yolo_layout: str | None = None,
+    min_score: float | None = None,
+    max_overlap: float | None = None,
+    max_detections: int | None = None,
+    labels: PathLike | None = None,
     ending: str | None = None,
     samples: Samples | None = None,
     seed: int = 0,
@@ -112,7 +124,14 @@ def adapt(
     ending = (ending or (".tflite" if client else ".nnm")).lower()
     names = ([each] if isinstance(each, str) else each for each in (start_at, end_at, image_inputs))
     starts, ends, images = names
-    request = Request(feature_level, devices, client, approximate, starts, ends, images, ending)
+    options = YoloOptions(yolo_layout, min_score, max_overlap, max_detections)
+    if not decode_yolo and (labels or options != YoloOptions()):
+        raise BadData("the options of YOLO's decoding would have no effect without decode_yolo")
+    file = LabelFile.read(labels) if labels else None
+    detector = Detector(options, file) if decode_yolo else None
+    request = Request(
+        feature_level, devices, client, approximate, starts, ends, images, ending, detector
+    )
     _check(request)
     reading = ReadOptions(
         layout=one_of(ImageLayout, "layout", layout),
@@ -141,6 +160,9 @@ def carry_out(
     starts, ends, images = request.starts, request.ends, dict.fromkeys(request.image_inputs)
     model = at_default_size(model)
     baseline = cut(model, starts, ends) if starts or ends else model
+    head = None
+    if request.detector:
+        baseline, head = with_detections(baseline, request.detector, compiler)
     prepared, pixels = baseline, list[PixelModel]()
     for name in images:
         pixels.append(with_pixels(prepared, name, reading_for(model, reading)))
@@ -153,7 +175,9 @@ def carry_out(
     adaptation = replace(adaptation, changes=(*moved, *adaptation.changes))
     warn_of_costs(prepared, adaptation.model)
 
-    comparison, runs = measure(baseline, pixels, adaptation.model, inputs, reading, compiler)
+    comparison, runs = None, list[Run]()
+    if adaptation.changes or not head:  # the decoding alone has nothing to differ from
+        comparison, runs = measure(baseline, pixels, adaptation.model, inputs, reading, compiler)
     written = as_written(adaptation.model, request.ending)
     warn_of_lost_dynamic_range(baseline, written)
     adapted = Adapted(
@@ -167,7 +191,10 @@ def carry_out(
         outputs=comparison.outputs if comparison else [],
         feature_level=validate(written).feature_level,
         operations=sum(len(graph.operations) for graph in written.graphs),
+        head=head,
     )
+    if head and adaptation.changes and inputs.is_random:
+        warn("random inputs hold few objects, if any; give a photo with --input to check the boxes")
     models = baseline, adapted.model
     if comparison and (how := inexactness(comparison, runs, models, adaptation, compiler)):
         raise Inexact(how, adapted)

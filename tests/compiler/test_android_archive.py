@@ -15,11 +15,20 @@ from nncli.compiler.android.names import identifiers
 from nncli.errors import BadData, OpFailed
 from nncli.graph import Builder
 from nncli.ops import extra
+from nncli.tensors import random_inputs
 from nncli.tensors.metadata import Metadata, TensorMetadata
 from tests import ROOT
 from tests.cli.harness import cli, cli_json
 from tests.compiler.harness import F32, U8, assert_same
-from tests.compiler.java_programs import PROGRAMS, RESIZE, RUN, require_jdk, run_java, run_steps
+from tests.compiler.java_programs import (
+    PROGRAMS,
+    RESET,
+    RESIZE,
+    RUN,
+    require_jdk,
+    run_java,
+    run_steps,
+)
 from tests.compiler.open_nets import Open
 
 DIGITS = ROOT / "samples" / "digits.nnm"
@@ -62,6 +71,49 @@ def test_the_command_writes_a_classifier_that_gives_the_references_bytes(tmp_pat
     archive, steps = (tmp_path / "digits.aar").read_bytes(), [(RUN, [image]) for image in images]
     outputs = run_steps(archive, report["class"], steps, expected, tmp_path)
     assert [each.tobytes() for each in outputs] == [each.tobytes() for each in expected]
+
+
+def test_state_is_kept_until_reset(tmp_path):
+    files = pytest.importorskip("tests.tflite_files")
+    weights = files.floats(8, 4), files.floats(8, 8), files.floats(8)
+    inputs = [files.fed(files.floats(1, 4)), *weights, files.variable((1, 8))]
+    file = files.one_operator("RNN", inputs, files.out(shape=[1, 8]), files.options("RNN"))
+    model = nncli.load(file.save(tmp_path))
+    stream = nncli.compile(model, ["nnapi-reference"]).stream()
+    expected = [each for _ in range(3) for each in stream.run(file.values).values()]
+    assert not np.allclose(expected[0], expected[1])
+    runs = [(RUN, file.values)] * 3
+    check(build_archive(model), [*runs, (RESET, []), *runs], expected * 2, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_published_model_with_state_is_exact(shared, tmp_path):
+    model = nncli.load(shared / "models/trained_lstm_int8.tflite")
+    stream, inputs = nncli.compile(model, ["nnapi-reference"]).stream(), random_inputs(model.main)
+    expected = [each for _ in range(3) for each in stream.run(inputs).values()]
+    runs, archive = [(RUN, inputs)] * 3, build_archive(model)
+    check(archive, [*runs, (RESET, []), *runs], expected * 2, tmp_path)
+
+
+@pytest.mark.slow
+def test_ssd_finds_the_cat(shared, tmp_path):
+    model = nncli.load(shared / "models/coco_ssd_mobilenet_v1_quant.tflite")
+    with pytest.importorskip("PIL.Image").open(shared / "inputs/cat.bmp") as photo:
+        image = np.asarray(photo.resize((300, 300)))[None]
+    archive, expected = build_archive(model), reference(model, [image])
+    fields = "float[] boxes, float[] classes, float[] scores, float[] count"
+    assert f"Outputs has {fields}" in archive.signatures
+    outputs = check(archive, [(RUN, [image])], expected, tmp_path)
+    assert [each.tobytes() for each in outputs] == [each.tobytes() for each in expected]
+    image.tofile(tmp_path / "cat")
+    (tmp_path / "Main.java").write_text("""
+        import java.nio.file.*;
+        import nncli.models.Model;
+        public class Main { public static void main(String[] arguments) throws Exception {
+          var found = new Model(2).run(Files.readAllBytes(Path.of("cat")));
+          System.out.print(Model.LABELS.get((int) found.classes[0]) + (found.scores[0] > 0.7));
+        } }""")
+    assert run_java(archive.archive, "Main.java", tmp_path) == b"cattrue"
 
 
 def test_no_mistake_crashes_the_vm(doubling, tmp_path):

@@ -9,6 +9,7 @@ from importlib.resources import files
 from math import prod
 from string import Template
 
+from nncli.answers.detections import declared_detector
 from nncli.compiler.android.names import LONGEST_NAME, capitalized, identifiers, texts
 from nncli.compiler.ir.views import View
 from nncli.compiler.standalone.objects import Interface
@@ -21,6 +22,7 @@ from nncli.version import __version__
 
 MOST_PARAMETERS = 254
 MOST_BUFFER_BYTES = 2**31 - 16
+DETECTOR_ROLES = "boxes", "classes", "scores", "count"
 INTEGERS = {1: "byte", 2: "short", 4: "int", 8: "long"}
 
 
@@ -144,8 +146,12 @@ def java_class(model: Model, interface: Interface, package: str, name: str) -> J
 
 
 def _tensors(model: Model, interface: Interface) -> tuple[list[_Tensor], list[_Tensor]]:
-    """In Java, a tensor goes by the name that the metadata gives it, if there is one."""
+    """In Java, a tensor goes by its role, where that is known."""
     metadata, program, found = read_metadata(model), interface.program, list[_Tensor]()
+    results = dict(metadata.outputs)
+    if detector := declared_detector(model.main, results):
+        for name, role in zip(detector.names, DETECTOR_ROLES, strict=False):
+            results[name] = results.get(name, TensorMetadata())._replace(role=role)
 
     def add(
         stem: str,
@@ -162,7 +168,7 @@ def _tensors(model: Model, interface: Interface) -> tuple[list[_Tensor], list[_T
         return found[first:]
 
     inputs = add("input", interface.inputs, program.inputs, metadata.inputs)
-    return inputs, add("output", interface.outputs, program.outputs, metadata.outputs)
+    return inputs, add("output", interface.outputs, program.outputs, results)
 
 
 def _outputs_class(outputs: Sequence[_Tensor]) -> str:

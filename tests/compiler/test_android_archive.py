@@ -16,7 +16,8 @@ from nncli.errors import BadData, OpFailed
 from nncli.graph import Builder
 from nncli.ops import extra
 from nncli.tensors import random_inputs
-from nncli.tensors.metadata import Metadata, TensorMetadata
+from nncli.tensors.described import TensorMetadata
+from nncli.tensors.metadata import Metadata
 from tests import ROOT
 from tests.cli.harness import cli, cli_json
 from tests.compiler.harness import F32, U8, assert_same

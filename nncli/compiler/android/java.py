@@ -17,7 +17,8 @@ from nncli.errors import BadData, shortened
 from nncli.model import Model, Operand
 from nncli.model.extents import highest, stage_of
 from nncli.ops import STANDARD
-from nncli.tensors.metadata import TensorMetadata, read_metadata
+from nncli.tensors.described import TensorMetadata
+from nncli.tensors.metadata import read_metadata
 from nncli.version import __version__
 
 MOST_PARAMETERS = 254

@@ -16,7 +16,7 @@ from nncli.tensors.metadata import read_metadata
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # of the grids of a head
 _V5_ANCHORS = 3  # the boxes of each cell
 _GEOMETRY = {"v5": 5, "v8": 4}  # the values before the classes' scores
-_SLACK = 0.02  # by which quantizing may move a score outside 0 to 1
+_SLACK = 0.02  # by which quantizing may move a score outside 0 to 1, or a size below 0
 _COARSEST_SCALE = 0.1  # of a quantized head that still holds scores
 # Most boxes hold no object. v8 scores them near 0, but v5 says so by objectness alone.
 _QUIET, _LOUD = 0.005, 0.02
@@ -101,7 +101,7 @@ def _fault(rows: Array, is_grid: bool) -> str:
         return "it holds NaN or infinity"
     if scores.min() < -_SLACK or scores.max() > 1 + _SLACK:
         return "the values after its boxes are not all scores from 0 to 1"
-    if sizes.min() < -_SLACK * abs(centres).max():
+    if sizes.min() < -_SLACK:
         return "its boxes are offsets from anchors, and not centres and sizes"
     if is_grid and (sizes >= centres).all(axis=1).mean() > 0.9:
         return "its boxes are corners, and not centres and sizes"

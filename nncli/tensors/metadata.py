@@ -38,7 +38,7 @@ def read_metadata(model: Model) -> Metadata:
     found = _tflite_metadata(model)
     if export := read_export(model):
         found = _with_export(found, model, export)
-    if model.main.output_names == OUTPUTS and (decoding := read_decoding(model)):
+    if decoding := read_decoding(model):
         described = (
             TensorMetadata("location", boxes=SSD_BOXES),
             TensorMetadata("category", labels=decoding.labels),

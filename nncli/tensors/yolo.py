@@ -9,6 +9,7 @@ from nncli.errors import BadData, warn
 from nncli.json_parsing import parse_json
 from nncli.model import Attachment, Model
 from nncli.model.source import ONNX_PROPERTIES
+from nncli.rewrite.yolo import OUTPUTS
 from nncli.tensors.labels import labels_in, python_literal
 
 _FILES = ("metadata.json", "temp_meta.txt", "meta.txt")  # in a .tflite file, the newest first
@@ -60,6 +61,8 @@ def _fields(content: bytes) -> dict[Any, Any]:
 
 
 def read_decoding(model: Model) -> Decoding | None:
+    if model.main.output_names != OUTPUTS:  # it may have been cut since
+        return None
     entry = next((each for each in model.source.metadata if each.name == _RECORD), None)
     if entry is None:
         return None

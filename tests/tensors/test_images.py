@@ -152,3 +152,12 @@ def test_a_dynamic_size_is_the_default_with_a_warning_or_the_images_own(tmp_path
     assert resized.shape == (1, 3, 3, 3) and resized.mean(axis=(0, 2, 3)).tolist() == [1, 0, 0]
     (own,) = read_inputs([str(path)], graph, options=ReadOptions(resize=Resize.NONE))
     assert own.shape == (1, 3, 5, 7)
+
+
+def test_a_letterbox_has_grey_bars_around_the_whole_image():
+    wide = read(saved(RGB), uint8([1, 5, 5, 3]), resize=Resize.LETTERBOX)[0]
+    assert np.array_equal(wide[1:3], RGB)
+    assert (wide[[0, 3, 4]] == 114).all()
+    tall = read(saved(GREY.T), uint8([1, 5, 6, 4]), resize=Resize.LETTERBOX)[0]
+    assert np.array_equal(tall[:, 2:4, 0], GREY.T)
+    assert (tall[:, [0, 1, 4, 5]] == [114, 114, 114, 255]).all()

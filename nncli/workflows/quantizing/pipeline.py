@@ -24,6 +24,7 @@ from nncli.rewrite.resizing import at_default_size
 from nncli.rewrite.widening import in_float32
 from nncli.runtime import Compiler
 from nncli.runtime.planning.selection import Devices
+from nncli.tensors.yolo import read_decoding
 from nncli.workflows.adapting import adapt_for
 from nncli.workflows.comparing import Gates
 from nncli.workflows.quantizing import calibration, ranking, search
@@ -92,6 +93,11 @@ def carry_out(
     pixel_inputs: Collection[str] = (),
 ) -> Quantized:
     """`pixel_inputs` get images from 0 to 1."""
+    if recipe.mode.is_calibrated and read_decoding(model):
+        raise BadData(
+            "the model ends in YOLO's decoding, whose class indexes 8 bits would round",
+            "quantize the model without it, and then use `nncli adapt --decode-yolo`",
+        )
     source = in_float32(at_default_size(with_shapes(model)))
     check_source(source, recipe.scheme(source.main))
     judged = with_candidates(source) if recipe.gates.min_sqnr is None else source

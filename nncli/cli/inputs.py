@@ -1,23 +1,27 @@
 """--input and the options that say how tensor files are read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 import click
 
 from nncli.cli import options
 from nncli.cli.values import numbers
+from nncli.container.state import changed_alike
 from nncli.errors import ProblemsFound, warn
-from nncli.model import Array, Model
+from nncli.model import Array, Model, Shape
 from nncli.rewrite.resizing import needs_resizing, resized
 from nncli.runtime import Planner
+from nncli.runtime.execution.streaming import silence
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
 from nncli.tensors.formats import ending, image_formats
 from nncli.tensors.media import Media
 from nncli.tensors.options import DEFAULTS
 from nncli.tensors.sound import SOUND_ENDINGS
 from nncli.workflows.samples import reading_for
+from nncli.workflows.windows import window
 
 
 @dataclass(frozen=True)
@@ -54,18 +58,23 @@ class Inputs:
         compiler: options.Compiler,
         seed: int | None = None,
         media: Media | None = None,
+        fed: Collection[str] = (),
     ) -> tuple[Planner, list[Array | None]]:
         """Reads the inputs, and plans the model for their shapes.
 
-        With `seed`, missing inputs are random.
+        With `seed`, missing inputs are random. Missing ones that are `fed` are zeros.
         """
         planner = compiler.plan(model, devices)
         main, catalog = planner.model.main, planner.selection.catalog
         reading = self.reading_for(model, compiler)
-        arrays = read_inputs(self.arguments, main, catalog, reading, seed=seed, media=media)
+        zeros = {name: silence(model, name, catalog) for name in fed}
+        arrays = read_inputs(
+            self.arguments, main, catalog, reading, seed=seed, media=media, defaults=zeros
+        )
         if (reading.mean or reading.std or reading.bgr) and not self.may_have_image():
             warn("--mean, --std and --bgr have no effect, as no input is an image")
-        return plan_for_shapes(planner, model, arrays, devices, compiler), arrays
+        first = window(arrays, main.input_names, media or {}, 0)
+        return plan_for_shapes(planner, model, first, devices, compiler), arrays
 
     def may_have_image(self) -> bool:
         return any(argument.endswith("-") or image_formats(argument) for argument in self.arguments)
@@ -85,11 +94,16 @@ def plan_for_shapes(
     if not is_resized and all(operand.dims is not None for operand in operands):
         return planner
     try:
-        return compiler.plan(resized(model, shapes), devices)
+        return compiler.plan(changed_alike(model, partial(_resized, shapes=shapes)), devices)
     except ProblemsFound:
         if is_resized:
             raise
         return planner  # the model is valid, so let the run report that the inputs are wrong
+
+
+def _resized(model: Model, shapes: Sequence[Shape]) -> Model:
+    """Any further inputs are the model's state, which keeps its shape."""
+    return resized(model, [*shapes, *[None] * (len(model.main.inputs) - len(shapes))])
 
 
 def _inputs(

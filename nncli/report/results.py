@@ -16,6 +16,7 @@ from nncli.runtime.results import OutputResult
 from nncli.tensors.media import Clip, Media, first_photo
 
 MOST_VALUES = 128
+MOST_VALUES_OF_A_WINDOW = 6
 
 
 def show_run(
@@ -54,6 +55,32 @@ def show_run(
     terminal.line_of(f"Ran {', '.join(places)}", (f" in {duration(seconds)}", FAINT))
     if saved:
         terminal.line_of(f"Saved {listed(saved)}")
+
+
+def show_windows(timeline: Mapping[float, Sequence[OutputResult]]) -> None:
+    """A line for each window of a clip, with its best class or its few values."""
+    if not timeline:
+        return
+    terminal = _stdout()
+    for start, results in timeline.items():
+        briefs = ((result.tensor.name, _brief(result)) for result in results)
+        parts = [f"{name}: {brief}" if len(results) > 1 else brief for name, brief in briefs]
+        terminal.line_of((f"{start:8.3f} s  ", FAINT), "; ".join(parts))
+    terminal.line()
+    terminal.line_of(
+        ("The mean of all windows; of integers and what is fed back, the last:", FAINT)
+    )
+
+
+def _brief(result: OutputResult) -> str:
+    values = result.stored if result.real is None else result.real
+    if result.top and len(result.top) <= MOST_VALUES_OF_A_WINDOW:
+        return ", ".join(f"{c.score:.4f} {c.label or c.position}" for c, *_ in result.top)
+    if values.dtype.kind not in "biuf":
+        return counted(values.size, "value")
+    if values.size > MOST_VALUES_OF_A_WINDOW:
+        return _statistics(values)
+    return ", ".join(f"{value:.4g}" for value in values.ravel().tolist())
 
 
 def _stdout() -> Lines:

@@ -21,6 +21,8 @@ class Clip(NamedTuple):
     sample_rate: int
     input_seconds: float
     input_rate: int | None  # None if neither the model nor the user states one
+    windows: int = 1
+    hop_seconds: float = 0
 
     @property
     def is_changed(self) -> bool:
@@ -28,7 +30,11 @@ class Clip(NamedTuple):
 
     def describe(self) -> str:
         length, taken = f"{self.seconds:.4g} s", f"{self.input_seconds:.4g} s"
-        if self.seconds > self.input_seconds:
+        if self.windows > 1:
+            steps = [f"the clip's {length} in {self.windows:,} windows of {taken}"]
+            if self.hop_seconds != self.input_seconds:
+                steps.append(f"{self.hop_seconds:.4g} s apart")
+        elif self.seconds > self.input_seconds:
             steps = [f"cut to the first {taken} of the clip's {length}"]
         elif self.is_changed:
             steps = [f"the clip's {length} padded with silence to {taken}"]

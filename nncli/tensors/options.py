@@ -45,6 +45,9 @@ class ReadOptions:
     bgr: bool = False
     max_memory: int = limits.WORKING_MEMORY
     sample_rate: int | None = None  # that a sound clip is resampled to
+    # A clip that is longer than its input gets a first axis of windows, `hop` samples apart.
+    whole_clips: bool = False
+    hop: int | None = None
     metadata: Mapping[str, TensorMetadata] = field(default_factory=dict)  # by the input's name
     recorded: Mapping[str, Preprocessing] = field(default_factory=dict)  # likewise
 

@@ -46,6 +46,7 @@ def read_inputs(
     *,
     seed: int | None = None,
     media: Media | None = None,
+    defaults: Mapping[str, Array] | None = None,
 ) -> list[Array | None]:
     """Reads a model's inputs. An omitted one is None. With `seed`, missing ones are random.
 
@@ -59,6 +60,8 @@ def read_inputs(
         if destination.name in given:
             arrays[position] = given[destination.name].read(destination, options)
             found |= destination.media
+        elif defaults and destination.name in defaults:
+            arrays[position] = defaults[destination.name]
         elif seed is None:
             raise BadData(
                 f"{destination} ({destination.operand.describe()}) is missing",

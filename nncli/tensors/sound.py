@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nncli.errors import BadData, needs_extra
 from nncli.model import Array
@@ -34,10 +35,12 @@ def _read(data: memoryview, destination: Destination, options: ReadOptions) -> A
             rate = wanted_rate or file.samplerate
             whole = round(file.frames * rate / file.samplerate)
             length = shape[axis] or whole
-            frames = min(
-                file.frames, math.ceil((length / rate + _FILTER_SECONDS) * file.samplerate)
-            )
-            require_room(4 * max(length, frames * file.channels), options)
+            hop = options.hop or max(length, 1)
+            later = min(math.ceil((whole - length) / hop), (whole - 1) // hop)
+            windows = 1 + max(later, 0) * options.whole_clips
+            span = length + (windows - 1) * hop
+            frames = min(file.frames, math.ceil((span / rate + _FILTER_SECONDS) * file.samplerate))
+            require_room(4 * max(span, windows * length, frames * file.channels), options)
             samples = file.read(frames, "float32", always_2d=True).mean(axis=1)
             clip = Clip(whole / rate, file.channels, file.samplerate, length / rate, wanted_rate)
     except soundfile.LibsndfileError as error:
@@ -48,10 +51,11 @@ def _read(data: memoryview, destination: Destination, options: ReadOptions) -> A
         with needs_extra("audio", "resampling"):
             import soxr
         samples = soxr.resample(samples, clip.sample_rate, rate)
-    samples = np.pad(samples[:length], (0, max(length - len(samples), 0)))
-    destination.media[destination.name] = clip
+    samples = np.pad(samples[:span], (0, max(span - len(samples), 0)))
+    destination.media[destination.name] = clip._replace(windows=windows, hop_seconds=hop / rate)
 
-    fitted = samples.reshape([length if n == axis else 1 for n in range(len(shape))])
+    dims = [windows] * (windows > 1) + [length if n == axis else 1 for n in range(len(shape))]
+    fitted = sliding_window_view(samples, length)[::hop].reshape(dims).copy()
     if destination.dtype.kind == "f" or destination.operand.quantized:
         return stored_values(fitted, destination, Values.REAL)
     whole_numbers = np.clip(np.rint(fitted * _FULL_SCALE), -_FULL_SCALE, _FULL_SCALE - 1)

@@ -200,15 +200,16 @@ def test_each_draws_every_photo_and_again_when_the_options_change():
     assert not Path("out/a.png.png").exists()
 
 
-def test_sound_is_resampled_to_the_rate_in_the_metadata_and_the_cut_is_reported():
+def test_sound_is_resampled_to_the_rate_in_the_metadata_and_run_in_windows():
     soundfile = pytest.importorskip("soundfile")
     answering(metadata_of([models.sampled(8000)]), shape=(1, 800), y=None)
     tone = np.sin(2 * np.pi * 440 * np.arange(8820) / 44100)
     soundfile.write("a.wav", np.stack([tone, 0 * tone], axis=1), 44100, "PCM_24")
     shown = words(cli(*RUN, "-i", "a.wav", "-o", "y.npy").stdout)
-    assert "first 0.1 s of the clip's 0.2 s, 2 channels averaged, resampled from 44,100" in shown
-    expected = np.sin(2 * np.pi * 440 * np.arange(800) / 8000) / 2
-    np.testing.assert_allclose(np.load("y.npy")[0, 80:], expected[80:], atol=1e-3)
+    assert "clip's 0.2 s in 2 windows of 0.1 s, 2 channels averaged, resampled from 44,100" in shown
+    expected = np.sin(2 * np.pi * 440 * np.arange(1600) / 8000) / 2
+    assert np.load("y.npy").shape == (2, 1, 800)
+    np.testing.assert_allclose(np.load("y.npy").ravel()[80:-80], expected[80:-80], atol=1e-3)
 
 
 @pytest.mark.parametrize(

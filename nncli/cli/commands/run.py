@@ -1,5 +1,6 @@
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -14,16 +15,19 @@ from nncli.cli.command import command, fail
 from nncli.cli.each import Each, each
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.targets import TargetFile
+from nncli.cli.windows import Windowing, windowing
 from nncli.files import write_atomically
 from nncli.report.answers import answer_data
-from nncli.report.results import show_run
+from nncli.report.results import show_run, show_windows
 from nncli.report.strict_json import print_json
 from nncli.runtime.assignment import operations_by_device
+from nncli.runtime.execution.streaming import feedback
 from nncli.runtime.results import OutputResult, results
 from nncli.tensors import OUTPUT_ENDINGS, json_values, output_files, read_expected, save_outputs
 from nncli.tensors.formats import ending
 from nncli.tensors.media import Clip, Media, first_photo
 from nncli.tensors.writing import split_target
+from nncli.workflows.windows import Outputs, averaged, run_windows, stacked, window, window_starts
 
 
 @command(
@@ -35,6 +39,7 @@ from nncli.tensors.writing import split_target
 )
 @options.model
 @inputs
+@windowing
 @answers
 @click.option(
     "-o",
@@ -77,6 +82,7 @@ from nncli.tensors.writing import split_target
 def run_command(
     path: Path,
     inputs: Inputs,
+    windowing: Windowing,
     answering: AnswerOptions,
     targets: Sequence[str],
     dequantize: bool,
@@ -100,6 +106,8 @@ def run_command(
         raise click.UsageError("--atol and --rtol need --expect")
     if each is not None and client:
         raise click.UsageError("--client does not work with --each")
+    if each is not None and (windowing.feed or windowing.hop):
+        raise click.UsageError("--feed and --hop do not work with --each")
     loader, devices = clients.as_client(client, loader, devices, compiler)
     if each is not None:
         from nncli.cli.datasets import run_each
@@ -121,7 +129,12 @@ def run_command(
 
     model = loader.load(path)
     media: Media = {}
-    planner, arrays = inputs.plan(model, devices, compiler, media=media)
+    fed = feedback(model, windowing.feed)
+    clips = replace(inputs, reading=replace(inputs.reading, whole_clips=True, hop=windowing.hop))
+    planner, whole = clips.plan(model, devices, compiler, media=media, fed=fed)
+    if windowing.hop and not any(isinstance(clip, Clip) for clip in media.values()):
+        raise click.UsageError("--hop would have no effect, as no input is sound")
+    starts, arrays = window_starts(media), window(whole, model.main.input_names, media, 0)
     main = planner.model.main
     reader = OutputReader(planner.model, answering)
     pictures = [split_target(t, main) for t in targets if ending(t) in PICTURE_ENDINGS]
@@ -130,12 +143,23 @@ def run_command(
     planner.validation.issue_warnings()
     compiled = compiler.prepare(planner)
 
-    start = perf_counter()
-    outputs = compiled.run(arrays, timeout=timeout, loop_timeout=loop_timeout)
-    seconds = perf_counter() - start
+    stream = compiled.stream(windowing.feed) if len(starts) > 1 else None
 
-    expected = read_expected(expectations, outputs, main, compiled.catalog, inputs.reading)
-    verdicts = Judge(planner.model, *tolerances).outputs(outputs, expected)
+    start, windows = perf_counter(), list[Outputs]()
+    if stream:
+        run = partial(stream.run, timeout=timeout, loop_timeout=loop_timeout)
+        windows = run_windows(run, whole, main.input_names, media, fed)
+    else:
+        outputs = kept = compiled.run(arrays, timeout=timeout, loop_timeout=loop_timeout)
+    seconds = perf_counter() - start
+    series = [name for name in main.output_names if name not in fed.values()]
+    if windows:
+        outputs = kept = averaged(windows, planner.model, series)
+        if targets or expectations:
+            kept = stacked(windows, series)
+
+    expected = read_expected(expectations, kept, main, compiled.catalog, inputs.reading)
+    verdicts = Judge(planner.model, *tolerances).outputs(kept, expected)
     passed = not any(verdict.mismatch for verdict in verdicts.values())
     photo = first_photo(media)
     answered = reader.answers(outputs, photo)
@@ -144,7 +168,7 @@ def run_command(
         file: reader.picture(outputs, answered, photo, ending(file), n) for n, file in pictures
     }
 
-    save_outputs(targets, outputs, main, real=dequantize)
+    save_outputs(targets, kept, main, real=dequantize)
     for file, content in drawn.items():
         with write_atomically(file) as picture:
             picture.write(content)
@@ -156,6 +180,10 @@ def run_command(
         manifest = write_dump(dump, planner, tracer.trace(arrays, devices), dump_format or "npy")
         saved.append(str(manifest))
 
+    timeline = {
+        at: [r for r in results(compiled, one, labels, 1) if r.tensor.name in series]
+        for at, one in zip(starts, windows, strict=False)
+    }
     if not as_json:  # the report shows the answer, and not the best classes of each pixel too
         labels = {n: labels[n] for n in labels if all(n not in each.outputs for each in answered)}
     found = results(compiled, outputs, labels, answering.top or TOP_CLASSES)
@@ -169,6 +197,10 @@ def run_command(
                 },
                 "answers": list(map(answer_data, answered)),
                 "clips": {n: clip._asdict() for n, clip in media.items() if isinstance(clip, Clip)},
+                "windows": [
+                    {"start": at, "outputs": {r.tensor.name: _result_data(r, None) for r in some}}
+                    for at, some in timeline.items()
+                ],
                 "passed": passed if verdicts else None,
                 "devices": operations,
                 "fallbacks": compiled.fallbacks,
@@ -177,6 +209,7 @@ def run_command(
             }
         )
     else:
+        show_windows(timeline)
         show_run(found, answered, media, verdicts, operations, seconds, saved)
         if devices or client:
             clients.note_limits(client, path)

@@ -11,6 +11,8 @@ from nncli.compiler.targets.x86 import X86_64
 from nncli.errors import BadData, either
 
 ALL_ISAS = "all"
+NOT_IN_ALL = {AARCH64: {"portable"}, X86_64: {"avx512"}}
+"""Every Arm CPU has `neon`. AVX-512 without VNNI would add 0.2 MB for few CPUs, which have AVX2."""
 ANDROID_ARCHIVE = "android-aar"
 """The target that holds both of Android's platforms."""
 
@@ -59,14 +61,14 @@ class Platform:
         return "-linux-" in self.triple
 
     def targets(self, isa: str | None = None) -> list[Target]:
-        """Fastest first. `all` leaves out `portable` where every CPU has something better."""
+        """Fastest first."""
         isa = isa or self.default_isa
         known = [
             replace(each, machine=replace(each.machine, triple=self.triple))
             for each in targets_for(self.architecture)
         ]
         if isa == ALL_ISAS:
-            useful = [each for each in known if each.machine.features or each.instructions]
+            useful = [each for each in known if each.isa not in NOT_IN_ALL[self.architecture]]
             return [replace(each, shares_weights=True) for each in useful]
         if chosen := [each for each in known if each.isa == isa]:
             return chosen

@@ -19,6 +19,7 @@ from nncli.compiler.codegen.function import Function
 from nncli.compiler.codegen.values import Pointer, Value
 from nncli.compiler.ir.elements import DType
 from nncli.compiler.ir.views import Buffer, View
+from nncli.compiler.passes.memory import ALIGNMENT
 from nncli.compiler.standalone.pool import Pool, digest
 from nncli.model import Array
 
@@ -31,10 +32,10 @@ METHODS: list[tuple[DType, DType]] = [*COPIES, *WIDENINGS]
 
 
 class Recipe(IntEnum):
-    """Its int64 words. See `Packing`. A list is an offset in the data, of int32 values."""
+    """Its int32 words. See `Packing`. A list is an offset in the data, of int32 values."""
 
     METHOD = 0
-    DESTINATION = auto()  # in the arena
+    DESTINATION = auto()  # in the arena, in units of its alignment
     SOURCE = auto()
     ZERO = auto()  # what a copy stores for a zero, or what a widening subtracts
     BATCH_COUNT = auto()
@@ -69,7 +70,7 @@ def worth_repacking(constants: Sequence[Sequence[Buffer]]) -> set[Buffer]:
 def add_recipes(pool: Pool, destinations: Mapping[Buffer, int]) -> range:
     """Returns the offset of each."""
     recipes = [_recipe(pool, buffer, offset) for buffer, offset in destinations.items()]
-    start = pool.append(array := np.array(recipes, "<i8"))
+    start = pool.append(array := np.array(recipes, "<i4"))
     return range(start, start + array.nbytes, len(Recipe) * array.itemsize)
 
 
@@ -94,7 +95,7 @@ def _recipe(pool: Pool, buffer: Buffer, destination: int) -> list[int]:
     channels = source.shape[axis]
     words = {
         Recipe.METHOD: method,
-        Recipe.DESTINATION: destination,
+        Recipe.DESTINATION: destination // ALIGNMENT,
         Recipe.SOURCE: pool.add(stored),
         Recipe.ZERO: zero,
         Recipe.BATCH_COUNT: len(batches),
@@ -125,8 +126,9 @@ def emit_repack() -> Function:
     """`repack(arena, data, recipe)`"""
     code = Function()
     arena, data = code.pointer_parameter(np.uint8), code.pointer_parameter(np.uint8)
-    recipe = code.pointer_parameter()
-    words = {word: (recipe + word).load() for word in Recipe}
+    recipe = code.pointer_parameter(np.int32)
+    words = {word: (recipe + word).load().astype(np.int64) for word in Recipe}
+    words[Recipe.DESTINATION] *= ALIGNMENT
 
     def at(base: Pointer, word: Recipe, dtype: DTypeLike = np.int32) -> Pointer:
         return Pointer(code, (base + words[word]).name, np.dtype(dtype))

@@ -10,12 +10,12 @@ from nncli.compiler.standalone.library import build_library
 from nncli.errors import BadData, ResultCode
 from nncli.model import tensor
 from nncli.ops import extra
-from tests.compiler.c_programs import CORTEX_A76, STRICT, X86, run_resized
+from tests.compiler.c_programs import CORTEX_A53, CORTEX_A76, STRICT, X86, run_resized
 from tests.compiler.harness import I32, U8, assert_same
 from tests.compiler.open_nets import Open
 
 on_each_system = pytest.mark.parametrize(
-    ("system", "isa"), [(X86, "avx2"), (CORTEX_A76, "neon-dot")]
+    ("system", "isa"), [(X86, "avx2"), (CORTEX_A76, "neon-dot"), (CORTEX_A53, "all")]
 )
 
 

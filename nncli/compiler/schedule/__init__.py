@@ -9,7 +9,7 @@ from nncli.compiler.schedule.bands import find_chains, schedule_chain
 from nncli.compiler.schedule.depth_split import split_depth
 from nncli.compiler.schedule.depthwise import tile_depthwise
 from nncli.compiler.schedule.late_products import prepare_late_products
-from nncli.compiler.schedule.matmul import tile_matmul
+from nncli.compiler.schedule.matmul import has_few_outliers, tile_matmul
 from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
@@ -60,4 +60,7 @@ def _dot_product(target: Target, layer: Product) -> DotProduct:
         return FLOAT_PRODUCT
     # A product of bytes needs the zero points folded into constants.
     is_constant = layer.weights.is_constant and layer.bias.is_constant
-    return target.integer_products[0 if is_constant and layer.input.element.is_quantized else -1]
+    takes_bytes = is_constant and layer.input.element.is_quantized
+    if takes_bytes and target.shares_weights and isinstance(layer, MatMul):
+        takes_bytes = has_few_outliers(layer.weights)  # their extra steps are not shared
+    return target.integer_products[0 if takes_bytes else -1]

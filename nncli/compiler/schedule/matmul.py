@@ -24,6 +24,7 @@ MOST_VECTORS = 8
 MOST_ROWS = 16
 MOST_SCATTERED_ROWS = 8  # each needs a register for its address
 TILE_CYCLES = 20
+FEW_OUTLIERS = 128
 LONG_SUM_STEPS = 512
 WEIGHT_BYTES_PER_CYCLE = 8
 """With few rows, a product takes as long as fetching its weights from beyond the core's caches."""
@@ -93,6 +94,11 @@ def _with_longest_runs(x: View, first_tap_axis: int) -> View:
             break
         x = merged
     return x
+
+
+def has_few_outliers(weights: View) -> bool:
+    wide = weights.array()
+    return bool(np.count_nonzero(wide != wide.clip(-128, 127)) <= FEW_OUTLIERS + wide.size // 1000)
 
 
 def _split_outliers(

@@ -25,17 +25,19 @@ class Pool:
 
     @property
     def end(self) -> int:
-        return len(self._data)
+        """Where the next array goes, unless it needs less alignment."""
+        return aligned(len(self._data))
 
-    def add(self, array: Array) -> int:
+    def add(self, array: Array, alignment: int = ALIGNMENT) -> int:
         """Returns where these bytes lie."""
-        if (key := digest(array)) not in self._offsets:
-            self._offsets[key] = self.append(array)
+        if (key := digest(array)) not in self._offsets or self._offsets[key] % alignment:
+            self._offsets[key] = self.append(array, alignment)
         return self._offsets[key]
 
-    def append(self, array: Array) -> int:
-        start = self.end
-        self._data += array.tobytes().ljust(aligned(array.nbytes), b"\0")
+    def append(self, array: Array, alignment: int = ALIGNMENT) -> int:
+        self._data += bytes(-len(self._data) % alignment)
+        start = len(self._data)
+        self._data += array.tobytes()
         return start
 
     def declare(self, module: Module, name: str) -> None:
@@ -43,4 +45,4 @@ class Pool:
 
     def fill(self, object_file: bytes) -> bytes:
         start, content = object_file.index(MARK), memoryview(object_file)
-        return b"".join([content[:start], self._data, content[start + self.end :]])
+        return b"".join([content[:start], self._data, content[start + len(self._data) :]])

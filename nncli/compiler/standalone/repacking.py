@@ -40,7 +40,6 @@ class Recipe(IntEnum):
     ZERO = auto()  # what a copy stores for a zero, or what a widening subtracts
     BATCH_COUNT = auto()
     BATCHES = auto()  # a list of offsets into the source
-    BLOCK_COUNT = auto()
     BLOCK_STEP = auto()
     EXTENT = auto()
     CHANNELS = auto()
@@ -54,17 +53,23 @@ class Recipe(IntEnum):
 
 
 def worth_repacking(constants: Sequence[Sequence[Buffer]]) -> set[Buffer]:
-    """Those of each instruction set's constants that the others do not pack in the same way."""
+    """Those of each instruction set's constants that would be a second or a wider copy."""
     if len(constants) == 1:
         return set()
     users: defaultdict[bytes, set[int]] = defaultdict(set)
-    packed: dict[Buffer, bytes] = {}
+    keys: dict[Buffer, bytes] = {}
+    widened = set()
     for number, buffers in enumerate(constants):
         for buffer in buffers:
-            if buffer.packing and buffer.nbytes > SMALLEST:
-                packed[buffer] = digest(buffer.stored())
-                users[packed[buffer]].add(number)
-    return {buffer for buffer, key in packed.items() if len(users[key]) < len(constants)}
+            if not buffer.packing or buffer.nbytes <= SMALLEST:
+                continue
+            plain, stored = buffer.packing.source.buffer, buffer.stored()
+            users[key := digest(stored)].add(number)
+            if stored.itemsize > plain.element.storage.itemsize:
+                widened.add(buffer)
+            elif buffer.nbytes != plain.nbytes or key != digest(plain.stored()):
+                keys[buffer] = key
+    return widened | {buffer for buffer, key in keys.items() if len(users[key]) < len(constants)}
 
 
 def add_recipes(pool: Pool, destinations: Mapping[Buffer, int]) -> range:
@@ -88,7 +93,7 @@ def _recipe(pool: Pool, buffer: Buffer, destination: int) -> list[int]:
         stored, zero = replace(source.buffer, element=element).stored(), element.zero_point
 
     def listed(values: Array) -> int:
-        return pool.add(values.astype("<i4"))
+        return pool.add(values.astype("<i4"), alignment=4)
 
     places, within = packing.places(), _offsets(source, range(axis + 1, source.rank))
     batches = _offsets(source, range(axis)) + source.offset + within.min()
@@ -100,7 +105,6 @@ def _recipe(pool: Pool, buffer: Buffer, destination: int) -> list[int]:
         Recipe.ZERO: zero,
         Recipe.BATCH_COUNT: len(batches),
         Recipe.BATCHES: listed(batches),
-        Recipe.BLOCK_COUNT: -(-packing.extent // packing.block_step),
         Recipe.BLOCK_STEP: packing.block_step,
         Recipe.EXTENT: packing.extent,
         Recipe.CHANNELS: channels,
@@ -140,8 +144,8 @@ def emit_repack() -> Function:
         return (a < b).select(a, b)
 
     lanes, steps, group = (words[n] for n in (Recipe.LANE_COUNT, Recipe.STEP_COUNT, Recipe.GROUP))
-    blocks, extent, zero = (words[n] for n in (Recipe.BLOCK_COUNT, Recipe.EXTENT, Recipe.ZERO))
-    each, terms = words[Recipe.BLOCK_STEP], words[Recipe.TERM_COUNT]
+    each, extent, zero = (words[n] for n in (Recipe.BLOCK_STEP, Recipe.EXTENT, Recipe.ZERO))
+    blocks, terms = (extent + each - 1) // each, words[Recipe.TERM_COUNT]
 
     def pack_lane(method: int, row: Value, first: Value) -> None:
         source_type, packed_type = METHODS[method]

@@ -1,0 +1,73 @@
+"""`nncli run` on a clip of several windows, and streams that feed outputs back."""
+
+import numpy as np
+import pytest
+
+import nncli
+from nncli import OperandType
+from nncli.errors import BadData
+from tests.cli.harness import cli, cli_json, words
+
+SAMPLES = np.arange(10, dtype=np.float32) / 16
+RUN = ("run", "model.nnm", "-d", "nnapi-reference", "-i", "x=clip.wav")
+FEED = ("--feed", "after=before")
+
+
+def running_sum():
+    builder = nncli.Builder()
+    x, before = (
+        builder.input(name, OperandType.TENSOR_FLOAT32, [1, 4]) for name in ("x", "before")
+    )
+    y, after = (nncli.tensor(OperandType.TENSOR_FLOAT32, name=name) for name in ("y", "after"))
+    total = builder.add("ADD", x, before, output=y)
+    return builder.model(total, builder.add("ABS", total, output=after))
+
+
+@pytest.fixture
+def clip(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pytest.importorskip("soundfile").write("clip.wav", SAMPLES, 1000, "FLOAT")
+    nncli.save(running_sum(), "model.nnm")
+
+
+@pytest.mark.parametrize("hop, starts", [(4, [0, 4, 8]), (3, [0, 3, 6]), (9, [0, 9]), (10, [0])])
+def test_each_window_gets_the_output_of_the_one_before(clip, hop, starts):
+    data = cli_json(*RUN, *FEED, "--hop", hop, "-o", "y=y.npy")
+    padded = np.pad(SAMPLES, (0, 4))
+    expected = np.cumsum([[padded[start : start + 4]] for start in starts], axis=0)
+    is_long = len(starts) > 1
+    np.testing.assert_equal(np.load("y.npy"), expected if is_long else expected[0])
+    np.testing.assert_allclose(data["outputs"]["y"]["values"], expected.mean(axis=0), rtol=1e-6)
+    assert data["outputs"]["after"]["values"] == expected[-1].tolist()
+    assert [round(each["start"] * 1000) for each in data["windows"]] == starts * is_long
+    cli(*RUN, *FEED, "--hop", hop, "--expect", "y=y.npy")
+
+
+def test_an_input_gives_the_first_value_of_what_is_fed(clip):
+    shown = words(cli(*RUN, *FEED, "-i", "before=1,1,1,1").stdout)
+    assert "0.000 s 1, 1.062, 1.125, 1.188 0.004 s 1.25, 1.375, 1.5, 1.625" in shown
+
+
+@pytest.mark.parametrize(
+    "feed, message",
+    [
+        ({"later": "before"}, 'no output "later"'),
+        ({"after": "earlier"}, 'no input "earlier"'),
+        ({"after": "before", "y": "before"}, "fed by both"),
+    ],
+)
+def test_a_wrong_feed_is_refused(feed, message):
+    with pytest.raises(BadData, match=message):
+        nncli.compile(running_sum(), ["nnapi-reference"]).stream(feed)
+
+
+def test_a_stream_feeds_back_until_it_is_reset():
+    stream = nncli.compile(running_sum(), ["nnapi-reference"]).stream({"after": "before"})
+    x = np.ones((1, 4), np.float32)
+    stream.run([x])["after"][:] = 99  # outputs belong to the caller
+    with pytest.raises(BadData):
+        stream.run([x[:, :2]])
+    assert stream.run({"x": x})["y"][0, 0] == 2
+    assert stream.run({"x": x, "before": 10 * x})["y"][0, 0] == 11
+    stream.reset()
+    assert stream.run([x])["y"][0, 0] == 1

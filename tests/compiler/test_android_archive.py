@@ -14,13 +14,14 @@ from nncli.compiler.android.archive import build_archive
 from nncli.compiler.android.names import identifiers
 from nncli.errors import BadData, OpFailed
 from nncli.graph import Builder
+from nncli.model import OperandType
 from nncli.ops import extra
 from nncli.tensors import random_inputs
 from nncli.tensors.described import TensorMetadata
 from nncli.tensors.metadata import Metadata
 from tests import ROOT
 from tests.cli.harness import cli, cli_json
-from tests.compiler.harness import F32, U8, assert_same
+from tests.compiler.harness import BOOL, F32, I32, U8, assert_same
 from tests.compiler.java_programs import (
     PROGRAMS,
     RESET,
@@ -117,6 +118,18 @@ def test_ssd_finds_the_cat(shared, tmp_path):
     assert run_java(archive.archive, "Main.java", tmp_path) == b"cattrue"
 
 
+@pytest.mark.slow
+def test_each_type_has_its_own_array_and_buffer(tmp_path):
+    net = Builder()
+    types = OperandType.TENSOR_FLOAT16, I32, BOOL
+    half, whole, flag = (net.input(f"x{n}", type, [5]) for n, type in enumerate(types))
+    results = net.add("NEG", half), net.add("NEG", whole), net.add("LOGICAL_NOT", flag)
+    model = net.model(*results)
+    archive, inputs = build_archive(model), random_inputs(model.main)
+    assert archive.signatures[0] == "Outputs run(short[] x0, int[] x1, byte[] x2)"
+    check(archive, [(RUN, inputs)], reference(model, inputs), tmp_path)
+
+
 def test_no_mistake_crashes_the_vm(doubling, tmp_path):
     printed = run_java(doubling.archive, PROGRAMS / "Mistakes.java", tmp_path).decode()
     wrong = """no threads, too many threads, short array, short, long, heap, read-only output,
@@ -160,6 +173,7 @@ def test_open_extents_and_an_output_that_the_data_sizes(tmp_path):
     assert " ".join(thrown) == "State Argument Argument State Argument fine Argument fine"
 
 
+@pytest.mark.slow
 def test_names_and_labels_stay_text(tmp_path, monkeypatch):
     name = 'a"); } */ \\u0022 \n\r\0 $x ${y} <é😀>'
     labels = (name, "", "3:a", "猫" * 70_000, *map(str, range(22_000)))

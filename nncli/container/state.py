@@ -17,15 +17,11 @@ from nncli.container.reading import model_from
 from nncli.container.records import Fields, Record, items_of, within
 from nncli.container.versions import VERSION, lowest_version
 from nncli.container.writing import describe
-from nncli.errors import BadData, warn
+from nncli.errors import BadData
 from nncli.model import Array, Model, Operand, Source, known_dtype
 from nncli.model.source import Deferred
 
 ENTRY = Record({"of": str}, problem=str, version=int, model=dict, blobs=list, initial=list)
-REWRITTEN = (
-    "the model was rewritten after its import, so its state now starts afresh on each run; "
-    "use the original file, or rewrite that with --expose-state"
-)
 
 
 @dataclass(frozen=True)
@@ -58,9 +54,8 @@ def streaming(model: Model) -> Streaming:
     """Without state, that is the model itself."""
     if model.source.state is None:
         return Streaming(model)
-    if (found := _stored(model)) is None:
-        warn(REWRITTEN)
-    return found if found and found.initial else Streaming(model)
+    found = _stored(model)
+    return found if found.initial else Streaming(model)
 
 
 def _entry(model: Model, make: Callable[[], Streaming]) -> Fields:
@@ -85,13 +80,15 @@ def _entry(model: Model, make: Callable[[], Streaming]) -> Fields:
     }
 
 
-def _stored(model: Model) -> Streaming | None:
-    """None if it belongs to an earlier form of the model."""
+def _stored(model: Model) -> Streaming:
     assert model.source.state
     with within("the model's state"):
         fields = ENTRY.check(unpack(model.source.state.content))
         if fields["of"] != _fingerprint(model):
-            return None
+            raise BadData(
+                "it cannot be kept, because the model was rewritten after its import",
+                "use the original file, or rewrite that with --expose-state",
+            )
         if "problem" in fields:
             raise BadData(fields["problem"], "pass the state in and out, with --expose-state")
         if (version := fields.get("version", 1)) > VERSION:

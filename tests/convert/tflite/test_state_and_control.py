@@ -256,16 +256,17 @@ def test_a_file_with_state_holds_its_weights_once(tmp_path):
     assert (tmp_path / "model.nnm").stat().st_size < 1.2 * sum(each.nbytes for each in weights)
 
 
-def test_the_state_of_an_earlier_form_is_not_used(tmp_path):
+def test_a_rewritten_model_runs_but_is_refused_as_a_stream(tmp_path):
     model = nncli.load(running_sum().save(tmp_path))
     main = model.main
     operands = [
         o.holding(o.value() * 2) if o.shape == (2,) and o.data else o for o in main.operands
     ]
     changed = replace(model, main=replace(main, operands=tuple(operands)))
-    with pytest.warns(NnapiWarning, match="rewritten after its import"):
-        stream = nncli.compile(changed, ["nnapi-reference"]).stream()
-    np.testing.assert_equal(list(stream.run([[1, 2]]).values()), [[21, 42]])
+    compiled = nncli.compile(changed, ["nnapi-reference"])
+    np.testing.assert_equal(list(compiled.run([[1, 2]]).values()), [[21, 42]])
+    with pytest.raises(nncli.NnapiError, match="rewritten after its import"):
+        compiled.stream()
 
 
 @pytest.mark.parametrize("condition", [True, False])

@@ -20,8 +20,8 @@ from nncli.tensors.formats import ending, image_formats
 from nncli.tensors.media import Media
 from nncli.tensors.options import DEFAULTS
 from nncli.tensors.sound import SOUND_ENDINGS
+from nncli.tensors.windows import window
 from nncli.workflows.samples import reading_for
-from nncli.workflows.windows import window
 
 
 @dataclass(frozen=True)

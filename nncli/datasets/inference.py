@@ -4,7 +4,8 @@ import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -23,9 +24,10 @@ from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.workers import PortableDevice
 from nncli.runtime.workers.isolation import IsolatedDriver
 from nncli.tensors import ReadOptions, read_inputs, real_values, top_classes
-from nncli.tensors.media import Media, first_photo, warn_of_changed_clips
+from nncli.tensors.media import Media, first_photo
 from nncli.tensors.naming import listed, split_name
 from nncli.tensors.reading import OMITTED
+from nncli.tensors.windows import Outputs, averaged, run_windows, window_starts
 
 
 class InputFile(NamedTuple):
@@ -108,7 +110,7 @@ class _Worker:
         media: Media = {}
         inputs = self._read(sample, media)
         start = time.perf_counter()
-        outputs = self._compiled.run(inputs, **self._inference.run_options)
+        outputs = self._run(inputs, media)
         seconds = time.perf_counter() - start
         top = []
         if name := self._scores:
@@ -123,8 +125,17 @@ class _Worker:
             outputs = {name: real_values(a, self._operands[name]) for name, a in outputs.items()}
         return FileResult(outputs, top, seconds, line, picture)
 
+    def _run(self, inputs: dict[str, Array | None], media: Media) -> Outputs:
+        """A clip of several windows gives their mean."""
+        options = self._inference.run_options
+        if len(window_starts(media)) == 1:
+            return self._compiled.run(inputs, **options)
+        run = partial(self._compiled.stream().run, **options)
+        windows = run_windows(run, list(inputs.values()), list(inputs), media, ())
+        return averaged(windows, self._compiled.model, self._main.output_names)
+
     def _read(self, sample: InputFile, media: Media) -> dict[str, Array | None]:
-        shared, options = self._inference.shared, self._inference.reading
+        shared, options = self._inference.shared, replace(self._inference.reading, whole_clips=True)
         with _on_this_disk(sample) as path:
             arguments = [*_omitting(shared), str(path)]
             try:
@@ -136,7 +147,6 @@ class _Worker:
                     str(path), sample.name
                 )
                 raise
-        warn_of_changed_clips(media)
         return dict(zip(self._main.input_names, arrays, strict=True)) | dict(shared)
 
 

@@ -43,6 +43,12 @@ def test_each_window_gets_the_output_of_the_one_before(clip, hop, starts):
     cli(*RUN, *FEED, "--hop", hop, "--expect", "y=y.npy")
 
 
+def test_a_data_set_gives_each_clips_mean(clip):
+    cli(*RUN[:4], "--each", "*.wav", "-i", "before=1,1,1,1", "-o", "results")
+    expected = 1 + np.pad(SAMPLES, (0, 2)).reshape(3, 1, 4).mean(axis=0)
+    np.testing.assert_allclose(np.load("results/clip.wav.npz")["y"], expected, rtol=1e-6)
+
+
 def test_an_input_gives_the_first_value_of_what_is_fed(clip):
     shown = words(cli(*RUN, *FEED, "-i", "before=1,1,1,1").stdout)
     assert "0.000 s 1, 1.062, 1.125, 1.188 0.004 s 1.25, 1.375, 1.5, 1.625" in shown

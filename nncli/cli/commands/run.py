@@ -26,8 +26,8 @@ from nncli.runtime.results import OutputResult, results
 from nncli.tensors import OUTPUT_ENDINGS, json_values, output_files, read_expected, save_outputs
 from nncli.tensors.formats import ending
 from nncli.tensors.media import Clip, Media, first_photo
+from nncli.tensors.windows import Outputs, averaged, run_windows, stacked, window, window_starts
 from nncli.tensors.writing import split_target
-from nncli.workflows.windows import Outputs, averaged, run_windows, stacked, window, window_starts
 
 
 @command(

@@ -114,7 +114,11 @@ class _Worker:
         seconds = time.perf_counter() - start
         top = []
         if name := self._scores:
-            (best,) = top_classes(outputs[name], self._operands[name], (), self._inference.ranks)
+            best, *others = top_classes(
+                outputs[name], self._operands[name], (), self._inference.ranks
+            )
+            if others:
+                raise BadData("it holds a batch", "give each sample a file, or put all in one")
             top = [(each.position, each.score) for each in best]
         photo = first_photo(media)
         answers = self._reader.answers(outputs, photo)

@@ -28,7 +28,8 @@ def scores_output(graph: Graph) -> str | None:
 
 def _vectors(graph: Graph) -> dict[str, int]:
     pairs = zip(graph.output_names, graph.select(graph.outputs), strict=True)
-    extents = {name: [n for n in operand.dims or () if n > 1] for name, operand in pairs}
+    fixed = ((name, y) for name, y in pairs if not any(y.dynamic_axes))  # but for the batch
+    extents = {name: [n for n in operand.dims or () if n > 1] for name, operand in fixed}
     return {name: long[0] for name, long in extents.items() if len(long) == 1}
 
 

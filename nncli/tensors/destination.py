@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,13 @@ class Destination:
     @property
     def shape(self) -> Shape:
         return self.operand.shape
+
+    def opened(self) -> "Destination":
+        """With an input's dynamic extents unknown, in place of their default size."""
+        operand = self.operand
+        if self.role != "input" or not operand.dynamic_axes:
+            return self
+        return replace(self, operand=replace(operand, shape=operand.open_shape, dynamic_axes=()))
 
     def mismatch(self, given: str, fix: str = "") -> BadData:
         names = self.operand.names_of_extents if self.shape else ()

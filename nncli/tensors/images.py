@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
@@ -62,11 +61,11 @@ def _read(
 ) -> Array:
     image = _decode(data, formats, options.max_memory)
     held = _image_shape(image, destination, options.layout)
-    free = _image_shape(image, _opened(destination), options.layout)
+    free = _image_shape(image, destination.opened(), options.layout)
     if free.channels and free.channels_first:  # a default size of 3 can look like channels
         held = _image_shape(image, destination, ImageLayout.NCHW)
     if free.channels and options.resize == Resize.NONE:
-        destination, held = _opened(destination), free
+        destination, held = destination.opened(), free
     channels = held.channels or 3
     size = held.width or image.width, held.height or image.height
     require_room(size[0] * size[1] * channels * np.dtype(np.float32).itemsize, options)
@@ -96,14 +95,6 @@ def _read(
         else destination.fit(values.shape, values.dtype)
     )
     return stored_values(values.reshape(dims), destination, meaning)
-
-
-def _opened(destination: Destination) -> Destination:
-    """With its dynamic extents unknown, in place of their default size."""
-    operand = destination.operand
-    if destination.role != "input" or not operand.dynamic_axes:
-        return destination
-    return replace(destination, operand=replace(operand, shape=operand.open_shape, dynamic_axes=()))
 
 
 def _describe(image: Image) -> str:

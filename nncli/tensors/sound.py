@@ -27,6 +27,7 @@ def _read(data: memoryview, destination: Destination, options: ReadOptions) -> A
     with needs_extra("audio", "a sound file"):
         import soundfile
 
+    destination = destination.opened() if options.whole_clips else destination
     shape = destination.shape or (None,)
     axis = _time_axis(destination)
     wanted_rate = options.sample_rate or options.described(destination.name).sample_rate

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,12 @@ def test_every_sample_format_gives_the_same_values(subtype):
 @pytest.mark.parametrize("shape", [[1, 4], [1, 4, 1], [None], [None, None], [None, 4], None])
 def test_the_samples_fill_the_one_long_axis(shape):
     assert np.array_equal(read(saved("x.flac"), floats(shape)).ravel(), SAMPLES)
+
+
+@pytest.mark.parametrize("default", [1, 3, 9])
+def test_a_dynamic_length_takes_the_whole_clip(default):
+    operand = replace(floats([1, default]), dynamic_axes=(0, 1))
+    assert np.array_equal(read(saved(), operand, whole_clips=True), [SAMPLES])
 
 
 def test_an_integer_input_gets_16_bit_samples():

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from time import perf_counter
 from typing import NamedTuple, TypeVar
@@ -63,7 +64,9 @@ class Specializer:
                     self._chosen.clear()
                     _remember(self._exact, shapes, variant, limits.SPECIALIZED_SHAPES)
             except NnapiError:  # running the general variant says what is wrong with them
-                return self._general().run
+                with suppress(NnapiError):  # a model of one size has no such variant
+                    return self._general().run
+                variant = self._compile(shapes)
             assert variant is not None
             _remember(self._chosen, shapes, variant.run, SHAPES_REMEMBERED)
             return variant.run

@@ -303,6 +303,23 @@ def test_a_model_whose_sizes_were_folded_says_how_to_get_another(tmp_path):
         nncli.load(tmp_path / "model.nnm", input_shapes={"x": (3, 2)})
     assert refusal.value.fix == "import the .tflite file with --input-shape x=3,2"
     assert our_outputs(nncli.load(path, input_shapes={"x": (3, 2)}), [floats(3, 2)])[0].size == 6
+    compiled = nncli.compile(nncli.load(tmp_path / "model.nnm"))
+    for _ in range(2):
+        with pytest.raises(BadData) as again:
+            compiled.run([floats(3, 2)])
+        assert again.value.fix == refusal.value.fix
+        np.testing.assert_equal(list(compiled.run([floats(1, 2)]).values()), [[[0, 0]]])
+
+
+@pytest.mark.parametrize("signature, status", [([1, -1, 2], 0), ([-1, 1, 2], 1)])
+def test_a_file_of_a_data_set_may_have_any_length_but_no_batch(signature, status, tmp_path):
+    y = out(shape=[1, 1, 2], shapeSignature=signature)
+    x = fed(floats(1, 1, 2), name="x", shapeSignature=signature)
+    path = one_operator("RELU", [x], y).save(tmp_path)
+    np.savez(tmp_path / "x.npz", x=floats(*(3 if n < 0 else n for n in signature)))
+    arguments = "--each", tmp_path / "*.npz", "-o", tmp_path / "results"
+    shown = cli("run", path, *arguments, status=status)
+    assert ("holds a batch" in shown.output) == bool(status)
 
 
 def test_the_advice_to_import_again_names_the_signature(tmp_path):

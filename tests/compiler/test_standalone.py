@@ -209,6 +209,8 @@ def test_each_operation_that_it_cannot_take_is_named():
     [
         ({"name": "2fast"}, "C identifier"),
         ({"name": "../x"}, "C identifier"),
+        ({"name": "features"}, "would hide"),
+        ({"name": "Time"}, "would hide"),
         ({"isa": "neon"}, "has no"),
     ],
 )

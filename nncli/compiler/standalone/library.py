@@ -18,11 +18,14 @@ from nncli.compiler.standalone.sources import (
     state_declarations,
     tensor_macros,
 )
-from nncli.errors import OpFailed
+from nncli.errors import BadData, OpFailed
 from nncli.files import reading, refuse_source, write_atomically
 from nncli.folders import in_the_way
 from nncli.model import Dims, Model
 from nncli.version import __version__
+
+SYSTEM_HEADERS = ("features", "jni", "stdarg", "stddef", "stdint", "stdio", "stdlib", "time")
+"""The example or any JNI code includes these, and would find the library's header first."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ def build_library(
     max_memory: int = limits.WORKING_MEMORY,
     max_shapes: Mapping[str, Dims] | None = None,
 ) -> Library:
+    if name.lower() in SYSTEM_HEADERS:  # some file systems ignore case
+        raise BadData(f"{name}.h would hide the system's header", "choose another --name")
     built = build_object(model, platform, isa, name, max_iterations, max_memory, max_shapes)
     interface, program = built.interface, built.interface.program
     resizing = resizing_declarations(name, program) if program.is_open else ""

@@ -74,6 +74,13 @@ def test_a_quantized_network_takes_any_image(system, isa, tmp_path):
     assert not any(check(net, model, {"x1": (2, 17, 30, 3)}, sizes, "bhw", system, isa, tmp_path))
 
 
+def test_batches_with_one_name_are_one_extent(tmp_path):
+    net = Open()
+    model = net.imported(*(net.add("ABS", net.open("b", "n")) for _ in range(2)))
+    sizes = [{"b": b, "n": n} for b, n in ((3, 5), (1, 2))]
+    assert not any(check(net, model, {"x1": (3, 5)}, sizes, "bnn", X86, "avx2", tmp_path))
+
+
 def test_an_output_whose_shape_the_data_decides(tmp_path):
     net = Open()
     model = net.imported(net.add(extra.NONZERO, net.add("GREATER", net.open(2, "n"), [0.0])))

@@ -25,6 +25,8 @@ from nncli.model.extents import (
 from nncli.rewrite.resizing import opened, resized
 from nncli.rewrite.sizing import related
 
+UNNAMED = "extent"
+
 
 @dataclass(frozen=True)
 class Bounded:
@@ -39,6 +41,7 @@ class _Axis(NamedTuple):
     name: str
     extent: Extent
     most: int | None
+    is_first: bool
 
 
 def bounded(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:
@@ -54,7 +57,7 @@ def bounded(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:
     graph = related(model.main).graph
     inputs = dict(zip(graph.input_names, graph.select(graph.inputs), strict=True))
     axes = [
-        _Axis(_name(model, name, axis), extent, most[axis] if most else None)
+        _Axis(_name(model, name, axis), extent, most[axis] if most else None, axis == 0)
         for (name, operand), most in zip(inputs.items(), maxima, strict=True)
         for axis, extent in enumerate(operand.shape or ())
         if isinstance(extent, Extent)
@@ -123,12 +126,16 @@ def _name(model: Model, input_name: str, axis: int) -> str:
     """It goes into C, so it is an identifier."""
     own = dict(enumerate(model.inputs[input_name].extent_names)).get(axis)
     return (
-        re.sub(r"[^A-Za-z0-9]+", "_", own or f"{input_name}_axis{axis}").strip("_")[:60] or "extent"
+        re.sub(r"[^A-Za-z0-9]+", "_", own or f"{input_name}_axis{axis}").strip("_")[:60] or UNNAMED
     )
 
 
 def _limited_symbols(axes: list[_Axis]) -> dict[Atom, int]:
-    """For each symbol that some maximum bounds: a new one, with that bound and a plain name."""
+    """For each symbol that some maximum bounds: a new one, with that bound and a plain name.
+
+    Batches with one name and bound share it. Exporters repeat the names of other axes too loosely.
+    """
+    batches: dict[tuple[str, int], int] = {}
     limited: dict[Atom, int] = {}
     names: set[str] = set()
     for old in dict.fromkeys(atom for axis in axes for atom in axis.extent.atoms):
@@ -141,8 +148,11 @@ def _limited_symbols(axes: list[_Axis]) -> dict[Atom, int]:
             if most and is_fixed(weight) and weight > 0
         ]
         if highs:
-            name = next((axis.name for axis in axes if axis.extent == old.extent), "extent")
-            name += f"_{len(names)}" * (name in names)
-            names.add(name)
-            limited[old] = symbol(name, 0, max(min(highs), 0))
+            own = next((axis for axis in axes if axis.extent == old.extent), None)
+            name, high = own.name if own else UNNAMED, max(min(highs), 0)
+            unique = name + f"_{len(names)}" * (name in names)
+            names.add(unique)
+            limited[old] = symbol(unique, 0, high)
+            if own and own.is_first and name != UNNAMED:
+                limited[old] = batches.setdefault((name, high), limited[old])
     return limited

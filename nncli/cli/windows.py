@@ -6,12 +6,27 @@ from dataclasses import dataclass
 import click
 
 from nncli.cli import options
+from nncli.errors import BadData
+from nncli.model import Model
+from nncli.tensors.media import Clip, Media
 
 
 @dataclass(frozen=True)
 class Windowing:
     feed: dict[str, str]  # from outputs to inputs
     hop: int | None
+
+    def require_windows(self, model: Model, media: Media) -> None:
+        """Refuses these options where there can be no windows for them to act on."""
+        clips = [name for name, each in media.items() if isinstance(each, Clip)]
+        if self.hop and not clips:
+            raise click.UsageError("--hop would have no effect, as no input is sound")
+        for name in clips if self.hop or self.feed else ():
+            if (model.inputs[name].open_shape or [None])[-1] is None:
+                raise BadData(
+                    f'input "{name}" takes sound of any length, so the clip has no windows',
+                    f"give a window's shape with --input-shape {name}=...",
+                )
 
 
 def _windowing(feed: Sequence[str], hop: int | None) -> Windowing:

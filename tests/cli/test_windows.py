@@ -13,10 +13,10 @@ RUN = ("run", "model.nnm", "-d", "nnapi-reference", "-i", "x=clip.wav")
 FEED = ("--feed", "after=before")
 
 
-def running_sum():
+def running_sum(length=4):
     builder = nncli.Builder()
     x, before = (
-        builder.input(name, OperandType.TENSOR_FLOAT32, [1, 4]) for name in ("x", "before")
+        builder.input(name, OperandType.TENSOR_FLOAT32, [1, length]) for name in ("x", "before")
     )
     y, after = (nncli.tensor(OperandType.TENSOR_FLOAT32, name=name) for name in ("y", "after"))
     total = builder.add("ADD", x, before, output=y)
@@ -41,6 +41,11 @@ def test_each_window_gets_the_output_of_the_one_before(clip, hop, starts):
     assert data["outputs"]["after"]["values"] == expected[-1].tolist()
     assert [round(each["start"] * 1000) for each in data["windows"]] == starts * is_long
     cli(*RUN, *FEED, "--hop", hop, "--expect", "y=y.npy")
+
+
+def test_an_input_of_any_length_has_no_windows(clip):
+    nncli.save(running_sum(None), "model.nnm")
+    assert "--input-shape x=" in words(cli(*RUN, *FEED, status=1).stderr)
 
 
 def test_a_data_set_gives_each_clips_mean(clip):

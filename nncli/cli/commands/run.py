@@ -132,8 +132,7 @@ def run_command(
     fed = feedback(model, windowing.feed)
     clips = replace(inputs, reading=replace(inputs.reading, whole_clips=True, hop=windowing.hop))
     planner, whole = clips.plan(model, devices, compiler, media=media, fed=fed)
-    if windowing.hop and not any(isinstance(clip, Clip) for clip in media.values()):
-        raise click.UsageError("--hop would have no effect, as no input is sound")
+    windowing.require_windows(model, media)
     starts, arrays = window_starts(media), window(whole, model.main.input_names, media, 0)
     main = planner.model.main
     reader = OutputReader(planner.model, answering)

@@ -80,13 +80,14 @@ class Compiler:
         is_open = any(operand.dims is None for operand in planner.model.inputs.values())
         gains = is_open and _specializing(planner) and not self.targets_first
         varies = gains or is_dynamic(planner.given.main)
-        compile_for = partial(self._variant, planner, options) if varies else None
         devices = planner.selection.drivers if named else None
+        compile_for = partial(self._variant, planner.given, devices, options) if varies else None
         return CompiledModel(planner, options, compile_for, partial(self.compile, devices=devices))
 
-    def _variant(self, general: Planner, options: Options, pattern: Pattern) -> Variant:
-        devices = None if general.selection.automatic else general.selection.drivers
-        planner = self.plan(resized(general.given, pattern), devices)
+    def _variant(
+        self, general: Model, devices: Devices, options: Options, pattern: Pattern
+    ) -> Variant:
+        planner = self.plan(resized(general, pattern), devices)
         specializing = _specializing(planner)
         chosen = (device for plan in planner.plan().family() for device in plan.chosen)
         uncompiled = sum(device not in specializing for device in chosen)

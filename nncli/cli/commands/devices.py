@@ -114,9 +114,8 @@ def _explain(
 def _list_levels(
     path: Path, client: str | None, loader: options.Loader, compiler: Compiler, as_json: bool
 ) -> None:
-    load = cache(
-        lambda: at_default_size(loader.load(path))
-    )  # only a client's model differs by level
+    # Only a client's model differs by level.
+    load = cache(lambda: at_default_size(loader.load(path)))
     levels, troubled = [], defaultdict(list)
     for level, profile in enumerate(LEVEL_PROFILES, 1):
         view = clients.as_client(client, loader, [profile.name], compiler)

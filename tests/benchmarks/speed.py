@@ -14,7 +14,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -26,7 +25,7 @@ from pathlib import Path
 from tests import SHARED, vectors  # isort: skip  (first, as it limits NumPy's threads)
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import OpResolverType
 
 import nncli
 from nncli.compiler.codegen.function import Function, Module
@@ -37,7 +36,9 @@ from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.compiler.targets.target import FLOAT_PRODUCT
 from nncli.devices.jit.host import chosen_target
 from nncli.devices.jit.loader import load
-from nncli.ops import EXTRA, Catalog, Clock, bind
+from nncli.ops import Clock, bind
+from tests.benchmarks.peers import SETTLE_SECONDS, litert, onnx_runtime, seeded_inputs
+from tests.benchmarks.timing import burst_medians
 from tests.onnx_models import save_light_model
 
 MODELS = SHARED / "models"
@@ -72,9 +73,6 @@ FIBONACCI_ITERATIONS = 100_000
 SILERO_SHAPES = {"input": (1, 576), "state": (2, 1, 128)}
 TOKENS = (32, 128, 384)
 
-BURST_SECONDS = 0.04
-SETTLE_SECONDS = 0.06  # for the other engine's threads to stop spinning
-
 MINIMAL_SCRIPT = """
 import sys
 import numpy as np
@@ -102,32 +100,6 @@ print(time.perf_counter() - start)
 """
 
 
-def litert(path, inputs, threads, **options):
-    interpreter = Interpreter(str(path), num_threads=threads, **options)
-    interpreter.allocate_tensors()
-    indexes = [details["index"] for details in interpreter.get_input_details()]
-    feeds = list(zip(indexes, inputs, strict=True))
-    outputs = [details["index"] for details in interpreter.get_output_details()]
-
-    def run():
-        for index, array in feeds:
-            interpreter.set_tensor(index, array)
-        interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in outputs]
-
-    return run
-
-
-def onnx_runtime(path, inputs, threads):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
-    return partial(session.run, None, feeds)
-
-
 RIVALS = {".tflite": litert, ".onnx": onnx_runtime}
 
 
@@ -148,16 +120,6 @@ def openvino(path, inputs, threads):
     except Exception:  # its readers raise several unrelated classes
         return None
     return partial(request.infer, inputs, share_inputs=True)
-
-
-def seeded_inputs(model):
-    rng, catalog = np.random.default_rng(0), Catalog([EXTRA])
-    return [
-        rng.random(operand.dims, np.float32)
-        if catalog.dtype(operand).kind == "f"
-        else rng.integers(0, 256, operand.dims).astype(catalog.dtype(operand))
-        for operand in model.main.select(model.main.inputs)
-    ]
 
 
 def shared_model(name, _folder):
@@ -227,21 +189,6 @@ WORK = [
 ]
 
 
-def alternate(calls, seconds, settle):
-    """The median time of each call. They take turns, in short bursts."""
-    times = [[] for _ in calls]
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or len(times[0]) < 5:
-        for call, own in zip(calls, times, strict=True):
-            time.sleep(settle)
-            call()
-            stop = time.perf_counter() + BURST_SECONDS
-            while (start := time.perf_counter()) < stop:
-                call()
-                own.append(time.perf_counter() - start)
-    return [statistics.median(own) for own in times]
-
-
 def chosen(arguments):
     given = [work for path in arguments.model for work in given_work(path)]
     return [work for work in given or WORK if arguments.k in f"{work.group} {work.name}"]
@@ -259,7 +206,9 @@ def latency(arguments, folder):
             peer = openvino(path, inputs, threads) if work.group != "WHILE" else None
             calls = [partial(compiled.run, inputs), work.rival(path, inputs, threads), peer]
             settle = SETTLE_SECONDS * (threads > 1)
-            ours, theirs, *peers = alternate(list(filter(None, calls)), arguments.seconds, settle)
+            ours, theirs, *peers = burst_medians(
+                list(filter(None, calls)), arguments.seconds, settle
+            )
             ratios[work.group, threads, "its rival"].append(ours / theirs)
             figures = f"{ours * 1e3:13.4f}{theirs * 1e3:11.4f}{ours / theirs:7.2f}"
             for seconds in peers:
@@ -312,7 +261,7 @@ def start_up(_arguments, folder):
     reference = litert(
         MOBILENET, inputs, 1, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
     )
-    inference = alternate([reference], 0, 0)[0]
+    inference = burst_medians([reference], 0, 0)[0]
     for state in ("cold", "warm"):
         runs = [python(COMPILING_SCRIPT, model, folder / f"cache{n}")[0] for n in range(3)]
         seconds = statistics.median(runs)
@@ -349,7 +298,7 @@ def peak_rate(integer):
     module.add(code, "peak", exported=True)
     loaded, zeros = load(compile_object(module.text(), target.machine)), np.zeros(12 * lanes, "i4")
     call = partial(ctypes.CFUNCTYPE(None)(loaded.address("peak")), np.ctypeslib.as_ctypes(zeros))
-    return turns * len(sums) * lanes * dot.group / alternate([call], 0.5, 0)[0]
+    return turns * len(sums) * lanes * dot.group / burst_medians([call], 0.5, 0)[0]
 
 
 def share_of_peak(arguments, folder):

@@ -1,7 +1,9 @@
 """Timing things side by side."""
 
 import statistics
-from time import perf_counter
+from time import perf_counter, sleep
+
+BURST_SECONDS = 0.04
 
 
 def seconds(function):
@@ -14,6 +16,21 @@ def alternating_medians(*functions, rounds=9):
     """Takes turns, so that a busy spell slows all of them alike. The first round only warms up."""
     times = [[seconds(function) for function in functions] for _ in range(rounds + 1)]
     return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+
+
+def burst_medians(calls, seconds, settle=0):
+    """The median time of each call. They take turns in short bursts, so each finds warm caches."""
+    times = [[] for _ in calls]
+    end = perf_counter() + seconds
+    while perf_counter() < end or len(times[0]) < 5:
+        for call, own in zip(calls, times, strict=True):
+            sleep(settle)
+            call()
+            stop = perf_counter() + BURST_SECONDS
+            while (start := perf_counter()) < stop:
+                call()
+                own.append(perf_counter() - start)
+    return [statistics.median(own) for own in times]
 
 
 def cpu_name():

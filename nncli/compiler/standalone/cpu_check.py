@@ -14,9 +14,7 @@ from nncli.compiler.targets import arm, x86
 from nncli.compiler.targets.target import Target
 from nncli.errors import ResultCode
 
-AT_HWCAP = 16
 ON_MACS = ("aarch64-macos", "aarch64-ios-simulator")
-"""Every Mac has every feature."""
 
 
 def add_checks(module: Module, platform: Platform, targets: Sequence[Target]) -> list[str]:
@@ -29,10 +27,11 @@ def add_checks(module: Module, platform: Platform, targets: Sequence[Target]) ->
         code = Function()
         if platform.architecture == x86.X86_64:
             _require_x86(code, target)
-        elif platform.name not in ON_MACS:
+        else:
             ask = _ask_apple if platform.is_apple else _ask_linux
-            for feature in target.machine.features:
-                _require(code, ask(code, module, arm.FEATURES[feature]))
+            for feature in map(arm.FEATURES.__getitem__, target.machine.features):
+                if not (feature.is_on_every_mac and platform.name in ON_MACS):
+                    _require(code, ask(code, module, feature))
         names.append(module.add_shared(code, "check"))
     return names
 
@@ -44,16 +43,16 @@ def _require(code: Function, condition: Value) -> None:
 
 def _ask_linux(code: Function, module: Module, feature: arm.Feature) -> Value:
     module.declarations.add("declare i64 @getauxval(i64)")
-    bits = code.call(code.symbol("getauxval"), AT_HWCAP, result=INDEX)
+    bits = code.call(code.symbol("getauxval"), feature.hwcap, result=INDEX)
     return (bits & 1 << feature.hwcap_bit) > 0
 
 
 def _ask_apple(code: Function, module: Module, feature: arm.Feature) -> Value:
     """The answer stays 0 on a system too old to know the name."""
     module.declarations.add("declare i32 @sysctlbyname(ptr, ptr, ptr, i64, i64)")
-    module.add_constant(feature.apple_name, feature.apple_name.encode() + b"\0")
-    answer, size = code.variable(0), code.variable(STATUS.itemsize)
-    code.call(code.symbol("sysctlbyname"), code.symbol(feature.apple_name), answer, size, 0, 0)
+    name, answer, size = feature.apple_name, code.variable(0), code.variable(STATUS.itemsize)
+    module.declarations.add(f'@{name} = internal constant [{len(name) + 1} x i8] c"{name}\\00"')
+    code.call(code.symbol("sysctlbyname"), code.symbol(name), answer, size, 0, 0)
     return answer.load() > 0
 
 

@@ -10,17 +10,34 @@ import numpy as np
 from nncli.compiler.targets.target import DotProduct, Machine, RescaleMethod, Target
 
 AARCH64 = "aarch64"
+AT_HWCAP, AT_HWCAP2 = 16, 26
+"""What Linux's and Android's `getauxval` takes."""
 
 
 class Feature(NamedTuple):
     """Where each system reports it."""
 
-    hwcap_bit: int  # of Linux's AT_HWCAP
+    hwcap: int
+    hwcap_bit: int
     apple_name: str  # for `sysctlbyname`
-    numpy_name: str
+    is_on_every_mac: bool  # macOS 11 knows none of the names
+    windows_number: int  # for `IsProcessorFeaturePresent`
 
 
-FEATURES = {"dotprod": Feature(20, "hw.optional.arm.FEAT_DotProd", "ASIMDDP")}
+FEATURES = {
+    "dotprod": Feature(AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd", True, 43),
+    # Windows has no number for it before 24H2, but every CPU with dot products has it.
+    "fullfp16": Feature(AT_HWCAP, 10, "hw.optional.arm.FEAT_FP16", True, 43),
+    "i8mm": Feature(AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM", False, 66),
+}
+"""By LLVM's names."""
+
+
+def features_in(hwcap: int, hwcap2: int) -> frozenset[str]:
+    """Those that Linux or Android reports with these values of AT_HWCAP and AT_HWCAP2."""
+    words = {AT_HWCAP: hwcap, AT_HWCAP2: hwcap2}
+    return frozenset(name for name, f in FEATURES.items() if words[f.hwcap] >> f.hwcap_bit & 1)
+
 
 # LLVM turns the plain definition of this one into SMLAL, and those of the packs into SQXTN.
 WIDENING_PRODUCT = DotProduct("multiply_add_int16", np.dtype(np.int16), np.dtype(np.int16), 1)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+import sys
 from functools import cache
 from importlib import import_module
 
-from nncli.compiler.targets import ISAS, targets_for, x86
-from nncli.compiler.targets.arm import AARCH64, FEATURES
+from nncli.compiler.targets import ISAS, arm, targets_for, x86
 from nncli.compiler.targets.target import Target
 from nncli.devices.jit.loader import LINKS_WITHOUT_LLVM, map_executable
 from nncli.errors import MisconfiguredDevice, UnavailableDevice, either
 
 ISA_VARIABLE = "NNCLI_ISA"
 _MACHINE = platform.machine().lower()
-ARCHITECTURE = {"amd64": x86.X86_64, "arm64": AARCH64}.get(_MACHINE, _MACHINE)
+ARCHITECTURE = {"amd64": x86.X86_64, "arm64": arm.AARCH64}.get(_MACHINE, _MACHINE)
 
 
 def host_targets() -> list[Target]:
@@ -52,13 +52,30 @@ def _missing_features(target: Target) -> list[str]:
 @cache
 def cpu_features() -> frozenset[str]:
     """By LLVM's names. LLVM is slow to load, so it is asked only where linking needs it anyway."""
-    if ARCHITECTURE == AARCH64:
-        found = import_module("numpy._core._multiarray_umath").__cpu_features__
-        return frozenset(name for name, feature in FEATURES.items() if found[feature.numpy_name])
+    if ARCHITECTURE == arm.AARCH64:
+        return _arm_features(sys.platform)
     if LINKS_WITHOUT_LLVM:
         return _x86_features()
     features = import_module("llvmlite.binding").get_host_cpu_features()
     return frozenset(name for name, is_present in features.items() if is_present)
+
+
+def _arm_features(system: str) -> frozenset[str]:
+    library = ctypes.CDLL("kernel32" if system == "win32" else None)
+    if system in ("linux", "android"):
+        library.getauxval.argtypes, library.getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+        return arm.features_in(*map(library.getauxval, (arm.AT_HWCAP, arm.AT_HWCAP2)))
+
+    def is_reported(feature: arm.Feature) -> bool:
+        if system == "win32":
+            return bool(library.IsProcessorFeaturePresent(feature.windows_number))
+        if system == "darwin" and not feature.is_on_every_mac:
+            answer, size = ctypes.pointer(ctypes.c_int32()), ctypes.pointer(ctypes.c_size_t(4))
+            library.sysctlbyname(feature.apple_name.encode(), answer, size, None, 0)
+            return bool(answer[0])  # it stays 0 on a system too old to know the name
+        return system == "darwin"
+
+    return frozenset(name for name, feature in arm.FEATURES.items() if is_reported(feature))
 
 
 def _x86_features() -> frozenset[str]:

@@ -1,12 +1,14 @@
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import nncli
-from nncli.compiler.targets import x86
+from nncli.compiler.targets import arm, best_arm_target, x86
 from nncli.devices.jit import host
 from nncli.devices.jit.driver import JitDriver
 from nncli.errors import UnavailableDevice
@@ -54,6 +56,35 @@ def test_an_instruction_set_that_cannot_run_is_an_error(with_features, monkeypat
         with pytest.raises(UnavailableDevice, match=message) as error:
             nncli.compile(model, devices)
         assert "avx2 or portable" in error.value.fix
+
+
+@pytest.mark.parametrize(
+    "hwcap, hwcap2, isa",
+    [
+        (0x8FF, 0, "neon"),  # a Cortex-A53
+        (0x1011_9FFF, 0, "neon-dot"),  # a Neoverse N1
+    ],
+)
+def test_the_best_for_what_getauxval_gives(hwcap, hwcap2, isa):
+    assert best_arm_target(hwcap, hwcap2).isa == isa
+
+
+@pytest.mark.parametrize("system", ["linux", "android", "darwin", "win32"])
+@pytest.mark.parametrize("has_i8mm", [False, True])
+def test_each_system_is_asked_for_arms_features(monkeypatch, system, has_i8mm):
+    def sysctlbyname(name, answer, *_):
+        if has_i8mm and name == b"hw.optional.arm.FEAT_I8MM":
+            answer[0] = 1
+
+    library = SimpleNamespace(
+        getauxval=lambda type: {16: 0x1011_9FFF, 26: has_i8mm << 13}[type],
+        sysctlbyname=sysctlbyname,
+        IsProcessorFeaturePresent=lambda number: number == 43 or (has_i8mm and number == 66),
+    )
+    monkeypatch.setattr(host, "ARCHITECTURE", arm.AARCH64)
+    with mock.patch("sys.platform", system), mock.patch("ctypes.CDLL", return_value=library):
+        found = host.cpu_features.__wrapped__()
+    assert found == {"dotprod", "fullfp16", *["i8mm"] * has_i8mm}
 
 
 def test_the_cache_keeps_instruction_sets_apart(monkeypatch, tmp_path):

@@ -1,7 +1,6 @@
 """A command that chooses file names replaces only what nncli wrote and nobody changed."""
 
 import shutil
-from functools import partial
 
 import numpy as np
 import pytest
@@ -65,7 +64,7 @@ def test_an_untouched_library_is_replaced(target, has_checksums, tmp_path, monke
         earlier.setattr(library, "__version__", "0.0.1")
         if not has_checksums:
             earlier.setattr(sources, "_with_checksum", lambda text, _: text)
-            earlier.setattr(archive, "_member", partial(archive._member, summed=False))
+            earlier.setattr(archive, "crc32", lambda _: 0)
         cli(*compiling(tmp_path, LOOP, target))
     for name in LIBRARY[1:]:  # as Git does on Windows
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(b"\n", b"\r\n"))

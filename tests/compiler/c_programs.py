@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from nncli.compiler.standalone.library import build_library
+from nncli.compiler.standalone.objects import LibrarySettings
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.graph import validate
 from nncli.ops import STANDARD
@@ -65,7 +66,7 @@ def run_libraries(models_and_inputs, system, isa, folder, **options):
     operands, blob = [], b""
     for number, (model, inputs) in enumerate(models_and_inputs):
         name = f"m{number}"
-        build_library(model, system.platform, isa, name, **options).write(folder)
+        build_library(model, system.platform, isa, LibrarySettings(name, **options)).write(folder)
         model = validate(model).model
         pairs = zip(inputs, model.inputs.values(), strict=True)
         blob += b"".join(np.asarray(x, STANDARD.dtype(operand)).tobytes() for x, operand in pairs)
@@ -79,7 +80,9 @@ def run_resized(model, max_shapes, runs, system, isa, folder):
 
     Gives each run's code and outputs. Every buffer ends at a guard page.
     """
-    build_library(model, system.platform, isa, "m0", max_shapes=max_shapes).write(folder)
+    build_library(model, system.platform, isa, LibrarySettings("m0", max_shapes=max_shapes)).write(
+        folder
+    )
     blob = [np.int32(len(runs))]
     for extents, inputs, outputs in runs:
         blob += [

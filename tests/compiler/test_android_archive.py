@@ -12,6 +12,7 @@ import nncli
 from nncli.compiler.android import java
 from nncli.compiler.android.archive import build_archive
 from nncli.compiler.android.names import identifiers
+from nncli.compiler.standalone.objects import LibrarySettings
 from nncli.errors import BadData, OpFailed
 from nncli.graph import Builder
 from nncli.model import OperandType
@@ -50,11 +51,11 @@ def doubler(name="x", size=1 << 16):
 @pytest.fixture(scope="module")
 def doubling(jdk):
     """Its name starts one of libc's functions, and its package needs JNI's escapes."""
-    return build_archive(doubler(), "com.example.my_app", "sem")
+    return build_archive(doubler(), "com.example.my_app", LibrarySettings("sem"))
 
 
 def check(archive, steps, expected, folder):
-    outputs = run_steps(archive.archive, archive.java_class, steps, expected, folder)
+    outputs = run_steps(bytes(archive.archive), archive.java_class, steps, expected, folder)
     assert_same(outputs, [each.ravel() for each in expected])
     return outputs
 
@@ -115,7 +116,7 @@ def test_ssd_finds_the_cat(shared, tmp_path):
           var found = new Model(2).run(Files.readAllBytes(Path.of("cat")));
           System.out.print(Model.LABELS.get((int) found.classes[0]) + (found.scores[0] > 0.7));
         } }""")
-    assert run_java(archive.archive, "Main.java", tmp_path) == b"cattrue"
+    assert run_java(bytes(archive.archive), "Main.java", tmp_path) == b"cattrue"
 
 
 @pytest.mark.slow
@@ -131,7 +132,7 @@ def test_each_type_has_its_own_array_and_buffer(tmp_path):
 
 
 def test_no_mistake_crashes_the_vm(doubling, tmp_path):
-    printed = run_java(doubling.archive, PROGRAMS / "Mistakes.java", tmp_path).decode()
+    printed = run_java(bytes(doubling.archive), PROGRAMS / "Mistakes.java", tmp_path).decode()
     wrong = """no threads, too many threads, short array, short, long, heap, read-only output,
         big-endian, misaligned, same, overlapping, changed shape"""
     assert dict(line.split(": ") for line in printed.splitlines()) == {
@@ -147,7 +148,7 @@ def test_open_extents_and_an_output_that_the_data_sizes(tmp_path):
     net = Open()
     x = net.open(2, "n")
     model = net.imported(net.add(extra.NONZERO, net.add("GREATER", x, [0.0])), net.add("NEG", x))
-    archive = build_archive(model, max_shapes={"x1": (2, 9)})
+    archive = build_archive(model, settings=LibrarySettings(max_shapes={"x1": (2, 9)}))
     assert "void resize(int n)" in archive.signatures
     steps, expected = [], []
     for n in 1, 9, 0, 4:
@@ -168,7 +169,7 @@ def test_open_extents_and_an_output_that_the_data_sizes(tmp_path):
             catch (RuntimeException error) { System.out.println(error.getClass().getName()); }
           }
         } }""")
-    printed = run_java(archive.archive, "Main.java", tmp_path).decode()
+    printed = run_java(bytes(archive.archive), "Main.java", tmp_path).decode()
     thrown = printed.replace("java.lang.Illegal", "").replace("Exception", "").split()
     assert " ".join(thrown) == "State Argument Argument State Argument fine Argument fine"
 
@@ -191,7 +192,7 @@ def test_names_and_labels_stay_text(tmp_path, monkeypatch):
           System.out.write(facts.getBytes("UTF-8"));
           System.out.flush();
         } }""")
-    printed = run_java(build_archive(model).archive, "Main.java", tmp_path).decode()
+    printed = run_java(bytes(build_archive(model).archive), "Main.java", tmp_path).decode()
     assert printed.split("|") == [f"{name}: uint8[2, 3] 0.5 200 27.5 1 -1", *labels]
 
 
@@ -202,7 +203,7 @@ def test_identifiers_are_plain_and_distinct():
 
 
 def test_what_the_archive_holds(doubling, tmp_path):
-    archive = zipfile.ZipFile(io.BytesIO(doubling.archive))
+    archive = zipfile.ZipFile(io.BytesIO(bytes(doubling.archive)))
     manifest = ElementTree.fromstring(archive.read("AndroidManifest.xml"))
     assert manifest.get("package") == "com.example.my_app.libsem"
     assert b"class com.example.my_app.Sem { native <methods>; }" in archive.read("proguard.txt")
@@ -215,7 +216,8 @@ def test_what_the_archive_holds(doubling, tmp_path):
 
 
 def test_it_is_the_same_each_time_and_replaces_only_its_own_file(doubling, tmp_path):
-    assert build_archive(doubler(), "com.example.my_app", "sem").archive == doubling.archive
+    again = build_archive(doubler(), "com.example.my_app", LibrarySettings("sem"))
+    assert bytes(again.archive) == bytes(doubling.archive)
     (path,) = doubling.write(tmp_path)
     doubling.write(tmp_path)
     with zipfile.ZipFile(path, "a") as edited:
@@ -238,7 +240,7 @@ def test_it_is_the_same_each_time_and_replaces_only_its_own_file(doubling, tmp_p
 )
 def test_names_that_cannot_be_used(package, name, message):
     with pytest.raises(BadData, match=message):
-        build_archive(doubler(), package, name)
+        build_archive(doubler(), package, LibrarySettings(name))
 
 
 def test_a_missing_or_broken_jdk_is_named(tmp_path, monkeypatch):

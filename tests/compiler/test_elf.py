@@ -110,7 +110,9 @@ def compiled(architecture, *texts):
 
 def linked(folder, architecture, second=SECOND + HARDENED):
     objects = compiled(architecture, FIRST + HARDENED, second)
-    (folder / "libtwo.so").write_bytes(link_shared(objects, "libtwo.so", EXPORTS, ["libc.so.6"]))
+    (folder / "libtwo.so").write_bytes(
+        bytes(link_shared(objects, "libtwo.so", EXPORTS, ["libc.so.6"]))
+    )
     return folder / "libtwo.so"
 
 
@@ -199,7 +201,7 @@ def test_it_agrees_with_lld(architecture, tmp_path):
         for number, content in enumerate(objects):
             files.append(tmp_path / f"{number}.o")
             files[-1].write_bytes(content)
-        ours.write_bytes(link_shared(objects, "libtwo.so", exports, []))
+        ours.write_bytes(bytes(link_shared(objects, "libtwo.so", exports, [])))
         shown = tool("readelf", "--sections", "--wide", ours)
         starts = re.findall(r"(\.rodata|\.text|\.data) +PROGBITS +(\w+)", shown)
         script = "".join(f"{name} 0x{at} : {{ *({name} {name}.*) }} " for name, at in starts)

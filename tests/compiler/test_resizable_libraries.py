@@ -7,6 +7,7 @@ import pytest
 
 import nncli
 from nncli.compiler.standalone.library import build_library
+from nncli.compiler.standalone.objects import LibrarySettings
 from nncli.errors import BadData, ResultCode
 from nncli.model import tensor
 from nncli.ops import extra
@@ -90,7 +91,9 @@ def test_an_output_whose_shape_the_data_decides(tmp_path):
 
 def test_the_header_names_the_fewest_extents_and_the_example_runs(tmp_path):
     net, model = decoder()
-    build_library(model, X86.require().platform, max_shapes=DECODER_MAXIMA).write(tmp_path)
+    build_library(
+        model, X86.require().platform, settings=LibrarySettings(max_shapes=DECODER_MAXIMA)
+    ).write(tmp_path)
     header = (tmp_path / "model.h").read_text()
     for line in (
         "EXTENT_COUNT 2",
@@ -112,7 +115,9 @@ def test_the_header_names_the_fewest_extents_and_the_example_runs(tmp_path):
 def test_the_weights_stand_once():
     net = Open()
     model = net.imported(net.weighted("FULLY_CONNECTED", net.open("n", 256), (256, 256)))
-    library = build_library(model, X86.platform, max_shapes={"x1": (500, 256)})
+    library = build_library(
+        model, X86.platform, settings=LibrarySettings(max_shapes={"x1": (500, 256)})
+    )
     assert len(library.archive) < 1.1 * 4 * 256 * 256
 
 
@@ -128,7 +133,7 @@ def test_the_weights_stand_once():
 )
 def test_maxima_that_do_not_suit_the_model(maxima, message):
     with pytest.raises(BadData, match=message):
-        build_library(decoder()[1], X86.platform, max_shapes=maxima)
+        build_library(decoder()[1], X86.platform, settings=LibrarySettings(max_shapes=maxima))
 
 
 def test_a_size_without_a_bound_is_refused():

@@ -12,6 +12,7 @@ import pytest
 
 import nncli
 from nncli.compiler.standalone.library import build_library
+from nncli.compiler.standalone.objects import LibrarySettings
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.errors import BadData, ProblemsFound, ResultCode
 from nncli.ops import STANDARD
@@ -120,8 +121,9 @@ def test_it_has_no_writable_data_and_imports_almost_nothing(target, isa, tmp_pat
         pytest.skip("needs GNU nm")
     build_library(nncli.load(SAMPLES / "digits.nnm"), PLATFORMS[target], isa).write(tmp_path)
     lines = subprocess.check_output(["nm", "-P", tmp_path / "libmodel.a"], text=True).splitlines()
-    kinds = {name: kind for name, kind, *_ in map(str.split, lines[1:])}
-    assert set(kinds.values()) <= set("TtrU")
+    kinds = {name: kind for name, kind, *_ in (x.split() for x in lines if not x.endswith(":"))}
+    assert set(kinds.values()) <= set("TtRrnU")
+    assert [n for n, kind in kinds.items() if kind == "R"] == ["model.weights"]
     assert {n for n, kind in kinds.items() if kind == "U"} <= {"memcpy", "memset", "getauxval"}
     exported = {name for name, kind in kinds.items() if kind == "T"}
     assert exported == {"model_init", "model_run", "model_run_parallel"}
@@ -130,7 +132,7 @@ def test_it_has_no_writable_data_and_imports_almost_nothing(target, isa, tmp_pat
 @pytest.mark.parametrize("target", PLATFORMS)
 def test_the_same_model_gives_the_same_bytes(target):
     first, second = (build_library(quantized_loop()[0], PLATFORMS[target]).files for _ in "12")
-    assert first == second
+    assert list(map(bytes, first.values())) == list(map(bytes, second.values()))
 
 
 @pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-std=c++17", "-x", "c++"]])
@@ -140,7 +142,9 @@ def test_the_header_keeps_a_name_as_text(compiler, tmp_path):
         pytest.skip(f"needs {compiler[0]}")
     name, net = 'a"\\\n*/ ??/ é$x\x1b7', Net()
     x = net.input(name, U8, (2, 3), 0.1, 7)
-    build_library(net.model(net.add("RELU", x)), X86.platform, "portable", "net").write(tmp_path)
+    build_library(
+        net.model(net.add("RELU", x)), X86.platform, "portable", LibrarySettings("net")
+    ).write(tmp_path)
     (tmp_path / "main.c").write_text("""
         #include <stdio.h>
         #include "net.h"
@@ -200,20 +204,20 @@ def test_each_operation_that_it_cannot_take_is_named():
     net = Net()
     model = net.model(net.add("SQUEEZE", net.input("x", F32, [None, 2]), axes=None))
     with pytest.raises(ProblemsFound) as refusal:
-        build_library(model, X86.platform, max_shapes={"x": (4, 2)})
+        build_library(model, X86.platform, settings=LibrarySettings(max_shapes={"x": (4, 2)}))
     assert "--input-shape" in refusal.value.problems[0].fix
 
 
 @pytest.mark.parametrize(
-    "options, message",
+    "name, isa, message",
     [
-        ({"name": "2fast"}, "C identifier"),
-        ({"name": "../x"}, "C identifier"),
-        ({"name": "features"}, "would hide"),
-        ({"name": "Time"}, "would hide"),
-        ({"isa": "neon"}, "has no"),
+        ("2fast", None, "C identifier"),
+        ("../x", None, "C identifier"),
+        ("features", None, "would hide"),
+        ("Time", None, "would hide"),
+        ("model", "neon", "has no"),
     ],
 )
-def test_bad_options(options, message):
+def test_bad_options(name, isa, message):
     with pytest.raises(BadData, match=message):
-        build_library(gather(0)[0], X86.platform, **options)
+        build_library(gather(0)[0], X86.platform, isa, LibrarySettings(name))

@@ -160,11 +160,12 @@ def _write_library(
 ) -> None:
     from nncli.compiler.android.archive import DEFAULT_PACKAGE, Archive, build_archive
     from nncli.compiler.standalone.library import Library, build_library
+    from nncli.compiler.standalone.objects import LibrarySettings
     from nncli.report.library import show_library
 
     assert chosen.target and chosen.output
     bound = chosen.max_iterations
-    common = (
+    settings = LibrarySettings(
         "model" if chosen.name is None else chosen.name,
         limits.DEFAULT_LIBRARY_ITERATIONS if bound is None else bound,
         max_memory,
@@ -173,9 +174,9 @@ def _write_library(
     with needs_extra("jit", "--target"):
         if chosen.target == ANDROID_ARCHIVE:
             package = DEFAULT_PACKAGE if chosen.package is None else chosen.package
-            library: Library = build_archive(model, package, *common)
+            library: Library = build_archive(model, package, settings)
         else:
-            library = build_library(model, PLATFORMS[chosen.target], chosen.isa, *common)
+            library = build_library(model, PLATFORMS[chosen.target], chosen.isa, settings)
     paths = library.write(chosen.output)
     if not as_json:
         show_library(path, library, paths)

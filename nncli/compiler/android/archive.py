@@ -1,26 +1,27 @@
-"""Builds an .aar file in memory."""
+"""Builds an .aar file."""
 
 from __future__ import annotations
 
-import io
+import os
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import IO
 
-from nncli import limits
 from nncli.compiler.android.java import class_name, java_class
 from nncli.compiler.android.javac import compile_class, find_javac
 from nncli.compiler.android.jni import add_native_methods
 from nncli.compiler.android.names import require_package
-from nncli.compiler.elf.shared import link_shared
+from nncli.compiler.elf.shared import Bulk, link_shared
+from nncli.compiler.passes.memory import ALIGNMENT
+from nncli.compiler.rope import Rope, Spool, chunks_of, crc32
 from nncli.compiler.standalone.library import Library
-from nncli.compiler.standalone.objects import build_object
+from nncli.compiler.standalone.objects import DEFAULT_SETTINGS, LibrarySettings, build_object
 from nncli.compiler.standalone.platforms import ALL_ISAS, ANDROID_ARCHIVE, PLATFORMS
 from nncli.errors import BadData
-from nncli.model import Dims, Model
+from nncli.model import Model
 
 DEFAULT_PACKAGE = "nncli.models"
 ABIS = {"x86_64": PLATFORMS["x86_64-android"], "arm64-v8a": PLATFORMS["aarch64-android"]}
@@ -50,62 +51,66 @@ class Archive(Library):
     signatures: Sequence[str]
 
     @property
-    def archive(self) -> bytes:
+    def archive(self) -> Rope:
         return self.files[f"{self.name}.aar"]
 
     def _is_untouched(self, path: Path) -> bool:
-        content = path.read_bytes()
-        return content == _with_checksum(content)
+        with path.open("rb") as file:
+            return _comment_for(file) == file.read()
 
 
 def build_archive(
-    model: Model,
-    package: str = DEFAULT_PACKAGE,
-    name: str = "model",
-    max_iterations: int = limits.DEFAULT_LIBRARY_ITERATIONS,
-    max_memory: int = limits.WORKING_MEMORY,
-    max_shapes: Mapping[str, Dims] | None = None,
+    model: Model, package: str = DEFAULT_PACKAGE, settings: LibrarySettings = DEFAULT_SETTINGS
 ) -> Archive:
     require_package(package)
-    if name in SYSTEM_LIBRARIES:
+    if (name := settings.name) in SYSTEM_LIBRARIES:
         raise BadData(f"Android has a lib{name}.so of its own", "choose another --name")
-    simple_name, javac, members = class_name(name), find_javac(), dict[str, bytes]()
+    simple_name, javac, members = class_name(name), find_javac(), dict[str, Rope]()
     full_name = f"{package}.{simple_name}"
+    # The suffix keeps its C functions apart from libc's, such as sem_init.
+    settings = replace(settings, name=f"{name}_model")
     for abi, platform in ABIS.items():
         target = platform.targets(ALL_ISAS)[-1]
         extend = partial(add_native_methods, target=target, java_class=full_name)
-        options = max_iterations, max_memory, max_shapes, extend
-        # The suffix keeps its C functions apart from libc's, such as sem_init.
-        built = build_object(model, platform, ALL_ISAS, f"{name}_model", *options)
+        built = build_object(model, platform, ALL_ISAS, settings, extend)
         exports = [symbol for symbol in built.symbols if symbol.startswith("Java_")]
-        library = link_shared([built.content], f"lib{name}.so", exports, ["libc.so"])
+        data = Bulk(built.data_symbol, built.data, ALIGNMENT)
+        library = link_shared([built.object_file], f"lib{name}.so", exports, ["libc.so"], data)
         members[f"jni/{abi}/lib{name}.so"] = library
     java = java_class(model, built.interface, package, name)
+    classes = compile_class(javac, simple_name, java.source)
     members = {
-        "AndroidManifest.xml": MANIFEST.format(package, name).encode(),
-        "classes.jar": _zipped(compile_class(javac, simple_name, java.source)),
-        "proguard.txt": KEEP_RULES.format(full_name, full_name).encode(),
-        "R.txt": b"",
-        f"{simple_name}.java": java.source.encode(),
+        "AndroidManifest.xml": Rope(MANIFEST.format(package, name).encode()),
+        "classes.jar": Rope(_zipped({path: Rope(each) for path, each in classes.items()})),
+        "proguard.txt": Rope(KEEP_RULES.format(full_name, full_name).encode()),
+        "R.txt": Rope(),
+        f"{simple_name}.java": Rope(java.source.encode()),
         **members,
     }
-    files = {f"{name}.aar": _with_checksum(_zipped(members, CHECKSUM % 0))}
+    files = {f"{name}.aar": Rope(_zipped(members, summed=True))}
     sizes = len(library) - built.weight_bytes, built.weight_bytes, built.interface.workspace_bytes
     return Archive(name, ANDROID_ARCHIVE, ALL_ISAS, files, *sizes, full_name, java.signatures)
 
 
-def _zipped(members: Mapping[str, bytes], comment: bytes = b"") -> bytes:
+def _zipped(members: Mapping[str, Rope], summed: bool = False) -> Spool:
     """With no trace of the time or the host."""
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.comment = comment
-        for path, content in members.items():
-            member = zipfile.ZipInfo(path)
-            member.create_system, member.external_attr = 3, 0o100644 << 16  # a plain Unix file
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-    return file.getvalue()
+    with (spool := Spool()).appending() as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = CHECKSUM % 0 * summed
+            for path, content in members.items():
+                member = zipfile.ZipInfo(path)
+                member.create_system, member.external_attr = 3, 0o100644 << 16  # a plain Unix file
+                member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, len(content)
+                with archive.open(member, "w") as compressed:
+                    compressed.writelines(content.chunks())
+        if summed:
+            file.write(_comment_for(file))
+    return spool
 
 
-def _with_checksum(content: bytes) -> bytes:
-    """In place of the comment that ends the file."""
-    body = content[: -len(CHECKSUM % 0)]
-    return body + CHECKSUM % zlib.crc32(body)
+def _comment_for(file: IO[bytes]) -> bytes:
+    """The comment that should end the file. This leaves the file at the start of its comment."""
+    start = max(file.seek(0, os.SEEK_END) - len(CHECKSUM % 0), 0)
+    comment = CHECKSUM % crc32(chunks_of(file, 0, start))
+    file.seek(start)
+    return comment

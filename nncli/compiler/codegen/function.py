@@ -235,11 +235,16 @@ class Module:
         self.add(function, name)
         return name
 
-    def add_constant(self, name: str, contents: bytes, alignment: int = 1, zeros: int = 0) -> None:
-        """Its contents are followed by this many zeros."""
-        type = f"<{{[{len(contents)} x i8], [{zeros} x i8]}}>"
-        value = f"<{{{_array(contents)}, [{zeros} x i8] zeroinitializer}}>"
-        self._definitions.append(f"@{name} = internal constant {type} {value}, align {alignment}")
+    def add_constant(
+        self, name: str, contents: bytes, alignment: int = 1, linkage: str = "internal"
+    ) -> None:
+        self._definitions.append(
+            f"@{name} = {linkage} constant {_array(contents)}, align {alignment}"
+        )
+
+    def declare_constant(self, name: str, alignment: int) -> None:
+        """Another object file of the same library defines it."""
+        self.declarations.add(f"@{name} = external hidden constant [0 x i8], align {alignment}")
 
     def add_machine_code(self, name: str, instructions: bytes) -> None:
         """A function that consists of these bytes."""

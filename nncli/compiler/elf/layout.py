@@ -9,6 +9,7 @@ from enum import Enum
 from itertools import groupby
 
 from nncli.compiler.elf import objects as elf
+from nncli.compiler.rope import Rope
 
 PAGE_BYTES = 16 << 10
 IDENTITY = b"\x7fELF\2\1\1"  # 64 bits, little-endian
@@ -51,9 +52,15 @@ class Output:
     headers: Sequence[int] = ()
     """The kinds of program header that point to it."""
     contents: bytearray = field(default_factory=bytearray)
+    bulk: Rope = field(default_factory=Rope)
+    """Follows its contents. It is large, and so is never copied."""
     address: int = 0
     offset: int = 0
     number: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.contents) + len(self.bulk)
 
     def add(self, contents: bytes | memoryview, alignment: int = 1) -> int:
         """Returns where they start."""
@@ -79,7 +86,7 @@ class Layout:
             each
             for segment in Segment
             for each in (*sections, names)
-            if each.segment is segment and each.contents
+            if each.segment is segment and each.size
         ]
         self._names = [names.add_name(each.name) for each in self._sections]
         self._segments = {
@@ -89,30 +96,29 @@ class Layout:
         offset = elf.FILE_HEADER.size + PROGRAM_HEADER.size * len(self._program_headers())
         for number, section in enumerate(self._sections, 1):
             section.number, section.offset = number, offset + -offset % section.alignment
-            offset = section.offset + len(section.contents)
+            offset = section.offset + section.size
             if section.segment is not Segment.NOT_LOADED:
                 # Each segment lies a page further on, so that the file needs no padding.
                 pages = list(self._segments).index(section.segment)
                 section.address = section.offset + pages * PAGE_BYTES
         self._section_table = offset + -offset % 8
 
-    def file(self, machine: int) -> bytes:
+    def file(self, machine: int) -> Rope:
         programs, count = self._program_headers(), len(self._sections)
         tables = elf.FILE_HEADER.size, self._section_table
         sizes = PROGRAM_HEADER.size, len(programs), elf.SECTION_HEADER.size, count + 1
         header = IDENTITY, SHARED_OBJECT, machine, 1, 0, *tables, 0, elf.FILE_HEADER.size, *sizes
-        file = bytearray(elf.FILE_HEADER.pack(*header, count) + b"".join(programs))
+        file = Rope(elf.FILE_HEADER.pack(*header, count), *programs)
         for section in self._sections:
-            file += bytes(section.offset - len(file))
-            file += section.contents
-        file += bytes(self._section_table - len(file) + elf.SECTION_HEADER.size)
+            file = Rope(file, bytes(section.offset - len(file)), section.contents, section.bulk)
+        table = bytes(self._section_table - len(file) + elf.SECTION_HEADER.size)
         for name, each in zip(self._names, self._sections, strict=True):
-            place = each.address, each.offset, len(each.contents)
+            place = each.address, each.offset, each.size
             links = each.link.number if each.link else 0, each.info
             form = each.alignment, ENTRY_BYTES.get(each.kind, 0)
             flags = FLAGS[each.segment][0]
-            file += elf.SECTION_HEADER.pack(name, each.kind, flags, *place, *links, *form)
-        return bytes(file)
+            table += elf.SECTION_HEADER.pack(name, each.kind, flags, *place, *links, *form)
+        return Rope(file, table)
 
     def _program_headers(self) -> list[bytes]:
         loads, others = list[bytes](), [_header(PT_STACK, READ | WRITE, 0, 0, 0, 0)]
@@ -121,13 +127,13 @@ class Layout:
                 continue
             flags, first, last = FLAGS[segment][1], members[0], members[-1]
             start = (first.offset, first.address) if loads else (0, 0)
-            size, zeros = max(last.offset + len(last.contents) - start[0], 0), 0
+            size, zeros = max(last.offset + last.size - start[0], 0), 0
             if segment is Segment.RELRO:  # only whole pages can be protected
                 zeros = -(start[1] + size) % PAGE_BYTES
                 others.append(_header(PT_RELRO, READ, *start, size, 1, zeros))
             loads.append(_header(PT_LOAD, flags, *start, size, PAGE_BYTES, zeros))
             others += (
-                _header(kind, flags, each.offset, each.address, len(each.contents), each.alignment)
+                _header(kind, flags, each.offset, each.address, each.size, each.alignment)
                 for each in members
                 for kind in each.headers
             )

@@ -17,6 +17,7 @@ from nncli.compiler.elf import objects as elf
 from nncli.compiler.elf.layout import Layout, Output, Segment, string_table
 from nncli.compiler.elf.objects import ObjectFile, Section, Symbol
 from nncli.compiler.elf.relocations import relocate
+from nncli.compiler.rope import Rope
 from nncli.errors import OpFailed
 
 NEEDED, HASH, STRTAB, SYMTAB, RELA, RELASZ, RELAENT, STRSZ, SYMENT = 1, 4, 5, 6, 7, 8, 9, 10, 11
@@ -66,21 +67,33 @@ class Place(NamedTuple):
         return Place(self.section, self.offset + offset)
 
 
+class Bulk(NamedTuple):
+    """A constant that is too large for an object file."""
+
+    symbol: str
+    content: Rope
+    alignment: int
+
+
 def link_shared(
-    objects: Sequence[bytes], name: str, exports: Sequence[str], needed: Sequence[str]
-) -> bytes:
+    objects: Sequence[bytes],
+    name: str,
+    exports: Sequence[str],
+    needed: Sequence[str],
+    bulk: Bulk | None = None,
+) -> Rope:
     """Whatever the objects use and do not define comes from the `needed` libraries."""
-    return _Linker(objects).shared_library(name, exports, needed)
+    return _Linker(objects, bulk).shared_library(name, exports, needed)
 
 
 class _Linker:
     """A target is a place in the library, or the name of an import."""
 
-    def __init__(self, objects: Sequence[bytes]) -> None:
+    def __init__(self, objects: Sequence[bytes], bulk: Bulk | None = None) -> None:
         files = [ObjectFile(each) for each in objects]
         (self._machine,) = {file.machine for file in files}
         self._architecture = ARCHITECTURES[self._machine]
-        self._notes = [_build_id(objects), _properties(files, self._architecture.features)]
+        self._notes = [_build_id(objects, bulk), _properties(files, self._architecture.features)]
         self._frames = Output(".eh_frame", Segment.CONSTANTS)
         self._constants = Output(".rodata", Segment.CONSTANTS)
         self._code = Output(".text", Segment.CODE)
@@ -96,6 +109,10 @@ class _Linker:
         self._functions: list[tuple[Symbol, Place]] = []
         self._globals: dict[str, tuple[Symbol, Place]] = {}
         starts = [self._take(file) for file in files]
+        if bulk:
+            place = Place(self._constants, self._constants.add(b"", bulk.alignment))
+            self._constants.bulk = bulk.content
+            self._globals[bulk.symbol] = Symbol(bulk.symbol, elf.GLOBAL, 0, 0, 0), place
         for file, start in zip(files, starts, strict=True):
             for number in start:
                 for offset, kind, symbol, addend in file.sections[number].relocations:
@@ -164,7 +181,7 @@ class _Linker:
                 self._refer(self._stub_of[name].plus(offset), kind, name, addend)
         return self._stub_of[name]
 
-    def shared_library(self, name: str, exports: Sequence[str], needed: Sequence[str]) -> bytes:
+    def shared_library(self, name: str, exports: Sequence[str], needed: Sequence[str]) -> Rope:
         imports = sorted({target for _, target, _ in self._pointers if isinstance(target, str)})
         exported = [self._globals[each] for each in exports]
         names = string_table(".dynstr", Segment.CONSTANTS)
@@ -255,9 +272,11 @@ def _note(kind: int, contents: bytes) -> bytearray:
     return bytearray(struct.pack("<III4s", 4, len(contents), kind, b"GNU") + contents)
 
 
-def _build_id(objects: Sequence[bytes]) -> Output:
+def _build_id(objects: Sequence[bytes], bulk: Bulk | None) -> Output:
     """Crash reports and profilers name a library by it."""
     checksum = hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in objects))
+    for chunk in bulk.content.chunks() if bulk else ():
+        checksum.update(chunk)
     note = Output(".note.gnu.build-id", Segment.CONSTANTS, elf.NOTE, 4, headers=[layout.PT_NOTE])
     note.contents = _note(BUILD_ID, checksum.digest()[:16])
     return note

@@ -40,7 +40,7 @@ def add_interface(variants: Variants, state: State, name: str, platform: Platfor
         functions[f"{name}_resize"] = _resize(variants)
         functions[f"{name}_input_shape"] = _shape(variants, program.inputs, output_words)
         functions[f"{name}_output_shape"] = _shape(variants, program.outputs, 0)
-    variants.pool.declare(module, "data")
+    module.declare_constant(variants.pool.symbol, ALIGNMENT)
     for symbol, function in functions.items():
         module.add(function, symbol, exported=True)
     return list(functions)
@@ -48,7 +48,7 @@ def add_interface(variants: Variants, state: State, name: str, platform: Platfor
 
 def _init(variants: Variants, state: State, platform: Platform) -> Function:
     code, module, program = Function(), variants.module, variants.program
-    workspace, data = _workspace_parameter(code), code.symbol("data", np.uint8)
+    workspace, data = _workspace_parameter(code), code.symbol(variants.pool.symbol, np.uint8)
     if any(variant.recipes for variant in variants.each):
         module.add(emit_repack(), "repack")
     checks = add_checks(module, platform, [variant.target for variant in variants.each])
@@ -84,7 +84,7 @@ def _of_chosen(
     code: Function, workspace: Pointer, variants: Variants, fact: Callable[[Image], int]
 ) -> Value:
     """A fact about the variant that `init` chose, which the address of its table tells."""
-    table = (workspace + Header.DATA).load() - code.symbol("data").address()
+    table = (workspace + Header.DATA).load() - code.symbol(variants.pool.symbol).address()
     value = code.index(fact(variants.each[0].image))
     for variant in variants.each[1:]:
         value = table.equals(variant.table).select(fact(variant.image), value)

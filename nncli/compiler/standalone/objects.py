@@ -1,10 +1,10 @@
-"""Compiles a whole model to one object file, and describes the interface that it has."""
+"""Compiles a whole model to one object file and its data, and describes their interface."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from nncli import limits
@@ -12,9 +12,11 @@ from nncli.compiler.codegen.function import Module
 from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.lowering import KNOWN_LATE, refusals
+from nncli.compiler.rope import Rope
 from nncli.compiler.standalone.interface import add_interface
 from nncli.compiler.standalone.maxima import Bounded, bounded
 from nncli.compiler.standalone.platforms import Platform
+from nncli.compiler.standalone.pool import Pool
 from nncli.compiler.standalone.state import State
 from nncli.compiler.standalone.variants import compile_variants
 from nncli.container.state import streaming
@@ -42,10 +44,24 @@ class Interface:
 
 
 @dataclass(frozen=True)
-class ObjectFile:
-    content: bytes
+class LibrarySettings:
+    name: str = "model"
+    max_iterations: int = limits.DEFAULT_LIBRARY_ITERATIONS
+    max_memory: int = limits.WORKING_MEMORY
+    max_shapes: Mapping[str, Dims] = field(default_factory=dict)
+
+
+DEFAULT_SETTINGS = LibrarySettings()
+
+
+@dataclass(frozen=True)
+class ModelCode:
+    object_file: bytes
     symbols: Sequence[str]
-    """Those that it exports."""
+    """Those that the object file exports."""
+    data: Rope
+    """The weights and tables, which the object file imports as `data_symbol`."""
+    data_symbol: str
     interface: Interface
     isa: str
     weight_bytes: int
@@ -59,20 +75,19 @@ def build_object(
     model: Model,
     platform: Platform,
     isa: str | None = None,
-    name: str = "model",
-    max_iterations: int = limits.DEFAULT_LIBRARY_ITERATIONS,
-    max_memory: int = limits.WORKING_MEMORY,
-    max_shapes: Mapping[str, Dims] | None = None,
+    settings: LibrarySettings = DEFAULT_SETTINGS,
     extend: Extension | None = None,
-) -> ObjectFile:
+) -> ModelCode:
+    name = settings.name
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise BadData(
             f'the name "{shortened(name)}" cannot start a C identifier',
             "use letters, digits and underscores, with a letter first",
         )
     targets, whole = platform.targets(isa), streaming(model)
-    taken = _compilable(whole.model, max_shapes or {})
-    variants = compile_variants(taken, targets, max_iterations, max_memory)
+    taken = _compilable(whole.model, settings.max_shapes)
+    pool = Pool(f"{name}.weights")  # no C program can define this name
+    variants = compile_variants(taken, targets, pool, settings.max_iterations, settings.max_memory)
     module, state = variants.module, State(variants, whole.initial)
     symbols, program = add_interface(variants, state, name, platform), state.program
     inputs = dict(islice(taken.model.inputs.items(), len(program.inputs)))
@@ -82,9 +97,10 @@ def build_object(
     # This takes a tenth off the code of x86-64's many instruction sets, and costs under 3% in time.
     attributes = platform.function_attributes + " optsize" * (len(targets) > 2)
     text = module.text(attributes, platform.module_flags)
-    content = variants.pool.fill(compile_object(text, platform.machine))
-    isa = isa or platform.default_isa
-    return ObjectFile(content, symbols, interface, isa, variants.weight_bytes)
+    code, isa = compile_object(text, platform.machine), isa or platform.default_isa
+    return ModelCode(
+        code, symbols, pool.content, pool.symbol, interface, isa, variants.weight_bytes
+    )
 
 
 def _compilable(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:

@@ -57,6 +57,14 @@ class Platform:
         return "cf-protection-branch", "cf-protection-return"
 
     @property
+    def private_linkage(self) -> str:
+        """For a symbol that one object file of a library defines for another.
+
+        Hiding one on Windows takes a directive that only MinGW's newer linkers accept.
+        """
+        return "hidden" if self._is_elf or self.is_apple else "dso_local"
+
+    @property
     def _is_elf(self) -> bool:
         return "-linux-" in self.triple
 

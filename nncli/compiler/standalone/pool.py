@@ -6,12 +6,9 @@ from hashlib import sha256
 
 import numpy as np
 
-from nncli.compiler.codegen.function import Module
 from nncli.compiler.passes.memory import ALIGNMENT, aligned
+from nncli.compiler.rope import Rope, Spool
 from nncli.model import Array
-
-MARK = b"nncli writes the model's table and weights from here on."
-"""LLVM reads constants as text, which is slow. So it gets this mark and room, for `fill`."""
 
 
 def digest(array: Array) -> bytes:
@@ -19,8 +16,9 @@ def digest(array: Array) -> bytes:
 
 
 class Pool:
-    def __init__(self) -> None:
-        self._data = bytearray()
+    def __init__(self, symbol: str) -> None:
+        self.symbol = symbol
+        self._data = Spool()
         self._offsets: dict[bytes, int] = {}
 
     @property
@@ -28,21 +26,20 @@ class Pool:
         """Where the next array goes, unless it needs less alignment."""
         return aligned(len(self._data))
 
+    @property
+    def content(self) -> Rope:
+        return Rope(self._data).padded(ALIGNMENT)
+
     def add(self, array: Array, alignment: int = ALIGNMENT) -> int:
         """Returns where these bytes lie."""
+        array = np.ascontiguousarray(array)
         if (key := digest(array)) not in self._offsets or self._offsets[key] % alignment:
             self._offsets[key] = self.append(array, alignment)
         return self._offsets[key]
 
     def append(self, array: Array, alignment: int = ALIGNMENT) -> int:
-        self._data += bytes(-len(self._data) % alignment)
-        start = len(self._data)
-        self._data += array.tobytes()
+        with self._data.appending() as file:
+            file.write(bytes(-file.tell() % alignment))
+            start = file.tell()
+            file.write(array.ravel().data)
         return start
-
-    def declare(self, module: Module, name: str) -> None:
-        module.add_constant(name, MARK, ALIGNMENT, zeros=self.end - len(MARK))
-
-    def fill(self, object_file: bytes) -> bytes:
-        start, content = object_file.index(MARK), memoryview(object_file)
-        return b"".join([content[:start], self._data, content[start + len(self._data) :]])

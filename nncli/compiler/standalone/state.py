@@ -38,6 +38,7 @@ class State:
         *self._offsets, self.nbytes = accumulate((aligned(a.nbytes) for a in initial), initial=0)
         self._start = max(each.workspace_bytes for each in variants.each)
         self.workspace_bytes = self._start + 2 * self.nbytes
+        self._symbol = variants.pool.symbol
         self._initial = {
             offset: (variants.pool.add(array), array.nbytes)
             for offset, array in zip(self._offsets, initial, strict=True)
@@ -47,7 +48,7 @@ class State:
     def reset(self, code: Function, workspace: Pointer) -> None:
         if not self.nbytes:
             return
-        state, data = self._current(workspace), code.symbol("data", np.uint8)
+        state, data = self._current(workspace), code.symbol(self._symbol, np.uint8)
         fill_zeros(code, state, 2 * self.nbytes)
         for offset, (source, nbytes) in self._initial.items():
             _copy(code, state + offset, data + source, nbytes)

@@ -47,7 +47,7 @@ class Variants:
 
 
 def compile_variants(
-    taken: Bounded, targets: Sequence[Target], max_iterations: int, max_memory: int
+    taken: Bounded, targets: Sequence[Target], pool: Pool, max_iterations: int, max_memory: int
 ) -> Variants:
     module, generated, layouts = Module(), list[Generated](), list[MemoryLayout]()
     for target in reversed(targets):  # so that a later one can use an earlier one's kernels
@@ -59,7 +59,7 @@ def compile_variants(
         require_memory(extent(layout.arena) + layout.most_slot_bytes, max_memory)
         _require_small(extent(layout.constants))
 
-    pool, variants = Pool(), list[Variant]()
+    variants = list[Variant]()
     repacked = worth_repacking([list(layout.constants) for layout in layouts])
     for number, (target, layout) in enumerate(zip(reversed(targets), layouts, strict=True)):
         own = [buffer for buffer in layout.constants if buffer in repacked]

@@ -18,14 +18,16 @@ def alternating_medians(*functions, rounds=9):
     return [statistics.median(column) for column in zip(*times[1:], strict=True)]
 
 
-def burst_medians(calls, seconds, settle=0):
+def burst_medians(calls, duration, settle=0):
     """The median time of each call. They take turns in short bursts, so each finds warm caches."""
     times = [[] for _ in calls]
-    end = perf_counter() + seconds
+    end = perf_counter() + duration
     while perf_counter() < end or len(times[0]) < 5:
         for call, own in zip(calls, times, strict=True):
             sleep(settle)
-            call()
+            if (first := seconds(call)) > BURST_SECONDS:  # too long to gain from warm caches
+                own.append(first)
+                continue
             stop = perf_counter() + BURST_SECONDS
             while (start := perf_counter()) < stop:
                 call()

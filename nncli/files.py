@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from io import BufferedReader, BytesIO
@@ -23,6 +23,8 @@ _SMALL_BYTES = 2**20  # copying this much costs no more than mapping it
 
 # The files that the current command reads, each with the name that it was given by.
 _sources: ContextVar[dict[tuple[int, ...], str] | None] = ContextVar("sources", default=None)
+Watcher = Callable[[Path, memoryview], None]
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
@@ -63,7 +65,20 @@ def _content(path: PathLike, most_copied: int) -> memoryview:
         raise BadData(f"the file has {status.st_size:,} bytes; the limit is {limits.FILE_BYTES:,}")
     protect_source(path)
     with Path(path).open("rb") as file:
-        return (_copy if status.st_size <= most_copied else _map)(file, status.st_size)
+        content = (_copy if status.st_size <= most_copied else _map)(file, status.st_size)
+    if watcher := _watcher.get():
+        watcher(Path(path), content)
+    return content
+
+
+@contextmanager
+def watching_reads(watcher: Watcher) -> Iterator[None]:
+    """Within this block, `watcher` is shown what `read_file` and `map_file` read."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 def aligned_copy(data: bytes | bytearray | memoryview) -> memoryview:

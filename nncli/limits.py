@@ -15,6 +15,7 @@ NESTING = 64  # the depth of IF and WHILE
 REGION_SAMPLES = 2**25  # points of the feature map that one ROI_ALIGN or ROI_POOLING reads
 WORKING_MEMORY = 4 * GIB  # the default of --max-memory
 CACHE_BYTES = GIB
+CACHED_IMPORT_BYTES = CACHE_BYTES // 4  # a larger model would push its own compiled code out
 TEXT_BYTES = GIB // 16  # of a tensor, label or profile file in JSON, CSV, TOML or plain text
 HEADER_BYTES = GIB // 16  # what is read of an image or a .npz to learn what it holds
 IMAGE_PIXELS = 2**27

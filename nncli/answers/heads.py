@@ -9,8 +9,7 @@ from nncli.answers.positions import are_pixels
 from nncli.errors import BadData
 from nncli.model import Array, Model, Operand, Shape, format_shape, tensor
 from nncli.ops.arguments import F32
-from nncli.rewrite.evaluating import graph_results
-from nncli.rewrite.yolo import OUTPUTS, Head, YoloOptions, decoding
+from nncli.rewrite.yolo_options import OUTPUTS, Head, YoloOptions
 from nncli.tensors.metadata import read_metadata
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # of the grids of a head
@@ -132,5 +131,8 @@ def _likely(
 
 def decoded(real: Array, head: Head, options: YoloOptions) -> Mapping[str, Array]:
     """What the model would give with the decoding appended."""
+    from nncli.rewrite.evaluating import graph_results
+    from nncli.rewrite.yolo import decoding
+
     graph = decoding(tensor(F32, real.shape), head, options)
     return dict(zip(OUTPUTS, graph_results(graph, [real.astype(np.float32)]), strict=True))

@@ -9,7 +9,7 @@ from nncli.answers.clues import ImageInput, classes_chosen_from, image_input, tr
 from nncli.answers.kinds import Answer, Detections, ImageOutput, Mask
 from nncli.errors import BadData, either, needs_extra
 from nncli.model import Array, Model, format_shape
-from nncli.rewrite import yolo
+from nncli.rewrite import yolo_options as yolo
 from nncli.tensors import ImageLayout, class_count, real_values
 from nncli.tensors.described import SSD_BOXES, TensorMetadata
 from nncli.tensors.labels import LabelFile

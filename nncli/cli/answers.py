@@ -12,7 +12,7 @@ from nncli.answers.interpreting import MIN_SCORE, TOP_CLASSES
 from nncli.cli import options
 from nncli.cli.values import PATH, finite
 from nncli.errors import BadData, either
-from nncli.rewrite import yolo
+from nncli.rewrite import yolo_options as yolo
 from nncli.tensors import ImageLayout
 from nncli.tensors.labels import LabelFile
 

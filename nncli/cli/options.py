@@ -20,6 +20,8 @@ from nncli.devices import Driver, Preference
 from nncli.errors import needs_extra
 from nncli.model import Dims, Model
 from nncli.runtime import Compiler as Compiler
+from nncli.runtime.cache import open_cache
+from nncli.runtime.imports import cached_import
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 Devices = list[str | Driver] | None  # None lets the runtime choose
@@ -57,7 +59,8 @@ class Loader:
     relaxed: bool = False
 
     def load(self, path: Path) -> Model:
-        return nncli.load(
+        load = functools.partial(
+            nncli.load,
             path,
             input_shapes=dict(self.input_shapes),
             expose_state=self.expose_state,
@@ -65,6 +68,10 @@ class Loader:
             signature=self.signature,
             relaxed=self.relaxed,
         )
+        # A command that has no --no-cache uses no cache.
+        given = click.get_current_context().params
+        cache = open_cache(_cache_setting(given.get("cache_dir"), given.get("no_cache", True)))
+        return cached_import(path, load.keywords, load, cache)
 
 
 def _loader(
@@ -77,10 +84,14 @@ def _loader(
     return Loader(input_shapes, expose_state, strict, signature, relaxed)
 
 
+def _cache_setting(cache_dir: Path | None, no_cache: bool) -> Path | bool:
+    return False if no_cache else cache_dir or True
+
+
 def _compiler(
     threads: int, preference: str, cache_dir: Path | None, no_cache: bool, max_memory: int
 ) -> Compiler:
-    cache = False if no_cache else cache_dir or True
+    cache = _cache_setting(cache_dir, no_cache)
     return Compiler(threads, Preference(preference), cache, max_memory, open_supervised)
 
 
@@ -193,11 +204,9 @@ compiler = group(
         "--cache-dir",
         metavar="DIR",
         type=click.Path(path_type=Path, file_okay=False),
-        help="Cache compiled code in this folder instead of the user's cache folder.",
+        help="Cache compiled code and imported models here instead of in the user's cache folder.",
     ),
-    click.option(
-        "--no-cache", is_flag=True, help="Do not read or write the cache of compiled code."
-    ),
+    click.option("--no-cache", is_flag=True, help="Do not read or write the cache."),
     max_memory,
 )
 

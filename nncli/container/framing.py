@@ -22,7 +22,7 @@ _CHECKSUM_HEADER = b"\xc4\x20"
 _TRAILER_BYTES = len(_CHECKSUM_HEADER) + hashlib.sha256().digest_size
 
 
-def _pieces(
+def _unsealed(
     model: Model, with_source: bool = True, every_original: bool = False
 ) -> Iterator[bytes | memoryview]:
     """Yields the file's bytes up to the checksum."""
@@ -54,30 +54,34 @@ def digest(model: Model) -> bytes:
     The names of extents count, since a compiler may take those of one name to be equal.
     """
     checksum = hashlib.sha256()
-    for piece in _pieces(model, with_source=False):
+    for piece in _unsealed(model, with_source=False):
         checksum.update(piece)
     return checksum.digest()
 
 
-def _sealed(model: Model, every_original: bool = False) -> Iterator[bytes | memoryview]:
+def pieces(model: Model, every_original: bool = False) -> Iterator[bytes | memoryview]:
+    """The file's bytes, without a copy of any large constant."""
     checksum = hashlib.sha256()
-    for piece in _pieces(model, every_original=every_original):
+    for piece in _unsealed(model, every_original=every_original):
         checksum.update(piece)
         yield piece
     yield _CHECKSUM_HEADER + checksum.digest()
 
 
 def write(model: Model, file: BinaryIO) -> None:
-    file.writelines(_sealed(model))
+    file.writelines(pieces(model))
 
 
 def dumps(model: Model, every_original: bool = False) -> bytes:
     """`every_original` also keeps the source's operators that are not dynamic-range."""
-    return b"".join(_sealed(model, every_original))
+    return b"".join(pieces(model, every_original))
 
 
-def decode(data: bytes | memoryview) -> Model:
-    """The model in a file's bytes. Its large constants are views of `data`."""
+def decode(data: bytes | memoryview, is_verified: bool = False) -> Model:
+    """The model in a file's bytes. Its large constants are views of `data`.
+
+    `is_verified` skips the checksum, for bytes that have just passed another.
+    """
     view = memoryview(data)
     if view[: len(SIGNATURE)] != SIGNATURE:
         raise BadData("not a .nnm file: it does not begin with the .nnm signature")
@@ -88,7 +92,7 @@ def decode(data: bytes | memoryview) -> Model:
             f"the file has format version {version}, newer than this nncli's {VERSION}",
             "upgrade nncli; if it is up to date, the file is damaged",
         )
-    if trailer != _CHECKSUM_HEADER + hashlib.sha256(content).digest():
+    if not is_verified and trailer != _CHECKSUM_HEADER + hashlib.sha256(content).digest():
         raise BadData("the checksum does not match: the file is damaged, cut short or added to")
     if version < 1:
         raise BadData(f"there is no format version {version}")

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -121,6 +120,8 @@ def as_written(model: Model, ending: str) -> Model:
     """
     if ending.lower() != ".tflite":
         return model
+    from tempfile import TemporaryDirectory
+
     with (
         TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         warnings.catch_warnings(action="ignore", category=NnapiWarning),

@@ -3,17 +3,20 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nncli.answers import Answer, Detections
-from nncli.checking.judge import Judgement
 from nncli.model import Array
 from nncli.report.answers import show_answer, show_classes
 from nncli.report.lines import BAD, FAINT, GOOD, NAME, Lines
 from nncli.report.wording import counted, duration, listed, tensor_type
 from nncli.runtime.results import OutputResult
 from nncli.tensors.media import Clip, Media, first_photo
+
+if TYPE_CHECKING:
+    from nncli.checking.judge import Judgement
 
 MOST_VALUES = 128
 MOST_VALUES_OF_A_WINDOW = 6
@@ -23,7 +26,7 @@ def show_run(
     results: Sequence[OutputResult],
     answers: Sequence[Answer],
     media: Media,
-    verdicts: Mapping[str, Judgement],
+    verdicts: Mapping[str, "Judgement"],
     operations: Mapping[str, int],
     seconds: float,
     saved: Sequence[str],
@@ -133,7 +136,7 @@ def _statistics(array: Array) -> str:
     return ", ".join(facts)
 
 
-def _show_verdict(terminal: Lines, verdict: Judgement) -> None:
+def _show_verdict(terminal: Lines, verdict: "Judgement") -> None:
     if verdict.mismatch:
         terminal.line_of(("not as expected", BAD), f": {verdict.mismatch.message}", indent=2)
     else:

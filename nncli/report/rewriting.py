@@ -15,7 +15,7 @@ from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange
 from nncli.rewrite.rule import Fidelity
-from nncli.rewrite.yolo import Head
+from nncli.rewrite.yolo_options import Head
 
 
 def _typed(operand: Operand) -> str:

@@ -14,9 +14,6 @@ from nncli.graph.extraction import with_input_shapes
 from nncli.graph.validation import require_model
 from nncli.model import Graph, Model, Operand, Shape, agree, format_shape
 from nncli.model.extents import is_fixed
-from nncli.rewrite.editing import with_main
-from nncli.rewrite.narrowing import narrowed
-from nncli.rewrite.sizing import related, with_sizes
 
 SIZES_FIXED = (
     "the dynamic extents are fixed at their default size, as NNAPI cannot compute on them; "
@@ -98,6 +95,8 @@ def _blanked(graph: Graph) -> Graph:
 
 def _open_shapes(graph: Graph) -> list[Shape]:
     """Each operand's shape, with only the extents that are the same at every size that works."""
+    from nncli.rewrite.sizing import related  # a run of a model of one size never needs it
+
     found = related(_blanked(graph)).graph.operands[: len(graph.operands)]
     return [o.shape and tuple(n if is_fixed(n) and n else None for n in o.shape) for o in found]
 
@@ -119,6 +118,10 @@ def _folded(model: Model) -> Model:
     main = model.main
     if not main.children and all(isinstance(each.type, str) for each in main.operations):
         return model
+    from nncli.rewrite.editing import with_main
+    from nncli.rewrite.narrowing import narrowed
+    from nncli.rewrite.sizing import with_sizes
+
     return with_main(model, narrowed(with_sizes(main, [None] * len(main.inputs))))
 
 

@@ -1,4 +1,4 @@
-"""The user's cache of compiled code."""
+"""The user's cache of compiled code and imported models."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ def default_folder() -> Path:
 
 
 class DiskCache:
-    """One file per entry, replaced atomically. Any failure only means compiling again."""
+    """One file per entry, replaced atomically. Any failure only means doing the work again."""
 
     def __init__(self, folder: PathLike | None = None, capacity: int = limits.CACHE_BYTES) -> None:
         self._folder = default_folder() if folder is None else Path(folder)
@@ -50,14 +50,15 @@ class DiskCache:
             os.utime(path)  # eviction takes the least recently used
         return content
 
-    def put(self, key: bytes, content: bytes) -> None:
-        if len(content) > self._capacity:
+    def put(self, key: bytes, *parts: bytes | memoryview) -> None:
+        """The content is these parts, joined."""
+        if sum(map(len, parts)) > self._capacity:
             return
         with suppress(OSError, NnapiError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             release_source(self._path(key))
             with write_atomically(self._path(key)) as file:
-                file.writelines([content, _checksum(key, content)])
+                file.writelines([*parts, _checksum(key, *parts)])
             self._evict()
 
     def _path(self, key: bytes) -> Path:
@@ -86,5 +87,15 @@ class DiskCache:
         return sorted(entries, key=lambda entry: -entry[0].st_mtime_ns)
 
 
-def _checksum(key: bytes, content: bytes | memoryview) -> bytes:
-    return _CHECKSUM.pack(zlib.crc32(content, zlib.crc32(key)))
+def open_cache(setting: PathLike | bool) -> DiskCache | None:
+    """`setting` is a folder, True for the user's own, or False for none."""
+    if setting is False:
+        return None
+    return DiskCache(None if setting is True else setting)
+
+
+def _checksum(*parts: bytes | memoryview) -> bytes:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return _CHECKSUM.pack(checksum)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from nncli.decoding import decode
 from nncli.errors import warn
 from nncli.model import Attachment, Model
-from nncli.rewrite.yolo import OUTPUTS
+from nncli.rewrite.yolo_options import OUTPUTS
 from nncli.tensors.described import SSD_BOXES, BoxFormat, TensorMetadata
 from nncli.tensors.text import split_lines
 from nncli.tensors.yolo import Export, read_decoding, read_export

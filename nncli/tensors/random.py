@@ -11,7 +11,6 @@ from nncli.errors import BadData
 from nncli.model import Array, Dims, ExtensionCode, Graph, OperandType
 from nncli.ops import STANDARD, Catalog, Choice, Ints, Op, Unknown, Violation
 from nncli.ops.arguments import Argument, Parameter
-from nncli.rewrite.fitting import Fitter
 from nncli.tensors.destination import Destination, input_destinations
 from nncli.tensors.options import DEFAULTS, ReadOptions, Values
 from nncli.tensors.values import stored_values
@@ -51,6 +50,8 @@ def _least_shapes(graph: Graph, given: Mapping[int, Array | None]) -> list[Dims]
     shapes = [operands[index].shape for index in graph.inputs]
     is_open = any(None in (shape or ()) for n, shape in enumerate(shapes) if n not in given)
     if is_open and None not in shapes:
+        from nncli.rewrite.fitting import Fitter
+
         fitted = Fitter(replace(graph, operands=tuple(operands))).smallest()
         if fitted:
             return fitted

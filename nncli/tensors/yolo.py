@@ -9,7 +9,7 @@ from nncli.errors import BadData, warn
 from nncli.json_parsing import parse_json
 from nncli.model import Attachment, Model
 from nncli.model.source import ONNX_PROPERTIES
-from nncli.rewrite.yolo import OUTPUTS
+from nncli.rewrite.yolo_options import OUTPUTS
 from nncli.tensors.labels import labels_in, python_literal
 
 _FILES = ("metadata.json", "temp_meta.txt", "meta.txt")  # in a .tflite file, the newest first

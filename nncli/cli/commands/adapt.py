@@ -19,7 +19,7 @@ from nncli.report.strict_json import print_json
 from nncli.report.terminal import Terminal
 from nncli.report.wording import counted
 from nncli.rewrite.rule import Change, Fidelity
-from nncli.rewrite.yolo import MIN_SCORE, YoloOptions
+from nncli.rewrite.yolo_options import MIN_SCORE, YoloOptions
 from nncli.tensors.labels import LabelFile
 from nncli.workflows.adapting.checking import TrialInputs
 from nncli.workflows.adapting.detectors import Detector

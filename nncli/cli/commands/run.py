@@ -3,12 +3,12 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import click
 
 from nncli.answers import PICTURE_ENDINGS, AnswerOptions, OutputReader
 from nncli.answers.interpreting import TOP_CLASSES
-from nncli.checking.judge import Judge, Judgement
 from nncli.cli import clients, options
 from nncli.cli.answers import answers
 from nncli.cli.command import command, fail
@@ -28,6 +28,9 @@ from nncli.tensors.formats import ending
 from nncli.tensors.media import Clip, Media, first_photo
 from nncli.tensors.windows import Outputs, averaged, run_windows, stacked, window, window_starts
 from nncli.tensors.writing import split_target
+
+if TYPE_CHECKING:
+    from nncli.checking.judge import Judgement
 
 
 @command(
@@ -157,8 +160,12 @@ def run_command(
         if targets or expectations:
             kept = stacked(windows, series)
 
-    expected = read_expected(expectations, kept, main, compiled.catalog, inputs.reading)
-    verdicts = Judge(planner.model, *tolerances).outputs(kept, expected)
+    verdicts: dict[str, Judgement] = {}
+    if expectations:
+        from nncli.checking.judge import Judge
+
+        expected = read_expected(expectations, kept, main, compiled.catalog, inputs.reading)
+        verdicts = Judge(planner.model, *tolerances).outputs(kept, expected)
     passed = not any(verdict.mismatch for verdict in verdicts.values())
     photo = first_photo(media)
     answered = reader.answers(outputs, photo)
@@ -216,7 +223,7 @@ def run_command(
         fail()
 
 
-def _result_data(result: OutputResult, verdict: Judgement | None) -> dict[str, object]:
+def _result_data(result: OutputResult, verdict: "Judgement | None") -> dict[str, object]:
     data = asdict(result.tensor) | {"values": json_values(result.stored)}
     if result.real is not None:
         data["real_values"] = json_values(result.real)

@@ -21,7 +21,7 @@ from nncli.model import Array, Graph, Model
 from nncli.ops import Clock
 from nncli.ops.families.control_flow import Runner
 from nncli.rewrite.resizing import is_dynamic, resized
-from nncli.runtime.cache import DiskCache
+from nncli.runtime.cache import open_cache
 from nncli.runtime.execution.crossing import within_crossing_limits
 from nncli.runtime.execution.guard import GuardedStep
 from nncli.runtime.execution.inputs import InputBinder, Inputs
@@ -70,11 +70,11 @@ class Compiler:
     targets_first: bool = False  # see `Planner`
 
     def plan(self, model: Model, devices: Devices) -> Planner:
-        store = self._store()
+        store = open_cache(self.cache)
         return Planner(model, devices, self.preference, store, self.opener, self.targets_first)
 
     def prepare(self, planner: Planner) -> "CompiledModel":
-        relaxed, store = planner.model.relaxed, self._store()
+        relaxed, store = planner.model.relaxed, open_cache(self.cache)
         named = not planner.selection.automatic
         options = Options(self.threads, self.preference, relaxed, self.max_memory, store, named)
         is_open = any(operand.dims is None for operand in planner.model.inputs.values())
@@ -95,11 +95,6 @@ class Compiler:
 
     def compile(self, model: Model, devices: Devices) -> "CompiledModel":
         return self.prepare(self.plan(model, devices))
-
-    def _store(self) -> DiskCache | None:
-        if self.cache is False:
-            return None
-        return DiskCache(None if self.cache is True else self.cache)
 
 
 def _specializing(planner: Planner) -> set[str]:

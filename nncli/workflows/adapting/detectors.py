@@ -7,7 +7,8 @@ from nncli.answers.heads import find_head
 from nncli.errors import BadData
 from nncli.model import Model, format_shape
 from nncli.rewrite.editing import with_shapes
-from nncli.rewrite.yolo import Head, YoloOptions, with_decoding
+from nncli.rewrite.yolo import with_decoding
+from nncli.rewrite.yolo_options import Head, YoloOptions
 from nncli.runtime import Compiler
 from nncli.tensors import ReadOptions, read_inputs, real_values
 from nncli.tensors.described import TensorMetadata

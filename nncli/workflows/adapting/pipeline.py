@@ -18,7 +18,7 @@ from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange, PixelModel, cut, edge_changes
 from nncli.rewrite.resizing import at_default_size, opened, validate
 from nncli.rewrite.rule import Change, Fidelity
-from nncli.rewrite.yolo import Head, YoloOptions
+from nncli.rewrite.yolo_options import Head, YoloOptions
 from nncli.runtime import Compiler
 from nncli.runtime.planning.selection import Devices
 from nncli.tensors import ImageLayout, ReadOptions

@@ -23,6 +23,7 @@ CORES = [
     ("avx512-vnni", "x86_64-linux", "cascadelake", "vpdpbusd", 2),
     ("avx-vnni", "x86_64-linux", "alderlake", "vpdpbusd", 2),
     ("neon-dot", "aarch64-linux", "neoverse-n1", "sdot", 2),  # the Cortex-A76's core
+    ("neon-i8mm", "aarch64-linux", "neoverse-v2", "smmla", 4),  # near the Cortex-X4
 ]
 LAYERS = [((1, 14, 14, 384), (96, 1, 1, 384)), ((1, 56, 56, 64), (64, 3, 3, 64))]
 ITERATIONS = 300

@@ -59,6 +59,8 @@ class System:
 
 X86 = System("x86_64")
 CORTEX_A53, CORTEX_A76 = System("aarch64", "cortex-a53"), System("aarch64", "cortex-a76")
+ARM_MAX = System("aarch64", "max")
+ARM_SYSTEMS = {"neon": CORTEX_A53, "neon-dot": CORTEX_A76, "neon-i8mm": ARM_MAX}
 
 
 def run_libraries(models_and_inputs, system, isa, folder, **options):

@@ -34,11 +34,10 @@ from nncli.graph import validate
 from nncli.model.extents import substituted
 from nncli.ops import Clock
 from tests.compiler import cases
-from tests.compiler.c_programs import CORTEX_A53, CORTEX_A76, run_libraries, run_resized
+from tests.compiler.c_programs import ARM_SYSTEMS, run_libraries, run_resized
 from tests.compiler.harness import CompiledOnly, LeftToTheReference, run_guarded
 from tests.compiler.isas import NATIVE, TARGETS
 
-ARM_SYSTEMS = {"neon": CORTEX_A53, "neon-dot": CORTEX_A76}
 BATCH = 100
 HANG_SECONDS = 600
 

@@ -12,13 +12,13 @@ from nncli.compiler.standalone.library import build_library
 from nncli.compiler.standalone.platforms import PLATFORMS, Platform
 from nncli.ops import STANDARD
 from nncli.tensors import random_inputs
-from tests.compiler.c_programs import CORTEX_A53, CORTEX_A76, X86, System, run_libraries
+from tests.compiler.c_programs import ARM_MAX, CORTEX_A53, CORTEX_A76, X86, System, run_libraries
 from tests.compiler.harness import F32, S8, U8, Net, assert_same
 
 DIGITS = Path(__file__).parents[2] / "samples/digits.nnm"
 MOBILENETS = ["mobilenet_v2_1.0_224_quant", "tf2_mobilenet_v2_1.0_224_ptq"]
-NEHALEM, ARM_MAX = System("x86_64", "Nehalem"), System("aarch64", "max")
-SLOW = [pytest.param(system, marks=pytest.mark.slow) for system in (X86, CORTEX_A53)]
+NEHALEM = System("x86_64", "Nehalem")
+SLOW = [pytest.param(system, marks=pytest.mark.slow) for system in (X86, CORTEX_A53, CORTEX_A76)]
 
 
 def name_of(system):
@@ -51,13 +51,13 @@ def assert_exact(work, system, folder):
         assert_same(outputs, reference(model, inputs))
 
 
-@pytest.mark.parametrize("system", [NEHALEM, CORTEX_A76, *SLOW], ids=name_of)
+@pytest.mark.parametrize("system", [NEHALEM, ARM_MAX, *SLOW], ids=name_of)
 def test_repacked_weights_are_exact(system, tmp_path):
     assert_exact([odd_products(type) for type in (U8, S8, F32)], system, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("system", [X86, NEHALEM, CORTEX_A53, CORTEX_A76], ids=name_of)
+@pytest.mark.parametrize("system", [X86, NEHALEM, CORTEX_A53, CORTEX_A76, ARM_MAX], ids=name_of)
 def test_published_models(shared, system, tmp_path):
     names = [*MOBILENETS, "pretrainedResnet"]
     assert_exact([with_inputs(shared / f"models/{n}.tflite") for n in names], system, tmp_path)
@@ -107,13 +107,12 @@ def test_one_arm_library_uses_the_best_of_each_cpu_with_bti_forced(tmp_path):
         text=True,
     )
     kernels = re.findall(r"(?s)<(\w+)>:\n(.*?)\n\n", listing + "\n")
-    with_dot = {name for name, body in kernels if "sdot" in body}
-    assert with_dot
-    for system, has_dot in (CORTEX_A53, False), (CORTEX_A76, True), (ARM_MAX, True):
+    for system, best in (CORTEX_A53, []), (CORTEX_A76, ["sdot"]), (ARM_MAX, ["sdot", "smmla"]):
         done = emulate(system, x, tmp_path)
         assert (done.returncode, done.stdout) == (0, reference(model, [x])[0].tobytes())
         reached = set(re.findall(r"IN: (\w+)", (tmp_path / "reached").read_text()))
-        assert reached & with_dot == (with_dot if has_dot else set())
+        code = "".join(body for name, body in kernels if name in reached)
+        assert [name for name in ("sdot", "smmla") if name in code] == best
 
 
 def test_the_emulator_would_notice_a_missing_landing_pad(tmp_path, monkeypatch):

@@ -215,3 +215,11 @@ def test_a_large_image_goes_through_winograd_in_bands(target, type, shape):
     generated = net.check(target, net.add("ADD", x, y, output=net.result(0.3)))
     takes_bytes = type is U8 and target.integer_products[0].input.itemsize == 1
     assert kinds(generated)[-1] == ("matmul" if takes_bytes else "banded")
+
+
+@pytest.mark.parametrize("type", [U8, S8])
+@pytest.mark.parametrize("rows, together", [(1, 1), (7, 2), (24, 2)])
+def test_rows_go_in_pairs_where_the_cpu_multiplies_matrices(type, rows, together):
+    net = Net(type)
+    y = net.weighted("FULLY_CONNECTED", net.feed((rows, 117)), (37, 117))
+    assert net.check(TARGETS["neon-i8mm"], y).program.layers[-1].dot.rows == together

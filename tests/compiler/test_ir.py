@@ -151,7 +151,7 @@ def test_activations_are_stored_as_the_target_multiplies_them(type):
     assert {isa: element.storage.name for isa, element in stored.items()} == {
         **dict.fromkeys(["portable", "avx2", "avx512", "neon"], "int16"),
         **dict.fromkeys(["avx-vnni", "avx512-vnni"], "uint8"),
-        "neon-dot": "int8",
+        **dict.fromkeys(["neon-dot", "neon-i8mm"], "int8"),
     }
 
 

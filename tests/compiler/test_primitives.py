@@ -13,7 +13,7 @@ from nncli.compiler.codegen.llvm import compile_assembly, compile_object
 from nncli.compiler.targets import SPECIALISED
 from nncli.compiler.targets.x86 import X86_64
 from nncli.devices.jit.loader import load
-from tests.compiler.c_programs import CORTEX_A76, X86
+from tests.compiler.c_programs import ARM_MAX, X86
 from tests.compiler.isas import NATIVE
 
 REGISTERS = 64
@@ -42,15 +42,16 @@ def module_of(target):
 
     def dot_product(dot, total, x, weights):
         factors = x.bitcast(dot.input), weights.bitcast(dot.weights)
-        parts = (factor.part(0, target.lanes * dot.group) for factor in factors)
+        parts = (factor.part(0, target.lanes * dot.group // dot.rows) for factor in factors)
         return primitives.dot_product(target, dot, total, *parts)
 
+    products = (*target.integer_products, target.matrix_product)
     for number in code.loop(REGISTERS):
         a, b, c = ((source + (number + n) * width).load(width).bitcast("i4") for n in range(3))
         small, smaller = a >> (c & 31), (a.bitcast("i2") >> (c.bitcast("i2") & 15))
         real = (a & 7).equals(0).select(np.nan, small.astype("f4"))
         results = [
-            *(dot_product(dot, c, a, b) for dot in target.integer_products),
+            *(dot_product(dot, c, a, b) for dot in filter(None, products)),
             primitives.pack(target, small, b, np.int16),
             *(primitives.pack(target, smaller, b.bitcast("i2"), goal) for goal in ("i1", "u1")),
             primitives.doubling_high_multiply(target, a, b | 1),
@@ -79,11 +80,11 @@ def run_here(target):
 
 def run_under_qemu(target, folder):
     text, data = module_of(target)
-    machine = replace(target.machine, triple=CORTEX_A76.require().platform.triple)
+    machine = replace(target.machine, triple=ARM_MAX.require().platform.triple)
     (folder / "p.o").write_bytes(compile_object(text, machine))
     (folder / "main.c").write_text(COPY_THROUGH)
-    subprocess.run([CORTEX_A76.compiler, "-static", "main.c", "p.o"], cwd=folder, check=True)
-    command = [*CORTEX_A76.emulator, folder / "a.out"]
+    subprocess.run([ARM_MAX.compiler, "-static", "main.c", "p.o"], cwd=folder, check=True)
+    command = [*ARM_MAX.emulator, folder / "a.out"]
     return np.frombuffer(subprocess.check_output(command, input=data.tobytes()), np.uint8)
 
 
@@ -102,11 +103,12 @@ def test_instructions_equal_their_definitions(target, tmp_path):
         ("avx512-vnni", ["vpdpbusd\t%zmm", "vpackuswb\t%zmm"]),
         ("avx-vnni", ["{vex}\tvpdpbusd", "vpackuswb\t%ymm"]),
         ("neon-dot", ["sdot", "sqrdmulh", "srshl", "sqxtn", "tbx"]),
+        ("neon-i8mm", ["smmla"]),
     ],
 )
 def test_any_machine_writes_the_instructions(isa, instructions):
     (target,) = (target for target in SPECIALISED if target.isa == isa)
-    system = X86 if target.machine.architecture == X86_64 else CORTEX_A76
+    system = X86 if target.machine.architecture == X86_64 else ARM_MAX
     machine = replace(target.machine, triple=system.platform.triple)
     assembly = compile_assembly(module_of(target)[0], machine)
     assert [instruction for instruction in instructions if instruction not in assembly] == []

@@ -60,6 +60,13 @@ def test_multipliers_that_just_miss_a_tie(target, activation, toward):
     net.check(target, y)
 
 
+@pytest.mark.parametrize("largest", [32_000, 33_000])
+def test_results_are_narrowed_without_saturation_only_if_they_fit(largest):
+    net, y = staircase([2**-9, largest / (128 * 127 * (DEPTH - 1))], "NONE")
+    (*_, layer) = net.check(TARGETS["neon-dot"], y).program.layers
+    assert layer.requantizer.fits_int16 == (largest < 2**15)
+
+
 def test_a_dead_channel_keeps_the_float_form():
     net, y = staircase([0.01, 1e-9, 1e-20], "NONE", biases=np.array([0, 2 * 10**9, -5]))
     assert method(net.check(TARGETS["avx2"], y)) == "rescale_in_float"

@@ -17,13 +17,21 @@ from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.errors import BadData, ProblemsFound, ResultCode
 from nncli.ops import STANDARD
 from nncli.tensors import random_inputs
-from tests.compiler.c_programs import CORTEX_A53, CORTEX_A76, STRICT, X86, System, run_libraries
+from tests.compiler.c_programs import (
+    ARM_SYSTEMS,
+    CORTEX_A53,
+    CORTEX_A76,
+    STRICT,
+    X86,
+    System,
+    run_libraries,
+)
 from tests.compiler.harness import F32, I32, S8, U8, Net, assert_same
 from tests.compiler.isas import NATIVE
 from tests.devices.jit.test_control_flow import counted_loop
 
 SAMPLES = Path(__file__).parents[2] / "samples"
-SYSTEMS = {"avx2": X86, "neon": CORTEX_A53, "neon-dot": CORTEX_A76}
+SYSTEMS = {"avx2": X86, **ARM_SYSTEMS}
 on_each_system = pytest.mark.parametrize("isa", SYSTEMS)
 
 
@@ -104,6 +112,7 @@ def test_published_models(shared, isa, tmp_path):
     "system, isa",
     [
         (CORTEX_A53, "neon-dot"),
+        (CORTEX_A76, "neon-i8mm"),
         (System("x86_64", "Nehalem"), "avx2"),
         (System("x86_64", "max,-bmi2"), "avx2"),
         (System("x86_64", "qemu64"), "portable"),

@@ -7,7 +7,9 @@ instruction for it. So any machine can run any target's layouts and schedules.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
+from itertools import product
 from operator import add
 
 import numpy as np
@@ -32,8 +34,10 @@ def dot_product(target: Target, dot: DotProduct, total: Value, x: Value, weights
         if not dot.accumulates:
             return total + call_intrinsic(instruction, [x, weights], np.int32, total.lanes)
         # The factor that may be one lane goes last.
-        factors = [weights, x] if target.multiplies_by_lane else [x, weights]
+        factors = [weights, x] if target.multiplies_by_lane and dot.rows == 1 else [x, weights]
         return call_intrinsic(instruction, [total, *factors], np.int32, total.lanes)
+    if dot.rows > 1:
+        return _by_quads(target, dot, total, x, weights)
     if dot.group == 4:  # each byte of a lane in turn, which needs no shuffles
         pairs = zip(_bytes_of_lanes(x), _bytes_of_lanes(weights), strict=True)
         return reduce(add, (a * b for a, b in pairs), total)
@@ -42,13 +46,29 @@ def dot_product(target: Target, dot: DotProduct, total: Value, x: Value, weights
     return total + reduce(add, members)
 
 
+def _by_quads(target: Target, dot: DotProduct, total: Value, x: Value, weights: Value) -> Value:
+    """A product of matrices of bytes: each lane in turn gets four of its row and of its channel."""
+    quads, one_row = dot.group // 4, replace(dot, group=4, rows=1)
+    cells = list(product(range(dot.rows), range(total.lanes // dot.rows)))
+    for quad in range(quads):
+        a, b = (
+            factor.bitcast(np.int32).shuffle(n * quads + quad for n in own).bitcast(factor.dtype)
+            for factor, own in zip((x, weights), zip(*cells, strict=True), strict=True)
+        )
+        total = dot_product(target, one_row, total, a, b)
+    return total
+
+
 def _bytes_of_lanes(vector: Value) -> list[Value]:
     lanes = vector.bitcast(f"{vector.dtype.kind}4")
     return [(lanes << 24 - shift >> 24).astype(np.int32) for shift in range(0, 32, 8)]
 
 
-def pack(target: Target, low: Value, high: Value, dtype: DTypeLike) -> Value:
-    """Saturates two registers into one of half-width elements, 16 bytes at a time."""
+def pack(target: Target, low: Value, high: Value, dtype: DTypeLike, fits: bool = False) -> Value:
+    """Saturates two registers into one of half-width elements, 16 bytes at a time.
+
+    It may be quicker if every element is known to fit.
+    """
     goal = np.dtype(dtype)
     if instruction := target.instructions.get(f"pack_{goal}"):
         return call_intrinsic(instruction, [low, high], goal, 2 * low.lanes)
@@ -59,7 +79,8 @@ def pack(target: Target, low: Value, high: Value, dtype: DTypeLike) -> Value:
         for side in (0, 1)
         for lane in range(each)
     ]
-    return low.saturate(goal).shuffle(order, high.saturate(goal))
+    low, high = (side.astype(goal) if fits else side.saturate(goal) for side in (low, high))
+    return low.shuffle(order, high)
 
 
 def interleave(dot: DotProduct, members: Sequence[Value]) -> list[Value]:

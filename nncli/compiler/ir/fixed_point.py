@@ -41,6 +41,13 @@ def rescale_down(x: Expression, q: Expression, exponent: Expression) -> Expressi
 
 
 @named
+def rescale_far_down(x: Expression, q: Expression, exponent: Expression) -> Expression:
+    """The same, for a multiplier below a half."""
+    high = doubling_high_multiply(x, q)
+    return (high + (high >> 31)).apply("rounding_shift", exponent)
+
+
+@named
 def rescale_down_positive(x: Expression, q: Expression, exponent: Expression) -> Expression:
     """The same, where the activation will clamp every negative result."""
     return doubling_high_multiply(x, q).apply("rounding_shift", exponent)

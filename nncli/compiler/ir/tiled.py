@@ -24,6 +24,8 @@ class Requantizer:
     offset: int
     low: int
     high: int
+    fits_int16: bool = False
+    """Whether the formula's result does, whatever the input."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -34,7 +34,11 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
     batch_rank, (*leading, channels) = layer.batch_rank, layer.output.shape
     batch, x = tuple(leading[:batch_rank]), _with_longest_runs(layer.input, len(leading))
     *taps, depth = x.shape[len(leading) :]
-    tiling = _choose_tiling(build.target, layer, dot, prod(taps), depth)
+    tilings = {
+        each: _choose_tiling(build.target, layer, each, prod(taps), depth)
+        for each in _usable_products(build.target, layer, dot)
+    }
+    dot, tiling = min(tilings.items(), key=lambda pair: pair[1].cycles)
     width, group = tiling.vectors * build.target.lanes // tiling.fold, dot.group * tiling.fold
     # Integers past the depth meet weights of zero. A float there might be infinite.
     surplus = ceil_div(depth, group) * group - depth
@@ -79,6 +83,13 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
         tiling=tiling,
     )
     build.add(tiled)
+
+
+def _usable_products(target: Target, layer: MatMul, dot: DotProduct) -> list[DotProduct]:
+    """`dot`, and the target's product of several rows if the layer has enough."""
+    matrix, rows = target.matrix_product, prod(layer.output.shape[layer.batch_rank : -1])
+    is_usable = matrix and matrix.input == dot.input and estimate(rows) >= matrix.rows
+    return [dot, matrix] if matrix and is_usable else [dot]
 
 
 def _places(taps: int, depth: int, group: int) -> NDArray[np.intp]:
@@ -179,6 +190,7 @@ def _best_tile(
             steps = taps * ceil_div(estimate(depth), dot.group * fold)
             results = ceil_div(sums, fold)
             ending = results * (1 if dot.input.kind == "f" else 3) + 1.5 * (sums - results)
+            ending += sums / 2 * (dot.rows > 1)  # to part the rows
             ending += sums / 4 + height * (sum(scattered) + (fold > 1) + (width < target.lanes))
             if dot.input.itemsize == 1 and width % 16:  # its bytes are stored in several pieces
                 ending += 2 * height * (width % 16).bit_count()
@@ -204,7 +216,7 @@ def _tiles(
 ) -> Iterator[tuple[int, int, int]]:
     """The rows, vectors and fold of each tile that fits the registers and the channels."""
     folds = [1] if target.multiplies_by_lane else [1 << n for n in range(target.lanes.bit_length())]
-    for fold, height in product(folds, range(1, most_rows + 1)):
+    for fold, height in product(folds, range(dot.rows, most_rows + 1, dot.rows)):
         all_vectors = ceil_div(channels * fold, target.lanes)
         for vectors in range(1, min(MOST_VECTORS, all_vectors) + 1):
             held = height + 2 if target.multiplies_by_lane else min(height, vectors)
@@ -220,10 +232,11 @@ def _tiles(
 
 def _step_cycles(target: Target, dot: DotProduct, height: int, vectors: int) -> float:
     """A core starts two products and two loads a cycle, and a sum waits for its last product."""
-    broadcasts = height / 4 if target.multiplies_by_lane else height
-    products = height * vectors * (0.5 if dot.accumulates else 0.6)
-    busiest = max(products, 0.6 * (broadcasts + vectors), 4.5 if dot.accumulates else 1)
-    return busiest + 0.1 * broadcasts + 0.15 * vectors
+    broadcasts = height * dot.rows / 4 if target.multiplies_by_lane else height
+    weights, joins = vectors * dot.rows, height - height // dot.rows
+    products = (height * vectors + joins) * (0.5 if dot.accumulates else 0.6)
+    busiest = max(products, 0.6 * (broadcasts + weights), 4.5 if dot.accumulates else 1)
+    return busiest + 0.1 * broadcasts + 0.15 * weights
 
 
 def _chunk_count(target: Target, layer: MatMul, dot: DotProduct, tiles: int, depth: int) -> int:

@@ -60,12 +60,17 @@ def plan_sums(target: Target, layer: Product, dot: DotProduct) -> SumPlan:
     shape = layer.bias.shape if np.size(wanted.multiplier.mantissa) > 1 else ()
     multiplier = Multiplier(*(np.reshape(array, shape) for array in wanted.multiplier))
     wanted = wanted._replace(multiplier=multiplier)
-    if reach and target.rescaling is RescaleMethod.FLOAT:
-        shared = tuple(axis for axis in range(layer.bias.rank) if not shape or shape[axis] == 1)
-        lowest, highest = reach[0].min(shared).reshape(shape), reach[1].max(shared).reshape(shape)
-        if in_float := _in_float(wanted, plan, lowest, highest):
-            return in_float
-    return _in_integers(target, wanted, plan)
+    if not reach or plan.largest_sum >= 2**31 or target.rescaling is RescaleMethod.INTEGER:
+        return _in_integers(target, wanted, plan)
+    shared = tuple(axis for axis in range(layer.bias.rank) if not shape or shape[axis] == 1)
+    lowest, highest = reach[0].min(shared).reshape(shape), reach[1].max(shared).reshape(shape)
+    if target.rescaling is RescaleMethod.FLOAT:
+        return _in_float(wanted, plan, lowest, highest) or _in_integers(target, wanted, plan)
+    plan = _in_integers(target, wanted, plan)
+    assert plan.requantizer
+    ends = (multiplier.apply(np.atleast_1d(sums)) for sums in (lowest, highest))
+    fits = all(abs(end).max() < 2**15 for end in ends)
+    return replace(plan, requantizer=replace(plan.requantizer, fits_int16=fits))
 
 
 def _plan_with_constants(
@@ -110,7 +115,8 @@ def _in_integers(target: Target, wanted: Requantization, plan: SumPlan) -> SumPl
     vanishes = (exponents < -fixed_point.LONGEST_SMALL_SHIFT) | (mantissas == 0)
     is_small = plan.largest_sum < fixed_point.SMALL and np.all(vanishes | (exponents < 0))
     if target.rescaling is RescaleMethod.ROUNDING or not is_small:
-        down = fixed_point.rescale_down_positive if clamps_negatives else fixed_point.rescale_down
+        down = fixed_point.rescale_far_down if exponents.max() < 0 else fixed_point.rescale_down
+        down = fixed_point.rescale_down_positive if clamps_negatives else down
         return _finished(plan, wanted, down, mantissas, exponents)
     small = fixed_point.rescale_small_positive if clamps_negatives else fixed_point.rescale_small
     shifts = np.where(vanishes, 1, -exponents)
@@ -141,8 +147,6 @@ def _in_float(
 ) -> SumPlan | None:
     """The float form for sums from `lowest` to `highest`, if it is exact for every channel."""
     mantissas, exponents = wanted.multiplier
-    if plan.largest_sum >= 2**31:
-        return None
     first, last = (
         np.clip(wanted.multiplier.apply(np.atleast_1d(x)), wanted.low, wanted.high).reshape(x.shape)
         for x in (lowest, highest)

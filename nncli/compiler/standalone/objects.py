@@ -95,7 +95,7 @@ def build_object(
     interface = Interface(name, inputs, outputs, program, state.workspace_bytes, state.nbytes > 0)
     symbols += extend(module, interface) if extend else ()
     # This takes a tenth off the code of x86-64's many instruction sets, and costs under 3% in time.
-    attributes = platform.function_attributes + " optsize" * (len(targets) > 2)
+    attributes = platform.function_attributes + " optsize" * (len(targets) > 3)
     text = module.text(attributes, platform.module_flags)
     code, isa = compile_object(text, platform.machine), isa or platform.default_isa
     return ModelCode(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from nncli.compiler.targets.arm import AARCH64, NEON, NEON_DOT, features_in
+from nncli.compiler.targets.arm import AARCH64, NEON, NEON_DOT, NEON_I8MM, features_in
 from nncli.compiler.targets.portable import portable
 from nncli.compiler.targets.target import Target
 from nncli.compiler.targets.x86 import AVX2, AVX512, AVX512_VNNI, AVX_VNNI
 
-SPECIALISED = (AVX512_VNNI, AVX512, AVX_VNNI, AVX2, NEON_DOT, NEON)
+SPECIALISED = (AVX512_VNNI, AVX512, AVX_VNNI, AVX2, NEON_I8MM, NEON_DOT, NEON)
 ISAS = (*(target.isa for target in SPECIALISED), "portable")
 
 

@@ -42,6 +42,7 @@ def features_in(hwcap: int, hwcap2: int) -> frozenset[str]:
 # LLVM turns the plain definition of this one into SMLAL, and those of the packs into SQXTN.
 WIDENING_PRODUCT = DotProduct("multiply_add_int16", np.dtype(np.int16), np.dtype(np.int16), 1)
 SDOT = DotProduct("dot_int8_quads", np.dtype(np.int8), np.dtype(np.int8), 4)
+SMMLA = replace(SDOT, name="multiply_int8_matrices", group=8, rows=2)
 
 NEON = Target(
     "neon",
@@ -64,8 +65,15 @@ NEON = Target(
 NEON_DOT = replace(
     NEON,
     isa="neon-dot",
-    machine=Machine(AARCH64, "generic", ("dotprod",)),
+    machine=Machine(AARCH64, "generic", ("dotprod", "fullfp16")),
     l1_bytes=64 << 10,
     integer_products=(SDOT, WIDENING_PRODUCT),
     instructions={**NEON.instructions, "dot_int8_quads": "llvm.aarch64.neon.sdot.v4i32.v16i8"},
+)
+NEON_I8MM = replace(
+    NEON_DOT,
+    isa="neon-i8mm",
+    machine=Machine(AARCH64, "generic", (*NEON_DOT.machine.features, "i8mm")),
+    matrix_product=SMMLA,
+    instructions={**NEON_DOT.instructions, SMMLA.name: "llvm.aarch64.neon.smmla.v4i32.v16i8"},
 )

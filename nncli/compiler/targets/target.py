@@ -27,6 +27,9 @@ class DotProduct:
     group: int
     accumulates: bool = True
     """Whether the instruction also does the addition."""
+    rows: int = 1
+    """How many rows of a matrix product share a register of sums, one after the other. The input
+    then holds one group for each row, and the weights one for each channel."""
 
     @property
     def total(self) -> DType:
@@ -86,6 +89,8 @@ class Target:
     rescaling: RescaleMethod
     multiplies_by_lane: bool = False
     """Whether a product can take one lane of a register, which beats broadcasting from memory."""
+    matrix_product: DotProduct | None = None
+    """The first integer product's equal for several rows at once."""
     instructions: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The LLVM intrinsic for each primitive that has one; see `codegen/primitives.py`."""
     shares_weights: bool = False

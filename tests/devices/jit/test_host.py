@@ -63,6 +63,7 @@ def test_an_instruction_set_that_cannot_run_is_an_error(with_features, monkeypat
     [
         (0x8FF, 0, "neon"),  # a Cortex-A53
         (0x1011_9FFF, 0, "neon-dot"),  # a Neoverse N1
+        (0xDFFF_FFFF, 0x1_F201, "neon-i8mm"),  # a Neoverse V1
     ],
 )
 def test_the_best_for_what_getauxval_gives(hwcap, hwcap2, isa):

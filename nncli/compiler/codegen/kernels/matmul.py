@@ -122,14 +122,22 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
                 _add_outliers(kernel, layer, sums, rows, [*group, number])
             if tiling.fold > 1:
                 sums = _unfolded(layer, block, sums)
+            if layer.dot.rows > 1:
+                sums = _with_rows_apart(layer, sums)
             pointers = zip(*(end.find(group, first_row, channel) for end in ends), strict=True)
             store_pixels(kernel, layer, block, sums, list(pointers), width)
 
 
 def _initial_sums(kernel: Kernel, layer: TiledMatMul, block: Block) -> list[Value]:
-    tiling = layer.tiling
+    tiling, together = layer.tiling, layer.dot.rows
     if tiling.fold == 1:
-        return [block.bias(vector) for vector in range(tiling.vectors)] * tiling.rows
+        each = kernel.target.lanes // together
+        biases = [
+            bias.shuffle([*range(first, first + each)] * together)
+            for bias in map(block.bias, range(tiling.vectors))
+            for first in range(0, bias.lanes, each)
+        ]
+        return biases * (tiling.rows // together)
     zeros = constant(kernel, 0, layer.dot.total, kernel.target.lanes)
     return [zeros] * (tiling.vectors * tiling.rows)
 
@@ -143,6 +151,20 @@ def _unfolded(layer: TiledMatMul, block: Block, sums: list[Value]) -> list[Value
         sums = [low.shuffle(evens, high) + low.shuffle(odds, high) for low, high in pairs]
     period = layer.bias.shape[-1] // lanes
     return [total + block.bias(number % period) for number, total in enumerate(sums)]
+
+
+def _with_rows_apart(layer: TiledMatMul, sums: list[Value]) -> list[Value]:
+    """From registers that each hold a pair of rows, to those that each hold one."""
+    across, apart = 2 * layer.tiling.vectors, list[Value]()
+    for start, row in product(range(0, len(sums), across), (0, 1)):
+        apart += (_halves(*sums[at : at + 2], row) for at in range(start, start + across, 2))
+    return apart
+
+
+def _halves(a: Value, b: Value, half: int) -> Value:
+    """The first, or the second, 8 bytes of each of two registers."""
+    joined = a.bitcast(np.float64).shuffle([half, half + 2], b.bitcast(np.float64))
+    return joined.apply("arithmetic.fence").bitcast(a.dtype)  # else LLVM takes two instructions
 
 
 def _add_products(
@@ -224,12 +246,15 @@ def _add_steps(
     depth: int,
 ) -> None:
     """Adds `count` steps, each of which reads `depth` inputs from each row."""
-    target, dot, vectors = kernel.target, layer.dot, layer.tiling.vectors
-    lanes = target.lanes * dot.group
-    cells = list(product(range(len(rows)), range(vectors)))
+    target, dot = kernel.target, layer.dot
+    vectors, lanes = layer.tiling.vectors * dot.rows, target.lanes * dot.group // dot.rows
+    cells = list(product(range(len(rows) // dot.rows), range(vectors)))
     if len(rows) < vectors or target.multiplies_by_lane:  # the rows stay in registers
         cells.sort(key=lambda cell: cell[1])
-    broadcast = _broadcaster(kernel, layer, rows, count, depth)
+    if dot.rows > 1:
+        broadcast = _pairer(layer, rows, count)
+    else:
+        broadcast = _broadcaster(kernel, layer, rows, count, depth)
     each = target.vector_bytes // (lanes * dot.weights.itemsize)  # vectors in one register
 
     @cache
@@ -268,3 +293,10 @@ def _broadcaster(
         return scalar.splat(target.lanes // fold).bitcast(dot.input)
 
     return broadcast
+
+
+def _pairer(layer: TiledMatMul, rows: Sequence[Pointer], count: int) -> Callable[[int, int], Value]:
+    """Gives a pair of rows' groups of inputs for one of `count` steps."""
+    group = layer.dot.group
+    loaded = [row.load(count * group).resize(2 * group) for row in rows]
+    return cache(lambda pair, step: _halves(*loaded[2 * pair : 2 * pair + 2], step))

@@ -13,6 +13,7 @@ from nncli.compiler.codegen.primitives import pack
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, is_narrow
 from nncli.compiler.ir.tiled import Requantizer, Tiled
 from nncli.compiler.ir.views import ceil_div
+from nncli.compiler.targets.target import SHUFFLE_BYTES
 from nncli.model.extents import is_fixed
 
 LONG_FORMULA = 16
@@ -55,7 +56,7 @@ class Block:
         """How many registers of sums end together."""
         if self._layer.requantizer is None:
             return SIDE_BY_SIDE if self._layer.epilogue.length > LONG_FORMULA else 1
-        return 4 if self._stores_bytes else 2
+        return 4 if self._stores_bytes else max(2, SHUFFLE_BYTES // self._lanes)
 
     def bias(self, vector: int) -> Value:
         return (self._bias + vector * self._lanes).load(self._lanes)
@@ -74,7 +75,7 @@ class Block:
             scaled = list(map(self._rescaled, sums.registers, sums.vectors))
             scaled += [scaled[-1]] * (len(scaled) % 2)
             pairs = zip(scaled[::2], scaled[1::2], strict=True)
-            words = [pack(kernel.target, low, high, np.int16) for low, high in pairs]
+            words = [pack(kernel.target, *pair, np.int16, requantizer.fits_int16) for pair in pairs]
             if self._stores_bytes:
                 stored = self._as_bytes(requantizer, words)
                 if not is_interleaved or len(words) == 1:

@@ -1,5 +1,6 @@
 """Convolutional networks of the usual kinds, as ONNX models with seeded random weights."""
 
+from itertools import pairwise
 from math import prod, sqrt
 
 import numpy as np
@@ -96,7 +97,7 @@ def inverted_residual(side, size=3, widths=(16, 24, 32, 64, 96), expansion=6):
         filtered = net.conv(net.conv(x, wide, size=1), wide, size, stride, group=wide)
         return net.conv(filtered, width, size=1, then=None)
 
-    for before, width in zip(widths, widths[1:], strict=False):
+    for before, width in pairwise(widths):
         x = block(x, before, width, stride=2)
         x = net.node("Add", x, block(x, width, width, stride=1))
     return net.model(net.conv(net.node("GlobalAveragePool", x), 100, size=1, then=None))

@@ -51,7 +51,7 @@ def float_files(name, folder):
 
 
 def int8_files(name, folder):
-    """ONNX Runtime gets what its own quantizer makes, with the uint8 activations that it prefers."""
+    """ONNX Runtime gets what its own quantizer makes, with uint8 activations, its fastest."""
     files = [folder / f"{name}_int8.tflite", folder / f"{name}_int8.onnx"]
     if not files[-1].exists():
         source = float_files(name, folder)[0]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.compiler.ir.tiled import WinogradOutput
 from nncli.devices.jit.driver import JitDriver
 from nncli.model import constant, tensor
 from tests.compiler.harness import F32, S8, U8, Net, kinds, on_each_target
@@ -134,7 +135,45 @@ def test_winograd(target, type, shape):
     y = net.weighted("CONV_2D", x, filter, padding="SAME", per_channel=type is S8)
     steps = kinds(net.check(target, y))
     multiplies_bytes = type is not F32 and target.integer_products[0].input.itemsize == 1
-    assert ("winogradinput" in steps) != multiplies_bytes
+    assert "winogradinput" in steps or multiplies_bytes
+
+
+def tile_sizes(generated):
+    """Of each layer that uses Winograd's algorithm."""
+    layers = (each for top in generated.program.layers for each in getattr(top, "body", [top]))
+    return [layer.transform.size for layer in layers if isinstance(layer, WinogradOutput)]
+
+
+@pytest.mark.parametrize("isa", ["avx2", "avx512-vnni"])
+@pytest.mark.parametrize(
+    "depth, weight, size", [(115, 127, 4), (64, 227, 4), (64, 228, 2), (116, 127, 2)]
+)
+def test_winograd_is_exact_on_the_largest_integers(isa, depth, weight, size):
+    """Every filter is as large as can be, and so is each pattern of pixels in some channel."""
+    net, side = Net(U8), 26
+    signs = net.rng.integers(0, 2, (1, side, side, 1))
+    signs[:, :8] = 1  # the largest sum
+    signs[:, 8:16, :, 0] = np.outer([0, 0, 1, 1] * 2, np.resize([0, 0, 1, 1], side))
+    net.values = [np.repeat(255 * signs, depth, 3).astype(np.uint8)]
+    x = net.input("x", U8, net.values[0].shape, 1.0)
+    taps = net.rng.integers(0, 2, (96, 3, 3, 1)) * weight
+    taps[0] = weight
+    filter, bias = constant(taps.repeat(depth, 3), U8, scale=1.0), constant([0] * 96, scale=1.0)
+    result = tensor(U8, scale=9 * depth * weight + 0.5)
+    y = net.add("CONV_2D", x, filter, bias, padding="VALID", output=result)
+    sizes = tile_sizes(net.check(TARGETS[isa], y))
+    assert sizes == ([size] if size == 4 or isa == "avx2" else [])
+
+
+@on_each_target
+@pytest.mark.parametrize("type", TYPES, ids=str)
+@pytest.mark.parametrize("depth, channels", [(40, 9), (11, 40), (70, 90)])
+def test_winograd_with_ragged_channels_and_a_second_reader(target, type, depth, channels):
+    net = Net(type)
+    x = net.weighted("CONV_2D", net.feed((1, 27, 30, 5)), (depth, 1, 1, 5), padding="VALID")
+    y = net.weighted("CONV_2D", x, (channels, 3, 3, depth), padding="VALID")
+    generated = net.check(target, y, net.weighted("CONV_2D", x, (4, 1, 1, depth), padding="VALID"))
+    assert tile_sizes(generated) or target.integer_products[0].input.itemsize == 1
 
 
 @on_each_target
@@ -214,7 +253,7 @@ def test_a_large_image_goes_through_winograd_in_bands(target, type, shape):
         net.values[0][:, 50:, 55:] = 0  # so that some tiles at the edges are summed again
     generated = net.check(target, net.add("ADD", x, y, output=net.result(0.3)))
     takes_bytes = type is U8 and target.integer_products[0].input.itemsize == 1
-    assert kinds(generated)[-1] == ("matmul" if takes_bytes else "banded")
+    assert kinds(generated)[-1] == "banded" or takes_bytes
 
 
 @pytest.mark.parametrize("type", [U8, S8])

@@ -119,8 +119,6 @@ class _Printer:
                 return self._name(value)
             case (View() | Buffer(), *_):
                 return ", ".join(map(self._field, value))
-            case np.ndarray():
-                return " × ".join(map(str, value.shape))
         return str(value)
 
     def _view(self, view: View) -> str:

@@ -160,25 +160,41 @@ class TiledDepthwise(Tiled):
 Matrix = NDArray[np.float64]
 
 
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """The matrix `second @ first`. Its two factors take fewer additions than it would."""
+
+    first: Matrix
+    second: Matrix
+
+    @property
+    def size(self) -> int:
+        """How many results it has."""
+        return len(self.second)
+
+    def __str__(self) -> str:
+        return f"{self.size} × {self.first.shape[1]}"
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WinogradInput(Layer):
     """From images `[batch, y, x, channels]` to points `[point, tile, channels]`.
 
-    Each tile `T` becomes `matrix @ T @ matrix.T`. Neighbouring tiles share two rows or columns.
-    In a band, the points are those of the band's tiles.
+    Each tile's columns are transformed, and then its rows. Neighbouring tiles share two rows or
+    columns. In a band, the points are those of the band's tiles.
     """
 
     input: View
-    matrix: Matrix
+    transform: Transform
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WinogradOutput(Tiled):
     """From points back to images, in the same way."""
 
-    matrix: Matrix
-    shift: int
-    """Integer results are too large by a factor of 2 to this power."""
+    transform: Transform
+    divisor: int
+    """Integer results are this many times too large, and may have wrapped around."""
     direct: tuple[View, ...] = ()
     """For a float tile that must be summed directly: the images that `WinogradInput` read, and the
     filter as `[block, tap y, tap x, depth, lane]`."""

@@ -38,9 +38,9 @@ def schedule(program: Program, target: Target) -> Program:
             continue
         assert isinstance(step, MatMul)
         direct = partial(_tile_directly, build, step, dot, plan)
-        # Products of bytes never use Winograd, and so could not share its transformed weights.
+        # Only some targets would transform integer weights, so they could not share them.
         may_transform = dot is FLOAT_PRODUCT or not target.shares_weights
-        if may_transform and (size := winograd_size(step, dot, plan)):
+        if may_transform and (size := winograd_size(target, step, dot, plan)):
             tile_winograd(build, step, dot, plan, size, direct)
         else:
             direct()

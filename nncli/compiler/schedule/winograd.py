@@ -4,8 +4,9 @@ Each tile of `size + 2` squared inputs is transformed, multiplied point by point
 transformed filter, and transformed back into `size` squared outputs. That takes 4 (for size 2)
 or 2.25 (for size 4) multiplications for each output instead of 9.
 
-Size 2 only adds and subtracts, but for a division of the filter by 4. Leaving that out keeps
-integers exact: their results are 4 times too large, and are shifted down at the end.
+Integers stay exact. Their tiles are transformed in int16, by matrices of whole numbers, and the
+filter is scaled up until it has no fractions. The results are then 4 or 576 times too large, and
+are divided at the end. They may wrap around meanwhile, as long as 4 or 64 times a result would not.
 
 With floats, a tile's inputs are mixed and only cancel again up to rounding, so every result has an
 error in proportion to the whole tile. A layer therefore never comes here if a comparison or a
@@ -15,7 +16,7 @@ is not well above that error: an exact zero, or the neighbour of a huge value or
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import sqrt
@@ -24,12 +25,12 @@ import numpy as np
 
 from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import MatMul
-from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
+from nncli.compiler.ir.tiled import Matrix, Transform, WinogradInput, WinogradOutput
 from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal, packed_by
 from nncli.compiler.schedule.bands import Band, tiled_for_a_band
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.matmul import tile_matmul
-from nncli.compiler.schedule.requantization import SumPlan
+from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import LANE_BYTES, DotProduct, Target
 from nncli.model import Array
@@ -38,8 +39,10 @@ from nncli.ops.numerics.dyadic import dyadic_rows
 
 # Points that are near 1 in magnitude keep the rounding error near a direct convolution's.
 POINTS = {2: (0, 1, -1), 4: (0, sqrt(0.5), -sqrt(0.5), sqrt(2), -sqrt(2))}
-INTEGER_SHIFT = 2
-FEWEST_CHANNELS = 16
+INTEGER_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+INTEGER_SCALES = {2: 2, 4: 24}
+"""On each axis, the common denominator of the filter's transform."""
+FEWEST_CHANNELS = 8
 TRANSFORM_COST = 6
 """Of moving one point of one channel through a transform, in multiplications."""
 WEIGHT_COST = 12
@@ -50,9 +53,11 @@ LOW_BYTE = 0xFF
 BAND_HEIGHTS = (48, 36, 24, 12)
 """In tiles. Each is a multiple of every usual height of a product's tile."""
 FEWEST_BANDS = 4
+CACHES_OF_POINTS = 16
+"""Points of this many times the second-level cache cost more to fetch than the weights do."""
 
 
-def winograd_size(layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
+def winograd_size(target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
     """The best size of tile. None where a direct convolution is as quick, or is needed."""
     x = layer.input
     is_3x3 = layer.batch_rank == 0 and x.rank == 6 and x.shape[3:5] == (3, 3)
@@ -61,24 +66,39 @@ def winograd_size(layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
     if layer.weights.element.is_compact_float:  # transformed, they would be 16 times as large
         return None
     (batch, height, width, channels), depth = map(estimate, layer.output.shape), x.shape[-1]
-    if min(depth, channels) < FEWEST_CHANNELS or dot.input.itemsize == 1:
+    if min(depth, channels) < FEWEST_CHANNELS:
         return None
-    if layer.requantization is None:
-        sizes = list(POINTS)
-    else:
-        sizes = [2] if plan.largest_sum << INTEGER_SHIFT < 2**31 else []
+    wide = _product_of_points(target, dot)
+    slowdown, vector = dot.group / wide.group, target.lanes * wide.sums_per_register
+    transforms = TRANSFORM_COST * slowdown * (max(depth, vector) + max(channels, vector))
 
     def cost(size: int | None) -> float:
         if size is None:
-            return 9 * depth * channels * (batch * height * width + WEIGHT_COST)
+            return 9 * depth * channels * (batch * height * width + WEIGHT_COST) / slowdown
         tiles = batch * ceil_div(height, size) * ceil_div(width, size)
         products = depth * channels * (tiles + WEIGHT_COST)
-        return 1.1 * (size + 2) ** 2 * (products + TRANSFORM_COST * tiles * (depth + channels))
+        return 1.1 * (size + 2) ** 2 * (products + transforms * tiles)
 
-    best = min([None, *(size for size in sizes if size <= min(height, width))], key=cost)
-    if best and not layer.requantization and (layer.is_stepped or _is_designed(layer.weights)):
-        return None
-    return best
+    sizes = sorted([None, *(size for size in POINTS if size <= min(height, width))], key=cost)
+    if layer.requantization:
+        return next(size for size in sizes if size is None or _stays_exact(layer, plan, size))
+    best = sizes[0]
+    return None if not best or layer.is_stepped or _is_designed(layer.weights) else best
+
+
+def _product_of_points(target: Target, direct: DotProduct) -> DotProduct:
+    """Transformed bytes need 16 bits."""
+    return direct if direct.input.kind == "f" else target.integer_products[-1]
+
+
+def _stays_exact(layer: MatMul, plan: SumPlan, size: int) -> bool:
+    """Whether the points fit in int16, and the results in int32 once they have no odd factor."""
+    to_points, filter_to_points, _ = _integer_matrices(size)
+    x, weights, divisor = layer.input.element, layer.weights.array(), INTEGER_SCALES[size] ** 2
+    peaks = max(-x.lowest, x.highest), max(-int(weights.min()), int(weights.max()))
+    gains = (abs(matrix).sum(axis=1).max() ** 2 for matrix in (to_points, filter_to_points))
+    points_fit = all(peak * gain < 2**15 for peak, gain in zip(peaks, gains, strict=True))
+    return points_fit and plan.largest_sum * (divisor & -divisor) < 2**31
 
 
 def _is_designed(filter: View) -> bool:
@@ -100,6 +120,11 @@ def tile_winograd(
     directly: Callable[[], None],
 ) -> None:
     """`directly` adds the layers for an image that turns out too small."""
+    if dot.input.itemsize == 1:
+        dot = _product_of_points(build.target, dot)
+        plan = plan_sums(build.target, layer, dot)
+    else:
+        layer = replace(layer, input=build.stored_input(layer.input, dot.input))
     batch, height, width, _ = layer.output.shape
     tiles = batch * ceil_div(height, size) * ceil_div(width, size)
     band = _band_height(build.target, layer, size, estimate(tiles))
@@ -111,15 +136,18 @@ def tile_winograd(
 
 def _band_height(target: Target, layer: MatMul, size: int, tiles: int) -> int | None:
     """How many tiles to take through all three layers at once, so that their points stay in the
-    cache. None if the tiles are few, or the weights too many to fetch again for each band.
+    cache. None if the tiles are few. Many weights are fetched again for each band, so it is tall.
     """
     points, (channels, *_, depth) = (size + 2) ** 2, layer.weights.shape
     tile_bytes = points * (depth * layer.input.dtype.itemsize + channels * LANE_BYTES)
-    fitting = (each for each in BAND_HEIGHTS if each * tile_bytes <= target.l2_bytes // 2)
-    height = next(fitting, BAND_HEIGHTS[-1])
     weight_bytes = points * depth * channels * layer.input.dtype.itemsize
-    is_large = tiles >= FEWEST_BANDS * height and tiles * tile_bytes > 2 * target.l2_bytes
-    return height if is_large and weight_bytes <= 2 * target.l2_bytes else None
+    if weight_bytes > 2 * target.l2_bytes:
+        height, caches = BAND_HEIGHTS[0], CACHES_OF_POINTS
+    else:
+        fitting = (each for each in BAND_HEIGHTS if each * tile_bytes <= target.l2_bytes // 3)
+        height, caches = next(fitting, BAND_HEIGHTS[-1]), 2
+    is_large = tiles >= FEWEST_BANDS * height and tiles * tile_bytes > caches * target.l2_bytes
+    return height if is_large else None
 
 
 def _add_winograd(
@@ -131,11 +159,11 @@ def _add_winograd(
     tiles: int,
     band_height: int | None,
 ) -> None:
-    to_points, filter_to_points, from_points = _matrices(size)
+    to_points, filter_to_points, from_points = (
+        _integer_matrices(size) if layer.requantization else _matrices(POINTS[size])
+    )
     (_, height, width, channels), depth = layer.output.shape, layer.input.shape[-1]
-    windows = build.stored_input(layer.input, dot.input)
-    image = windows.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
-    shift = INTEGER_SHIFT if layer.requantization else 0
+    image = layer.input.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
 
     def points(dtype: np.dtype[np.generic], channels: int) -> View:
         """`[point, tile, channels]`. A spare point keeps tiles out of each other's cache sets."""
@@ -145,11 +173,11 @@ def _add_winograd(
         return spaced.slice(0, 0, len(to_points) ** 2)
 
     spread = points(layer.input.dtype, depth)
-    forward = WinogradInput(output=spread, input=image, matrix=to_points)
+    forward = WinogradInput(output=spread, input=image, transform=_pairs_last(to_points))
     products = MatMul(
         output=points(dot.total, channels),
         input=spread,
-        weights=_filter_points(layer.weights, filter_to_points, 1 << shift),
+        weights=_filter_points(layer.weights, filter_to_points),
         bias=literal(np.zeros((1, channels), dot.total)),
         epilogue=Formula.trace(identity, dot.total),
     )
@@ -158,8 +186,8 @@ def _add_winograd(
     inverse = WinogradOutput(
         output=layer.output,
         input=products.output,
-        matrix=from_points,
-        shift=shift,
+        transform=_pairs_first(from_points),
+        divisor=INTEGER_SCALES[size] ** 2 if layer.requantization else 1,
         epilogue=layer.epilogue,
         operands=layer.operands,
         bias=blocks.packed(build, plan.bias),
@@ -186,8 +214,8 @@ def _are_short(weights: View) -> bool:
     return not any((part.view(np.int32) & LOW_BYTE).any() for part in weights.array())
 
 
-def _filter_points(weights: View, to_points: Matrix, gain: int) -> View:
-    both_axes = np.kron(to_points, to_points) * gain
+def _filter_points(weights: View, to_points: Matrix) -> View:
+    both_axes = np.kron(to_points, to_points)
 
     def transform() -> Array:
         taps = weights.array().transpose(1, 2, 0, 3).reshape(9, -1)
@@ -196,14 +224,49 @@ def _filter_points(weights: View, to_points: Matrix, gain: int) -> View:
     return deferred(weights.dtype, (len(both_axes), weights.shape[0], weights.shape[3]), transform)
 
 
-def _matrices(size: int) -> tuple[Matrix, Matrix, Matrix]:
+def _matrices(points: Sequence[float]) -> tuple[Matrix, Matrix, Matrix]:
     """The transforms of the input, the filter and the output, by Toom-Cook interpolation."""
 
     def evaluation(terms: int) -> Matrix:
         at_infinity = np.eye(terms)[-1]
-        return np.vstack([np.vander(POINTS[size], terms, increasing=True), at_infinity])
+        return np.vstack([np.vander(points, terms, increasing=True), at_infinity])
 
-    interpolation = np.linalg.inv(evaluation(size + 2)).T.round(12)
+    interpolation = np.linalg.inv(evaluation(len(points) + 1)).T.round(12)
     # Each row's last factor moves to the filter, whose transform is free.
-    factors = np.array([[row[row != 0][-1]] for row in interpolation])
-    return interpolation / factors, evaluation(3) * factors, evaluation(size).T
+    factors = _last_factors(interpolation)
+    return interpolation / factors, evaluation(3) * factors, evaluation(len(points) - 1).T
+
+
+def _last_factors(matrix: Matrix) -> Matrix:
+    return np.array([[row[row != 0][-1]] for row in matrix])
+
+
+def _integer_matrices(size: int) -> tuple[Matrix, Matrix, Matrix]:
+    to_points, filter_to_points, from_points = _matrices(INTEGER_POINTS[size])
+    filter_to_points *= INTEGER_SCALES[size]
+    if size == 4:  # a corner tap would be multiplied by 576, so the output takes a share of that
+        filter_to_points[-1] /= 4
+        from_points[:, -1] *= 4
+    return to_points.round(), filter_to_points.round(), from_points.round()
+
+
+def _butterflies(span: int) -> Matrix:
+    """Takes the sum and the difference of each pair of opposite points."""
+    matrix = np.eye(span)
+    for first in range(1, span - 1, 2):
+        matrix[first : first + 2, first : first + 2] = [[1, 1], [1, -1]]
+    return matrix
+
+
+def _pairs_last(to_points: Matrix) -> Transform:
+    """Opposite points share a sum of the even inputs, and one of the odd inputs."""
+    butterflies = _butterflies(len(to_points))
+    shared = np.linalg.solve(butterflies, to_points).round(9)
+    factors = _last_factors(shared)
+    return Transform(shared / factors, butterflies * factors.T)
+
+
+def _pairs_first(from_points: Matrix) -> Transform:
+    """Each output needs only the sum of two opposite points, or only their difference."""
+    butterflies = _butterflies(from_points.shape[1])
+    return Transform(butterflies, (from_points @ np.linalg.inv(butterflies)).round(9))

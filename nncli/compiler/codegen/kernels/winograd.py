@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
-from math import isqrt, prod
+from math import prod
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from nncli.compiler.codegen.indexing import advance, moved, tile_start, unravel
 from nncli.compiler.codegen.kernel import Kernel, decode
 from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.values import Index, Pointer, Value, constant
-from nncli.compiler.ir.tiled import Matrix, WinogradInput, WinogradOutput
-from nncli.compiler.ir.views import ceil_div
+from nncli.compiler.ir.tiled import Matrix, Transform, WinogradInput, WinogradOutput
+from nncli.compiler.ir.views import View, ceil_div
 from nncli.model.extents import estimate, exact_quotient
 
 CYCLES_PER_POINT = 4
 GLANCE = 16
-"""The channels of a pixel that are examined at once. No layer here has fewer."""
+"""The channels of a pixel that are examined at once."""
 LOW_HALF = 0xFFFF
 PROBES = (0, 1, -2, -1)
 """The rows and columns of the points that measure a tile. Every input reaches some of them."""
@@ -31,35 +31,50 @@ DWARFED = 2.0**-11
 HUGE = 2.0**80
 """Beyond this measure, a transform may have overflowed."""
 DIRECT_ROWS = 2
+PIXELS_AHEAD = 32
+CACHES_OF_IMAGE = 12
+"""An image of this many times the second-level cache comes from main memory."""
 
 
 def emit_winograd_input(kernel: Kernel, layer: WinogradInput) -> None:
-    image, points, span = layer.input, layer.output, len(layer.matrix)
+    image, points, span = layer.input, layer.output, layer.transform.size
     images, height, width, channels = image.shape
     lanes = min(kernel.target.vector_bytes // image.dtype.itemsize, channels)
     grid = [points.shape[1], ceil_div(channels, lanes)]
     kernel.cycles = estimate(prod(grid)) * span**2 * CYCLES_PER_POINT
+
+    def load(pixel: Pointer) -> Value:
+        _fetch_ahead(kernel, image, pixel)
+        return decode(image.element, pixel.load(lanes))
 
     for (number,) in kernel.share(grid[:1]):
         start, _ = _tile_at(kernel.first_row + number, span - 2, (images, height - 2, width - 2))
         for block in kernel.repeat(grid[1]):
             channel = tile_start(block, lanes, channels)
             corner = moved(kernel.address(image), [*start, channel], image.strides)
-            places = (moved(corner, at, image.strides[1:]) for at in product(range(span), repeat=2))
-            tile = [decode(image.element, place.load(lanes)) for place in places]
+            halfway = _columns_transformed(
+                kernel, layer.transform, load, corner, image.strides[1:3]
+            )
             first = moved(kernel.address(points), [0, number, channel], points.strides)
-            for point, value in enumerate(_transform(layer.matrix, tile)):
-                (first + point * points.strides[0]).store(value)
+            for row in kernel.repeat(span):
+                own = moved(first, [row], [span * points.strides[0]]).opaque()
+                for column, value in enumerate(_apply(layer.transform, halfway(row))):
+                    (own + column * points.strides[0]).store(value)
 
 
 def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
-    points, size = layer.input, len(layer.matrix)
+    points, size = layer.input, layer.transform.size
     *extents, channels = layer.output.shape
     blocks, block_width = layer.bias.shape
     lanes, grid = kernel.target.lanes, points.shape[1:2]
     kernel.cycles = (
         estimate(prod(grid)) * blocks * points.shape[0] * block_width / lanes * CYCLES_PER_POINT
     )
+    strides = (size + 2) * points.strides[0], points.strides[0]
+
+    def load(lane: int, point: Pointer) -> Value:
+        return (point + lane).load(min(lanes, channels - lane)).resize(lanes)
+
     for (number,) in kernel.share(grid):
         corner, shared = _tile_at(kernel.first_row + number, size, extents)
         may_be_exact = _has_short_inputs(kernel, layer, corner) if layer.has_short_weights else None
@@ -67,27 +82,46 @@ def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
             block = Block(kernel, layer, [each])
             channel = tile_start(each, block_width, channels)
             first = moved(kernel.address(points), [0, number, channel], points.strides)
-            by_vector = []
-            for lane in range(0, block_width, lanes):
-                places = (first + n * points.strides[0] + lane for n in range(points.shape[0]))
-                tile = [place.load(min(lanes, channels - lane)).resize(lanes) for place in places]
-                sums = _transform(layer.matrix, tile)
-                by_vector.append([total >> layer.shift if layer.shift else total for total in sums])
+            halfway = [
+                _columns_transformed(kernel, layer.transform, partial(load, lane), first, strides)
+                for lane in range(0, block_width, lanes)
+            ]
+            # Floats have one vector to a block.
+            least = [constant(kernel, np.inf, np.float32, lanes)] if layer.direct else []
+            for row in kernel.repeat(size, least):
+                lines = (_apply(layer.transform, vector(row)) for vector in halfway)
+                sums = [[_divided(total, layer.divisor) for total in line] for line in lines]
+                if layer.direct:
+                    least[0] = least[0].minimum(_in_pairs(Value.minimum, list(map(abs, sums[0]))))
+                _store_rows(kernel, layer, block, sums, [*corner, channel], shared, row)
             if not layer.direct:
-                _store_rows(kernel, layer, block, by_vector, [*corner, channel], shared)
                 continue
-            is_doubtful = _is_doubtful(tile, sums)  # floats have one vector to a block
-            _store_rows(kernel, layer, block, by_vector, [*corner, channel], shared)
+            places = product([probe % (size + 2) for probe in PROBES], repeat=2)
+            is_doubtful = _is_doubtful(
+                [load(0, moved(first, at, strides)) for at in places], *least
+            )
             with kernel.when(is_doubtful if may_be_exact is None else is_doubtful | may_be_exact):
                 _sum_directly(kernel, layer, each, [*corner, channel], shared)
 
 
-def _is_doubtful(points: Sequence[Value], sums: Sequence[Value]) -> Value:
-    """Whether the rounding of a tile's points, or a NaN among them, may show in one of its sums."""
-    span = isqrt(len(points))
-    probes = (points[row % span * span + column % span] for row, column in product(PROBES, PROBES))
+def _fetch_ahead(kernel: Kernel, image: View, pixel: Pointer) -> None:
+    """A transform walks several rows in short bursts, which the CPU does not foresee."""
+    is_large = estimate(image.buffer.nbytes) > CACHES_OF_IMAGE * kernel.target.l2_bytes
+    if is_large and image.strides[-1] == 1:
+        (pixel + PIXELS_AHEAD * image.strides[2]).prefetch()
+
+
+def _divided(total: Value, divisor: int) -> Value:
+    """The exact quotient. An odd number has an inverse among the integers that wrap around."""
+    shift = (divisor & -divisor).bit_length() - 1
+    if (odd := divisor >> shift) > 1:
+        total = total * int(np.uint32(pow(odd, -1, 2**32)).view(np.int32))
+    return total >> shift if shift else total
+
+
+def _is_doubtful(probes: Sequence[Value], least: Value) -> Value:
+    """Whether the rounding of a tile's points, or a NaN among them, may show in its least sum."""
     measure = _in_pairs(operator.add, list(map(abs, probes)))
-    least = _in_pairs(Value.minimum, list(map(abs, sums)))
     is_lost = (least < measure * NOISE) | ~(measure < HUGE)  # the latter is true of NaN
     floor = measure * DWARFED
     return is_lost.any() | ((least < floor).any() & ~(least > floor).any())
@@ -107,24 +141,32 @@ def _store_rows(
     by_vector: Sequence[Sequence[Value]],
     position: Sequence[Index],
     shared: Sequence[Index],
+    first_row: Index,
 ) -> None:
     """Adds the bias to whole rows of a tile's sums, and ends them.
 
     Tiles round differently, so a pixel must have one owner. A shared one is therefore stored over
     the tile's nearest own pixel, whose right value comes later.
     """
-    views, size = (layer.output, *layer.operands), len(layer.matrix)
+    views, size = (layer.output, *layer.operands), layer.transform.size
     biases = [block.bias(vector) for vector in range(len(by_vector))]
     by_pixel = list(zip(*by_vector, strict=True))
     sums = [total + bias for pixel in by_pixel for total, bias in zip(pixel, biases, strict=True)]
     corners = advance(list(map(kernel.address, views)), views, position)
-    places = (map(_later, divmod(n, size), shared) for n in range(len(by_pixel)))
-    pixels = [advance(corners, views, [0, *place]) for place in places]
+    pixels = []
+    for row in range(len(by_pixel) // size):
+        starts = advance(corners, views, [0, _later(first_row + row, shared[0])])
+        starts = [start.opaque() for start in starts]
+        pixels += (advance(starts, views, [0, 0, _later(n, shared[1])]) for n in range(size))
+    for pixel in pixels:
+        for view, pointer in zip(views, pixel, strict=True):
+            _fetch_ahead(kernel, view, pointer)
     store_pixels(kernel, layer, block, sums, pixels, layer.bias.shape[-1])
 
 
-def _later(own: int, shared: Index) -> Index:
-    return shared.maximum(own) if isinstance(shared, Value) else max(shared, own)
+def _later(own: Index, shared: Index) -> Index:
+    """Only a tile whose place is known while compiling has an integer `shared`, and that is 0."""
+    return shared.maximum(own) if isinstance(shared, Value) else own
 
 
 def _has_short_inputs(kernel: Kernel, layer: WinogradOutput, corner: Sequence[Index]) -> Value:
@@ -133,18 +175,19 @@ def _has_short_inputs(kernel: Kernel, layer: WinogradOutput, corner: Sequence[In
     Each window holds one of the tile's middle pixels, so it is enough to look at those. Their first
     few channels nearly always settle it.
     """
-    image, middle = layer.direct[0], range(2, max(len(layer.matrix), 3))
+    image, middle = layer.direct[0], range(2, max(layer.transform.size, 3))
     depth, start = image.shape[-1], moved(kernel.address(image), corner, image.strides)
     pixels = [moved(start, at, image.strides[1:]) for at in product(middle, repeat=2)]
+    glance = min(GLANCE, depth)
 
     def rounds(pixel: Pointer) -> Value:
-        bits = decode(image.element, pixel.load(GLANCE)).bitcast(np.int32)
+        bits = decode(image.element, pixel.load(glance)).bitcast(np.int32)
         return (bits & LOW_HALF).astype(np.bool_).any()
 
     verdicts = list(map(rounds, pixels))
-    more = reduce(operator.and_, verdicts).select(1, kernel.index(ceil_div(depth, GLANCE)))
+    more = reduce(operator.and_, verdicts).select(1, kernel.index(ceil_div(depth, glance)))
     for part in kernel.loop(more, verdicts, start=1, may_be_empty=True):
-        channel = tile_start(part, GLANCE, depth)
+        channel = tile_start(part, glance, depth)
         verdicts[:] = [v | rounds(at + channel) for v, at in zip(verdicts, pixels, strict=True)]
     return ~reduce(operator.and_, verdicts)
 
@@ -157,8 +200,8 @@ def _sum_directly(
     shared: Sequence[Index],
 ) -> None:
     """Computes one block of a tile again, as a plain convolution."""
-    (image, filter), size, lanes = layer.direct, len(layer.matrix), kernel.target.lanes
-    batch, top, left, channel = position
+    (image, filter), size, lanes = layer.direct, layer.transform.size, kernel.target.lanes
+    batch, top, left, _ = position
     for turn in kernel.repeat(size // DIRECT_ROWS):
         corner = [batch, top + turn * DIRECT_ROWS, left]
         start = moved(kernel.address(image), corner, image.strides)
@@ -170,10 +213,8 @@ def _sum_directly(
             for pixel, total in enumerate(sums):
                 x = moved(first, divmod(pixel, size), image.strides[1:]).load()
                 sums[pixel] = weights.multiply_add(decode(image.element, x), total)
-        later = shared[0] - turn * DIRECT_ROWS, shared[1]
-        _store_rows(
-            kernel, layer, Block(kernel, layer, [number]), [sums], [*corner, channel], later
-        )
+        block = Block(kernel, layer, [number])
+        _store_rows(kernel, layer, block, [sums], position, shared, turn * DIRECT_ROWS)
 
 
 def _tile_at(number: Index, size: int, extents: Sequence[int]) -> tuple[list[Index], list[Index]]:
@@ -188,14 +229,38 @@ def _tile_at(number: Index, size: int, extents: Sequence[int]) -> tuple[list[Ind
     return [image, *starts], shared
 
 
-def _transform(matrix: Matrix, tile: Sequence[Value]) -> list[Value]:
-    """`matrix @ tile @ matrix.T`, both in row-major order."""
-    span = matrix.shape[1]
-    columns = [_apply(matrix, tile[column::span]) for column in range(span)]
-    return [value for row in zip(*columns, strict=True) for value in _apply(matrix, row)]
+def _columns_transformed(
+    kernel: Kernel,
+    transform: Transform,
+    load: Callable[[Pointer], Value],
+    corner: Pointer,
+    strides: Sequence[int],
+) -> Callable[[Index], list[Value]]:
+    """Transforms a tile's columns. Gives a function that loads a row of the results.
+
+    A tile would not fit the registers anyway, and loops make far less code to compile.
+    """
+    span = transform.first.shape[1]
+    for column in kernel.loop(span):
+        top = moved(corner, [0, column], strides).opaque()
+        results = _apply(transform, [load(top + row * strides[0]) for row in range(span)])
+        lanes, dtype = results[0].lanes, results[0].dtype
+        kept = kernel.stack(transform.size * span * lanes * dtype.itemsize).cast(dtype)
+        for row, value in enumerate(results):
+            moved(kept, [row, column], [span * lanes, lanes]).store(value)
+
+    def load_row(row: Index) -> list[Value]:
+        first = moved(kept, [row], [span * lanes])
+        return [(first + column * lanes).load(lanes) for column in range(span)]
+
+    return load_row
 
 
-def _apply(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+def _apply(transform: Transform, values: Sequence[Value]) -> list[Value]:
+    return _multiply(transform.second, _multiply(transform.first, values))
+
+
+def _multiply(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
     results = []
     for row in matrix:
         terms = [(float(factor), value) for factor, value in zip(row, values, strict=True)]
@@ -204,7 +269,9 @@ def _apply(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
         for factor, value in rest:
             if abs(factor) == 1:
                 total = total + value if factor > 0 else total - value
-            elif factor:
+            elif factor and value.dtype.kind == "f":
                 total = value.multiply_add(factor, total)
+            elif factor:
+                total = total + value * factor if factor > 0 else total - value * -factor
         results.append(total)
     return results

@@ -12,6 +12,7 @@ import numpy as np
 from nncli.compiler.codegen import primitives
 from nncli.compiler.codegen.function import Function
 from nncli.compiler.codegen.indexing import tile_start, unravel
+from nncli.compiler.codegen.shuffles import load_strided
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, constant
 from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.formulas import Expression, Formula
@@ -61,7 +62,7 @@ def read(view: View, pointer: Pointer, lanes: int) -> Value | TableReader:
     stride = view.strides[-1] if lanes > 1 else 1
     if isinstance(view, Table):
         return TableReader(view.element, pointer, lanes, stride)
-    return decode(view.element, pointer.load(lanes, stride))
+    return decode(view.element, load_strided(pointer, lanes, stride))
 
 
 def _are_enough(units: Sequence[int], each: Sequence[int]) -> bool:
@@ -179,6 +180,8 @@ class Kernel(Function):
                 return constant(self, node.attribute, node.dtype)
             case "call":
                 return self.evaluate(node.attribute, *operands)
+            case "rarely":
+                return self._rarely(node.attribute, *operands)
             case "at":
                 assert isinstance(arguments[0], TableReader)
                 return arguments[0].at(operands[0])
@@ -193,6 +196,12 @@ class Kernel(Function):
             case "rounding_shift":
                 return primitives.rounding_shift(self.target, *operands)
         return operands[0].make(node.operation, operands, node.dtype)
+
+    def _rarely(self, formula: Formula, condition: Value, x: Value, usual: Value) -> Value:
+        result, is_needed = [usual], condition.any() if condition.lanes > 1 else condition
+        for _ in self.loop(is_needed.astype(np.int64), result, may_be_empty=True):
+            result[0] = condition.select(self.evaluate(formula, x), usual)
+        return result[0]
 
     def finish(
         self, layer: Computation, results: Sequence[Value], pointers: Sequence[Pointer], lanes: int

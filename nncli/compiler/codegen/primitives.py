@@ -95,16 +95,16 @@ def interleave(dot: DotProduct, members: Sequence[Value]) -> list[Value]:
     # A missing member meets zero weights, so any value will do.
     padded = [*members, *[members[-1]] * (dot.group - len(members))]
     if dot.group == 2:
-        return _zip(*padded)
-    halves = zip(_zip(*padded[:2]), _zip(*padded[2:]), strict=True)
+        return zip_halves(*padded)
+    halves = zip(zip_halves(*padded[:2]), zip_halves(*padded[2:]), strict=True)
     return [
         quads.bitcast(first.dtype)
         for left, right in halves
-        for quads in _zip(left.bitcast(np.int16), right.bitcast(np.int16))
+        for quads in zip_halves(left.bitcast(np.int16), right.bitcast(np.int16))
     ]
 
 
-def _zip(a: Value, b: Value) -> list[Value]:
+def zip_halves(a: Value, b: Value) -> list[Value]:
     """Alternates the elements of the lower, and of the upper, half of each 16 bytes."""
     each = SHUFFLE_BYTES // a.dtype.itemsize
     return [

@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from nncli.compiler.ir.formulas import Expression, named
+from nncli.compiler.ir.formulas import Expression, named, rarely
 from nncli.ops.numerics.erf import ERF_LIMIT, ERF_POLYNOMIAL
 
 LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 LN2_LOW = math.log(2) - LN2_HIGH
 TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410  # 2 ** 192 / 2π
 EXACT_BITS = 28  # float64 holds the product of a float32 and a number this long
+LARGEST_USUAL_ANGLE = 2.0**20
+
+# Minimax fits, the lowest power first, with their ranges and relative errors.
+# (e ** r - 1) / r, for |r| up to ln 2 / 2: 1.3e-8
+EXPM1_POLYNOMIAL = 1, 0.499999982, 0.166665437, 0.0416671996, 0.0083665138, 0.00138825225
+# ln(1 + m) / m, for 1 + m from √½ to √2: 3e-8
+LOG1P_POLYNOMIAL = (
+    *(1, -0.499999916, 0.333339502, -0.250017552, 0.199620724),
+    *(-0.165705094, 0.14917972, -0.143075115, 0.0873483462),
+)
+# tanh(x) / x in powers of x², for |x| up to 9: 2.2e-8
+TANH_NUMERATOR = 1, 0.133826885541, 3.49745918233e-3, 2.06358461798e-5, 1.33843218571e-8
+TANH_DENOMINATOR = 1, 0.46716009802, 0.0258843667239, 3.28851976756e-4, 7.79026226088e-7
+# sin(πr) / r in powers of r², for |r| up to ½: 5.3e-9
+SINE_POLYNOMIAL = 3.14159263689, -5.16770968477, 2.55006972605, -0.598242125672, 0.0775603869233
 
 
 def largest(a: Expression, b: Expression) -> Expression:
@@ -56,12 +73,12 @@ def floor_mod(a: Expression, b: Expression) -> Expression:
 
 @named
 def sin(x: Expression) -> Expression:
-    return x.equals(0).select(x, _sine_of_turns(_turns(x)))
+    return x.equals(0).select(x, _wave(x, phase=0))
 
 
 @named
 def cos(x: Expression) -> Expression:
-    return _sine_of_turns(_turns(x) + 0.25)
+    return _wave(x, phase=0.5)
 
 
 @named
@@ -79,55 +96,57 @@ def atan2(y: Expression, x: Expression) -> Expression:
 
 @named
 def exp(x: Expression) -> Expression:
-    """`2 ** n * e ** r`, with `r` so small that a short Taylor series gives `e ** r`."""
-    info = np.finfo(x.dtype)
-    limit = 1.5 * math.log(info.max)
-    n, r = _split_exponent(x.clamp(-limit, limit))
+    """`2 ** n * e ** r`, with `r` so small that a short polynomial gives `e ** r`."""
+    limit = 1.5 * math.log(np.finfo(x.dtype).max)
     # Two factors, so that results may overflow or become subnormal.
-    first = n >> 1
-    return (_expm1_series(r) + 1) * _power_of_two(first, x) * _power_of_two(n - first, x)
+    both, r = _split_exponent(x.clamp(-limit, limit), factors=2)
+    first = both >> 1
+    return _exp_near_0(r) * _power_of_two(first) * _power_of_two(both - first)
 
 
 @named
 def rounded_exp(x: Expression) -> Expression:
     """For a float32: the exponential in float64's precision, and then rounded."""
-    n, r = _split_exponent(x.clamp(-200, 200).astype(np.float64))
+    exponent, r = _split_exponent(x.clamp(-200, 200).astype(np.float64))
     series = _polynomial(r, [1 / math.factorial(k) for k in range(14)])
-    return (series * _power_of_two(n, r)).astype(np.float32)
+    return (series * _power_of_two(exponent)).astype(np.float32)
 
 
 @named
-def exp_up_to_80(x: Expression) -> Expression:
-    """A quicker `exp` for float32 values up to 80. Results below about 1e-38 become 0."""
-    n, r = _split_exponent(x.maximum(-88))
-    scale = _power_of_two(n, x)
-    return _expm1_series(r).multiply_add(scale, scale)
+def exp_up_to_89(x: Expression) -> Expression:
+    """A quicker `exp` for float32. Results below about 1e-38 become 0, and above 2e38 infinite."""
+    exponent, r = _split_exponent(x.maximum(-88))
+    return _exp_near_0(r) * _power_of_two(exponent)
 
 
 @named
 def expm1(x: Expression) -> Expression:
     """`e ** x - 1`, accurate near 0. `x` is clamped to ±80."""
-    n, r = _split_exponent(x.clamp(-80, 80))
-    scale = _power_of_two(n, x)
-    return _expm1_series(r).multiply_add(scale, scale - 1)
+    exponent, r = _split_exponent(x.clamp(-80, 80))
+    scale = _power_of_two(exponent)
+    return (r * _polynomial(r, EXPM1_POLYNOMIAL)).multiply_add(scale, scale - 1)
 
 
 @named
 def logistic(x: Expression) -> Expression:
-    return 1 / (exp(-x) + 1)
+    return 1 / (exp_up_to_89(-x.maximum(-89)) + 1)
 
 
 @named
 def tanh(x: Expression) -> Expression:
-    decay = expm1(abs(x) * -2)
-    return (decay / (decay + 2)).apply("copysign", x)
+    """Within 4.2e-7. The quotient passes 1 before the limit, so large values give exactly ±1."""
+    x = x.clamp(-11, 11)
+    square = x * x
+    quotient = x * _polynomial(square, TANH_NUMERATOR) / _polynomial(square, TANH_DENOMINATOR)
+    return quotient.clamp(-1, 1)
 
 
 @named
 def erf(x: Expression) -> Expression:
-    """The reference's formula."""
+    """The reference's formula, with a tanh that is more accurate than the one above."""
     limited = x.clamp(-ERF_LIMIT, ERF_LIMIT)
-    return tanh(limited * _polynomial(limited * limited, ERF_POLYNOMIAL[::-1]))
+    decay = expm1(abs(limited) * _polynomial(limited * limited, ERF_POLYNOMIAL[::-1]) * -2)
+    return (decay / (decay + 2)).apply("copysign", x)
 
 
 @named
@@ -136,31 +155,50 @@ def gelu(x: Expression) -> Expression:
     limit = ERF_LIMIT * math.sqrt(2)
     terms = [-math.sqrt(2) * c / 2**power for power, c in enumerate(ERF_POLYNOMIAL[::-1])]
     limited = x.clamp(-limit, limit)
-    factor = 1 / (exp_up_to_80(limited * _polynomial(limited * limited, terms)) + 1)
+    factor = 1 / (exp_up_to_89(limited * _polynomial(limited * limited, terms)) + 1)
     return (x < -limit).select(0, factor) * x
 
 
 @named
 def log(x: Expression) -> Expression:
-    """Computed in float64, where no value that came from float32 is subnormal."""
-    if x.dtype == np.float32:
-        return log(x.astype(np.float64)).astype(np.float32)
-    root_half = int(np.float64(math.sqrt(0.5)).view(np.int64))
-    bits = x.bitcast(np.int64)
-    n = bits - root_half >> 52
-    mantissa = (bits - (n << 52)).bitcast(np.float64)
+    """For a float32. A subnormal one is first made normal."""
+    is_tiny = x < 2.0**-126
+    n, mantissa = _split_mantissa(is_tiny.select(x * 2.0**23, x))
+    n, m = is_tiny.select(n - 23, n), mantissa - 1
+    finite = n.multiply_add(math.log(2), m * _polynomial(m, LOG1P_POLYNOMIAL))
+    return _with_special_logarithms(x, finite)
+
+
+def _wide_log(x: Expression) -> Expression:
+    """For a float64 that came from float32, and so is not subnormal."""
+    n, mantissa = _split_mantissa(x)
     s = (mantissa - 1) / (mantissa + 1)
     series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(7)])
-    finite = n.astype(np.int32).astype(np.float64).multiply_add(math.log(2), series)
-    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(finite, special)
+    return _with_special_logarithms(x, n.multiply_add(math.log(2), series))
+
+
+def _split_mantissa(x: Expression) -> tuple[Expression, Expression]:
+    """A whole `n` and an `m` from √½ to √2, with `x = m * 2 ** n`."""
+    integer, length = f"i{x.dtype.itemsize}", np.finfo(x.dtype).nmant
+    bits = x.bitcast(integer)
+    n = bits - int(x.dtype.type(math.sqrt(0.5)).view(integer)) >> length
+    return n.astype(np.int32).astype(x.dtype), (bits - (n << length)).bitcast(x.dtype)
+
+
+def _with_special_logarithms(x: Expression, finite: Expression) -> Expression:
+    def special(x: Expression) -> Expression:
+        return x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+
+    return rarely(~((x > 0) & (x < math.inf)), special, x, finite)
 
 
 @named
 def power(base: Expression, exponent: Expression) -> Expression:
     """C's `powf`, through float64 so that large results keep their last digits."""
     size = abs(base)
-    result = exp(log(size.astype(np.float64)) * exponent.astype(np.float64)).astype(np.float32)
+    result = exp(_wide_log(size.astype(np.float64)) * exponent.astype(np.float64)).astype(
+        np.float32
+    )
     result = size.equals(1).select(1, result)
     is_whole = exponent.apply("trunc").equals(exponent)
     is_odd = is_whole & ~(exponent * 0.5).apply("trunc").equals(exponent * 0.5)
@@ -169,46 +207,62 @@ def power(base: Expression, exponent: Expression) -> Expression:
     return exponent.equals(0).select(1, undefined.select(math.nan, signed))
 
 
-def _turns(radians: Expression) -> Expression:
-    """A float32 angle of any size, as a few turns in float64.
+def _wave(radians: Expression, phase: float) -> Expression:
+    """The sine of a float32 angle plus `phase` half turns, computed in float64."""
 
-    1 / 2π is cut into pieces whose products with it are exact, so each can drop its whole turns.
-    """
-    x, rest = radians.astype(np.float64), TURNS_PER_RADIAN
-    turns = x.like(0)
-    for bits in (*[EXACT_BITS] * 4, 53):
+    def of_any_angle(radians: Expression) -> Expression:
+        x = radians.astype(np.float64)
+        products = (x * piece for piece in _pieces_of_inverse_tau(*[EXACT_BITS] * 4, 53))
+        turns = reduce(operator.add, (each - each.apply("trunc") for each in products))
+        return _sine(turns, [2], phase)
+
+    pieces = [2 * piece for piece in _pieces_of_inverse_tau(EXACT_BITS, 53)]
+    usual = _sine(radians.astype(np.float64), pieces, phase)
+    return rarely(abs(radians) > LARGEST_USUAL_ANGLE, of_any_angle, radians, usual)
+
+
+def _pieces_of_inverse_tau(*lengths: int) -> list[float]:
+    """A short piece's product with a float32 is exact, and so can drop its whole turns."""
+    pieces, rest = [], TURNS_PER_RADIAN
+    for bits in lengths:
         lower = rest % 2 ** (rest.bit_length() - bits)
-        product, rest = x * ((rest - lower) / 2**192), lower
-        turns += product - product.apply("trunc")
-    return turns
+        pieces.append((rest - lower) / 2**192)
+        rest = lower
+    return pieces
 
 
-def _sine_of_turns(turns: Expression) -> Expression:
-    turns = turns - round_half_even(turns)
-    mirrored = turns.like(0.5).apply("copysign", turns) - turns
-    angle = (abs(turns) > 0.25).select(mirrored, turns) * math.tau
-    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
-    return (angle * _polynomial(angle * angle, terms)).astype(np.float32)
+def _sine(x: Expression, pieces: Sequence[float], phase: float) -> Expression:
+    """Of `x * sum(pieces) + phase` half turns. Each whole one changes the sign."""
+    magic = 1.5 * 2.0**52  # adding it leaves the nearest whole number in the low bits
+    shifted = x.multiply_add(sum(pieces), phase) + magic
+    rest = magic - shifted + phase if phase else magic - shifted
+    for piece in pieces:
+        rest = x.multiply_add(piece, rest)
+    rest = (rest.bitcast(np.int64) ^ shifted.bitcast(np.int64) << 63).bitcast(np.float64)
+    return (rest * _polynomial(rest * rest, SINE_POLYNOMIAL)).astype(np.float32)
 
 
-def _split_exponent(x: Expression) -> tuple[Expression, Expression]:
-    """An integer `n` and a remainder `r`, with `x = n * ln 2 + r`."""
-    # Adding this pushes the fraction out of the mantissa, and leaves `n` in its low bits.
-    magic = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
+def _split_exponent(x: Expression, factors: int = 1) -> tuple[Expression, Expression]:
+    """With `x = n * ln 2 + r`: the sum of the exponent fields of the factors of `2 ** n`, and `r`.
+
+    Only the sum's low bits count.
+    """
+    # Adding this pushes the fraction out of the mantissa, and leaves the sum in its low bits.
+    info = np.finfo(x.dtype)
+    magic = x.like(1.5 * 2.0**info.nmant + factors * (info.maxexp - 1))
     shifted = x.multiply_add(1 / math.log(2), magic)
     n = shifted - magic
     remainder = n.multiply_add(-LN2_LOW, n.multiply_add(-LN2_HIGH, x))
-    integer = f"i{x.dtype.itemsize}"
-    return shifted.bitcast(integer) - magic.bitcast(integer), remainder
+    return shifted.bitcast(f"i{x.dtype.itemsize}"), remainder
 
 
-def _power_of_two(n: Expression, like: Expression) -> Expression:
-    info = np.finfo(like.dtype)
-    return (n + (info.maxexp - 1) << info.nmant).bitcast(like.dtype)
+def _power_of_two(exponent_field: Expression) -> Expression:
+    dtype = np.dtype(f"f{exponent_field.dtype.itemsize}")
+    return (exponent_field << np.finfo(dtype).nmant).bitcast(dtype)
 
 
-def _expm1_series(r: Expression) -> Expression:
-    return r * _polynomial(r, [1 / math.factorial(k) for k in range(1, 8)])
+def _exp_near_0(r: Expression) -> Expression:
+    return _polynomial(r, (1, *EXPM1_POLYNOMIAL))
 
 
 def _polynomial(x: Expression, coefficients: Sequence[float]) -> Expression:

@@ -26,7 +26,7 @@ class Expression(Arithmetic):
     operands: tuple[Expression, ...]
     dtype: DType
     attribute: Any = None
-    """A constant's number, the entries of a `look_up`, or the formula that a `call` applies."""
+    """A constant's number, the entries of a `look_up`, or a `call`'s or `rarely`'s formula."""
 
     def like(self, number: float) -> Expression:
         return Expression("constant", (), self.dtype, number)
@@ -91,6 +91,15 @@ class Formula:
 
 def identity(value: Expression) -> Expression:
     return value
+
+
+def rarely(
+    condition: Expression, function: Function, x: Expression, usual: Expression
+) -> Expression:
+    """`condition.select(function(x), usual)`. Only a vector that needs the function computes it."""
+    return Expression(
+        "rarely", (condition, x, usual), usual.dtype, Formula.trace(function, x.dtype)
+    )
 
 
 def named(function: Function) -> Function:

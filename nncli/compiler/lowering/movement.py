@@ -74,7 +74,14 @@ def move_blocks(context: Context, op: BlockMove) -> View:
     if isinstance(op, SpaceToBatch):
         x = context.pad(x, op.widths)
     shape, order = op.regrouping
-    return context.reshape(x, shape).transpose(order)
+    moved, y = (
+        context.reshape(x, shape).transpose(order),
+        allocate(x.element, op.y.dims, x.memory_order()),
+    )
+    if y.is_dense or not (blocks := y.try_reshape(moved.shape)):
+        return moved
+    context.copy(blocks, moved)  # so planes stay planes
+    return y
 
 
 @lowers("CHANNEL_SHUFFLE")

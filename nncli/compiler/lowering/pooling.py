@@ -12,12 +12,14 @@ from nncli.compiler.ir.views import View, literal
 from nncli.compiler.lowering.context import Context, clamp, lowers, require_short_table
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.windows import patches
-from nncli.model.extents import bounds, is_fixed
+from nncli.model.extents import bounds, estimate, is_fixed
 from nncli.ops.common.window import Sweep, Window
 from nncli.ops.families.pooling import Pool
 
 TAP_AXES = (3, 4)
 TAPS_TO_SEPARATE = 5
+SHORTEST_ROW = 8
+"""Planes with shorter rows are transposed first, so that vectors can go along the channels."""
 MOST_TAPS_FOR_FLOAT32 = 2**15
 
 
@@ -76,7 +78,8 @@ def _fold(
         # Large windows that overlap share the work down their columns.
         x = _fold(context, x, Window(rows, Sweep(columns.extent, 1)), combine, initial, term)
         return _fold(context, x, Window(Sweep(rows.positions, 1), columns), combine, initial)
-    windows = patches(context, x, window, initial)
+    has_long_rows = max(map(estimate, (columns.positions, columns.taps))) >= SHORTEST_ROW
+    windows = patches(context, x, window, initial, keeps_order=x.strides[2] == 1 and has_long_rows)
     return context.reduce(TAP_AXES, combine, initial, windows, term=term).pick(4, 0).pick(3, 0)
 
 

@@ -11,10 +11,13 @@ from nncli.compiler.ir.views import View, allocate
 from nncli.compiler.lowering.context import Context, lowers, require_short_table
 from nncli.compiler.lowering.operands import element_of
 from nncli.model import Array
-from nncli.model.extents import is_fixed, minimum
+from nncli.model.extents import estimate, is_fixed, minimum
 from nncli.ops.families.resize import COLUMNS, ROWS, Resize, ResizeBilinear, ResizeNearestNeighbor
 
 Places = Array | View  # a number for each output row, or for each column
+
+FEWEST_CHANNELS_TO_JOIN = 8
+"""A vector of a pixel's channels is quicker to blend than one that is picked from a plane."""
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR")
@@ -85,7 +88,9 @@ def bilinear(context: Context, op: ResizeBilinear) -> View:
     )
     if only_copies and op.x.dtype != np.int8:  # truncation raises a negative value by one
         return _pick(context, x, above, before)
-    zero_point = op.x.zero_point
+    if estimate(x.shape[3]) >= FEWEST_CHANNELS_TO_JOIN:
+        x = context.with_contiguous_rows(x)
+    zero_point, order = op.x.zero_point, x.memory_order()
 
     def weigh(table: Expression, offset: Expression, weight: Expression) -> Expression:
         stored = table.at(offset) + zero_point if op.x.quantized else table.at(offset)
@@ -93,7 +98,7 @@ def bilinear(context: Context, op: ResizeBilinear) -> View:
 
     def weighted_rows(indexes: Places, weights: View) -> View:
         table, offsets = context.indexed(x, ROWS, indexes)
-        output = allocate(np.float32, table.shape)
+        output = allocate(np.float32, table.shape, order)
         return context.assign(output, weigh, table, offsets, weights)
 
     def blend(
@@ -109,5 +114,5 @@ def bilinear(context: Context, op: ResizeBilinear) -> View:
     top, left = context.indexed(weighted_rows(above, up), COLUMNS, before)
     bottom, right = context.indexed(weighted_rows(below, down), COLUMNS, after)
     return context.assign(
-        allocate(element_of(op.y), op.y.dims), blend, top, bottom, left, right, across
+        allocate(element_of(op.y), op.y.dims, order), blend, top, bottom, left, right, across
     )

@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from nncli.compiler.ir.fixed_point import bit_length, doubling_high_multiply
-from nncli.compiler.ir.float_math import exp, exp_up_to_80, log
+from nncli.compiler.ir.float_math import exp, exp_up_to_89, log
 from nncli.compiler.ir.formulas import Expression, named
 from nncli.compiler.ir.views import Table, View, literal
 from nncli.compiler.lowering.context import Context, lowers
@@ -24,7 +24,7 @@ def softmax(context: Context, op: Exponential) -> View:
     if isinstance(op, Softmax) and op.x.quantized:
         return _quantized(context, op, x, peaks)
     logits = context.map(np.float32, lambda x, peak: (x - peak) * op.beta, x, peaks)
-    powers = context.map(np.float32, exp_up_to_80 if op.beta > 0 else exp, logits)
+    powers = context.map(np.float32, exp_up_to_89 if op.beta > 0 else exp, logits)
     sums = context.reduce(axes, operator.add, 0, powers)
     if op.name == "SOFTMAX":
         # Only an empty row sums to 0. A product that takes the shares later must get 0 from it.

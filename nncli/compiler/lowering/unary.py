@@ -86,6 +86,9 @@ def cast(context: Context, op: Cast) -> View:
         stored = value + op.x.zero_point if op.x.quantized else value
         if dtype.kind in "fb":
             return stored.astype(dtype)
+        if stored.dtype == np.float32 and dtype == np.int32:  # whose highest is no float32
+            inside = _without_nan(stored).clamp(-(2.0**31), 2.0**31 - 128).astype(np.int32)
+            return (stored >= 2.0**31).select(2**31 - 1, inside)
         limited = _without_nan(stored.astype(np.float64)).clamp(*stored_range(op.y))
         return limited.astype(np.int32).astype(dtype) - op.y.zero_point
 

@@ -1,6 +1,9 @@
 """A driver whose support, costs and faults a test chooses."""
 
 from nncli.devices import Cost, DeviceInfo, Interpreter, Performance, Refusal
+from nncli.devices.probing import Prober
+from nncli.graph import validate
+from nncli.model import Model
 
 
 class FakeDriver:
@@ -20,3 +23,20 @@ class FakeDriver:
     def prepare(self, graph, options):
         self.prepared.append([operation.type for operation in graph.operations])
         return Interpreter(graph, options, self.info.extensions)
+
+
+class SilentDriver:
+    """Another driver with its reasons hidden, as a real NNAPI's are. It keeps what it is asked."""
+
+    def __init__(self, driver):
+        self.info = driver.info
+        self.prepare = driver.prepare
+        self.batches = []
+        self.supports = Prober(self.accepts, self.info).supports
+        self._driver = driver
+
+    def accepts(self, graphs):
+        self.batches.append(graphs)
+        for graph in graphs:
+            assert validate(Model(graph), self.info.feature_level)
+        return [[refusal is None for refusal in self._driver.supports(g)] for g in graphs]

@@ -86,6 +86,19 @@ class Refusal:
     fix: str = ""
 
 
+def refusal_inside(answers: Mapping[Graph, Sequence[Refusal | None]]) -> Refusal | None:
+    """The refusal of an IF or WHILE, if the device refuses an operation in these branches of it."""
+    for branch, refusals in answers.items():
+        for index, refusal in enumerate(refusals):
+            if refusal is None:
+                continue
+            if branch.branches(branch.operations[index]):
+                return refusal  # it names the innermost operation already
+            reason = f"inside it, {branch.describe_operation(index)}: {refusal.reason}"
+            return Refusal(reason, refusal.cause or refusal.reason, refusal.fix)
+    return None
+
+
 class Cache(Protocol):
     """Where a driver may keep compiled code. It never raises: a damaged entry is a miss."""
 

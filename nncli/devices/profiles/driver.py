@@ -5,7 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from nncli.devices.driver import DeviceInfo, DeviceType, Options, Performance, Prepared, Refusal
+from nncli.devices.driver import (
+    DeviceInfo,
+    DeviceType,
+    Options,
+    Performance,
+    Prepared,
+    Refusal,
+    refusal_inside,
+)
 from nncli.devices.interpreter import Interpreter, declaration_refusal
 from nncli.devices.profiles.profile import DEFAULT_COST, Profile, read_profile
 from nncli.errors import either
@@ -43,7 +51,8 @@ class ProfileDriver:
         answers: dict[Graph, list[Refusal | None]] = {}
         for member in graph.family():
             answers[member] = [
-                self._refusal(member, operation) or _refusal_inside(member, operation, answers)
+                self._refusal(member, operation)
+                or refusal_inside({each: answers[each] for each in member.branches(operation)})
                 for operation in member.operations
             ]
         return answers[graph]
@@ -77,20 +86,6 @@ def _data_type(op: Op) -> Type:
     """The declaration's T: the type of the data, not of SELECT's condition or of an index."""
     types = op.match.row.types
     return types["T"] if "T" in types else op.given[0][1].type
-
-
-def _refusal_inside(
-    graph: Graph, operation: Operation, answers: dict[Graph, list[Refusal | None]]
-) -> Refusal | None:
-    for branch in graph.branches(operation):
-        for index, refusal in enumerate(answers[branch]):
-            if refusal is None:
-                continue
-            if branch.branches(branch.operations[index]):
-                return refusal  # it names the innermost operation already
-            reason = f"inside it, {branch.describe_operation(index)}: {refusal.reason}"
-            return Refusal(reason, refusal.cause or refusal.reason, refusal.fix)
-    return None
 
 
 class HalfPrecisionInterpreter(Interpreter):

@@ -1,0 +1,158 @@
+"""Finding the reason for a refusal, by asking the device about nearby operations.
+
+An operation is first made a miniature: small, with plain scales and constants. Most operations of
+a model share theirs with others, and it is cheap to send. If the device refuses the miniature too,
+the reason lies in its structure or types, and otherwise in what the miniature left out.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from nncli.devices.driver import DeviceInfo, Refusal, refusal_inside
+from nncli.devices.probing import aspects, edits
+from nncli.devices.probing.asking import Accepts, Asker, Search, key_of, last_accepted
+from nncli.devices.probing.aspects import Aspect, Change
+from nncli.devices.probing.use import Use
+from nncli.graph import Extractor
+from nncli.model import Graph
+
+INFERRED = " (inferred)"
+FIRST_STEPS = 3  # of a scale, since some devices take a 3 × 3 kernel and no smaller one
+
+Findings = dict[Aspect, Change]  # with all of these changes, the device takes the operation
+
+
+class Prober:
+    """Gives a device that answers only yes or no a `supports`. It remembers every answer."""
+
+    def __init__(self, accepts: Accepts, info: DeviceInfo) -> None:
+        self._asker = Asker(accepts)
+        self._level = info.feature_level
+        self._findings: dict[bytes, Findings | None] = {}  # by miniature
+
+    def supports(self, graph: Graph) -> list[Refusal | None]:
+        (taken,) = self._asker.ask([graph])
+        extractor = Extractor(graph)
+        refusals: list[Refusal | None] = [None] * len(taken)
+        uses = {}
+        for index, operation in enumerate(graph.operations):
+            if taken[index]:
+                continue
+            if branches := graph.branches(operation):
+                inside = {branch: self.supports(branch) for branch in branches if branch.outputs}
+                refusals[index] = refusal_inside(inside) or _inferred(
+                    f"it takes all that is inside, but not this {operation.type}"
+                )
+            elif isinstance(operation.type, str):
+                uses[index] = Use(extractor.extract([index], operation.outputs).graph, self._level)
+            else:
+                refusals[index] = Refusal(
+                    "it gives no reason, and none can be inferred for an extension"
+                )
+        for index, refusal in zip(uses, self._explain(list(uses.values())), strict=True):
+            refusals[index] = refusal
+        return refusals
+
+    def _explain(self, uses: Sequence[Use]) -> list[Refusal]:
+        miniatures = list(map(_miniature, uses))
+        keys = [key_of(miniature.graph) for miniature in miniatures]
+        new = {k: m for k, m in zip(keys, miniatures, strict=True) if k not in self._findings}
+        self._findings.update(
+            zip(new, self._asker.run(map(_in_structure, new.values())), strict=True)
+        )
+        return self._asker.run(map(_refusal, uses, map(self._findings.__getitem__, keys)))
+
+
+def inferred_refusals(accepts: Accepts, info: DeviceInfo, graph: Graph) -> list[Refusal | None]:
+    """For one question. A driver should keep a `Prober`, since `adapt` asks hundreds."""
+    return Prober(accepts, info).supports(graph)
+
+
+def _miniature(use: Use) -> Use:
+    smaller = (edits.capped(use, edits.PLAIN_EXTENT * n) for n in (1, 4))
+    use = next(filter(None, smaller), use)
+    return edits.with_types(use, use.op.match.row.types) or edits.with_plain_values(use) or use
+
+
+def _in_structure(miniature: Use) -> Search[Findings | None]:
+    """The changes that make the device take a miniature; None if none was found."""
+    (is_taken,) = yield [miniature]
+    if is_taken:
+        return {}
+    return (yield from _search(miniature, aspects.structure(miniature), aspects.types(miniature)))
+
+
+def _refusal(use: Use, findings: Findings | None) -> Search[Refusal]:
+    name = use.op.name
+    if findings is None:
+        return Refusal(f"it gives no reason, and takes no similar {name} in any type")
+    if findings:
+        own = {aspect.name: aspect for aspect in (*aspects.structure(use), aspects.types(use))}
+        return _worded({own.get(a.name, a): change for a, change in findings.items()})
+    (is_taken,) = yield [use]
+    if is_taken:
+        return _inferred("it takes the operation alone, but not in this model")
+    findings = yield from _search(use, aspects.particulars(use))
+    return _worded(findings) if findings else _inferred(f"it takes a smaller and plainer {name}")
+
+
+def _search(
+    use: Use, varied: Sequence[Aspect], types: Aspect | None = None
+) -> Search[Findings | None]:
+    """Finds few changes that make the device take a use, and takes each as far back as it can."""
+    findings = yield from _first_taken(use, _one_change(varied))
+    if findings is None:
+        findings = yield from _first_taken(use, _several_changes(varied, types))
+    if findings is None:
+        return None
+    for aspect in list(findings)[::-1] if len(findings) > 1 else ():
+        fewer = {each: change for each, change in findings.items() if each is not aspect}
+        findings = (yield from _first_taken(use, [fewer])) or findings
+    for aspect in [aspect for aspect in findings if aspect.is_scale]:
+        findings[aspect] = yield from _nearest(use, findings, aspect)
+    return findings
+
+
+def _one_change(varied: Sequence[Aspect]) -> list[Findings]:
+    return [
+        {aspect: change}
+        for aspect in sorted(varied, key=lambda aspect: not aspect.is_unusual)
+        for change in (aspect.changes[:FIRST_STEPS] if aspect.is_scale else aspect.changes)
+    ]
+
+
+def _several_changes(varied: Sequence[Aspect], types: Aspect | None) -> list[Findings]:
+    """Each type, first with nothing else changed, and then with everything at its plainest."""
+    plain = {aspect: aspect.changes[0] for aspect in varied if aspect.is_unusual}
+    rows = [{types: change} for change in types.changes] if types else []
+    return [*rows, plain, *(plain | row for row in rows)]
+
+
+def _first_taken(use: Use, candidates: Sequence[Findings]) -> Search[Findings | None]:
+    answers = yield [_changed(use, findings.values()) for findings in candidates]
+    return next((each for each, taken in zip(candidates, answers, strict=True) if taken), None)
+
+
+def _nearest(use: Use, findings: Findings, aspect: Aspect) -> Search[Change]:
+    def make(change: Change) -> Use | None:
+        return _changed(use, (findings | {aspect: change}).values())
+
+    return last_accepted(aspect.changes, make, aspect.changes.index(findings[aspect]))
+
+
+def _changed(use: Use, changes: Iterable[Change]) -> Use | None:
+    """Makes those of the changes that leave it valid; None if none does."""
+    changed = use
+    for change in changes:
+        changed = change.edit(changed) or changed
+    return None if changed is use else changed
+
+
+def _worded(findings: Findings) -> Refusal:
+    reasons = (f"{aspect.actual}, but it takes {c.wanted}" for aspect, c in findings.items())
+    cause = " and ".join(change.cause for change in findings.values())
+    fix = next((change.fix for change in findings.values() if change.fix), "")
+    return Refusal("; ".join(reasons) + INFERRED, cause + INFERRED, fix)
+
+
+def _inferred(reason: str) -> Refusal:
+    return Refusal(reason + INFERRED)

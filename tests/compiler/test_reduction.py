@@ -60,6 +60,16 @@ def test_top_k_puts_the_later_of_equal_elements_first(target, type, shape, k):
 
 
 @on_each_target
+@pytest.mark.parametrize("type", [F32, I32, S8], ids=str)
+def test_top_k_of_long_rows_in_any_order(target, type):
+    net = Net(type)
+    row = net.random(type, [4001])
+    rows = [row, np.sort(row), np.sort(row)[::-1], np.full_like(row, row.min())]
+    x = net.feed((4, 4001), value=rows)
+    net.check(target, *(y for k in (3, 3500) for y in net.add_many("TOPK_V2", x, k=k, outputs=2)))
+
+
+@on_each_target
 @pytest.mark.parametrize("type", [U8, S8], ids=str)
 def test_quantized_l2_normalization(target, type):
     net = Net(type)

@@ -183,6 +183,13 @@ class Function:
         self.write(f"br label %{head}")
         self._begin(after)
 
+    @contextmanager
+    def block(self) -> Iterator[str]:
+        """Gives the label to `jump` to in order to skip the rest of the block."""
+        after = self._label()
+        yield after
+        self._enter(after)
+
     def jump(self, label: str, condition: Value) -> None:
         otherwise = self._label()
         self.write(f"br {condition}, label %{label}, label %{otherwise}")

@@ -108,6 +108,54 @@ class Scan(Layer):
     initial: float
 
 
+LAST_INDEX = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Largest(Layer):
+    """Finds the elements of each row that have the highest `rank(*inputs)`, an int32.
+
+    Each row of the output is contiguous, and lists them best first; of equals, the earlier wins.
+    An entry is an int64 whose lower half is `LAST_INDEX` less the index.
+    """
+
+    inputs: tuple[View, ...]
+    rank: Formula
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Suppress(Layer):
+    """Non-maximum suppression, in each set of boxes: one for each class of each image.
+
+    The output has a row `[image, class, box]` for each box that is kept, by set and then best
+    first. They follow a row that starts with their number.
+    """
+
+    corners: View
+    """`[image, 4, box]` in float32: the low corner, and then the high one."""
+    scores: View
+    """`[image, class, box]`, whose last axis is contiguous."""
+    limit: View
+    """For each set."""
+    thresholds: tuple[View, ...]
+    """For `drops`, and perhaps one for `is_eligible`."""
+    is_eligible: Formula
+    rank: Formula
+    drops: Formula
+    """From its threshold and the corners of two boxes."""
+    has_androids_queue: bool
+    """Whether that decides between equal scores, and not the order of the boxes.
+
+    Each set then has `limit` rows, and those that are spare have a box of -1.
+    """
+    scratch: tuple[View, ...]
+    """`[box]` in int64, and `[4, box]` in float32."""
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return self.output, *self.scratch
+
+
 class Requantization(NamedTuple):
     """Brings an int32 sum to the output's scale, and clamps it."""
 

@@ -1,68 +1,44 @@
-"""Non-maximum suppression, as a loop that makes one pass over the boxes for each that it keeps."""
+"""Non-maximum suppression, and the decoding and choosing of boxes around it."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from math import prod
 
 import numpy as np
 
 from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.float_math import largest, rounded_exp, smallest
-from nncli.compiler.ir.formulas import Expression, Function
-from nncli.compiler.ir.layers import Jump, Label
-from nncli.compiler.ir.views import Role, Table, View, allocate, literal, numbers
+from nncli.compiler.ir.formulas import Expression, Formula, Function
+from nncli.compiler.ir.layers import Suppress
+from nncli.compiler.ir.views import Table, View, allocate, literal, numbers
 from nncli.compiler.lowering.context import Context, lowers, require_fixed, require_short_table
-from nncli.compiler.lowering.ranking import largest_keys, rank_of
+from nncli.compiler.lowering.ranking import best_places, rank_of
 from nncli.model.extents import bounds
 from nncli.ops.common.broadcast import broadcast_shapes
 from nncli.ops.extra.suppression import NonMaxSuppression
 from nncli.ops.families.detection import DetectionPostprocessing
 
 GONE = -(2**31)  # below the rank of any score
-NOWHERE = 2**31 - 1
-
-
-class Contest(NamedTuple):
-    """Sets of boxes, one for each class of each image, and the rules by which they compete."""
-
-    corners: View
-    """[image, 4, box]: the low corner, and then the high one."""
-    scores: View
-    """[image, class, box]."""
-    score_threshold: View | None
-    iou_threshold: View
-    drops: Function
-    """From a box's overlap with a kept one, and the threshold."""
-    limit: View
-    """For each set, as an int32."""
-    has_androids_queue: bool = False
-    """Whether that decides between equal scores. Otherwise the earlier box wins."""
 
 
 @lowers("NON_MAX_SUPPRESSION")
 def non_max_suppression(context: Context, op: NonMaxSuppression) -> View:
-    boxes, scores = context[op.boxes].transpose([0, 2, 1]), context[op.scores]
+    boxes = context[op.boxes].transpose([0, 2, 1])
     corners = allocate(np.float32, boxes.shape)
     for start, extreme in (0, smallest), (2, largest):
         context.assign(corners.slice(1, start, 2), extreme, *_halves(boxes))
-    contest = Contest(
+    count, kept = _suppress(
+        context,
         corners,
-        scores,
-        None if op.score_threshold is None else context[op.score_threshold],
-        context[op.iou_threshold],
-        lambda iou, most: (iou > most) | (most < 0),
+        context[op.scores],
         context[op.limit],
+        [context[each] for each in (op.iou_threshold, op.score_threshold) if each is not None],
+        lambda iou, most: (iou > most) | (most < 0),
+        op.most_found(),
     )
-    count = _variable(context, numbers([0]))
-    kept = allocate(np.int32, [op.most_found(), 3], role=Role.VARIABLE)
-    with _each_kept_box(context, contest) as (image, label, box, _):
-        place = context.map(np.int64, lambda n: n * 3, count)
-        for column, value in enumerate([image, label, box]):
-            context.scatter(kept.pick(1, column).slice(0, 0, 1), place, value, None)
-        _increment(context, count)
     context.measure_found(count)
     return kept.slice(0, 0, op.y.extent(0))
 
@@ -77,19 +53,21 @@ def detection_postprocessing(context: Context, op: DetectionPostprocessing) -> l
     most = min(op.max_detections, bounds(anchors).high)
     most = min(most, op.max_detections_per_class) if op.regular_nms else most
     require_short_table(classes * most)
-    contest = Contest(
+    thresholds = [
+        literal(np.array([each], np.float32)) for each in (op.iou_threshold, op.score_threshold)
+    ]
+    shape, limit = (batch, rivals.shape[1], most), numbers([most], np.int32)
+    _, kept = _suppress(
+        context,
         corners,
         rivals,
-        literal(np.array([op.score_threshold], np.float32)),
-        literal(np.array([op.iou_threshold], np.float32)),
+        limit,
+        thresholds,
         operator.ge,
-        numbers([most], np.int32),
+        prod(shape),
         has_androids_queue=True,
     )
-    kept = _variable(context, numbers([-1], np.int32).broadcast([batch, rivals.shape[1], most]))
-    with _each_kept_box(context, contest) as (image, label, box, turn):
-        place = _offset(context, kept, {0: image, 1: label, 2: turn})
-        context.scatter(kept.reshape([kept.size]).slice(0, 0, 1), place, box, None)
+    kept = kept.pick(1, 2).reshape(shape)
 
     # The candidates are [image, group, member], and each group gives its best few.
     if op.regular_nms:
@@ -145,13 +123,11 @@ def _best_few(
     """Each group's best rows and their labels, as [image, detection]. A row of -1 is none."""
     batch, groups, members = rows.shape
 
-    def key(score: Expression, row: Expression, place: Expression) -> Expression:
-        rank = (row < 0).select(GONE, rank_of(score, ascending=True))
-        return rank.astype(np.int64) << 32 | (NOWHERE - place).astype(np.int64)
+    def rank(score: Expression, row: Expression) -> Expression:
+        return (row < 0).select(GONE, rank_of(score, ascending=True))
 
     own = _picked(context, scores.insert(1, groups).insert(2, members), {3: labels, 4: rows})
-    keys = largest_keys(context, context.map(np.int64, key, own, rows, context.count(members)), few)
-    places = context.map(np.int32, lambda best: NOWHERE - best.astype(np.int32), keys)
+    places = best_places(context, few, rank, own, rows)
     rows, labels = (
         context.reshape(
             _picked(context, each.broadcast(rows.shape).insert(2, few), {3: places}),
@@ -162,136 +138,43 @@ def _best_few(
     return rows, labels
 
 
-@contextmanager
-def _each_kept_box(context: Context, contest: Contest) -> Iterator[tuple[View, View, View, View]]:
-    """The steps added inside run for each box that is kept, by set and then best first.
-
-    They get its image, class and index, and how many boxes its set has kept before it.
-    """
-    images, classes, count = contest.scores.shape
-    thresholds = [contest.score_threshold] if contest.score_threshold else []
+def _suppress(
+    context: Context,
+    corners: View,
+    scores: View,
+    limit: View,
+    thresholds: Sequence[View],
+    is_too_much: Function,
+    rows: int,
+    has_androids_queue: bool = False,
+) -> tuple[View, View]:
+    """How many rows a `Suppress` layer fills, and room for `rows` of them."""
 
     def is_eligible(score: Expression, *least: Expression) -> Expression:
         return score > least[0] if least else score.equals(score)
 
-    def ranked(score: Expression, *least: Expression) -> Expression:
-        return (~is_eligible(score, *least)).select(GONE, rank_of(score, ascending=True))
-
-    def one_if_eligible(*values: Expression) -> Expression:
-        return is_eligible(*values).astype(np.int32)
-
-    sizes = context.reduce([2], operator.add, 0, contest.scores, *thresholds, term=one_if_eligible)
-    with _counting(context, numbers([images], np.int32)) as (image, _):
-        corners = _picked(context, contest.corners, {0: image})
-        with _counting(context, numbers([classes], np.int32)) as (label, _):
-            skip, here = Label(), {0: image, 1: label}
-            size = _picked(context, sizes, here)
-            context.steps.append(Jump(skip, unless=context.map(np.bool_, lambda n: n > 0, size)))
-            scores = _picked(context, contest.scores, here)
-            ranks = _variable(context, context.map(np.int32, ranked, scores, *thresholds))
-            places = indexes = context.count(count)
-            if contest.has_androids_queue:
-                ones = context.map(np.int32, lambda rank: (rank > GONE).astype(np.int32), ranks)
-                places = _variable(context, context.running(0, operator.add, -1, ones))
-
-            with _counting(context, contest.limit) as (turn, end):
-                best = context.reduce([0], largest, GONE, ranks)
-                is_left = context.map(np.bool_, lambda rank: rank > GONE, best)
-                context.steps.append(Jump(end, unless=is_left))
-                box = place = _least_where(context, places, ranks, best)
-                if contest.has_androids_queue:
-                    waiting = _places_of_waiting(context, places, ranks)
-                    box = _least_where(context, indexes, waiting, place)
-                yield image, label, box, turn
-                left = _survivors(context, contest, corners, ranks, box, indexes)
-                if contest.has_androids_queue:
-                    context.copy(places, _requeued(context, waiting, place, left))
-                context.copy(ranks, left)
-            context.steps.append(skip)
-
-
-def _survivors(
-    context: Context, contest: Contest, corners: View, ranks: View, box: View, indexes: View
-) -> View:
-    """The ranks, without `box` and those that it drops."""
-
-    def new_rank(*values: Expression) -> Expression:
-        rank, index, kept_index, threshold, x1, y1, x2, y2, left, top, right, bottom = values
+    def drops(threshold: Expression, *sides: Expression) -> Expression:
+        x1, y1, x2, y2, left, top, right, bottom = sides
         width = (x2.minimum(right) - x1.maximum(left)).maximum(0)
         common = width * (y2.minimum(bottom) - y1.maximum(top)).maximum(0)
         union = (x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - common
-        is_gone: Expression = contest.drops(common / union, threshold) | index.equals(kept_index)
-        return is_gone.select(GONE, rank)
+        return is_too_much(common / union, threshold)
 
-    kept = _picked(context, corners, {1: box})
-    sides = (each.pick(0, side) for each in (corners, kept) for side in range(4))
-    return context.map(np.int32, new_rank, ranks, indexes, box, contest.iou_threshold, *sides)
-
-
-def _places_of_waiting(context: Context, places: View, ranks: View) -> View:
-    return context.map(np.int32, lambda n, rank: rank.equals(GONE).select(-1, n), places, ranks)
-
-
-def _requeued(context: Context, places: View, kept: View, ranks: View) -> View:
-    """The new places of the boxes that still have a rank, as `ops.common.boxes.suppress` has them.
-
-    The first box takes the kept one's place. The last ones then fill the gaps, last first.
-    """
-    count = places.size
-
-    def shifted(place: Expression, kept: Expression, rank: Expression) -> Expression:
-        return rank.equals(GONE).select(count, place.equals(0).select(kept, place) - 1)
-
-    def scattered(where: View, values: View) -> View:
-        """Whatever is not wanted goes to a spare place after the last."""
-        table = _variable(context, numbers([0], np.int32).broadcast([count + 1]))
-        offsets = context.map(np.int64, lambda n: n.astype(np.int64), where)
-        context.scatter(table.pick(0, 0).insert(0, count), offsets, values, None)
-        return table.slice(0, 0, count)
-
-    def gap_number(place: Expression, is_held: Expression, held: Expression) -> Expression:
-        return is_held.equals(1).select(count, place - held)
-
-    def from_end(place: Expression, held: Expression, length: Expression) -> Expression:
-        return (place < length).select(0, length - held)
-
-    def filled(place: Expression, gap: Expression, length: Expression) -> Expression:
-        return (place < length).select(place, gap)
-
-    places, indexes = context.map(np.int32, shifted, places, kept, ranks), context.count(count)
-    is_held = scattered(places, numbers([1], np.int32))
-    held = context.running(0, operator.add, 0, is_held)
-    length = held.slice(0, count - 1, 1)
-    gaps = scattered(context.map(np.int32, gap_number, indexes, is_held, held), indexes)
-    inside = context.map(np.int32, lambda place: place.minimum(count - 1), places)
-    own = context.map(np.int32, from_end, places, _picked(context, held, {0: inside}), length)
-    return context.map(np.int32, filled, places, _picked(context, gaps, {0: own}), length)
-
-
-def _least_where(context: Context, values: View, keys: View, wanted: View) -> View:
-    def if_equal(value: Expression, key: Expression, wanted: Expression) -> Expression:
-        return key.equals(wanted).select(value, value.like(NOWHERE))
-
-    return context.reduce([0], smallest, NOWHERE, values, keys, wanted, term=if_equal)
-
-
-@contextmanager
-def _counting(context: Context, length: View) -> Iterator[tuple[View, Label]]:
-    """Repeats the steps added inside. They get the turn's number, and the label after the loop."""
-    turn, top, end = _variable(context, numbers([0], np.int32)), Label(is_counted=True), Label()
-    context.steps.append(top)
-    context.steps.append(Jump(end, unless=context.map(np.bool_, operator.lt, turn, length)))
-    yield turn, end
-    _increment(context, turn)
-    context.steps += [Jump(top), end]
-
-
-def _variable(context: Context, initial: View) -> View:
-    return context.copy(allocate(initial.dtype, initial.shape, role=Role.VARIABLE), initial)
-
-
-def _increment(context: Context, counter: View) -> None:
-    context.copy(counter, context.map(counter.dtype, lambda n: n + 1, counter))
+    boxes, dtype = scores.shape[2], scores.dtype
+    layer = Suppress(
+        output=allocate(np.int32, [1 + rows, 3]),
+        corners=corners,
+        scores=context.with_contiguous_rows(scores),
+        limit=limit,
+        thresholds=tuple(thresholds),
+        is_eligible=Formula.trace(is_eligible, *[dtype] * len(thresholds)),
+        rank=Formula.trace(partial(rank_of, ascending=True), dtype),
+        drops=Formula.trace(drops, *[dtype] * 9),
+        has_androids_queue=has_androids_queue,
+        scratch=(allocate(np.int64, [boxes]), allocate(np.float32, [4, boxes])),
+    )
+    found = context.add(layer)
+    return found.pick(1, 0).slice(0, 0, 1), found.slice(0, 1, rows)
 
 
 def _halves(boxes: View) -> Sequence[View]:

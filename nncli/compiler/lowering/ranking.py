@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.float_math import largest
-from nncli.compiler.ir.formulas import Expression
-from nncli.compiler.ir.views import Role, Table, View, allocate, literal
+from nncli.compiler.ir.formulas import Expression, Formula, Function
+from nncli.compiler.ir.layers import LAST_INDEX, Largest
+from nncli.compiler.ir.views import Table, View, allocate, literal
 from nncli.compiler.lowering.context import (
     Context,
-    Unsupported,
     lowers,
     require_fixed,
-    require_short_table,
 )
 from nncli.compiler.lowering.control_flow import scan
 from nncli.model.extents import bounds
 from nncli.ops.families.ranking import ArgExtremum, TopK
 
-LARGEST_K = 3000
-"""Ordering the results compares each with every other. Beyond this, a sort is far faster."""
-KEY_BITS = 64
+MOST_PASSES, LONGEST_ROW_FOR_PASSES = 64, 1024
+"""In a short row, a pass for each result is quicker than a heap's unpredictable branches."""
 INT64 = np.iinfo(np.int64)
 
 
@@ -48,70 +45,35 @@ def arg_extremum(context: Context, op: ArgExtremum) -> View:
 
 @lowers("TOPK_V2")
 def top_k(context: Context, op: TopK) -> list[View]:
-    """A key holds the value above its index."""
+    """The later of equal elements wins, so it looks along each row from the end."""
     require_fixed("k", op.k)
-    if op.k > LARGEST_K:
-        raise Unsupported(f"k is {op.k}, but it finds at most {LARGEST_K}", "too large a k")
     x, axis = context[op.x], op.x.rank - 1
-    require_short_table(x.shape[axis])
-
-    def key(value: Expression, index: Expression) -> Expression:
-        return rank_of(value, ascending=True).astype(np.int64) << 32 | index.astype(np.int64)
-
-    found = largest_keys(context, context.map(np.int64, key, x, context.count(x.shape[axis])), op.k)
-    indices = context.map(np.int32, lambda best: best.astype(np.int32), found)
+    last = x.shape[axis] - 1
+    places = best_places(context, op.k, _ascending_rank, x.slice(axis, last, last + 1, -1))
+    indices = context.map(np.int32, lambda place: last - place, places)
     table, stride = Table.of(x.pick(axis, 0).insert(axis, op.k)), x.strides[axis]
     values = context.map(x.element, lambda t, i: t.at(i.astype(np.int64) * stride), table, indices)
     return [values, indices]
 
 
-def largest_keys(context: Context, keys: View, k: int) -> View:
-    """The `k` largest of distinct int64s along the last axis, in falling order."""
-    if k <= KEY_BITS:
-        return _one_by_one(context, keys, k)
-    if keys.rank == 1:  # a scan's steps have at least one axis
-        return largest_keys(context, keys.insert(0), k).pick(0, 0)
-    axis = keys.rank - 1
-
-    def placed(values: View, places: View) -> View:
-        """Whatever is not wanted goes to a spare place after the last."""
-        table = allocate(np.int64, [*keys.shape[:axis], k + 1], role=Role.VARIABLE)
-        context.copy(table, literal(np.array(0, np.int64)).broadcast(table.shape))
-        offsets = context.map(np.int64, lambda place: place.astype(np.int64), places)
-        context.scatter(table.pick(axis, 0).insert(axis, values.shape[axis]), offsets, values, None)
-        return table.slice(axis, 0, k)
-
-    is_large = context.map(np.int32, _one_if_at_least, keys, _kth(context, keys, k).insert(axis))
-    so_far = context.running(axis, operator.add, -1, is_large)
-    places = context.map(np.int32, lambda large, n: large.equals(0).select(k, n), is_large, so_far)
-    chosen = placed(keys, places)
-    pairs = chosen.insert(axis, k), chosen.insert(axis + 1)
-    ranks = context.reduce([axis + 1], operator.add, 0, *pairs, term=_one_if_at_least)
-    return placed(chosen, context.map(np.int32, lambda n: n - 1, ranks.pick(axis + 1, 0)))
+def _ascending_rank(value: Expression) -> Expression:
+    return rank_of(value, ascending=True).astype(np.int32)
 
 
-def _one_if_at_least(key: Expression, least: Expression) -> Expression:
-    return (key >= least).astype(np.int32)
+def best_places(context: Context, k: int, rank: Function, *inputs: View) -> View:
+    """Where the `k` highest of `rank(*inputs)` are in each row, as `Largest` finds them."""
+    *rows, length = inputs[0].shape
 
+    def key(place: Expression, *values: Expression) -> Expression:
+        return rank(*values).astype(np.int64) << 32 | (LAST_INDEX - place).astype(np.int64)
 
-def _kth(context: Context, keys: View, k: int) -> View:
-    """The `k`th largest key, by bisection: each pass over the keys settles one bit."""
-    axis = keys.rank - 1
-
-    def settled(count: Expression, tried: Expression, known: Expression) -> Expression:
-        return (count >= k).select(tried, known)
-
-    def next_bit(bit: View, known: Sequence[View]) -> list[View]:
-        tried = context.map(np.int64, operator.xor, known[0], bit)
-        count = context.reduce(
-            [axis], operator.add, 0, keys, tried.insert(axis), term=_one_if_at_least
-        )
-        return [context.map(np.int64, settled, count.pick(axis, 0), tried, known[0])]
-
-    bits = literal(np.left_shift(1, np.arange(KEY_BITS - 1, -1, -1, dtype=np.int64)))
-    bits = bits.broadcast([*keys.shape[:axis], KEY_BITS])
-    lowest = literal(np.array(INT64.min)).broadcast(keys.shape[:axis])
-    return scan(context, bits, axis, [lowest], next_bit, False)[0].pick(axis, KEY_BITS - 1)
+    if k <= MOST_PASSES and bounds(length).high <= LONGEST_ROW_FOR_PASSES:
+        keys = _one_by_one(context, context.map(np.int64, key, context.count(length), *inputs), k)
+    else:
+        formula = Formula.trace(rank, *(view.dtype for view in inputs))
+        layer = Largest(output=allocate(np.int64, [*rows, k]), inputs=inputs, rank=formula)
+        keys = context.add(layer)
+    return context.map(np.int32, lambda key: LAST_INDEX - key.astype(np.int32), keys)
 
 
 def _one_by_one(context: Context, keys: View, k: int) -> View:

@@ -129,7 +129,6 @@ REFUSED = {
     "no kernel for LOCAL": lambda net: net.add(
         "LOCAL_RESPONSE_NORMALIZATION", net.feed((2,)), radius=1, bias=1, alpha=1, beta=1
     ),
-    "at most 3000": lambda net: net.add_many("TOPK_V2", net.feed((4000,)), k=3001, outputs=2)[0],
     "not known until run time": lambda net: net.add("NEG", net.input("x", F32, None)),
     "perm is not a constant": lambda net: net.add(
         "TRANSPOSE", net.feed((2, 2)), perm=net.feed((2,), I32)

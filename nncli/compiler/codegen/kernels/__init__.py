@@ -11,8 +11,9 @@ from nncli.compiler.codegen.kernels.depthwise import emit_depthwise
 from nncli.compiler.codegen.kernels.elementwise import emit_border, emit_map
 from nncli.compiler.codegen.kernels.matmul import emit_matmul
 from nncli.compiler.codegen.kernels.reduction import emit_reduce, emit_scan
+from nncli.compiler.codegen.kernels.selection import emit_largest, emit_suppress
 from nncli.compiler.codegen.kernels.winograd import emit_winograd_input, emit_winograd_output
-from nncli.compiler.ir.layers import Border, Layer, Map, Reduce, Scan
+from nncli.compiler.ir.layers import Border, Largest, Layer, Map, Reduce, Scan, Suppress
 from nncli.compiler.ir.tiled import (
     Banded,
     TiledDepthwise,
@@ -27,6 +28,8 @@ _EMITTERS: dict[type[Layer], Callable[[Kernel, Any], None]] = {
     Map: emit_map,
     Reduce: emit_reduce,
     Scan: emit_scan,
+    Largest: emit_largest,
+    Suppress: emit_suppress,
     TiledMatMul: emit_matmul,
     TiledDepthwise: emit_depthwise,
     WinogradInput: emit_winograd_input,

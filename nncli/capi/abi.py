@@ -1,7 +1,7 @@
 """The boundary with C: types, handles, and Python functions exported as C functions.
 
-The annotations of an exported function are its C signature. Every call has its null pointers and
-handles checked here, and whatever it raises becomes a result code and a line on stderr.
+Every call has its null pointers and handles checked here, and whatever it raises becomes a result
+code and a line on stderr. A parameter that is annotated with a `Handle` class gets that object.
 """
 
 import gc
@@ -11,53 +11,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import _cffi_backend
 
 from nncli.capi import messages, settings
+from nncli.devices.c_interface import PREFIX, SIGNATURES, CType, Signature
 from nncli.errors import BadData, NnapiError, ResultCode, as_nnapi_error
 from nncli.model import level_name
-
-PREFIX = "ANeuralNetworks"
-STRUCTS = """
-typedef struct {
-    int32_t code; uint32_t rank; const uint32_t *extents; float scale; int32_t zero_point;
-} OperandDescription;
-typedef struct { uint32_t axis; uint32_t count; const float *scales; } ChannelScales;
-"""
 
 # cffi's Python half is slow to import, and refuses a host's backend if the versions differ.
 ffi = _cffi_backend.FFI()
 
 
-class CType(NamedTuple):
-    spelling: str
-    required: bool = False  # a pointer that must not be null
-    on_failure: int | None = None  # what is written through the pointer if the call fails
-
-
-Bool = Annotated[bool, CType("bool")]
-Float = Annotated[float, CType("float")]
-Int32 = Annotated[int, CType("int32_t")]
-Int64 = Annotated[int, CType("int64_t")]
-Size = Annotated[int, CType("size_t")]
-Uint16 = Annotated[int, CType("uint16_t")]
-Uint32 = Annotated[int, CType("uint32_t")]
-Uint64 = Annotated[int, CType("uint64_t")]
-Void = Annotated[None, CType("void")]
-RawHandle = Annotated[int, CType("uintptr_t")]
-
-Address = Annotated[Any, CType("void *", required=True)]
-BoolPointer = Annotated[Any, CType("bool *", required=True)]
-Int32Pointer = Annotated[Any, CType("int32_t *", required=True)]
-Int64Pointer = Annotated[Any, CType("int64_t *", required=True)]
-Uint32Pointer = Annotated[Any, CType("uint32_t *", required=True)]
-String = Annotated[Any, CType("char *", required=True)]
-StringPointer = Annotated[Any, CType("char **", required=True)]
-HandleArray = Annotated[Any, CType("uintptr_t *", required=True)]
-NewHandle = Annotated[Any, CType("uintptr_t *", required=True, on_failure=0)]
-OptionalAddress = Annotated[Any, CType("void *")]
+Pointer = Any  # one of cffi's
 
 
 class UnexpectedNull(NnapiError):
@@ -145,27 +112,25 @@ class CParameter(NamedTuple):
 class Export:
     name: str
     function: Callable[..., Any]
-    since: int  # the feature level that introduced it
+    signature: Signature
     locks: bool
 
     @cached_property
     def parameters(self) -> list[CParameter]:
         function = self.function
         owner = function.__globals__[function.__qualname__.partition(".")[0]]
+        declared = signature(function, eval_str=True).parameters.values()
         found = []
-        for name, parameter in signature(function, eval_str=True).parameters.items():
-            hint = owner if name == "self" else parameter.annotation
-            if hasattr(hint, "__metadata__"):
-                found.append(CParameter(name, hint.__metadata__[0]))
-            else:
-                found.append(CParameter(name, CType("uintptr_t"), hint))
+        for parameter, ctype in zip(declared, self.signature.parameters, strict=True):
+            hint = owner if parameter.name == "self" else parameter.annotation
+            found.append(
+                CParameter(parameter.name, ctype, hint if issubclass(hint, Handle) else None)
+            )
         return found
 
-    @cached_property
+    @property
     def result(self) -> str:
-        """The C type. A function that is annotated with None returns a result code."""
-        hint = signature(self.function, eval_str=True).return_annotation
-        return "int" if hint is None else str(hint.__metadata__[0].spelling)
+        return self.signature.result
 
     def entry_point(self) -> Callable[..., int | None]:
         """The function as C calls it. It never raises."""
@@ -206,9 +171,11 @@ class Export:
         return call
 
     def _warn_if_too_new(self) -> None:
-        if self.since > (level := settings.current().feature_level):
+        since, level = self.signature.since, settings.current().feature_level
+        # Programs call getRuntimeFeatureLevel at any level, to find out NNCLI_FEATURE_LEVEL.
+        if since > level and not self.name.endswith("getRuntimeFeatureLevel"):
             messages.show_warning(
-                f"{self.name} came with {level_name(self.since)}; "
+                f"{self.name} came with {level_name(since)}; "
                 f"a phone at level {level} does not have this function"
             )
 
@@ -217,11 +184,11 @@ EXPORTS: list[Export] = []
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def export(name: str, since: int = 1, locks: bool = True) -> Callable[[Function], Function]:
+def export(name: str, locks: bool = True) -> Callable[[Function], Function]:
     """Exports a function as `ANeuralNetworks{name}`. One that may block gives `locks=False`."""
 
     def record(function: Function) -> Function:
-        EXPORTS.append(Export(PREFIX + name, function, since, locks))
+        EXPORTS.append(Export(PREFIX + name, function, SIGNATURES[name], locks))
         return function
 
     return record

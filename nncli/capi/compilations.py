@@ -7,30 +7,12 @@ from typing import Any
 
 import nncli
 from nncli.capi import messages, settings
-from nncli.capi.abi import (
-    Address,
-    HandleArray,
-    Int32,
-    LargeHandle,
-    NewHandle,
-    OptionalAddress,
-    RawHandle,
-    Size,
-    String,
-    Uint16,
-    Uint32,
-    Uint32Pointer,
-    Uint64,
-    UnexpectedNull,
-    Void,
-    export,
-    ffi,
-    text,
-)
-from nncli.capi.devices import NANOSECONDS, platform, read_drivers
+from nncli.capi.abi import LargeHandle, Pointer, UnexpectedNull, export, ffi, text
+from nncli.capi.devices import platform, read_drivers
 from nncli.capi.models import ClientModel
 from nncli.capi.operands import port_at
 from nncli.devices import Driver, Preference
+from nncli.devices.c_interface import NANOSECONDS, PREFERENCES
 from nncli.devices.reference import REFERENCE, is_reference
 from nncli.errors import (
     BadData,
@@ -44,7 +26,6 @@ from nncli.errors import (
 from nncli.model import Array
 from nncli.runtime import CompiledModel
 
-PREFERENCES = (Preference.LOW_POWER, Preference.FAST_SINGLE_ANSWER, Preference.SUSTAINED_SPEED)
 PRIORITIES = (90, 100, 110)
 CACHE_LINE_BYTES = 64  # the preferred alignment and padding of every buffer
 
@@ -89,34 +70,32 @@ class Compilation(LargeHandle):
         attributes.add(attribute)
 
     @export("Compilation_setPreference")
-    def set_preference(self, preference: Int32) -> None:
+    def set_preference(self, preference: int) -> None:
         self._require_open()
         if not 0 <= preference < len(PREFERENCES):
             raise BadData(f"the preference is {preference}, but must be 0, 1 or 2")
         self._preference = PREFERENCES[preference]
 
-    @export("Compilation_setPriority", since=4)
-    def set_priority(self, priority: Int32) -> None:
+    @export("Compilation_setPriority")
+    def set_priority(self, priority: int) -> None:
         self._require_open()
         if priority not in PRIORITIES:
             raise BadData(f"the priority is {priority}, but must be {either(PRIORITIES)}")
 
-    @export("Compilation_setCaching", since=3)
-    def set_caching(self, folder: String, token: Address) -> None:
+    @export("Compilation_setCaching")
+    def set_caching(self, folder: Pointer, token: Pointer) -> None:
         """The token goes unused, because the cache is keyed by the model's content."""
         self._require_open()
         self._cache = os.fsdecode(ffi.string(folder)) or True
 
-    @export("Compilation_setTimeout", since=4)
-    def set_timeout(self, duration: Uint64) -> None:
+    @export("Compilation_setTimeout")
+    def set_timeout(self, duration: int) -> None:
         self._require_open()
         self.require_one_device()
         self._timeout = duration
 
-    @export("Compilation_addExtensionAttribute", since=8)
-    def add_extension_attribute(
-        self, name: String, code: Uint16, data: OptionalAddress, length: Size
-    ) -> None:
+    @export("Compilation_addExtensionAttribute")
+    def add_extension_attribute(self, name: Pointer, code: int, data: Pointer, length: int) -> None:
         if length and not data:
             raise UnexpectedNull("the data")
         self._require_open()
@@ -199,16 +178,16 @@ class Compilation(LargeHandle):
             messages.show_warning(f"{error.message}; {REFERENCE} takes the whole model")
             return outputs
 
-    @export("Compilation_getPreferredMemoryAlignmentForInput", since=5)
-    @export("Compilation_getPreferredMemoryPaddingForInput", since=5)
-    def get_input_preference(self, index: Uint32, result: Uint32Pointer) -> None:
+    @export("Compilation_getPreferredMemoryAlignmentForInput")
+    @export("Compilation_getPreferredMemoryPaddingForInput")
+    def get_input_preference(self, index: int, result: Pointer) -> None:
         self.require_ready()
         port_at(self.model.inputs, index, "input")
         result[0] = CACHE_LINE_BYTES
 
-    @export("Compilation_getPreferredMemoryAlignmentForOutput", since=5)
-    @export("Compilation_getPreferredMemoryPaddingForOutput", since=5)
-    def get_output_preference(self, index: Uint32, result: Uint32Pointer) -> None:
+    @export("Compilation_getPreferredMemoryAlignmentForOutput")
+    @export("Compilation_getPreferredMemoryPaddingForOutput")
+    def get_output_preference(self, index: int, result: Pointer) -> None:
         self.require_ready()
         port_at(self.model.outputs, index, "output")
         result[0] = CACHE_LINE_BYTES
@@ -219,17 +198,17 @@ class Compilation(LargeHandle):
 
 
 @export("Compilation_create")
-def create(model: ClientModel, compilation: NewHandle) -> None:
+def create(model: ClientModel, compilation: Pointer) -> None:
     compilation[0] = Compilation(model, None).new_handle()
 
 
-@export("Compilation_createForDevices", since=3)
+@export("Compilation_createForDevices")
 def create_for_devices(
-    model: ClientModel, devices: HandleArray, count: Uint32, compilation: NewHandle
+    model: ClientModel, devices: Pointer, count: int, compilation: Pointer
 ) -> None:
     compilation[0] = Compilation(model, read_drivers(devices, count)).new_handle()
 
 
 @export("Compilation_free")
-def free(compilation: RawHandle) -> Void:
+def free(compilation: int) -> None:
     Compilation.release(compilation)

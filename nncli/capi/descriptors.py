@@ -1,26 +1,13 @@
 """Memory descriptors: the roles and shape from which a memory is made."""
 
 from dataclasses import replace
-from typing import Annotated, Any
 
-from nncli.capi.abi import (
-    CType,
-    Float,
-    Handle,
-    NewHandle,
-    RawHandle,
-    Uint32,
-    UnexpectedNull,
-    Void,
-    export,
-)
+from nncli.capi.abi import Handle, Pointer, UnexpectedNull, export
 from nncli.capi.compilations import Compilation
 from nncli.capi.memory import Memory, Role, storage_of
 from nncli.capi.operands import Port, port_at, read_extents
 from nncli.errors import BadData, BadState
 from nncli.model import Operand, Shape, agree, format_shape, merge
-
-Extents = Annotated[Any, CType("uint32_t *")]
 
 
 class MemoryDescriptor(Handle):
@@ -33,13 +20,13 @@ class MemoryDescriptor(Handle):
         self._shape: Shape = None
         self._is_finished = False
 
-    @export("MemoryDesc_addInputRole", since=4)
-    def add_input_role(self, compilation: Compilation, index: Uint32, frequency: Float) -> None:
+    @export("MemoryDesc_addInputRole")
+    def add_input_role(self, compilation: Compilation, index: int, frequency: float) -> None:
         self._require_open()
         self._add_role(compilation, port_at(compilation.model.inputs, index, "input"), frequency)
 
-    @export("MemoryDesc_addOutputRole", since=4)
-    def add_output_role(self, compilation: Compilation, index: Uint32, frequency: Float) -> None:
+    @export("MemoryDesc_addOutputRole")
+    def add_output_role(self, compilation: Compilation, index: int, frequency: float) -> None:
         self._require_open()
         self._add_role(compilation, port_at(compilation.model.outputs, index, "output"), frequency)
 
@@ -57,8 +44,8 @@ class MemoryDescriptor(Handle):
         self._operand = first
         self._roles.add((compilation, port))
 
-    @export("MemoryDesc_setDimensions", since=4)
-    def set_dimensions(self, rank: Uint32, dimensions: Extents) -> None:
+    @export("MemoryDesc_setDimensions")
+    def set_dimensions(self, rank: int, dimensions: Pointer) -> None:
         if rank and not dimensions:
             raise UnexpectedNull("dimensions")
         self._require_open()
@@ -72,15 +59,15 @@ class MemoryDescriptor(Handle):
             )
         self._shape = merge(self._shape, shape)
 
-    @export("MemoryDesc_finish", since=4)
+    @export("MemoryDesc_finish")
     def finish(self) -> None:
         self._require_open()
         if not self._roles:
             raise BadData("the descriptor has no role, but must have one")
         self._is_finished = True
 
-    @export("Memory_createFromDesc", since=4)
-    def create_memory(self, memory: NewHandle) -> None:
+    @export("Memory_createFromDesc")
+    def create_memory(self, memory: Pointer) -> None:
         if not self._is_finished or self._operand is None:
             raise BadState("the descriptor is not finished")
         operand = replace(self._operand, shape=self._shape)
@@ -91,11 +78,11 @@ class MemoryDescriptor(Handle):
             raise BadState("the descriptor is finished, and cannot be changed")
 
 
-@export("MemoryDesc_create", since=4)
-def create(descriptor: NewHandle) -> None:
+@export("MemoryDesc_create")
+def create(descriptor: Pointer) -> None:
     descriptor[0] = MemoryDescriptor().new_handle()
 
 
-@export("MemoryDesc_free", since=4)
-def free(descriptor: RawHandle) -> Void:
+@export("MemoryDesc_free")
+def free(descriptor: int) -> None:
     MemoryDescriptor.release(descriptor)

@@ -7,23 +7,9 @@ from typing import Any
 
 from nncli import limits
 from nncli.capi import messages, settings
-from nncli.capi.abi import (
-    BoolPointer,
-    Handle,
-    Int32Pointer,
-    Int64,
-    Int64Pointer,
-    NewHandle,
-    String,
-    StringPointer,
-    Uint32,
-    Uint32Pointer,
-    Uint64,
-    export,
-    ffi,
-    text,
-)
-from nncli.devices import DeviceType, Driver
+from nncli.capi.abi import Handle, Pointer, export, ffi, text
+from nncli.devices import Driver
+from nncli.devices.c_interface import NANOSECONDS, TYPE_CODES, level_code
 from nncli.devices.discovery import JIT, open_device, plug_ins
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, suggest
@@ -31,14 +17,7 @@ from nncli.model import ExtensionCode
 from nncli.ops import Catalog
 from nncli.version import __version__
 
-NANOSECONDS = 10**9  # nanoseconds in a second
 PREFIX_SHIFT = 16  # an extension's type is its prefix, and then 16 bits of code
-TYPE_CODES = {DeviceType.OTHER: 1, DeviceType.CPU: 2, DeviceType.GPU: 3, DeviceType.ACCELERATOR: 4}
-
-
-def level_code(level: int) -> int:
-    """The code by which the C interface names a level. Levels 1 to 5 use Android's API levels."""
-    return 26 + level if level <= 5 else 1_000_000 + level
 
 
 class Device(Handle):
@@ -51,27 +30,27 @@ class Device(Handle):
         self._name = ffi.new("char[]", driver.info.name.encode())
         self._version = ffi.new("char[]", (driver.info.version or __version__).encode())
 
-    @export("Device_getName", since=3)
-    def get_name(self, name: StringPointer) -> None:
+    @export("Device_getName")
+    def get_name(self, name: Pointer) -> None:
         name[0] = self._name
 
-    @export("Device_getVersion", since=3)
-    def get_version(self, version: StringPointer) -> None:
+    @export("Device_getVersion")
+    def get_version(self, version: Pointer) -> None:
         version[0] = self._version
 
-    @export("Device_getType", since=3)
-    def get_type(self, type: Int32Pointer) -> None:
+    @export("Device_getType")
+    def get_type(self, type: Pointer) -> None:
         type[0] = TYPE_CODES[self.driver.info.type]
 
-    @export("Device_getFeatureLevel", since=3)
-    def get_feature_level(self, level: Int64Pointer) -> None:
+    @export("Device_getFeatureLevel")
+    def get_feature_level(self, level: Pointer) -> None:
         level[0] = level_code(min(self.driver.info.feature_level, settings.current().feature_level))
 
-    @export("Device_getExtensionSupport", since=3)
-    def get_extension_support(self, name: String, supported: BoolPointer) -> None:
+    @export("Device_getExtensionSupport")
+    def get_extension_support(self, name: Pointer, supported: Pointer) -> None:
         supported[0] = text(name) in (extension.name for extension in self.driver.info.extensions)
 
-    @export("Device_wait", since=4)
+    @export("Device_wait")
     def wait(self) -> None:
         """A device that has loaded is always ready."""
 
@@ -149,31 +128,29 @@ def read_drivers(handles: Any, count: int) -> list[Driver]:
     return drivers
 
 
-@export("_getDeviceCount", since=3)
-def get_device_count(count: Uint32Pointer) -> None:
+@export("_getDeviceCount")
+def get_device_count(count: Pointer) -> None:
     count[0] = len(platform().devices)
 
 
-@export("_getDevice", since=3)
-def get_device(index: Uint32, device: NewHandle) -> None:
+@export("_getDevice")
+def get_device(index: int, device: Pointer) -> None:
     devices = platform().devices
     if index >= len(devices):
         raise BadData(f"the index is {index}, but must be below {len(devices)}")
     device[0] = devices[index].handle
 
 
-# This function came with level 5. It must not warn at lower levels, because programs call it to
-# find out NNCLI_FEATURE_LEVEL.
 @export("_getRuntimeFeatureLevel")
-def get_runtime_feature_level() -> Int64:
+def get_runtime_feature_level() -> int:
     return level_code(settings.current().feature_level)
 
 
-@export("_getDefaultLoopTimeout", since=4)
-def get_default_loop_timeout() -> Uint64:
+@export("_getDefaultLoopTimeout")
+def get_default_loop_timeout() -> int:
     return round(limits.DEFAULT_LOOP_SECONDS * NANOSECONDS)
 
 
-@export("_getMaximumLoopTimeout", since=4)
-def get_maximum_loop_timeout() -> Uint64:
+@export("_getMaximumLoopTimeout")
+def get_maximum_loop_timeout() -> int:
     return round(limits.MAX_LOOP_SECONDS * NANOSECONDS)

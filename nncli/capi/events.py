@@ -2,13 +2,11 @@
 
 import threading
 from collections.abc import Callable
-from typing import Annotated, Any
 
 from nncli.capi import messages
-from nncli.capi.abi import PREFIX, CType, Handle, Int32, NewHandle, RawHandle, Void, export
+from nncli.capi.abi import Handle, Pointer, export
+from nncli.devices.c_interface import PREFIX
 from nncli.errors import BadData, NnapiError, as_nnapi_error
-
-FenceDescriptor = Annotated[Any, CType("int *", required=True, on_failure=-1)]
 
 
 class Event(Handle):
@@ -38,18 +36,18 @@ class Event(Handle):
             self.is_reported = True
             raise error
 
-    @export("Event_getSyncFenceFd", since=4)
-    def get_sync_fence(self, descriptor: FenceDescriptor) -> None:
+    @export("Event_getSyncFenceFd")
+    def get_sync_fence(self, descriptor: Pointer) -> None:
         raise BadData("the event has no sync fence; those exist only on Android")
 
 
-@export("Event_createFromSyncFenceFd", since=4)
-def create_from_sync_fence(descriptor: Int32, event: NewHandle) -> None:
+@export("Event_createFromSyncFenceFd")
+def create_from_sync_fence(descriptor: int, event: Pointer) -> None:
     raise BadData(f"descriptor {descriptor} is not a sync fence; those exist only on Android")
 
 
 @export("Event_free")
-def free(event: RawHandle) -> Void:
+def free(event: int) -> None:
     found = Event.release(event)
     if found and (error := found.outcome()) and not found.is_reported:
         messages.show_error(f"{PREFIX}Execution_startCompute", error)

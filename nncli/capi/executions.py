@@ -5,49 +5,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic_ns
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from nncli import limits
 from nncli.capi import messages
-from nncli.capi.abi import (
-    Bool,
-    CType,
-    Handle,
-    Int32,
-    NewHandle,
-    OptionalAddress,
-    RawHandle,
-    Size,
-    String,
-    Uint16,
-    Uint32,
-    Uint32Pointer,
-    Uint64,
-    UnexpectedNull,
-    Void,
-    export,
-    ffi,
-    require_array,
-)
+from nncli.capi.abi import Handle, Pointer, UnexpectedNull, export, ffi, require_array
 from nncli.capi.compilations import Compilation
-from nncli.capi.devices import NANOSECONDS
 from nncli.capi.events import Event
 from nncli.capi.memory import DeviceTensor, Memory
-from nncli.capi.operands import (
-    OptionalDescription,
-    Port,
-    byte_size,
-    port_at,
-    read_extents,
-    read_operand,
-)
+from nncli.capi.operands import Port, byte_size, port_at, read_extents, read_operand
+from nncli.devices.c_interface import NANOSECONDS
 from nncli.errors import BadData, BadState, NnapiError, OpFailed, ResultCode
 from nncli.model import Array, Dims, Shape, agree, format_shape, merge
-
-Duration = Annotated[Any, CType("uint64_t *", required=True, on_failure=2**64 - 1)]
-Events = Annotated[Any, CType("uintptr_t *")]
 
 DURATION_CODES = range(4)
 
@@ -127,24 +98,20 @@ class Execution(Handle):
         self._duration: int | None = None
 
     @export("Execution_setInput")
-    def set_input(
-        self, index: Int32, type: OptionalDescription, buffer: OptionalAddress, length: Size
-    ) -> None:
+    def set_input(self, index: int, type: Pointer, buffer: Pointer, length: int) -> None:
         content = self._content(buffer, length)
         port = port_at(self._model.inputs, index, "input")
         self._bind(self._inputs, index, port, type, content)
 
     @export("Execution_setOutput")
-    def set_output(
-        self, index: Int32, type: OptionalDescription, buffer: OptionalAddress, length: Size
-    ) -> None:
+    def set_output(self, index: int, type: Pointer, buffer: Pointer, length: int) -> None:
         content = self._content(buffer, length)
         port = port_at(self._model.outputs, index, "output")
         self._bind(self._outputs, index, port, type, content)
 
     @export("Execution_setInputFromMemory")
     def set_input_from_memory(
-        self, index: Int32, type: OptionalDescription, memory: Memory, offset: Size, length: Size
+        self, index: int, type: Pointer, memory: Memory, offset: int, length: int
     ) -> None:
         self._require_unstarted()
         port = port_at(self._model.inputs, index, "input")
@@ -153,7 +120,7 @@ class Execution(Handle):
 
     @export("Execution_setOutputFromMemory")
     def set_output_from_memory(
-        self, index: Int32, type: OptionalDescription, memory: Memory, offset: Size, length: Size
+        self, index: int, type: Pointer, memory: Memory, offset: int, length: int
     ) -> None:
         self._require_unstarted()
         port = port_at(self._model.outputs, index, "output")
@@ -203,51 +170,49 @@ class Execution(Handle):
             array = np.ndarray(cast(Dims, shape), port.dtype, buffer)
         bindings[index] = Binding(port, shape, buffer, array, tensor)
 
-    @export("Execution_enableInputAndOutputPadding", since=5)
-    def enable_padding(self, enable: Bool) -> None:
+    @export("Execution_enableInputAndOutputPadding")
+    def enable_padding(self, enable: bool) -> None:
         self._require_unstarted()
         if self._inputs or self._outputs:
             raise BadState("padding must be chosen before any input or output is set")
         self._allows_padding = enable
 
-    @export("Execution_setReusable", since=5)
-    def set_reusable(self, reusable: Bool) -> None:
+    @export("Execution_setReusable")
+    def set_reusable(self, reusable: bool) -> None:
         self._require_unstarted()
         self._is_reusable = reusable
 
-    @export("Execution_setMeasureTiming", since=3)
-    def set_measure_timing(self, measure: Bool) -> None:
+    @export("Execution_setMeasureTiming")
+    def set_measure_timing(self, measure: bool) -> None:
         self._compilation.require_one_device()
         self._require_unstarted()
         self._measures = measure
 
-    @export("Execution_setTimeout", since=4)
-    def set_timeout(self, duration: Uint64) -> None:
+    @export("Execution_setTimeout")
+    def set_timeout(self, duration: int) -> None:
         self._compilation.require_one_device()
         self._require_unstarted()
         self._timeout = duration / NANOSECONDS or None
 
-    @export("Execution_setLoopTimeout", since=4)
-    def set_loop_timeout(self, duration: Uint64) -> None:
+    @export("Execution_setLoopTimeout")
+    def set_loop_timeout(self, duration: int) -> None:
         self._require_unstarted()
         self._loop_timeout = duration / NANOSECONDS
 
-    @export("Execution_addExtensionAttribute", since=8)
-    def add_extension_attribute(
-        self, name: String, code: Uint16, data: OptionalAddress, length: Size
-    ) -> None:
+    @export("Execution_addExtensionAttribute")
+    def add_extension_attribute(self, name: Pointer, code: int, data: Pointer, length: int) -> None:
         if length and not data:
             raise UnexpectedNull("the data")
         self._compilation.require_one_device()
         self._require_unstarted()
         self._compilation.add_attribute(self._attributes, name, code)
 
-    @export("Execution_compute", since=3, locks=False)
+    @export("Execution_compute", locks=False)
     def compute(self) -> None:
         self._start()
         self._compute(self._timeout)
 
-    @export("Execution_burstCompute", since=3, locks=False)
+    @export("Execution_burstCompute", locks=False)
     def burst_compute(self, burst: Burst) -> None:
         if burst.compilation is not self._compilation:
             raise BadData("the burst and the execution come from different compilations")
@@ -259,14 +224,14 @@ class Execution(Handle):
             burst.lock.release()
 
     @export("Execution_startCompute", locks=False)
-    def start_compute(self, event: NewHandle) -> None:
+    def start_compute(self, event: Pointer) -> None:
         self._start()
         with self._stopping_on_error():
             event[0] = Event(partial(self._compute, self._timeout)).new_handle()
 
-    @export("Execution_startComputeWithDependencies", since=4, locks=False)
+    @export("Execution_startComputeWithDependencies", locks=False)
     def start_compute_with_dependencies(
-        self, dependencies: Events, count: Uint32, duration: Uint64, event: NewHandle
+        self, dependencies: Pointer, count: int, duration: int, event: Pointer
     ) -> None:
         if count and not dependencies:
             raise UnexpectedNull("dependencies")
@@ -342,15 +307,15 @@ class Execution(Handle):
             recorder.save_outputs(number, outputs)
         return outputs
 
-    @export("Execution_getOutputOperandRank", since=3)
-    def get_output_rank(self, index: Int32, rank: Uint32Pointer) -> None:
+    @export("Execution_getOutputOperandRank")
+    def get_output_rank(self, index: int, rank: Pointer) -> None:
         shape, too_small = self._result(index)
         rank[0] = len(shape)
         if too_small:
             raise OutputTooSmall(too_small.message)
 
-    @export("Execution_getOutputOperandDimensions", since=3)
-    def get_output_dimensions(self, index: Int32, dimensions: Uint32Pointer) -> None:
+    @export("Execution_getOutputOperandDimensions")
+    def get_output_dimensions(self, index: int, dimensions: Pointer) -> None:
         shape, too_small = self._result(index)
         if not shape:
             raise BadData(f"output {index} is a scalar, and has no dimensions")
@@ -364,8 +329,8 @@ class Execution(Handle):
         port_at(self._model.outputs, index, "output")
         return self._results[index]
 
-    @export("Execution_getDuration", since=3)
-    def get_duration(self, code: Int32, duration: Duration) -> None:
+    @export("Execution_getDuration")
+    def get_duration(self, code: int, duration: Pointer) -> None:
         if code not in DURATION_CODES:
             raise BadData(f"the duration code is {code}, but must be from 0 to 3")
         if self.is_running or self._duration is None:
@@ -406,22 +371,22 @@ def _shape_as_set(port: Port, type: Any) -> Shape:
 
 
 @export("Execution_create", locks=False)
-def create(compilation: Compilation, execution: NewHandle) -> None:
+def create(compilation: Compilation, execution: Pointer) -> None:
     execution[0] = Execution(compilation).new_handle()
 
 
 @export("Execution_free")
-def free(execution: RawHandle) -> Void:
+def free(execution: int) -> None:
     found = Execution.release(execution)
     if found and found.is_running:
         raise BadState("the execution is still running; wait for its event before freeing it")
 
 
-@export("Burst_create", since=3)
-def create_burst(compilation: Compilation, burst: NewHandle) -> None:
+@export("Burst_create")
+def create_burst(compilation: Compilation, burst: Pointer) -> None:
     burst[0] = Burst(compilation).new_handle()
 
 
-@export("Burst_free", since=3)
-def free_burst(burst: RawHandle) -> Void:
+@export("Burst_free")
+def free_burst(burst: int) -> None:
     Burst.release(burst)

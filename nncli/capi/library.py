@@ -13,12 +13,14 @@ from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
 
+from nncli.devices.c_interface import CHANNEL_SCALES, OPERAND_DESCRIPTION
 from nncli.errors import OpFailed, UnavailableDevice, needs_extra
 from nncli.files import write_atomically
 from nncli.folders import replacing_own
 
 FILE_NAME = "libneuralnetworks.so"
 MODULE = "_nncli_neuralnetworks"
+STRUCTS = OPERAND_DESCRIPTION.declaration + CHANNEL_SCALES.declaration
 
 # A Python host may run in another environment, such as PyTorch's. Its own packages come first.
 FIND_NNCLI = """
@@ -96,7 +98,6 @@ def _source() -> str:
     with needs_extra("capi", "the C library"):
         import cffi
     from nncli.capi import interface
-    from nncli.capi.abi import STRUCTS
 
     specs = [find_spec(package) for package in ("nncli", "cffi", "numpy")]
     homes = (str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin)

@@ -4,7 +4,7 @@ import mmap
 from dataclasses import dataclass
 from typing import Any
 
-from nncli.capi.abi import Address, Handle, Int32, NewHandle, RawHandle, Size, Void, export
+from nncli.capi.abi import Handle, Pointer, export
 from nncli.capi.operands import Port, byte_size, dtype_of
 from nncli.errors import BadData, OpFailed
 from nncli.model import Operand, format_shape
@@ -67,7 +67,7 @@ class Memory(Handle):
             raise BadData("the offset and length must be 0 for a memory from a descriptor")
         return self.content
 
-    @export("Memory_copy", since=4, locks=False)
+    @export("Memory_copy", locks=False)
     def copy(self, target: "Memory") -> None:
         if target is self:
             return
@@ -96,7 +96,7 @@ class Memory(Handle):
 
 
 @export("Memory_createFromFd")
-def create_from_fd(size: Size, protect: Int32, fd: Int32, offset: Size, memory: NewHandle) -> None:
+def create_from_fd(size: int, protect: int, fd: int, offset: int, memory: Pointer) -> None:
     if not size or fd < 0:
         raise BadData(f"the size is {size} and the descriptor {fd}; they must be above 0 and open")
     skipped = offset % mmap.ALLOCATIONGRANULARITY
@@ -110,13 +110,13 @@ def create_from_fd(size: Size, protect: Int32, fd: Int32, offset: Size, memory: 
     memory[0] = Memory(memoryview(mapping)[skipped:]).new_handle()
 
 
-@export("Memory_createFromAHardwareBuffer", since=3)
-def create_from_hardware_buffer(buffer: Address, memory: NewHandle) -> None:
+@export("Memory_createFromAHardwareBuffer")
+def create_from_hardware_buffer(buffer: Pointer, memory: Pointer) -> None:
     raise OpFailed(
         "hardware buffers exist only on Android", "use ANeuralNetworksMemory_createFromFd"
     )
 
 
 @export("Memory_free")
-def free(memory: RawHandle) -> Void:
+def free(memory: int) -> None:
     Memory.release(memory)

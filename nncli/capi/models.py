@@ -1,54 +1,23 @@
 """Models, built call by call. Each call refuses what NNAPI refuses at that call."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 from nncli import limits
 from nncli.capi import capture, messages, settings
-from nncli.capi.abi import (
-    Bool,
-    BoolPointer,
-    CType,
-    HandleArray,
-    Int32,
-    Int32Pointer,
-    LargeHandle,
-    NewHandle,
-    OptionalAddress,
-    RawHandle,
-    Size,
-    String,
-    Uint16,
-    Uint32,
-    Uint32Pointer,
-    Void,
-    export,
-    ffi,
-    require_array,
-    text,
-)
+from nncli.capi.abi import LargeHandle, Pointer, export, ffi, require_array, text
 from nncli.capi.devices import platform, read_drivers
 from nncli.capi.memory import Memory
-from nncli.capi.operands import Description, Port, byte_size, dtype_of, read_operand
+from nncli.capi.operands import Port, byte_size, dtype_of, read_operand
 from nncli.errors import BadData, BadState, ProblemsFound
 from nncli.graph.finishing import finish
 from nncli.graph.operand_rules import PER_CHANNEL, check_operand
 from nncli.graph.ordering import in_execution_order
-from nncli.model import (
-    ChannelQuantization,
-    Graph,
-    Lifetime,
-    Model,
-    Operand,
-    OperandType,
-    Operation,
-)
+from nncli.model import ChannelQuantization, Graph, Lifetime, Model, Operand, OperandType, Operation
 from nncli.model.graph import CONSTANT_COPY_BYTES
 from nncli.ops import Violation, standard_operation
 from nncli.ops.admission import admission_violations, bind_for_admission
 from nncli.runtime.admission import Admission, admit
-
-Scales = Annotated[Any, CType("ChannelScales *", required=True)]
 
 
 class ClientModel(LargeHandle):
@@ -73,7 +42,7 @@ class ClientModel(LargeHandle):
         return self._finished
 
     @export("Model_addOperand")
-    def add_operand(self, type: Description) -> None:
+    def add_operand(self, type: Pointer) -> None:
         self._require_open()
         try:
             if type.extents and not type.rank:
@@ -86,7 +55,7 @@ class ClientModel(LargeHandle):
             raise
 
     @export("Model_setOperandValue")
-    def set_value(self, index: Int32, buffer: OptionalAddress, length: Size) -> None:
+    def set_value(self, index: int, buffer: Pointer, length: int) -> None:
         require_array("the buffer", buffer, length)
         self._operand(index)
         if not buffer:
@@ -100,21 +69,19 @@ class ClientModel(LargeHandle):
             self._give(index, Lifetime.CONSTANT_REFERENCE, memoryview(content))
 
     @export("Model_setOperandValueFromMemory")
-    def set_value_from_memory(
-        self, index: Int32, memory: Memory, offset: Size, length: Size
-    ) -> None:
+    def set_value_from_memory(self, index: int, memory: Memory, offset: int, length: int) -> None:
         self._require_length(index, length)
         self._give(index, Lifetime.CONSTANT_REFERENCE, memory.region(offset, length))
 
-    @export("Model_setOperandValueFromModel", since=4)
-    def set_value_from_model(self, index: Int32, value: "ClientModel") -> None:
+    @export("Model_setOperandValueFromModel")
+    def set_value_from_model(self, index: int, value: "ClientModel") -> None:
         self._require_open()
         subgraph = value.finished().model.main
         self._operand(index)
         self._give(index, Lifetime.SUBGRAPH, subgraph=subgraph)
 
-    @export("Model_setOperandSymmPerChannelQuantParams", since=3)
-    def set_channel_scales(self, index: Int32, parameters: Scales) -> None:
+    @export("Model_setOperandSymmPerChannelQuantParams")
+    def set_channel_scales(self, index: int, parameters: Pointer) -> None:
         operand, axis, count = self._operand(index), parameters.axis, parameters.count
         if operand.type is not PER_CHANNEL:
             raise BadData(f"operand {index} is {operand.type}, but must be {PER_CHANNEL}")
@@ -131,8 +98,8 @@ class ClientModel(LargeHandle):
             raise BadData(f"operand {index}: {violation.message}")
         self._operands[index] = operand
 
-    @export("Model_setOperandExtensionData", since=3)
-    def set_extension_data(self, index: Int32, data: OptionalAddress, length: Size) -> None:
+    @export("Model_setOperandExtensionData")
+    def set_extension_data(self, index: int, data: Pointer, length: int) -> None:
         require_array("the data", data, length)
         operand = self._operand(index)
         if isinstance(operand.type, OperandType):
@@ -144,19 +111,14 @@ class ClientModel(LargeHandle):
         parameters = bytes(ffi.buffer(data, length)) if data else None
         self._operands[index] = replace(operand, extension_params=parameters)
 
-    @export("Model_getExtensionOperandType", since=3)
-    @export("Model_getExtensionOperationType", since=3)
-    def get_extension_type(self, name: String, code: Uint16, type: Int32Pointer) -> None:
+    @export("Model_getExtensionOperandType")
+    @export("Model_getExtensionOperationType")
+    def get_extension_type(self, name: Pointer, code: int, type: Pointer) -> None:
         type[0] = platform().encode(text(name), code)
 
     @export("Model_addOperation")
     def add_operation(
-        self,
-        code: Int32,
-        input_count: Uint32,
-        inputs: Uint32Pointer,
-        output_count: Uint32,
-        outputs: Uint32Pointer,
+        self, code: int, input_count: int, inputs: Pointer, output_count: int, outputs: Pointer
     ) -> None:
         self._require_open()
         declaration = standard_operation(code)
@@ -190,11 +152,7 @@ class ClientModel(LargeHandle):
 
     @export("Model_identifyInputsAndOutputs")
     def identify_inputs_and_outputs(
-        self,
-        input_count: Uint32,
-        inputs: Uint32Pointer,
-        output_count: Uint32,
-        outputs: Uint32Pointer,
+        self, input_count: int, inputs: Pointer, output_count: int, outputs: Pointer
     ) -> None:
         self._require_open()
         read = self._read_indexes("inputs", inputs, input_count)
@@ -213,8 +171,8 @@ class ClientModel(LargeHandle):
                 operands[index] = replace(operands[index], lifetime=lifetime)
         self._operands, self._input_indexes, self._output_indexes = operands, read, written
 
-    @export("Model_relaxComputationFloat32toFloat16", since=2)
-    def relax(self, allow: Bool) -> None:
+    @export("Model_relaxComputationFloat32toFloat16")
+    def relax(self, allow: bool) -> None:
         self._require_open()
         self._relaxed = bool(allow)
 
@@ -260,10 +218,8 @@ class ClientModel(LargeHandle):
         graph = replace(graph, operations=ordered, source_indexes=added_as)
         return Model(graph, relaxed=self._relaxed)
 
-    @export("Model_getSupportedOperationsForDevices", since=3)
-    def get_supported_operations(
-        self, devices: HandleArray, count: Uint32, supported: BoolPointer
-    ) -> None:
+    @export("Model_getSupportedOperationsForDevices")
+    def get_supported_operations(self, devices: Pointer, count: int, supported: Pointer) -> None:
         drivers = read_drivers(devices, count)
         admission = self.finished()
         problems = admission.refusals(drivers)
@@ -317,10 +273,10 @@ class ClientModel(LargeHandle):
 
 
 @export("Model_create")
-def create(model: NewHandle) -> None:
+def create(model: Pointer) -> None:
     model[0] = ClientModel().new_handle()
 
 
 @export("Model_free")
-def free(model: RawHandle) -> Void:
+def free(model: int) -> None:
     ClientModel.release(model)

@@ -1,19 +1,16 @@
 """Operand types and shapes, as C gives them."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from nncli import limits
-from nncli.capi.abi import CType, ffi
+from nncli.capi.abi import ffi
 from nncli.capi.devices import platform
 from nncli.errors import BadData
 from nncli.graph.operand_rules import check_operand
 from nncli.model import Operand, OperandType, Shape, Type, format_shape, known_dims
-
-Description = Annotated[Any, CType("OperandDescription *", required=True)]
-OptionalDescription = Annotated[Any, CType("OperandDescription *")]
 
 STANDARD_TYPES = {type.value: type for type in OperandType}
 

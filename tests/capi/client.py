@@ -7,7 +7,7 @@ import numpy as np
 
 import nncli
 from nncli.capi import interface
-from nncli.capi.abi import PREFIX
+from nncli.devices.c_interface import PREFIX
 from nncli.errors import ResultCode
 from nncli.model import Lifetime, OperandType
 from nncli.ops import standard_operation

@@ -9,7 +9,7 @@ import pytest
 import nncli
 from nncli import OperandType
 from nncli.capi import devices, interface
-from nncli.capi.abi import PREFIX
+from nncli.devices.c_interface import PREFIX
 from nncli.errors import OpFailed
 from tests import ROOT
 from tests.capi.client import (

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from nncli.compiler.codegen.llvm import compile_object
+from nncli.compiler.elf.linking import link_shared
 from nncli.compiler.elf.relocations import CALL26, PAGE, PC32, relocate
-from nncli.compiler.elf.shared import link_shared
 from nncli.compiler.targets.target import Machine
 from nncli.errors import OpFailed
 from tests.compiler.c_programs import X86, System

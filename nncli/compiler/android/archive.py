@@ -14,8 +14,6 @@ from nncli.compiler.android.java import class_name, java_class
 from nncli.compiler.android.javac import compile_class, find_javac
 from nncli.compiler.android.jni import add_native_methods
 from nncli.compiler.android.names import require_package
-from nncli.compiler.elf.shared import Bulk, link_shared
-from nncli.compiler.passes.memory import ALIGNMENT
 from nncli.compiler.rope import Rope, Spool, chunks_of, crc32
 from nncli.compiler.standalone.library import Library
 from nncli.compiler.standalone.objects import DEFAULT_SETTINGS, LibrarySettings, build_object
@@ -73,9 +71,7 @@ def build_archive(
         target = platform.targets(ALL_ISAS)[-1]
         extend = partial(add_native_methods, target=target, java_class=full_name)
         built = build_object(model, platform, ALL_ISAS, settings, extend)
-        exports = [symbol for symbol in built.symbols if symbol.startswith("Java_")]
-        data = Bulk(built.data_symbol, built.data, ALIGNMENT)
-        library = link_shared([built.object_file], f"lib{name}.so", exports, ["libc.so"], data)
+        library = built.shared_library(f"lib{name}.so", "Java_", ["libc.so"])
         members[f"jni/{abi}/lib{name}.so"] = library
     java = java_class(model, built.interface, package, name)
     classes = compile_class(javac, simple_name, java.source)

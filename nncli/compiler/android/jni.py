@@ -1,68 +1,33 @@
-"""The Java class's native methods, and the threads that they start.
-
-Each method takes the class's `words`, a direct buffer. Its first word holds the address of the
-instance, and the others are the arguments, which Java has checked. An instance is one block: the
-workspace, the pool, a line for each thread, and the claims.
-"""
+"""The Java class's native methods: those of an instance, whose words are a direct buffer."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from nncli.compiler.codegen.function import Function, Module
-from nncli.compiler.codegen.thread_pool import add_thread_pool
-from nncli.compiler.codegen.values import INDEX, Pointer, Value
-from nncli.compiler.image import WORD_BYTES
-from nncli.compiler.pool_words import LINE, MOST_TASKS_PER_THREAD, POOL_WORDS, HelperWord, PoolWord
+from nncli.compiler.codegen.function import Module
+from nncli.compiler.codegen.values import INDEX, Pointer
+from nncli.compiler.standalone.instances import Method, add_methods
 from nncli.compiler.standalone.objects import Interface
 from nncli.compiler.targets.target import Target
 from nncli.errors import ResultCode
 
 GET_DIRECT_BUFFER_ADDRESS = 230  # in JNI's table of functions
-LINE_BYTES = LINE * WORD_BYTES
-POOL, NUMBER, THREAD, SEMAPHORE = range(len(HelperWord), len(HelperWord) + 4)
-"""More words of a helper's line. The semaphore has the rest."""
-IMPORTS = (
-    "i32 @posix_memalign(ptr, i64, i64)",
-    "ptr @memset(ptr, i32, i64)",
-    "void @free(ptr)",
-    "i32 @pthread_create(ptr, ptr, ptr, ptr)",
-    "i32 @pthread_join(i64, ptr)",
-    "i32 @sched_yield()",
-    "i32 @sem_init(ptr, i32, i32)",
-    "i32 @sem_destroy(ptr)",
-    "i32 @sem_post(ptr)",
-    "i32 @sem_wait(ptr)",
-)
 
 
 def add_native_methods(
     module: Module, interface: Interface, target: Target, java_class: str
 ) -> list[str]:
     """Returns their symbols. `java_class` includes its package."""
-    module.declarations.update(f"declare {each}" for each in IMPORTS)
-    add_thread_pool(module, target, exported=False)
-    module.add(_helper_main(), "helper_main")
-    methods = {"Open": _open, "Close": _close, "Locate": _locate, "Run": _run}
-    if interface.has_state:
-        methods["Reset"] = _reset
-    if interface.program.is_open:
-        methods |= {"Resize": _resize, "Shape": _shape}
     prefix = "Java_" + java_class.replace("_", "_1").replace(".", "_") + "_native"
-    for name, write in methods.items():
-        write(method := _Method(interface))
-        module.add(method, prefix + name, exported=True)
-    return [prefix + name for name in methods]
+    symbols = add_methods(module, interface, target, prefix, _NativeMethod)
+    module.add(_locate(interface), f"{prefix}Locate", exported=True)
+    return [*symbols, f"{prefix}Locate"]
 
 
-class _Method(Function):
-    def __init__(self, interface: Interface) -> None:
-        super().__init__()
-        self.interface = interface
-        self.pool_start = -(-interface.workspace_bytes // LINE_BYTES) * LINE
+class _NativeMethod(Method):
+    def words_parameter(self) -> Pointer:
         self._env, _class = self.pointer_parameter(), self.pointer_parameter()
-        self.words = self.buffer_parameter()
-        self.arguments = self.words + 1
+        return self.buffer_parameter()
 
     def buffer_parameter(self) -> Pointer:
         function = (self._env.follow() + GET_DIRECT_BUFFER_ADDRESS).follow()
@@ -72,99 +37,11 @@ class _Method(Function):
             self.leave(ResultCode.UNEXPECTED_NULL)
         return start
 
-    @property
-    def pool(self) -> Pointer:
-        return self.words.follow() + self.pool_start
 
-    def call_library(self, function: str, *arguments: Pointer | Value) -> Value:
-        symbol = self.symbol(f"{self.interface.name}_{function}")
-        return self.call(symbol, self.words.follow(), *arguments)
-
-
-def _open(code: _Method) -> None:
-    """After a failure, the caller closes what was made."""
-    threads = code.index_parameter(np.int32).astype(INDEX)
-    size = (threads * (1 + MOST_TASKS_PER_THREAD) * LINE + POOL_WORDS) * WORD_BYTES
-    block, whole = code.variable(0), size + code.pool_start * WORD_BYTES
-    with code.when(~code.call(code.symbol("posix_memalign"), block, LINE_BYTES, whole).equals(0)):
-        code.leave(ResultCode.OUT_OF_MEMORY)
-    code.words.store(block.load())
-    pool = code.pool
-    code.write(f"call ptr @memset({pool}, i32 0, {size})")
-    status = code.call_library("init")
-    with code.when(~status.equals(0)):
-        code.leave(status)
-
-    helpers = pool + POOL_WORDS
-    (pool + PoolWord.THREADS).store(threads)
-    for word, place in (
-        (PoolWord.HELPERS, helpers),
-        (PoolWord.CLAIMS, helpers + threads * LINE),
-        (PoolWord.ACQUIRE, code.symbol("sem_wait")),
-        (PoolWord.RELEASE, code.symbol("sem_post")),
-        (PoolWord.YIELD, code.symbol("sched_yield")),
-    ):
-        (pool + word).store(place.address())
-    for number in code.loop(threads, start=1, may_be_empty=True):
-        helper = helpers + number * LINE
-        (helper + HelperWord.LOCK).store((helper + SEMAPHORE).address())
-        (helper + POOL).store(pool.address())
-        (helper + NUMBER).store(number)
-        code.write(f"call i32 @sem_init({helper + SEMAPHORE}, i32 0, i32 0)")
-        start = helper + THREAD, 0, code.symbol("helper_main"), helper
-        with code.when(~code.call(code.symbol("pthread_create"), *start).equals(0)):
-            (pool + PoolWord.THREADS).store(number)
-            code.leave(ResultCode.OUT_OF_MEMORY)
-
-
-def _helper_main() -> Function:
-    code = Function()
-    helper = code.pointer_parameter()
-    code.call(code.symbol("serve"), (helper + POOL).follow(), (helper + NUMBER).load())
-    return code
-
-
-def _close(code: _Method) -> None:
-    with code.when(code.words.load().equals(0)):
-        code.leave(0)
-    pool = code.pool
-    helpers, threads = pool + POOL_WORDS, (pool + PoolWord.THREADS).load()
-    (pool + PoolWord.CLOSED).update("xchg", 1)
-    for number in code.loop(threads, start=1, may_be_empty=True):
-        code.call(code.symbol("sem_post"), helpers + number * LINE + SEMAPHORE)
-    for number in code.loop(threads, start=1, may_be_empty=True):
-        helper = helpers + number * LINE
-        code.call(code.symbol("pthread_join"), (helper + THREAD).load(), 0)
-        code.call(code.symbol("sem_destroy"), helper + SEMAPHORE)
-    code.write(f"call void @free({code.words.follow()})")
-    code.words.store(code.index(0))
-
-
-def _locate(code: _Method) -> None:
+def _locate(interface: Interface) -> Method:
     """Writes a buffer's address into the argument of this number."""
+    code = _NativeMethod(interface)
     number = code.index_parameter(np.int32).astype(INDEX)
     start = code.buffer_parameter()
     (code.arguments + number).store(start.address())
-
-
-def _run(code: _Method) -> None:
-    tensors, pool = (code.arguments, code.arguments + len(code.interface.inputs)), code.pool
-    with code.when((pool + PoolWord.THREADS).load().equals(1)):
-        code.leave(code.call_library("run", *tensors))
-    code.leave(code.call_library("run_parallel", *tensors, code.symbol("parallel_for"), pool))
-
-
-def _reset(code: _Method) -> None:
-    code.leave(code.call_library("reset"))
-
-
-def _resize(code: _Method) -> None:
-    code.leave(code.call_library("resize", code.arguments))
-
-
-def _shape(code: _Method) -> None:
-    """The outputs are numbered after the inputs."""
-    number, inputs = code.index_parameter(np.int32), len(code.interface.inputs)
-    with code.when(number < inputs):
-        code.leave(code.call_library("input_shape", number, code.arguments))
-    code.leave(code.call_library("output_shape", number - inputs, code.arguments))
+    return code

@@ -30,6 +30,7 @@ class Function:
         self.declarations: set[str] = set()
         self.converts_halves = False
         self.attributes = ATTRIBUTES
+        self.first_instructions = b""  # machine code that runs before its own
         self._parameters: list[str] = []
         self._prologue: list[str] = []
         self._lines: list[str] = []
@@ -54,7 +55,8 @@ class Function:
     def definition(self) -> str:
         """All that follows the function's name."""
         body = "\n".join(["entry:", *self._prologue, *self._lines, "ret i32 0"])
-        return f"({', '.join(self._parameters)}) {self.attributes} #0 {{\n{body}\n}}"
+        first = f" prologue {_array(self.first_instructions)}" if self.first_instructions else ""
+        return f"({', '.join(self._parameters)}) {self.attributes} #0{first} {{\n{body}\n}}"
 
     def write(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -247,6 +249,12 @@ class Module:
     ) -> None:
         self._definitions.append(
             f"@{name} = {linkage} constant {_array(contents)}, align {alignment}"
+        )
+
+    def add_variable(self, name: str, nbytes: int) -> None:
+        """It starts as zeros."""
+        self._definitions.append(
+            f"@{name} = internal global [{nbytes} x i8] zeroinitializer, align 8"
         )
 
     def declare_constant(self, name: str, alignment: int) -> None:

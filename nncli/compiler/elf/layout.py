@@ -15,8 +15,9 @@ PAGE_BYTES = 16 << 10
 IDENTITY = b"\x7fELF\2\1\1"  # 64 bits, little-endian
 SHARED_OBJECT = 3
 PROGRAM_HEADER = struct.Struct("<IIQQQQQQ")
-PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_PHDR = 1, 2, 4, 6
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
 PT_EH_FRAME, PT_STACK, PT_RELRO, PT_PROPERTY = range(0x6474E550, 0x6474E554)
+BEFORE_LOADS = (PT_PHDR, PT_INTERP)
 READ, WRITE, EXECUTE = 4, 2, 1
 ENTRY_BYTES = {elf.SYMTAB: 24, elf.DYNSYM: 24, elf.RELA: 24, elf.HASH: 4, elf.DYNAMIC: 16}
 
@@ -103,11 +104,21 @@ class Layout:
                 section.address = section.offset + pages * PAGE_BYTES
         self._section_table = offset + -offset % 8
 
-    def file(self, machine: int) -> Rope:
+    def file(self, machine: int, entry: int) -> Rope:
         programs, count = self._program_headers(), len(self._sections)
         tables = elf.FILE_HEADER.size, self._section_table
         sizes = PROGRAM_HEADER.size, len(programs), elf.SECTION_HEADER.size, count + 1
-        header = IDENTITY, SHARED_OBJECT, machine, 1, 0, *tables, 0, elf.FILE_HEADER.size, *sizes
+        header = (
+            IDENTITY,
+            SHARED_OBJECT,
+            machine,
+            1,
+            entry,
+            *tables,
+            0,
+            elf.FILE_HEADER.size,
+            *sizes,
+        )
         file = Rope(elf.FILE_HEADER.pack(*header, count), *programs)
         for section in self._sections:
             file = Rope(file, bytes(section.offset - len(file)), section.contents, section.bulk)
@@ -138,7 +149,8 @@ class Layout:
                 for kind in each.headers
             )
         table, size = elf.FILE_HEADER.size, PROGRAM_HEADER.size * (1 + len(loads) + len(others))
-        return [_header(PT_PHDR, READ, table, table, size, 8), *loads, *others]
+        headers = [_header(PT_PHDR, READ, table, table, size, 8), *loads, *others]
+        return sorted(headers, key=lambda each: PROGRAM_HEADER.unpack(each)[0] not in BEFORE_LOADS)
 
 
 def _header(

@@ -10,8 +10,10 @@ from itertools import islice
 from nncli import limits
 from nncli.compiler.codegen.function import Module
 from nncli.compiler.codegen.llvm import compile_object
+from nncli.compiler.elf.linking import Bulk, link_shared
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.lowering import KNOWN_LATE, refusals
+from nncli.compiler.passes.memory import ALIGNMENT
 from nncli.compiler.rope import Rope
 from nncli.compiler.standalone.interface import add_interface
 from nncli.compiler.standalone.maxima import Bounded, bounded
@@ -65,6 +67,12 @@ class ModelCode:
     interface: Interface
     isa: str
     weight_bytes: int
+
+    def shared_library(self, file_name: str, prefix: str, needed: Sequence[str]) -> Rope:
+        """An ELF file that exports the symbols with this prefix."""
+        exports = [symbol for symbol in self.symbols if symbol.startswith(prefix)]
+        data = Bulk(self.data_symbol, self.data, ALIGNMENT)
+        return link_shared([self.object_file], file_name, exports, needed, data)
 
 
 Extension = Callable[[Module, Interface], Sequence[str]]

@@ -65,6 +65,21 @@ class Platform:
         return "hidden" if self._is_elf or self.is_apple else "dso_local"
 
     @property
+    def c_libraries(self) -> tuple[str, ...]:
+        """Those with the C library, its threads and `dlopen`, on Android or Linux."""
+        if "-android" in self.triple:
+            return "libc.so", "libdl.so"
+        return "libc.so.6", "libdl.so.2", "libpthread.so.0"
+
+    @property
+    def loader(self) -> str:
+        """What starts a program, on Android or Linux."""
+        if "-android" in self.triple:
+            return "/system/bin/linker64"
+        is_x86 = self.architecture == X86_64
+        return "/lib64/ld-linux-x86-64.so.2" if is_x86 else "/lib/ld-linux-aarch64.so.1"
+
+    @property
     def _is_elf(self) -> bool:
         return "-linux-" in self.triple
 

@@ -1,4 +1,4 @@
-"""Links object files into a shared library, for Android's loader or glibc's.
+"""Links object files into a shared library or a program, for Android's loader or glibc's.
 
 The loader binds every import at once, and nothing can replace a symbol that the files define.
 """
@@ -21,7 +21,7 @@ from nncli.compiler.rope import Rope
 from nncli.errors import OpFailed
 
 NEEDED, HASH, STRTAB, SYMTAB, RELA, RELASZ, RELAENT, STRSZ, SYMENT = 1, 4, 5, 6, 7, 8, 9, 10, 11
-SONAME, FLAGS, BIND_NOW = 14, 30, 8
+SONAME, DEBUG, FLAGS, BIND_NOW = 14, 21, 30, 8
 BUILD_ID, PROPERTY = 3, 5
 PROPERTIES = ".note.gnu.property"
 EH_FRAME_ENCODINGS = bytes([1, 0x1B, 0x03, 0x3B])  # version 1, with offsets of 32 bits
@@ -83,7 +83,12 @@ def link_shared(
     bulk: Bulk | None = None,
 ) -> Rope:
     """Whatever the objects use and do not define comes from the `needed` libraries."""
-    return _Linker(objects, bulk).shared_library(name, exports, needed)
+    return _Linker(objects, bulk).file(needed, name=name, exports=exports)
+
+
+def link_executable(objects: Sequence[bytes], loader: str, needed: Sequence[str]) -> Rope:
+    """A position-independent program, which `loader` starts at `_start`."""
+    return _Linker(objects).file(needed, loader=loader)
 
 
 class _Linker:
@@ -181,7 +186,12 @@ class _Linker:
                 self._refer(self._stub_of[name].plus(offset), kind, name, addend)
         return self._stub_of[name]
 
-    def shared_library(self, name: str, exports: Sequence[str], needed: Sequence[str]) -> Rope:
+    def file(
+        self, needed: Sequence[str], name: str = "", exports: Sequence[str] = (), loader: str = ""
+    ) -> Rope:
+        interpreter = Output(".interp", Segment.CONSTANTS, alignment=1, headers=[layout.PT_INTERP])
+        if loader:
+            interpreter.add_name(loader)
         imports = sorted({target for _, target, _ in self._pointers if isinstance(target, str)})
         exported = [self._globals[each] for each in exports]
         names = string_table(".dynstr", Segment.CONSTANTS)
@@ -211,7 +221,9 @@ class _Linker:
             pointers.contents = bytearray().join(self._loader_relocations(imports))
             index.contents = _frame_index(index, self._frames, frames)
             tags = [(NEEDED, names.add_name(each)) for each in needed]
-            tags += [(SONAME, names.add_name(name)), (FLAGS, BIND_NOW), (HASH, hashes.address)]
+            # The loader tells debuggers and crash reporters of its libraries through DEBUG.
+            tags += [(DEBUG, 0) if loader else (SONAME, names.add_name(name))]
+            tags += [(FLAGS, BIND_NOW), (HASH, hashes.address)]
             tags += [(SYMTAB, symbols.address), (SYMENT, elf.SYMBOL.size)]
             tags += [(STRTAB, names.address), (STRSZ, len(names.contents))]
             if self._pointers:
@@ -220,13 +232,22 @@ class _Linker:
             dynamic.contents = bytearray().join(struct.pack("<qQ", *t) for t in [*tags, (0, 0)])
 
         fill_tables()  # for their sizes
-        sections = [*self._notes, hashes, symbols, names, pointers, index, self._frames]
+        sections = [
+            interpreter,
+            *self._notes,
+            hashes,
+            symbols,
+            names,
+            pointers,
+            index,
+            self._frames,
+        ]
         sections += [self._constants, self._code, self._stubs, self._tables, dynamic, self._got]
         placed = Layout([*sections, self._variables, debug, debug_names])
         fill_tables()
         for place, kind, target in self._patches:
             relocate(place.section.contents, place.offset, kind, place.address, target.address)
-        return placed.file(self._machine)
+        return placed.file(self._machine, self._globals["_start"][1].address if loader else 0)
 
     def _loader_relocations(self, imports: Sequence[str]) -> Iterator[bytes]:
         for place, target, addend in self._pointers:

@@ -14,13 +14,19 @@ Choice = TypeVar("Choice", bound=StrEnum)
 class ResultCode(IntEnum):
     NO_ERROR = 0
     OUT_OF_MEMORY = 1
+    INCOMPLETE = 2
     UNEXPECTED_NULL = 3
     BAD_DATA = 4
     OP_FAILED = 5
     BAD_STATE = 6
+    UNMAPPABLE = 7
     OUTPUT_INSUFFICIENT_SIZE = 8
     UNAVAILABLE_DEVICE = 9
     MISSED_DEADLINE_TRANSIENT = 10
+    MISSED_DEADLINE_PERSISTENT = 11
+    RESOURCE_EXHAUSTED_TRANSIENT = 12
+    RESOURCE_EXHAUSTED_PERSISTENT = 13
+    DEAD_OBJECT = 14
 
 
 class NnapiError(Exception):
@@ -68,16 +74,20 @@ class MisconfiguredDevice(UnavailableDevice):
     """The user asked for what the device cannot do, so falling back would hide the mistake."""
 
 
+class Disconnected(UnavailableDevice):
+    """The phone has gone. No driver is to blame, and no later case could run."""
+
+
 class MissedDeadline(NnapiError):
     code = ResultCode.MISSED_DEADLINE_TRANSIENT
 
 
 class DriverCrashed(OpFailed):
-    """It ended the worker process that it ran in."""
+    """It ended the process that it ran in."""
 
 
 class DriverHung(MissedDeadline):
-    """It overran its time, and its worker process was ended."""
+    """It overran its time, and its process was ended."""
 
 
 class NnapiWarning(UserWarning):

@@ -24,6 +24,7 @@ DRAWN_OPERATIONS = 5_000  # on the pages of inspect --html and compare --html
 
 DEFAULT_LOOP_SECONDS = 2.0
 MAX_LOOP_SECONDS = 15.0
+HANG_SECONDS = 120  # the default of --hang-timeout, and how long a real device may be silent
 MAX_SECONDS = 1_000_000  # any other timeout; a longer one overflows some systems' timers
 
 SPECIALIZED_SHAPES = 8  # how many patterns of input shapes a compiled model keeps code for

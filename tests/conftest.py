@@ -24,6 +24,12 @@ def private_cache():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def no_real_adb():
+    """nncli refuses this address, so it neither reaches a developer's adb server nor starts one."""
+    os.environ["ADB_SERVER_SOCKET"] = "none"
+
+
+@pytest.fixture(scope="session", autouse=True)
 def ctrl_c_is_heeded():
     """A shell's background job ignores it, and so would every process that a test starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -11,8 +11,9 @@ from nncli.checking.criteria import Criteria
 from nncli.checking.judge import Judge
 from nncli.checking.tolerance import Mismatch, Tolerance, mismatch
 from nncli.devices import Driver
+from nncli.devices.blame import DRIVER_LOST
 from nncli.devices.reference import REFERENCE
-from nncli.errors import BrokenPromise, NnapiError, either
+from nncli.errors import BrokenPromise, Disconnected, DriverHung, NnapiError, either
 from nncli.model import Array, Model
 from nncli.runtime import Compiler, Planner
 from nncli.runtime.assignment import assign, work
@@ -64,7 +65,7 @@ class Outcome:
     message: str = ""
     output: str = ""  # the name of the output that differs
     mismatch: Mismatch | None = None
-    fault: str = ""  # how a failed case failed: "mismatch", "error" or "contract"
+    fault: str = ""  # of a failed case: "mismatch", "error", "contract", "crash" or "hang"
     reason: str = ""  # why a case was skipped, without its details, so that reports can group cases
 
 
@@ -101,6 +102,11 @@ def run_case(
 
 
 def _after_error(case: Case, error: NnapiError) -> Outcome:
+    if isinstance(error, Disconnected):
+        raise error
+    if isinstance(error, DRIVER_LOST):  # even a case that must fail may not fail so
+        kind = "hang" if isinstance(error, DriverHung) else "crash"
+        return Outcome(Status.FAILED, str(error), fault=kind)
     message = f"{error.code.name}: {error}"
     if case.expect_failure:
         return Outcome(Status.PASSED, message)
@@ -110,7 +116,7 @@ def _after_error(case: Case, error: NnapiError) -> Outcome:
 def _rejected(case: Case, devices: Sequence[str | Driver], error: NnapiError) -> Outcome:
     """The outcome if the runtime refused the model or its inputs before any driver saw them."""
     names = [device if isinstance(device, str) else device.info.name for device in devices]
-    if case.expect_failure and names != [REFERENCE]:
+    if case.expect_failure and names != [REFERENCE] and not isinstance(error, Disconnected):
         return _skipped("it must fail, and the runtime rejects it before any driver sees it")
     return _after_error(case, error)
 

@@ -21,18 +21,19 @@ from nncli.checking.extensions import has_reference
 from nncli.checking.tolerance import Mismatch, Tolerance, mismatch
 from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Driver, Interpreter, Options, Prepared, Refusal
+from nncli.devices.blame import DRIVER_LOST
+from nncli.devices.discovery import DeviceSource
+from nncli.devices.driver import KEEPS_INPUTS, broken_promise
 from nncli.devices.reference import is_reference
-from nncli.errors import BrokenPromise, DriverCrashed, DriverHung, NnapiError, as_nnapi_error
+from nncli.errors import BrokenPromise, NnapiError, as_nnapi_error
 from nncli.graph.extraction import Extractor
 from nncli.model import Array, Graph, Operand, OperandType
 from nncli.ops import Clock
 from nncli.runtime import CompiledModel, Planner
-from nncli.runtime.workers import PortableDevice
 from nncli.runtime.workers.isolation import IsolatedPrepared
 
 Inputs = Sequence[Array | None]
 
-KEEPS_INPUTS = "run must leave its inputs unchanged"
 NEW_OUTPUTS = "run must return new arrays"
 STATELESS = "a run must not depend on earlier runs"
 INDEPENDENT = "prepared graphs must not affect each other"
@@ -46,18 +47,18 @@ FEWEST_PAUSES, MOST_PAUSES, PAUSING_SECONDS = 3, 12, 0.003
 LEAST_WAIT_SECONDS = 0.01
 # Preparing is slow, so only this many of a driver's graphs are checked against a second graph.
 INDEPENDENCE_CHECKS = 8
-UNTRACED = ("numpy", "nncli.ops", "nncli.model", "nncli.checking")
+UNTRACED = ("numpy", "nncli.ops", "nncli.model", "nncli.checking", "nncli.devices.remote")
 
 
-def open_checked(device: PortableDevice) -> Driver:
-    driver = device.open()
+def open_checked(device: DeviceSource) -> Driver:
+    driver = device.load()
     return driver if is_reference(driver) else CheckedDriver(driver)
 
 
 def require_answers(planner: Planner) -> None:
     """Raises if a driver's `supports` failed. A plain run would only count that as a refusal."""
     for device, (place, reason) in planner.failed_queries().items():
-        error = _broken("supports must answer for every operation", reason)
+        error = broken_promise("supports must answer for every operation", reason)
         error.locate(f"{device}, at {place}")
         raise error
 
@@ -71,7 +72,7 @@ def audit(compiled: CompiledModel) -> None:
             else:
                 _audit(step.prepared)
         except NnapiError as error:
-            if isinstance(error, DriverCrashed | DriverHung):
+            if isinstance(error, DRIVER_LOST):
                 error.locate("its first run worked, but not later runs or two at once")
             error.locate(step.device)
             raise
@@ -80,10 +81,6 @@ def audit(compiled: CompiledModel) -> None:
 def _audit(prepared: Prepared) -> None:
     if isinstance(prepared, _CheckedPrepared):
         prepared.audit()
-
-
-def _broken(promise: str, evidence: str) -> BrokenPromise:
-    return BrokenPromise(f"it breaks the driver interface: {promise}, but {evidence}")
 
 
 class CheckedDriver:
@@ -127,7 +124,7 @@ class _CheckedPrepared:
         outputs = self._prepared.run(given, clock)
         for name, array, original in zip(self._graph.input_names, given, originals, strict=True):
             if original is not None and not _is_unchanged(array, original):
-                raise _broken(KEEPS_INPUTS, f'it wrote into "{name}"')
+                raise broken_promise(KEEPS_INPUTS, f'it wrote into "{name}"')
         if _are_arrays(outputs):  # otherwise the runtime reports what they are
             self._require_new(outputs, given)
             self._last_returned = outputs[:]
@@ -142,10 +139,10 @@ class _CheckedPrepared:
         for name, output in named:
             for what, arrays in others.items():
                 if any(array is not None and np.shares_memory(output, array) for array in arrays):
-                    raise _broken(NEW_OUTPUTS, f'"{name}" shares its memory with {what}')
+                    raise broken_promise(NEW_OUTPUTS, f'"{name}" shares its memory with {what}')
         for (name, output), (other, array) in combinations(named, 2):
             if np.shares_memory(output, array):
-                raise _broken(NEW_OUTPUTS, f'"{name}" shares its memory with "{other}"')
+                raise broken_promise(NEW_OUTPUTS, f'"{name}" shares its memory with "{other}"')
 
     def audit(self) -> None:
         if self._first_run is None:
@@ -163,7 +160,7 @@ class _CheckedPrepared:
             self._graph.output_names, self._first_returned, outputs, strict=False
         ):
             if not _is_unchanged(returned, copy):
-                raise _broken(NEW_OUTPUTS, f'it changed "{name}" after it had returned it')
+                raise broken_promise(NEW_OUTPUTS, f'it changed "{name}" after it had returned it')
         self._run_on_two_threads([(inputs, outputs), (other_inputs, other_outputs)], seconds)
         self._run_beside_another_graph(inputs, outputs)
 
@@ -176,7 +173,7 @@ class _CheckedPrepared:
         except BrokenPromise:
             raise
         except Exception as error:
-            raise _broken(promise, f"{which} failed: {as_nnapi_error(error)}") from error
+            raise broken_promise(promise, f"{which} failed: {as_nnapi_error(error)}") from error
         self._require_alike(outputs, expected, promise, f"in {which}")
 
     def _run_beside_another_graph(self, inputs: Inputs, outputs: list[Array]) -> None:
@@ -226,7 +223,7 @@ class _CheckedPrepared:
             except Exception:
                 return buffers, inputs, outputs
             if failure:
-                raise _broken(STATELESS, f"its second run failed: {failure}")
+                raise broken_promise(STATELESS, f"its second run failed: {failure}")
             self._require_alike(second, fresh, STATELESS, "in its second run, and not in a first")
         return buffers, varied, second
 
@@ -243,7 +240,7 @@ class _CheckedPrepared:
         self, actual: Sequence[Array], expected: Sequence[Array], promise: str, when: str
     ) -> None:
         if found := self._difference(actual, expected):
-            raise _broken(promise, f'"{found[0]}" differs {when}: {found[1].message}')
+            raise broken_promise(promise, f'"{found[0]}" differs {when}: {found[1].message}')
 
     def _difference(
         self, actual: Sequence[Array], expected: Sequence[Array]

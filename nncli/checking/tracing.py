@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nncli.devices import Driver
+from nncli.devices.discovery import Device
 from nncli.graph import Extractor
 from nncli.model import Array, Graph, Model
 from nncli.runtime import CompiledModel
 
-Devices = list[str | Driver] | None  # None lets the runtime choose
+Devices = list[Device] | None  # None lets the runtime choose
 Trace = Mapping[int, Array | None]  # stored values by operand index; None is an omitted input
 # Runs some operations: takes the values that they read, and gives those that they write.
 Probe = Callable[[Trace], dict[int, Array]]

@@ -27,13 +27,13 @@ from nncli.datasets import (
 from nncli.datasets.inference import file_reader
 from nncli.datasets.scoring import RANKS, scores_output
 from nncli.datasets.summary import DEFAULT_SUMMARY, refuse_foreign_summary
+from nncli.devices.discovery import source_of
 from nncli.errors import warn
 from nncli.model import Model
 from nncli.ops import STANDARD
 from nncli.report.datasets import show_failure, show_totals
 from nncli.report.progress import progress
 from nncli.report.strict_json import print_json
-from nncli.runtime.workers import PortableDevice
 
 
 def run_each(
@@ -74,7 +74,7 @@ def run_each(
 
     inference = InferenceJob(
         container.dumps(model, every_original=devices is not None),
-        None if devices is None else [PortableDevice.named(device) for device in devices],
+        None if devices is None else [source_of(device) for device in devices],
         reading,
         shared,
         dequantize,

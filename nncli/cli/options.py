@@ -6,7 +6,7 @@ Some come as a group, which reaches the command as one argument.
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,17 +14,17 @@ import click
 
 import nncli
 from nncli import limits
-from nncli.cli.supervision import isolated, must_isolate, open_supervised
+from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH, complete_device, named_shape, non_negative, seconds, size
-from nncli.devices import Driver, Preference
-from nncli.errors import needs_extra
+from nncli.devices import Preference
+from nncli.devices.discovery import Device, source_of
 from nncli.model import Dims, Model
 from nncli.runtime import Compiler as Compiler
 from nncli.runtime.cache import open_cache
 from nncli.runtime.imports import cached_import
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-Devices = list[str | Driver] | None  # None lets the runtime choose
+Devices = list[Device] | None  # None lets the runtime choose
 
 LITERT_CPU = "litert-cpu"
 
@@ -103,17 +103,12 @@ class Tolerances(NamedTuple):
 
 
 def _devices(device_names: Sequence[str], delegate: str | None) -> Devices:
-    if delegate is None:
-        return list(device_names) or None
-    if LITERT_CPU not in device_names:
+    if delegate is not None and LITERT_CPU not in device_names:
         raise click.UsageError(f"--delegate needs --device {LITERT_CPU}")
-    isolate = must_isolate()
-    with needs_extra("litert", LITERT_CPU):
-        from nncli.devices.litert.cpu import LitertCpuDriver
-
-        driver: Driver = LitertCpuDriver(delegate=delegate)
-    driver = isolated(driver) if isolate else driver
-    return [driver if name == LITERT_CPU else name for name in device_names]
+    sources = map(source_of, device_names)
+    return [
+        replace(s, arguments=(delegate,)) if s.name == LITERT_CPU else s for s in sources
+    ] or None
 
 
 model = click.argument("path", metavar="MODEL", type=PATH)
@@ -158,7 +153,8 @@ devices = group(
         metavar="NAME",
         multiple=True,
         shell_complete=complete_device,
-        help="Use exactly these devices: a name that `nncli devices` lists, or a .toml profile "
+        help="Use exactly these devices: a name that `nncli devices` lists, adb:NAME on a phone, "
+        "PATH.so:NAME in an NNAPI library, or a .toml profile "
         "that describes one. feature-level-N stands for an Android release: 3 is Android 10, and 4 "
         "is Android 11. Repeatable. There is no fallback unless you also name one, such as "
         "nnapi-reference.",

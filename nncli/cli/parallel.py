@@ -2,6 +2,7 @@
 
 import click
 
+from nncli import limits
 from nncli.cli.values import seconds
 
 jobs = click.option(
@@ -22,7 +23,7 @@ hang_timeout = click.option(
     "--hang-timeout",
     type=seconds,
     metavar="SECONDS",
-    default=120,
+    default=limits.HANG_SECONDS,
     show_default=True,
     help="Stop a worker process that spends longer than this on one item, and continue with the "
     "rest. 0 means no limit.",

@@ -20,9 +20,8 @@ from enum import Enum, auto
 import nncli.cli
 from nncli.cli.interruption import INTERRUPTED
 from nncli.devices import Driver
-from nncli.devices.discovery import open_device, runs_foreign_code
+from nncli.devices.discovery import Device, source_of
 from nncli.errors import warn
-from nncli.files import PathLike
 
 CRASHES = {"SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP"}
 # How long after Ctrl-C the signal is forwarded to the child, and when the child is killed for
@@ -40,21 +39,17 @@ class _Mode(Enum):
 _mode = _Mode.UNDECIDED
 
 
-def open_supervised(device: PathLike | Driver) -> Driver:
+def open_supervised(device: Device) -> Driver:
     """`open_device` for the command line."""
-    if isinstance(device, str) and runs_foreign_code(device):
-        return isolated(device) if must_isolate() else open_device(device)
-    return open_device(device)
+    source = source_of(device)
+    if source.may_crash and _must_isolate():
+        from nncli.runtime.workers.isolation import IsolatedDriver
+
+        return IsolatedDriver(source.load, None)
+    return source.load()
 
 
-def isolated(device: str | Driver) -> Driver:
-    from nncli.runtime.workers import PortableDevice
-    from nncli.runtime.workers.isolation import IsolatedDriver
-
-    return IsolatedDriver(PortableDevice.named(device).open, None)
-
-
-def must_isolate() -> bool:
+def _must_isolate() -> bool:
     """Call it before loading foreign code. The first call forks, and may return twice."""
     global _mode
     if _mode is _Mode.UNDECIDED and nncli.cli.is_own_process:

@@ -15,13 +15,11 @@ from nncli.answers import AnswerOptions, OutputReader
 from nncli.answers.kinds import in_a_line
 from nncli.datasets.scoring import RANKS, scores_output
 from nncli.devices import Driver
-from nncli.devices.discovery import open_device, runs_foreign_code
+from nncli.devices.discovery import Device, DeviceSource, open_device, source_of
 from nncli.errors import BadData, NnapiError
-from nncli.files import PathLike
 from nncli.model import Array, Graph
 from nncli.ops import Catalog
 from nncli.runtime.assignment import operations_by_device
-from nncli.runtime.workers import PortableDevice
 from nncli.runtime.workers.isolation import IsolatedDriver
 from nncli.tensors import ReadOptions, read_inputs, real_values, top_classes
 from nncli.tensors.media import Media, first_photo
@@ -49,7 +47,7 @@ class InferenceJob:
     """All that a worker needs, with no reference to a file."""
 
     model: bytes  # as in a .nnm file
-    devices: Sequence[PortableDevice] | None = None
+    devices: Sequence[DeviceSource] | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
     shared: Mapping[str, Array | None] = field(default_factory=dict)  # inputs, for every file
     dequantize: bool = False
@@ -70,7 +68,9 @@ class InferenceJob:
     def fingerprint(self) -> str:
         """A hash of everything that decides a file's results."""
         digest = hashlib.sha256(self.model)
-        devices = [(device.name, device.profile) for device in self.devices or ()]
+        devices = [
+            (device.name, device.address or device.arguments) for device in self.devices or ()
+        ]
         reading = vars(self.reading) | {"max_memory": None}
         digest.update(repr((devices, reading, self.dequantize, self.ranks)).encode())
         for name, array in self.shared.items():
@@ -91,13 +91,9 @@ class _Worker:
     def __init__(self, inference: InferenceJob) -> None:
         self._inference = inference
         opener = _open_isolated if inference.isolates_drivers else open_device
-        drivers = [
-            device.open() if device.profile else opener(device.driver or device.name)
-            for device in inference.devices or ()
-        ]
         compiler = runtime.Compiler(**inference.compile_options, opener=opener)
         model = container.decode(inference.model)
-        self._compiled = compiler.compile(model, drivers or None)
+        self._compiled = compiler.compile(model, inference.devices)
         self._main = main = self._compiled.model.main
         self._operands = dict(zip(main.output_names, main.select(main.outputs), strict=True))
         self._scores = scores_output(main)
@@ -154,10 +150,9 @@ class _Worker:
         return dict(zip(self._main.input_names, arrays, strict=True)) | dict(shared)
 
 
-def _open_isolated(device: PathLike | Driver) -> Driver:
-    if isinstance(device, str) and runs_foreign_code(device):
-        return IsolatedDriver(PortableDevice(device).open, None)
-    return open_device(device)
+def _open_isolated(device: Device) -> Driver:
+    source = source_of(device)
+    return IsolatedDriver(source.load, None) if source.may_crash else source.load()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from nncli.datasets.files import DataSet
 from nncli.datasets.inference import FileResult, InferenceJob, InputFile
 from nncli.datasets.journal import Journal, JournalEntry, open_journal
 from nncli.datasets.summary import DEFAULT_SUMMARY, is_summary, refuse_foreign_summary
+from nncli.devices.discovery import under_watch
 from nncli.errors import DriverCrashed, NnapiError, OpFailed, warn
 from nncli.files import map_file, real_path, refuse_source, write_atomically
 from nncli.folders import OutputFolder
@@ -77,8 +78,11 @@ class DataSetRun:
         ) -> Generator[tuple[str, Outcome], None, None]:
             if not names:
                 return
-            set_up: Callable[[], Callable[[Any], Any]] = job.set_up
-            with open_workers(set_up, jobs=jobs, cluster=cluster, timeout=timeout) as workers:
+            devices, allowed = under_watch(job.devices or (), timeout)
+            set_up: Callable[[], Callable[[Any], Any]] = replace(
+                job, devices=devices or None
+            ).set_up
+            with open_workers(set_up, jobs=jobs, cluster=cluster, timeout=allowed) as workers:
                 # One worker goes first, so that the others find its compiled code in the cache.
                 placement = workers.call(None)
                 self.placement = {} if isinstance(placement, Failure) else placement

@@ -172,3 +172,17 @@ SIGNATURES = {
     "_getMaximumLoopTimeout": Signature(4, [], result="uint64_t"),
     "_getRuntimeFeatureLevel": Signature(5, [], result="int64_t"),
 }
+
+# A Support Library has no symbols for these. `getSLDriverImpl` gives its feature level and then
+# this table: the functions of level 5 in order of name, less two, and then some of its own.
+SUPPORT_LIBRARY_TABLE = (
+    *sorted(
+        name
+        for name, signature in SIGNATURES.items()
+        if signature.since <= 5 and name not in ("Compilation_create", "Execution_startCompute")
+    ),
+    "Compilation_setCachingFromFds",
+    "Device_getNumberOfCacheFilesNeeded",
+    "Device_getPerformanceInfo",
+    "Device_forEachOperandTypePerformanceInfo",
+)

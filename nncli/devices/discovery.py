@@ -3,23 +3,27 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from pkgutil import resolve_name
 
+from nncli import limits
+from nncli.devices.address import JIT as JIT
+from nncli.devices.address import ON_PHONE, Address
 from nncli.devices.driver import DeviceInfo, Driver
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, UnavailableDevice, needs_extra, suggest
-from nncli.files import PathLike
+from nncli.files import PathLike, reading
 from nncli.ops import EXTRA, Extension
 
-JIT = "cpu-jit"
 ENTRY_POINT_GROUP = "nncli.drivers"
+REMOTE = "nncli.devices.remote.opening"
 
 
 @dataclass(frozen=True)
 class DeviceSource:
-    """Where a device comes from."""
+    """Where a device comes from. It can be sent to a worker that does not see our files."""
 
     name: str
     factory: str  # "module:callable"
@@ -30,10 +34,20 @@ class DeviceSource:
     extensions: tuple[str, ...] | None = ()
 
     in_engine: bool = False  # it runs another project's native code, which may abort the process
+    address: Address | None = None  # of a real device
 
     @property
     def is_plug_in(self) -> bool:
         return self.extensions is None
+
+    @property
+    def may_crash(self) -> bool:
+        """Whether it runs LiteRT, ONNX Runtime or a plug-in in the process that loads it."""
+        return self.in_engine or self.is_plug_in
+
+    def with_hang_timeout(self, seconds: float | None) -> "DeviceSource":
+        """A real device keeps that watch itself, as only it can show its log."""
+        return replace(self, arguments=(self.address, seconds)) if self.address else self
 
     def load(self) -> Driver:
         try:
@@ -104,31 +118,52 @@ def sources() -> Iterator[DeviceSource]:
     yield from (source for source in plug_ins() if source.name not in taken)
 
 
-def open_device(device: PathLike | Driver) -> Driver:
-    """The driver for a device's name, or for the path of a profile."""
-    if isinstance(device, os.PathLike):
-        device = os.fspath(device)
-    if not isinstance(device, str):
+Device = PathLike | Driver | DeviceSource  # a name, an address, a profile's path, or one of these
+
+
+def source_of(device: Device) -> DeviceSource:
+    """The one place where a device's name is parsed. It reads a profile, but loads no driver."""
+    if isinstance(device, DeviceSource):
         return device
-    if device.lower().endswith(".toml"):
-        return DeviceSource(device, "nncli.devices.profiles:load_profile", (device,)).load()
+    if not isinstance(device, str | os.PathLike):
+        return DeviceSource(device.info.name, f"{__name__}:_given", (device,))
+    name = os.fspath(device)
+    if name.lower().endswith(".toml") and not name.startswith(ON_PHONE):
+        from nncli.tensors.text import read_text  # slow to import, and rarely needed
+
+        with reading(name):
+            arguments: tuple[object, ...] = read_text(name), name
+        return DeviceSource(Path(name).name, "nncli.devices.profiles:profile_driver", arguments)
+    if address := Address.parse(name):
+        arguments = address, limits.HANG_SECONDS
+        return DeviceSource(name, f"{REMOTE}:open_driver", arguments, address=address)
     for source in sources():
-        if source.name == device:
-            return source.load()
-    fix = suggest(device, (source.name for source in sources())) or "`nncli devices` lists them"
-    if "," in device:
+        if source.name == name:
+            return source
+    fix = suggest(name, (source.name for source in sources())) or "`nncli devices` lists them"
+    if "," in name:
         fix = "repeat --device for each one"
-    raise BadData(f'there is no device "{device}"', fix)
+    raise BadData(f'there is no device "{name}"', fix)
 
 
-def runs_foreign_code(name: str) -> bool:
-    """Whether the device is LiteRT, ONNX Runtime or a plug-in, any of which may crash."""
-    source = (
-        None
-        if name.lower().endswith(".toml")
-        else next((s for s in sources() if s.name == name), None)
-    )
-    return source is not None and (source.in_engine or source.is_plug_in)
+def _given(driver: Driver) -> Driver:
+    return driver
+
+
+def under_watch(
+    devices: Sequence[DeviceSource], hang_timeout: float | None
+) -> tuple[list[DeviceSource], float | None]:
+    """The devices for a worker, and the worker's own timeout.
+
+    A real device waits out a hang once more to find the operation, so its worker gets longer.
+    """
+    is_real = any(device.address for device in devices)
+    timeout = hang_timeout and hang_timeout * 3 + limits.HANG_SECONDS if is_real else hang_timeout
+    return [device.with_hang_timeout(hang_timeout) for device in devices], timeout
+
+
+def open_device(device: Device) -> Driver:
+    return source_of(device).load()
 
 
 def extension_sources(extensions: Iterable[str]) -> list[DeviceSource]:
@@ -143,16 +178,26 @@ def installed_extension(name: str) -> Extension:
     """An extension's declarations, from the first installed driver that has them."""
     if name == EXTRA.name:  # which every catalog knows
         return EXTRA
-    for source in extension_sources([name]):
-        loaded = _try_loading(source)
-        for extension in () if isinstance(loaded, Unavailable) else loaded.info.extensions:
-            if extension.name == name and extension.operations:
-                return extension
+    for extension in _declared_by(extension_sources([name])):
+        if extension.name == name:
+            return extension
     known = [offered for source in sources() for offered in source.extensions or ()]
     raise BadData(
         f'no installed driver declares the operations of the extension "{name:.60}"',
         (name not in known and suggest(name, known)) or "install a plug-in that does",
     )
+
+
+def installed_extensions() -> list[Extension]:
+    """Those that a phone may offer, and that an installed driver declares."""
+    offering = (s for s in sources() if s.extensions != () and not s.in_engine)
+    return list({each.name: each for each in _declared_by(offering)}.values())
+
+
+def _declared_by(offering: Iterable[DeviceSource]) -> Iterator[Extension]:
+    for loaded in map(_try_loading, offering):
+        if not isinstance(loaded, Unavailable):
+            yield from (extension for extension in loaded.info.extensions if extension.operations)
 
 
 @dataclass(frozen=True)
@@ -161,11 +206,17 @@ class Unavailable:
     error: NnapiError
 
 
-def inventory(devices: Sequence[str | Driver] | None = None) -> list[Driver | Unavailable]:
+def inventory(devices: Sequence[Device] | None = None) -> list[Driver | Unavailable]:
     """Loads the given devices, or else tries to load every device that has a name."""
     if devices is not None:
         return [open_device(device) for device in devices]
     return [_try_loading(source) for source in sources()]
+
+
+def real_inventory(address: Address) -> list[Driver | Unavailable]:
+    """The devices of a phone or a library."""
+    found: list[Driver | Unavailable] = resolve_name(f"{REMOTE}:list_drivers")(address)
+    return found
 
 
 def _try_loading(source: DeviceSource) -> Driver | Unavailable:

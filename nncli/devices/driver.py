@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from pathlib import Path
 from traceback import walk_tb
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from nncli import limits
+from nncli.errors import BrokenPromise
 from nncli.model import Array, FeatureLevel, Graph, OperandType
 from nncli.ops import Clock, Extension
+
+KEEPS_INPUTS = "run must leave its inputs unchanged"
 
 
 class DeviceType(Enum):
@@ -151,6 +154,7 @@ class Capability(Flag):
     EXTENSIONS_ONLY = auto()  # it is never offered a standard operation
     # It is faster the more extents are fixed, so the runtime prepares it for the shapes that come.
     SPECIALIZING = auto()
+    REMOTE = auto()  # it is a `RemotelyTimed`: it computes in another process, perhaps on a phone
 
 
 def capabilities_of(driver: Driver) -> Capability:
@@ -168,6 +172,28 @@ class ProfilingPrepared(Prepared, Protocol):
         self, inputs: Sequence[Array | None], clock: Clock
     ) -> list[tuple[tuple[int, ...], float]]:
         """Runs once, and gives the indexes of each group of fused operations with its seconds."""
+
+
+@dataclass
+class Timings:
+    """The seconds that a remote driver's runs have taken, since a caller last cleared them."""
+
+    machine: str  # where it computes, or "" for this one
+    computing: float = 0.0  # by that machine's clock
+    transport: float = 0.0  # the rest
+
+
+class RemotelyTimed(Driver, Protocol):
+    timings: Timings
+
+
+def timings_of(driver: Driver) -> Timings | None:
+    is_remote = Capability.REMOTE in capabilities_of(driver)
+    return cast(RemotelyTimed, driver).timings if is_remote else None
+
+
+def broken_promise(promise: str, evidence: str) -> BrokenPromise:
+    return BrokenPromise(f"it breaks the driver interface: {promise}, but {evidence}")
 
 
 def raised_at(cause: BaseException, driver: Driver) -> str:

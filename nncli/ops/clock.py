@@ -7,6 +7,8 @@ from time import monotonic
 from nncli import limits
 from nncli.errors import BadData, MissedDeadline
 
+GRACE_SECONDS = 1.0
+
 
 @dataclass(frozen=True, slots=True)
 class Clock:
@@ -26,6 +28,13 @@ class Clock:
     def check(self) -> None:
         if monotonic() > self.deadline:
             raise MissedDeadline("the execution ran past its timeout", "raise --timeout")
+
+    def remaining(self, with_grace: bool = False) -> float | None:
+        """None if there is no timeout. The grace is for a driver that checks the clock itself."""
+        if self.deadline == math.inf:
+            return None
+        seconds = max(self.deadline - monotonic(), 0)
+        return round(seconds + GRACE_SECONDS, 1) if with_grace else seconds
 
     def loop_deadline(self) -> float:
         """When a loop that is entered now must stop."""

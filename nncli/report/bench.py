@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from nncli.devices.address import ON_PHONE
 from nncli.errors import in_subgraph
 from nncli.report.messages import show_error
 from nncli.report.terminal import FAINT, HEADING, NAME, Piece, Terminal
@@ -33,17 +34,31 @@ def show_bench(models: Sequence[ModelTimings], threads: int) -> None:
                 _show_profile(terminal, result.device, result.profile)
         terminal.line()
     if results:
-        terminal.line_of(("These are this machine's timings, and not a phone's.", FAINT))
+        terminal.line_of((_whose_timings(results), FAINT))
     for model in models:
         for device, error in model.failures.items():
             error.locate(f"{model.path}: {device}" if several else device)
             show_error(error)
 
 
+def _whose_timings(results: Sequence[Benchmark]) -> str:
+    phone = next((result.phone for result in results if result.phone), None)
+    sentences = ["These are this machine's timings, and not a phone's."]
+    if phone:
+        sentences = [f"The adb: devices' timings are the phone's, by its own clock: {phone}."]
+        names = (name for result in results for name in result.device.split(" + "))
+        if not all(name.startswith(ON_PHONE) for name in names):
+            sentences.append("The other devices ran on this machine.")
+    if any(result.transport_seconds is not None for result in results):
+        sentences.append("Only the time to compile includes the transport.")
+    return " ".join(sentences)
+
+
 def _show_latencies(
     terminal: Terminal, results: Sequence[Benchmark], of_all_models: Sequence[Benchmark]
 ) -> None:
     first, has_rivals = of_all_models[0].median_seconds, len(of_all_models) > 1
+    has_transport = any(result.transport_seconds for result in results)
 
     def row(result: Benchmark) -> list[Piece]:
         cells: list[Piece] = [
@@ -54,10 +69,16 @@ def _show_latencies(
             f"{result.per_second:,.{0 if result.per_second >= 100 else 1}f}",
             f"{result.runs:,}",
         ]
-        return [*cells, f"{result.median_seconds / first:.2f}×"] if has_rivals else cells
+        if has_rivals:
+            cells.append(f"{result.median_seconds / first:.2f}×")
+        if has_transport:
+            cells.append(duration(result.transport_seconds) if result.transport_seconds else "")
+        return cells
 
     headers = ["device", ">compile", ">median", ">p90", ">per second", ">runs"]
-    terminal.table([*headers, ">time"] if has_rivals else headers, map(row, results))
+    terminal.table(
+        headers + [">time"] * has_rivals + [">transport"] * has_transport, map(row, results)
+    )
 
 
 def _show_profile(terminal: Terminal, device: str, entries: Sequence[ProfileEntry]) -> None:

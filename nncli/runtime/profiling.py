@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, NamedTuple, cast
 
 from nncli.devices import Capability, Interpreter, Prepared
-from nncli.devices.driver import ProfilingPrepared, capabilities_of
+from nncli.devices.driver import ProfilingPrepared, capabilities_of, timings_of
 from nncli.devices.reference import is_reference
 from nncli.graph.description import multiply_accumulates
 from nncli.model import Array, Graph
@@ -89,13 +89,15 @@ class _Stopwatch:
         self._whole = whole
         self._calls = calls
         self._times_itself = Capability.PROFILING in capabilities_of(step.driver)
+        remote = timings_of(step.driver)
+        self._now: Callable[[], float] = (lambda: remote.computing) if remote else perf_counter
         if is_reference(step.driver):
             self._prepared = _TimedInterpreter(step, whole, calls)
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> Sequence[Array]:
-        start = perf_counter()
+        start = self._now()
         outputs = self._prepared.run(inputs, clock)
-        elapsed = perf_counter() - start
+        elapsed = self._now() - start
         if self._times_itself:
             for indexes, seconds in cast(ProfilingPrepared, self._prepared).profile(inputs, clock):
                 operations = tuple(self._whole.operations[index] for index in indexes)

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
-from nncli.runtime.workers import PortableDevice
+from nncli.cli import options
+from nncli.devices.discovery import source_of
 from tests.checking.fuzzing import faulty
 from tests.cli.harness import cli, cli_json, words
 
@@ -16,7 +19,7 @@ def elsewhere(tmp_path, monkeypatch):
 def wrong_device(monkeypatch):
     """Whichever device is named, it is one whose SUB swaps its inputs."""
     driver = faulty.Faulty(faulty.swaps_broadcast)
-    monkeypatch.setattr(PortableDevice, "named", lambda name: PortableDevice(name, driver=driver))
+    monkeypatch.setattr(options, "source_of", lambda name: replace(source_of(driver), name=name))
 
 
 def test_a_clean_run_shows_coverage_and_saves_nothing(tmp_path):

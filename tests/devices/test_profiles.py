@@ -6,7 +6,7 @@ import pytest
 import nncli
 from nncli import Builder, OperandType
 from nncli.devices import Cost
-from nncli.devices.profiles import load_profile
+from nncli.devices.discovery import open_device
 from nncli.errors import BadData
 from nncli.model import ChannelQuantization, constant
 from nncli.runtime import Planner
@@ -22,7 +22,7 @@ def profile(tmp_path):
     def write(text="", level=8):
         path = tmp_path / "phone.toml"
         path.write_text(f"feature_level = {level}\n{text}", "utf-8-sig", newline="\r\n")
-        return load_profile(path)
+        return open_device(path)
 
     return write
 
@@ -190,7 +190,7 @@ def test_an_api_level_is_not_a_feature_level(profile):
 def test_the_documented_example_loads(tmp_path):
     page = (ROOT / "formats/profile.md").read_text("utf-8")
     (tmp_path / "p.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])
-    assert load_profile(tmp_path / "p.toml").info.name == "my-npu"
+    assert open_device(tmp_path / "p.toml").info.name == "my-npu"
 
 
 @pytest.mark.parametrize(("name", "steps"), [("toy-npu", 4), ("toy-dsp", 1), ("toy-gpu", 1)])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nncli.devices.profiles import load_profile
+from nncli.devices.discovery import open_device
 from nncli.errors import BadData
 from nncli.graph import Builder, validate
 from nncli.model import TENSOR_INT64, ChannelQuantization, constant, tensor
@@ -54,7 +54,7 @@ def test_a_window_comes_within_a_profiles_limits(tmp_path, type, build):
     (tmp_path / "npu.toml").write_text(limits)
     b = Builder()
     x = b.input("x", type, (1, 13, 11, 2), *((0.25, -3) if type.is_quantized else ()))
-    adapted(b.model(build(b, x)), [load_profile(tmp_path / "npu.toml")])
+    adapted(b.model(build(b, x)), [open_device(tmp_path / "npu.toml")])
 
 
 def test_an_nchw_network_keeps_only_the_transposes_at_its_ends():
@@ -152,7 +152,7 @@ def test_int8_of_rank_5_that_rounds_otherwise_is_left_or_made_exact():
 
 
 def for_the_dsp(model, approximate=True):
-    dsp = load_profile(ROOT / "samples" / "profiles" / "toy-dsp.toml")
+    dsp = open_device(ROOT / "samples" / "profiles" / "toy-dsp.toml")
     return adapt_for(model, [dsp], approximate=approximate)
 
 
@@ -191,7 +191,7 @@ def test_a_large_quantized_depthwise_kernel_keeps_its_weights_small(tmp_path, op
     filter = b.constant(RNG.integers(0, 9, (1, 5, 5, 80)), Q8, scale=0.5, zero_point=4)
     x, bias = b.input("x", Q8, (1, 6, 6, 80), 1.0, 128), b.constant(range(80), scale=0.5)
     y = b.add("DEPTHWISE_CONV_2D", x, filter, bias, padding="SAME", output=tensor(Q8, None, 9, 99))
-    after = adapted(b.model(y), [load_profile(tmp_path / "npu.toml")])
+    after = adapted(b.model(y), [open_device(tmp_path / "npu.toml")])
     weights = sum(len(o.data) for o in after.main.operands if o.type is Q8 and o.data)
     assert weights <= growth * 5 * 5 * 80
 
@@ -202,7 +202,7 @@ def test_an_int64_output_is_narrowed_for_a_device_that_has_no_cast(tmp_path):
     b = Builder()
     indexes = b.add("ARGMAX", b.input("x", F32, (2, 5)), axis=1)
     model = b.model(b.add(CAST_INT64, indexes, output=tensor(TENSOR_INT64, (2,))))
-    result = adapt_for(model, [load_profile(tmp_path / "npu.toml")])
+    result = adapt_for(model, [open_device(tmp_path / "npu.toml")])
     assert not result.left and types(result.model) == ["ARGMAX"]
 
 

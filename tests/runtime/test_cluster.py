@@ -12,8 +12,9 @@ import nncli
 from nncli.container import dumps
 from nncli.datasets import DataSetRun, InferenceJob, find_files
 from nncli.datasets.inference import InputFile
+from nncli.devices.discovery import source_of
 from nncli.errors import BadData, UnavailableDevice
-from nncli.runtime.workers import PortableDevice, open_workers
+from nncli.runtime.workers import open_workers
 from tests.cli.harness import cli_json
 from tests.runtime import jobs
 
@@ -46,7 +47,7 @@ def test_no_result_is_lost_when_a_worker_is_killed_midway(cluster, tmp_path):
     for number, image in enumerate(images):
         np.save(tmp_path / "data" / f"{number:02}.npy", image)
     data = find_files(str(tmp_path / "data"), tmp_path / "out")
-    inference = InferenceJob(dumps(model), [PortableDevice.named("nnapi-reference")])
+    inference = InferenceJob(dumps(model), [source_of("nnapi-reference")])
     victim = next(iter(cluster.workers.values())).process.process
     records = []
 
@@ -85,7 +86,7 @@ def test_workers_need_none_of_the_clients_files(cluster, tmp_path, monkeypatch):
 
 def test_a_data_file_travels_with_its_item(cluster, tmp_path):
     inference = InferenceJob(
-        dumps(nncli.load(SAMPLES / "digits.nnm")), [PortableDevice("nnapi-reference")]
+        dumps(nncli.load(SAMPLES / "digits.nnm")), [source_of("nnapi-reference")]
     )
     sample = InputFile("digit.png", tmp_path / "absent.png", (SAMPLES / "digit.png").read_bytes())
     with open_workers(inference.set_up, cluster=cluster.scheduler_address) as workers:

@@ -25,14 +25,15 @@ from nncli.checking.comparison.rounding import FLOATS, RoundingJudge
 from nncli.checking.contract import audit
 from nncli.checking.judge import Judge, Judgement
 from nncli.checking.tracing import Devices, Trace, result_in, tensor_names
+from nncli.devices.blame import DRIVER_LOST
 from nncli.devices.reference import REFERENCE
-from nncli.errors import BrokenPromise, DriverCrashed, DriverHung, NnapiError, either
+from nncli.errors import BrokenPromise, Disconnected, NnapiError, either
 from nncli.model import Array, Graph, Place
 from nncli.runtime import Planner
 from nncli.runtime.assignment import assign, work
 
 # After one of these, nothing more is asked of the devices.
-_FATAL = (BrokenPromise, DriverCrashed, DriverHung)
+_FATAL = (BrokenPromise, Disconnected, *DRIVER_LOST)
 
 
 def compare_devices(
@@ -77,7 +78,7 @@ class _DeviceComparison:
                 divergence = self._first_divergence()
         except BrokenPromise as error:
             broken_promise = error.message
-        except (DriverCrashed, DriverHung) as error:
+        except DRIVER_LOST as error:
             failure = error.message
         unchecked = None if failure or broken_promise else self._unchecked()
         notes = list(dict.fromkeys(self._notes))

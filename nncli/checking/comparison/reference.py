@@ -9,7 +9,7 @@ from functools import cache
 from nncli.checking.extensions import DECLARED_KERNELS, DeclaredKernels
 from nncli.checking.tracing import Probe, Trace, Tracer
 from nncli.devices import DeviceType, Driver, Interpreter, Options, Performance, Prepared, Refusal
-from nncli.devices.discovery import extension_sources, open_device
+from nncli.devices.discovery import Device, extension_sources, open_device
 from nncli.devices.reference import REFERENCE
 from nncli.errors import NnapiError, ProblemsFound, warn
 from nncli.model import Array, ExtensionCode, Graph, Model, Place
@@ -41,7 +41,7 @@ class _StandIn:
 
 def reference_devices(
     model: Model, tested: Sequence[Driver] = (), opener: Opener | None = None
-) -> list[str | Driver]:
+) -> list[Device]:
     """The devices that together compute the correct result of a model.
 
     These are the reference, the kernels that extensions declare, and a stand-in device for each
@@ -76,7 +76,7 @@ class Reference:
     """The reference's run of a model on some inputs."""
 
     def __init__(
-        self, tracer: Tracer, devices: list[str | Driver], inputs: Sequence[Array | None]
+        self, tracer: Tracer, devices: list[Device], inputs: Sequence[Array | None]
     ) -> None:
         self.tracer = tracer
         self.devices = devices

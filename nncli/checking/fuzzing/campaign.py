@@ -18,9 +18,10 @@ from nncli.checking.fuzzing.survey import survey
 from nncli.checking.fuzzing.trial import Fault
 from nncli.checking.fuzzing.worker import Job, Report
 from nncli.checking.traits import Trait, has_trait
+from nncli.devices.discovery import DeviceSource, under_watch
 from nncli.errors import BadData, suggest, warn
 from nncli.ops import Extension, standard_operations
-from nncli.runtime.workers import Failure, PortableDevice, Workers, open_workers
+from nncli.runtime.workers import Failure, Workers, open_workers
 
 NOT_FUZZED = {
     Trait.SUPPRESSES: "near a threshold or a tie, more than one set of boxes is right",
@@ -54,7 +55,7 @@ def operations_to_fuzz(names: Iterable[str], extensions: Iterable[Extension] = (
 
 @dataclass(frozen=True)
 class CampaignSettings:
-    devices: Sequence[PortableDevice]
+    devices: Sequence[DeviceSource]
     operations: Sequence[str]  # as the user names them; none means all
     folder: Path  # where findings are saved
     threads: int = 1
@@ -76,9 +77,10 @@ class Tally:
 
 @contextmanager
 def open_campaign(settings: CampaignSettings) -> Iterator["Campaign"]:
-    set_up = partial(worker.set_up, settings.devices, settings.threads, settings.open_shapes)
+    devices, timeout = under_watch(settings.devices, settings.timeout)
+    set_up = partial(worker.set_up, devices, settings.threads, settings.open_shapes)
     with open_workers(
-        set_up, jobs=settings.jobs, cluster=settings.cluster, timeout=settings.timeout
+        set_up, jobs=settings.jobs, cluster=settings.cluster, timeout=timeout
     ) as workers:
         yield Campaign(workers, settings)
 

@@ -17,15 +17,15 @@ from nncli.checking.fuzzing.recipe import (
     uses_in,
 )
 from nncli.checking.fuzzing.trial import DevicesUnderTest, Fault, Refused
+from nncli.devices.discovery import DeviceSource
 from nncli.model import EXTRA_EXTENSION
 from nncli.ops import Extension
-from nncli.runtime.workers import PortableDevice
 
 Job = Callable[[DevicesUnderTest], Any]
 
 
 def set_up(
-    devices: Sequence[PortableDevice], threads: int, open_shapes: bool
+    devices: Sequence[DeviceSource], threads: int, open_shapes: bool
 ) -> Callable[[Job], Any]:
     under_test = DevicesUnderTest(list(map(open_checked, devices)), threads, open_shapes)
     return lambda job: job(under_test)

@@ -18,12 +18,12 @@ from nncli.checking.specs.expansion import SpecCase, UniqueNames, expand
 from nncli.checking.specs.mistakes import SpecMistake
 from nncli.checking.tolerance import Mismatch
 from nncli.devices import Driver
-from nncli.devices.discovery import installed_extension
+from nncli.devices.discovery import DeviceSource, installed_extension, under_watch
 from nncli.devices.reference import is_reference
 from nncli.errors import BadData
 from nncli.files import reading, real_path
 from nncli.graph import validate
-from nncli.runtime.workers import Failure, PortableDevice, Workers, open_workers
+from nncli.runtime.workers import Failure, Workers, open_workers
 
 ENDING = ".mod.py"
 
@@ -79,7 +79,7 @@ def find_specs(paths: Iterable[Path]) -> list[Path]:
 
 @dataclass(frozen=True)
 class SpecRunSettings:
-    devices: Sequence[PortableDevice]
+    devices: Sequence[DeviceSource]
     keywords: Sequence[str] = ()  # a case runs if its name holds any of them
     threads: int = 1
     jobs: int = 1
@@ -90,9 +90,10 @@ class SpecRunSettings:
 
 def run_specs(specs: Sequence[Path], settings: SpecRunSettings) -> Iterator[list[CaseResult]]:
     """The results of each spec in turn."""
-    set_up = partial(_set_up, settings.devices, settings.threads)
+    devices, timeout = under_watch(settings.devices, settings.timeout)
+    set_up = partial(_set_up, devices, settings.threads)
     with open_workers(
-        set_up, jobs=settings.jobs, cluster=settings.cluster, timeout=settings.timeout
+        set_up, jobs=settings.jobs, cluster=settings.cluster, timeout=timeout
     ) as workers:
         yield from _Run(workers, specs, settings).results()
 
@@ -184,7 +185,7 @@ def _result(spec: Path, each: SpecCase, answer: tuple[Outcome, float] | Failure)
     )
 
 
-def _set_up(devices: Sequence[PortableDevice], threads: int) -> Callable[[_Source | Case], object]:
+def _set_up(devices: Sequence[DeviceSource], threads: int) -> Callable[[_Source | Case], object]:
     drivers = list(map(open_checked, devices))
 
     def work(item: _Source | Case) -> object:

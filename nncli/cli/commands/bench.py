@@ -80,6 +80,7 @@ _gates = options.group(
     "nncli bench model.nnm --profile",
     "nncli bench model.tflite --device cpu-jit --device litert-cpu --threads 2",
     "nncli bench model.tflite --device my-npu --fallback cpu-jit",
+    "nncli bench model.tflite --device adb:qti-dsp --device adb:cpu-jit",
     "nncli bench float.tflite int8.tflite --max-time-ratio 0.8 --max-size 4M",
 )
 @click.argument("paths", metavar="MODEL...", type=PATH, nargs=-1, required=True)
@@ -133,7 +134,7 @@ def bench_command(
     loader: options.Loader,
     as_json: bool,
 ) -> None:
-    """Measure how long each MODEL takes to compile and to run on this machine.
+    """Measure how long each MODEL takes to compile and to run, on this machine or a phone.
 
     Here each --device is timed separately, and must run the whole model unless --fallback is
     given. Inputs that you do not give are random.

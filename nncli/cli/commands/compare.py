@@ -21,8 +21,7 @@ from nncli.cli.inputs import Inputs, inputs, plan_for_shapes
 from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH, percentage
 from nncli.devices import Driver
-from nncli.devices.discovery import JIT, open_device, runs_foreign_code
-from nncli.files import PathLike
+from nncli.devices.discovery import JIT, Device, DeviceSource, source_of
 from nncli.model import Array, Model
 from nncli.report.comparison import show_comparison
 from nncli.report.model import show_saved
@@ -33,7 +32,6 @@ from nncli.report.strict_json import print_json
 from nncli.runtime import Planner
 from nncli.runtime.assignment import assign, work
 from nncli.runtime.planning.selection import Opener
-from nncli.runtime.workers import PortableDevice
 from nncli.runtime.workers.isolation import IsolatedDriver
 
 _WITHOUT_A_PAGE = "leave out --html; --json lists every operation's error"
@@ -160,9 +158,7 @@ def compare_command(
         raise click.UsageError("give either --against or --device, but not both")
     opener = _checking_opener(hang_timeout)
     compiler = replace(compiler, opener=opener, targets_first=True)
-    devices = devices and [
-        opener(d) if isinstance(d, str) else _isolated(d, hang_timeout) for d in devices
-    ]
+    devices = devices and [*map(opener, devices)]
     loader, devices = clients.as_client(client, loader, devices, compiler)
     model = loader.load(path)
     if html:
@@ -205,20 +201,20 @@ def compare_command(
         fail()
 
 
-def _isolated(device: str | Driver, hang_timeout: float) -> Driver:
-    return IsolatedDriver(partial(open_checked, PortableDevice.named(device)), hang_timeout)
-
-
 def _checking_opener(hang_timeout: float) -> Opener:
-    """Opens each device once. One with native or foreign code gets a worker, and is audited."""
+    """Opens each device once. One with native or foreign code runs apart, and is audited."""
 
     @cache
-    def by_name(name: str) -> Driver:
-        may_crash = name == JIT or runs_foreign_code(name)
-        return _isolated(name, hang_timeout) if may_crash else open_device(name)
+    def checked(source: DeviceSource) -> Driver:
+        if source.address:
+            return open_checked(source.with_hang_timeout(hang_timeout))
+        return IsolatedDriver(partial(open_checked, source), hang_timeout)
 
-    def opener(device: PathLike | Driver) -> Driver:
-        return by_name(device) if isinstance(device, str) else open_device(device)
+    def opener(device: Device) -> Driver:
+        source = source_of(device)
+        is_named = isinstance(device, str | DeviceSource)  # and not a driver that is open already
+        is_native = source.may_crash or source.address or source.name == JIT
+        return checked(source) if is_named and is_native else source.load()
 
     return opener
 

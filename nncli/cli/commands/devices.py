@@ -11,7 +11,8 @@ from nncli.cli.command import command
 from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH
 from nncli.devices import Driver, Preference
-from nncli.devices.discovery import LEVEL_PROFILES, Unavailable, inventory
+from nncli.devices.address import Address
+from nncli.devices.discovery import LEVEL_PROFILES, Unavailable, inventory, real_inventory
 from nncli.errors import ProblemsFound, warn
 from nncli.ops import standard_operations
 from nncli.report.devices import show_devices
@@ -26,12 +27,24 @@ from nncli.runtime.summary import summarize, summarize_level
 
 @command(
     "nncli devices",
+    "nncli devices --adb",
+    "nncli devices model.tflite --device adb:qti-dsp --device nnapi-reference",
     "nncli devices --ops --device cpu-jit",
     "nncli devices model.tflite --device feature-level-2 --device nnapi-reference",
     "nncli devices model.tflite --levels --client tflite",
 )
 @click.argument("path", metavar="[MODEL]", type=PATH, required=False)
 @options.devices
+@click.option(
+    "--adb", "on_phone", is_flag=True, help="List the devices of the phone that adb reaches."
+)
+@click.option(
+    "--nnapi",
+    "library",
+    metavar="LIBRARY",
+    help="List the devices of a libneuralnetworks.so or an NNAPI Support Library; with --adb, of "
+    "one on the phone.",
+)
 @clients.client
 @click.option(
     "--ops", "with_ops", is_flag=True, help="List the operations and types that each device takes."
@@ -48,6 +61,8 @@ from nncli.runtime.summary import summarize, summarize_level
 def devices_command(
     path: Path | None,
     devices: options.Devices,
+    on_phone: bool,
+    library: str | None,
     client: str | None,
     with_ops: bool,
     by_level: bool,
@@ -60,6 +75,11 @@ def devices_command(
 
     Nothing is compiled.
     """
+    real = Address.of_library(library or "", on_phone) if on_phone or library else None
+    if real and (path or devices):
+        raise click.UsageError(
+            "--adb and --nnapi only list devices; name one of them with --device"
+        )
     if path is not None:
         if with_ops:
             raise click.UsageError("--ops takes no MODEL")
@@ -77,10 +97,12 @@ def devices_command(
         raise click.UsageError("--client and --levels need a MODEL")
     elif gates.is_set:
         raise click.UsageError("--max-partitions and --max-fallback need a MODEL")
-    elif with_ops:
-        _list_operations(devices, as_json)
     else:
-        _list(inventory(devices), as_json)
+        found = real_inventory(real) if real else inventory(devices)
+        if with_ops:
+            _list_operations(found, devices is None, as_json)
+        else:
+            _list(found, as_json)
 
 
 def _explain(
@@ -140,13 +162,12 @@ def _list(found: list[Driver | Unavailable], as_json: bool) -> None:
         show_devices(found)
 
 
-def _list_operations(devices: options.Devices, as_json: bool) -> None:
+def _list_operations(found: list[Driver | Unavailable], folds_levels: bool, as_json: bool) -> None:
     from nncli.checking.supported import supported_operations  # brings in the fuzzer's generators
     from nncli.report.devices import show_supported
 
-    found = inventory(devices)
     drivers = [device for device in found if not isinstance(device, Unavailable)]
-    if devices is None:  # `nncli ops` says what each level allows
+    if folds_levels:  # `nncli ops` says what each level allows
         levels = {source.name for source in LEVEL_PROFILES}
         drivers = [driver for driver in drivers if as_json or driver.info.name not in levels]
     with progress("asking the devices", len(standard_operations())) as advance:

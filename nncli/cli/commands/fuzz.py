@@ -7,10 +7,10 @@ from nncli.checking.case import Status
 from nncli.checking.fuzzing.campaign import CampaignSettings, Tally, open_campaign
 from nncli.cli import options, parallel
 from nncli.cli.command import command, fail, fail_unchecked
+from nncli.devices.discovery import source_of
 from nncli.report.fuzzing import show_finding, show_summary
 from nncli.report.progress import progress
 from nncli.report.strict_json import print_json
-from nncli.runtime.workers import PortableDevice
 
 
 @command(
@@ -75,7 +75,7 @@ def fuzz_command(
     if not devices:
         raise click.UsageError("name the device to test with --device")
     operations = ",".join(ops).replace(",", " ").split()
-    portable = [PortableDevice.named(device) for device in devices]
+    portable = [source_of(device) for device in devices]
     settings = CampaignSettings(
         portable, operations, folder, threads, jobs, cluster, hang_timeout, open_shapes
     )

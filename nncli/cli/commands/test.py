@@ -16,13 +16,13 @@ from nncli.cli import options, parallel
 from nncli.cli.command import command, fail, fail_unchecked
 from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH
+from nncli.devices.discovery import source_of
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData
 from nncli.report.junit import write_junit
 from nncli.report.progress import progress
 from nncli.report.specs import show_failures, show_summary
 from nncli.report.strict_json import print_json
-from nncli.runtime.workers import PortableDevice
 
 
 @command(
@@ -76,7 +76,7 @@ def test_command(
     and never passed by a fallback.
     """
     specs = find_specs(paths)
-    portable = [PortableDevice.named(device) for device in devices or [REFERENCE]]
+    portable = [source_of(device) for device in devices or [REFERENCE]]
     settings = SpecRunSettings(portable, keywords, threads, jobs, cluster, hang_timeout, export)
     if junit is not None:
         junit.parent.mkdir(parents=True, exist_ok=True)

@@ -34,6 +34,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def compiler_refusals(graph: Graph) -> list[Refusal | None]:
+    from nncli.compiler.lowering import refusals
+
+    return [Refusal(why.reason, why.cause, why.fix) if why else None for why in refusals(graph)]
+
+
 class JitDriver:
     capabilities = (
         Capability.CACHING
@@ -58,9 +64,7 @@ class JitDriver:
         self._found: WeakKeyDictionary[Graph, memoryview] = WeakKeyDictionary()
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        from nncli.compiler.lowering import refusals
-
-        return [Refusal(why.reason, why.cause, why.fix) if why else None for why in refusals(graph)]
+        return compiler_refusals(graph)
 
     def has_compiled(self, graph: Graph, cache: Cache) -> bool:
         if (content := cache.get(cache_key(graph, self.target))) is not None:

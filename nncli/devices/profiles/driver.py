@@ -15,7 +15,7 @@ from nncli.devices.driver import (
     refusal_inside,
 )
 from nncli.devices.interpreter import Interpreter, declaration_refusal
-from nncli.devices.profiles.profile import DEFAULT_COST, Profile, read_profile
+from nncli.devices.profiles.profile import DEFAULT_COST, Profile, parse_profile
 from nncli.errors import either
 from nncli.files import PathLike
 from nncli.model import Array, ExtensionCode, FeatureLevel, Graph, Operation, Type, level_name
@@ -23,8 +23,8 @@ from nncli.ops import Catalog, Kernel, Op, Value
 from nncli.ops.families.control_flow import ControlFlow
 
 
-def load_profile(path: PathLike) -> "ProfileDriver":
-    return ProfileDriver(read_profile(path))
+def profile_driver(text: str, path: PathLike) -> "ProfileDriver":
+    return ProfileDriver(parse_profile(text, path))
 
 
 def feature_level_driver(level: int) -> "ProfileDriver":

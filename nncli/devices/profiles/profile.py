@@ -15,7 +15,6 @@ from nncli.errors import BadData, either, suggest
 from nncli.files import PathLike, reading
 from nncli.model import FeatureLevel, OperandType
 from nncli.ops import standard_operations
-from nncli.tensors.text import read_text
 
 # Cheaper than any built-in device, so that a profile gets all that it accepts.
 DEFAULT_COST = Cost(0.05, 0.05)
@@ -50,10 +49,10 @@ class Profile:
     relaxed_as_float16: bool = False
 
 
-def read_profile(path: PathLike) -> Profile:
+def parse_profile(text: str, path: PathLike) -> Profile:
     with reading(path):
         try:
-            fields = PROFILE.check(tomllib.loads(read_text(path)))
+            fields = PROFILE.check(tomllib.loads(text))
         except ValueError as error:
             raise BadData(f"not valid TOML: {error}") from error
         except RecursionError as error:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from nncli.devices import Cost, DeviceInfo, Preference
+from nncli.devices.blame import FailedQuery
 from nncli.devices.driver import Cache, UnstatedPerformance
 from nncli.devices.reference import REFERENCE
 from nncli.errors import Problem, ProblemsFound
@@ -13,7 +14,7 @@ from nncli.graph.ordering import operation_sorter
 from nncli.model import Graph, Model, OperandType, Operation, Place
 from nncli.rewrite.resizing import validate
 from nncli.runtime.planning.selection import Devices, Opener, select
-from nncli.runtime.planning.support import Answers, FailedQuery, ask, is_dynamic_control_flow
+from nncli.runtime.planning.support import Answers, ask, is_dynamic_control_flow
 
 FLOAT32_TYPES = (OperandType.FLOAT32, OperandType.TENSOR_FLOAT32)
 

@@ -8,16 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from nncli.devices import Capability, DeviceType, Driver
-from nncli.devices.discovery import JIT, extension_sources, open_device
+from nncli.devices.discovery import JIT, Device, extension_sources, open_device
 from nncli.devices.driver import capabilities_of
 from nncli.devices.reference import REFERENCE, is_reference
 from nncli.errors import BadData, MisconfiguredDevice, NnapiError, warn
-from nncli.files import PathLike
 from nncli.model import EXTRA_EXTENSION, Model
 from nncli.ops import Catalog, Extension
 
-Devices = Sequence[PathLike | Driver] | None  # None lets the runtime choose
-Opener = Callable[[PathLike | Driver], Driver]
+Devices = Sequence[Device] | None  # None lets the runtime choose
+Opener = Callable[[Device], Driver]
 
 
 @dataclass(frozen=True)

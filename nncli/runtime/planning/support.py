@@ -7,9 +7,10 @@ from typing import cast
 import numpy as np
 
 from nncli.devices import Capability, Driver, Refusal
+from nncli.devices.blame import FailedQuery
 from nncli.devices.driver import Cache, CachingDriver, capabilities_of, raised_at
 from nncli.devices.reference import is_reference
-from nncli.errors import warn
+from nncli.errors import Disconnected, warn
 from nncli.graph import Extractor, Validation
 from nncli.model import ExtensionCode, Graph, Operand, Operation, format_shape, level_name
 from nncli.ops import Need, bind
@@ -17,10 +18,6 @@ from nncli.ops.families.control_flow import ControlFlow
 from nncli.runtime.planning.selection import Selection
 
 Answers = list[Refusal | None]
-
-
-class FailedQuery(Refusal):
-    """The recorded answer if a driver's `supports` raised, or returned something invalid."""
 
 
 def ask(
@@ -59,6 +56,8 @@ def query(driver: Driver, graph: Graph, cache: Cache | None) -> Sequence[Refusal
         for answer in answers:
             if not isinstance(answer, Refusal | None):
                 raise TypeError(f"it answered {answer!r:.40}, which is neither a Refusal nor None")
+    except Disconnected:
+        raise
     except Exception as error:
         failed = f"failed when asked: {type(error).__name__}: {error}{raised_at(error, driver)}"
         warn(f"{driver.info.name} {failed}")

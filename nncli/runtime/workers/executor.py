@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Generic, Protocol, TypeVar
 
-from nncli.errors import BadData, needs_extra, warn
+from nncli.errors import BadData, Disconnected, needs_extra, warn
 from nncli.runtime.workers.child import Reply
 from nncli.runtime.workers.process import Failure, ProcessPool
 
@@ -73,6 +73,8 @@ class Workers(Generic[Item, Result]):
             if message not in self._warned:
                 self._warned.add(message)
                 warn(message)
+        if isinstance(reply.error, Disconnected):
+            raise reply.error
         if reply.error is not None:
             return Failure("error", str(reply.error), reply.error.fix, reply.error.code)
         result: Result = reply.result
@@ -91,7 +93,8 @@ def open_workers(
 
     `set_up`, items and results are pickled, and must not rely on this machine's files. An item
     that raises, crashes its process or takes over `timeout` seconds gets a `Failure`, and the
-    rest go on. A failure of `set_up` is raised. Leaving the block ends the workers at once.
+    rest go on. A failure of `set_up` is raised, as is the loss of a phone.
+    Leaving the block ends the workers at once.
     """
     if jobs < 1:
         raise BadData(f"jobs is {jobs}, but must be at least 1")

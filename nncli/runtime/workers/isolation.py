@@ -1,29 +1,21 @@
 """A driver in a worker process, where a crash or hang becomes an error naming the operation."""
 
-import math
 import pickle
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
-from time import monotonic
 from typing import Any, NamedTuple
 
 from nncli.devices import DeviceInfo, Driver, Options, Prepared, Refusal
+from nncli.devices.blame import DRIVER_LOST, Run, blamed, despite_crashes
 from nncli.devices.driver import raised_at
 from nncli.errors import DriverCrashed, DriverHung, NnapiError, as_nnapi_error, warn
-from nncli.graph import Extractor
 from nncli.model import Array, Graph
 from nncli.ops import Clock
-from nncli.runtime.planning.support import FailedQuery, query
+from nncli.runtime.planning.support import query
 from nncli.runtime.workers.process import Failure, ProcessPool
-
-# Extra time after an inference's timeout, for a driver that checks the clock itself.
-GRACE_SECONDS = 1.0
-
-
-DRIVER_LOST = (DriverCrashed, DriverHung)
 
 
 class _Worker:
@@ -92,22 +84,13 @@ class IsolatedDriver:
         return IsolatedDriver, self._arguments  # a copy starts a worker of its own
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        try:
-            return list(self.request(partial(_supports, graph)))
-        except DRIVER_LOST as error:
-            if len(graph.operations) == 1 or isinstance(error, DriverHung):
-                failure = FailedQuery(f"it failed when asked what it supports: {error}")
-                return [failure] * len(graph.operations)
-        extractor = Extractor(graph)
-        return [
-            self.supports(extractor.extract([n]).graph)[0] for n in range(len(graph.operations))
-        ]
+        return despite_crashes(lambda part: self.request(partial(_supports, part)), graph)
 
     def prepare(self, graph: Graph, options: Options) -> "IsolatedPrepared":
         try:
             return IsolatedPrepared(self, graph, options)
         except DRIVER_LOST as error:
-            raise self.blamed(error, graph, options) from None
+            raise blamed(error, graph, partial(self.alone, options, None)) from None
 
     def request(self, function: Callable[[_Worker], Any], timeout: float | None = None) -> Any:
         with self.lock:
@@ -122,34 +105,10 @@ class IsolatedDriver:
             raise reply.error
         return reply.result
 
-    def blamed(
-        self,
-        error: NnapiError,
-        graph: Graph,
-        options: Options,
-        inputs: Sequence[Array | None] | None = None,
-        timeout: float | None = None,
-    ) -> NnapiError:
-        """Names in the error the first operation that also ends the worker when run alone."""
-        if len(graph.operations) == 1:
-            error.locate(graph.describe_operation(0))
-            return error
-        extractor, values = Extractor(graph), dict(zip(graph.inputs, inputs or (), strict=False))
-        for index, operation in enumerate(graph.operations):
-            part = extractor.extract([index], operation.outputs)
-            try:
-                alone = IsolatedPrepared(self, part.graph, options)
-                if inputs is not None:
-                    run = partial(_run, [values[i] for i in part.inputs], Clock())
-                    values.update(zip(part.outputs, alone.apply(run, timeout), strict=True))
-            except DRIVER_LOST as again:
-                again.locate(graph.describe_operation(index))
-                return again
-            except NnapiError:
-                break
-        first, last = (graph.place(index).index for index in (0, len(graph.operations) - 1))
-        error.locate(f"operations {first} to {last}, together")
-        return error
+    def alone(self, options: Options, timeout: float | None, part: Graph) -> Run:
+        """Prepares a part of a graph that ended the worker."""
+        prepared = IsolatedPrepared(self, part, options)
+        return lambda inputs: prepared.apply(partial(_run, inputs, Clock()), timeout)
 
 
 def _ready(_: _Worker) -> None:
@@ -166,12 +125,12 @@ class IsolatedPrepared:
         self._prepare_if_lost()
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> Sequence[Array]:
-        remaining = max(clock.deadline - monotonic(), 0)
-        timeout = round(remaining + GRACE_SECONDS, 1) if remaining < math.inf else None
+        timeout = clock.remaining(with_grace=True)
         try:
             outputs: Sequence[Array] = self.apply(partial(_run, inputs, clock), timeout)
         except DRIVER_LOST as error:
-            raise self._driver.blamed(error, self._graph, self._options, inputs, timeout) from None
+            alone = partial(self._driver.alone, self._options, timeout)
+            raise blamed(error, self._graph, alone, inputs) from None
         return outputs
 
     def apply(self, function: Callable[[Prepared], Any], timeout: float | None = None) -> Any:

@@ -10,8 +10,8 @@ from nncli.checking.case import Status, run_case
 from nncli.checking.fuzzing.campaign import CampaignSettings, open_campaign
 from nncli.checking.fuzzing.growing import Grower
 from nncli.checking.specs.expansion import expand
+from nncli.devices.discovery import source_of
 from nncli.ops import EXTRA
-from nncli.runtime.workers import PortableDevice
 from tests.checking.fuzzing import faulty
 from tests.checking.fuzzing.faulty import Faulty
 
@@ -19,7 +19,7 @@ OPERATIONS = ["ADD", "SUB", "MUL", "CONV_2D", "FULLY_CONNECTED", "RELU", "TRANSP
 
 
 def campaign_on(driver, operations, folder, timeout=None):
-    devices = [PortableDevice.named(driver)]
+    devices = [source_of(driver)]
     return open_campaign(CampaignSettings(devices, operations, folder, timeout=timeout))
 
 
@@ -168,9 +168,7 @@ def test_the_compiler_passes(count, tmp_path):
 
 def test_a_fault_at_another_size_is_found_with_open_shapes(tmp_path):
     driver = Faulty(faulty.fails_at_size_one)
-    settings = CampaignSettings(
-        [PortableDevice.named(driver)], ["RELU"], tmp_path, open_shapes=True
-    )
+    settings = CampaignSettings([source_of(driver)], ["RELU"], tmp_path, open_shapes=True)
     with open_campaign(settings) as campaign:
         finding = next(filter(None, campaign.run(range(20))))
     (x,) = nncli.load(finding.folder / "model.nnm").inputs.values()

@@ -180,9 +180,12 @@ def test_a_reason_names_the_actual_value_and_the_nearest_accepted(graph, takes, 
 
 def test_every_cause_is_named_and_nothing_else():
     graph = convolution(kernel=5, stride_w=4, dilation_h=2, activation="RELU")
-    found = reason(graph, lambda op: op.x.type is Q8 and op.stride_w <= 3 and op.dilation_h == 1)
-    assert [part.split()[0] for part in found.split("; ")] == ["stride", "dilation", "x"]
-    assert "at most 3" in found
+    device = Picky(lambda op: op.x.type is Q8 and op.stride_w <= 3 and op.dilation_h == 1)
+    (refusal,) = SilentDriver(device).supports(graph)
+    assert refusal.reason.startswith("x is TENSOR_FLOAT32")
+    others = refusal.fix.partition(": ")[2].split("; ")
+    assert [part.split()[0] for part in others] == ["stride", "dilation"]
+    assert others[0].endswith("at most 3")
 
 
 def test_nothing_above_the_feature_level_is_asked_or_suggested():

@@ -5,6 +5,7 @@ a model share theirs with others, and it is cheap to send. If the device refuses
 the reason lies in its structure or types, and otherwise in what the miniature left out.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from nncli.devices.driver import DeviceInfo, Refusal, refusal_inside
@@ -17,6 +18,7 @@ from nncli.model import Graph
 
 INFERRED = " (inferred)"
 FIRST_STEPS = 3  # of a scale, since some devices take a 3 × 3 kernel and no smaller one
+PATIENCE = 3  # after this many searches in vain, a device is taken to lack the operation
 
 Findings = dict[Aspect, Change]  # with all of these changes, the device takes the operation
 
@@ -28,6 +30,10 @@ class Prober:
         self._asker = Asker(accepts)
         self._level = info.feature_level
         self._findings: dict[bytes, Findings | None] = {}  # by miniature
+        # By the name of the operation:
+        self._latest: dict[str, Findings] = {}
+        self._fruitless: Counter[str] = Counter()
+        self._ever_taken: set[str] = set()
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
         (taken,) = self._asker.ask([graph])
@@ -36,8 +42,8 @@ class Prober:
         uses = {}
         for index, operation in enumerate(graph.operations):
             if taken[index]:
-                continue
-            if branches := graph.branches(operation):
+                self._ever_taken.add(operation.type_name)
+            elif branches := graph.branches(operation):
                 inside = {branch: self.supports(branch) for branch in branches if branch.outputs}
                 refusals[index] = refusal_inside(inside) or _inferred(
                     f"it takes all that is inside, but not this {operation.type}"
@@ -55,11 +61,37 @@ class Prober:
     def _explain(self, uses: Sequence[Use]) -> list[Refusal]:
         miniatures = list(map(_miniature, uses))
         keys = [key_of(miniature.graph) for miniature in miniatures]
-        new = {k: m for k, m in zip(keys, miniatures, strict=True) if k not in self._findings}
-        self._findings.update(
-            zip(new, self._asker.run(map(_in_structure, new.values())), strict=True)
-        )
+        new: dict[str, dict[bytes, Use]] = defaultdict(dict)
+        for key, miniature in zip(keys, miniatures, strict=True):
+            if key not in self._findings:
+                new[miniature.op.name][key] = miniature
+        # What is found for the first few of each operation shortens the search for the others.
+        for wave in (slice(1), slice(1, PATIENCE), slice(PATIENCE, None)):
+            due = dict(pair for alike in new.values() for pair in list(alike.items())[wave])
+            found = self._asker.run(map(self._in_structure, due.values()))
+            self._findings.update(zip(due, found, strict=True))
         return self._asker.run(map(_refusal, uses, map(self._findings.__getitem__, keys)))
+
+    def _in_structure(self, miniature: Use) -> Search[Findings | None]:
+        """The changes that make the device take a miniature; None if none was found."""
+        name = miniature.op.name
+        if self._fruitless[name] >= PATIENCE and name not in self._ever_taken:
+            return None
+        varied, types = aspects.structure(miniature), aspects.types(miniature)
+        as_before = _carried_over(self._latest.get(name, {}), [types, *varied])
+        is_taken, is_as_before = yield [miniature, _changed(miniature, as_before.values())]
+        if is_taken:
+            findings: Findings | None = {}
+        elif is_as_before:
+            findings = yield from _narrowed(miniature, as_before)
+        else:
+            findings = yield from _search(miniature, varied, types)
+        if findings is None:
+            self._fruitless[name] += 1
+        else:
+            self._ever_taken.add(name)
+            self._latest[name] = findings
+        return findings
 
 
 def inferred_refusals(accepts: Accepts, info: DeviceInfo, graph: Graph) -> list[Refusal | None]:
@@ -73,12 +105,10 @@ def _miniature(use: Use) -> Use:
     return edits.with_types(use, use.op.match.row.types) or edits.with_plain_values(use) or use
 
 
-def _in_structure(miniature: Use) -> Search[Findings | None]:
-    """The changes that make the device take a miniature; None if none was found."""
-    (is_taken,) = yield [miniature]
-    if is_taken:
-        return {}
-    return (yield from _search(miniature, aspects.structure(miniature), aspects.types(miniature)))
+def _carried_over(findings: Findings, varied: Sequence[Aspect]) -> Findings:
+    """The same changes, for another use of the operation."""
+    made = {(aspect.name, change.wanted) for aspect, change in findings.items()}
+    return {a: change for a in varied for change in a.changes if (a.name, change.wanted) in made}
 
 
 def _refusal(use: Use, findings: Findings | None) -> Search[Refusal]:
@@ -98,12 +128,15 @@ def _refusal(use: Use, findings: Findings | None) -> Search[Refusal]:
 def _search(
     use: Use, varied: Sequence[Aspect], types: Aspect | None = None
 ) -> Search[Findings | None]:
-    """Finds few changes that make the device take a use, and takes each as far back as it can."""
+    """Finds the few changes that make the device take a use."""
     findings = yield from _first_taken(use, _one_change(varied))
     if findings is None:
         findings = yield from _first_taken(use, _several_changes(varied, types))
-    if findings is None:
-        return None
+    return None if findings is None else (yield from _narrowed(use, findings))
+
+
+def _narrowed(use: Use, findings: Findings) -> Search[Findings]:
+    """Undoes the changes that are not needed, and takes the others as far back as it can."""
     for aspect in list(findings)[::-1] if len(findings) > 1 else ():
         fewer = {each: change for each, change in findings.items() if each is not aspect}
         findings = (yield from _first_taken(use, [fewer])) or findings
@@ -124,7 +157,7 @@ def _several_changes(varied: Sequence[Aspect], types: Aspect | None) -> list[Fin
     """Each type, first with nothing else changed, and then with everything at its plainest."""
     plain = {aspect: aspect.changes[0] for aspect in varied if aspect.is_unusual}
     rows = [{types: change} for change in types.changes] if types else []
-    return [*rows, plain, *(plain | row for row in rows)]
+    return [*rows, plain, *(row | plain for row in rows)]
 
 
 def _first_taken(use: Use, candidates: Sequence[Findings]) -> Search[Findings | None]:
@@ -148,10 +181,11 @@ def _changed(use: Use, changes: Iterable[Change]) -> Use | None:
 
 
 def _worded(findings: Findings) -> Refusal:
-    reasons = (f"{aspect.actual}, but it takes {c.wanted}" for aspect, c in findings.items())
-    cause = " and ".join(change.cause for change in findings.values())
-    fix = next((change.fix for change in findings.values() if change.fix), "")
-    return Refusal("; ".join(reasons) + INFERRED, cause + INFERRED, fix)
+    """The reason is the first cause alone, so that `adapt` sees whether a rewrite removes it."""
+    reason, *others = (f"{a.actual}, but it takes {c.wanted}" for a, c in findings.items())
+    first = next(iter(findings.values()))
+    fixes = [first.fix, f"change more than that: {'; '.join(others)}" if others else ""]
+    return Refusal(reason + INFERRED, first.cause + INFERRED, ", and ".join(filter(None, fixes)))
 
 
 def _inferred(reason: str) -> Refusal:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nncli.graph import Builder, validate
-from nncli.model import Graph, Lifetime, Model, Operand, OperandType, constant, tensor
+from nncli.graph import validate
+from nncli.model import Graph, Lifetime, Model, Operand, OperandType, Operation, constant
 from nncli.ops import Op, Tensor, bind
 from nncli.ops.arguments import Argument, Parameter
+from nncli.ops.checks import essential_input_count
 from nncli.ops.signature import expected_type
 
 Pair = tuple[Argument, Operand]
@@ -51,17 +52,15 @@ class Use:
 
     def rebuilt(self, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> "Use | None":
         """The same operation on other operands. The outputs keep their shapes if these fit."""
-        for results in (outputs, [replace(y, shape=None) for y in outputs]):
-            builder = Builder()
-            written = builder.operation(
-                self.op.name,
-                [
-                    _nameless(x, x.lifetime if _is_fixed(x) else Lifetime.SUBGRAPH_INPUT)
-                    for x in inputs
-                ],
-                [_nameless(y, Lifetime.TEMPORARY_VARIABLE) for y in results],
-            )
-            if validation := validate(Model(builder.graph(*written)), self.level):
+        op = type(self.op)(inputs, outputs)
+        read = [_nameless(x, Lifetime.SUBGRAPH_INPUT) for x in inputs[: essential_input_count(op)]]
+        numbers = tuple(range(len(read) + len(outputs)))
+        operation = Operation(op.name, numbers[: len(read)], numbers[len(read) :])
+        fed = tuple(n for n, x in enumerate(read) if x.lifetime is Lifetime.SUBGRAPH_INPUT)
+        written = [_nameless(y, Lifetime.SUBGRAPH_OUTPUT) for y in outputs]
+        for results in (written, [replace(y, shape=None) for y in written]):
+            graph = Graph((*read, *results), (operation,), fed, operation.outputs)
+            if validation := validate(Model(graph), self.level):
                 return Use(validation.model.main, self.level)
         return None
 
@@ -134,12 +133,8 @@ def resized(operand: Operand, shape: Sequence[int | None]) -> Operand:
     return at_run_time(changed) if changed.dims is None else filled(changed)
 
 
-def _is_fixed(operand: Operand) -> bool:
-    return operand.data is not None or operand.omitted
-
-
-def _nameless(operand: Operand, lifetime: Lifetime) -> Operand:
-    described = tensor(
-        operand.type, operand.shape, operand.scale, operand.zero_point, channels=operand.channels
-    )
-    return replace(described, lifetime=lifetime, data=operand.data)
+def _nameless(operand: Operand, role: Lifetime) -> Operand:
+    """`role` is its lifetime, unless it is a constant or omitted."""
+    x = operand
+    lifetime = x.lifetime if x.data is not None or x.omitted else role
+    return Operand(x.type, x.shape, lifetime, "", x.scale, x.zero_point, x.channels, data=x.data)

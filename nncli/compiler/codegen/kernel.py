@@ -122,10 +122,12 @@ class Kernel(Function):
     @contextmanager
     def nested(self, starts: Mapping[Buffer, Pointer]) -> Iterator[None]:
         """Layers emitted meanwhile run whole, within one unit, on buffers at these addresses."""
+        outer = {buffer: self._origins[buffer] for buffer in starts if buffer in self._origins}
         self._origins.update((buffer, (start, 0)) for buffer, start in starts.items())
         was_nested, self._is_nested = self._is_nested, True
         yield
         self._is_nested = was_nested
+        self._origins.update(outer)
 
     def share(self, extents: Sequence[int]) -> Iterator[list[Index]]:
         """Makes each point of a grid a unit, and loops over this call's units."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -38,10 +38,18 @@ class Layer:
     def writes(self) -> tuple[View, ...]:
         return (self.output,)
 
-    def with_views(self, change: Callable[[View], View]) -> Self:
+    def views_of(self, names: Container[str]) -> list[View]:
+        """Those in some of the fields, in the order in which `with_views` meets them."""
+        values = (value for name, value in self.views.items() if name in names)
+        return [view for value in values for view in _as_views(value)]
+
+    def with_views(
+        self, change: Callable[[View], View], names: Container[str] | None = None
+    ) -> Self:
         changed: dict[str, Any] = {
             name: change(value) if isinstance(value, View) else tuple(map(change, value))
             for name, value in self.views.items()
+            if names is None or name in names
         }
         return replace(self, **changed)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -203,6 +203,34 @@ class WinogradOutput(Tiled):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class SlidingRows(Layer):
+    """In a band: makes the rows of a padded image that the band reads, as `[y, x, channels]`.
+
+    Those that the band before it read too are moved up, and not computed again.
+    """
+
+    body: tuple[Layer]
+    """Computes the image's first row, into the output's first."""
+    sources: tuple[View, ...]
+    """`[y]`: how each buffer that the body reads moves from row to row."""
+    rows: int
+    """Of the image."""
+    stride: int
+    kept: int
+    """How many rows two neighbouring bands share."""
+    above: int
+    sides: tuple[tuple[int, int], ...]
+    """The padding above the image, and that before and after its other axes."""
+    fill: float
+
+    def with_views(
+        self, change: Callable[[View], View], names: Container[str] | None = None
+    ) -> Self:
+        body = (self.body[0].with_views(change, names),)
+        return replace(super().with_views(change, names), body=body)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Banded(Layer):
     """Runs several layers on one band of rows after another."""
 
@@ -225,9 +253,11 @@ class Banded(Layer):
     def writes(self) -> tuple[View, ...]:
         return self.output, *self.scratch
 
-    def with_views(self, change: Callable[[View], View]) -> Self:
+    def with_views(
+        self, change: Callable[[View], View], names: Container[str] | None = None
+    ) -> Self:
         """If a buffer is now stored in another type, so is the parameter that stands for it."""
-        changed = super().with_views(change)
+        changed = super().with_views(change, names)
         views = (changed.output, *changed.sources, *changed.scratch)
         pairs = zip(self.parameters, views, strict=True)
         new = {buffer: replace(buffer, element=view.element) for buffer, view in pairs}

@@ -20,7 +20,7 @@ from nncli.compiler.ir.layers import (
     Program,
     Reduce,
 )
-from nncli.compiler.ir.tiled import Banded, Tiled, TiledDepthwise, TiledMatMul
+from nncli.compiler.ir.tiled import Banded, SlidingRows, Tiled, TiledDepthwise, TiledMatMul
 from nncli.compiler.ir.views import Buffer, Role, View
 from nncli.model.extents import is_fixed
 
@@ -62,6 +62,8 @@ def _access_problems(layer: Layer, written: set[Buffer]) -> Iterator[str]:
 
 
 def _layer_problems(layer: Layer) -> Iterator[str]:
+    if isinstance(layer, SlidingRows):
+        yield from _layer_problems(*layer.body)
     if isinstance(layer, Banded):
         for inner in layer.body:
             if any(view.buffer not in layer.parameters for view in (inner.output, *inner.reads)):

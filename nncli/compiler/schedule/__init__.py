@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
-from nncli.compiler.ir.layers import Computation, Depthwise, MatMul, Product, Program
-from nncli.compiler.schedule.bands import find_chains, schedule_chain
+from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Program
+from nncli.compiler.schedule.bands import schedule_chain
+from nncli.compiler.schedule.chains import find_chains
 from nncli.compiler.schedule.depth_split import split_depth
 from nncli.compiler.schedule.depthwise import tile_depthwise
 from nncli.compiler.schedule.late_products import prepare_late_products
@@ -20,35 +21,38 @@ def schedule(program: Program, target: Target) -> Program:
     """Replaces each product with layers that the target's kernels compute."""
     program = prepare_late_products(program, target)
     build = Scheduler(target, program)
-    chains = {position: chain for chain in find_chains(program, target) for position in chain}
+    chains = {at: chain for chain in find_chains(program, target) for at in chain.positions}
     for position, step in enumerate(program.steps):
         if chain := chains.get(position):
-            if position == chain[-1]:
-                layers = (program.steps[member] for member in chain)
-                schedule_chain(build, [each for each in layers if isinstance(each, Computation)])
-            continue
-        if not isinstance(step, Product):
-            build.steps.append(step)
-            continue
-        build.origins = step.origins
-        dot = _dot_product(target, step)
-        plan = plan_sums(target, step, dot)
-        if isinstance(step, Depthwise):
-            tile_depthwise(build, step, dot, plan)
-            continue
-        assert isinstance(step, MatMul)
-        direct = partial(_tile_directly, build, step, dot, plan)
-        # Only some targets would transform integer weights, so they could not share them.
-        may_transform = dot is FLOAT_PRODUCT or not target.shares_weights
-        if may_transform and (size := winograd_size(target, step, dot, plan)):
-            tile_winograd(build, step, dot, plan, size, direct)
+            if position == chain.positions[-1]:
+                schedule_chain(build, chain, partial(_tile, build))
+        elif isinstance(step, Product):
+            build.origins = step.origins
+            _tile(build, step)
         else:
-            direct()
+            build.steps.append(step)
     return build.finish(program)
 
 
+def _tile(build: Scheduler, layer: Product) -> None:
+    target = build.target
+    dot = _dot_product(target, layer)
+    plan = plan_sums(target, layer, dot)
+    if isinstance(layer, Depthwise):
+        tile_depthwise(build, layer, dot, plan)
+        return
+    assert isinstance(layer, MatMul)
+    direct = partial(_tile_directly, build, layer, dot, plan)
+    # Only some targets would transform integer weights, so they could not share them.
+    may_transform = dot is FLOAT_PRODUCT or not target.shares_weights
+    if may_transform and (size := winograd_size(target, layer, dot, plan)):
+        tile_winograd(build, layer, dot, plan, size, direct)
+    else:
+        direct()
+
+
 def _tile_directly(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan) -> None:
-    if dot is FLOAT_PRODUCT:
+    if dot is FLOAT_PRODUCT and not build.is_in_band:
         for part in split_depth(layer, build.target):
             tile_matmul(build, part, dot, SumPlan(part.bias))
     else:

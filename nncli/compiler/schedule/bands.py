@@ -1,159 +1,170 @@
-"""Computes attention a band of rows at a time, so that its scores never leave the cache.
-
-The pattern is a matrix product with a large result, layers that work on each row of that result
-by itself (such as a mask and a softmax), and a second product that ends the chain.
-"""
+"""Makes one layer of several, which takes a band of rows at a time through all of them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
-import numpy as np
-
-from nncli.compiler.ir.layers import Computation, Layer, Map, MatMul, Program, Reduce, Step
-from nncli.compiler.ir.tiled import Banded, TiledMatMul
-from nncli.compiler.ir.uses import Uses
-from nncli.compiler.ir.views import Buffer, Role, Shape, Table, View, allocate, ceil_div
-from nncli.compiler.schedule.matmul import tile_matmul
-from nncli.compiler.schedule.requantization import SumPlan
+from nncli.compiler.ir.layers import Border, Computation, Layer, MatMul, Product
+from nncli.compiler.ir.tiled import Banded, SlidingRows, TiledMatMul
+from nncli.compiler.ir.views import Buffer, Role, Shape, View, allocate, ceil_div
 from nncli.compiler.schedule.scheduler import Scheduler
-from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
-from nncli.model.extents import bounds, estimate, is_fixed
+from nncli.model.extents import estimate
 
-BAND_ROWS = 24
-"""A multiple of every usual height of a tile."""
-OPEN_BAND_ROWS = 12
-"""The last band overlaps the one before it, which wastes half a band on average."""
 MOST_UNITS = 16
 """Each unit of work needs scratch space of its own, since any thread may take it."""
+SCRATCH_STEP = 64
+"""In elements, so that each unit's scratch space starts a cache line."""
+ALONG_ROWS = ("output", "input", "inputs", "operands")
+"""The fields whose views have an axis of rows."""
+
+Tiler = Callable[[Product], None]
+"""Adds the layers that prepare a product's input and weights, and then one that computes it."""
 
 
-def find_chains(program: Program, target: Target) -> list[list[int]]:
-    """The positions of the layers of each chain that is worth computing in bands."""
-    uses, chains = Uses(program), list[list[int]]()
-    for position, step in enumerate(program.steps):
-        if (chains and position <= chains[-1][-1]) or not _is_float_product(step):
-            continue
-        assert isinstance(step, MatMul)
-        is_large = estimate(step.output.buffer.nbytes) > target.l2_bytes // 4
-        if is_large and estimate(step.output.shape[-2]) >= 2 * BAND_ROWS:
-            chains += filter(None, [_chain_from(position, program.steps, uses)])
-    return chains
+@dataclass(frozen=True)
+class Window:
+    """How a layer moves down a padded image."""
+
+    border: Border
+    rows: int
+    stride: int
+
+    @property
+    def shared_rows(self) -> int:
+        return max(self.rows - self.stride, 0)
+
+    def span(self, height: int) -> int:
+        """The rows that a band reads."""
+        return (height - 1) * self.stride + self.rows
 
 
-def _is_float_product(step: Step) -> bool:
-    """Bands would fetch a layer's constant weights again and again, so those are left out."""
-    if not isinstance(step, MatMul) or step.weights.is_constant:
-        return False
-    return step.input.element.storage == np.float32 and step.input.rank == step.batch_rank + 2
+@dataclass(frozen=True)
+class Chain:
+    positions: list[int]
+    """Of all the steps that it replaces. It runs in the place of the last."""
+    layers: list[Computation]
+    axis: int
+    """Of the rows. Those before it are the batch."""
+    height: int
+    window: Window | None = None
+    """The second layer's, over the first one's result."""
+    units: int = MOST_UNITS
+
+    @property
+    def private_sizes(self) -> dict[Buffer, int]:
+        """How much a band needs of each buffer that only the chain uses."""
+        results = (layer.output for layer in self.layers[:-1])
+        sizes = {view.buffer: self.height * prod(view.shape[self.axis + 1 :]) for view in results}
+        if self.window:
+            padded = self.window.border.output
+            sizes[padded.buffer] = self.window.span(self.height) * padded.strides[1]
+        return sizes
 
 
-def _chain_from(start: int, steps: Sequence[Step], uses: Uses) -> list[int] | None:
-    first = steps[start]
-    assert isinstance(first, MatMul)
-    rows, chain = first.output.shape[:-1], [start]
-    made = {first.output.buffer: first.output}
-    for position in range(start + 1, len(steps)):
-        if not isinstance(layer := steps[position], Layer):
-            return None
-        reads = [view for view in layer.reads if view.buffer in made]
-        if not reads:
-            continue
-        if layer.output.shape[: len(rows)] != rows:
-            return None
-        if not all(_keeps_to_its_row(view, made[view.buffer], len(rows)) for view in reads):
-            return None
-        chain.append(position)
-        if isinstance(layer, MatMul):
-            takes_rows = _is_float_product(layer) and layer.output.shape[:-1] == rows
-            takes_rows &= not {layer.weights.buffer, layer.bias.buffer} & made.keys()
-            is_private = all(b.role is Role.TEMPORARY and uses.of(b) <= {*chain} for b in made)
-            return chain if takes_rows and is_private else None
-        if not isinstance(layer, Map | Reduce) or layer.output.buffer in made:
-            return None
-        made[layer.output.buffer] = layer.output
-    return None
+def schedule_chain(build: Scheduler, chain: Chain, tile: Tiler) -> None:
+    """Packs the products' weights whole, and then adds one layer for all the rest."""
+    build.origins = tuple(dict.fromkeys(each for layer in chain.layers for each in layer.origins))
+    rows = chain.layers[-1].output.shape[chain.axis]
+    add = partial(_add_bands, build, tile)
+    build.either(rows - chain.height, partial(add, chain), partial(add, replace(chain, height=1)))
 
 
-def _keeps_to_its_row(view: View, written: View, rank: int) -> bool:
-    """Whether each row of `view` reads only the same row of `written`, after `rank` axes."""
-    if isinstance(view, Table) or not written.is_dense or written.size != written.buffer.size:
-        return False
-    rows = written.shape[:rank]
-    pairs = zip(rows, view.strides, written.strides, strict=False)
-    if view.shape[:rank] != rows or any(extent != 1 and a != b for extent, a, b in pairs):
-        return False
-    within = zip(view.shape[rank:], view.strides[rank:], strict=True)
-    last = view.offset + sum((extent - 1) * stride for extent, stride in within)
-    goes_forward = all(bounds(number).low >= 0 for number in (view.offset, *view.strides[rank:]))
-    return goes_forward and bounds(prod(written.shape[rank:]) - last).low > 0
-
-
-def schedule_chain(build: Scheduler, chain: Sequence[Computation]) -> None:
-    """Packs both products' weights whole, and then adds one layer for all the rest."""
-    build.origins = tuple(dict.fromkeys(origin for layer in chain for origin in layer.origins))
-    rows = chain[0].output.shape[-2]
-    height = BAND_ROWS if is_fixed(rows) else OPEN_BAND_ROWS
-    add = partial(_add_bands, build, chain)
-    build.either(rows - height, partial(add, height), partial(add, 1))
-
-
-def _add_bands(build: Scheduler, chain: Sequence[Computation], height: int) -> None:
-    grid = chain[0].output.shape[:-1]
-    axis = len(grid) - 1
-    sizes = {
-        each.output.buffer: height * prod(each.output.shape[axis + 1 :]) for each in chain[:-1]
+def _add_bands(build: Scheduler, tile: Tiler, chain: Chain) -> None:
+    axis, output = chain.axis, chain.layers[-1].output
+    heights = [1 if chain.window else chain.height] + [chain.height] * (len(chain.layers) - 1)
+    parts = [
+        _for_rows(build, tile, *pair, axis) for pair in zip(chain.layers, heights, strict=True)
+    ]
+    # A product may have asked for its input in another type, and with some elements to spare.
+    private = {
+        buffer: replace(build.stored(buffer), size=size + build.stored(buffer).size - buffer.size)
+        for buffer, size in chain.private_sizes.items()
     }
-    band = Band(grid, height, sizes)
-
-    def in_band(view: View, has_rows: bool = True) -> View:
-        shape = (*[1] * axis, height if has_rows else view.shape[axis], *view.shape[axis + 1 :])
-        strides = (*view.strides[:axis], view.strides[axis] if has_rows else 0)
-        return replace(band.part(view, strides), shape=shape)
-
-    body: list[Layer] = []
-    for layer in chain:
-        if not isinstance(layer, MatMul):
-            body.append(layer.with_views(in_band))
-            continue
-        rows = replace(
-            layer,
-            output=layer.output.slice(axis, 0, height),
-            input=layer.input.slice(axis, 0, height),
-            operands=tuple(view.slice(axis, 0, height) for view in layer.operands),
-        )
-        tiled = tiled_for_a_band(build, rows, FLOAT_PRODUCT)
-        one_product = replace(
-            tiled,
-            output=in_band(tiled.output),
-            input=in_band(tiled.input),
-            operands=tuple(map(in_band, tiled.operands)),
-            weights=in_band(tiled.weights, has_rows=False),
-            bias=in_band(tiled.bias, has_rows=False),
-            tiling=replace(tiled.tiling, cycles=tiled.tiling.cycles / estimate(prod(grid[:-1]))),
-        )
-        body.append(one_product)
-    build.add(band.layer(chain[-1].output, body))
+    band = Band(output.shape[: axis + 1], chain.height, private, chain.units)
+    pairs = list(zip(parts, chain.layers, strict=True))
+    body = [_sliding(band, *pairs.pop(0), chain.window, chain.height)] if chain.window else []
+    body += (_moving(band, part, layer, axis) for part, layer in pairs)
+    build.add(band.layer(output, body))
 
 
-def tiled_for_a_band(build: Scheduler, layer: MatMul, dot: DotProduct) -> TiledMatMul:
-    """Adds only the layers that prepare its weights."""
-    tile_matmul(build, layer, dot, SumPlan(layer.bias))
+def _for_rows(build: Scheduler, tile: Tiler, layer: Computation, height: int, axis: int) -> Layer:
+    """The scheduled layer for the first rows. Weights that vary along the batch are kept whole."""
+    own_batch = _batch_rank(layer)
+
+    def first_rows(view: View) -> View:
+        shape = (*view.shape[:own_batch], *[1] * (axis - own_batch), height)
+        return replace(view, shape=shape + view.shape[axis + 1 :])
+
+    rows = layer.with_views(first_rows, ALONG_ROWS)
+    return tiled_for_a_band(build, rows, tile) if isinstance(rows, Product) else rows
+
+
+def _batch_rank(layer: Layer) -> int:
+    return layer.batch_rank if isinstance(layer, MatMul) else 0
+
+
+def _moving(band: Band, part: Layer, layer: Layer, axis: int, with_rows: bool = True) -> Layer:
+    """`part`, for whichever band is being computed. `layer` has the strides of the whole."""
+    own_batch = _batch_rank(layer)
+
+    def in_band(view: View, strides: Shape) -> View:
+        moves = strides + (0,) * (axis + 1 - len(strides))
+        return replace(band.part(view, moves), shape=(1,) * own_batch + view.shape[own_batch:])
+
+    along = (view.strides[: axis + with_rows] for view in layer.views_of(ALONG_ROWS))
+    part = part.with_views(lambda view: in_band(view, next(along)), ALONG_ROWS)
+    weights = part.views.keys() - {*ALONG_ROWS}
+    part = part.with_views(lambda view: in_band(view, view.strides[:own_batch]), weights)
+    if isinstance(part, TiledMatMul):
+        cycles = part.tiling.cycles / estimate(prod(layer.output.shape[:own_batch]))
+        part = replace(part, tiling=replace(part.tiling, cycles=cycles))
+    return part
+
+
+def _sliding(band: Band, row: Layer, layer: Layer, window: Window, height: int) -> Layer:
+    """Makes the rows that a band's window lacks, one at a time."""
+    row, border = _moving(band, row, layer, axis=1, with_rows=False), window.border
+    (above, _), *sides = border.widths[1:]
+    padded = band.part(border.output.pick(0, 0).slice(0, 0, window.span(height)))
+    output = replace(row.output, offset=row.output.offset - above * padded.strides[0])
+    pairs = list(zip(row.views_of(ALONG_ROWS), layer.views_of(ALONG_ROWS), strict=True))[1:]
+    rows = layer.output.shape[1]
+    return SlidingRows(
+        output=padded,
+        body=(replace(row, output=output),),
+        sources=tuple(View(own.buffer, (rows,), full.strides[1:2]) for own, full in pairs),
+        stride=window.stride,
+        kept=window.shared_rows,
+        rows=rows,
+        above=above,
+        sides=tuple(sides),
+        fill=border.fill,
+    )
+
+
+def tiled_for_a_band(build: Scheduler, layer: Product, tile: Tiler) -> Layer:
+    """Adds only the layers that prepare its weights and its input."""
+    build.is_in_band = True
+    tile(layer)
+    build.is_in_band = False
     tiled = build.steps.pop()
-    assert isinstance(tiled, TiledMatMul)
-    return replace(tiled, tiling=replace(tiled.tiling, chunks=1))
+    assert isinstance(tiled, Layer)
+    if isinstance(tiled, TiledMatMul) and layer.output.rank == _batch_rank(layer) + 2:
+        return replace(tiled, tiling=replace(tiled.tiling, chunks=1))
+    return tiled
 
 
 class Band:
     """Gives the layers of one band their views, and then makes the `Banded` layer."""
 
-    def __init__(self, grid: Shape, height: int, private: Mapping[Buffer, int]) -> None:
-        """`private` has the size, for one band, of each buffer that only the body uses."""
-        self._grid, self._height = grid, height
-        self._private = {buffer: Buffer(buffer.element, size) for buffer, size in private.items()}
+    def __init__(
+        self, grid: Shape, height: int, private: Mapping[Buffer, Buffer], units: int = MOST_UNITS
+    ) -> None:
+        """`private` has one band's share of each buffer that only the body uses."""
+        self._grid, self._height, self._private, self._units = grid, height, private, units
         self._sources: dict[Buffer, View] = {}
 
     def part(self, view: View, strides: Shape | None = None) -> View:
@@ -166,16 +177,19 @@ class Band:
 
     def layer(self, output: View, body: Sequence[Layer]) -> Banded:
         *batch, rows = self._grid
-        units = min(estimate(prod(batch) * ceil_div(rows, self._height)), MOST_UNITS)
+        units = min(estimate(prod(batch) * ceil_div(rows, self._height)), self._units)
         last, private = body[-1].output.buffer, self._private.values()
         output_strides = self._sources.pop(last).strides
+        spaced = (ceil_div(each.size, SCRATCH_STEP) * SCRATCH_STEP for each in private)
         return Banded(
             output=output,
             grid=self._grid,
             height=self._height,
             output_strides=output_strides,
             sources=tuple(self._sources.values()),
-            scratch=tuple(allocate(each.element, (units, each.size)) for each in private),
+            scratch=tuple(
+                allocate(b.element, (units, n)) for b, n in zip(private, spaced, strict=True)
+            ),
             parameters=(last, *self._sources, *private),
             body=tuple(body),
         )

@@ -28,6 +28,8 @@ class Scheduler(ProgramBuilder):
     def __init__(self, target: Target, program: Program) -> None:
         super().__init__()
         self.target = target
+        self.is_in_band = False
+        """Whether a product's views are of one band, and stand for all the others."""
         self._buffers: dict[Buffer, Buffer] = {}
         weights = (layer.weights for layer in program.layers if isinstance(layer, Product))
         nbytes = sum(view.size * view.dtype.itemsize for view in weights if view.is_constant)
@@ -38,7 +40,8 @@ class Scheduler(ProgramBuilder):
 
         A buffer of the program's own changes to suit. Any other is copied.
         """
-        wanted, (first, last) = x.element.stored_as(storage), x.reach
+        wanted = x.element.stored_as(storage)
+        first, last = (0, x.buffer.size - 1) if self.is_in_band else x.reach
         spare = surplus if is_fixed(surplus) else MOST_SURPLUS
 
         def has_room(buffer: Buffer) -> bool:
@@ -58,6 +61,10 @@ class Scheduler(ProgramBuilder):
             self.copy(copy.slice(0, 0, source.size), source)
             x = replace(x, buffer=copy.buffer, offset=x.offset - first)
         return x.slice(x.rank - 1, 0, x.shape[-1] + surplus)
+
+    def stored(self, buffer: Buffer) -> Buffer:
+        """What `finish` will make of a buffer, as far as is known."""
+        return self._buffers.get(buffer, buffer)
 
     def halved(self, weights: View, uses: int) -> Element | None:
         """16 bits that hold these float32 weights exactly, if fetching them may set the pace.
@@ -117,7 +124,7 @@ class Scheduler(ProgramBuilder):
 
     def finish(self, program: Program) -> Program:
         def changed(view: View) -> View:
-            return replace(view, buffer=self._buffers.get(view.buffer, view.buffer))
+            return replace(view, buffer=self.stored(view.buffer))
 
         steps = [s.with_views(changed) if isinstance(s, Layer) else s for s in self.steps]
         return replace(program, steps=steps)

@@ -24,7 +24,7 @@ from math import sqrt
 import numpy as np
 
 from nncli.compiler.ir.formulas import Formula, identity
-from nncli.compiler.ir.layers import MatMul
+from nncli.compiler.ir.layers import MatMul, Product
 from nncli.compiler.ir.tiled import Matrix, Transform, WinogradInput, WinogradOutput
 from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal, packed_by
 from nncli.compiler.schedule.bands import Band, tiled_for_a_band
@@ -57,17 +57,24 @@ CACHES_OF_POINTS = 16
 """Points of this many times the second-level cache cost more to fetch than the weights do."""
 
 
-def winograd_size(target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
-    """The best size of tile. None where a direct convolution is as quick, or is needed."""
+def has_winograd_shape(layer: MatMul) -> bool:
     x = layer.input
     is_3x3 = layer.batch_rank == 0 and x.rank == 6 and x.shape[3:5] == (3, 3)
     if not is_3x3 or x.strides[1:3] != x.strides[3:5] or not layer.weights.is_constant:
-        return None
+        return False
     if layer.weights.element.is_compact_float:  # transformed, they would be 16 times as large
+        return False
+    return min(x.shape[-1], layer.weights.shape[0]) >= FEWEST_CHANNELS
+
+
+def winograd_size(target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
+    """The best size of tile. None where a direct convolution is as quick, or is needed."""
+    if not has_winograd_shape(layer):
         return None
-    (batch, height, width, channels), depth = map(estimate, layer.output.shape), x.shape[-1]
-    if min(depth, channels) < FEWEST_CHANNELS:
-        return None
+    (batch, height, width, channels), depth = (
+        map(estimate, layer.output.shape),
+        layer.input.shape[-1],
+    )
     wide = _product_of_points(target, dot)
     slowdown, vector = dot.group / wide.group, target.lanes * wide.sums_per_register
     transforms = TRANSFORM_COST * slowdown * (max(depth, vector) + max(channels, vector))
@@ -199,14 +206,19 @@ def _add_winograd(
         packing = blocks.packing(layer.weights, 0, lambda: np.arange(9 * depth)[:, None])
         direct = image, packed_by(deferred(taps.element, taps.shape, taps.array), packing)
         inverse = replace(inverse, direct=direct, has_short_weights=_are_short(layer.weights))
+
+    def tile(layer: Product) -> None:
+        assert isinstance(layer, MatMul)
+        tile_matmul(build, layer, dot, SumPlan(layer.bias))
+
     if band_height is None:
         build.add(forward)
-        tile_matmul(build, products, dot, SumPlan(products.bias))
+        tile(products)
         build.add(inverse)
         return
-    private = {view.buffer: view.buffer.size for view in (spread, products.output)}
+    private = {view.buffer: replace(view.buffer) for view in (spread, products.output)}
     band = Band((tiles,), band_height, private)
-    body = forward, tiled_for_a_band(build, products, dot), inverse
+    body = forward, tiled_for_a_band(build, products, tile), inverse
     build.add(band.layer(layer.output, [each.with_views(band.part) for each in body]))
 
 
@@ -237,7 +249,7 @@ def _matrices(points: Sequence[float]) -> tuple[Matrix, Matrix, Matrix]:
     return interpolation / factors, evaluation(3) * factors, evaluation(len(points) - 1).T
 
 
-def _last_factors(matrix: Matrix) -> Matrix:
+def _last_factors(matrix: Array) -> Matrix:
     return np.array([[row[row != 0][-1]] for row in matrix])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nncli.compiler.codegen.kernel import Kernel
-from nncli.compiler.codegen.kernels.bands import emit_banded
+from nncli.compiler.codegen.kernels.bands import emit_banded, emit_sliding_rows
 from nncli.compiler.codegen.kernels.depthwise import emit_depthwise
 from nncli.compiler.codegen.kernels.elementwise import emit_border, emit_map
 from nncli.compiler.codegen.kernels.matmul import emit_matmul
@@ -16,6 +16,7 @@ from nncli.compiler.codegen.kernels.winograd import emit_winograd_input, emit_wi
 from nncli.compiler.ir.layers import Border, Largest, Layer, Map, Reduce, Scan, Suppress
 from nncli.compiler.ir.tiled import (
     Banded,
+    SlidingRows,
     TiledDepthwise,
     TiledMatMul,
     WinogradInput,
@@ -46,5 +47,7 @@ def emit_kernel(layer: Layer, target: Target) -> Kernel:
 def _emit(kernel: Kernel, layer: Layer) -> None:
     if isinstance(layer, Banded):
         emit_banded(kernel, layer, _emit)
+    elif isinstance(layer, SlidingRows):
+        emit_sliding_rows(kernel, layer, _emit)
     else:
         _EMITTERS[type(layer)](kernel, layer)

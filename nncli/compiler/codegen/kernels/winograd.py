@@ -153,7 +153,7 @@ def _store_rows(
     by_pixel = list(zip(*by_vector, strict=True))
     sums = [total + bias for pixel in by_pixel for total, bias in zip(pixel, biases, strict=True)]
     corners = advance(list(map(kernel.address, views)), views, position)
-    pixels = []
+    pixels: list[list[Pointer]] = []
     for row in range(len(by_pixel) // size):
         starts = advance(corners, views, [0, _later(first_row + row, shared[0])])
         starts = [start.opaque() for start in starts]

@@ -43,22 +43,17 @@ def show_bench(models: Sequence[ModelTimings], threads: int) -> None:
 
 def _whose_timings(results: Sequence[Benchmark]) -> str:
     phone = next((result.phone for result in results if result.phone), None)
-    sentences = ["These are this machine's timings, and not a phone's."]
-    if phone:
-        sentences = [f"The adb: devices' timings are the phone's, by its own clock: {phone}."]
-        names = (name for result in results for name in result.device.split(" + "))
-        if not all(name.startswith(ON_PHONE) for name in names):
-            sentences.append("The other devices ran on this machine.")
-    if any(result.transport_seconds is not None for result in results):
-        sentences.append("Only the time to compile includes the transport.")
-    return " ".join(sentences)
+    if phone is None:
+        return "These are this machine's timings, and not a phone's."
+    names = (name for result in results for name in result.device.split(" + "))
+    others = "" if all(name.startswith(ON_PHONE) for name in names) else " The others ran here."
+    return f"The adb: devices' timings are the phone's, by its own clock: {phone}.{others}"
 
 
 def _show_latencies(
     terminal: Terminal, results: Sequence[Benchmark], of_all_models: Sequence[Benchmark]
 ) -> None:
     first, has_rivals = of_all_models[0].median_seconds, len(of_all_models) > 1
-    has_transport = any(result.transport_seconds for result in results)
 
     def row(result: Benchmark) -> list[Piece]:
         cells: list[Piece] = [
@@ -69,16 +64,16 @@ def _show_latencies(
             f"{result.per_second:,.{0 if result.per_second >= 100 else 1}f}",
             f"{result.runs:,}",
         ]
-        if has_rivals:
-            cells.append(f"{result.median_seconds / first:.2f}×")
-        if has_transport:
-            cells.append(duration(result.transport_seconds) if result.transport_seconds else "")
-        return cells
+        return [*cells, f"{result.median_seconds / first:.2f}×"] if has_rivals else cells
 
     headers = ["device", ">compile", ">median", ">p90", ">per second", ">runs"]
-    terminal.table(
-        headers + [">time"] * has_rivals + [">transport"] * has_transport, map(row, results)
-    )
+    terminal.table([*headers, ">time"] if has_rivals else headers, map(row, results))
+    for result in results:
+        if result.transport_seconds is not None:
+            extra = duration(result.transport_seconds)
+            terminal.line_of(
+                (f"{result.device}: each run took {extra} more in transport", FAINT), indent=2
+            )
 
 
 def _show_profile(terminal: Terminal, device: str, entries: Sequence[ProfileEntry]) -> None:

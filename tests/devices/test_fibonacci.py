@@ -12,61 +12,29 @@ from nncli.devices.fibonacci import (
     FIBONACCI,
     INT64,
     NAME,
-    QUANT64_PARAMS,
     TENSOR_QUANT64_ASYMM,
 )
-from nncli.errors import BadData, NnapiError, NnapiWarning, OpFailed
+from nncli.errors import BadData, NnapiWarning, OpFailed
 from nncli.graph import Builder
 from nncli.model import ExtensionCode, FeatureLevel, Operand, tensor
 from nncli.ops import Extension, ExtensionType, Op, Tensor, operation
-from nncli.ops.arguments import F32, I32
+from nncli.ops.arguments import F32
 from nncli.runtime import Planner
 from tests.cli.harness import cli_json
+from tests.devices.fibonacci_scenarios import (
+    ONE_FLOAT,
+    ONE_INT,
+    SCALAR,
+    TEN,
+    each_scenario,
+    model,
+    outcome,
+    quant64,
+)
 from tests.drivers import FakeDriver
 from tests.graphs import loop
 
 DEVICES = ["sample-fibonacci", "nnapi-reference"]
-TEN = [1, 1, 2, 3, 5, 8, 13, 21, 34, 55]
-ONE_FLOAT, ONE_INT, SCALAR = tensor(F32, [1]), tensor(I32, [1]), tensor(INT64, [])
-
-
-def quant64(extent, scale=1.0, zero_point=0):
-    params = QUANT64_PARAMS.pack(scale, zero_point)
-    return tensor(TENSOR_QUANT64_ASYMM, [extent], extension_params=params)
-
-
-def model(inputs, outputs, code=FIBONACCI):
-    b = Builder()
-    given = [b.input(f"n{i or ''}", o.type, o.shape) for i, o in enumerate(inputs)]
-    return b.model(*b.operation(code, given, outputs))
-
-
-def between_additions():
-    b = Builder()
-    n = b.add("ADD", b.input("n", F32, [1]), [0.0])
-    (numbers,) = b.operation(FIBONACCI, [n], [tensor(F32, [10])])
-    return b.model(b.add("ADD", numbers, np.zeros(10)))
-
-
-# The model, n, which operations are supported, and the result or its code.
-SCENARIOS = {
-    "extension types": (
-        model([SCALAR], [quant64(10, 0.5, 10)]),
-        10,
-        [1],
-        [2 * f + 10 for f in TEN],
-    ),
-    "temporaries": (between_additions(), 10, [1, 1, 1], TEN),
-    "input type": (model([ONE_INT], [ONE_FLOAT]), 1, [0], "BAD_DATA"),
-    "output type": (model([ONE_FLOAT], [ONE_INT]), 1, [0], "BAD_DATA"),
-    "input value": (model([ONE_FLOAT], [ONE_FLOAT]), -1, [1], "OP_FAILED"),
-    "input count": (model([ONE_FLOAT] * 2, [ONE_FLOAT]), 1, [0], "BAD_DATA"),
-    "output count": (model([ONE_FLOAT], [ONE_FLOAT] * 2), 1, [0], "BAD_DATA"),
-    "operation": (model([ONE_FLOAT], [ONE_FLOAT], ExtensionCode(NAME, 1)), 1, [0], "BAD_DATA"),
-}
-each_scenario = pytest.mark.parametrize(
-    ("subject", "n", "supported", "result"), SCENARIOS.values(), ids=SCENARIOS
-)
 
 
 def run(subject, n, devices=DEVICES):
@@ -78,12 +46,7 @@ def run(subject, n, devices=DEVICES):
 def test_scenario_through_the_api(subject, n, supported, result):
     assert nncli.validate(subject).valid
     assert [device is not None for device in Planner(subject, DEVICES).plan().chosen] == supported
-    if isinstance(result, list):
-        assert run(subject, n) == result
-    else:
-        with pytest.raises(NnapiError) as caught:
-            run(subject, n)
-        assert caught.value.code.name == result
+    assert outcome(subject, n, DEVICES) == result
 
 
 @each_scenario

@@ -63,6 +63,7 @@ class CampaignSettings:
     cluster: str | None = None
     timeout: float | None = None
     open_shapes: bool = False
+    exact: bool = False
 
 
 @dataclass
@@ -78,7 +79,7 @@ class Tally:
 @contextmanager
 def open_campaign(settings: CampaignSettings) -> Iterator["Campaign"]:
     devices, timeout = under_watch(settings.devices, settings.timeout)
-    set_up = partial(worker.set_up, devices, settings.threads, settings.open_shapes)
+    set_up = partial(worker.set_up, devices, settings.threads, settings.open_shapes, settings.exact)
     with open_workers(
         set_up, jobs=settings.jobs, cluster=settings.cluster, timeout=timeout
     ) as workers:

@@ -68,10 +68,11 @@ class DevicesUnderTest:
     drivers: Sequence[Driver]
     threads: int = 1
     open_shapes: bool = False
+    must_be_exact: bool = False  # even if they do not declare it, which a real device cannot
 
     @property
     def exact(self) -> bool:
-        return all(driver.info.exact for driver in self.drivers)
+        return self.must_be_exact or all(driver.info.exact for driver in self.drivers)
 
     def accepts(self, model: Model) -> bool:
         """Whether a target takes the model's one operation, or fails when it is asked."""

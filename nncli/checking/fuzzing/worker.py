@@ -25,9 +25,9 @@ Job = Callable[[DevicesUnderTest], Any]
 
 
 def set_up(
-    devices: Sequence[DeviceSource], threads: int, open_shapes: bool
+    devices: Sequence[DeviceSource], threads: int, open_shapes: bool, exact: bool
 ) -> Callable[[Job], Any]:
-    under_test = DevicesUnderTest(list(map(open_checked, devices)), threads, open_shapes)
+    under_test = DevicesUnderTest(list(map(open_checked, devices)), threads, open_shapes, exact)
     return lambda job: job(under_test)
 
 

@@ -45,6 +45,12 @@ from nncli.report.strict_json import print_json
     ".mod.py spec.",
 )
 @click.option(
+    "--exact",
+    is_flag=True,
+    help="Demand the reference's quantized results in every element, even of a device that does "
+    "not declare them.",
+)
+@click.option(
     "--open-shapes",
     is_flag=True,
     help="Leave some extents of the inputs open, and run each compiled graph at several sizes.",
@@ -60,6 +66,7 @@ def fuzz_command(
     ops: Sequence[str],
     folder: Path,
     open_shapes: bool,
+    exact: bool,
     threads: int,
     jobs: int,
     cluster: str | None,
@@ -75,9 +82,9 @@ def fuzz_command(
     if not devices:
         raise click.UsageError("name the device to test with --device")
     operations = ",".join(ops).replace(",", " ").split()
-    portable = [source_of(device) for device in devices]
+    sources = [source_of(device) for device in devices]
     settings = CampaignSettings(
-        portable, operations, folder, threads, jobs, cluster, hang_timeout, open_shapes
+        sources, operations, folder, threads, jobs, cluster, hang_timeout, open_shapes, exact
     )
 
     with progress("graphs", count) as advance, open_campaign(settings) as campaign:
@@ -87,7 +94,7 @@ def fuzz_command(
                 show_finding(finding)
             advance(note=f"{tally.graphs[Status.FAILED]:,} failed")
 
-    names = [device.name for device in portable]
+    names = [device.name for device in sources]
     if as_json:
         print_json(_data(tally) | {"devices": names, "seed": seed})
     else:

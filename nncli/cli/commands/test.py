@@ -76,8 +76,8 @@ def test_command(
     and never passed by a fallback.
     """
     specs = find_specs(paths)
-    portable = [source_of(device) for device in devices or [REFERENCE]]
-    settings = SpecRunSettings(portable, keywords, threads, jobs, cluster, hang_timeout, export)
+    sources = [source_of(device) for device in devices or [REFERENCE]]
+    settings = SpecRunSettings(sources, keywords, threads, jobs, cluster, hang_timeout, export)
     if junit is not None:
         junit.parent.mkdir(parents=True, exist_ok=True)
 
@@ -97,7 +97,7 @@ def test_command(
 
     if junit is not None:
         write_junit(results, junit)
-    names = [device.name for device in portable]
+    names = [device.name for device in sources]
     if as_json:
         by_operation = {name: _counts(c) for name, c in count_by_operation(results).items()}
         print_json(

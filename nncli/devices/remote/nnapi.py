@@ -28,7 +28,7 @@ class NnapiDriver(RemoteDriver):
             device.feature_level,
             _offered_extensions(library, device),
             stated_costs(library, device.handle) if is_costed else UnstatedPerformance(),
-            description=f"a real device, on {runners.host.name or 'this machine'}",
+            description=f"on {runners.host.name or 'this machine'}",
         )
         super().__init__(info, runners)
         self._catalog = Catalog(info.extensions)

@@ -61,9 +61,8 @@ class Phone:
     def start(self, program: bytes, library_folder: str) -> Process:
         name = f"runner-{hashlib.sha256(program).hexdigest()[:12]}"
         # Other workers may be running the file, so it is replaced whole.
-        copy = (
-            f"mkdir -p {FOLDER} && cd {FOLDER} && cat >new$$ && chmod 755 new$$ && mv new$$ {name}"
-        )
+        steps = "umask 022", f"mkdir -p {FOLDER}", f"cd {FOLDER}", "cat >new$$", "chmod +x new$$"
+        copy = " && ".join([*steps, f"mv new$$ {name}"])
         status, printed = adb.run(self._serial, copy, program)
         if status:
             raise UnavailableDevice(

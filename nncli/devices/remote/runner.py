@@ -105,7 +105,7 @@ class Runner:
         self._process.await_errors()
         lines = self._process.take_errors().decode(errors="replace").splitlines()
         lines += self.host.system_log(self["pid"], monotonic() - self._sent_at)
-        if shown := [f"{line.strip():.200}" for line in lines if line.strip()][-LOG_LINES:]:
+        if shown := [f"{line.strip():.400}" for line in lines if line.strip()][-LOG_LINES:]:
             error.message += f"; the log says: {' | '.join(shown)}"
         return error
 

@@ -37,6 +37,11 @@ class AdbServer(socketserver.ThreadingTCPServer):
             "*.model) echo Handset 1;; *.manufacturer) echo Maker;; esac",
         )
 
+    def offer_nnapi(self, folder, *devices):
+        """The folder has nncli's own libneuralnetworks.so."""
+        listed = ",".join(map(str, devices))
+        self.environment = {"LD_LIBRARY_PATH": str(folder), "NNCLI_DEVICES": listed}
+
     def unplug(self):
         self.states.clear()
         for connection, _ in self.shells:

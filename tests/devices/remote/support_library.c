@@ -108,6 +108,14 @@ static int new_execution(Model *model, Execution **execution)
 static int set_input(Execution *run, int32_t n, const Type *type, float *buffer) { run->value[run->model->input[n]] = buffer; return 0; }
 static int set_output(Execution *run, int32_t n, const Type *type, float *buffer) { run->value[run->model->output[n]] = buffer; return 0; }
 
+static void hang(void)
+{
+    FILE *file = getenv("DRIVER_PID_FILE") ? fopen(getenv("DRIVER_PID_FILE"), "w") : NULL;
+    if (file) { fprintf(file, "%d", getpid()); fclose(file); }
+    fputs("waiting for the DSP\n", stderr);
+    for (;;) pause();
+}
+
 static int compute(Execution *run)
 {
     static float temporaries[MOST][1 << 16];
@@ -118,7 +126,7 @@ static int compute(Execution *run)
         float *x = run->value[op.input] ?: (float *)model->operand[op.input].value ?: temporaries[op.input];
         float *y = run->value[op.output] ?: temporaries[op.output];
         if (op.code == SQRT) { fputs("no square roots today\n", stderr); abort(); }
-        if (op.code == EXP) { fputs("waiting for the DSP\n", stderr); for (;;) pause(); }
+        if (op.code == EXP) hang();
         if (op.code == LOG) { fputs("\033[31mout of logarithms\n", stderr); return OP_FAILED; }
         if (op.code == RSQRT) return DEAD_OBJECT;
         for (size_t i = 0; i < model->operand[op.input].size; i++)

@@ -14,6 +14,7 @@ from nncli.compiler.passes.late_bias import late_bias
 from nncli.compiler.passes.placement import place
 from nncli.compiler.passes.pruning import prune
 from nncli.compiler.schedule import schedule
+from nncli.compiler.schedule.relaxed import stay_in_halves
 from nncli.compiler.targets.target import Target
 from nncli.model import Graph, Shape
 
@@ -21,7 +22,8 @@ Pass = Callable[[Program], Program]
 
 
 def passes(target: Target) -> list[Pass]:
-    return [prune, compact_weights, late_bias, fuse, place, partial(schedule, target=target)]
+    last = [stay_in_halves] if target.is_relaxed and target.has_halves else []
+    return [prune, compact_weights, late_bias, fuse, place, partial(schedule, target=target), *last]
 
 
 def optimize(graph: Graph, target: Target, shapes: Sequence[Shape] | None = None) -> Program:

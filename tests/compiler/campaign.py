@@ -47,6 +47,7 @@ _compile_once = lru_cache(4096)(compile_object)  # many vectors differ only in t
 def _guarded_outputs(runs, target, at_end):
     """None for a run whose shapes broadcast in a way that is left to the reference."""
     graph = validate(runs[0].model).model.main
+    target = target.relaxed() if runs[0].model.relaxed else target
     generated = generate(optimize(graph, target), target)
     with mock.patch("nncli.devices.jit.compilation.compile_object", _compile_once):
         artifact = assemble(generated, target, limits.WORKING_MEMORY)

@@ -11,6 +11,7 @@ import pytest
 
 import nncli
 from nncli import limits
+from nncli.checking.tolerance import FLOAT16
 from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.codegen.module import generate
 from nncli.compiler.image import MEASURED, UNLIMITED, Host
@@ -116,6 +117,8 @@ def check_runs(model, runs, target):
     """
     reference = nncli.compile(model, ["nnapi-reference"])
     graph, target = validate(model).model.main, target or chosen_target()
+    target = target.relaxed() if model.relaxed else target
+    assert_close = partial(assert_same, is_relaxed=target.is_relaxed)
     refusals = JitDriver(target).supports(graph)
     assert refusals == [None] * len(graph.operations), refusals
 
@@ -125,10 +128,10 @@ def check_runs(model, runs, target):
     for inputs in runs:
         expected = list(reference.run(inputs).values())
         for _ in range(2):  # the second run meets what the first left in the workspace
-            assert_same(prepared.run(inputs, Clock()), expected)
+            assert_close(prepared.run(inputs, Clock()), expected)
         for at_end in (True, False) if sys.platform != "win32" else ():
             sized = partial(substituted, values=prepared.extents(generated).get)
-            assert_same(run_guarded(generated, artifact, target, sized, inputs, at_end), expected)
+            assert_close(run_guarded(generated, artifact, target, sized, inputs, at_end), expected)
     return generated
 
 
@@ -149,10 +152,11 @@ class CompiledOnly(JitPrepared):
         return {symbol: int(word) for extent, word in pairs for symbol in symbols_of(extent)}
 
 
-def assert_same(actual, expected):
+def assert_same(actual, expected, is_relaxed=False):
+    atol, rtol = FLOAT16 if is_relaxed else (2e-5, 2e-5)
     for one, other in zip(actual, expected, strict=True):
         if other.dtype.kind == "f":
-            np.testing.assert_allclose(one, other, rtol=2e-5, atol=2e-5, strict=True)
+            np.testing.assert_allclose(one, other, rtol=rtol, atol=atol, strict=True)
         else:
             np.testing.assert_array_equal(one, other, strict=True)
 

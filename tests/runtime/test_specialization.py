@@ -23,9 +23,9 @@ def compiled_shapes(monkeypatch):
 
     shapes, real = [], JitDriver.compile
 
-    def compile(self, graph, max_memory):
+    def compile(self, graph, *rest):
         shapes.append(graph.operands[graph.inputs[0]].shape)
-        return real(self, graph, max_memory)
+        return real(self, graph, *rest)
 
     monkeypatch.setattr(JitDriver, "compile", compile)
     return shapes

@@ -28,7 +28,7 @@ class Function:
 
     def __init__(self) -> None:
         self.declarations: set[str] = set()
-        self.converts_halves = False
+        self.converts_halves = self.computes_halves = False
         self.attributes = ATTRIBUTES
         self.first_instructions = b""  # machine code that runs before its own
         self._parameters: list[str] = []

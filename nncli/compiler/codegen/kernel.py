@@ -80,6 +80,7 @@ class Kernel(Function):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target, self.converts_halves = target, target.machine.converts_halves
+        self.computes_halves = target.is_relaxed and "fullfp16" in target.machine.features
         self._addresses = self.pointer_parameter()
         self.first_unit, self._stop = self.index_parameter(), self.index_parameter()
         self._origins: dict[Buffer, tuple[Pointer, int]] = {}

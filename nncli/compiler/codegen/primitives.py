@@ -28,6 +28,8 @@ from nncli.compiler.targets.target import SHUFFLE_BYTES, DotProduct, Target
 
 def dot_product(target: Target, dot: DotProduct, total: Value, x: Value, weights: Value) -> Value:
     """`total` plus, in each lane, the sum of `dot.group` neighbouring products."""
+    if total.dtype == np.float16 and total.number == 0:
+        return x * weights
     if total.dtype.kind == "f":
         return x.multiply_add(weights, total)
     if instruction := target.instructions.get(dot.name):

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from nncli.compiler.codegen.halves import float_from_half, half_from_float
 from nncli.compiler.ir.arithmetic import BOOL, Arithmetic
-from nncli.compiler.ir.elements import DType
+from nncli.compiler.ir.elements import FLOAT16, FLOAT32, DType
 from nncli.model.extents import Extent, constant_part
 
 Index: TypeAlias = "Value | int"
@@ -42,6 +42,7 @@ OPCODES = {
     "greater_equal": ("icmp sge", "icmp uge", "fcmp oge"),
     "equal": ("icmp eq", "icmp eq", "fcmp oeq"),
 }
+CASTS = ("convert", "bitcast")
 KINDS = {"i": 0, "u": 1, "b": 1, "f": 2}
 
 
@@ -51,6 +52,8 @@ class Writer(Protocol):
     declarations: set[str]
     converts_halves: bool
     """Whether the CPU has instructions for that. Otherwise LLVM would call a library."""
+    computes_halves: bool
+    """Whether to use its arithmetic in float16. Otherwise each result is rounded from float32."""
 
     def write(self, instruction: str) -> None: ...
 
@@ -132,6 +135,9 @@ class Value(Arithmetic):
             return yes._derive(f"select {condition}, {yes}, {no}")
         first, *others = (operand.splat(lanes) for operand in operands)
         kind = first.dtype.kind
+        if first.dtype == FLOAT16 and operation not in CASTS and not self.code.computes_halves:
+            wide = [operand.astype(FLOAT32) for operand in (first, *others)]
+            return self.make(operation, wide, BOOL if dtype == BOOL else FLOAT32).astype(dtype)
         if operation in OPCODES:
             opcode = OPCODES[operation][KINDS[kind]]
             return first._derive(f"{opcode} {first}, {others[0].name}", dtype)
@@ -160,7 +166,7 @@ class Value(Arithmetic):
             return Value(self.code, self.name, goal, self.lanes)
         if np.dtype(np.float16) in (source, goal) and not self.code.converts_halves:
             return float_from_half(self) if source == np.float16 else half_from_float(self)
-        if goal == np.float16:
+        if goal == np.float16 and not self.code.computes_halves:
             # Without the fence, LLVM may join this to an earlier conversion, and call a library.
             fenced = self.apply("arithmetic.fence")
             return self._derive(f"fptrunc {fenced} to {type_name(goal, self.lanes)}", goal)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 DType = np.dtype[Any]
+FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,12 @@ class Element:
         return int(np.iinfo(self.storage).max) - self.zero_point
 
     def stored_as(self, storage: DType) -> Element:
-        """The same values in another storage type: the compute type, or the other 8-bit type."""
+        """The same values in another storage type: the compute type, the other 8-bit type, or,
+        rounded, float16."""
         if storage == self.compute:
             return Element.of(storage)
+        if storage == FLOAT16:
+            return HALF
         assert self.is_quantized
         return Element(storage, self.compute, int(np.iinfo(storage).min - self.lowest))
 
@@ -82,4 +86,5 @@ class Element:
         return f"{self.storage}{shift} as {self.compute}"
 
 
-BFLOAT16 = Element(np.dtype(np.uint16), np.dtype(np.float32), is_upper_half=True)
+HALF = Element(FLOAT16, FLOAT32)
+BFLOAT16 = Element(np.dtype(np.uint16), FLOAT32, is_upper_half=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nncli.compiler.ir.elements import DType
+from nncli.compiler.ir.elements import FLOAT32, DType
 from nncli.compiler.ir.formulas import Formula
 from nncli.compiler.ir.layers import (
     Computation,
@@ -97,7 +97,13 @@ def _own_result(layer: Computation) -> list[DType]:
         return [layer.term.result.dtype]
     assert isinstance(layer, Product | Tiled)
     narrows = layer.requantization if isinstance(layer, Product) else layer.requantizer
-    return [np.dtype(np.int16) if narrows else layer.bias.dtype]
+    return [
+        np.dtype(np.int16)
+        if narrows
+        else FLOAT32
+        if layer.bias.dtype.kind == "f"
+        else layer.bias.dtype
+    ]
 
 
 def _signature_problems(

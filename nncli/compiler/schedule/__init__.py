@@ -11,6 +11,7 @@ from nncli.compiler.schedule.depth_split import split_depth
 from nncli.compiler.schedule.depthwise import tile_depthwise
 from nncli.compiler.schedule.late_products import prepare_late_products
 from nncli.compiler.schedule.matmul import has_few_outliers, tile_matmul
+from nncli.compiler.schedule.relaxed import with_halves
 from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
@@ -39,7 +40,7 @@ def _tile(build: Scheduler, layer: Product) -> None:
     dot = _dot_product(target, layer)
     plan = plan_sums(target, layer, dot)
     if isinstance(layer, Depthwise):
-        tile_depthwise(build, layer, dot, plan)
+        tile_depthwise(build, *with_halves(target, layer, dot, plan))
         return
     assert isinstance(layer, MatMul)
     direct = partial(_tile_directly, build, layer, dot, plan)
@@ -52,6 +53,7 @@ def _tile(build: Scheduler, layer: Product) -> None:
 
 
 def _tile_directly(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan) -> None:
+    layer, dot, plan = with_halves(build.target, layer, dot, plan)
     if dot is FLOAT_PRODUCT and not build.is_in_band:
         for part in split_depth(layer, build.target):
             tile_matmul(build, part, dot, SumPlan(part.bias))

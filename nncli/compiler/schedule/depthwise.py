@@ -64,7 +64,7 @@ def _add_tiled(
 ) -> None:
     target, dot, x, channels = build.target, problem.dot, layer.input, layer.output.shape[-1]
     grouping = problem.grouping(tiling)
-    order = target.packed_order(dot.sums_per_register)
+    order = target.packed_order(dot.sums_per_register, dot.total)
     blocks = ChannelBlocks(channels, len(order), tiling.merged, tiling.split, order)
 
     with_zero = build.pad(terms, [(0, 0), (0, 1), (0, 0), (0, 0)])
@@ -196,7 +196,7 @@ def _estimated(problem: _Problem, tiling: DepthwiseTiling) -> DepthwiseTiling | 
     cycles = max(operations, loads) / 2 + (loads + stores) / 4 + TILE_CYCLES
 
     down, across = map(estimate, tiling.grid(height, width))
-    lanes = vectors * target.lanes
+    lanes = vectors * target.lanes_of(dot.total)
     blocks = ChannelBlocks(channels, lanes, tiling.merged, tiling.split).count
     if channels * tiling.merged < lanes // tiling.split:  # partial vectors move in pieces
         cycles += (reads + stores) * (channels * tiling.merged).bit_count()

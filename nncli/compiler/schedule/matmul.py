@@ -17,7 +17,7 @@ from nncli.compiler.ir.views import View, ceil_div, collapse, deferred, literal,
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
-from nncli.compiler.targets.target import DotProduct, Target
+from nncli.compiler.targets.target import HALF_PRODUCT, DotProduct, Target
 from nncli.model.extents import estimate, exact_quotient, is_fixed
 
 MOST_VECTORS = 8
@@ -39,7 +39,8 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
         for each in _usable_products(build.target, layer, dot)
     }
     dot, tiling = min(tilings.items(), key=lambda pair: pair[1].cycles)
-    width, group = tiling.vectors * build.target.lanes // tiling.fold, dot.group * tiling.fold
+    lanes = build.target.lanes_of(dot.total)
+    width, group = tiling.vectors * lanes // tiling.fold, dot.group * tiling.fold
     # Integers past the depth meet weights of zero. A float there might be infinite.
     surplus = ceil_div(depth, group) * group - depth
     x = build.stored_input(x, dot.input, surplus=0 if dot.input.kind == "f" else surplus)
@@ -62,7 +63,7 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
         weights = deferred(half, weights.shape, weights.array)
     else:
         weights = build.stored_weights(weights, packing, uses, may_stay_narrow=True)
-    repeated = [lane % width for lane in range(lcm(width, build.target.lanes))]
+    repeated = [lane % width for lane in range(lcm(width, lanes))]
     blocks = ChannelBlocks(channels, width, order=repeated)
 
     def for_each_batch(view: View) -> View:
@@ -153,7 +154,9 @@ def _choose_tiling(
         even_runs = (1,) * len(views)
     tiling = _best_tile(target, dot, rows, even_runs, channels, taps, depth)
     tiles = rows // tiling.line * ceil_div(tiling.line, tiling.rows)
-    if target.multiplies_by_lane:
+    if dot is HALF_PRODUCT:
+        unroll = target.lanes
+    elif target.multiplies_by_lane:
         unroll = target.vector_bytes // (dot.group * dot.input.itemsize)
     else:
         unroll = 1
@@ -179,19 +182,19 @@ def _best_tile(
 ) -> MatMulTiling:
     """`even_runs` says how many rows are evenly spaced: in the input, and then in other views."""
     candidates = []
-    is_open = not is_fixed(rows)
+    is_open, lanes = not is_fixed(rows), target.lanes_of(dot.total)
     for line in [rows] if is_open else {rows, *even_runs}:
         scattered = [is_open or run % line > 0 for run in even_runs]
         most_rows = min(estimate(line), MOST_SCATTERED_ROWS if scattered[0] else MOST_ROWS)
         for height, vectors, fold in _tiles(target, dot, estimate(channels), most_rows):
-            width, sums = vectors * target.lanes // fold, height * vectors
+            width, sums = vectors * lanes // fold, height * vectors
             if not is_fixed(channels, depth) and (fold > 1 or not _fills(channels, width)):
                 continue
             steps = taps * ceil_div(estimate(depth), dot.group * fold)
             results = ceil_div(sums, fold)
             ending = results * (1 if dot.input.kind == "f" else 3) + 1.5 * (sums - results)
             ending += sums / 2 * (dot.rows > 1)  # to part the rows
-            ending += sums / 4 + height * (sum(scattered) + (fold > 1) + (width < target.lanes))
+            ending += sums / 4 + height * (sum(scattered) + (fold > 1) + (width < lanes))
             if dot.input.itemsize == 1 and width % 16:  # its bytes are stored in several pieces
                 ending += 2 * height * (width % 16).bit_count()
             down = (
@@ -215,13 +218,15 @@ def _tiles(
     target: Target, dot: DotProduct, channels: int, most_rows: int
 ) -> Iterator[tuple[int, int, int]]:
     """The rows, vectors and fold of each tile that fits the registers and the channels."""
-    folds = [1] if target.multiplies_by_lane else [1 << n for n in range(target.lanes.bit_length())]
+    lanes = target.lanes_of(dot.total)
+    folds = [1] if target.multiplies_by_lane else [1 << n for n in range(lanes.bit_length())]
     for fold, height in product(folds, range(dot.rows, most_rows + 1, dot.rows)):
-        all_vectors = ceil_div(channels * fold, target.lanes)
+        all_vectors = ceil_div(channels * fold, lanes)
         for vectors in range(1, min(MOST_VECTORS, all_vectors) + 1):
             held = height + 2 if target.multiplies_by_lane else min(height, vectors)
+            held += height * vectors * (dot is HALF_PRODUCT)  # for the partial sums
             fits = height * vectors + held + 2 - dot.accumulates <= target.registers
-            has_channels = vectors == all_vectors or vectors * target.lanes <= channels * fold
+            has_channels = vectors == all_vectors or vectors * lanes <= channels * fold
             if (
                 fits
                 and has_channels

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.compiler.ir.builder import ProgramBuilder
-from nncli.compiler.ir.elements import BFLOAT16, DType, Element
+from nncli.compiler.ir.elements import BFLOAT16, HALF, DType, Element
 from nncli.compiler.ir.layers import Layer, Product, Program
 from nncli.compiler.ir.views import Buffer, Packing, Role, View, allocate, deferred, packed_by
 from nncli.compiler.targets.target import Target
@@ -83,7 +83,7 @@ class Scheduler(ProgramBuilder):
         with np.errstate(over="ignore"):
             is_half = all(np.array_equal(each.astype(np.float16), each) for each in samples)
         is_usable = is_half and self.target.machine.converts_halves
-        return Element(np.dtype(np.float16), weights.dtype) if is_usable else None
+        return HALF if is_usable else None
 
     def stored_weights(
         self, packed: View, packing: Packing | None, uses: int, may_stay_narrow: bool = False

@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nncli.compiler.codegen.function import Function
+from nncli.compiler.codegen.halves import float_from_half
 from nncli.compiler.codegen.values import Pointer, Value
-from nncli.compiler.ir.elements import DType
+from nncli.compiler.ir.elements import FLOAT16, FLOAT32, DType
 from nncli.compiler.ir.views import Buffer, View
 from nncli.compiler.passes.memory import ALIGNMENT
 from nncli.compiler.standalone.pool import Pool, digest
@@ -28,7 +29,8 @@ SMALLEST = 256
 COPIES = [(np.dtype(each), np.dtype(each)) for each in (np.int8, np.int16, np.int32)]
 WIDENINGS = [(np.dtype(a), np.dtype(b)) for a in (np.uint8, np.int8) for b in (np.int8, np.int16)]
 """These subtract the zero point, and cut a value into terms that fit."""
-METHODS: list[tuple[DType, DType]] = [*COPIES, *WIDENINGS]
+FROM_HALVES = np.dtype(np.uint16), FLOAT32
+METHODS: list[tuple[DType, DType]] = [*COPIES, *WIDENINGS, FROM_HALVES]
 
 
 class Recipe(IntEnum):
@@ -88,6 +90,8 @@ def _recipe(pool: Pool, buffer: Buffer, destination: int) -> list[int]:
     if is_plain and pair in WIDENINGS:
         method, zero = len(COPIES) + WIDENINGS.index(pair), source.element.zero_point
         stored = source.buffer.stored()
+    elif pair == (FLOAT16, FLOAT32):
+        method, zero, stored = METHODS.index(FROM_HALVES), 0, source.buffer.stored()
     else:
         method = [own.itemsize for own, _ in COPIES].index(element.storage.itemsize)
         stored, zero = replace(source.buffer, element=element).stored(), element.zero_point
@@ -150,16 +154,19 @@ def emit_repack() -> Function:
     def pack_lane(method: int, row: Value, first: Value) -> None:
         source_type, packed_type = METHODS[method]
         source = at(data, Recipe.SOURCE, source_type) + row
-        packed, limits = at(arena, Recipe.DESTINATION, packed_type) + first, np.iinfo(packed_type)
+        packed = at(arena, Recipe.DESTINATION, packed_type) + first
+        is_from_halves = METHODS[method] == FROM_HALVES
         for step in code.loop(steps):
             for member in code.loop(group):
                 place = item(Recipe.PLACES, step * group + member)
                 value = (source + (place < 0).select(0, place)).load().astype(np.int64)
                 value, to = (place < 0).select(zero, value), packed + member
-                if method < len(COPIES):
+                if is_from_halves:
+                    value = float_from_half(value.astype(source_type))
+                if method < len(COPIES) or is_from_halves:
                     (to + step * lanes * group).store(value.astype(packed_type))
                     continue
-                rest = [value - zero]
+                rest, limits = [value - zero], np.iinfo(packed_type)
                 for term in code.loop(terms, rest):
                     part = (rest[0] < limits.min).select(limits.min, rest[0])
                     part = smaller(part, code.index(limits.max))

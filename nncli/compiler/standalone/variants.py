@@ -49,6 +49,8 @@ class Variants:
 def compile_variants(
     taken: Bounded, targets: Sequence[Target], pool: Pool, max_iterations: int, max_memory: int
 ) -> Variants:
+    if taken.model.relaxed and any(target.has_halves for target in targets):
+        targets = [replace(each, is_relaxed=True) for each in targets]  # all share float16 weights
     module, generated, layouts = Module(), list[Generated](), list[MemoryLayout]()
     for target in reversed(targets):  # so that a later one can use an earlier one's kernels
         program = optimize(taken.model.main, target, taken.shapes)

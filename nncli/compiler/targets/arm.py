@@ -68,6 +68,7 @@ NEON_DOT = replace(
     machine=Machine(AARCH64, "generic", ("dotprod", "fullfp16")),
     l1_bytes=64 << 10,
     integer_products=(SDOT, WIDENING_PRODUCT),
+    has_halves=True,
     instructions={**NEON.instructions, "dot_int8_quads": "llvm.aarch64.neon.sdot.v4i32.v16i8"},
 )
 NEON_I8MM = replace(

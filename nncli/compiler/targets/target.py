@@ -8,10 +8,10 @@ from enum import Enum
 
 import numpy as np
 
-from nncli.compiler.ir.elements import DType
+from nncli.compiler.ir.elements import FLOAT16, FLOAT32, DType
 
 LANE_BYTES = 4
-"""Sums are float32 or int32, so a lane is this wide."""
+"""Most sums are float32 or int32, so a lane is this wide."""
 SHUFFLE_BYTES = 16
 """Packing and interleaving work within each part of a register of this size."""
 
@@ -33,18 +33,19 @@ class DotProduct:
 
     @property
     def total(self) -> DType:
-        return np.dtype(np.float32 if self.input.kind == "f" else np.int32)
+        return self.input if self.input.kind == "f" else np.dtype(np.int32)
 
     @property
     def sums_per_register(self) -> int:
         """How many registers of sums one register of input channels feeds."""
-        return LANE_BYTES // self.input.itemsize
+        return self.total.itemsize // self.input.itemsize
 
     def __str__(self) -> str:
         return self.name
 
 
-FLOAT_PRODUCT = DotProduct("multiply_add", np.dtype(np.float32), np.dtype(np.float32), 1)
+FLOAT_PRODUCT = DotProduct("multiply_add", FLOAT32, FLOAT32, 1)
+HALF_PRODUCT = DotProduct("multiply_add_float16", FLOAT16, FLOAT16, 1)
 INT16_PAIRS = DotProduct("dot_int16_pairs", np.dtype(np.int16), np.dtype(np.int16), 2, False)
 
 
@@ -91,28 +92,39 @@ class Target:
     """Whether a product can take one lane of a register, which beats broadcasting from memory."""
     matrix_product: DotProduct | None = None
     """The first integer product's equal for several rows at once."""
+    has_halves: bool = False
+    """Whether it has arithmetic in float16."""
     instructions: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The LLVM intrinsic for each primitive that has one; see `codegen/primitives.py`."""
     shares_weights: bool = False
     """Whether other targets use the same copy of the weights, which must then keep their form."""
+    is_relaxed: bool = False
+    """Whether the model lets float32 be rounded to float16, and that is of use."""
 
     @property
     def lanes(self) -> int:
         return self.vector_bytes // LANE_BYTES
 
+    def lanes_of(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    def relaxed(self) -> Target:
+        """The target for a relaxed model."""
+        return replace(self, is_relaxed=self.has_halves)
+
     def emulated_on(self, host: Target) -> Target:
         """The same layouts and schedules in plain operations, which `host` can run."""
         return replace(self, machine=host.machine, instructions={})
 
-    def packed_order(self, count: int) -> list[int]:
+    def packed_order(self, count: int, total: DType = FLOAT32) -> list[int]:
         """Where each element goes when `count` registers of sums are packed into one.
 
         Entry `register * lanes + lane` is that lane's place in the result. Interleaving is the
         inverse, so it is also the place in the input that the lane comes from.
         """
-        each = SHUFFLE_BYTES // LANE_BYTES
+        each = SHUFFLE_BYTES // total.itemsize
         return [
             (lane // each * count + register) * each + lane % each
             for register in range(count)
-            for lane in range(self.lanes)
+            for lane in range(self.lanes_of(total))
         ]

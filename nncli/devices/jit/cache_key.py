@@ -18,5 +18,11 @@ def cache_key(graph: Graph, target: Target) -> bytes:
         # The digest leaves out which operations are imported, and those keep infinities.
         imported = bytes(o.is_imported for each in graph.family() for o in each.operations)
         _DIGESTS[graph] = digest(Model(graph)) + imported
-    machine = (sys.platform, target.isa, target.machine, sorted(target.instructions))
+    machine = (
+        sys.platform,
+        target.isa,
+        target.is_relaxed,
+        target.machine,
+        sorted(target.instructions),
+    )
     return repr((machine, code_digest("compiler", "devices/jit"), _DIGESTS[graph])).encode()

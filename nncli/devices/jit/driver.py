@@ -61,15 +61,17 @@ class JitDriver:
             exact=True,
             description=f"compiles to vector code for this CPU ({self.target.isa})",
         )
-        self._found: WeakKeyDictionary[Graph, memoryview] = WeakKeyDictionary()
+        self._found: WeakKeyDictionary[Graph, tuple[Target, memoryview]] = WeakKeyDictionary()
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
         return compiler_refusals(graph)
 
     def has_compiled(self, graph: Graph, cache: Cache) -> bool:
-        if (content := cache.get(cache_key(graph, self.target))) is not None:
-            self._found[graph] = content
-        return content is not None
+        for target in dict.fromkeys([self.target, self.target.relaxed()]):
+            if (content := cache.get(cache_key(graph, target))) is not None:
+                self._found[graph] = target, content
+                return True
+        return False
 
     def prepare(self, graph: Graph, options: Options) -> JitPrepared | PreparedByRank:
         if any(operand.shape is None for operand in graph.select(graph.inputs)):
@@ -77,17 +79,20 @@ class JitDriver:
         return self._prepare(graph, options)
 
     def _prepare(self, graph: Graph, options: Options) -> JitPrepared:
-        cache = options.cache
-        if cache is not None and (graph in self._found or self.has_compiled(graph, cache)):
-            artifact = Artifact.from_bytes(self._found.pop(graph))
+        cache, target = options.cache, self.target.relaxed() if options.relaxed else self.target
+        found_for, content = self._found.pop(graph, (None, None))
+        if found_for != target:
+            content = None if cache is None else cache.get(cache_key(graph, target))
+        if content is not None:
+            artifact = Artifact.from_bytes(content)
             require_memory(artifact.working_bytes, options.max_memory)
         else:
-            artifact = self.compile(graph, options.max_memory)
+            artifact = self.compile(graph, target, options.max_memory)
             if cache is not None:
-                cache.put(cache_key(graph, self.target), artifact.to_bytes())
+                cache.put(cache_key(graph, target), artifact.to_bytes())
         return JitPrepared(artifact, graph, replace(options, threads=min(options.threads, cores())))
 
-    def compile(self, graph: Graph, max_memory: int) -> Artifact:
+    def compile(self, graph: Graph, target: Target, max_memory: int) -> Artifact:
         from nncli.devices.jit.compilation import compile_graph
 
-        return compile_graph(graph, self.target, max_memory)
+        return compile_graph(graph, target, max_memory)

@@ -97,7 +97,7 @@ class _Tile:
     def _add_row(self, source: Pointer, uses: Sequence[tuple[list[Value], Pointer]]) -> None:
         """Adds one input row to the sums of each output row that uses it, with these weights."""
         layer, target = self._layer, self._kernel.target
-        terms, lanes = layer.weights.shape[3], target.lanes * layer.dot.group
+        terms, lanes = layer.weights.shape[3], target.lanes_of(layer.dot.total) * layer.dot.group
         each = target.vector_bytes // layer.dot.weights.itemsize
 
         @cache

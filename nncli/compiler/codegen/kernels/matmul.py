@@ -8,7 +8,7 @@ read in place, wherever they lie, so no patches are ever gathered.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -20,11 +20,15 @@ from nncli.compiler.codegen.kernel import Kernel, decode
 from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.primitives import dot_product
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
+from nncli.compiler.ir.elements import FLOAT32
 from nncli.compiler.ir.tiled import TiledMatMul
 from nncli.compiler.ir.views import View, ceil_div, collapse, literal, row_major
+from nncli.compiler.targets.target import HALF_PRODUCT
 from nncli.model.extents import bounds, estimate, is_fixed, maximum, minimum
 
 CACHE_LINE = 64
+SHORT_SUM, LONG_SUM = 16, 256
+"""In terms. See `_add_in_halves`."""
 
 
 class _Rows:
@@ -81,6 +85,15 @@ class _Prefetch(NamedTuple):
     """Elements for each step of the sum."""
 
 
+class _Part(NamedTuple):
+    """Some of a sum's terms: a stretch of the depth, for each tap after the given ones."""
+
+    taps: Sequence[Index]
+    first_step: Index
+    extents: Sequence[int]
+    """Of those other taps, and of the stretch."""
+
+
 def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
     target, tiling, weights = kernel.target, layer.tiling, layer.weights
     (*batch, blocks, _), (width, depth) = layer.bias.shape, weights.shape[-2:]
@@ -117,7 +130,11 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
             block = Block(kernel, layer, [*group, number])
             sums = _initial_sums(kernel, layer, block)
             rows = inputs.find(group, first_row)
-            _add_products(kernel, layer, sums, rows, panel, ahead)
+            add = partial(_add_products, kernel, layer, rows, panel, ahead)
+            if layer.dot is HALF_PRODUCT:
+                _add_in_halves(kernel, layer, sums, add)
+            else:
+                add(sums, _whole(layer))
             if layer.outliers:
                 _add_outliers(kernel, layer, sums, rows, [*group, number])
             if tiling.fold > 1:
@@ -131,7 +148,7 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
 def _initial_sums(kernel: Kernel, layer: TiledMatMul, block: Block) -> list[Value]:
     tiling, together = layer.tiling, layer.dot.rows
     if tiling.fold == 1:
-        each = kernel.target.lanes // together
+        each = kernel.target.lanes_of(layer.dot.total) // together
         biases = [
             bias.shuffle([*range(first, first + each)] * together)
             for bias in map(block.bias, range(tiling.vectors))
@@ -157,34 +174,87 @@ def _with_rows_apart(layer: TiledMatMul, sums: list[Value]) -> list[Value]:
     """From registers that each hold a pair of rows, to those that each hold one."""
     across, apart = 2 * layer.tiling.vectors, list[Value]()
     for start, row in product(range(0, len(sums), across), (0, 1)):
-        apart += (_halves(*sums[at : at + 2], row) for at in range(start, start + across, 2))
+        apart += (_zipped(sums[at], sums[at + 1], row) for at in range(start, start + across, 2))
     return apart
 
 
-def _halves(a: Value, b: Value, half: int) -> Value:
+def _zipped(a: Value, b: Value, half: int) -> Value:
     """The first, or the second, 8 bytes of each of two registers."""
     joined = a.bitcast(np.float64).shuffle([half, half + 2], b.bitcast(np.float64))
     return joined.apply("arithmetic.fence").bitcast(a.dtype)  # else LLVM takes two instructions
 
 
+def _add_in_halves(
+    kernel: Kernel, layer: TiledMatMul, sums: list[Value], add: Callable[[list[Value], _Part], None]
+) -> None:
+    """A float16 sum's error grows quickly with its length, so this adds up sums of short sums.
+
+    If those are too many, their totals are added up in turn: in memory, in float32.
+    """
+    whole, lanes, zeros = _whole(layer), sums[0].lanes, [sums[0].like(0)] * len(sums)
+
+    def add_short_sums(part: _Part) -> None:
+        for short in _cut(kernel, layer, part, SHORT_SUM, sums):
+            add(own := list(zeros), short)
+            sums[:] = map(Value.__add__, sums, own)
+
+    if _count(prod(whole.extents), LONG_SUM) == 1:
+        add_short_sums(whole)
+        return
+    memory = kernel.stack(len(sums) * lanes * FLOAT32.itemsize, FLOAT32)
+    totals = [memory + number * lanes for number in range(len(sums))]
+    for total, bias in zip(totals, sums, strict=True):
+        total.store(bias.astype(FLOAT32))
+    for part in _cut(kernel, layer, whole, LONG_SUM):
+        sums[:] = zeros
+        add_short_sums(part)
+        for total, own in zip(totals, sums, strict=True):
+            total.store(total.load(lanes) + own.astype(FLOAT32))
+    sums[:] = (total.load(lanes) for total in totals)
+
+
+def _whole(layer: TiledMatMul) -> _Part:
+    return _Part([], 0, layer.input.shape[layer.output.rank - 1 :])
+
+
+def _cut(
+    kernel: Kernel, layer: TiledMatMul, part: _Part, size: int, carried: list[Value] | None = None
+) -> Iterator[_Part]:
+    """Loops over parts of about `size` terms."""
+    (*taps, depth), unroll = part.extents, layer.tiling.unroll
+    outer = sum(_count(prod(part.extents[axis:]), size) > 1 for axis in range(len(taps)))
+    each = ceil_div(depth, _count(depth, size) * unroll) * unroll
+    for tap in kernel.nest(taps[:outer], carried):
+        own = [*part.taps, *tap]
+        for number in kernel.repeat(depth // each, carried):
+            yield _Part(own, part.first_step + number * each, (*taps[outer:], each))
+        if rest := depth % each:
+            yield _Part(own, part.first_step + (depth - rest), (*taps[outer:], rest))
+
+
+def _count(terms: int, size: int) -> int:
+    return max(ceil_div(terms - size // 2, size), 1)
+
+
 def _add_products(
     kernel: Kernel,
     layer: TiledMatMul,
-    sums: list[Value],
     rows: Sequence[Pointer],
     panel: Pointer,
     ahead: _Prefetch | None,
+    sums: list[Value],
+    part: _Part,
 ) -> None:
     first_tap = layer.bias.rank - 1
     *taps, steps, _, group = layer.weights.shape[first_tap:]
     weight_strides = layer.weights.strides[first_tap:-2]
     input_strides = (*layer.input.strides[layer.output.rank - 1 : -1], group)
-    together, depth = layer.tiling.unroll, layer.input.shape[-1]
+    together, depth = layer.tiling.unroll, part.extents[-1]
     whole_steps, last_depth = depth // group, depth % group
     rounds, remainder = whole_steps // together, whole_steps % together
 
     def add(tap: Sequence[Index], first: Index, count: int, depth: int = group) -> None:
-        position = [*tap, first]
+        position = [*part.taps, *tap, part.first_step + first]
         if ahead:
             rates = [stride * ahead.rate for stride in row_major([*taps, steps])]
             wanted = moved(ahead.start, position, rates)
@@ -197,9 +267,12 @@ def _add_products(
             kernel, layer, sums, inputs, moved(panel, position, weight_strides), count, depth
         )
 
-    for tap in kernel.nest(taps, sums):
-        for turn in kernel.repeat(rounds, sums):
-            add(tap, turn * together, together)
+    for tap in kernel.nest(part.extents[:-1], sums):
+        # A first turn outside the loop saves clearing the registers.
+        if peeled := int(layer.dot is HALF_PRODUCT and sums[0].number == 0 and rounds > 0):
+            add(tap, 0, together)
+        for turn in kernel.repeat(rounds - peeled, sums):
+            add(tap, (turn + peeled) * together, together)
         if not is_fixed(remainder):
             for step in kernel.loop(whole_steps, sums, start=rounds * together, may_be_empty=True):
                 add(tap, step, 1)
@@ -247,7 +320,10 @@ def _add_steps(
 ) -> None:
     """Adds `count` steps, each of which reads `depth` inputs from each row."""
     target, dot = kernel.target, layer.dot
-    vectors, lanes = layer.tiling.vectors * dot.rows, target.lanes * dot.group // dot.rows
+    vectors, lanes = (
+        layer.tiling.vectors * dot.rows,
+        target.lanes_of(dot.total) * dot.group // dot.rows,
+    )
     cells = list(product(range(len(rows) // dot.rows), range(vectors)))
     if len(rows) < vectors or target.multiplies_by_lane:  # the rows stay in registers
         cells.sort(key=lambda cell: cell[1])
@@ -276,6 +352,7 @@ def _broadcaster(
 ) -> Callable[[int, int], Value]:
     """Gives a row's group of inputs for one of `count` steps, in every lane."""
     target, dot = kernel.target, layer.dot
+    lanes = target.lanes_of(dot.total)
     word, fold = dot.input if dot.group == 1 else np.dtype(np.int32), layer.tiling.fold
 
     @cache
@@ -285,12 +362,12 @@ def _broadcaster(
     @cache
     def broadcast(row: int, step: int) -> Value:
         if target.multiplies_by_lane and count > 1:
-            return all_steps(row).shuffle([step] * target.lanes).bitcast(dot.input)
+            return all_steps(row).shuffle([step] * lanes).bitcast(dot.input)
         words = (rows[row].cast(word) + step * fold).load(depth // dot.group).resize(fold)
         if fold > 2:
-            return words.shuffle(lane % fold for lane in range(target.lanes)).bitcast(dot.input)
+            return words.shuffle(lane % fold for lane in range(lanes)).bitcast(dot.input)
         scalar = words.bitcast(np.float64) if fold == 2 else words
-        return scalar.splat(target.lanes // fold).bitcast(dot.input)
+        return scalar.splat(lanes // fold).bitcast(dot.input)
 
     return broadcast
 
@@ -299,4 +376,4 @@ def _pairer(layer: TiledMatMul, rows: Sequence[Pointer], count: int) -> Callable
     """Gives a pair of rows' groups of inputs for one of `count` steps."""
     group = layer.dot.group
     loaded = [row.load(count * group).resize(2 * group) for row in rows]
-    return cache(lambda pair, step: _halves(*loaded[2 * pair : 2 * pair + 2], step))
+    return cache(lambda pair, step: _zipped(loaded[2 * pair], loaded[2 * pair + 1], step))

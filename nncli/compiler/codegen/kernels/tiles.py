@@ -44,7 +44,8 @@ class Block:
     """The code for one block of channels."""
 
     def __init__(self, kernel: Kernel, layer: Tiled, position: Sequence[Index]) -> None:
-        self._kernel, self._layer, self._lanes = kernel, layer, kernel.target.lanes
+        self._kernel, self._layer = kernel, layer
+        self._lanes = kernel.target.lanes_of(layer.bias.dtype)
         self._bias = moved(kernel.address(layer.bias), position, layer.bias.strides).opaque()
         if (view := layer.parameters) is not None:
             self._parameters = moved(kernel.address(view), position, view.strides).opaque()
@@ -55,7 +56,8 @@ class Block:
     def registers_per_store(self) -> int:
         """How many registers of sums end together."""
         if self._layer.requantizer is None:
-            return SIDE_BY_SIDE if self._layer.epilogue.length > LONG_FORMULA else 1
+            is_long = self._layer.epilogue.length > LONG_FORMULA
+            return SIDE_BY_SIDE * self._kernel.target.lanes // self._lanes if is_long else 1
         return 4 if self._stores_bytes else max(2, SHUFFLE_BYTES // self._lanes)
 
     def bias(self, vector: int) -> Value:
@@ -70,7 +72,7 @@ class Block:
         """Ends at most `registers_per_store` registers, or a whole interleaved block."""
         layer, kernel = self._layer, self._kernel
         if (requantizer := layer.requantizer) is None:
-            result = concatenate(sums.registers)
+            result = concatenate(sums.registers).astype(layer.epilogue.parameters[0].dtype)
         else:
             scaled = list(map(self._rescaled, sums.registers, sums.vectors))
             scaled += [scaled[-1]] * (len(scaled) % 2)
@@ -180,7 +182,7 @@ def store_pixels(
     width: int,
 ) -> None:
     """Ends a tile whose registers hold `width` channels of each pixel, one pixel after another."""
-    lanes, together = kernel.target.lanes, block.registers_per_store
+    lanes, together = kernel.target.lanes_of(layer.bias.dtype), block.registers_per_store
     period, channels = (
         layer.bias.shape[-1] // lanes,
         min(width, layer.output.shape[-1]) if is_fixed(layer.output.shape[-1]) else width,

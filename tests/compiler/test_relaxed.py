@@ -64,12 +64,13 @@ def test_a_product_is_within_androids_tolerance(type, image, filter):
     assert checked(net, net.weighted(type, net.feed(image), filter, padding="SAME")) == ["float16"]
 
 
-def test_a_large_image_in_bands():
+def test_a_large_image_in_bands(monkeypatch):
+    monkeypatch.setattr("nncli.compiler.schedule.chains.CACHES_OF_IMAGE", 1)
     net = Net()
     y = net.weighted("CONV_2D", net.feed((1, 131, 13, 5)), (35, 1, 1, 5), padding="SAME")
     y = net.weighted("DEPTHWISE_CONV_2D", y, (1, 3, 3, 35), padding="SAME", activation="RELU6")
     y = net.weighted("CONV_2D", y, (5, 1, 1, 35), padding="SAME")
-    small_cache = replace(TARGET, l1_bytes=1 << 10, l2_bytes=4 << 10)
+    small_cache = replace(TARGET, l1_bytes=1 << 10, l2_bytes=16 << 10)
     text = program_text(check(net.model(y, relaxed=True), net.values, small_cache).program)
     assert ("SlidingRows" in text, text.count("multiply_add_float16")) == (True, 3)
 

@@ -163,8 +163,11 @@ def real_path(path: PathLike) -> Path:
 
 
 @contextmanager
-def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
-    """Opens a temporary file, which replaces `path` only once it is complete."""
+def write_atomically(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
+    """Opens a temporary file, which replaces `path` only once it is complete.
+
+    Unless it is `durable`, a power failure may still damage it, so its reader must check it.
+    """
     refuse_source(path)
     target = real_path(path)
     partial = target.parent / PARTIAL_FILES.replace("*", os.urandom(8).hex())
@@ -180,8 +183,9 @@ def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
                     with suppress(OSError):  # some file systems have no modes
                         partial.chmod(stat.S_IMODE(old_mode))
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

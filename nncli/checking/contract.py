@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nncli.checking.extensions import has_reference
-from nncli.checking.tolerance import Mismatch, Tolerance, mismatch
+from nncli.checking.tolerance import Mismatch, Tolerance, mismatch, peak
 from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Driver, Interpreter, Options, Prepared, Refusal
 from nncli.devices.blame import DRIVER_LOST
@@ -264,8 +264,7 @@ class _CheckedPrepared:
         if output.dtype.kind != "f":
             return float(output.dtype.kind != "b" and not self._driver.info.exact)
         in_halves = self._options.relaxed or output.itemsize == 2
-        peak = np.abs(output[np.isfinite(output)]).max(initial=0)
-        return float(peak) * (FLOAT16_NOISE if in_halves else FLOAT32_NOISE)
+        return peak(output) * (FLOAT16_NOISE if in_halves else FLOAT32_NOISE)
 
 
 def _are_arrays(outputs: object) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli.checking.quality import decibels
-from nncli.checking.tolerance import errors
+from nncli.checking.tolerance import errors, peak
 from nncli.model import Array
 from nncli.rewrite.rule import Fidelity
 
@@ -37,20 +37,26 @@ class RunningDifference:
     noise: float = 0.0  # the sum of squares of the errors
     total_error: float = 0.0
 
-    def add(self, wanted: Array, actual: Array, *, zero_point: int = 0) -> None:
+    def add(
+        self, wanted: Array, actual: Array, *, zero_point: int = 0, error: Array | None = None
+    ) -> None:
+        """`error` is what `errors` gives, for a caller that has it already."""
         if wanted.size != actual.size:
             self.add_unlike(wanted)
             return
-        error = errors(actual.ravel(), wanted.ravel())
+        error = errors(actual.ravel(), wanted.ravel()) if error is None else error.ravel()
+        finite = np.isfinite(wanted)
         with np.errstate(all="ignore"):
-            values = wanted[np.isfinite(wanted)].astype(np.float64) - zero_point
+            values = (wanted.ravel() if finite.all() else wanted[finite]).astype(np.float64)
+            if zero_point:
+                values -= zero_point
             self.signal += float(values @ values)
             self.noise += float(error @ error)
             self.total_error += float(error.sum())
         self.elements += wanted.size
-        self.differing += int(np.count_nonzero(error))
+        self.differing += int(np.count_nonzero(error != 0))  # booleans count much faster
         self.largest_error = max(self.largest_error, float(error.max(initial=0)))
-        self.largest_value = max(self.largest_value, float(np.abs(values).max(initial=0)))
+        self.largest_value = max(self.largest_value, peak(values))
 
     def add_unlike(self, wanted: Array) -> None:
         """Adds a run whose result has the wrong shape."""

@@ -1,6 +1,6 @@
 """Deciding whether a tensor is correct, for `run --expect`, `test`, `fuzz` and `compare`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from nncli.checking.criteria import Criteria, breach
 from nncli.checking.difference import RunningDifference
 from nncli.checking.quality import Quality, Verdict
-from nncli.checking.tolerance import EXACT, Mismatch, Tolerance, android_tolerance, mismatch
+from nncli.checking.tolerance import EXACT, Mismatch, Tolerance, android_tolerance, errors, mismatch
 from nncli.model import Array, Model, Operand, OperandType
 
 
@@ -70,15 +70,16 @@ class Judge:
         expected: Array,
         operand: Operand,
         exact: bool = False,
-        rounding: Array | float = 0.0,
+        rounding: Callable[[], Array | float] | None = None,
     ) -> Judgement:
-        """`rounding` is the error that summing floats in another order may add to an element."""
+        """`rounding` gives the error that summing floats in another order may add to an element."""
         actual, expected = _numbers(actual), _numbers(expected)
         tolerance = self.tolerance(expected, exact)
         found = Judgement(operand.name, in_steps=operand.quantized, tolerance=tolerance)
         same_shape = actual.shape == expected.shape
+        error = errors(actual, expected) if same_shape else None
         if same_shape:
-            found.add(expected, actual, zero_point=operand.zero_point)
+            found.add(expected, actual, zero_point=operand.zero_point, error=error)
         else:
             found.add_unlike(expected)
         if not found.differing:
@@ -91,8 +92,8 @@ class Judge:
         if self.criteria and isinstance(operand.type, OperandType) and not must_equal:
             found.mismatch = breach(actual, expected, operand.type, self.criteria)
         elif self.min_sqnr is None or is_overridden or must_equal or not same_shape:
-            slack = rounding if self.rtol is None else 0.0
-            found.mismatch = mismatch(actual, expected, tolerance, slack)
+            slack = rounding if self.rtol is None else None
+            found.mismatch = mismatch(actual, expected, tolerance, slack, error)
         if not found.mismatch and self.min_sqnr is not None and not found.sqnr >= self.min_sqnr:
             subject = f"the SQNR of {found.part}" if found.part else "the SQNR"
             message = f"{subject} is {found.sqnr:.1f} dB, but the minimum is {self.min_sqnr:g} dB"

@@ -1,9 +1,11 @@
 """How far a rewritten model's results are from its source's. The reference runs both."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from nncli.ops.arguments import F16
 from nncli.ops.numerics.quantization import quantize
 from nncli.runtime import CompiledModel, Compiler
 from nncli.tensors import real_values
+
+LARGE_MODEL_BYTES = 2**24
 
 
 def on_reference(model: Model, compiler: Compiler) -> CompiledModel:
@@ -40,6 +44,11 @@ class RewriteComparison:
         self.source, self._rewritten = (on_reference(m, compiler) for m in (source, rewritten))
         has_halves = any(o.type is F16 for graph in source.graphs for o in graph.operands)
         margin = FLOAT16_ROUNDING if has_halves else FLOAT32_ROUNDING
+        # NumPy releases the interpreter's lock for large arrays. A loop could miss its deadline.
+        weights = sum(len(operand.data or b"") for operand in source.main.operands)
+        self._runs_both_at_once = weights > LARGE_MODEL_BYTES and not (
+            source.subgraphs or rewritten.subgraphs
+        )
         self.runs = 0
         self.outputs = [
             RunningDifference(name, self.source.catalog.dtype(operand).kind == "f", margin)
@@ -54,8 +63,11 @@ class RewriteComparison:
         if rewritten_inputs is None:
             edges = source.inputs.values(), rewritten.inputs.values()
             rewritten_inputs = list(map(carried_over, inputs, *edges))
-        wanted = real_outputs(self.source, inputs)
-        actual = real_outputs(self._rewritten, rewritten_inputs)
+        second: Callable[[], list[Array]] = partial(real_outputs, self._rewritten, rewritten_inputs)
+        with ThreadPoolExecutor(1) as other_thread:
+            if self._runs_both_at_once:
+                second = other_thread.submit(second).result
+            wanted, actual = real_outputs(self.source, inputs), second()
         for difference, *pair in zip(self.outputs, wanted, actual, strict=True):
             difference.add(*pair)
         self.runs += 1

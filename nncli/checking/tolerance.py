@@ -1,5 +1,7 @@
 """Android's element-wise tolerances for hand-written tests."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,29 +51,50 @@ def errors(actual: Array, expected: Array) -> Array:
         # A float64 cannot tell neighbouring 64-bit integers apart. This subtraction wraps back.
         high, low = np.maximum(actual, expected), np.minimum(actual, expected)
         return np.asarray(np.subtract(high, low, dtype=np.uint64, casting="unsafe"), np.float64)
-    a, b = actual.astype(np.float64), expected.astype(np.float64)
     with np.errstate(all="ignore"):
-        difference = np.asarray(np.abs(a - b))
-    if np.isfinite(difference).all():
+        difference = np.asarray(np.subtract(actual, expected, dtype=np.float64))
+    if np.isfinite(np.abs(difference, out=difference).max(initial=0)):
         return difference
     difference = np.nan_to_num(difference, nan=np.inf, posinf=np.inf)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, difference)
+    return np.where((actual == expected) | (np.isnan(actual) & np.isnan(expected)), 0.0, difference)
+
+
+def peak(array: Array) -> float:
+    """The largest finite magnitude."""
+    ends = float(array.min(initial=0)), float(array.max(initial=0))
+    if all(map(math.isfinite, ends)):
+        return max(map(abs, ends))
+    return peak(array[np.isfinite(array)])
 
 
 def mismatch(
-    actual: Array, expected: Array, tolerance: Tolerance, slack: Array | float = 0.0
+    actual: Array,
+    expected: Array,
+    tolerance: Tolerance,
+    slack: Callable[[], Array | float] | None = None,
+    error: Array | None = None,
 ) -> Mismatch | None:
-    """`slack` is added to what the tolerance allows each element."""
+    """`slack` gives more room for each element, and is called only if one needs it.
+
+    `error` is what `errors` gives, for a caller that has it already.
+    """
     if actual.shape != expected.shape:
         shapes = format_shape(actual.shape), format_shape(expected.shape)
         return Mismatch(f"shape is {shapes[0]}, but {shapes[1]} was expected")
-    magnitude = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
-    allowed = np.asarray(tolerance.atol + tolerance.rtol * magnitude + slack)
-    excess = errors(actual, expected) - allowed
-    count = int(np.count_nonzero(excess > 0))
+    error = errors(actual, expected) if error is None else error
+    if error.max(initial=0) <= tolerance.atol:
+        return None
+    allowed = np.asarray(np.abs(expected, dtype=np.float64))
+    if not np.isfinite(allowed.max()):
+        np.nan_to_num(allowed, copy=False, posinf=0)
+    allowed *= tolerance.rtol
+    allowed += tolerance.atol
+    if slack and (error > allowed).any():
+        allowed += slack()
+    count = int(np.count_nonzero(error > allowed))
     if not count:
         return None
-    worst = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+    worst = tuple(map(int, np.unravel_index((error - allowed).argmax(), error.shape)))
     return Mismatch(
         f"{count} of {expected.size} elements differ; the worst, {format_shape(worst)}, is "
         f"{actual[worst]!s}, but {expected[worst]!s} ± {allowed[worst]:.3g} was expected",

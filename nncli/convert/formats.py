@@ -3,6 +3,7 @@
 Each is a module with `read(path, options)` and, if it can be written, `write(model, file)`.
 """
 
+import mmap
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from weakref import WeakKeyDictionary
 
 from nncli.container.state import changed_alike
 from nncli.convert import memory
@@ -48,6 +50,7 @@ FORMATS = {
     ".tflite": Format("tflite.importer.reader", "tflite.exporter.writer", "litert"),
     ".onnx": Format("onnx.reader", None, "onnx"),
 }
+_WRITTEN: WeakKeyDictionary[Model, Model] = WeakKeyDictionary()  # see `as_written`
 
 
 def load(
@@ -120,14 +123,18 @@ def as_written(model: Model, ending: str) -> Model:
     """
     if ending.lower() != ".tflite":
         return model
-    from tempfile import TemporaryDirectory
+    if model not in _WRITTEN:
+        from tempfile import TemporaryFile
 
-    with (
-        TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        warnings.catch_warnings(action="ignore", category=NnapiWarning),
-    ):
-        save(model, path := Path(folder, "model.tflite"))
-        return load(path)
+        with (
+            TemporaryFile() as file,
+            warnings.catch_warnings(action="ignore", category=NnapiWarning),
+        ):
+            _module("model.tflite", "writer").write(model, file)
+            file.flush()
+            content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            _WRITTEN[model] = memory.decode_model(content, ImportOptions())
+    return _WRITTEN[model]
 
 
 def extension_operations(model: Model) -> list[Problem]:

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from nncli import limits
 from nncli.errors import BadData, Problem, ProblemsFound, warn
 from nncli.graph.operand_rules import check_operand, operand_level
-from nncli.model import FeatureLevel, Graph, Lifetime, Model, Operation, Place, level_name
+from nncli.model import FeatureLevel, Graph, Lifetime, Model, Operand, Operation, Place, level_name
 from nncli.ops import STANDARD, Need, Op, Unknown, Violation, bind, check, lowest_level
 from nncli.ops.admission import admission_violations, bind_for_admission
 from nncli.ops.checks import check_as_declared, essential_input_count
@@ -149,6 +150,12 @@ def _check_model(model: Model) -> Iterator[Violation]:
             yield Violation(message, rule="extension_table")
 
 
+# A command may validate one graph many times. These are a valid one's inferred operands, the needs
+# of those and of its operations, and its warnings.
+_Findings = tuple[list[Operand], list[Need], list[Need], list[Problem]]
+_VALID: WeakKeyDictionary[Graph, _Findings] = WeakKeyDictionary()
+
+
 class _GraphCheck:
     inferred: Graph
     level: FeatureLevel
@@ -160,12 +167,27 @@ class _GraphCheck:
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
         self.needs: list[Need] = []
-        self.operand_needs = [operand_level(operand) for operand in graph.operands]
         self._operands = list(graph.operands)
         # Invalid operands, on which no operation's rules are checked.
         self._unsound: set[int] = set()
         self._writers: dict[int, int] = {}
 
+        may_remember = type(self) is _GraphCheck and not (number or graph.children)
+        if may_remember and (known := _VALID.get(graph)):
+            self._operands, self.operand_needs, self.needs, self.warnings = known
+            self.has_sound_edges = True
+        else:
+            self._check(done)
+        self.inferred = replace(graph, operands=tuple(self._operands))
+        self.level = max((need.level for need, _, _ in self._all_needs()), default=FeatureLevel.FL1)
+        if may_remember and not self.problems:
+            _VALID[graph] = self._operands, self.operand_needs, self.needs, self.warnings
+            if self.inferred.operands == graph.operands:
+                _VALID[self.inferred] = _VALID[graph]
+
+    def _check(self, done: Mapping[Graph, "_GraphCheck"]) -> None:
+        graph = self.graph
+        self.operand_needs = [operand_level(operand) for operand in graph.operands]
         for index, operand in enumerate(graph.operands):
             for violation in check_operand(operand):
                 self._report(violation, operand=index)
@@ -181,9 +203,6 @@ class _GraphCheck:
         self._check_writers()
         for index, operation in enumerate(graph.operations):
             self.needs.append(self._check_operation(index, operation))
-
-        self.inferred = replace(graph, operands=tuple(self._operands))
-        self.level = max((need.level for need, _, _ in self._all_needs()), default=FeatureLevel.FL1)
 
     def _all_needs(self) -> Iterator[tuple[Need, int | None, int | None]]:
         """The level that each operation needs, and each unused input.

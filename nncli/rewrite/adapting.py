@@ -1,7 +1,7 @@
 """Rewriting a model until a device takes all of it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from nncli.errors import Problem, ProblemsFound
@@ -25,6 +25,8 @@ class Adaptation:
     model: Model
     changes: tuple[Change, ...]
     left: tuple[Problem, ...]  # the operations that the device still refuses, and why
+    # How many would be left but for the file's format, if `adapt` was given `left_in`.
+    fewest_refused: int | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def fidelity(self) -> Fidelity:
@@ -48,6 +50,7 @@ def adapt(
     """
     model, search = with_shapes(model), Search(support, approximate)
     best: Adaptation | None = None
+    counts = []
     for expand, to_unsigned in _variants(model, may_use_uint8):
         try:
             attempt = _attempt(model, search, expand, to_unsigned)
@@ -56,13 +59,14 @@ def adapt(
                 raise
             continue  # an operation must stay in int8, and its rank is too high to convert
         if left_in:
+            counts.append(len(attempt.left))
             attempt = replace(attempt, left=left_in(attempt.model))
         if best is None or len(attempt.left) < len(best.left):
             best = attempt
         if not best.left:
             break
     assert best is not None
-    return best
+    return replace(best, fewest_refused=min(counts, default=None))
 
 
 def _variants(model: Model, may_use_uint8: bool) -> Iterator[tuple[bool, bool]]:

@@ -37,7 +37,8 @@ class _Folder(Editor):
 
 
 # A fold replaces an operation in the editor and returns its name for the report, or returns None.
-Fold = Callable[[_Folder, Operation, Op], str | None]
+# Binding an operation is slow, so each fold first makes the tests that need no binding.
+Fold = Callable[[_Folder, Operation], str | None]
 
 
 def fold(graph: Graph, changes: list[Change], expand: bool = False) -> Graph:
@@ -65,8 +66,7 @@ def _sweep(graph: Graph, folds: Sequence[Fold], changes: list[Change]) -> Graph:
             o.subgraph for o in editor.select(operation.inputs)
         ):
             try:
-                op = _bound(editor, operation)
-                tried = (each(editor, operation, op) for each in folds)
+                tried = (each(editor, operation) for each in folds)
                 how = next((done for done in tried if done is not None), None)
             except (Unknown, Violation):
                 pass  # a shape or parameter is known only at run time
@@ -86,19 +86,25 @@ def _bound(editor: Editor, operation: Operation) -> Op:
     return op
 
 
-def _constant(editor: Editor, operation: Operation, op: Op) -> str | None:
+def _reads_constants(editor: Editor, operation: Operation) -> bool:
+    return all(x.data is not None or x.omitted for x in editor.select(operation.inputs))
+
+
+def _constant(editor: Editor, operation: Operation) -> str | None:
+    if not _reads_constants(editor, operation):
+        return None
     read, written = (
         sum(operand.nbytes or 0 for operand in editor.select(side))
         for side in (operation.inputs, operation.outputs)
     )
-    return _expanded_constant(editor, operation, op) if written <= read + FREE_GROWTH else None
+    return _expanded_constant(editor, operation) if written <= read + FREE_GROWTH else None
 
 
-def _expanded_constant(editor: Editor, operation: Operation, op: Op) -> str | None:
-    inputs, results = editor.select(operation.inputs), editor.select(operation.outputs)
+def _expanded_constant(editor: Editor, operation: Operation) -> str | None:
+    results = editor.select(operation.outputs)
     if (
-        op.is_random
-        or any(operand.data is None and not operand.omitted for operand in inputs)
+        not _reads_constants(editor, operation)
+        or (op := _bound(editor, operation)).is_random
         or any(not 0 < (result.nbytes or 0) <= LARGEST_FOLDED for result in results)
         or not set(operation.outputs).isdisjoint(editor.outputs)
     ):
@@ -125,17 +131,21 @@ def is_copy(op: Op) -> bool:
     return moves_nothing and _is_same(op.x.operand, op.y.operand, op.name in RESHAPES)
 
 
-def _copy(editor: _Folder, operation: Operation, op: Op) -> str | None:
+def _copy(editor: _Folder, operation: Operation) -> str | None:
     ends = operation.outputs[0], operation.inputs[0]
-    is_dropped = is_copy(op) and not editor.may_differ_in_shape(*ends) and editor.bypass(*ends)
+    result, source = editor.select(ends)
+    if result.shape != source.shape or not is_copy(_bound(editor, operation)):
+        return None
+    is_dropped = not editor.may_differ_in_shape(*ends) and editor.bypass(*ends)
     return "copies removed" if is_dropped else None
 
 
-def _pair(editor: _Folder, operation: Operation, op: Op) -> str | None:
+def _pair(editor: _Folder, operation: Operation) -> str | None:
     """Merges two operations in a row, or drops both if they cancel."""
     first = editor.writers.get(operation.inputs[0])
-    if first is None:
+    if first is None or operation.type not in ("QUANTIZE", "RESHAPE", "TRANSPOSE"):
         return None
+    op = _bound(editor, operation)
     source, (result, *_), types = first.inputs[0], operation.outputs, (first.type, op.name)
     is_round_trip = _is_same(editor.operands[source], editor.operands[result], has_same_size=True)
     if types == ("DEQUANTIZE", "QUANTIZE"):
@@ -156,8 +166,12 @@ def _pair(editor: _Folder, operation: Operation, op: Op) -> str | None:
     return None
 
 
-def _sink(editor: Editor, operation: Operation, op: Op) -> str | None:
+def _sink(editor: Editor, operation: Operation) -> str | None:
     """Moves the transposes before an operation to after it, where they may meet their inverse."""
+    earlier = (editor.writers[i].type for i in operation.inputs if i in editor.writers)
+    if "TRANSPOSE" not in earlier:
+        return None
+    op = _bound(editor, operation)
     if not (op.is_elementwise or op.name == "CONCATENATION"):
         return None
     count = len(op.tensors)  # in all of these, the tensors come first

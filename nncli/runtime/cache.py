@@ -1,6 +1,7 @@
 """The user's cache of compiled code and imported models."""
 
 import hashlib
+import math
 import os
 import struct
 import sys
@@ -15,6 +16,8 @@ from nncli.files import PARTIAL_FILES, PathLike, map_file, release_source, write
 
 _CHECKSUM = struct.Struct("<I")
 _ABANDONED_SECONDS = 600  # a partial file this old was left by a process that was killed
+_OVERFLOW = 1 / 64  # the share by which a process may pass the capacity
+_added: dict[Path, float] = {}  # bytes, since this process last evicted from each folder
 
 
 def default_folder() -> Path:
@@ -52,14 +55,19 @@ class DiskCache:
 
     def put(self, key: bytes, *parts: bytes | memoryview) -> None:
         """The content is these parts, joined."""
-        if sum(map(len, parts)) > self._capacity:
+        if (size := sum(map(len, parts))) > self._capacity:
             return
         with suppress(OSError, NnapiError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             release_source(self._path(key))
-            with write_atomically(self._path(key)) as file:
+            with write_atomically(self._path(key), durable=False) as file:
                 file.writelines([*parts, _checksum(key, *parts)])
-            self._evict()
+            # Listing a full folder takes long, so a process that adds many entries does it rarely.
+            added = _added.get(self._folder, math.inf) + size
+            _added[self._folder] = added
+            if added > self._capacity * _OVERFLOW:
+                _added[self._folder] = 0
+                self._evict()
 
     def _path(self, key: bytes) -> Path:
         return self._folder / f"{hashlib.sha256(key).hexdigest()}.nncache"

@@ -13,14 +13,16 @@ resource = pytest.importorskip("resource", reason="needs POSIX signals and limit
 
 # The command, but it waits for a line on standard input before it puts a file in place.
 PAUSING = """
-import os, sys
+import sys
+from pathlib import Path
 from nncli.cli import main
 
-def pause(file):
+def pause(partial, target, replace=Path.replace):
     print("paused", file=sys.stderr, flush=True)
     sys.stdin.readline()
+    replace(partial, target)
 
-os.fsync = pause
+Path.replace = pause
 main()
 """
 RUN = ["run", LOOP, "-i", "n=5"]

@@ -68,3 +68,10 @@ def test_eviction_passes_a_dangling_link_and_removes_abandoned_partial_files(tmp
     cache.put(b"new", bytes(100))
     assert (cache.get(b"old"), cache.get(b"new")) == (None, bytes(100))
     assert list(tmp_path.glob("*.partial")) == [in_progress]
+
+
+def test_many_small_entries_stay_near_the_capacity(tmp_path):
+    cache = DiskCache(tmp_path, capacity=64_000)
+    for number in range(300):
+        cache.put(str(number).encode(), bytes(400))
+    assert 60_000 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 65_100

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from nncli.checking.tolerance import peak
 from nncli.checking.tracing import Trace, result_in
 from nncli.model import Array, Graph, OperandType, Operation
 
@@ -57,7 +58,7 @@ def _floats_read(graph: Graph, operation: Operation, trace: Trace) -> list[Array
 
 
 def _exceeds_float16(array: Array) -> bool:
-    return bool((np.isfinite(array) & (np.abs(array) > FLOAT16_MAX)).any())
+    return peak(array) > FLOAT16_MAX
 
 
 def _hit_the_limit(actual: Array, expected: Array) -> bool:

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from nncli.checking.judge import Judge, Judgement
-from nncli.checking.tolerance import FLOAT16, android_tolerance
+from nncli.checking.tolerance import FLOAT16, android_tolerance, peak
 from nncli.checking.tracing import Trace, Tracer, result_in
 from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Interpreter, Options
@@ -54,7 +54,7 @@ class RoundingJudge:
         def rounding() -> Array | float:
             terms = self._terms(graph, index, trace)
             relative = self._relative_error(_term_count(graph, index, trace))
-            return relative * (_peak(expected) if terms is None else terms)
+            return relative * (peak(expected) if terms is None else terms)
 
         return self._measure(actual, expected, graph.operands[result], exact, rounding)
 
@@ -65,7 +65,7 @@ class RoundingJudge:
         wanted = result_in(self._trace, result) if expected is None else expected
 
         def rounding() -> float:
-            return self._carried[result] * _peak(wanted)
+            return self._carried[result] * peak(wanted)
 
         return self._measure(actual, wanted, self._main.operands[result], exact, rounding)
 
@@ -77,10 +77,8 @@ class RoundingJudge:
         exact: bool,
         rounding: Callable[[], Array | float],
     ) -> Judgement:
-        plain = self._judge.measure(actual, expected, operand, exact)
-        if plain.mismatch is None or operand.type not in FLOATS:
-            return plain
-        return self._judge.measure(actual, expected, operand, exact, rounding())
+        slack = rounding if operand.type in FLOATS else None
+        return self._judge.measure(actual, expected, operand, exact, slack)
 
     def _relative_error(self, terms: float) -> float:
         """A sum's expected relative error.
@@ -100,8 +98,8 @@ class RoundingJudge:
         for index, operation in enumerate(main.operations):
             own = self._relative_error(_term_count(main, index, trace))
             terms = None if self._in_halves else self._terms(main, index, trace)
-            if terms is not None and (peak := _peak(result_in(trace, operation.outputs[0]))):
-                own = max(own, FLOAT32_EPSILON * _peak(terms) / peak)  # its terms cancel
+            if terms is not None and (largest := peak(result_in(trace, operation.outputs[0]))):
+                own = max(own, FLOAT32_EPSILON * peak(terms) / largest)  # its terms cancel
             before = max((carried.get(i, 0.0) for i in operation.inputs), default=0.0)
             carried |= dict.fromkeys(operation.outputs, math.hypot(before, own))
         return carried
@@ -128,7 +126,8 @@ class RoundingJudge:
             (terms,) = interpreter.run(magnitudes, Clock())
         except NnapiError:
             return None
-        return np.nan_to_num(terms.astype(np.float64), posinf=0)
+        wide = terms.astype(np.float64)
+        return wide if np.isfinite(terms).all() else np.nan_to_num(wide, posinf=0)
 
 
 def _computes_floats(graph: Graph, index: int) -> bool:
@@ -148,7 +147,3 @@ def _term_count(graph: Graph, index: int, trace: Trace) -> float:
         summed = trace.get(operation.inputs[0])
         products = 1 if summed is None else summed.size
     return products and max(1, products / max(1, result_in(trace, operation.outputs[0]).size))
-
-
-def _peak(array: Array) -> float:
-    return float(np.abs(array[np.isfinite(array)]).max(initial=0))

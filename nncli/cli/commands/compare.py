@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from nncli import limits
 from nncli.checking.comparison import (
     Capture,
     Comparison,
@@ -34,6 +35,7 @@ from nncli.runtime.assignment import assign, work
 from nncli.runtime.planning.selection import Opener
 from nncli.runtime.workers.isolation import IsolatedDriver
 
+_COMPILATIONS = 3  # as it is, with every result exposed, and operation by operation
 _WITHOUT_A_PAGE = "leave out --html; --json lists every operation's error"
 
 
@@ -163,6 +165,9 @@ def compare_command(
     model = loader.load(path)
     if html:
         require_drawable(model, _WITHOUT_A_PAGE)
+    weight_bytes = sum(len(o.data or b"") for graph in model.graphs for o in graph.operands)
+    if _COMPILATIONS * weight_bytes > limits.CACHE_BYTES:  # they would only push each other out
+        compiler = replace(compiler, cache=False)
     if against:
         baseline = reference_devices(model, opener=opener)
         capture, planner, arrays = _open_capture(against, model, baseline, inputs, compiler)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 
 from nncli.compiler.codegen.entry_points import add_entry_points
 from nncli.compiler.codegen.function import Module
@@ -18,6 +18,10 @@ from nncli.graph.schedule import require_memory
 from nncli.model import Graph
 from nncli.model.extents import stage_of
 
+SMALL_MODULE = 2**18  # characters of LLVM IR
+# Checks compile each operation alone, and a model's layers often differ only in their weights.
+_recent_object = lru_cache(maxsize=64)(compile_object)
+
 
 def compile_graph(graph: Graph, target: Target, max_memory: int) -> Artifact:
     return assemble(generate(optimize(graph, target), target), target, max_memory)
@@ -29,8 +33,10 @@ def assemble(generated: Generated, target: Target, max_memory: int) -> Artifact:
     working_bytes = extent(layout.arena) + sum(y.buffer.nbytes for y in outputs if y.is_fixed)
     require_memory(working_bytes, max_memory)
     image, module = link(generated, layout, allocate=zeroed)
+    text = module.text()
+    compile = _recent_object if len(text) <= SMALL_MODULE else compile_object
     return Artifact(
-        kernels=compile_object(module.text(), target.machine),
+        kernels=compile(text, target.machine),
         runtime=_runtime(target),
         workspace_bytes=image.workspace_bytes,
         working_bytes=working_bytes,

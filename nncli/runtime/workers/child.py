@@ -12,9 +12,11 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, BinaryIO, NamedTuple
 
 from nncli.errors import NnapiError, NnapiWarning, as_nnapi_error
+from nncli.runtime.workers import constants
 
 
 class Reply(NamedTuple):
@@ -39,13 +41,15 @@ def serve() -> None:
 
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):  # the parent has gone
         while True:
+            constants.receive(requests)
             payload, timeout = pickle.load(requests)
             if timeout:
                 faulthandler.dump_traceback_later(timeout, file=replies, exit=True)
             reply = _answer(handle, payload)
             faulthandler.cancel_dump_traceback_later()
-            replies.write(reply)
+            replies.writelines(reply)
             replies.flush()
+            del reply  # or its arrays would stay for the whole of the next request
     os._exit(0)  # without waiting for any thread that a driver has left running
 
 
@@ -58,14 +62,21 @@ def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     return requests, replies
 
 
-def _answer(handle: Callable[[bytes], Any], payload: bytes) -> bytes:
+def _answer(handle: Callable[[bytes], Any], payload: bytes) -> list[bytes]:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", NnapiWarning)
             result = handle(payload)
-        return pickle.dumps(Reply(result, warnings=tuple(str(w.message) for w in caught)))
+        return _pickled(Reply(result, warnings=tuple(str(w.message) for w in caught)))
     except (Exception, SystemExit) as cause:
-        return pickle.dumps(Reply(error=_plain(as_nnapi_error(cause))))
+        return _pickled(Reply(error=_plain(as_nnapi_error(cause))))
+
+
+def _pickled(reply: Reply) -> list[bytes]:
+    """In parts, so that large arrays are not copied. Nothing is sent unless all of it pickles."""
+    parts: list[bytes] = []
+    pickle.dump(reply, SimpleNamespace(write=parts.append), pickle.HIGHEST_PROTOCOL)
+    return parts
 
 
 def _plain(error: NnapiError) -> NnapiError:

@@ -15,6 +15,7 @@ from nncli.errors import DriverCrashed, DriverHung, NnapiError, as_nnapi_error, 
 from nncli.model import Array, Graph
 from nncli.ops import Clock
 from nncli.runtime.planning.support import query
+from nncli.runtime.workers.constants import pickled_apart
 from nncli.runtime.workers.process import Failure, ProcessPool
 
 
@@ -95,7 +96,8 @@ class IsolatedDriver:
     def request(self, function: Callable[[_Worker], Any], timeout: float | None = None) -> Any:
         with self.lock:
             released = [self.released.pop() for _ in range(len(self.released))]
-            reply = self._pool.call(pickle.dumps(_Request(function, released)), timeout)
+            item, constants = pickled_apart(_Request(function, released))
+            reply = self._pool.call(item, timeout, constants)
             if isinstance(reply, Failure):
                 self.workers_lost += 1
                 raise (DriverHung if reply.kind == "hang" else DriverCrashed)(reply.message)

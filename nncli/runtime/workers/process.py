@@ -18,6 +18,7 @@ from typing import Literal, cast
 
 from nncli.errors import BadState, DriverCrashed, OpFailed, ResultCode
 from nncli.runtime.workers.child import Reply
+from nncli.runtime.workers.constants import Constants, Sender
 
 SET_UP_SECONDS = 600.0
 EXIT_SECONDS = 5.0
@@ -46,13 +47,17 @@ class _Process:
         )
         self._requests = cast(BufferedWriter, self._process.stdin)
         self._replies = cast(BufferedReader, self._process.stdout)
+        self._constants = Sender()
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, payload: bytes, timeout: float | None) -> Reply | Failure:
+    def ask(
+        self, payload: bytes, timeout: float | None, constants: Constants | None = None
+    ) -> Reply | Failure:
         with suppress(OSError, EOFError, pickle.UnpicklingError):
+            self._constants.send(constants or {}, self._requests)
             pickle.dump((payload, timeout), self._requests)
             self._requests.flush()
 
@@ -102,7 +107,9 @@ class ProcessPool:
         self._busy: set[_Process] = set()
         self._closed = False
 
-    def call(self, item: bytes, timeout: float | None = None) -> Reply | Failure:
+    def call(
+        self, item: bytes, timeout: float | None = None, constants: Constants | None = None
+    ) -> Reply | Failure:
         """Raises only if a worker cannot be set up, since then no item could succeed.
 
         `timeout` replaces the pool's for this item.
@@ -111,7 +118,7 @@ class ProcessPool:
         sound = False
         try:
             warnings = self._prepare(process) if is_new else ()
-            reply = process.ask(item, timeout or self._timeout)
+            reply = process.ask(item, timeout or self._timeout, constants)
             if isinstance(reply, Failure):
                 return reply
             sound = True

@@ -37,14 +37,18 @@ def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool)
     if _needs_sizes(model, adaptation, goal, approximate):
         return f"most rewrites need known shapes; put numbers in {_shape_flags(model)}"
 
-    others = {} if approximate else {"--approximate": goal.adapt(model, True)}
+    loosened = None if approximate else goal.adapt(model, True)
+    counts = {"--approximate": len(loosened.left)} if loosened else {}
     may_be_nnm = goal.ending == ".tflite" and not goal.client
     if may_be_nnm:
-        others["a .nnm target"] = replace(goal, ending=".nnm").adapt(model, approximate)
+        count = adaptation.fewest_refused
+        if approximate or count is None:  # a .tflite target may then have had other rewrites
+            count = len(replace(goal, ending=".nnm").adapt(model, approximate).left)
+        counts["a .nnm target"] = count
     fixes = [
-        f"{option} would leave {len(other.left) or 'none'}"
-        for option, other in others.items()
-        if len(other.left) < len(adaptation.left)
+        f"{option} would leave {count or 'none'}"
+        for option, count in counts.items()
+        if count < len(adaptation.left)
     ]
     levels = [goal.level] if goal.level else [d.info.feature_level for d in goal.drivers]
     if fixes and may_be_nnm and has_channel_scales(model) and FeatureLevel.FL3 in levels:
@@ -53,7 +57,7 @@ def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool)
             "that uses TFLite may need no change, as its NNAPI delegate turns int8 into uint8: "
             "check with `nncli devices --client tflite` and the same device or feature-level-3"
         )
-    tried = others.get("--approximate", adaptation).changes
+    tried = (loosened or adaptation).changes
     if fixes and (risky := next((each for each in tried if each.rewrite == MAY_OVERFLOW), None)):
         operation = " ".join(filter(None, [risky.operation, risky.name and f'"{risky.name}"']))
         cause = f"int64 as int32 is not exact here, as the result of {operation} may overflow"

@@ -10,6 +10,7 @@ from nncli.compiler.ir.verifier import verify
 from nncli.compiler.lowering import lower
 from nncli.compiler.passes.compact_weights import compact_weights
 from nncli.compiler.passes.fusion import fuse
+from nncli.compiler.passes.inlining import inline
 from nncli.compiler.passes.late_bias import late_bias
 from nncli.compiler.passes.placement import place
 from nncli.compiler.passes.pruning import prune
@@ -22,8 +23,9 @@ Pass = Callable[[Program], Program]
 
 
 def passes(target: Target) -> list[Pass]:
-    last = [stay_in_halves] if target.is_relaxed and target.has_halves else []
-    return [prune, compact_weights, late_bias, fuse, place, partial(schedule, target=target), *last]
+    halves = [stay_in_halves] if target.is_relaxed and target.has_halves else []
+    portable = [prune, compact_weights, late_bias, fuse, inline, place]
+    return [*portable, partial(schedule, target=target), *halves]
 
 
 def optimize(graph: Graph, target: Target, shapes: Sequence[Shape] | None = None) -> Program:

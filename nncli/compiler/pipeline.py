@@ -12,7 +12,7 @@ from nncli.compiler.passes.compact_weights import compact_weights
 from nncli.compiler.passes.fusion import fuse
 from nncli.compiler.passes.inlining import inline
 from nncli.compiler.passes.late_bias import late_bias
-from nncli.compiler.passes.placement import place
+from nncli.compiler.passes.placement import place, place_variables
 from nncli.compiler.passes.pruning import prune
 from nncli.compiler.schedule import schedule
 from nncli.compiler.schedule.relaxed import stay_in_halves
@@ -25,7 +25,7 @@ Pass = Callable[[Program], Program]
 def passes(target: Target) -> list[Pass]:
     halves = [stay_in_halves] if target.is_relaxed and target.has_halves else []
     portable = [prune, compact_weights, late_bias, fuse, inline, place]
-    return [*portable, partial(schedule, target=target), *halves]
+    return [*portable, partial(schedule, target=target), *halves, place_variables]
 
 
 def optimize(graph: Graph, target: Target, shapes: Sequence[Shape] | None = None) -> Program:

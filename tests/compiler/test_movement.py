@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.compiler.ir.views import Role
 from nncli.errors import NnapiError
+from nncli.ops import extra
 from tests.compiler.harness import F32, I32, S8, U8, Net, kinds, on_each_target
 
 
@@ -77,6 +79,19 @@ def test_block_moves(target, nchw):
         net.add("PACK", *net.add_many("SPLIT", x, axis=1, count=2, outputs=2), axis=2),
         net.add("MIRROR_PAD", x, paddings=[[0, 0], [3, 0], [1, 3], [0, 2]], mode="REFLECT"),
     )
+
+
+@on_each_target
+def test_a_scatter_is_made_in_the_output(target):
+    net = Net()
+    indices = net.feed((2, 1), I32, value=[[3], [0]])
+    named = {"combination": "ADD", "wraps": False}
+    y = net.add(extra.SCATTER_ND, net.feed((5, 9)), indices, net.feed((2, 9)), **named)
+    last = net.check(target, y).program.layers[-1]
+    assert (last.output.buffer.role, last.is_copy) == (Role.OUTPUT, False)
+    net = Net()
+    y = net.add(extra.SCATTER_ND, net.feed((5, 9)), [[3], [0]], net.feed((2, 9)), **named)
+    net.check(target, y, net.add("RESHAPE", y, new_shape=[45]), net.add("NEG", y))
 
 
 @on_each_target

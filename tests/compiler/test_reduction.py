@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nncli.model import tensor
-from tests.compiler.harness import BOOL, F32, I32, S8, U8, Net, on_each_target
+from tests.compiler.harness import BOOL, F32, I32, S8, U8, Net, kinds, on_each_target
 
 each_type = pytest.mark.parametrize("type", [F32, U8, S8], ids=str)
 
@@ -108,6 +108,17 @@ def test_normalizations(target):
         net.add("L2_NORMALIZATION", x),
         net.add("INSTANCE_NORMALIZATION", x, gamma=2.0, beta=0.5, epsilon=1e-3),
     )
+
+
+@on_each_target
+@pytest.mark.parametrize("axes", [[2], [0], [0, 2]], ids=str)
+def test_a_norm_stores_only_its_statistics_and_its_result(target, axes):
+    net = Net()
+    x, named = net.feed((5, 3, 37)), {"axes": axes, "keep_dims": 1}
+    centred = net.add("SUB", x, net.add("MEAN", x, **named))
+    variance = net.add("MEAN", net.add("MUL", centred, centred), **named)
+    y = net.add("MUL", centred, net.add("RSQRT", variance))
+    assert kinds(net.check(target, y)) == ["reduce", "reduce", "map"]
 
 
 @on_each_target

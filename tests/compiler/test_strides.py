@@ -64,10 +64,11 @@ def test_reductions_down_long_columns(target, type):
 
 
 @on_each_target
-def test_reductions_down_columns_of_any_length(target):
+def test_sums_down_columns_of_any_length(target):
     net = Open()
     inputs = net.open("n", 1100), net.open("n", 3), net.open("n", 6)
-    net.check_at(target, "n", [1, 7, 8, 45], *(net.add("MEAN", x, axes=[0]) for x in inputs))
+    means = (net.add("MEAN", x, axes=[0]) for x in inputs)
+    net.check_at(target, "n", [1, 7, 8, 45], *means, net.add(extra.CUMSUM, inputs[0], axis=0))
 
 
 @on_each_target

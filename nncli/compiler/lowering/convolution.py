@@ -22,7 +22,7 @@ from nncli.ops.common.window import Sweep, Window
 from nncli.ops.families.convolution import Conv2D, DepthwiseConv2D, GroupedConv2D
 from nncli.ops.families.linear import BatchMatMul, FullyConnected
 from nncli.ops.families.transposed_convolution import TransposeConv2D
-from nncli.ops.numerics.quantization import stored_range
+from nncli.ops.numerics.quantization import Multiplier, stored_range
 
 
 @lowers("CONV_2D")
@@ -65,7 +65,10 @@ def grouped_conv_2d(context: Context, op: GroupedConv2D) -> View:
 
 @lowers("TRANSPOSE_CONV_2D")
 def transpose_conv_2d(context: Context, op: TransposeConv2D) -> View:
-    """Outputs a stride apart use the same taps: each such phase is an ordinary convolution."""
+    """Outputs a stride apart use the same taps: each such phase is an ordinary convolution.
+
+    The phases of a row lie side by side, and so are more channels of one convolution.
+    """
     require_fixed("the filter's shape", *op.filter.dims)
     x, rows, columns = context[op.x], op.window.rows, op.window.columns
     window = Window(_phase_sweep(rows, x.shape[1]), _phase_sweep(columns, x.shape[2]))
@@ -91,9 +94,16 @@ def transpose_conv_2d(context: Context, op: TransposeConv2D) -> View:
         if not weights.size:
             context.assign(output, clamp(op.bounds, op.y), context[op.bias])
             continue
-        windows = windows.broadcast(output.shape[:2] + windows.shape)
-        layer = _product(MatMul, context, op, windows, weights.transpose(phases_first))
-        context.add(replace(layer, bias=layer.bias.insert(0).insert(0), output=output))
+        down, across, *pixels, _ = output.shape
+        channels, weights = across * op.channels, weights.transpose(phases_first)
+        weights = context.reshape(weights, (down, channels, *weights.shape[3:]))
+        layer = _product(MatMul, context, op, windows.insert(0, down), weights)
+        if (rescaling := layer.requantization) and np.ndim(rescaling.multiplier.mantissa):
+            repeated = Multiplier(*(np.tile(part, across) for part in rescaling.multiplier))
+            layer = replace(layer, requantization=rescaling._replace(multiplier=repeated))
+        output = output.transpose((0, 2, 3, 4, 1, 5)).reshape((down, *pixels, channels))
+        bias = context.reshape(layer.bias.insert(0, across), (1, channels))
+        context.add(replace(layer, bias=bias, output=output))
     y = y.reshape((x.shape[0], height * rows.stride, width * columns.stride, op.channels))
     return y.slice(1, rows.before, rows.extent).slice(2, columns.before, columns.extent)
 

@@ -120,12 +120,25 @@ def pad(context: Context, op: ConstantPad) -> View:
 
 @lowers("MIRROR_PAD")
 def mirror_pad(context: Context, op: MirrorPad) -> View:
+    """Copies the inside, the edges and the corners, for two axes at a time."""
     x, skipped = context[op.x], int(op.mode is Mirror.REFLECT)
-    for axis, (before, after) in enumerate(op.paddings):
-        if before or after:
-            head = x.slice(axis, before - 1 + skipped, before, -1)
-            tail = x.slice(axis, x.shape[axis] - 1 - skipped, after, -1)
-            x = context.concatenate([head, x, tail], axis)
+    axes = [axis for axis, widths in enumerate(op.paddings) if any(widths)]
+    for pair in (axes[first : first + 2] for first in range(0, len(axes), 2)):
+        shape = [op.y.dims[axis] if axis in pair else n for axis, n in enumerate(x.shape)]
+        y = allocate(x.element, shape, x.memory_order())
+        parts = [(y, x)]
+        for axis in pair:
+            (before, after), extent = op.paddings[axis], x.shape[axis]
+            head = 0, before, before - 1 + skipped, -1
+            tail = before + extent, after, extent - 1 - skipped, -1
+            parts = [
+                (goal.slice(axis, place, length), source.slice(axis, start, length, step))
+                for goal, source in parts
+                for place, length, start, step in ((before, extent, 0, 1), head, tail)
+            ]
+        for goal, source in parts:
+            context.copy(goal, source)
+        x = y
     return x
 
 

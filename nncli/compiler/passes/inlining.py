@@ -13,7 +13,8 @@ from nncli.compiler.ir.layers import Computation, Layer, Map, Program, Reduce, S
 from nncli.compiler.ir.uses import Uses
 from nncli.compiler.ir.views import Role, Table, View, collapse
 
-LONGEST_REPEATED_FORMULA = 2
+LONGEST_REPEATED_FORMULA = 3
+"""A difference, and the clamp to finite numbers that NNAPI gives it."""
 
 
 def inline(program: Program) -> Program:

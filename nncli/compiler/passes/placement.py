@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 
-from nncli.compiler.ir.layers import Layer, Map, Measure, Program, Step
+from nncli.compiler.ir.layers import Jump, Layer, Map, Measure, Program, Step
 from nncli.compiler.ir.uses import Uses
-from nncli.compiler.ir.views import Role, Table, View, collapse
+from nncli.compiler.ir.views import Buffer, Role, Table, View, collapse
 from nncli.model.extents import bounds, exact_quotient, is_fixed, stage_of
 
 
@@ -39,6 +39,41 @@ def place(program: Program) -> Program:
             for user, layer in layers.items():
                 uses.add(user, layer)
     return replace(program, steps=list(steps.values()))
+
+
+def place_variables(program: Program) -> Program:
+    """Keeps a variable in the output that it is copied to.
+
+    This pass comes last, since the others must know what is a variable.
+    """
+    others = {
+        step.unless.buffer for step in program.steps if isinstance(step, Jump) and step.unless
+    }
+    homes: dict[Buffer, Buffer] = {}
+    steps: list[Step] = []
+    for step in program.steps:
+        if isinstance(step, Map) and step.is_copy and _is_whole_variable_to_output(step):
+            variable = step.operands[0].buffer
+            if variable not in homes and variable not in others:
+                homes[variable] = step.output.buffer
+                continue
+        steps.append(step)
+
+    def moved(view: View) -> View:
+        return replace(view, buffer=homes.get(view.buffer, view.buffer))
+
+    steps = [s.with_views(moved) if homes and isinstance(s, Layer) else s for s in steps]
+    return replace(program, steps=steps)
+
+
+def _is_whole_variable_to_output(copy: Map) -> bool:
+    source, output = copy.operands[0], copy.output
+    return (
+        (source.buffer.role, output.buffer.role) == (Role.VARIABLE, Role.OUTPUT)
+        and source.element == output.element
+        and stage_of(output.size) == 0
+        and all(view.is_dense and view.size == view.buffer.size for view in (source, output))
+    )
 
 
 def _may_move(source: View, destination: View) -> bool:

@@ -1,14 +1,18 @@
-"""The reports of `nncli devices` and `nncli devices --ops`."""
+"""The reports of `nncli devices` without a model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from nncli.checking.supported import SupportTable
 from nncli.devices import DeviceInfo, Driver
 from nncli.devices.discovery import LEVEL_PROFILES, Unavailable
 from nncli.report.operations import short_type
 from nncli.report.terminal import CAUTION, FAINT, GOOD, NAME, Piece, Terminal, text
-from nncli.report.wording import listed
+from nncli.report.wording import counted, listed, tallied
+
+if TYPE_CHECKING:
+    from nncli.workflows.recording import Recording
 
 NO_VARIABLE = "other"  # the row of operations whose types are fixed, or are those of a subgraph
 
@@ -82,3 +86,23 @@ def _by_main_type(table: SupportTable) -> dict[str, list[str]]:
             if any(supported):
                 by_type[type].append(name if all(supported) else f"{name}*")
     return dict(sorted(by_type.items()))
+
+
+def show_recording(recording: "Recording") -> None:
+    terminal, result = Terminal(), recording.agreement
+    operations = counted(len(recording.operations), "standard operation")
+    terminal.line_of(
+        "Wrote ", (str(recording.profile), NAME), f": {recording.device} takes {operations}."
+    )
+    share = f"{result.agreed:,} of {result.tested:,} random operations"
+    terminal.line_of(
+        "The profile agrees with the device on ",
+        (share, GOOD if result.agreed == result.tested else CAUTION),
+        f". The device takes {result.taken_by_device:,} of them.",
+    )
+    for side, wrong in (
+        ("device", result.only_device_takes),
+        ("profile", result.only_profile_takes),
+    ):
+        if wrong:
+            terminal.line_of(f"only the {side} takes: {tallied(Counter(wrong), most=8)}", indent=2)

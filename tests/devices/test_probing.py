@@ -7,7 +7,7 @@ import pytest
 
 import nncli
 from nncli.devices import DeviceInfo, Refusal
-from nncli.devices.profiles import load_profile
+from nncli.devices.discovery import open_device
 from nncli.graph import Builder
 from nncli.model import ChannelQuantization, FeatureLevel, constant, tensor
 from nncli.ops import bind
@@ -236,7 +236,7 @@ def test_alike_operations_share_few_small_questions_and_none_is_repeated():
 
 
 def test_adapt_works_on_answers_without_reasons():
-    profile = load_profile(SAMPLES / "profiles/toy-dsp.toml")
+    profile = open_device(SAMPLES / "profiles/toy-dsp.toml")
     model = nncli.model.Model(quantized(per_channel=True))
     told, untold = (
         nncli.adapt(model, devices=[driver], approximate=True)

@@ -53,6 +53,11 @@ def sample(name):
         ("max_dilation = 1", {}, {"dilation_w": 2}, "dilation is 1 × 2, but the limit is 1"),
         ("constant_weights = true", {}, {"learned": True}, "filter is not a constant"),
         ("static_shapes = true", {}, {"shape": (None, 9, 9, 1)}, "x is [?,9,9,1], but"),
+        ("constant_parameters = true", {}, {"stride_w": "input"}, "stride_w is not a constant"),
+        ("max_extent = 9", {}, {"shape": (1, 9, 10, 1)}, "x is [1,9,10,1], but"),
+        ("max_batch = 2", {"shape": (2, 9, 9, 1)}, {"shape": (3, 9, 9, 1)}, "batch is 3, but"),
+        ("nchw = [false]", {}, {"shape": (1, 1, 9, 9), "nchw": True}, "nchw is true, but"),
+        ("activation = ['NONE']", {}, {"activation": "RELU"}, "activation is RELU, but"),
     ],
 )
 def test_each_limit_refuses_with_the_actual_value(profile, limit, accepted, refused, reason):
@@ -70,6 +75,26 @@ def test_an_operation_may_have_limits_of_its_own(profile):
     answers = device.supports(sample("digits").main)
     causes = [answer and answer.cause for answer in answers]
     assert causes == [None, None, "kernel above 1", "rank above 3", None, None]
+
+
+@pytest.mark.parametrize(
+    ("limit", "type", "accepted", "refused", "reason"),
+    [
+        ("min_rank = 2", "RELU", [(2, 2)], [(2,)], "rank is 1"),
+        ("broadcasting = false", "ADD", [(2, 2), (2, 2)], [(2, 2), (2,)], "[2,2] and [2]"),
+        ("max_inputs = 2", "CONCATENATION", [(2,)] * 2, [(2,)] * 3, "inputs is 3"),
+        ("last_axis_only = true", "CONCATENATION", [(2,)], [(2, 2)], "axis is 0"),
+    ],
+)
+def test_limits_on_shapes(profile, limit, type, accepted, refused, reason):
+    def model(shapes):
+        b = Builder()
+        inputs = [b.input(f"x{n}", F32, shape) for n, shape in enumerate(shapes)]
+        return b.model(b.add(type, *inputs, **{"axis": 0} if type == "CONCATENATION" else {}))
+
+    device = profile(f"[limits]\n{limit}")
+    assert reasons(device, model(accepted)) == []
+    assert reason in reasons(device, model(refused))[0]
 
 
 def test_per_channel_weights(profile):
@@ -168,6 +193,14 @@ def test_float16_is_simulated_only_where_both_allow_it(profile, relaxed, halves)
         ("limits.max_rank = 0", "must be at least 1", ""),
         ("limits.max_rank = '4'", "is a string, but must be an integer", ""),
         ("limits.CONV2D.max_rank = 4", 'no table "CONV2D"', "CONV_2D"),
+        ("limits.max_rank = 4.5", "is a number, but must be an integer", ""),
+        ("limits.min_rank = inf", "is a number, but must be an integer", ""),
+        ("limits.activation = ['RELU7']", 'no activation "RELU7"', "RELU"),
+        ("limits.activation = []", "is empty", ""),
+        ("limits.nchw = [0]", "must be a boolean", ""),
+        ("limits.ADD.nchw = [false]", "[limits.ADD]: unknown key", ""),
+        ("limits.CAST.refused_types = [['TENSOR_INT32']]", "not one of", "nncli ops CAST"),
+        ("origin.release = 13", "must be a string", ""),
         ("cost.relaxed.time = nan", "[cost.relaxed]: time is nan", ""),
         ("cost.time = 0", "must be positive", ""),
         ("name = ", "not valid TOML", ""),

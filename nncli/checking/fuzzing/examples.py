@@ -20,11 +20,15 @@ def example_model(declaration: type[Op], row: TypeRow, seed: int = 0) -> Model:
     return next(_models(RecipeStep(kind, seed + n, draws={}) for n in range(PLAIN_ATTEMPTS)))
 
 
-def random_examples(kinds: Sequence[Kind], attempts: int) -> Iterator[Model]:
-    return _models(RecipeStep(kinds[seed % len(kinds)], seed) for seed in range(attempts))
+def random_examples(
+    kinds: Sequence[Kind], attempts: int, first_seed: int = 0, grower: Grower = _GROWER
+) -> Iterator[Model]:
+    """`grower` fills the subgraphs of IF and WHILE."""
+    steps = (RecipeStep(kinds[n % len(kinds)], first_seed + n) for n in range(attempts))
+    return _models(steps, grower)
 
 
-def _models(steps: Iterator[RecipeStep]) -> Iterator[Model]:
+def _models(steps: Iterator[RecipeStep], grower: Grower = _GROWER) -> Iterator[Model]:
     for step in steps:
         with suppress(Unfit):
-            yield alone(_GROWER.build(step, SMALL_TENSOR, {}))
+            yield alone(grower.build(step, SMALL_TENSOR, {}))

@@ -9,6 +9,7 @@ from nncli.cli import clients, options, plans
 from nncli.cli.advice import advise
 from nncli.cli.command import command
 from nncli.cli.supervision import open_supervised
+from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH
 from nncli.devices import Driver, Preference
 from nncli.devices.address import Address
@@ -32,6 +33,7 @@ from nncli.runtime.summary import summarize, summarize_level
     "nncli devices --ops --device cpu-jit",
     "nncli devices model.tflite --device feature-level-2 --device nnapi-reference",
     "nncli devices model.tflite --levels --client tflite",
+    "nncli devices --device adb:qti-dsp --record phone.toml",
 )
 @click.argument("path", metavar="[MODEL]", type=PATH, required=False)
 @options.devices
@@ -55,6 +57,13 @@ from nncli.runtime.summary import summarize, summarize_level
     is_flag=True,
     help="Show how much of MODEL can run at each feature level and Android release.",
 )
+@click.option(
+    "--record",
+    "profile",
+    type=TargetFile(".toml"),
+    metavar="FILE",
+    help="Probe the one --device, write what it takes as a profile, and test that profile.",
+)
 @plans.gates
 @options.preference
 @options.loader
@@ -66,6 +75,7 @@ def devices_command(
     client: str | None,
     with_ops: bool,
     by_level: bool,
+    profile: Path | None,
     gates: plans.Gates,
     preference: str,
     loader: options.Loader,
@@ -80,7 +90,11 @@ def devices_command(
         raise click.UsageError(
             "--adb and --nnapi only list devices; name one of them with --device"
         )
-    if path is not None:
+    if profile is not None:
+        if path or with_ops or by_level or client or gates.is_set or not devices or devices[1:]:
+            raise click.UsageError("--record takes exactly one --device, and nothing else")
+        _record(open_supervised(devices[0]), profile, as_json)
+    elif path is not None:
         if with_ops:
             raise click.UsageError("--ops takes no MODEL")
         compiler = Compiler(preference=Preference(preference), opener=open_supervised)
@@ -153,6 +167,17 @@ def _list_levels(
     else:
         show_levels(path, levels)
         clients.note_limits(client, path)
+
+
+def _record(driver: Driver, profile: Path, as_json: bool) -> None:
+    from nncli.report.devices import show_recording
+    from nncli.workflows.recording import STAGES, record
+
+    with progress(f"probing {driver.info.name}", len(STAGES)) as advance:
+        recording = record(
+            driver, profile, on_stage=lambda stage: advance(stage != STAGES[0], stage)
+        )
+    (print_json if as_json else show_recording)(recording)
 
 
 def _list(found: list[Driver | Unavailable], as_json: bool) -> None:

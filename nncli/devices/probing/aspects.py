@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nncli.devices.probing import edits
-from nncli.devices.probing.use import Use, at_run_time, plainest
+from nncli.devices.probing.use import Use, plainest
 from nncli.errors import either
-from nncli.model import Operand, OperandType, Type, format_shape
+from nncli.model import OperandType, Type, format_shape
 from nncli.ops import Bool, Choice, Float, Int, Ints, Many, OneOf
 from nncli.ops.arguments import I32, Q8_CHANNEL, Argument, Parameter
 from nncli.ops.signature import expected_type
@@ -131,7 +131,7 @@ def _lifetimes(use: Use) -> Iterator[Aspect]:
     is_alone = len(use.graph.inputs) == 1
     for name, (argument, x) in {pair[0].name: pair for pair in use.inputs}.items():
         if x.data is not None:
-            edit = partial(Use.edited, edit=partial(_unfixed, name))
+            edit = partial(edits.without_constants, names=[name])
             change = Change(edit, "one that is given at run time", f"a constant {name}")
             yield Aspect(name, f"{name} is a constant", [change], is_unusual=False)
         elif not (is_alone or isinstance(argument, Many) or argument is use.inputs[0][0]):
@@ -140,12 +140,8 @@ def _lifetimes(use: Use) -> Iterator[Aspect]:
             yield Aspect(name, f"{name} is not a constant", [change])
 
 
-def _unfixed(name: str, argument: Argument, x: Operand) -> Operand:
-    return at_run_time(x) if argument.name == name else x
-
-
 def _setting(**parameters: Any) -> Edit:
-    return partial(Use.edited, parameters=parameters)
+    return partial(edits.with_parameters, values=parameters)
 
 
 def _parameters(use: Use) -> Iterator[Aspect]:
@@ -166,9 +162,7 @@ def _parameters(use: Use) -> Iterator[Aspect]:
             yield Aspect(stem, f"{stem} is {shown}", changes, is_scale=True)
         elif stem == "nchw":
             layouts = ["NCHW", "NHWC"][:: 1 if value else -1]
-            other = Change(
-                partial(edits.in_layout, nchw=not value), layouts[1], f"{layouts[0]} layout"
-            )
+            other = Change(_setting(nchw=not value), layouts[1], f"{layouts[0]} layout")
             yield Aspect(stem, f"the layout is {layouts[0]}", [other], is_unusual=value)
         else:
             options = _options(use, argument, value)
@@ -267,7 +261,8 @@ def _shapes(use: Use) -> Iterator[Aspect]:
     first = use.inputs[0][1].shape or ()
     if len(first) == 4 and first[0]:
         changes = [
-            _at_most("batch", n, partial(edits.with_batch, batch=n)) for n in steps_below(first[0])
+            _at_most("batch", n, partial(edits.with_extent, axis=0, extent=n))
+            for n in steps_below(first[0])
         ]
         yield Aspect("batch", f"the batch is {first[0]}", changes, is_scale=True)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice, product
+from itertools import cycle, islice, product
 from typing import Any
 
-from nncli.devices.probing.use import Use, filled, plainest, resized
+from nncli.devices.probing.use import Use, at_run_time, filled, plainest, resized
 from nncli.model import ChannelQuantization, Operand, OperandType, Type, tensor
 from nncli.ops import Image, Ints, Many, Tensor
 from nncli.ops.arguments import I32, Q8, Q8_CHANNEL, Argument, Parameter
@@ -56,19 +56,25 @@ def with_plain_values(use: Use) -> Use | None:
     return use.edited(lambda a, x: filled(x) if isinstance(a, Tensor) and x.data else x)
 
 
-def clamped(use: Use, names: Collection[str], most: int) -> Use | None:
-    """With none of these parameters above `most`."""
-    values = {name: min(value, most) for name, value in use.parameters.items() if name in names}
-    multiplier = values.get("depth_multiplier")
+def with_parameters(use: Use, values: Mapping[str, Any]) -> Use | None:
+    """Sets parameters, and changes the tensors that must follow them."""
+    nchw = use.parameters.get("nchw", False)
 
     def edit(argument: Argument, x: Operand) -> Operand:
-        if not (multiplier and argument.name == "x" and x.dims):
-            return x
-        axis = 1 if use.parameters.get("nchw") else 3
-        depth = x.dims[axis] * use.parameters["depth_multiplier"] // multiplier
-        return resized(x, (*x.dims[:axis], depth, *x.dims[axis + 1 :]))
+        if x.shape and isinstance(argument, Image) and values.get("nchw", nchw) != nchw:
+            return resized(x, [x.shape[i] for i in (TO_NHWC if nchw else TO_NCHW)])
+        if x.dims and argument.name in ("filter", "bias") and "depth_multiplier" in values:
+            depth = x.dims[-1] // use.parameters.get("depth_multiplier", 1)
+            return resized(x, (*x.dims[:-1], depth * values["depth_multiplier"]))
+        return x
 
     return use.edited(edit, values)
+
+
+def clamped(use: Use, names: Collection[str], most: int) -> Use | None:
+    """With none of these parameters above `most`."""
+    given = use.parameters
+    return with_parameters(use, {name: min(given[name], most) for name in names if name in given})
 
 
 def with_kernel(use: Use, height: int, width: int) -> Use | None:
@@ -97,16 +103,17 @@ def capped(use: Use, most: int) -> Use | None:
     return use.edited(edit)
 
 
-def with_batch(use: Use, batch: int) -> Use | None:
-    first = use.inputs[0][1].shape or (None,)
+def with_extent(use: Use, axis: int, extent: int) -> Use | None:
+    """Sets an extent of the first input, and of the other data that is like it on that axis."""
+    first = use.inputs[0][1].shape or ()
 
     def edit(argument: Argument, x: Operand) -> Operand:
         is_data = isinstance(argument, Tensor) and argument.name != "filter"
-        if is_data and x.shape and (len(x.shape), x.shape[0]) == (len(first), first[0]):
-            return resized(x, (batch, *x.shape[1:]))
+        if is_data and x.shape and len(x.shape) == len(first) and x.shape[axis] == first[axis]:
+            return resized(x, (*x.shape[:axis], extent, *x.shape[axis + 1 :]))
         return x
 
-    return use.edited(edit)
+    return use.edited(edit) if axis < len(first) else None
 
 
 def without_broadcast(use: Use) -> Use | None:
@@ -131,6 +138,10 @@ def with_constants(use: Use, names: Collection[str]) -> Use | None:
     return use.edited(lambda a, x: filled(x) if a.name in names and x.dims else x)
 
 
+def without_constants(use: Use, names: Collection[str]) -> Use | None:
+    return use.edited(lambda a, x: at_run_time(x) if a.name in names and x.data else x)
+
+
 def with_constant_parameters(use: Use) -> Use | None:
     pending = [(a, x) for a, x in use.op.given if isinstance(a, Parameter) and x.data is None]
     guesses = {a.name: list(_guesses(use, a, x)) for a, x in pending if not x.omitted}
@@ -151,6 +162,10 @@ def _guesses(use: Use, argument: Argument, operand: Operand) -> Iterator[Any]:
     if dims := use.results[0][1].dims:
         yield dims
     yield from ([0] * count, [1] * count, list(range(count)), [-1])
+
+
+def longest(use: Use) -> int:
+    return max((n for _, x in use.tensors for n in x.shape or () if n), default=1)
 
 
 def rank_of(use: Use) -> int:
@@ -188,7 +203,7 @@ def _with_axis(use: Use) -> Use | None:
         is_highest = isinstance(argument, Tensor) and x.shape and len(x.shape) == rank
         return resized(x, (1, *(x.shape or ()))) if is_highest else x
 
-    return use.edited(edit, parameters)
+    return use.edited(edit, parameters) or use.edited(parameters=parameters)  # RESHAPE's result
 
 
 def _without_axis(use: Use) -> Use | None:
@@ -216,20 +231,9 @@ def _without_axis(use: Use) -> Use | None:
 
 
 def with_count(use: Use, count: int) -> Use | None:
-    """With only the first `count` of a list of inputs."""
+    """Cuts a list of inputs short, or repeats it."""
+    operands = [x for _, x in use.op.given]
     listed = [n for n, (argument, _) in enumerate(use.op.given) if isinstance(argument, Many)]
-    inputs = [x for n, (_, x) in enumerate(use.op.given) if n not in listed[count:]]
-    return use.rebuilt(inputs, [y for _, y in use.results])
-
-
-def in_layout(use: Use, nchw: bool) -> Use | None:
-    order = TO_NCHW if nchw else TO_NHWC
-
-    def edit(argument: Argument, x: Operand) -> Operand:
-        return (
-            resized(x, [x.shape[i] for i in order])
-            if isinstance(argument, Image) and x.shape
-            else x
-        )
-
-    return use.edited(edit, {"nchw": nchw})
+    place = slice(listed[0], listed[-1] + 1)
+    operands[place] = islice(cycle(operands[place]), count)
+    return use.rebuilt(operands, [y for _, y in use.results])

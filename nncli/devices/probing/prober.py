@@ -36,7 +36,10 @@ class Prober:
         self._ever_taken: set[str] = set()
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
-        (taken,) = self._asker.ask([graph])
+        return self.refusals(graph, self._asker.ask([graph])[0])
+
+    def refusals(self, graph: Graph, taken: Sequence[bool]) -> list[Refusal | None]:
+        """Adds reasons to the device's answer about each operation of the graph."""
         extractor = Extractor(graph)
         refusals: list[Refusal | None] = [None] * len(taken)
         uses = {}
@@ -92,11 +95,6 @@ class Prober:
             self._ever_taken.add(name)
             self._latest[name] = findings
         return findings
-
-
-def inferred_refusals(accepts: Accepts, info: DeviceInfo, graph: Graph) -> list[Refusal | None]:
-    """For one question. A driver should keep a `Prober`, since `adapt` asks hundreds."""
-    return Prober(accepts, info).supports(graph)
 
 
 def _miniature(use: Use) -> Use:

@@ -1,20 +1,22 @@
 """What a profile says, and reading it from TOML."""
 
+import math
 import sys
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from dataclasses import fields as fields_of
 from pathlib import Path
 from typing import Any
 
-from nncli.container.records import Fields, Record, items_of, within
+from nncli.container.records import Fields, Record, items_of, require_kind, within
 from nncli.devices.discovery import installed_extension, sources
 from nncli.devices.driver import Cost, DeviceInfo, DeviceType, Performance
-from nncli.devices.profiles.restrictions import Restrictions
+from nncli.devices.profiles.restrictions import Option, Restrictions, options_of
 from nncli.errors import BadData, either, suggest
 from nncli.files import PathLike, reading
-from nncli.model import FeatureLevel, OperandType
-from nncli.ops import standard_operations
+from nncli.model import FeatureLevel, OperandType, Type
+from nncli.ops import Op, standard_operations
 
 # Cheaper than any built-in device, so that a profile gets all that it accepts.
 DEFAULT_COST = Cost(0.05, 0.05)
@@ -28,15 +30,15 @@ PROFILE = Record(
     version=str,
     relaxed_as_float16=bool,
     extensions=list,
+    origin=dict,
     operations=dict,
     limits=dict,
     cost=dict,
 )
-LIMITS = Record(
-    {},
-    **dict.fromkeys(("max_rank", "max_kernel", "max_stride", "max_dilation"), int),
-    **dict.fromkeys(("constant_weights", "static_shapes", "per_channel_weights"), bool),
-)
+_BY_KIND: dict[object, object] = {int | None: (int, float), bool: bool}
+LIMITS = {
+    each.name: _BY_KIND[each.type] for each in fields_of(Restrictions) if each.type in _BY_KIND
+}
 COST = Record({}, time=(float, int), power=(float, int))
 
 
@@ -58,17 +60,18 @@ def parse_profile(text: str, path: PathLike) -> Profile:
         except RecursionError as error:
             raise BadData("the TOML is nested too deeply") from error
         info = _info(fields, Path(path).stem)
+        items_of("[origin]", list(fields.get("origin", {}).values()), str)
         with within("[operations]"):
             operations = _operations(fields["operations"]) if "operations" in fields else None
-        general, by_operation = _split("limits", fields.get("limits", {}), standard_operations())
-        limits = _limits("[limits]", general, Restrictions())
-        return Profile(
-            info,
-            operations,
-            limits,
-            {name: _limits(f"[limits.{name}]", own, limits) for name, own in by_operation.items()},
-            fields.get("relaxed_as_float16", False),
-        )
+        standard = standard_operations()
+        general, by_operation = _split("limits", fields.get("limits", {}), standard)
+        with within("[limits]"):
+            limits = _limits(general, Restrictions())
+        own = {}
+        for name, table in by_operation.items():
+            with within(f"[limits.{name}]"):
+                own[name] = _limits(table, limits, standard[name])
+        return Profile(info, operations, limits, own, fields.get("relaxed_as_float16", False))
 
 
 def _info(fields: Fields, default_name: str) -> DeviceInfo:
@@ -137,12 +140,53 @@ def _split(section: str, table: Fields, known: Collection[str]) -> tuple[Fields,
     return {key: value for key, value in table.items() if key not in subtables}, subtables
 
 
-def _limits(place: str, table: Fields, inherited: Restrictions) -> Restrictions:
-    with within(place):
-        for key, value in LIMITS.check(table).items():
-            if type(value) is int and value < 1:
+def _limits(table: Fields, inherited: Restrictions, own: type[Op] | None = None) -> Restrictions:
+    known = _options([own] if own else standard_operations().values())
+    kinds = LIMITS | dict.fromkeys([*known, *(["refused_types"] if own else [])], list)
+    changes: Fields = {"options": dict(inherited.options)}
+    for key, value in Record({}, **kinds).check(table).items():
+        if key in known:
+            changes["options"][key] = _taken_options(key, value, known[key])
+        elif own and key == "refused_types":
+            changes[key] = [_row(own, row) for row in items_of(key, value, list)]
+        elif isinstance(value, bool):
+            changes[key] = value
+        elif value == math.inf and key.startswith("max_"):
+            changes[key] = None
+        else:
+            require_kind(key, value, (int,))
+            if value < 1:
                 raise BadData(f"{key} is {value}, but must be at least 1")
-    return replace(inherited, **table)
+            changes[key] = value
+    return replace(inherited, **changes)
+
+
+def _options(declarations: Iterable[type[Op]]) -> dict[str, dict[Option, int]]:
+    """The parameters that have only a few values, with those values."""
+    found: dict[str, dict[Option, int]] = {}
+    for declaration in declarations:
+        for name, argument in declaration.signature.arguments.items():
+            if options := options_of(argument):
+                found.setdefault(name, {}).update(options)
+    return found
+
+
+def _taken_options(key: str, listed: list[Any], known: Collection[Option]) -> tuple[Option, ...]:
+    if not listed:
+        raise BadData(f"{key} is empty, but must list the values that the device takes")
+    if True in known:
+        return items_of(key, listed, bool)
+    return tuple(_known(key, name, list(map(str, known))) for name in items_of(key, listed, str))
+
+
+def _row(declaration: type[Op], names: list[Any]) -> tuple[Type, ...]:
+    for row in declaration.signature.rows:
+        if list(map(str, row.types.values())) == names:
+            return tuple(row.types.values())
+    raise BadData(
+        f"refused_types has {names!s:.100}, which is not one of the operation's rows of types",
+        f"`nncli ops {declaration.name}` lists them",
+    )
 
 
 def _performance(table: Fields) -> Performance:

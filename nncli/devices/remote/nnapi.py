@@ -46,9 +46,8 @@ class NnapiDriver(RemoteDriver):
             if len(graph.operations) > 1:
                 return one_by_one(self._supports, graph)
             return [Refusal(f"NNAPI rejects it before the driver is asked: {error}")]
-        if all(reply.view(answers, len(graph.operations))):
-            return [None] * len(graph.operations)
-        return self._prober.supports(graph)
+        taken = reply.view(answers, len(graph.operations))
+        return self._prober.refusals(graph, list(map(bool, taken)))
 
     def accepts(self, graphs: Sequence[Graph]) -> list[list[bool]]:
         """The device's own answer for each operation of each graph, in one round trip."""

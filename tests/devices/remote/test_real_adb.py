@@ -10,6 +10,7 @@ import pytest
 from tests import ROOT
 from tests.checking import planted
 from tests.cli.models import SAMPLES
+from tests.plans import HIDDEN_PROFILES
 
 pytestmark = pytest.mark.slow
 
@@ -108,3 +109,16 @@ def test_the_fibonacci_extension(beside_phone):
         print(sum(outcome(model, n, devices) == result for model, n, _, result in SCENARIOS.values()))
     """
     assert report_of(beside_phone("-c", script, devices="sample-fibonacci")) == 8
+
+
+@pytest.mark.parametrize("hidden", HIDDEN_PROFILES, ids=lambda path: path.stem)
+def test_a_recorded_profile_plans_as_the_phone_does(beside_phone, shared, hidden, tmp_path):
+    device = f"adb:{hidden.stem}"
+    command = "-m", "nncli", "devices", "-d", device, "--record", "phone.toml", "--json"
+    recording = report_of(beside_phone(*command, devices=str(hidden)))
+    assert recording["agreement"]["agreed"] == recording["agreement"]["tested"]
+    assert "release = " in (tmp_path / "phone.toml").read_text()
+
+    script = "-m", "tests.plans", device, "phone.toml", *sorted((shared / "models").iterdir())
+    same = report_of(beside_phone(*script, devices=str(hidden)))
+    assert same and all(same.values()), same

@@ -129,21 +129,20 @@ class _SessionStep:
 
     def __init__(self, graph: Graph, models: Sequence[ModelProto], options: Options) -> None:
         joined = _join(graph, models)
-        self._session = engine.OrtSession(joined, options.threads)
         self._graph = graph
         self._loops = any(node.op_type == "Loop" for node in nested_nodes(joined.graph.node))
         fed = graph.select(int(info.name) for info in joined.graph.input)
-        # Weights are fed, and not stored in the session, so that they are never copied.
-        self._weights = {
+        weights = {
             info.name: _to_source(operand, np.require(CATALOG.constant(operand), None, "A"))
             for info, operand in zip(joined.graph.input, fed, strict=True)
             if operand.data is not None
         }
-        dtypes = map(CATALOG.dtype, [*fed, *graph.select(graph.outputs)])
-        self._beyond_numpy = any(dtype.type.__module__ != "numpy" for dtype in dtypes)
+        self._session = engine.OrtSession(joined, options.threads, weights)
+        dtypes = map(CATALOG.dtype, graph.select(graph.inputs + graph.outputs))
+        self._beyond_numpy = any(map(engine.is_beyond_numpy, dtypes))
 
     def __call__(self, clock: Clock, *inputs: Array | None) -> list[Array]:
-        graph, feeds = self._graph, dict(self._weights)
+        graph, feeds = self._graph, {}
         for index, array in zip(graph.inputs, inputs, strict=True):
             if array is None:
                 raise OpFailed(f'"{graph.operands[index].name}" is omitted, but is required')

@@ -80,3 +80,15 @@ def test_a_failure_names_the_operation_and_logs_nothing(tmp_path, capfd):
     ):
         run(model, [random(1), [7]])
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("units", [40, 400])
+def test_weights_stay_in_the_session(units, tmp_path, monkeypatch):
+    weights = (random(200, units) * 100 + 100).astype(np.uint8)
+    source = make("(uint8[2,200] x) => (int32[] y)", "y = MatMulInteger(x, w)", w=weights)
+    compiled = nncli.compile(convert(tmp_path, source), DEVICES, cache=False)
+    calls, original = [], engine.OrtSession.run
+    monkeypatch.setattr(engine.OrtSession, "run", lambda *a: calls.append(a) or original(*a))
+    x = weights[:, :2].T.copy()
+    np.testing.assert_array_equal(compiled.run([x])["y"], x.astype(int) @ weights)
+    assert [len(feeds) for _, feeds, *_ in calls] == [1]

@@ -9,22 +9,29 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from nncli.convert.onnx.protos import nested_nodes, subgraphs
 from nncli.errors import OpFailed
 from nncli.model import Array
 
 FATAL_ONLY = 4
+LARGEST_INLINE_BYTES = 2**16
 VERSION: str = onnxruntime.__version__
 
 
 class OrtSession:
     """A silent ONNX Runtime session, which reports errors as `OpFailed`."""
 
-    def __init__(self, model: ModelProto, threads: int = 1) -> None:
+    def __init__(
+        self, model: ModelProto, threads: int = 1, weights: Mapping[str, Array] | None = None
+    ) -> None:
+        """The inputs that `weights` names become constants, which the engine can pack once."""
         _limit_opset(model)
         options = onnxruntime.SessionOptions()
+        self._weights = _as_initializers(model.graph, weights or {})  # the engine may point to them
+        if self._weights:
+            options.add_external_initializers(list(self._weights), list(self._weights.values()))
         options.log_severity_level = FATAL_ONLY
         options.intra_op_num_threads = threads
         # The higher levels replace operations with approximations of them.
@@ -62,6 +69,28 @@ class OrtSession:
             return list(map(_from_engine, self._session.run_with_ort_values(None, values, options)))
         except Exception as error:
             raise OpFailed(_reason(error)) from error
+
+
+def _as_initializers(graph: GraphProto, weights: Mapping[str, Array]) -> dict[str, Any]:
+    """Returns the large ones, which stay out of the message, as that holds at most 2 GiB."""
+    inputs, large = [info for info in graph.input if info.name not in weights], {}
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+    for name, array in weights.items():
+        if array.nbytes <= LARGEST_INLINE_BYTES or is_beyond_numpy(array.dtype):
+            graph.initializer.append(numpy_helper.from_array(array, name))
+            continue
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = graph.initializer.add(name=name, data_type=element, dims=array.shape)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=name)
+        large[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array)
+    return large
+
+
+def is_beyond_numpy(dtype: np.dtype[Any]) -> bool:
+    """Such as bfloat16 or int4."""
+    return dtype.type.__module__ != "numpy"
 
 
 def run_options() -> Any:

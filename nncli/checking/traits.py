@@ -65,8 +65,10 @@ _EXTRA_IS_LIKE = {
     extra.CAST_INT64: "CAST",
     extra.COS: "SIN",
     extra.CUMSUM: "REDUCE_SUM",
+    extra.DEQUANTIZE_BLOCKS: "DEQUANTIZE",
     extra.DETECTION_POSTPROCESSING: "DETECTION_POSTPROCESSING",
     extra.ERF: "TANH",
+    extra.FAKE_QUANTIZE: "HEATMAP_MAX_KEYPOINT",  # it jumps from one step to the next
     extra.FLOOR_MOD: "FLOOR",
     extra.GATHER_ND: "GATHER",
     extra.GELU: "TANH",

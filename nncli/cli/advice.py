@@ -112,6 +112,5 @@ def _import_options(given: dict[str, Any]) -> Iterator[str]:
         yield from ("--input-shape", f"{name}={','.join(map(str, shape))}")
     if given.get("signature"):
         yield from ("--signature", given["signature"])
-    yield from (
-        f"--{flag.replace('_', '-')}" for flag in ("expose_state", "relaxed") if given.get(flag)
-    )
+    flags = filter(given.get, ("expose_state", "relaxed", "dynamic_range"))
+    yield from (f"--{flag.replace('_', '-')}" for flag in flags)

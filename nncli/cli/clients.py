@@ -33,9 +33,8 @@ class DelegateLoader(options.Loader):
         from nncli.workflows.delegate.loading import load_delegated
 
         shapes = dict(self.input_shapes)
-        given = ImportOptions(
-            shapes, self.expose_state, self.signature, True, self.relaxed, self.strict
-        )
+        flags = self.relaxed, self.strict, self.dynamic_range
+        given = ImportOptions(shapes, self.expose_state, self.signature, True, *flags)
         return load_delegated(path, self.phone, given)
 
     def load(self, path: Path) -> Model:

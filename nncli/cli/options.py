@@ -57,6 +57,7 @@ class Loader:
     strict: bool
     signature: str | None = None
     relaxed: bool = False
+    dynamic_range: bool = False
 
     def load(self, path: Path) -> Model:
         load = functools.partial(
@@ -67,6 +68,7 @@ class Loader:
             strict=self.strict,
             signature=self.signature,
             relaxed=self.relaxed,
+            dynamic_range=self.dynamic_range,
         )
         # A command that has no --no-cache uses no cache.
         given = click.get_current_context().params
@@ -80,8 +82,9 @@ def _loader(
     strict: bool,
     signature: str | None,
     relaxed: bool,
+    dynamic_range: bool,
 ) -> Loader:
-    return Loader(input_shapes, expose_state, strict, signature, relaxed)
+    return Loader(input_shapes, expose_state, strict, signature, relaxed, dynamic_range)
 
 
 def _cache_setting(cache_dir: Path | None, no_cache: bool) -> Path | bool:
@@ -140,6 +143,12 @@ loader = group(
     ),
     click.option(
         "--relaxed", is_flag=True, help="Let devices compute the model's float32 as float16."
+    ),
+    click.option(
+        "--dynamic-range",
+        is_flag=True,
+        help="Quantize the inputs of TFLite's dynamic-range layers in each run, as LiteRT does. "
+        "It is quicker than computing them in float.",
     ),
 )
 

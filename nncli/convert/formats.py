@@ -62,13 +62,16 @@ def load(
     signature: str | None = None,
     relaxed: bool = False,
     one_size: bool = False,
+    dynamic_range: bool = False,
 ) -> Model:
     """Reads a model from a file, from a file's bytes, or from an ONNX ModelProto.
 
     With `strict`, one that has extension operations is refused.
     """
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
-    options = ImportOptions(shapes, expose_state, signature, one_size, relaxed, strict)
+    options = ImportOptions(
+        shapes, expose_state, signature, one_size, relaxed, strict, dynamic_range
+    )
     if isinstance(path, str | os.PathLike):
         with reading(path):
             return with_options(_module(path, "reader").read(Path(path), options), options)
@@ -83,6 +86,10 @@ def with_options(model: Model, options: ImportOptions) -> Model:
         model = replace(model, relaxed=True)
     if options.input_shapes:
         model = changed_alike(model, partial(_with_shapes, shapes=options.input_shapes))
+    if options.dynamic_range:
+        from nncli.rewrite.dynamic_range import with_quantized_inputs  # it loads declarations
+
+        model = changed_alike(model, with_quantized_inputs)
     if options.strict and extension_operations(model):
         model = changed_alike(model, at_default_size)
         if problems := extension_operations(model):

@@ -14,3 +14,4 @@ class ImportOptions:
     one_size: bool = False  # fixes dynamic extents at their default size, which is quicker
     relaxed: bool = False
     strict: bool = False  # a model with extension operations is refused
+    dynamic_range: bool = False  # such layers quantize their inputs in each run, as on LiteRT

@@ -3,9 +3,10 @@
     python -m tests.benchmarks.open_shapes KIND=FILE.onnx... [--threads 1 2] [--nnm]
 
 KIND says what the inputs are: `sentences` (4 to 256 tokens), `images` (sides of 128 to 512, in
-steps of 32), `decoder` (a prompt, then 200 tokens with a cache of keys and values) or `voice` (a
-Piper voice, without noise). The two runtimes take turns on each call. A first pass warms both up
-and compares their results; the ratio is that of the total times in later passes.
+steps of 32), `decoder` (a prompt, then 200 tokens with a cache of keys and values), `prompts` (8
+to 128 tokens for a decoder) or `voice` (a Piper voice, without noise). The two runtimes take turns
+on each call. A first pass warms both up and compares their results; the ratio is that of the total
+times in later passes.
 """
 
 import argparse
@@ -39,22 +40,32 @@ def images(rng, inputs):
         yield {name: rng.random((1, operand.shape[1], height, width), np.float32)}
 
 
+def empty_caches(inputs):
+    shapes = {name: x.shape for name, x in inputs.items() if name.startswith("past")}
+    return {name: np.zeros((1, shape[1], 0, shape[3]), "f") for name, shape in shapes.items()}
+
+
+def with_tokens(caches, tokens, seen=0):
+    total = seen + tokens.shape[1]
+    return caches | {
+        "input_ids": tokens,
+        "attention_mask": np.ones((1, total), np.int64),
+        "position_ids": np.arange(seen, total)[None],
+    }
+
+
 def decoder(rng, inputs):
     """It is sent each call's outputs."""
-    caches = [name for name in inputs if name.startswith("past")]
-    feeds = {
-        name: np.zeros((1, inputs[name].shape[1], 0, inputs[name].shape[3]), "f") for name in caches
-    }
-    tokens, seen = rng.integers(100, 20_000, (1, 16)), 0
+    caches, tokens, seen = empty_caches(inputs), rng.integers(100, 20_000, (1, 16)), 0
     for _ in range(TOKENS):
-        total = seen + tokens.shape[1]
-        logits, *present = yield feeds | {
-            "input_ids": tokens,
-            "attention_mask": np.ones((1, total), np.int64),
-            "position_ids": np.arange(seen, total)[None],
-        }
-        feeds = dict(zip(caches, present, strict=True))
-        tokens, seen = logits[:, -1:].argmax(-1), total
+        logits, *present = yield with_tokens(caches, tokens, seen)
+        caches = dict(zip(caches, present, strict=True))
+        tokens, seen = logits[:, -1:].argmax(-1), seen + tokens.shape[1]
+
+
+def prompts(rng, inputs):
+    for length in rng.permutation(np.arange(8, 129, 24)):
+        yield with_tokens(empty_caches(inputs), rng.integers(100, 20_000, (1, length)))
 
 
 def voice(rng, inputs):
@@ -65,7 +76,7 @@ def voice(rng, inputs):
         yield {"input": phonemes, "input_lengths": np.array([length]), "scales": scales}
 
 
-KINDS = {each.__name__: each for each in (sentences, images, decoder, voice)}
+KINDS = {each.__name__: each for each in (sentences, images, decoder, prompts, voice)}
 
 
 def one_pass(calls, runtimes, clock):

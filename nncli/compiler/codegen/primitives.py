@@ -23,7 +23,7 @@ from nncli.compiler.codegen.values import (
     concatenate,
     overload_suffix,
 )
-from nncli.compiler.targets.target import SHUFFLE_BYTES, DotProduct, Target
+from nncli.compiler.targets.target import INT16_PAIRS, SHUFFLE_BYTES, DotProduct, Target
 
 
 def dot_product(target: Target, dot: DotProduct, total: Value, x: Value, weights: Value) -> Value:
@@ -59,6 +59,19 @@ def _by_quads(target: Target, dot: DotProduct, total: Value, x: Value, weights: 
         )
         total = dot_product(target, one_row, total, a, b)
     return total
+
+
+def dot_byte_pairs(target: Target, unsigned: Value, signed: Value) -> Value:
+    """In each int16, the sum of two neighbouring products of bytes, which must fit."""
+    if instruction := target.instructions.get("dot_byte_pairs"):
+        return call_intrinsic(instruction, [unsigned, signed], np.int16, signed.lanes // 2)
+    a, b = unsigned.bitcast(np.uint16), signed.bitcast(np.int16)
+    return (a & 0xFF).bitcast(np.int16) * (b << 8 >> 8) + (a >> 8).bitcast(np.int16) * (b >> 8)
+
+
+def add_int16_pairs(target: Target, total: Value, parts: Value) -> Value:
+    """`total` plus, in each lane, two neighbouring parts. It is not for targets with VNNI."""
+    return dot_product(target, INT16_PAIRS, total, parts, parts.like(1))
 
 
 def _bytes_of_lanes(vector: Value) -> list[Value]:

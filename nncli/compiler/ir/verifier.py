@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nncli.compiler.ir.blockwise import BlockMatMul
 from nncli.compiler.ir.elements import FLOAT32, DType
 from nncli.compiler.ir.formulas import Formula
 from nncli.compiler.ir.layers import (
@@ -95,6 +96,8 @@ def _own_result(layer: Computation) -> list[DType]:
         return []
     if isinstance(layer, Reduce):
         return [layer.term.result.dtype]
+    if isinstance(layer, BlockMatMul):
+        return [FLOAT32]
     assert isinstance(layer, Product | Tiled)
     narrows = layer.requantization if isinstance(layer, Product) else layer.requantizer
     return [

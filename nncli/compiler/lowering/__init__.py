@@ -15,6 +15,7 @@ from nncli.compiler.lowering import (  # noqa: F401  (each registers its operati
     detection,
     extra,
     logic,
+    low_bit,
     movement,
     pooling,
     quantized_lstm,

@@ -10,7 +10,8 @@ import numpy as np
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.layers import Measure
-from nncli.compiler.ir.views import Role, View, allocate, deferred
+from nncli.compiler.ir.views import Buffer, Role, View, allocate, deferred
+from nncli.compiler.lowering.narrow import Blocks, Integers
 from nncli.compiler.lowering.operands import (
     HALF_TYPES,
     SUPPORTED_TYPES,
@@ -68,6 +69,9 @@ class Context(ProgramBuilder):
         """For a tensor that is another times a factor for each row: the other, and the factors."""
         self.dequantized: dict[View, tuple[View, View]] = {}
         """For a float constant that came from 8 bits: the integers, and their scales."""
+        self.blocks: dict[View, Blocks] = {}
+        self.integers: dict[Buffer, Integers] = {}
+        """The narrow forms of the results of DEQUANTIZE_BLOCKS and of FAKE_QUANTIZE."""
         self.makes_logits = False
         """Whether only a softmax reads what this operation makes, perhaps after a mask."""
         self.found: int | None = None

@@ -13,6 +13,7 @@ from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import Depthwise, MatMul, Product, Requantization
 from nncli.compiler.ir.views import View, allocate, ceil_div, literal
 from nncli.compiler.lowering.context import Context, Unsupported, clamp, lowers, require_fixed
+from nncli.compiler.lowering.narrow_products import add_product
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.windows import patches, require_little_padding
 from nncli.model.extents import is_fixed, maximum
@@ -28,7 +29,7 @@ from nncli.ops.numerics.quantization import Multiplier, stored_range
 @lowers("CONV_2D")
 def conv_2d(context: Context, op: Conv2D) -> View:
     x = patches(context, context[op.x], op.window)
-    return context.add(_product(MatMul, context, op, x, context[op.filter]))
+    return add_product(context, op, _product(MatMul, context, op, x, context[op.filter]))
 
 
 @lowers("DEPTHWISE_CONV_2D")
@@ -136,7 +137,7 @@ def _phase_sweep(sweep: Sweep, extent: int) -> Sweep:
 def fully_connected(context: Context, op: FullyConnected) -> View:
     x = context.reshape(context[op.x], (op.y.extent(0), op.filter.extent(1)))
     x = context.with_contiguous_rows(x)
-    return context.add(_product(MatMul, context, op, x, context[op.filter]))
+    return add_product(context, op, _product(MatMul, context, op, x, context[op.filter]))
 
 
 @lowers("BATCH_MATMUL")

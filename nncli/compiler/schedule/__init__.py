@@ -14,8 +14,9 @@ from nncli.compiler.schedule.matmul import has_few_outliers, tile_matmul
 from nncli.compiler.schedule.relaxed import with_halves
 from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
+from nncli.compiler.schedule.small_weights import has_small_weights
 from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
-from nncli.compiler.targets.target import FLOAT_PRODUCT, DotProduct, Target
+from nncli.compiler.targets.target import FLOAT_PRODUCT, SMALL_WEIGHTS, DotProduct, Target
 
 
 def schedule(program: Program, target: Target) -> Program:
@@ -67,6 +68,8 @@ def _dot_product(target: Target, layer: Product) -> DotProduct:
     # A product of bytes needs the zero points folded into constants.
     is_constant = layer.weights.is_constant and layer.bias.is_constant
     takes_bytes = is_constant and layer.input.element.is_quantized
+    if takes_bytes and has_small_weights(target, layer):
+        return SMALL_WEIGHTS
     if takes_bytes and target.shares_weights and isinstance(layer, MatMul):
         takes_bytes = has_few_outliers(layer.weights)  # their extra steps are not shared
     return target.integer_products[0 if takes_bytes else -1]

@@ -17,7 +17,8 @@ from nncli.compiler.ir.views import View, ceil_div, collapse, deferred, literal,
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.requantization import SumPlan
 from nncli.compiler.schedule.scheduler import Scheduler
-from nncli.compiler.targets.target import HALF_PRODUCT, DotProduct, Target
+from nncli.compiler.schedule.small_weights import LARGEST_WEIGHT, small_part
+from nncli.compiler.targets.target import HALF_PRODUCT, SMALL_WEIGHTS, DotProduct, Target
 from nncli.model.extents import estimate, exact_quotient, is_fixed
 
 MOST_VECTORS = 8
@@ -57,7 +58,7 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
     uses = prod(leading[batch_rank:])
     if dot.weights.itemsize == 1:
         step_strides = (*x.strides[len(leading) : -1], group)
-        weights, outliers = _split_outliers(weights, batch_rank, step_strides)
+        weights, outliers = _split_outliers(weights, dot, batch_rank, step_strides)
         weights = packed_by(weights, packing)
     elif half := build.halved(layer.weights, uses):
         weights = deferred(half, weights.shape, weights.array)
@@ -114,20 +115,21 @@ def has_few_outliers(weights: View) -> bool:
 
 
 def _split_outliers(
-    weights: View, batch_rank: int, step_strides: tuple[int, ...]
+    weights: View, dot: DotProduct, batch_rank: int, step_strides: tuple[int, ...]
 ) -> tuple[View, tuple[View, ...]]:
     """Clamps packed weights to int8, and adds extra steps for the remainders.
 
     Minus their zero point, uint8 weights may need 9 bits, but in a trained model very few do.
     """
     wide = weights.array()
-    narrow = wide.clip(-128, 127)
+    limits = (-LARGEST_WEIGHT, LARGEST_WEIGHT) if dot is SMALL_WEIGHTS else (-128, 127)
+    narrow = small_part(wide) if dot is SMALL_WEIGHTS else wide.clip(*limits)
     blocks, walk = wide.shape[: batch_rank + 1], wide.shape[batch_rank + 1 : -2]
     rest = (wide - narrow).reshape(prod(blocks) * prod(walk), *wide.shape[-2:])
     places, extra = np.empty(0, np.intp), rest[:0]
     remaining = np.flatnonzero(rest.any(axis=(1, 2)))
     while remaining.size:
-        term = rest[remaining].clip(-128, 127)
+        term = rest[remaining].clip(*limits)
         rest[remaining] -= term
         places, extra = np.append(places, remaining), np.concatenate([extra, term])
         remaining = remaining[rest[remaining].any(axis=(1, 2))]
@@ -159,7 +161,7 @@ def _choose_tiling(
     elif target.multiplies_by_lane:
         unroll = target.vector_bytes // (dot.group * dot.input.itemsize)
     else:
-        unroll = 1
+        unroll = 2 if dot is SMALL_WEIGHTS else 1
     fetching = estimate(layer.weights.size) * dot.weights.itemsize / WEIGHT_BYTES_PER_CYCLE
     chunks = _chunk_count(target, layer, dot, estimate(tiles), estimate(taps * depth))
     return replace(
@@ -225,6 +227,8 @@ def _tiles(
         for vectors in range(1, min(MOST_VECTORS, all_vectors) + 1):
             held = height + 2 if target.multiplies_by_lane else min(height, vectors)
             held += height * vectors * (dot is HALF_PRODUCT)  # for the partial sums
+            if dot is SMALL_WEIGHTS:  # for each of two steps
+                held *= 2
             fits = height * vectors + held + 2 - dot.accumulates <= target.registers
             has_channels = vectors == all_vectors or vectors * lanes <= channels * fold
             if (

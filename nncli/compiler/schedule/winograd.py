@@ -87,7 +87,7 @@ def winograd_size(target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan)
         return 1.1 * (size + 2) ** 2 * (products + transforms * tiles)
 
     sizes = sorted([None, *(size for size in POINTS if size <= min(height, width))], key=cost)
-    if layer.requantization:
+    if dot.input.kind != "f":
         return next(size for size in sizes if size is None or _stays_exact(layer, plan, size))
     best = sizes[0]
     return None if not best or layer.is_stepped or _is_designed(layer.weights) else best
@@ -166,8 +166,9 @@ def _add_winograd(
     tiles: int,
     band_height: int | None,
 ) -> None:
+    is_integer = dot.input.kind != "f"
     to_points, filter_to_points, from_points = (
-        _integer_matrices(size) if layer.requantization else _matrices(POINTS[size])
+        _integer_matrices(size) if is_integer else _matrices(POINTS[size])
     )
     (_, height, width, channels), depth = layer.output.shape, layer.input.shape[-1]
     image = layer.input.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
@@ -194,14 +195,14 @@ def _add_winograd(
         output=layer.output,
         input=products.output,
         transform=_pairs_first(from_points),
-        divisor=INTEGER_SCALES[size] ** 2 if layer.requantization else 1,
+        divisor=INTEGER_SCALES[size] ** 2 if is_integer else 1,
         epilogue=layer.epilogue,
         operands=layer.operands,
         bias=blocks.packed(build, plan.bias),
         requantizer=plan.requantizer,
         parameters=blocks.parameters(plan),
     )
-    if not layer.requantization:
+    if not is_integer:
         taps = blocks.split_axis(build, layer.weights, 0).transpose((0, 2, 3, 4, 1))
         packing = blocks.packing(layer.weights, 0, lambda: np.arange(9 * depth)[:, None])
         direct = image, packed_by(deferred(taps.element, taps.shape, taps.array), packing)

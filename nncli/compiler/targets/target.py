@@ -47,6 +47,8 @@ class DotProduct:
 FLOAT_PRODUCT = DotProduct("multiply_add", FLOAT32, FLOAT32, 1)
 HALF_PRODUCT = DotProduct("multiply_add_float16", FLOAT16, FLOAT16, 1)
 INT16_PAIRS = DotProduct("dot_int16_pairs", np.dtype(np.int16), np.dtype(np.int16), 2, False)
+SMALL_WEIGHTS = DotProduct("dot_byte_pairs", np.dtype(np.uint8), np.dtype(np.int8), 4, False)
+"""It takes two steps at once, and sums them in 16 bits. See `schedule/small_weights.py`."""
 
 
 class RescaleMethod(Enum):
@@ -94,6 +96,8 @@ class Target:
     """The first integer product's equal for several rows at once."""
     has_halves: bool = False
     """Whether it has arithmetic in float16."""
+    sums_byte_pairs: bool = False
+    """Whether it has an instruction for `SMALL_WEIGHTS`."""
     instructions: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The LLVM intrinsic for each primitive that has one; see `codegen/primitives.py`."""
     shares_weights: bool = False

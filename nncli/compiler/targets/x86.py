@@ -28,7 +28,9 @@ AVX2 = Target(
     l2_bytes=512 << 10,
     integer_products=(INT16_PAIRS,),
     rescaling=RescaleMethod.FLOAT,
+    sums_byte_pairs=True,
     instructions={
+        "dot_byte_pairs": "llvm.x86.avx2.pmadd.ub.sw",
         "dot_int16_pairs": "llvm.x86.avx2.pmadd.wd",
         "pack_int16": "llvm.x86.avx2.packssdw",
         "pack_int8": "llvm.x86.avx2.packsswb",
@@ -58,6 +60,7 @@ AVX512 = replace(
     l2_bytes=1 << 20,
     instructions={
         **AVX2.instructions,
+        "dot_byte_pairs": "llvm.x86.avx512.pmaddubs.w.512",
         "dot_int16_pairs": "llvm.x86.avx512.pmaddw.d.512",
         "pack_int16": "llvm.x86.avx512.packssdw.512",
         "pack_int8": "llvm.x86.avx512.packsswb.512",

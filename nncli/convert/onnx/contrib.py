@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from nncli.convert.importing import Inexpressible, require
-from nncli.convert.onnx.source import FLOATS, Node, OnnxValue
+from nncli.convert.onnx.source import BYTES, FLOATS, Malformed, Node, OnnxValue
+from nncli.model import Dims
 from nncli.rewrite.forms import GELU_CUBIC
 
 ACTIVATIONS = {
@@ -114,15 +115,37 @@ def _normalization(b: Body) -> list[str]:
     return [b.plus(y, others[1]) if centres else y, "", "", x]  # without the statistics
 
 
+def _integers_to_float(b: Body) -> list[str]:
+    a, weights, a_scale, scale, a_zero_point, zero_point, bias, *_ = b.inputs
+    require(b.node.required(2).element == TensorProto.FLOAT, "its result is not float32")
+    require(a_zero_point or not zero_point, "only its second zero point is given")
+    return [b.plus(_scaled_sums(b, [a, weights, a_zero_point, zero_point], a_scale, scale), bias)]
+
+
+def _dynamic_matmul(b: Body) -> list[str]:
+    x, weights, scale, zero_point, bias, *_ = b.inputs
+    a = b.add("DynamicQuantizeLinear", x)
+    b.nodes[-1].output.extend([a_scale := f"{a}/scale", a_zero_point := f"{a}/zero_point"])
+    return [b.plus(_scaled_sums(b, [a, weights, a_zero_point, zero_point], a_scale, scale), bias)]
+
+
+def _scaled_sums(b: Body, factors: list[str], *scales: str) -> str:
+    require(b.node.opsets[""] >= 11, "its opset has no DynamicQuantizeLinear")
+    sums = b.add("Cast", b.add("MatMulInteger", *factors), to=TensorProto.FLOAT)
+    return b.add("Mul", sums, b.add("Mul", *scales))
+
+
 BODIES: dict[str, Callable[[Body], list[str]]] = {
     ".LayerNormalization": _normalization,  # as ONNX Runtime has it before opset 17
     ".SimplifiedLayerNormalization": _normalization,
     "com.microsoft.BiasGelu": _gelu,
+    "com.microsoft.DynamicQuantizeMatMul": _dynamic_matmul,
     "com.microsoft.FastGelu": _fast_gelu,
     "com.microsoft.FusedConv": _convolution,
     "com.microsoft.FusedGemm": _gemm,
     "com.microsoft.FusedMatMul": _matmul,
     "com.microsoft.Gelu": _gelu,
+    "com.microsoft.MatMulIntegerToFloat": _integers_to_float,
     "com.microsoft.QuickGelu": _quick_gelu,
     "com.microsoft.SkipLayerNormalization": _normalization,
     "com.microsoft.SkipSimplifiedLayerNormalization": _normalization,
@@ -131,7 +154,9 @@ BODIES: dict[str, Callable[[Body], list[str]]] = {
 
 def standard_nodes(node: Node) -> list[NodeProto]:
     """Those that do the node's work, or none if it must stay as it is."""
-    if node.op not in BODIES or "" not in node.opsets or node.x.element not in FLOATS:
+    if node.op not in BODIES or "" not in node.opsets:
+        return []
+    if node.x.element not in (BYTES if BODIES[node.op] is _integers_to_float else FLOATS):
         return []
     body = Body(node)
     try:
@@ -145,3 +170,25 @@ def standard_nodes(node: Node) -> list[NodeProto]:
         inner.input[:] = [names.get(name, name) for name in inner.input]
         inner.output[:] = [names.get(name, name) for name in inner.output]
     return body.nodes
+
+
+def blockwise_result(node: Node) -> tuple[int, Dims] | None:
+    """The element type and extents that one of the two nodes for blocks of weights gives."""
+    ranks_are_known = all(value.extents is not None for value in node.given)
+    if node.op == "com.microsoft.MatMulNBits" and ranks_are_known:
+        return node.x.element, (*node.x.sizes[:-1], _count(node, "N", 0))
+    if node.op != "com.microsoft.GatherBlockQuantized" or not ranks_are_known:
+        return None
+    x, extents = node.x, list(node.x.sizes)
+    if x.element == TensorProto.UINT8:  # which holds several values
+        extents[x.axis(-1)] *= 8 // _count(node, "bits", 4)
+    axis = x.axis(node.get("gather_axis", 0))
+    extents[axis : axis + 1] = node.required(1).sizes
+    return node.required(2).element, tuple(extents)
+
+
+def _count(node: Node, name: str, default: int) -> int:
+    number = node.get(name, default)
+    if not isinstance(number, int) or number < 1:
+        raise Malformed(f"{name} is {number!s:.40}, but must be a positive integer")
+    return number

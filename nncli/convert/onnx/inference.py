@@ -14,6 +14,7 @@ from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from nncli import limits
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import extension
+from nncli.convert.onnx.contrib import blockwise_result
 from nncli.convert.onnx.equations import Equation
 from nncli.convert.onnx.protos import subgraphs, without_declared_shapes
 from nncli.convert.onnx.sizes import SHAPE_RULES, Extents, split_sizes
@@ -71,6 +72,9 @@ class Inference:
         )
 
     def infer(self, node: Node) -> None:
+        if result := blockwise_result(node):
+            node.y.element, node.y.extents = result
+            return
         opened = (n for value in node.reads for n in value.extents or () if not is_fixed(n))
         names = {extent: f"open{number}" for number, extent in enumerate(dict.fromkeys(opened))}
         types, named = _output_types(node, names), {name: n for n, name in names.items()}
@@ -111,7 +115,7 @@ class Inference:
             return [SHAPE_RULES[node.op](node)] * len(node.outputs)
         if node.op in BROADCASTING and node.opsets[""] >= OLDEST_OPSET and not node.y.is_static:
             return [broadcast(*(value.sizes for value in node.given))]
-        if node.op == "MatMul" and not node.y.is_static:
+        if node.op in ("MatMul", "MatMulInteger") and not node.y.is_static:
             batch = broadcast(*(value.sizes[:-2] for value in node.given))
             return [(*batch, *node.y.sizes[len(batch) :])]
         if node.op == "Expand" and not node.y.is_static:

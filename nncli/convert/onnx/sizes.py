@@ -398,6 +398,7 @@ SHAPE_RULES: dict[str, Callable[[Node], Extents]] = {
     "Concat": _concatenated,
     "ConstantOfShape": lambda node: node.formulas("input"),
     "Conv": _convolved,
+    "ConvInteger": _convolved,
     "ConvTranspose": _transposed,
     "DFT": _transformed,
     "Flatten": _flattened,

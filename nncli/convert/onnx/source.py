@@ -203,11 +203,12 @@ class Node:
 
     def get(self, name: str, default: Any = None) -> Any:
         """A parameter as plain Python values. Many began as attributes and are now inputs."""
-        assert self.schema is not None
         self.attributes_read.add(name)
         for attribute in self.proto.attribute:
             if attribute.name == name:
                 return _plain(attribute)
+        if self.schema is None:
+            return default
         if (value := self.named(name)) is not None:
             return constant_of(value, name).tolist()
         declared = self.schema.attributes.get(name)
@@ -243,10 +244,10 @@ class Node:
 
     def unread_attributes(self) -> Iterator[str]:
         """Each attribute that departs from its default, and that nothing has asked for."""
-        assert self.schema is not None
+        known = self.schema.attributes if self.schema else {}
         for attribute in self.proto.attribute:
             if attribute.name not in self.attributes_read:
-                declared = self.schema.attributes.get(attribute.name)
+                declared = known.get(attribute.name)
                 if declared is None or _plain(declared.default_value) != _plain(attribute):
                     yield f"{attribute.name} = {_plain(attribute)!s:.40}"
 

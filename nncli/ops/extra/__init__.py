@@ -34,6 +34,8 @@ NONZERO = _code(25)
 RANDOM_UNIFORM = _code(26)
 SEQUENCE_GRU = _code(40)
 NON_MAX_SUPPRESSION = _code(41)
+DEQUANTIZE_BLOCKS = _code(42)
+FAKE_QUANTIZE = _code(43)
 
 # Each of these is the standard operation of its name, for more types and for any rank.
 WIDENED = {

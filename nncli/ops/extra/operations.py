@@ -7,7 +7,7 @@ from nncli.ops import extra
 from nncli.ops.arguments import FL3, Q8, Float, Many, Tensor
 from nncli.ops.catalog import declared_in
 from nncli.ops.declaration import Kernel, Op, operation
-from nncli.ops.extra import functions, gru, indexing, lstm, shapes, suppression, widened
+from nncli.ops.extra import functions, gru, indexing, low_bit, lstm, shapes, suppression, widened
 from nncli.ops.families import detection
 from nncli.ops.violation import Violation
 
@@ -50,7 +50,7 @@ OPERATIONS: tuple[type[Op], ...] = (
     DetectionPostprocessing,
     *(
         each
-        for family in (functions, gru, indexing, lstm, shapes, suppression)
+        for family in (functions, gru, indexing, low_bit, lstm, shapes, suppression)
         for each in declared_in(family)
     ),
     *widened.declarations(),

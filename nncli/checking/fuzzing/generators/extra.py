@@ -12,6 +12,7 @@ from nncli.checking.fuzzing.values import ANY, NON_ZERO, Domain
 from nncli.model import Dims, tensor
 from nncli.ops.arguments import B8, I32
 from nncli.ops.extra.indexing import Combination
+from nncli.ops.extra.low_bit import BITS
 from nncli.ops.extra.widened import EVERY_TYPE
 
 generates = Generates()
@@ -30,6 +31,21 @@ def binary(d: OperationDraft) -> None:
 @generates("CUMSUM")
 def cumulative_sum(d: OperationDraft) -> None:
     d.set(axis=d.axis("axis", len(d.subject())))
+
+
+@generates("FAKE_QUANTIZE")
+def fake_quantize(d: OperationDraft) -> None:
+    d.set(axis=d.axis("axis", len(d.subject())))
+    d.parameter("rounding")
+
+
+@generates("DEQUANTIZE_BLOCKS")
+def dequantize_blocks(d: OperationDraft) -> None:
+    *rows, length = d.subject()
+    blocks = math.gcd(length, d.choices.integer("blocks", 1, 8))
+    d.weights("scales", (*rows, blocks), Domain(most=0.1))
+    d.weights("zero_points", (*rows, blocks) if d.choices.chance("each", 0.5) else (1,))
+    d.set(bits=d.choices.pick("bits", BITS))
 
 
 @generates("SHAPE")

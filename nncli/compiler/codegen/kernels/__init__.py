@@ -7,12 +7,14 @@ from typing import Any
 
 from nncli.compiler.codegen.kernel import Kernel
 from nncli.compiler.codegen.kernels.bands import emit_banded, emit_sliding_rows
+from nncli.compiler.codegen.kernels.blockwise import emit_block_matmul
 from nncli.compiler.codegen.kernels.depthwise import emit_depthwise
 from nncli.compiler.codegen.kernels.elementwise import emit_border, emit_map
 from nncli.compiler.codegen.kernels.matmul import emit_matmul
 from nncli.compiler.codegen.kernels.reduction import emit_reduce, emit_scan
 from nncli.compiler.codegen.kernels.selection import emit_largest, emit_suppress
 from nncli.compiler.codegen.kernels.winograd import emit_winograd_input, emit_winograd_output
+from nncli.compiler.ir.blockwise import BlockMatMul
 from nncli.compiler.ir.layers import Border, Largest, Layer, Map, Reduce, Scan, Suppress
 from nncli.compiler.ir.tiled import (
     Banded,
@@ -25,6 +27,7 @@ from nncli.compiler.ir.tiled import (
 from nncli.compiler.targets.target import Target
 
 _EMITTERS: dict[type[Layer], Callable[[Kernel, Any], None]] = {
+    BlockMatMul: emit_block_matmul,
     Border: emit_border,
     Map: emit_map,
     Reduce: emit_reduce,

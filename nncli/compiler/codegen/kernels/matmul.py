@@ -7,8 +7,9 @@ read in place, wherever they lie, so no patches are ever gathered.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -18,12 +19,12 @@ import numpy as np
 from nncli.compiler.codegen.indexing import moved, tile_start, unravel
 from nncli.compiler.codegen.kernel import Kernel, decode
 from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
-from nncli.compiler.codegen.primitives import dot_product
+from nncli.compiler.codegen.primitives import add_int16_pairs, dot_byte_pairs, dot_product
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
 from nncli.compiler.ir.elements import FLOAT32
 from nncli.compiler.ir.tiled import TiledMatMul
 from nncli.compiler.ir.views import View, ceil_div, collapse, literal, row_major
-from nncli.compiler.targets.target import HALF_PRODUCT
+from nncli.compiler.targets.target import HALF_PRODUCT, SMALL_WEIGHTS
 from nncli.model.extents import bounds, estimate, is_fixed, maximum, minimum
 
 CACHE_LINE = 64
@@ -340,6 +341,13 @@ def _add_steps(
         )
         return decode(layer.weights.element, stored)
 
+    if dot is SMALL_WEIGHTS:
+        for row, vector in cells:
+            factors = ((broadcast(row, step), register(step, vector)) for step in range(count))
+            short = reduce(operator.add, (dot_byte_pairs(target, *pair) for pair in factors))
+            at = row * vectors + vector
+            sums[at] = add_int16_pairs(target, sums[at], short)
+        return
     for step in range(count):
         for row, vector in cells:
             factor = register(step, vector - vector % each).part(vector % each * lanes, lanes)

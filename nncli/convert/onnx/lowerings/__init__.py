@@ -1,7 +1,9 @@
 """How each ONNX operation becomes standard operations. Importing a module registers its own."""
 
 from nncli.convert.onnx.lowerings import (  # noqa: F401
+    blockwise,
     convolution,
+    dynamic,
     einsum,
     elementwise,
     fourier,

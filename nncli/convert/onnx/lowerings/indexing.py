@@ -28,7 +28,7 @@ def gather(g: GraphWriter, node: Node) -> None:
     x, indices, y = node.x, node.required(1), node.y
     require_standard(x)
     axis = x.axis(node.get("axis"))
-    positions = _positions(g, x.sizes[axis], indices)
+    positions = positions_along(g, x.sizes[axis], indices)
     order = layout.plain(x.rank) if indices.rank > 1 else g.order(x)
     ref, stored = g.ref(x, order), order.index(axis)
     if indices.rank == 0 and x.rank > 1:  # NNAPI's index has rank 1, which leaves an axis over
@@ -39,7 +39,7 @@ def gather(g: GraphWriter, node: Node) -> None:
         g.emit(y, "GATHER", ref, positions, axis=stored, order=order if y.rank == x.rank else None)
 
 
-def _positions(g: GraphWriter, extent: int, indices: OnnxValue) -> Ref:
+def positions_along(g: GraphWriter, extent: int, indices: OnnxValue) -> Ref:
     """The indices as NNAPI takes them: int32, and none that counts from the end."""
     array = indices.constant
     if array is None or ((array < 0).any() and not is_fixed(extent)):

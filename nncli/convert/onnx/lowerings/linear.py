@@ -40,12 +40,12 @@ def gemm(g: GraphWriter, node: Node) -> None:
         c, beta = OnnxValue.of(np.asarray(c.constant * beta, c.dtype), c.name), 1
     is_bias = c is None or (beta == 1 and _is_row(c, y.extent(-1)))
     if is_bias and (alpha == 1 or (not node.quantized and can_scale(node.required(1)))):
-        _dense(g, node, *orders, c, alpha)
+        dense(g, node, *orders, c, alpha)
         return
     if node.quantized:
         raise Inexpressible("only a plain product and a bias can be quantized")
     product = OnnxValue(f"{y.name}/product", y.element, y.extents)
-    _dense(g, replace(node, outputs=[product]), *orders)
+    dense(g, replace(node, outputs=[product]), *orders)
     if c is None:
         g.emit(y, "MUL", g.ref(product), [alpha])
         return
@@ -64,14 +64,14 @@ def matmul(g: GraphWriter, node: Node) -> None:
     for value in (a, b, node.y):
         require_standard(value)
     if b.rank == 2 and b.is_static and (node.quantized or a.element in FLOATS):
-        _dense(g, node, layout.plain(a.rank), TRANSPOSED)
+        dense(g, node, layout.plain(a.rank), TRANSPOSED)
     elif node.activation:
         raise Inexpressible("BATCH_MATMUL has no activation")
     else:
         _batched(g, node, a, b)
 
 
-def _dense(
+def dense(
     g: GraphWriter,
     node: Node,
     x_order: Order,

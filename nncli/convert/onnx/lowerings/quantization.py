@@ -6,6 +6,7 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, require_standard
+from nncli.convert.onnx.lowerings.blockwise import dequantize_blocks
 from nncli.convert.onnx.lowerings.convolution import convolution
 from nncli.convert.onnx.lowerings.linear import matmul
 from nncli.convert.onnx.quantized import (
@@ -34,9 +35,12 @@ def quantize(g: GraphWriter, node: Node) -> None:
 
 @lowers("DequantizeLinear", traits=Trait.OWN_SCALES)
 def dequantize(g: GraphWriter, node: Node) -> None:
-    node.ignore("axis", "block_size", "output_dtype")
+    node.ignore("axis", "output_dtype")
     x, y = node.x, node.y
     require_standard(y)
+    if node.get("block_size"):
+        dequantize_blocks(g, node)
+        return
     if x.element not in BYTES and (real := real_constant(y)) is not None:  # a bias
         g.define(y, g.ref(OnnxValue.of(real.astype(y.dtype), y.name)))
         return

@@ -14,6 +14,7 @@ from nncli.convert.tflite.exporter import sizes
 from nncli.convert.tflite.exporter.hybrids import StoredWeights
 from nncli.convert.tflite.exporter.subgraph import SubgraphBuilder, TensorRef
 from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.blockwise import BlockwiseWeights, write_blockwise
 from nncli.convert.tflite.format.counterparts import BROADCASTING, BUILTINS, fields_of, new_options
 from nncli.convert.tflite.format.tensors import quantization_of, retyped
 from nncli.graph.steps import stepped_operands
@@ -109,7 +110,11 @@ class Emitter:
         return self.builder.tensor_of(self._indexes[value])
 
     def read(self, value: Value) -> TensorRef:
-        if weights := self._hybrid_weights.get(self._indexes[value]):
+        weights = self._hybrid_weights.get(self._indexes[value])
+        if isinstance(weights, BlockwiseWeights):
+            number = write_blockwise(self.builder.assembly, self.builder.subgraph, weights)
+            return TensorRef(number, value.operand)
+        if weights:
             return self.builder.new(weights)
         ref = self.stored(value)
         if (

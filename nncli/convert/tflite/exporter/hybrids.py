@@ -1,15 +1,18 @@
-"""Finding the operations that are written as hybrid operators, with their weights in 8 bits."""
+"""Finding the operations that are written as hybrid operators, with their weights as stored."""
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from nncli.convert.tflite.format.blockwise import BITS, ZERO_POINT, BlockwiseWeights
 from nncli.convert.tflite.format.lowered import writers_of
-from nncli.model import Graph, Operand
-from nncli.ops import Op, bind
-from nncli.ops.arguments import F32, Q8_SYMM
+from nncli.model import Graph, Operand, Operation
+from nncli.ops import Op, bind, extra
+from nncli.ops.arguments import F16, F32, Q8_SYMM
 from nncli.rewrite.quantizing.hybrid import PER_CHANNEL, hybrid_inputs, is_hybrid
 
-# For each operand that holds dequantized weights: the 8-bit constant to read in its place.
-StoredWeights = dict[int, Operand]
+# For each operand that holds dequantized weights: the stored ones to read in its place.
+StoredWeights = dict[int, Operand | BlockwiseWeights]
 
 
 def hybrids_in(graph: Graph) -> dict[int, StoredWeights]:
@@ -24,13 +27,27 @@ def hybrids_in(graph: Graph) -> dict[int, StoredWeights]:
         stored = {
             index: weights
             for index in wanted.intersection(writers)
-            if (writer := graph.operations[writers[index]]).type == "DEQUANTIZE"
-            and graph.operands[index].type is F32
-            and _fits(op, weights := graph.operands[writer.inputs[0]])
+            if graph.operands[index].type is F32
+            and (weights := _stored(graph, graph.operations[writers[index]], op))
         }
         if stored and len(stored) == len(wanted):
             found[number] = stored
     return found
+
+
+def _stored(graph: Graph, writer: Operation, reader: Op) -> Operand | BlockwiseWeights | None:
+    if writer.type == "DEQUANTIZE":
+        weights = graph.operands[writer.inputs[0]]
+        return weights if _fits(reader, weights) else None
+    if writer.type != extra.DEQUANTIZE_BLOCKS or reader.name != "FULLY_CONNECTED":
+        return None
+    op = bind(graph, writer)
+    if any(value is None or value.constant is None for value in op.tensors):
+        return None
+    fits = (op.bits, op.scales.type) == (BITS, F16) and np.all(
+        op.zero_points.constant == ZERO_POINT
+    )
+    return BlockwiseWeights(op.x.operand, op.scales.operand) if fits else None
 
 
 def _fits(op: Op, weights: Operand) -> bool:

@@ -27,10 +27,12 @@ class SubgraphBuilder:
     Exporters write only the former, since TFLite's NNAPI delegate fails on most scalars.
     """
 
-    def __init__(self, assembly: Assembly, graph: Graph) -> None:
+    def __init__(self, assembly: Assembly, graph: Graph, number: int | None = None) -> None:
+        """With `number`, the graph becomes a part of that subgraph."""
         self.assembly = assembly
         self.graph = graph
-        self.number, self.subgraph = assembly.subgraph(graph.name)
+        self.number = assembly.subgraph(graph.name)[0] if number is None else number
+        self.subgraph = assembly.model.subgraphs[self.number]
         self.used = {*graph.outputs, *(i for o in graph.operations for i in o.inputs)}
         self.original_weights: dict[int, int] = {}  # by operand, as the source file stored them
         self._refs: dict[tuple[int, bool], TensorRef] = {}
@@ -61,6 +63,10 @@ class SubgraphBuilder:
     def bind(self, index: int, ref: TensorRef) -> None:
         """Makes a tensor the value of an operand."""
         self.table(ref).name = self.graph.operands[index].name or self._spare_names.get(index, "")
+        self._refs[index, ref.operand.rank0] = ref
+
+    def share(self, index: int, ref: TensorRef) -> None:
+        """Like `bind`, for a tensor that keeps its name."""
         self._refs[index, ref.operand.rank0] = ref
 
     def tensor_of(self, index: int, *, as_source: bool = False) -> TensorRef:

@@ -16,11 +16,19 @@ from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.format.schema import EXTENSION, TYPE_NAMES, generated
 from nncli.errors import BadData
 from nncli.model import TENSOR_INT64, ExtensionCode, Graph, Lifetime, Operand, Operation, known_dims
-from nncli.ops import STANDARD, Op, Unknown, Violation
+from nncli.ops import STANDARD, Op, Unknown, Violation, extra
+from nncli.rewrite.dynamic_range import without_quantized_inputs
 from nncli.rewrite.fitting import Fitter
+from nncli.rewrite.rule import Rule, replacement
+from nncli.rewrite.rules import low_bit
 from nncli.rewrite.sizing import related
 
 SIGNATURE = "serving_default"
+# TFLite has nothing like these, so each is written as what a rule makes of it.
+SPELLED_OUT: dict[str | ExtensionCode, Rule] = {
+    extra.DEQUANTIZE_BLOCKS: low_bit.blocks_as_arithmetic,
+    extra.FAKE_QUANTIZE: low_bit.fake_quantize_as_arithmetic,
+}
 
 
 @dataclass
@@ -58,7 +66,8 @@ class Translation:
     def _subgraph(self, graph: Graph, unchanged: int) -> int:
         if (graph, unchanged) in self._numbers:
             return self._numbers[graph, unchanged]
-        builder = SubgraphBuilder(self.assembly, graph)
+        written, unneeded = without_quantized_inputs(graph)
+        builder = SubgraphBuilder(self.assembly, written)
         self._numbers[graph, unchanged] = builder.number
         self.builders.append(builder)
         as_source = self.keeps_rank0 and graph is self.main
@@ -67,11 +76,11 @@ class Translation:
             return [builder.tensor_of(index, as_source=as_source).index for index in indexes]
 
         inputs = builder.subgraph.inputs = edges(graph.inputs)
-        matches = matches_in(graph, only_dynamic_range=not self.keeps_originals)
-        hybrids = hybrids_in(graph)
-        idle = idle_dequantizations(graph, hybrids)
-        self.replaced[graph] = replaced_operations(graph, matches) | idle
-        for index, operation in enumerate(graph.operations):
+        matches = matches_in(written, only_dynamic_range=not self.keeps_originals)
+        hybrids = hybrids_in(written)
+        idle = idle_dequantizations(written, hybrids)
+        self.replaced[graph] = replaced_operations(written, matches) | idle | unneeded
+        for index, operation in enumerate(written.operations):
             try:
                 if index not in self.replaced[graph]:
                     self._operation(builder, operation, hybrids.get(index, {}))
@@ -89,6 +98,9 @@ class Translation:
     ) -> None:
         type = operation.type
         name = STANDARD.declaration(type).name if operation.is_declared else ""
+        if type in SPELLED_OUT:
+            self._spell_out(builder, operation)
+            return
         if isinstance(type, ExtensionCode) and type.extension != EXTENSION.name:
             cause = f", and it has no other form: {operation.reason}" if operation.reason else ""
             require(name in EXPORTS, f"nncli cannot write {operation.type_name} as TFLite{cause}")
@@ -101,6 +113,18 @@ class Translation:
             Emitter(builder, operation, op, self._subgraph, weights).write(EXPORTS[name])
         else:
             _splice(builder, operation)
+
+    def _spell_out(self, builder: SubgraphBuilder, operation: Operation) -> None:
+        made = replacement(builder.graph, operation, SPELLED_OUT[operation.type])
+        if made is None:
+            raise Inexpressible(f"nncli cannot write {operation.type_name} of this shape as TFLite")
+        inner = SubgraphBuilder(self.assembly, made.fragment, builder.number)
+        for own, outer in zip(made.fragment.inputs, made.inputs, strict=True):
+            inner.share(own, builder.tensor_of(outer))
+        for each in made.fragment.operations:
+            self._operation(inner, each, {})
+        for own, outer in zip(made.fragment.outputs, operation.outputs, strict=True):
+            builder.bind(outer, inner.tensor_of(own))
 
 
 def _bind(graph: Graph, operation: Operation) -> Op:

@@ -181,7 +181,13 @@ class Copier:
         if index not in self.bound:
             table = self._source.tensors[index]
             data = self._model.buffers[table.buffer].data if table.buffer else None
-            self.bound[index] = self._assembly.tensor(self._target, copy.copy(table), data)
+            self.bound[index] = self._assembly.tensor(self._target, table := copy.copy(table), data)
+            details = table.quantization and table.quantization.details
+            if isinstance(details, generated.BlockwiseQuantizationT):  # it names further tensors
+                table.quantization = copy.copy(table.quantization)
+                table.quantization.details = details = copy.copy(details)
+                details.scales = self.tensor(details.scales)
+                details.zeroPoints = self.tensor(details.zeroPoints)
         return self.bound[index]
 
     def operator(self, source: Table) -> None:

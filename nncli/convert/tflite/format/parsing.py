@@ -92,6 +92,9 @@ def _check_subgraph(model: Table, subgraph: Table, content: bytes | memoryview) 
                 f'tensor "{text(tensor.name)}" is stored in another file, which is not read',
                 "export the model with its weights inside",
             )
+        details = tensor.quantization and tensor.quantization.details
+        if isinstance(details, generated.BlockwiseQuantizationT):
+            _check_indexes({details.scales, details.zeroPoints} - {ABSENT}, count, "tensor")
         tensor.shape = listed(tensor.shape)
         tensor.shapeSignature = listed(tensor.shapeSignature) or None
     for operator in subgraph.operators:

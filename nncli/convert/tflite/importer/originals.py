@@ -3,7 +3,7 @@
 Only references are taken while importing. The operator is packed when something asks for it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +14,9 @@ from nncli.convert.tflite.format.lowered import LINK, Link, walk_back, writers_o
 from nncli.convert.tflite.format.schema import Table
 from nncli.convert.tflite.importer.fragments import fragment
 from nncli.graph import Ref
-from nncli.model import CONSTANT_COPY_BYTES, Graph, Operand, Original
+from nncli.model import CONSTANT_COPY_BYTES, Graph, Operand, Operation, Original
+from nncli.ops import extra
+from nncli.rewrite.quantizing.hybrid import HYBRID
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,16 @@ def with_originals(graph: Graph, imported: Sequence[Imported], indexes: Mapping[
             pack = partial(_pack, each, graph, indexes, writers, last)
             original = Original(pack, each.is_dynamic_range)
             operations[last] = replace(operations[last], original=original)
-    return replace(graph, operations=tuple(operations))
+    return replace(graph, operations=tuple(_with_blockwise_marked(operations)))
+
+
+def _with_blockwise_marked(operations: Sequence[Operation]) -> Iterator[Operation]:
+    """Blockwise layers are dynamic-range too. The writer makes them anew from their weights."""
+    weights = {each.outputs[0] for each in operations if each.type == extra.DEQUANTIZE_BLOCKS}
+    for each in operations:
+        is_layer = each.type == "FULLY_CONNECTED" and each.original is None
+        is_blockwise = is_layer and not weights.isdisjoint(each.inputs)
+        yield replace(each, original=HYBRID) if is_blockwise else each
 
 
 def _pack(

@@ -10,8 +10,10 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible, require
 from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.blockwise import is_blockwise
 from nncli.convert.tflite.format.schema import generated
 from nncli.convert.tflite.format.tensors import unshaped
+from nncli.convert.tflite.importer.lowerings.blockwise import dequantized_blocks
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.model import Dims, Operand, constant
@@ -289,6 +291,8 @@ def gather_nd(node: Node) -> Results:
 
 @imports("EMBEDDING_LOOKUP")
 def embedding_lookup(node: Node) -> Results:
+    if is_blockwise(node.table(1)):
+        return dequantized_blocks(node, 1, node.tensor(0), node.result())
     indexes, table, y = node.tensor(0), node.tensor(1), node.result()
     if y.type is not F32 or table.operand.type is F32:
         return node.as_counterpart(indexes, table)

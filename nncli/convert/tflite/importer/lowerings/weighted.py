@@ -7,8 +7,10 @@ import numpy as np
 
 from nncli.convert.importing import require, window_cuts
 from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.blockwise import is_blockwise
 from nncli.convert.tflite.format.schema import TensorType, generated
 from nncli.convert.tflite.format.tensors import unshaped
+from nncli.convert.tflite.importer.lowerings.blockwise import dequantized_blocks
 from nncli.convert.tflite.importer.lowerings.slicing import take
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.errors import BadData
@@ -198,7 +200,10 @@ def _depth_padding(node: Node, x: Ref, span: int, stride: int) -> Ref | Array:
 def fully_connected(node: Node) -> Results:
     require(not node.options.weightsFormat, "its weights are shuffled for one kernel of TFLite")
     x = node.tensor(0)
-    filter, units = node.weights(1, x.operand.type), node.extent(1, 0)
+    if is_blockwise(node.table(1)):
+        filter, units = dequantized_blocks(node, 1), node.table(1).shape[0]
+    else:
+        filter, units = node.weights(1, x.operand.type), node.extent(1, 0)
     bias = _bias(node, 2, x, filter.operand, units)
     shape = (*node.extents(x)[:-1], units) if node.options.keepNumDims else (None, units)
     return dense(node, x, filter, bias, shape, node.result(), **node.parameters())

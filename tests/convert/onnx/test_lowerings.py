@@ -14,6 +14,7 @@ CONSTANTS = {
     "taps": random(6, 4, 3),
     "up": random(4, 6, 3, 3),
     "b": random(6),
+    "b2": random(2),
     "b4": random(4),
     "positive": random(6, low=0.5),
     "positive4": random(4, low=0.5),
@@ -44,10 +45,12 @@ CONSTANTS = {
     "crops": [0, 0, -1, 0, 0, -1, 0, -2],
     "tokens": [2, 4, 48],
     "in_groups": [2, 2, 2, 6, 8],
+    "halves": [0, 2, -1],
     "whole": [2, 4, 6, 8],
     "repeats": [1, 2, 1, 3],
 }
 IMAGE, ANY_BATCH, ANY_IMAGE = "float[2,4,6,8] x", "float[n,4,6,8] x", "float[n,4,h,w] x"
+GROUP_MEAN = "MEAN RESHAPE MEAN TILE RESHAPE"
 NORMALIZED = "MEAN SUB MUL MEAN ADD RSQRT MUL MUL ADD"
 
 
@@ -103,6 +106,9 @@ AFTER_CONVOLUTION = {
     "y = LRN<size=3, alpha=0.5>(c)": "LOCAL_RESPONSE_NORMALIZATION",
     "y = InstanceNormalization(c, positive4, b4)": NORMALIZED,
     "y = LayerNormalization(c, b8, b8)": NORMALIZED,
+    "d = Reshape(c, halves)  e = InstanceNormalization(d, b2, b2)  y = Reshape(e, whole)": (
+        f"RESHAPE {GROUP_MEAN} SUB MUL {GROUP_MEAN} ADD RSQRT MUL RESHAPE MUL ADD"
+    ),
     "y = LeakyRelu<alpha=0.2>(c)": "PRELU",
     "y = HardSigmoid(c)": "MUL ADD MINIMUM MAXIMUM",
     "y = Pow(c, two)": "MUL",

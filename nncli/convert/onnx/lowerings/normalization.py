@@ -1,9 +1,11 @@
 """Normalizations. NNAPI's own take no vector of scales, so most are written out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
@@ -47,11 +49,33 @@ class Standardized(NamedTuple):
 
 
 def _standardize(g: GraphWriter, x: Ref, axes: Sequence[int], epsilon: float) -> Standardized:
-    mean = g.add("MEAN", x, axes=list(axes), keep_dims=1)
+    return _standardize_by(g, x, partial(g.add, "MEAN", axes=list(axes), keep_dims=1), epsilon)
+
+
+def _standardize_by(
+    g: GraphWriter, x: Ref, mean_of: Callable[[Ref], Ref], epsilon: float
+) -> Standardized:
+    mean = mean_of(x)
     centred = g.add("SUB", x, mean)
-    variance = g.add("MEAN", g.add("MUL", centred, centred), axes=list(axes), keep_dims=1)
+    variance = mean_of(g.add("MUL", centred, centred))
     inverse_deviation = g.add("RSQRT", g.add("ADD", variance, [epsilon]))
     return Standardized(g.add("MUL", centred, inverse_deviation), mean, inverse_deviation)
+
+
+def _standardize_groups(g: GraphWriter, x: OnnxValue, groups: int, epsilon: float) -> Ref:
+    """The result has its channels last. So has all the work on whole images."""
+    batch, channels, order = x.sizes[0], x.extent(1), layout.channels_last(x.rank)
+
+    def mean_of(values: Ref) -> Ref:
+        by_channel = g.add("MEAN", values, axes=[1], keep_dims=1)
+        grouped = g.reshape(by_channel, (batch, groups, channels // groups))
+        by_group = g.add("MEAN", grouped, axes=[2], keep_dims=1)
+        repeated = g.add("TILE", by_group, multiples=[1, 1, channels // groups])
+        return g.reshape(repeated, (batch, 1, channels))
+
+    pixels = g.reshape(g.ref(x, order), (batch, math.prod(x.sizes[2:]), channels))
+    normal = _standardize_by(g, pixels, mean_of, epsilon).result
+    return g.reshape(normal, layout.arranged(x.sizes, order))
 
 
 @lowers("BatchNormalization")
@@ -77,11 +101,42 @@ def batch(g: GraphWriter, node: Node) -> None:
 @lowers("InstanceNormalization")
 def instance(g: GraphWriter, node: Node) -> None:
     _require_float32(node.x)
+    if source := _source_of_groups(g, node):
+        _as_group_normalization(g, node, source)
+        return
     order = g.order(node.x)
     axes = [order.index(axis) for axis in range(2, node.x.rank)]
     x = _standardize(g, g.ref(node.x, order), axes, node.get("epsilon")).result
     scale, shift = (_along_channels(g, vector, order) for vector in node.given[1:])
     _emit_affine(g, node, x, scale, shift, order)
+
+
+def _source_of_groups(g: GraphWriter, node: Node) -> OnnxValue | None:
+    """PyTorch writes a group norm as an instance norm between two reshapes.
+
+    Where the first one's input has its channels last, those would be transposes.
+    """
+    source, back = g.reshaped_from.get(node.x), node.y.follower
+    if not (source and back and back.op == "Reshape" and back.y.sizes == source.sizes):
+        return None
+    if source.rank < 3 or g.order(source) != layout.channels_last(source.rank):
+        return None
+    (batch, channels), (own_batch, groups) = source.sizes[:2], node.x.sizes[:2]
+    if batch != own_batch or not is_fixed(channels, groups) or channels % groups:
+        return None
+    are_constant = all(v.constant is not None and v.sizes == (groups,) for v in node.given[1:])
+    return source if are_constant else None
+
+
+def _as_group_normalization(g: GraphWriter, node: Node, x: OnnxValue) -> None:
+    groups, order = node.x.extent(1), layout.channels_last(x.rank)
+    normal = _standardize_groups(g, x, groups, node.get("epsilon"))
+    vectors = (np.repeat(node.get(name), x.extent(1) // groups) for name in ("scale", "B"))
+    scale, shift = (
+        g.ref(OnnxValue.of(each.astype(x.dtype), f"{g.name}/affine")) for each in vectors
+    )
+    assert node.y.follower is not None
+    _emit_affine(g, g.absorb(node, node.y.follower), normal, scale, shift, order)
 
 
 @lowers("GroupNormalization")
@@ -93,13 +148,9 @@ def group(g: GraphWriter, node: Node) -> None:
         raise Malformed(f"it has {groups} groups for {channels} channels")
     if node.required(1).extent(0) != channels:
         raise Inexpressible("it has a scale for each group, which later opsets withdrew")
-    grouped = g.reshape(
-        g.ref(x, order),
-        (x.sizes[0], math.prod(x.sizes[2:]), groups, channels // groups),
-    )
-    normal = _standardize(g, grouped, [1, 3], node.get("epsilon")).result
+    normal = _standardize_groups(g, x, groups, node.get("epsilon"))
     scale, shift = (_along_channels(g, vector, order) for vector in node.given[1:])
-    _emit_affine(g, node, g.reshape(normal, layout.arranged(x.sizes, order)), scale, shift, order)
+    _emit_affine(g, node, normal, scale, shift, order)
 
 
 @lowers("LayerNormalization")

@@ -123,6 +123,15 @@ def test_a_norm_stores_only_its_statistics_and_its_result(target, axes):
 
 @on_each_target
 @each_type
+def test_a_large_softmax_takes_a_few_rows_at_a_time(target, type):
+    net = Net(type)
+    x = net.feed((2, 301, 1100), scale=0.1)
+    output = tensor(F32) if type is F32 else tensor(type, None, 1 / 256, np.iinfo(type.dtype).min)
+    assert kinds(net.check(target, net.add("SOFTMAX", x, beta=1.0, output=output))) == ["banded"]
+
+
+@on_each_target
+@each_type
 @pytest.mark.parametrize("mode", ["nchw", "align_corners", "half_pixel_centers"])
 def test_resizing(target, type, mode):
     net = Net(type)

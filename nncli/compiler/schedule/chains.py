@@ -1,9 +1,10 @@
 """Finds layers that are worth computing together, a band of rows at a time.
 
-What one layer of a chain makes, the next reads while it is still in the cache. There are two kinds:
+What one layer of a chain makes, the next reads while it is still in the cache. The kinds are:
 
 - attention: a matrix product with a large result, layers that work on each row of that result by
   itself (such as a mask and a softmax), and a second product;
+- a norm or a softmax, which reads each row for its statistics and then again for its result;
 - layers of a large image, such as a block that expands, filters each channel and projects. The
   second may have a window, and so read rows that its neighbouring bands read too.
 """
@@ -39,6 +40,7 @@ ATTENTION_ROWS = 24
 """A multiple of every usual height of a tile."""
 OPEN_ATTENTION_ROWS = 12
 """The last band overlaps the one before it, which wastes half a band on average."""
+NORM_BAND_BYTES, MOST_NORM_ROWS = 8 << 10, 8
 FEWEST_IMAGE_ROWS = 8
 CACHES_OF_IMAGE = 16
 """An image of this many times the second-level cache would go to main memory and back."""
@@ -53,6 +55,7 @@ def find_chains(program: Program, target: Target) -> list[Chain]:
     finder = _Finder(program, target)
     positions = range(len(program.steps))
     chains = [*filter(None, map(finder.attention, positions))]
+    chains += filter(None, map(finder.norm, positions))
     # A layer can be in only one chain, so windows over the largest images come first.
     images = [*filter(finder.makes_large_image, positions)]
     by_size = sorted(images, key=lambda position: -finder.layer(position).output.buffer.nbytes)
@@ -126,6 +129,23 @@ class _Finder:
                 height = ATTENTION_ROWS if is_fixed(rows) else OPEN_ATTENTION_ROWS
                 return self._take(Chain(positions, [*map(self.layer, positions)], rank - 1, height))
         return None
+
+    def norm(self, first: int) -> Chain | None:
+        if first in self._taken or not isinstance(layer := self._steps[first], Reduce):
+            return None
+        x, rows = layer.inputs[0], layer.output.shape
+        if not (rows and x.is_fixed and x.is_dense):
+            return None
+        nbytes = x.size * x.dtype.itemsize
+        height = ceil_div(NORM_BAND_BYTES * prod(rows), nbytes)
+        most_rows = min(MOST_NORM_ROWS, rows[-1], prod(rows) // MOST_UNITS)
+        if nbytes <= self._target.l2_bytes or height > most_rows:
+            return None
+        grown = self._growing(first, len(rows), lambda step: isinstance(step, Map | Reduce))
+        ends = [each for each in grown if self.layer(each[-1]).output.shape == x.shape]
+        if not ends:
+            return None
+        return self._take(Chain(ends[-1], [*map(self.layer, ends[-1])], len(rows) - 1, height))
 
     def makes_large_image(self, position: int) -> bool:
         if not self._suits_images(self._steps[position]):

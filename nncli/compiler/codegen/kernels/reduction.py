@@ -186,6 +186,8 @@ def _along_terms(
         lanes = kernel.target.lanes
     elif is_fixed(length):
         lanes = kernel.target.lanes * (2 if length >= 8 * kernel.target.lanes else 1)
+        if length >= 32 * kernel.target.lanes and layer.term.result.dtype.itemsize <= 4:
+            lanes *= 2  # each total waits for its last term
         lanes = min(lanes, 1 << (length - 1).bit_length())
     else:
         lanes = lanes_for(length, kernel.target)

@@ -2,10 +2,11 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from nncli.devices import Cost, DeviceInfo, Preference
+from nncli.devices.address import JIT
 from nncli.devices.blame import FailedQuery
 from nncli.devices.driver import Cache, UnstatedPerformance
 from nncli.devices.reference import REFERENCE
@@ -168,8 +169,8 @@ class Planner:
                 branches = tuple(map(plan, graph.branches(operation)))
                 if any(branch.devices != {REFERENCE} for branch in branches):
                     interpreted[index] = branches
-        steps = partition(graph, chosen, list(self.drivers), interpreted)
-        return Plan(graph, answers, tuple(chosen), tuple(steps))
+        steps = list(partition(graph, chosen, list(self.drivers), interpreted))
+        return Plan(graph, answers, tuple(chosen), _with_weights_by_their_readers(graph, steps))
 
     def _choose(self, supporters: list[str], graph: Graph, operation: Operation) -> str:
         if len(supporters) == 1:
@@ -225,6 +226,32 @@ def partition(
         while queue:
             taken.append(take(queue))
         yield Step(device, tuple(sorted(taken)))
+
+
+def _with_weights_by_their_readers(graph: Graph, steps: Sequence[Step]) -> tuple[Step, ...]:
+    """An operation on constants alone is ready at once, and so lands in its device's first step.
+
+    On cpu-jit it moves to its first reader's step, where weights stay narrow and are packed once.
+    """
+    if sum(step.device == JIT for step in steps) < 2:
+        return tuple(steps)
+    places = {index: number for number, step in enumerate(steps) for index in step.operations}
+    known = {i for i, operand in enumerate(graph.operands) if operand.data is not None}
+    readers, movable = defaultdict(list), []
+    for index, operation in enumerate(graph.operations):
+        for operand in operation.inputs:
+            readers[operand].append(index)
+        if steps[places[index]].device == JIT and known.issuperset(operation.inputs):
+            known.update(operation.outputs)
+            movable.append(index)
+    for index in reversed(movable):
+        later = (places[each] for y in graph.operations[index].outputs for each in readers[y])
+        if steps[first := min(later, default=places[index])].device == JIT:
+            places[index] = first
+    members = defaultdict(list)
+    for index in sorted(places):
+        members[places[index]].append(index)
+    return tuple(replace(steps[n], operations=tuple(members[n])) for n in sorted(members))
 
 
 class CostModel:

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
 import nncli
 from nncli.errors import BadData
@@ -184,6 +185,17 @@ def test_other_formats_and_feature_levels(source, tmp_path):
     results += litert_outputs((tmp_path / "model.tflite").read_bytes(), [x], USUAL_KERNELS)
     for y in results:
         np.testing.assert_allclose(y, expected, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("source", [n_bits(level=4), dynamic()], ids=["blocks", "dynamic"])
+def test_weights_do_not_cross_between_steps(source, tmp_path):
+    source.graph.node[0].input[0] = "curved"
+    source.graph.node.append(helper.make_node("Relu", ["x"], ["positive"]))
+    source.graph.node.append(helper.make_node("Celu", ["positive"], ["curved"], alpha=-1.0))
+    model = convert(tmp_path, source)
+    first, middle, _ = nncli.compile(model, cache=False).plan.steps
+    assert [model.main.operations[index].type for index in first.operations] == ["RELU"]
+    assert middle.device == "onnxruntime"
 
 
 def test_strict_names_what_nnapi_lacks(tmp_path):

@@ -138,10 +138,25 @@ def test_winograd(target, type, shape):
     assert "winogradinput" in steps or multiplies_bytes
 
 
+@on_each_target
+@pytest.mark.parametrize("type", [F32, S8], ids=str)
+@pytest.mark.parametrize("taps", [(5, 5), (1, 3), (5, 1), (3, 5)], ids=str)
+def test_winograd_with_other_filters(target, type, taps):
+    """An axis with one tap may have any stride."""
+    net, strides = Net(type), {"stride_h": 1 + (taps[0] == 1), "stride_w": 1 + (taps[1] == 1)}
+    y = net.weighted(
+        "CONV_2D", net.feed((2, 23, 25, 50)), (52, *taps, 50), padding="SAME", **strides
+    )
+    y = net.add("ADD", y, net.feed(y.operand.shape), output=net.result(2.0))
+    may_overflow = type is S8 and min(taps) > 1
+    takes_bytes = type is S8 and target.integer_products[0].input.itemsize == 1
+    assert tile_sizes(net.check(target, y)) or may_overflow or takes_bytes
+
+
 def tile_sizes(generated):
     """Of each layer that uses Winograd's algorithm."""
     layers = (each for top in generated.program.layers for each in getattr(top, "body", [top]))
-    return [layer.transform.size for layer in layers if isinstance(layer, WinogradOutput)]
+    return [layer.transforms[1].size for layer in layers if isinstance(layer, WinogradOutput)]
 
 
 @pytest.mark.parametrize("isa", ["avx2", "avx512-vnni"])

@@ -91,6 +91,17 @@ def test_a_window_of_zeros_gives_zero_under_winograd(target, shape, weights):
     assert_same_zeros(net, target, convolve(net, mask(net, shape), filter))
 
 
+@pytest.mark.parametrize("taps", [(5, 5), (1, 3), (1, 5), (3, 1)], ids=str)
+def test_zeros_and_special_values_under_other_filters(taps):
+    shape, filter = (1, 15, 17, 48), (50, *taps, 48)
+    net = Net()
+    lone_pixels = net.feed(shape, value=net.rng.random(shape) < 0.05 / 48)
+    assert_same_zeros(net, FASTEST, convolve(net, lone_pixels, trained(net, filter)))
+    net = Net()
+    y = net.weighted("CONV_2D", with_special_values(net, shape), filter, padding="SAME")
+    assert "winogradinput" in kinds(net.check(FASTEST, y))
+
+
 @pytest.mark.parametrize(
     "read",
     [np.eye(20, 18), np.kron(np.eye(2), np.ones((10, 9))), np.arange(18)[None] < 14],

@@ -172,27 +172,35 @@ class Transform:
         """How many results it has."""
         return len(self.second)
 
-    def __str__(self) -> str:
-        return f"{self.size} × {self.first.shape[1]}"
+    @property
+    def span(self) -> int:
+        """How many values it takes."""
+        return len(self.first.T)
+
+    def __repr__(self) -> str:
+        return f"{self.span} to {self.size}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WinogradInput(Layer):
     """From images `[batch, y, x, channels]` to points `[point, tile, channels]`.
 
-    Each tile's columns are transformed, and then its rows. Neighbouring tiles share two rows or
-    columns. In a band, the points are those of the band's tiles.
+    Each tile's columns are transformed, and then its rows. In a band, the points are those of the
+    band's tiles.
     """
 
     input: View
-    transform: Transform
+    transforms: tuple[Transform, ...]
+    """Down and across."""
+    sizes: Shape
+    """How far apart the tiles start, which is how many outputs each is for."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WinogradOutput(Tiled):
     """From points back to images, in the same way."""
 
-    transform: Transform
+    transforms: tuple[Transform, ...]
     divisor: int
     """Integer results are this many times too large, and may have wrapped around."""
     direct: tuple[View, ...] = ()

@@ -15,7 +15,7 @@ from nncli.compiler.schedule.relaxed import with_halves
 from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.schedule.small_weights import has_small_weights
-from nncli.compiler.schedule.winograd import tile_winograd, winograd_size
+from nncli.compiler.schedule.winograd import tile_winograd, winograd_tile
 from nncli.compiler.targets.target import FLOAT_PRODUCT, SMALL_WEIGHTS, DotProduct, Target
 
 
@@ -47,8 +47,8 @@ def _tile(build: Scheduler, layer: Product) -> None:
     direct = partial(_tile_directly, build, layer, dot, plan)
     # Only some targets would transform integer weights, so they could not share them.
     may_transform = dot is FLOAT_PRODUCT or not target.shares_weights
-    if may_transform and (size := winograd_size(target, layer, dot, plan)):
-        tile_winograd(build, layer, dot, plan, size, direct)
+    if may_transform and (tile := winograd_tile(target, layer, dot, plan)):
+        tile_winograd(build, layer, dot, plan, tile, direct)
     else:
         direct()
 

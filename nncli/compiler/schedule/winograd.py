@@ -1,12 +1,13 @@
-"""Winograd's algorithm for 3×3 convolutions, as Lavin and Gray apply it.
+"""Winograd's algorithm for filters of 3 or 5 taps a side, as Lavin and Gray apply it.
 
-Each tile of `size + 2` squared inputs is transformed, multiplied point by point with the
-transformed filter, and transformed back into `size` squared outputs. That takes 4 (for size 2)
-or 2.25 (for size 4) multiplications for each output instead of 9.
+Each tile of 4×4 or 6×6 inputs is transformed, multiplied point by point with the transformed
+filter, and transformed back. For a 3×3 filter, that gives 2×2 or 4×4 outputs, at 4 or 2.25
+multiplications each instead of 9. For a 5×5 filter, 6×6 inputs give 2×2 outputs, at 9 instead of
+25. An axis with one tap is left as it is.
 
 Integers stay exact. Their tiles are transformed in int16, by matrices of whole numbers, and the
-filter is scaled up until it has no fractions. The results are then 4 or 576 times too large, and
-are divided at the end. They may wrap around meanwhile, as long as 4 or 64 times a result would not.
+filter is scaled up until it has no fractions. The results are then up to 576 times too large, and
+are divided at the end. They may wrap around meanwhile, as long as 64 times a result would not.
 
 With floats, a tile's inputs are mixed and only cancel again up to rounding, so every result has an
 error in proportion to the whole tile. A layer therefore never comes here if a comparison or a
@@ -16,17 +17,18 @@ is not well above that error: an exact zero, or the neighbour of a huge value or
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from math import sqrt
+from math import prod, sqrt
 
 import numpy as np
 
 from nncli.compiler.ir.formulas import Formula, identity
 from nncli.compiler.ir.layers import MatMul, Product
 from nncli.compiler.ir.tiled import Matrix, Transform, WinogradInput, WinogradOutput
-from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal, packed_by
+from nncli.compiler.ir.views import Shape, View, allocate, ceil_div, deferred, literal, packed_by
 from nncli.compiler.schedule.bands import Band, tiled_for_a_band
 from nncli.compiler.schedule.blocks import ChannelBlocks
 from nncli.compiler.schedule.matmul import tile_matmul
@@ -34,13 +36,14 @@ from nncli.compiler.schedule.requantization import SumPlan, plan_sums
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.compiler.targets.target import LANE_BYTES, DotProduct, Target
 from nncli.model import Array
-from nncli.model.extents import estimate, minimum
+from nncli.model.extents import estimate, is_fixed, minimum
 from nncli.ops.numerics.dyadic import dyadic_rows
 
 # Points that are near 1 in magnitude keep the rounding error near a direct convolution's.
-POINTS = {2: (0, 1, -1), 4: (0, sqrt(0.5), -sqrt(0.5), sqrt(2), -sqrt(2))}
-INTEGER_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
-INTEGER_SCALES = {2: 2, 4: 24}
+POINTS = {4: (0, 1, -1), 6: (0, sqrt(0.5), -sqrt(0.5), sqrt(2), -sqrt(2))}
+"""By the inputs of a tile's side. The last point is at infinity."""
+INTEGER_POINTS = {4: (0, 1, -1), 6: (0, 1, -1, 2, -2)}
+INTEGER_SCALES = {1: 1, 4: 2, 6: 24}
 """On each axis, the common denominator of the filter's transform."""
 FEWEST_CHANNELS = 8
 TRANSFORM_COST = 6
@@ -57,40 +60,73 @@ CACHES_OF_POINTS = 16
 """Points of this many times the second-level cache cost more to fetch than the weights do."""
 
 
+@dataclass(frozen=True)
+class Tile:
+    """Each pair is for the rows and for the columns."""
+
+    taps: Shape
+    span: int
+
+    @property
+    def spans(self) -> Shape:
+        """Its inputs, and as many points."""
+        return tuple(self.span if taps > 1 else 1 for taps in self.taps)
+
+    @property
+    def sizes(self) -> Shape:
+        """Its outputs."""
+        return tuple(self.span - taps + 1 if taps > 1 else 1 for taps in self.taps)
+
+    @property
+    def divisor(self) -> int:
+        return prod(INTEGER_SCALES[span] for span in self.spans)
+
+    def count(self, batch: int, *sides: int) -> int:
+        return batch * prod(map(ceil_div, sides, self.sizes))
+
+    def matrices(self, is_float: bool) -> list[tuple[Matrix, ...]]:
+        """The pairs of transforms for the input, for the filter and for the output."""
+        make = _float_matrices if is_float else _integer_matrices
+        axes = (make(self.span, taps) if taps > 1 else (np.eye(1),) * 3 for taps in self.taps)
+        return list(zip(*axes, strict=True))
+
+
 def has_winograd_shape(layer: MatMul) -> bool:
     x = layer.input
-    is_3x3 = layer.batch_rank == 0 and x.rank == 6 and x.shape[3:5] == (3, 3)
-    if not is_3x3 or x.strides[1:3] != x.strides[3:5] or not layer.weights.is_constant:
+    if layer.batch_rank or x.rank != 6 or not layer.weights.is_constant:
         return False
     if layer.weights.element.is_compact_float:  # transformed, they would be 16 times as large
         return False
-    return min(x.shape[-1], layer.weights.shape[0]) >= FEWEST_CHANNELS
+    axes = [axis for axis in (1, 2) if x.shape[axis + 2] != 1]
+    slides = all(x.shape[n + 2] in (3, 5) and x.strides[n] == x.strides[n + 2] for n in axes)
+    return bool(axes) and slides and min(x.shape[-1], layer.weights.shape[0]) >= FEWEST_CHANNELS
 
 
-def winograd_size(target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan) -> int | None:
-    """The best size of tile. None where a direct convolution is as quick, or is needed."""
+def winograd_tile(target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan) -> Tile | None:
+    """The best tile. None where a direct convolution is as quick, or is needed."""
     if not has_winograd_shape(layer):
         return None
-    (batch, height, width, channels), depth = (
-        map(estimate, layer.output.shape),
-        layer.input.shape[-1],
-    )
+    *taps, depth = layer.input.shape[3:]
+    # Other filters gain less: no more than float16 gives, and nothing on short sequences.
+    if taps != [3, 3] and (target.is_relaxed or not is_fixed(*layer.output.shape[1:])):
+        return None
+    *pixels, channels = map(estimate, layer.output.shape)
     wide = _product_of_points(target, dot)
     slowdown, vector = dot.group / wide.group, target.lanes * wide.sums_per_register
     transforms = TRANSFORM_COST * slowdown * (max(depth, vector) + max(channels, vector))
 
-    def cost(size: int | None) -> float:
-        if size is None:
-            return 9 * depth * channels * (batch * height * width + WEIGHT_COST) / slowdown
-        tiles = batch * ceil_div(height, size) * ceil_div(width, size)
-        products = depth * channels * (tiles + WEIGHT_COST)
-        return 1.1 * (size + 2) ** 2 * (products + transforms * tiles)
+    def cost(tile: Tile | None) -> float:
+        if tile is None:
+            return prod(taps) * depth * channels * (prod(pixels) + WEIGHT_COST) / slowdown
+        products = depth * channels * (tile.count(*pixels) + WEIGHT_COST)
+        return 1.1 * prod(tile.spans) * (products + transforms * tile.count(*pixels))
 
-    sizes = sorted([None, *(size for size in POINTS if size <= min(height, width))], key=cost)
-    if dot.input.kind != "f":
-        return next(size for size in sizes if size is None or _stays_exact(layer, plan, size))
-    best = sizes[0]
-    return None if not best or layer.is_stepped or _is_designed(layer.weights) else best
+    tiles = (Tile(tuple(taps), span) for span in POINTS if span > max(taps))
+    fitting = (tile for tile in tiles if all(map(operator.le, tile.sizes, pixels[1:])))
+    ranked = sorted([None, *fitting], key=cost)
+    if dot.total.kind != "f":
+        return next(tile for tile in ranked if tile is None or _stays_exact(layer, plan, tile))
+    return None if not ranked[0] or layer.is_stepped or _is_designed(layer.weights) else ranked[0]
 
 
 def _product_of_points(target: Target, direct: DotProduct) -> DotProduct:
@@ -98,12 +134,11 @@ def _product_of_points(target: Target, direct: DotProduct) -> DotProduct:
     return direct if direct.input.kind == "f" else target.integer_products[-1]
 
 
-def _stays_exact(layer: MatMul, plan: SumPlan, size: int) -> bool:
+def _stays_exact(layer: MatMul, plan: SumPlan, tile: Tile) -> bool:
     """Whether the points fit in int16, and the results in int32 once they have no odd factor."""
-    to_points, filter_to_points, _ = _integer_matrices(size)
-    x, weights, divisor = layer.input.element, layer.weights.array(), INTEGER_SCALES[size] ** 2
+    x, weights, divisor = layer.input.element, layer.weights.array(), tile.divisor
     peaks = max(-x.lowest, x.highest), max(-int(weights.min()), int(weights.max()))
-    gains = (abs(matrix).sum(axis=1).max() ** 2 for matrix in (to_points, filter_to_points))
+    gains = (abs(np.kron(*pair)).sum(axis=1).max() for pair in tile.matrices(is_float=False)[:2])
     points_fit = all(peak * gain < 2**15 for peak, gain in zip(peaks, gains, strict=True))
     return points_fit and plan.largest_sum * (divisor & -divisor) < 2**31
 
@@ -123,7 +158,7 @@ def tile_winograd(
     layer: MatMul,
     dot: DotProduct,
     plan: SumPlan,
-    size: int,
+    tile: Tile,
     directly: Callable[[], None],
 ) -> None:
     """`directly` adds the layers for an image that turns out too small."""
@@ -133,19 +168,19 @@ def tile_winograd(
     else:
         layer = replace(layer, input=build.stored_input(layer.input, dot.input))
     batch, height, width, _ = layer.output.shape
-    tiles = batch * ceil_div(height, size) * ceil_div(width, size)
-    band = _band_height(build.target, layer, size, estimate(tiles))
-    margin = minimum(minimum(height, width) - size, tiles - (band or 0))
+    tiles = tile.count(batch, height, width)
+    band = _band_height(build.target, layer, prod(tile.spans), estimate(tiles))
+    margin = minimum(minimum(height - tile.sizes[0], width - tile.sizes[1]), tiles - (band or 0))
     build.either(
-        margin, partial(_add_winograd, build, layer, dot, plan, size, tiles, band), directly
+        margin, partial(_add_winograd, build, layer, dot, plan, tile, tiles, band), directly
     )
 
 
-def _band_height(target: Target, layer: MatMul, size: int, tiles: int) -> int | None:
+def _band_height(target: Target, layer: MatMul, points: int, tiles: int) -> int | None:
     """How many tiles to take through all three layers at once, so that their points stay in the
     cache. None if the tiles are few. Many weights are fetched again for each band, so it is tall.
     """
-    points, (channels, *_, depth) = (size + 2) ** 2, layer.weights.shape
+    channels, *_, depth = layer.weights.shape
     tile_bytes = points * (depth * layer.input.dtype.itemsize + channels * LANE_BYTES)
     weight_bytes = points * depth * channels * layer.input.dtype.itemsize
     if weight_bytes > 2 * target.l2_bytes:
@@ -162,30 +197,28 @@ def _add_winograd(
     layer: MatMul,
     dot: DotProduct,
     plan: SumPlan,
-    size: int,
+    tile: Tile,
     tiles: int,
     band_height: int | None,
 ) -> None:
-    is_integer = dot.input.kind != "f"
-    to_points, filter_to_points, from_points = (
-        _integer_matrices(size) if is_integer else _matrices(POINTS[size])
-    )
-    (_, height, width, channels), depth = layer.output.shape, layer.input.shape[-1]
-    image = layer.input.pick(3, 0).pick(3, 0).slice(1, 0, height + 2).slice(2, 0, width + 2)
+    is_float, count = dot.total.kind == "f", prod(tile.spans)
+    to_points, filter_to_points, from_points = tile.matrices(is_float)
+    channels, depth = layer.output.shape[-1], layer.input.shape[-1]
+    image = layer.input.pick(3, 0).pick(3, 0)
+    for axis, taps in enumerate(tile.taps, start=1):
+        image = image.slice(axis, 0, image.shape[axis] + taps - 1)
 
     def points(dtype: np.dtype[np.generic], channels: int) -> View:
         """`[point, tile, channels]`. A spare point keeps tiles out of each other's cache sets."""
-        spaced = allocate(
-            dtype, (len(to_points) ** 2 + 1, band_height or tiles, channels), (1, 0, 2)
-        )
-        return spaced.slice(0, 0, len(to_points) ** 2)
+        spaced = allocate(dtype, (count + 1, band_height or tiles, channels), (1, 0, 2))
+        return spaced.slice(0, 0, count)
 
-    spread = points(layer.input.dtype, depth)
-    forward = WinogradInput(output=spread, input=image, transform=_pairs_last(to_points))
+    spread, transforms = points(layer.input.dtype, depth), tuple(map(_pairs_last, to_points))
+    forward = WinogradInput(output=spread, input=image, transforms=transforms, sizes=tile.sizes)
     products = MatMul(
         output=points(dot.total, channels),
         input=spread,
-        weights=_filter_points(layer.weights, filter_to_points),
+        weights=_filter_points(layer.weights, np.kron(*filter_to_points)),
         bias=literal(np.zeros((1, channels), dot.total)),
         epilogue=Formula.trace(identity, dot.total),
     )
@@ -194,32 +227,33 @@ def _add_winograd(
     inverse = WinogradOutput(
         output=layer.output,
         input=products.output,
-        transform=_pairs_first(from_points),
-        divisor=INTEGER_SCALES[size] ** 2 if is_integer else 1,
+        transforms=tuple(map(_pairs_first, from_points)),
+        divisor=1 if is_float else tile.divisor,
         epilogue=layer.epilogue,
         operands=layer.operands,
         bias=blocks.packed(build, plan.bias),
         requantizer=plan.requantizer,
         parameters=blocks.parameters(plan),
     )
-    if not is_integer:
-        taps = blocks.split_axis(build, layer.weights, 0).transpose((0, 2, 3, 4, 1))
-        packing = blocks.packing(layer.weights, 0, lambda: np.arange(9 * depth)[:, None])
-        direct = image, packed_by(deferred(taps.element, taps.shape, taps.array), packing)
+    if is_float:
+        filter = blocks.split_axis(build, layer.weights, 0).transpose((0, 2, 3, 4, 1))
+        terms = prod(tile.taps) * depth
+        packing = blocks.packing(layer.weights, 0, lambda: np.arange(terms)[:, None])
+        direct = image, packed_by(deferred(filter.element, filter.shape, filter.array), packing)
         inverse = replace(inverse, direct=direct, has_short_weights=_are_short(layer.weights))
 
-    def tile(layer: Product) -> None:
+    def multiply(layer: Product) -> None:
         assert isinstance(layer, MatMul)
         tile_matmul(build, layer, dot, SumPlan(layer.bias))
 
     if band_height is None:
         build.add(forward)
-        tile(products)
+        multiply(products)
         build.add(inverse)
         return
     private = {view.buffer: replace(view.buffer) for view in (spread, products.output)}
     band = Band((tiles,), band_height, private)
-    body = forward, tiled_for_a_band(build, products, tile), inverse
+    body = forward, tiled_for_a_band(build, products, multiply), inverse
     build.add(band.layer(layer.output, [each.with_views(band.part) for each in body]))
 
 
@@ -228,16 +262,14 @@ def _are_short(weights: View) -> bool:
 
 
 def _filter_points(weights: View, to_points: Matrix) -> View:
-    both_axes = np.kron(to_points, to_points)
-
     def transform() -> Array:
-        taps = weights.array().transpose(1, 2, 0, 3).reshape(9, -1)
-        return np.asarray(both_axes @ taps, weights.dtype)
+        taps = weights.array().transpose(1, 2, 0, 3).reshape(to_points.shape[1], -1)
+        return np.asarray(to_points @ taps, weights.dtype)
 
-    return deferred(weights.dtype, (len(both_axes), weights.shape[0], weights.shape[3]), transform)
+    return deferred(weights.dtype, (len(to_points), weights.shape[0], weights.shape[3]), transform)
 
 
-def _matrices(points: Sequence[float]) -> tuple[Matrix, Matrix, Matrix]:
+def _matrices(points: Sequence[float], taps: int) -> tuple[Matrix, Matrix, Matrix]:
     """The transforms of the input, the filter and the output, by Toom-Cook interpolation."""
 
     def evaluation(terms: int) -> Matrix:
@@ -247,17 +279,21 @@ def _matrices(points: Sequence[float]) -> tuple[Matrix, Matrix, Matrix]:
     interpolation = np.linalg.inv(evaluation(len(points) + 1)).T.round(12)
     # Each row's last factor moves to the filter, whose transform is free.
     factors = _last_factors(interpolation)
-    return interpolation / factors, evaluation(3) * factors, evaluation(len(points) - 1).T
+    return interpolation / factors, evaluation(taps) * factors, evaluation(len(points) + 2 - taps).T
 
 
 def _last_factors(matrix: Array) -> Matrix:
     return np.array([[row[row != 0][-1]] for row in matrix])
 
 
-def _integer_matrices(size: int) -> tuple[Matrix, Matrix, Matrix]:
-    to_points, filter_to_points, from_points = _matrices(INTEGER_POINTS[size])
-    filter_to_points *= INTEGER_SCALES[size]
-    if size == 4:  # a corner tap would be multiplied by 576, so the output takes a share of that
+def _float_matrices(span: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
+    return _matrices(POINTS[span], taps)
+
+
+def _integer_matrices(span: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
+    to_points, filter_to_points, from_points = _matrices(INTEGER_POINTS[span], taps)
+    filter_to_points *= INTEGER_SCALES[span]
+    if span == 6:  # a corner tap would be multiplied by 576, so the output takes a share of that
         filter_to_points[-1] /= 4
         from_points[:, -1] *= 4
     return to_points.round(), filter_to_points.round(), from_points.round()

@@ -22,8 +22,8 @@ CYCLES_PER_POINT = 4
 GLANCE = 16
 """The channels of a pixel that are examined at once."""
 LOW_HALF = 0xFFFF
-PROBES = (0, 1, -2, -1)
-"""The rows and columns of the points that measure a tile. Every input reaches some of them."""
+PROBES = (0, 1, 4, 5)
+"""The rows and columns of the points that measure a 6×6 tile. Every input reaches some."""
 NOISE = 2.0**-19
 """Of a tile's measure: several times the largest error of its results."""
 DWARFED = 2.0**-11
@@ -37,69 +37,67 @@ CACHES_OF_IMAGE = 12
 
 
 def emit_winograd_input(kernel: Kernel, layer: WinogradInput) -> None:
-    image, points, span = layer.input, layer.output, layer.transform.size
+    image, points, (down, across) = layer.input, layer.output, layer.transforms
     images, height, width, channels = image.shape
+    outputs = images, height - down.span + layer.sizes[0], width - across.span + layer.sizes[1]
     lanes = min(kernel.target.vector_bytes // image.dtype.itemsize, channels)
     grid = [points.shape[1], ceil_div(channels, lanes)]
-    kernel.cycles = estimate(prod(grid)) * span**2 * CYCLES_PER_POINT
+    kernel.cycles = estimate(prod(grid)) * points.shape[0] * CYCLES_PER_POINT
 
     def load(pixel: Pointer) -> Value:
         _fetch_ahead(kernel, image, pixel)
         return decode(image.element, pixel.load(lanes))
 
     for (number,) in kernel.share(grid[:1]):
-        start, _ = _tile_at(kernel.first_row + number, span - 2, (images, height - 2, width - 2))
+        start, _ = _tile_at(kernel.first_row + number, layer.sizes, outputs)
         for block in kernel.repeat(grid[1]):
             channel = tile_start(block, lanes, channels)
             corner = moved(kernel.address(image), [*start, channel], image.strides)
-            halfway = _columns_transformed(
-                kernel, layer.transform, load, corner, image.strides[1:3]
-            )
+            rows = _transformed(kernel, layer.transforms, load, corner, image.strides[1:3])
             first = moved(kernel.address(points), [0, number, channel], points.strides)
-            for row in kernel.repeat(span):
-                own = moved(first, [row], [span * points.strides[0]]).opaque()
-                for column, value in enumerate(_apply(layer.transform, halfway(row))):
+            for row in kernel.repeat(down.size):
+                own = moved(first, [row], [across.size * points.strides[0]]).opaque()
+                for column, value in enumerate(rows(row)):
                     (own + column * points.strides[0]).store(value)
 
 
 def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
-    points, size = layer.input, layer.transform.size
+    points, (down, across) = layer.input, layer.transforms
     *extents, channels = layer.output.shape
     blocks, block_width = layer.bias.shape
     lanes, grid = kernel.target.lanes, points.shape[1:2]
     kernel.cycles = (
         estimate(prod(grid)) * blocks * points.shape[0] * block_width / lanes * CYCLES_PER_POINT
     )
-    strides = (size + 2) * points.strides[0], points.strides[0]
+    strides = across.span * points.strides[0], points.strides[0]
+    probes = list(product(range(down.span), range(across.span)))
+    if len(probes) > len(PROBES) ** 2:
+        probes = list(product(PROBES, PROBES))
 
     def load(lane: int, point: Pointer) -> Value:
         return (point + lane).load(min(lanes, channels - lane)).resize(lanes)
 
     for (number,) in kernel.share(grid):
-        corner, shared = _tile_at(kernel.first_row + number, size, extents)
+        corner, shared = _tile_at(kernel.first_row + number, (down.size, across.size), extents)
         may_be_exact = _has_short_inputs(kernel, layer, corner) if layer.has_short_weights else None
         for each in kernel.repeat(blocks):
             block = Block(kernel, layer, [each])
             channel = tile_start(each, block_width, channels)
             first = moved(kernel.address(points), [0, number, channel], points.strides)
-            halfway = [
-                _columns_transformed(kernel, layer.transform, partial(load, lane), first, strides)
+            by_vector = [
+                _transformed(kernel, layer.transforms, partial(load, lane), first, strides)
                 for lane in range(0, block_width, lanes)
             ]
-            # Floats have one vector to a block.
             least = [constant(kernel, np.inf, np.float32, lanes)] if layer.direct else []
-            for row in kernel.repeat(size, least):
-                lines = (_apply(layer.transform, vector(row)) for vector in halfway)
-                sums = [[_divided(total, layer.divisor) for total in line] for line in lines]
-                if layer.direct:
+            for row in kernel.repeat(down.size, least):
+                sums = [[_divided(n, layer.divisor) for n in rows(row)] for rows in by_vector]
+                if layer.direct:  # floats have one vector to a block
                     least[0] = least[0].minimum(_in_pairs(Value.minimum, list(map(abs, sums[0]))))
                 _store_rows(kernel, layer, block, sums, [*corner, channel], shared, row)
             if not layer.direct:
                 continue
-            places = product([probe % (size + 2) for probe in PROBES], repeat=2)
-            is_doubtful = _is_doubtful(
-                [load(0, moved(first, at, strides)) for at in places], *least
-            )
+            measured = [load(0, moved(first, at, strides)) for at in probes]
+            is_doubtful = _is_doubtful(measured, *least)
             with kernel.when(is_doubtful if may_be_exact is None else is_doubtful | may_be_exact):
                 _sum_directly(kernel, layer, each, [*corner, channel], shared)
 
@@ -128,9 +126,9 @@ def _is_doubtful(probes: Sequence[Value], least: Value) -> Value:
 
 
 def _in_pairs(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> Value:
-    """Reduces a power of two of values, without one long chain of dependent instructions."""
+    """Reduces values without one long chain of dependent instructions."""
     while len(values) > 1:
-        values = list(map(combine, values[::2], values[1::2]))
+        values = [*map(combine, values[::2], values[1::2]), *values[len(values) & -2 :]]
     return values[0]
 
 
@@ -148,7 +146,7 @@ def _store_rows(
     Tiles round differently, so a pixel must have one owner. A shared one is therefore stored over
     the tile's nearest own pixel, whose right value comes later.
     """
-    views, size = (layer.output, *layer.operands), layer.transform.size
+    views, size = (layer.output, *layer.operands), layer.transforms[1].size
     biases = [block.bias(vector) for vector in range(len(by_vector))]
     by_pixel = list(zip(*by_vector, strict=True))
     sums = [total + bias for pixel in by_pixel for total, bias in zip(pixel, biases, strict=True)]
@@ -175,9 +173,11 @@ def _has_short_inputs(kernel: Kernel, layer: WinogradOutput, corner: Sequence[In
     Each window holds one of the tile's middle pixels, so it is enough to look at those. Their first
     few channels nearly always settle it.
     """
-    image, middle = layer.direct[0], range(2, max(layer.transform.size, 3))
+    image, filter = layer.direct
+    axes = zip(filter.shape[1:3], layer.transforms, strict=True)
+    middles = (range(taps - 1, max(transform.size, taps)) for taps, transform in axes)
     depth, start = image.shape[-1], moved(kernel.address(image), corner, image.strides)
-    pixels = [moved(start, at, image.strides[1:]) for at in product(middle, repeat=2)]
+    pixels = [moved(start, at, image.strides[1:]) for at in product(*middles)]
     glance = min(GLANCE, depth)
 
     def rounds(pixel: Pointer) -> Value:
@@ -200,12 +200,13 @@ def _sum_directly(
     shared: Sequence[Index],
 ) -> None:
     """Computes one block of a tile again, as a plain convolution."""
-    (image, filter), size, lanes = layer.direct, layer.transform.size, kernel.target.lanes
+    (image, filter), (down, across), lanes = layer.direct, layer.transforms, kernel.target.lanes
+    rows, size = min(down.size, DIRECT_ROWS), across.size
     batch, top, left, _ = position
-    for turn in kernel.repeat(size // DIRECT_ROWS):
-        corner = [batch, top + turn * DIRECT_ROWS, left]
+    for turn in kernel.repeat(down.size // rows):
+        corner = [batch, top + turn * rows, left]
         start = moved(kernel.address(image), corner, image.strides)
-        sums = [constant(kernel, 0, np.float32, lanes)] * (DIRECT_ROWS * size)
+        sums = [constant(kernel, 0, np.float32, lanes)] * (rows * size)
         for tap in kernel.nest(filter.shape[1:4], sums):
             place = moved(kernel.address(filter), [number, *tap], filter.strides)
             weights = decode(filter.element, place.load(lanes))
@@ -214,46 +215,51 @@ def _sum_directly(
                 x = moved(first, divmod(pixel, size), image.strides[1:]).load()
                 sums[pixel] = weights.multiply_add(decode(image.element, x), total)
         block = Block(kernel, layer, [number])
-        _store_rows(kernel, layer, block, [sums], position, shared, turn * DIRECT_ROWS)
+        _store_rows(kernel, layer, block, [sums], position, shared, turn * rows)
 
 
-def _tile_at(number: Index, size: int, extents: Sequence[int]) -> tuple[list[Index], list[Index]]:
+def _tile_at(
+    number: Index, sizes: Sequence[int], extents: Sequence[int]
+) -> tuple[list[Index], list[Index]]:
     """A tile's image, top and left; and how many rows and columns it shares with earlier tiles."""
     images, *sides = extents
-    image, *places = unravel(number, [images, *(ceil_div(side, size) for side in sides)])
-    starts = [tile_start(place, size, side) for place, side in zip(places, sides, strict=True)]
+    image, *places = unravel(number, [images, *map(ceil_div, sides, sizes)])
+    starts = list(map(tile_start, places, sizes, sides))
     shared = [
         place * size - start if exact_quotient(side, size) is None else 0
-        for place, start, side in zip(places, starts, sides, strict=True)
+        for place, start, size, side in zip(places, starts, sizes, sides, strict=True)
     ]
     return [image, *starts], shared
 
 
-def _columns_transformed(
+def _transformed(
     kernel: Kernel,
-    transform: Transform,
+    transforms: Sequence[Transform],
     load: Callable[[Pointer], Value],
     corner: Pointer,
     strides: Sequence[int],
 ) -> Callable[[Index], list[Value]]:
-    """Transforms a tile's columns. Gives a function that loads a row of the results.
+    """Transforms a tile's columns. Gives a function that then transforms one row of the results.
 
     A tile would not fit the registers anyway, and loops make far less code to compile.
     """
-    span = transform.first.shape[1]
-    for column in kernel.loop(span):
+    down, across = transforms
+    columns = range(across.span)
+    if down.span == 1:
+        return lambda _: _apply(across, [load(corner + n * strides[1]) for n in columns])
+    for column in kernel.loop(across.span):
         top = moved(corner, [0, column], strides).opaque()
-        results = _apply(transform, [load(top + row * strides[0]) for row in range(span)])
+        results = _apply(down, [load(top + row * strides[0]) for row in range(down.span)])
         lanes, dtype = results[0].lanes, results[0].dtype
-        kept = kernel.stack(transform.size * span * lanes * dtype.itemsize).cast(dtype)
+        kept = kernel.stack(down.size * across.span * lanes * dtype.itemsize, dtype)
         for row, value in enumerate(results):
-            moved(kept, [row, column], [span * lanes, lanes]).store(value)
+            moved(kept, [row, column], [across.span * lanes, lanes]).store(value)
 
-    def load_row(row: Index) -> list[Value]:
-        first = moved(kept, [row], [span * lanes])
-        return [(first + column * lanes).load(lanes) for column in range(span)]
+    def transform_row(row: Index) -> list[Value]:
+        first = moved(kept, [row], [across.span * lanes])
+        return _apply(across, [(first + column * lanes).load(lanes) for column in columns])
 
-    return load_row
+    return transform_row
 
 
 def _apply(transform: Transform, values: Sequence[Value]) -> list[Value]:

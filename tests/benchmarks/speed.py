@@ -25,7 +25,6 @@ from pathlib import Path
 from tests import SHARED, vectors  # isort: skip  (first, as it limits NumPy's threads)
 
 import numpy as np
-from ai_edge_litert.interpreter import OpResolverType
 
 import nncli
 from nncli.compiler.codegen.function import Function, Module
@@ -42,7 +41,6 @@ from tests.benchmarks.timing import burst_medians
 from tests.onnx_models import save_light_model
 
 MODELS = SHARED / "models"
-MOBILENET = MODELS / "mobilenet_v2_1.0_224_quant.tflite"
 QUANTIZED = [
     "ad01_int8",
     "coco_ssd_mobilenet_v1_quant",
@@ -72,33 +70,6 @@ VECTOR_MOBILENET = "mobilenet_224_gender_basic_fixed"
 FIBONACCI_ITERATIONS = 100_000
 SILERO_SHAPES = {"input": (1, 576), "state": (2, 1, 128)}
 TOKENS = (32, 128, 384)
-
-MINIMAL_SCRIPT = """
-import sys
-import numpy as np
-from ai_edge_litert.interpreter import Interpreter
-interpreter = Interpreter(sys.argv[1], num_threads=1)
-interpreter.allocate_tensors()
-interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.load(sys.argv[2]))
-interpreter.invoke()
-print(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).argmax())
-"""
-# A child's peak memory starts at its parent's, so a small process stands in between.
-MEASURING_SCRIPT = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-COMPILING_SCRIPT = """
-import sys, time
-import nncli.runtime
-model = nncli.load(sys.argv[1])
-start = time.perf_counter()
-nncli.compile(model, ["cpu-jit"], cache=sys.argv[2])
-print(time.perf_counter() - start)
-"""
-
 
 RIVALS = {".tflite": litert, ".onnx": onnx_runtime}
 
@@ -244,42 +215,6 @@ def standalone(arguments, folder):
         print(f"{work.name:36}C program over cpu-jit: {statistics.median(ratios):.2f}")
 
 
-def python(script, *arguments):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return list(map(float, subprocess.check_output(command).split()))
-
-
-def start_up(_arguments, folder):
-    # An installed package has its bytecode, whatever this shell says.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
-    model, image = folder / "mobilenet.nnm", folder / "image.npy"
-    nncli.save(nncli.load(MOBILENET), model)
-    inputs = seeded_inputs(nncli.load(model))
-    np.save(image, inputs[0])
-
-    reference = litert(
-        MOBILENET, inputs, 1, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-    )
-    inference = burst_medians([reference], 0, 0)[0]
-    for state in ("cold", "warm"):
-        runs = [python(COMPILING_SCRIPT, model, folder / f"cache{n}")[0] for n in range(3)]
-        seconds = statistics.median(runs)
-        share = f"{seconds / inference:.2f} inferences of LiteRT's reference kernels"
-        print(f"{state} compile of MobileNet v2 in a new process: {seconds:.3f} s, {share}")
-
-    ours = [Path(sys.executable).with_name("nncli"), "run", model, "--input", image]
-    ours += ["--cache-dir", folder / "cache0"]
-    theirs = [sys.executable, "-c", MINIMAL_SCRIPT, MOBILENET, image]
-    runs = [[python(MEASURING_SCRIPT, *command) for command in (ours, theirs)] for _ in range(11)]
-    (our_time, our_peak), (their_time, their_peak) = np.median(runs, axis=0)
-    times = f"{our_time:.3f} s over {their_time:.3f} s = {our_time / their_time:.2f}"
-    peaks = (
-        f"{our_peak / 1024:.0f} MiB over {their_peak / 1024:.0f} MiB = {our_peak / their_peak:.2f}"
-    )
-    print(f"warm `nncli run` over a minimal LiteRT script: {times}; peak memory {peaks}")
-
-
 def peak_rate(integer):
     """Multiply-accumulates a second of one core, on values that never leave its registers."""
     target, code, turns = chosen_target(), Function(), 200_000
@@ -328,7 +263,7 @@ def share_of_peak(arguments, folder):
                 )
 
 
-SECTIONS = {"latency": latency, "start": start_up, "peak": share_of_peak, "library": standalone}
+SECTIONS = {"latency": latency, "peak": share_of_peak, "library": standalone}
 
 
 def main():

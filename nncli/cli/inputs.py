@@ -3,16 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import partial
 
 import click
 
 from nncli.cli import options
 from nncli.cli.values import numbers
-from nncli.container.state import changed_alike
+from nncli.container.state import resized_alike
 from nncli.errors import ProblemsFound, warn
-from nncli.model import Array, Model, Shape
-from nncli.rewrite.resizing import needs_resizing, resized
+from nncli.model import Array, Model
+from nncli.rewrite.resizing import needs_resizing
 from nncli.runtime import Planner
 from nncli.runtime.execution.streaming import silence
 from nncli.tensors import ImageLayout, ReadOptions, Resize, Values, read_inputs
@@ -94,16 +93,11 @@ def plan_for_shapes(
     if not is_resized and all(operand.dims is not None for operand in operands):
         return planner
     try:
-        return compiler.plan(changed_alike(model, partial(_resized, shapes=shapes)), devices)
+        return compiler.plan(resized_alike(model, shapes), devices)
     except ProblemsFound:
         if is_resized:
             raise
         return planner  # the model is valid, so let the run report that the inputs are wrong
-
-
-def _resized(model: Model, shapes: Sequence[Shape]) -> Model:
-    """Any further inputs are the model's state, which keeps its shape."""
-    return resized(model, [*shapes, *[None] * (len(model.main.inputs) - len(shapes))])
 
 
 def _inputs(

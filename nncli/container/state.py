@@ -5,7 +5,7 @@ streaming form is a model of its own. Files keep it as metadata, without the mai
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from math import prod
@@ -18,8 +18,9 @@ from nncli.container.records import Fields, Record, items_of, within
 from nncli.container.versions import VERSION, lowest_version
 from nncli.container.writing import describe
 from nncli.errors import BadData
-from nncli.model import Array, Model, Operand, Source, known_dtype
+from nncli.model import Array, Model, Operand, Shape, Source, known_dtype
 from nncli.model.source import Deferred
+from nncli.rewrite.resizing import resized
 
 ENTRY = Record({"of": str}, problem=str, version=int, model=dict, blobs=list, initial=list)
 
@@ -48,6 +49,15 @@ def changed_alike(model: Model, change: Callable[[Model], Model]) -> Model:
         return replace(before, model=change(before.model))
 
     return with_streaming(changed, make)
+
+
+def resized_alike(model: Model, shapes: Sequence[Shape]) -> Model:
+    """`resized`, for a model and its streaming form. The state keeps its shape."""
+
+    def change(form: Model) -> Model:
+        return resized(form, [*shapes, *[None] * (len(form.main.inputs) - len(shapes))])
+
+    return changed_alike(model, change)
 
 
 def streaming(model: Model) -> Streaming:

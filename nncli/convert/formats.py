@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from weakref import WeakKeyDictionary
 
-from nncli.container.state import changed_alike
+from nncli.container.state import changed_alike, resized_alike
 from nncli.convert import memory
 from nncli.convert.options import ImportOptions
 from nncli.errors import (
@@ -30,7 +30,7 @@ from nncli.errors import (
 )
 from nncli.files import PathLike, file_identity, reading, write_atomically
 from nncli.model import ExtensionCode, Model
-from nncli.rewrite.resizing import at_default_size, resized
+from nncli.rewrite.resizing import at_default_size
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -85,7 +85,7 @@ def with_options(model: Model, options: ImportOptions) -> Model:
     if options.relaxed:
         model = replace(model, relaxed=True)
     if options.input_shapes:
-        model = changed_alike(model, partial(_with_shapes, shapes=options.input_shapes))
+        model = _with_shapes(model, options.input_shapes)
     if options.dynamic_range:
         from nncli.rewrite.dynamic_range import with_quantized_inputs  # it loads declarations
 
@@ -188,4 +188,4 @@ def _with_shapes(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> Model:
     for name in shapes.keys() - aliases.keys():
         raise BadData(f'the model has no input "{name}"', suggest(name, aliases))
     by_name = {aliases[name]: shape for name, shape in shapes.items()}
-    return resized(model, [by_name.get(name) for name in model.main.input_names])
+    return resized_alike(model, [by_name.get(name) for name in model.main.input_names])

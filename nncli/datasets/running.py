@@ -174,7 +174,9 @@ class DataSetRun:
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
             with self._outputs.replacing([f"{name}.npz"]):
-                save_tensors(output, result.outputs)
+                # Waiting for the disk can outlast a run. One that a power failure cuts short has
+                # another size than its record, and so is made again.
+                save_tensors(output, result.outputs, durable=False)
             if result.picture:
                 with (
                     self._outputs.replacing([f"{name}.png"]),

@@ -147,7 +147,7 @@ def _image_shape(image: Image, destination: Destination, layout: ImageLayout) ->
 
 
 def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) -> Array:
-    """[height, width, channel] in float32, from 0 to 255."""
+    """[height, width, channel] from 0 to 255, in uint8 or, if they have more bits, in float32."""
     from PIL import Image, ImageOps
 
     if image.mode == "F":
@@ -156,7 +156,7 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
         image = Image.fromarray(_deep_grey_levels(image))
     elif image.has_transparency_data and channels < 4:
         image = on_white(image).convert(MODES[channels])
-    else:
+    elif image.mode != MODES[channels]:
         try:
             image = image.convert(MODES[channels])
         except ValueError as error:
@@ -167,12 +167,12 @@ def _pixels(image: Image, size: tuple[int, int], channels: int, resize: Resize) 
         image = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
     else:
         image = image.resize((width, height), Image.Resampling.BILINEAR)
-    pixels = np.atleast_3d(np.asarray(image, np.float32))
+    pixels = np.atleast_3d(np.asarray(image))
     if pixels.shape[-1] < channels:  # deep grey, which Pillow cannot hold in colour
         pixels = np.dstack([pixels] * 3 + [np.full_like(pixels, WHITE)])[..., :channels]
     if (width, height) == size:
         return pixels
-    boxed = np.full((size[1], size[0], channels), BAR_GREY, np.float32)
+    boxed = np.full((size[1], size[0], channels), BAR_GREY, pixels.dtype)
     boxed[..., 3:] = WHITE  # opaque
     boxed[top : top + height, left : left + width] = pixels
     return boxed
@@ -251,6 +251,9 @@ def warn_of_fractions(mean: Array, std: Array) -> None:
 def _normalized(
     pixels: Array, destination: Destination, wanted: Preprocessing, is_flagged: bool
 ) -> tuple[Array, Values]:
+    if not wanted.normalizes and pixels.dtype == destination.dtype == np.uint8:
+        return pixels, Values.STORED
+    pixels = pixels.astype(np.float32)
     if wanted.normalizes:
         channels, whose = pixels.shape[-1], "--" if is_flagged else "the model's own "
         mean, std = (np.array(n, np.float32) for n in (wanted.mean or [0], wanted.std or [1]))
@@ -266,7 +269,10 @@ def _normalized(
             )
         if is_flagged:
             warn_of_fractions(mean, std)
-        return (pixels - mean) / std, Values.REAL
+        # NumPy is slow to repeat so short an axis, so it gets whole rows.
+        pixels -= np.broadcast_to(mean, pixels.shape[1:]).copy()
+        pixels /= np.broadcast_to(std, pixels.shape[1:]).copy()
+        return pixels, Values.REAL
     if destination.dtype.kind == "f":
         return pixels / WHITE, Values.REAL
     if destination.dtype.itemsize > 2:

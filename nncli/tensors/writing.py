@@ -60,10 +60,10 @@ _SINGLE_WRITERS = {
 OUTPUT_ENDINGS = (*_BUNDLE_WRITERS, *_SINGLE_WRITERS)
 
 
-def save_tensors(path: PathLike, arrays: Mapping[str, Array]) -> None:
+def save_tensors(path: PathLike, arrays: Mapping[str, Array], durable: bool = True) -> None:
     """Writes arrays as they are, in the format that the ending names."""
     _require_fit(path, list(arrays))
-    with write_atomically(path) as file:
+    with write_atomically(path, durable) as file:
         if ending(path) in _BUNDLE_WRITERS:
             _BUNDLE_WRITERS[ending(path)](arrays, file)
         else:

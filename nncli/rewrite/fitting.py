@@ -1,7 +1,7 @@
 """Finding input shapes at which a graph with open extents is valid."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 
 from nncli.graph import validate
@@ -11,6 +11,7 @@ from nncli.rewrite.sizing import related, with_sizes
 
 STEPS = (*range(1, 513), *(2**n for n in range(10, 21)))  # by which an extent may be raised
 STARTS = (1, 2, 4, 8, 32, 64, 256, 1024)
+MOST_UNEVEN_STARTS = 8
 
 Values = dict[Atom, int]
 
@@ -40,8 +41,14 @@ class Fitter:
 
     def smallest(self) -> list[Dims] | None:
         """A rule that has no formula may be met only from a larger start."""
-        starts = ([(start,) * len(shape) for shape in self._shapes] for start in STARTS)
-        return next(filter(None, map(self.fitted, starts)), None)
+        first, *larger = ([(start,) * len(shape) for shape in self._shapes] for start in STARTS)
+        return next(filter(None, map(self.fitted, [first, *self._uneven_starts(), *larger])), None)
+
+    def _uneven_starts(self) -> Iterator[list[Dims]]:
+        """One extent is 2, as a decoder's mask must be to cover a past token and a new one."""
+        free = dict.fromkeys(n for dims in self._shapes for n in dims[::-1] if not is_fixed(n))
+        for extent in islice(free, MOST_UNEVEN_STARTS):
+            yield [tuple(1 + (n == extent) for n in shape) for shape in self._shapes]
 
     def fitted(self, least: Sequence[Dims]) -> list[Dims] | None:
         """An extent that is fixed, or that follows from the others, may be below its least."""

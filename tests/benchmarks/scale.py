@@ -5,6 +5,7 @@ python -m tests.benchmarks.scale
 
 import tempfile
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,12 +38,17 @@ def stages(path):
     model = nncli.load(path)
     planner = Planner(model, ["nnapi-reference"])
     x = np.ones(model.main.operands[model.main.inputs[0]].shape, np.float32)
+
+    def anew():
+        """A graph is validated only once."""
+        return replace(model, main=replace(model.main))
+
     return {
         "load": lambda: nncli.load(path),
-        "validate": lambda: nncli.validate(model),
+        "validate": lambda: nncli.validate(anew()),
         # With a device that takes every other operation of the long model.
         "validate and partition": lambda: Planner(
-            model, [FakeDriver("npu", "ADD"), "nnapi-reference"]
+            anew(), [FakeDriver("npu", "ADD"), "nnapi-reference"]
         ).plan(),
         "prepare and run": lambda: CompiledModel(planner, Options()).run([x]),
     }

@@ -23,6 +23,11 @@ from nncli.report.strict_json import error_data, print_json
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.bench import ROUNDS, BenchSubject, ModelTimings, benchmark
 
+_OWN_INPUTS = (
+    "the inputs were random, with any open extents as small as their shapes allow; "
+    "give your own with --input, or other extents with --input-shape"
+)
+
 
 @dataclass(frozen=True)
 class _Gates:
@@ -154,13 +159,19 @@ def bench_command(
 
     def contender(model: Model, arrays: list[Array | None], driver: Driver | None) -> BenchSubject:
         others = [other for other in behind if driver and other.info.name != driver.info.name]
+        model = replace(model, main=replace(model.main))  # a new graph, so it is validated anew
         start = perf_counter()
         compiled = compiler.compile(model, None if driver is None else [driver, *others])
         compile_seconds = perf_counter() - start
         if driver and driver.info.name not in operations_by_device(compiled):
             raise BadData("it takes no operation of the model, so only its fallback would be timed")
         infer = partial(compiled.run, arrays, timeout=timeout, loop_timeout=loop_timeout)
-        return BenchSubject.warmed_up(compiled, compile_seconds, infer)
+        try:
+            return BenchSubject.warmed_up(compiled, compile_seconds, infer)
+        except (BadData, OpFailed) as error:
+            if not (inputs.arguments or error.fix):
+                error.fix = _OWN_INPUTS
+            raise
 
     rivals: list[Driver | None] = [*named] or [None]
     models = [ModelTimings(path, stored_bytes(path)) for path in paths]

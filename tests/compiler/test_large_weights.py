@@ -2,6 +2,8 @@
 
 import errno
 import io
+import subprocess
+import sys
 import tempfile
 
 import numpy as np
@@ -61,3 +63,23 @@ def test_only_an_untouched_archive_is_recognised(form, count):
     longer = bytes(form([*members, archive.Member("mine.o", Rope(b"mine"), [])]))
     for changed in content[:-1], content + b"\n", content[:-9] + b"?" + content[-8:], longer, b"":
         assert not archive.is_untouched_archive(io.BytesIO(changed), "m_run")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on address space")
+def test_a_memory_cap_stops_llvm_with_an_error():
+    script = """if True:
+        import resource
+        from nncli.compiler.codegen.llvm import binding, compile_object
+        from nncli.compiler.standalone.platforms import PLATFORMS
+        text = "".join(
+            f"define i32 @f{n}() {{ ret i32 0 }}\\n" for n in range(50_000)
+        )
+        binding()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**23, -1))
+        try:
+            compile_object(text, PLATFORMS["aarch64-android"].machine)
+        except MemoryError:
+            print("refused")
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "refused\n"

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from nncli.compiler.targets.target import Machine
+
+LEAST_BYTES, BYTES_PER_CHARACTER = 16 << 20, 16  # about twice what LLVM takes for a module's text
 
 
 @cache
@@ -41,8 +44,17 @@ def compile_assembly(text: str, machine: Machine) -> str:
     return str(_emit(text, machine, "emit_assembly"))
 
 
+def _require_room(nbytes: int) -> None:
+    """Under a memory cap, LLVM would abort the process. Untouched pages cost nothing."""
+    try:
+        mmap.mmap(-1, nbytes).close()
+    except OSError:
+        raise MemoryError from None
+
+
 def _emit(text: str, machine: Machine, method: str) -> Any:
     llvm = binding()
+    _require_room(LEAST_BYTES + BYTES_PER_CHARACTER * len(text))
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,

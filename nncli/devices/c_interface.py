@@ -184,5 +184,5 @@ SUPPORT_LIBRARY_TABLE = (
     "Compilation_setCachingFromFds",
     "Device_getNumberOfCacheFilesNeeded",
     "Device_getPerformanceInfo",
-    "Device_forEachOperandTypePerformanceInfo",
+    "Device_forEachOperandPerformanceInfo",
 )

@@ -11,7 +11,7 @@ from nncli.devices.remote.script import WORD_BYTES
 from nncli.model import OperandType
 
 RELAXED_TENSOR, IF, WHILE = 1, 2, 3
-BY_KIND, BY_TYPE = "Device_getPerformanceInfo", "Device_forEachOperandTypePerformanceInfo"
+BY_KIND, BY_TYPE = "Device_getPerformanceInfo", "Device_forEachOperandPerformanceInfo"
 WORST = Cost(*[float(np.finfo(np.float32).max)] * 2)  # NNAPI's cost for a type that is not listed
 # The callback takes a type and two floats as one structure. Of the registers that `record` keeps,
 # Arm passes it in the first two, and x86 in the first and the last.
@@ -26,7 +26,8 @@ def stated_costs(library: Library, device: int) -> Performance:
         for kind, place in zip(kinds, places, strict=True):
             script.require(BY_KIND, library.function(BY_KIND), device, kind, place)
         script.call(runner["memset"], runner["records"], 0, RECORDS_BYTES)
-        script.require(BY_TYPE, library.function(BY_TYPE), device, 0, runner["record"])
+        # The callback needs no context, but a null one is refused.
+        script.require(BY_TYPE, library.function(BY_TYPE), device, records, runner["record"])
         script.call(runner["memcpy"], records, runner["records"], RECORDS_BYTES)
     reply = library.run(script, attempt)
 

@@ -42,6 +42,7 @@ static int get_cost(const char *device, int32_t kind, Cost *cost) { *cost = (Cos
 
 static int each_cost(const char *device, void *context, void (*callback)(TypeCost, void *))
 {
+    if (!context) return BAD_DATA;
     callback((TypeCost){TENSOR_FLOAT32, {0.5f, 0.25f}}, context);
     callback((TypeCost){TENSOR_QUANT8_ASYMM, {2.f, 3.f}}, context);
     return 0;

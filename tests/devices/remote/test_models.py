@@ -13,6 +13,7 @@ from nncli.errors import MissedDeadline, OpFailed, OutOfMemory
 from nncli.graph import Builder
 from nncli.graph.operand_rules import PER_CHANNEL
 from nncli.model import ChannelQuantization, OperandType, constant, tensor
+from nncli.ops import extra
 from nncli.ops.arguments import F32, I32, Q8
 from tests import ROOT
 from tests.cli.harness import cli_json
@@ -60,7 +61,9 @@ def test_per_channel_weights_give_exact_results(devices, name):
     channels = ChannelQuantization(0, (0.01, 0.002, 0.03, 0.004))
     weights = constant(random.integers(-127, 128, (4, 3, 3, 3)), PER_CHANNEL, channels=channels)
     y = tensor(Q8, scale=4.0, zero_point=100)
-    model = b.model(b.add("CONV_2D", x, weights, constant([5, -7, 900, 0]), output=y))
+    model = b.model(
+        b.add("CONV_2D", x, weights, constant([5, -7, 900, 0]), padding="VALID", output=y)
+    )
     image = random.integers(0, 256, (1, 6, 6, 3), np.uint8)
     expected = run(model, "nnapi-reference", image)
     assert len(np.unique(expected)) > 20
@@ -87,16 +90,20 @@ def test_open_inputs(devices, name):
         assert np.array_equal(compiled.run([x])["y"], abs(x))
 
 
-@on_both
-def test_an_output_whose_shape_the_data_decides(devices, name):
+def test_an_output_whose_shape_an_input_gives(devices):
     b = Builder()
     x, shape = b.input("x", F32, [6]), b.input("shape", I32, [2])
-    model = b.model(*b.operation("RESHAPE", [x, shape], [tensor(F32, [None, None])]))
+    model = b.model(*b.operation("RESHAPE", [x, shape], [tensor(F32, None)]))
     for dims in ([2, 3], [6, 1]):
-        assert (
-            run(model, devices[name], np.arange(6), dims).tolist()
-            == np.arange(6).reshape(dims).tolist()
-        )
+        y = run(model, devices["nnapi-reference"], np.arange(6), dims)
+        assert y.tolist() == np.arange(6).reshape(dims).tolist()
+
+
+def test_compiled_code_tells_the_shape_that_the_data_decides(devices):
+    b = Builder()
+    model = b.model(b.add(extra.NONZERO, b.add("LESS", b.input("x", F32, [3]), [0.0])))
+    assert run(model, devices["cpu-jit"], X).tolist() == [[0], [2]]
+    assert run(model, devices["cpu-jit"], -X).tolist() == [[1]]
 
 
 def test_an_unknown_output_keeps_to_the_memory_limit(devices):

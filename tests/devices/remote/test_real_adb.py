@@ -9,7 +9,7 @@ import pytest
 
 from tests import ROOT
 from tests.checking import planted
-from tests.cli.models import SAMPLES
+from tests.cli.models import DIGITS, REFERENCE, SAMPLES
 from tests.plans import HIDDEN_PROFILES
 
 pytestmark = pytest.mark.slow
@@ -93,7 +93,7 @@ def test_random_graphs_pass(beside_phone):
 def test_each_planted_fault_is_caught(beside_phone, with_plug_ins, name):
     cause, *commands = PLANTED.get(name, ("", SPECS, FUZZ, COMPARE))
     for command in commands:
-        devices = "-d", f"adb:{with_plug_ins}:{name}", *REFERENCE
+        devices = "-d", f"adb:{with_plug_ins}:{name}", "-d", REFERENCE
         result = beside_phone("-m", "nncli", *command, *devices, "--json", devices=name)
         report = report_of(result, status=name in PLANTED)
         assert cause in result.stdout
@@ -106,7 +106,8 @@ def test_the_fibonacci_extension(beside_phone):
         from tests.devices.fibonacci_scenarios import SCENARIOS, outcome
 
         devices = [open_device(f"adb:{name}") for name in ("sample-fibonacci", "nnapi-reference")]
-        print(sum(outcome(model, n, devices) == result for model, n, _, result in SCENARIOS.values()))
+        cases = SCENARIOS.values()
+        print(sum(outcome(model, n, devices) == result for model, n, _, result in cases))
     """
     assert report_of(beside_phone("-c", script, devices="sample-fibonacci")) == 8
 

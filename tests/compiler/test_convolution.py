@@ -277,3 +277,18 @@ def test_rows_go_in_pairs_where_the_cpu_multiplies_matrices(type, rows, together
     net = Net(type)
     y = net.weighted("FULLY_CONNECTED", net.feed((rows, 117)), (37, 117))
     assert net.check(TARGETS["neon-i8mm"], y).program.layers[-1].dot.rows == together
+
+
+@pytest.mark.parametrize("type", TYPES, ids=str)
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_a_depthwise_filter_of_one_tap_joins_the_layer_before_it(type, layout):
+    net, named = Net(type), {"padding": "VALID", "nchw": layout == "NCHW"}
+    x = net.weighted("CONV_2D", net.feed((2, 21, 21, 21)), (21, 1, 1, 21), **named)
+    weights = net.weights(x, (1, 1, 1, 21), channel_axis=3)
+    if type is not F32:
+        filter = constant(np.full((1, 1, 1, 21), 37), type, scale=0.02, zero_point=3)
+        weights = filter, constant([-211] * 21, scale=x.operand.scale * filter.scale)
+    y = net.add(
+        "DEPTHWISE_CONV_2D", x, *weights, activation="RELU", output=net.result(0.2), **named
+    )
+    assert ("depthwise" in kinds(net.check(None, y))) == (type is not F32 and layout == "NCHW")

@@ -44,6 +44,10 @@ def _depthwise(context: Context, op: Weighted, window: Window, weights: View) ->
         x = context.copy(allocate(x.element, x.shape), x)
     repeated = context.reshape(x.insert(4, op.channels // x.shape[3]), (*x.shape[:3], op.channels))
     windows = patches(context, repeated, window)
+    if weights.shape[:2] == (1, 1) and not op.x.quantized:  # a `Map` can join the layer before it
+        activate, pixels = clamp(op.bounds, op.y), windows.pick(4, 0).pick(3, 0)
+        operands = pixels, weights.pick(0, 0), context[op.bias]
+        return context.map(element_of(op.y), lambda x, w, bias: activate(x * w + bias), *operands)
     return context.add(_product(Depthwise, context, op, windows, weights))
 
 

@@ -12,6 +12,7 @@ from nncli.compiler.ir.views import View
 from nncli.compiler.lowering.operands import HALF_TYPES, element_of
 from nncli.model import Array
 from nncli.ops import Op, Value
+from nncli.ops.families.convolution import DepthwiseConv2D
 from nncli.ops.numerics.quantization import centred
 from nncli.ops.numerics.tables import rescaling_table
 
@@ -60,6 +61,8 @@ def tabulate(op: Op, views: dict[Value, View], known: dict[View, Tabulation]) ->
 
     So `x * logistic(x)` is one table, and so is a float function between two conversions.
     """
+    if isinstance(op, DepthwiseConv2D) and _only_rescales(op):
+        return _rescaled(op, known.get(views[op.x]) or Tabulation.of(views[op.x], op.x))
     if op.name not in ELEMENTWISE:
         return None
     sources, arguments = set(), []
@@ -83,6 +86,28 @@ def tabulate(op: Op, views: dict[Value, View], known: dict[View, Tabulation]) ->
         results = results.astype(np.float16)
     source, lowest = sources.pop()
     return Tabulation(source, lowest, centred(results, op.y) if op.y.quantized else results)
+
+
+def _only_rescales(op: DepthwiseConv2D) -> bool:
+    """One weight for all channels and no window, which is how TFLite's QUANTIZE is imported."""
+    filter, bias = op.filter.constant, op.bias.constant
+    if not op.x.quantized or op.filter.operand.channels or filter is None or bias is None:
+        return False
+    sweeps = op.window.rows, op.window.columns
+    has_no_window = all((s.taps, s.stride, s.before, s.after) == (1, 1, 0, 0) for s in sweeps)
+    keeps_shape = op.x.dims == op.y.dims and not op.x.nchw
+    return has_no_window and keeps_shape and not (np.ptp(filter) or np.ptp(bias))
+
+
+def _rescaled(op: DepthwiseConv2D, table: Tabulation) -> Tabulation | None:
+    filter, bias = op.filter.constant, op.bias.constant
+    assert filter is not None and bias is not None
+    if table.source.shape != op.y.dims:
+        return None
+    weight = int(filter.flat[0]) - op.filter.zero_point
+    sums = (table.results.astype(np.int64) * weight + bias[0]).astype(np.int32)
+    low, high = (int(bound) - op.y.zero_point for bound in op.bounds)
+    return table._replace(results=op.multiplier.apply(sums).clip(low, high))
 
 
 def through_table(build: ProgramBuilder, view: View, x: Value, y: Value, by_byte: Array) -> View:

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+import nncli
 from nncli.compiler.ir.printer import program_text
 from nncli.compiler.ir.tiled import Banded
 from nncli.compiler.passes.memory import plan_memory
 from nncli.compiler.pipeline import optimize
 from nncli.graph import validate
-from tests.compiler.harness import F32, S8, U8, Net, kinds, on_each_target
+from tests.compiler.c_programs import ARM_MAX, CORTEX_A53, X86, run_libraries
+from tests.compiler.harness import F32, S8, U8, Net, assert_same, kinds, on_each_target
 from tests.compiler.isas import FASTEST
 
 SAME, VALID = {"padding": "SAME"}, {"padding": "VALID"}
@@ -117,3 +119,21 @@ def test_bands_need_less_memory_than_the_image():
     model = net.model(block(net, net.feed((1, 1024, 64, 8)), wide=96, **SAME))
     offsets = plan_memory(optimize(validate(model).model.main, FASTEST))
     assert max(at + buffer.nbytes for buffer, at in offsets.items()) < 1024 * 64 * 96 * 4 / 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "system, isa", [(X86, "all"), (ARM_MAX, "all"), (CORTEX_A53, "neon")], ids=["x86", "max", "a53"]
+)
+def test_bands_in_a_library(system, isa, tmp_path):
+    work = []
+    for type in (F32, S8):
+        net = Net(type)
+        y = block(net, net.feed((1, 170, 101, 17)), wide=67, **SAME)
+        for taps in (3, 3), (5, 5), (1, 3):
+            y = net.weighted("CONV_2D", y, (33, *taps, y.operand.shape[-1]), **SAME)
+        work.append((net.model(y), net.values))
+    results = run_libraries(work, system.require(), isa, tmp_path)
+    for (model, inputs), (code, outputs) in zip(work, results, strict=True):
+        assert code == 0
+        assert_same(outputs, nncli.compile(model, ["nnapi-reference"]).run(inputs).values())

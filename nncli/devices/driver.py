@@ -188,6 +188,7 @@ class RemotelyTimed(Driver, Protocol):
 
 
 def timings_of(driver: Driver) -> Timings | None:
+    driver = getattr(driver, "__wrapped__", driver)
     is_remote = Capability.REMOTE in capabilities_of(driver)
     return cast(RemotelyTimed, driver).timings if is_remote else None
 

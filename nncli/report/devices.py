@@ -31,7 +31,7 @@ def show_devices(devices: Sequence[Driver | Unavailable]) -> None:
     if folded:
         about = "profiles that take exactly what feature level N allows"
         rows.append([("feature-level-N", NAME), "profile", f"1-{len(folded)}", about])
-    Terminal().table(["device", "type", ">level", "about"], rows)
+    Terminal().table(["=device", "type", ">level", "about"], rows)
 
 
 def _rows(info: DeviceInfo) -> list[list[Piece]]:

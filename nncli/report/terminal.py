@@ -70,9 +70,13 @@ class Terminal(Console, Lines):
             self.print(text(" " * (indent + HANG * bool(position)), part), soft_wrap=True)
 
     def table(self, headers: Iterable[str], rows: Iterable[Iterable[Piece]]) -> None:
-        """Prints a table. A header that starts with ">" is of a column aligned to the right."""
+        """Prints a table. A header that starts with ">" is of a column aligned to the right.
+
+        One that starts with "=" is of names to copy, which are folded only past half the width.
+        """
+        headers = list(headers)
         columns = [
-            Column(h.lstrip(">"), justify="right" if h[:1] == ">" else "left", overflow="fold")
+            Column(h.lstrip(">="), justify="right" if h[:1] == ">" else "left", overflow="fold")
             for h in headers
         ]
         has_headers = any(column.header for column in columns)
@@ -81,6 +85,9 @@ class Terminal(Console, Lines):
         )
         for row in rows:
             table.add_row(*map(text, row))
+        for header, column in zip(headers, columns, strict=True):
+            if header.startswith("="):
+                column.no_wrap = all(len(str(cell)) <= self.width // 2 for cell in column.cells)
         indented = Padding(table, (0, 0, 0, 2), expand=False)
         for segments in self.render_lines(indented, pad=False):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, median
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 
-from nncli.devices.driver import timings_of
 from nncli.errors import NnapiError
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.execution.compilation import CompiledModel
 from nncli.runtime.profiling import Inference, ProfileEntry, profile
+from nncli.runtime.timer import Sample, Timer
 
 ROUNDS = 10
 
@@ -28,7 +27,7 @@ class BenchSubject:
     @classmethod
     def warmed_up(cls, compiled: CompiledModel, seconds: float, infer: Inference) -> "BenchSubject":
         """Runs the model once. That run maps memory and fills caches, so it is timed separately."""
-        return cls(compiled, seconds, infer, _Timer(compiled, infer).run().seconds)
+        return cls(compiled, seconds, infer, Timer(compiled).time(infer).seconds)
 
 
 @dataclass(frozen=True)
@@ -66,57 +65,36 @@ def benchmark(
 
     They take turns, so that a change in the machine's load falls on all alike.
     """
-    timers = [_Timer(contender.compiled, contender.infer) for contender in contenders]
-    samples: list[list[_Sample]] = [[] for _ in contenders]
+    timers = [Timer(contender.compiled) for contender in contenders]
+    samples: list[list[Sample]] = [[] for _ in contenders]
     for done in range(1, ROUNDS + 1):
         least, turn = (done, seconds / ROUNDS) if runs is None else (runs * done // ROUNDS, 0)
-        for timer, taken in zip(timers, samples, strict=True):
+        for contender, timer, taken in zip(contenders, timers, samples, strict=True):
             end = perf_counter() + turn
             while len(taken) < least or perf_counter() < end:
-                taken.append(timer.run())
+                taken.append(timer.time(contender.infer))
         on_round()
-    results = []
-    for contender, timer, taken in zip(contenders, timers, samples, strict=True):
-        times = [sample.seconds for sample in taken]
-        results.append(
-            Benchmark(
-                " + ".join(operations_by_device(contender.compiled)),
-                contender.compile_seconds,
-                contender.first_run_seconds,
-                len(times),
-                median(times),
-                float(np.percentile(times, 90)),
-                min(times),
-                1 / fmean(times),
-                profile(contender.compiled, contender.infer) if with_profile else None,
-                median(sample.transport for sample in taken) if timer.remote else None,
-                next((each.machine for each in timer.remote if each.machine), None),
-            )
-        )
-    return results
+    return [
+        _summary(contender, taken, timer.phone, with_profile)
+        for contender, timer, taken in zip(contenders, timers, samples, strict=True)
+    ]
 
 
-class _Sample(NamedTuple):
-    seconds: float
-    transport: float = 0.0
-
-
-class _Timer:
-    """Times runs. A real device's steps count as its own clock measures them."""
-
-    def __init__(self, compiled: CompiledModel, infer: Inference) -> None:
-        used = [compiled.planner.drivers[name] for name in operations_by_device(compiled)]
-        self.remote = list(filter(None, map(timings_of, used)))
-        self._is_all_remote = len(self.remote) == len(used)
-        self._infer = infer
-
-    def run(self) -> _Sample:
-        for each in self.remote:
-            each.computing = each.transport = 0.0
-        start = perf_counter()
-        self._infer()
-        seconds = perf_counter() - start
-        transport = sum(each.transport for each in self.remote)
-        if self._is_all_remote:
-            return _Sample(sum(each.computing for each in self.remote), transport)
-        return _Sample(seconds - transport, transport)
+def _summary(
+    subject: BenchSubject, samples: Sequence[Sample], phone: str | None, with_profile: bool
+) -> Benchmark:
+    times = [sample.seconds for sample in samples]
+    transports = [sample.transport for sample in samples if sample.transport is not None]
+    return Benchmark(
+        " + ".join(operations_by_device(subject.compiled)),
+        subject.compile_seconds,
+        subject.first_run_seconds,
+        len(times),
+        median(times),
+        float(np.percentile(times, 90)),
+        min(times),
+        1 / fmean(times),
+        profile(subject.compiled, subject.infer) if with_profile else None,
+        median(transports) if transports else None,
+        phone,
+    )

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from nncli.checking.comparison.flags import flags_of
 from nncli.checking.comparison.reference import ITERATIONS, Reference
@@ -31,6 +31,7 @@ from nncli.errors import BrokenPromise, Disconnected, NnapiError, either
 from nncli.model import Array, Graph, Place
 from nncli.runtime import Planner
 from nncli.runtime.assignment import assign, work
+from nncli.runtime.timer import Timer
 
 # After one of these, nothing more is asked of the devices.
 _FATAL = (BrokenPromise, Disconnected, *DRIVER_LOST)
@@ -89,8 +90,12 @@ class _DeviceComparison:
     def _run_unmodified(self) -> str | None:
         """Judges the outputs, and audits the drivers. Gives the error if the run fails."""
         compiled = self._tracer.compile(self._tracer.model, self._devices)
+        run, timer = (
+            partial(self._tracer.unmodified(compiled), self._reference.trace),
+            Timer(compiled),
+        )
         try:
-            results = self._tracer.unmodified(compiled)(self._reference.trace)
+            results = run()
         except _FATAL:
             raise
         except NnapiError as error:
@@ -98,6 +103,9 @@ class _DeviceComparison:
         for name, index in zip(self._main.output_names, self._main.outputs, strict=True):
             self._outputs[name] = self._carried(index, results[index])
         audit(compiled)
+        if timer.phone:
+            milliseconds = 1000 * timer.time(run).seconds
+            self._notes.append(f"one warm run took {milliseconds:.3g} ms on {timer.phone}")
         # A device that the runtime chose falls back when it fails, which must not hide that.
         return next(iter(compiled.fallbacks), None)
 

@@ -2,7 +2,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import TYPE_CHECKING
 
 import click
@@ -23,6 +22,7 @@ from nncli.report.strict_json import print_json
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.execution.streaming import feedback
 from nncli.runtime.results import OutputResult, results
+from nncli.runtime.timer import Timer
 from nncli.tensors import OUTPUT_ENDINGS, json_values, output_files, read_expected, save_outputs
 from nncli.tensors.formats import ending
 from nncli.tensors.media import Clip, Media, first_photo
@@ -147,13 +147,13 @@ def run_command(
 
     stream = compiled.stream(windowing.feed) if len(starts) > 1 else None
 
-    start, windows = perf_counter(), list[Outputs]()
+    timer, windows = Timer(compiled), list[Outputs]()
     if stream:
         run = partial(stream.run, timeout=timeout, loop_timeout=loop_timeout)
         windows = run_windows(run, whole, main.input_names, media, fed)
     else:
         outputs = kept = compiled.run(arrays, timeout=timeout, loop_timeout=loop_timeout)
-    seconds = perf_counter() - start
+    seconds = timer.read().seconds
     series = [name for name in main.output_names if name not in fed.values()]
     if windows:
         outputs = kept = averaged(windows, planner.model, series)

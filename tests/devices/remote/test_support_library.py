@@ -14,6 +14,7 @@ from nncli.graph import Builder
 from nncli.model import OperandType
 from nncli.runtime import Planner
 from tests.cli.harness import cli, cli_json, words
+from tests.cli.models import DIGITS
 from tests.devices.remote.models import X, functions
 
 
@@ -134,6 +135,11 @@ def test_compare_keeps_to_its_hang_timeout(adb, libraries, tmp_path):
     device = f"adb:{libraries}/libsl.so:flaky"
     report = cli_json("compare", path, "-d", device, "--hang-timeout", 0.5, status=1)
     assert re.search("operation 1 EXP .*no result in 0.5 s.*waiting for the DSP", report["failure"])
+
+
+def test_one_command_checks_and_times_our_code_on_the_phone(adb):
+    report = cli_json("compare", DIGITS, "-d", "adb:cpu-jit", "--outputs-only")
+    assert report["passed"] and re.search(r"took [\d.]+ ms on phone-1", report["notes"][0])
 
 
 def test_bench_gives_the_phones_time_and_the_transports_apart(adb, libraries, tmp_path):

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 
 import numpy as np
 
 from nncli.checking.contract import audit, require_answers
 from nncli.checking.criteria import Criteria
 from nncli.checking.judge import Judge
+from nncli.checking.leeway import Leeway, leeway_of
 from nncli.checking.tolerance import Mismatch, Tolerance, mismatch
 from nncli.devices import Driver
 from nncli.devices.blame import DRIVER_LOST
@@ -82,6 +84,7 @@ def run_case(
         inputs = InputBinder(planner.model.main, planner.selection.catalog).bind(list(case.inputs))
     except NnapiError as error:
         return _rejected(case, devices, error)
+    leeway = leeway_of(compiler, planner, inputs)
     try:
         require_answers(planner)
         if skipped := _skip_unless_placed(planner):
@@ -91,14 +94,20 @@ def run_case(
         outputs = compiled.run(inputs, loop_timeout=loop_timeout)
         if case.expect_failure:
             return Outcome(Status.FAILED, "it ran, but was expected to fail", fault="mismatch")
-        outcome = judge_outputs(case, outputs)
-        if audited:  # a broken promise may be the cause of a wrong result, so it comes first
+        # A broken promise may be the cause of a wrong result, so it comes first.
+        if audited and leeway.is_repeatable:
             audit(compiled)
     except BrokenPromise as error:
         return Outcome(Status.FAILED, str(error), fault="contract")
     except NnapiError as error:
-        return _after_error(case, error)
-    return outcome
+        outcome = _after_error(case, error)
+        known = outcome.fault in ("error", "crash") and leeway.known_failure
+        return _without_an_answer(known) if known else outcome
+    return judge_outputs(case, outputs, leeway)
+
+
+def _without_an_answer(cause: str) -> Outcome:
+    return _skipped(f"it has no single answer: {cause}", "it has no single answer on Android")
 
 
 def _after_error(case: Case, error: NnapiError) -> Outcome:
@@ -135,22 +144,36 @@ def _skip_unless_placed(planner: Planner) -> Outcome | None:
     return None
 
 
-def judge_outputs(case: Case, outputs: Mapping[str, Array]) -> Outcome:
+def judge_outputs(
+    case: Case, outputs: Mapping[str, Array], leeway: Leeway | None = None
+) -> Outcome:
     judge, operands = Judge(case.model, criteria=case.criteria), case.model.outputs
-    for (name, actual), expected in zip(outputs.items(), case.expected, strict=True):
+    outcome = Outcome(Status.PASSED)
+
+    def measure(name: str, expected: Array) -> Mismatch | None:
+        return judge.measure(outputs[name], expected, operands[name], case.exact).mismatch
+
+    def passes(name: str, expected: Array) -> bool:
+        return measure(name, expected) is None
+
+    for position, (name, expected) in enumerate(zip(outputs, case.expected, strict=True)):
+        actual = outputs[name]
         if case.multinomial_tolerance:
             found = _frequency_mismatch(case, actual)
-        elif expected is not None:
-            found = judge.measure(actual, expected, operands[name], case.exact).mismatch
-        else:
+        elif expected is None:
             continue
+        else:
+            found = measure(name, expected)
+            if found and leeway and (excuse := leeway.of_output(position, partial(passes, name))):
+                outcome = outcome if excuse.is_checked else _without_an_answer(excuse.cause)
+                continue
         if found:
             message = f'output "{name}": {found.message}'
             if case.criteria:
                 is_exact = case.exact and actual.dtype.kind != "f"
                 message += " (exact results)" if is_exact else f" ({case.criteria.name} criteria)"
             return Outcome(Status.FAILED, message, name, found, "mismatch")
-    return Outcome(Status.PASSED)
+    return outcome
 
 
 def _frequency_mismatch(case: Case, samples: Array) -> Mismatch | None:

@@ -21,6 +21,7 @@ class Judgement(RunningDifference):
     tolerance: Tolerance
     mismatch: Mismatch | None = None  # None if the tensor passes
     worst_part: Verdict | None = None  # of an output whose parts have their own ranges
+    no_single_answer: str | None = None  # why it passes, though it is beyond the tolerance
 
     @property
     def sqnr(self) -> float:
@@ -41,6 +42,7 @@ class Judgement(RunningDifference):
             "differing": self.differing,
             **self.tolerance._asdict(),
             "mismatch": self.mismatch,
+            "no_single_answer": self.no_single_answer,
         }
 
 

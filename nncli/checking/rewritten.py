@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from nncli.checking.comparison.reference import reference_devices
 from nncli.checking.difference import FLOAT16_ROUNDING, FLOAT32_ROUNDING, RunningDifference
+from nncli.checking.reference import reference_devices
 from nncli.errors import NnapiError
 from nncli.model import Array, Model, Operand, OperandType
 from nncli.ops import Value

@@ -109,7 +109,7 @@ class Interpreter:
             kernel = bound.get(key)
             if kernel is None:
                 inputs = [
-                    _actual(*pair, array) for pair, array in zip(op.given, arrays, strict=True)
+                    as_in_run(*pair, array) for pair, array in zip(op.given, arrays, strict=True)
                 ]
                 kernel = self._kernel(op.with_inputs(inputs))
                 bound.clear()
@@ -119,7 +119,7 @@ class Interpreter:
         return run
 
 
-def _actual(argument: object, operand: Operand, array: Array | None) -> Operand:
+def as_in_run(argument: object, operand: Operand, array: Array | None) -> Operand:
     """The operand as it turns out to be in this run."""
     if isinstance(argument, Subgraph) or operand.data is not None:
         return operand

@@ -1,7 +1,7 @@
 """The base of every operation's declaration. An instance is one use of it in a graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from inspect import getdoc
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -32,6 +32,14 @@ class Need(NamedTuple):
 
     level: FeatureLevel
     cause: str
+
+
+class OtherAnswer(NamedTuple):
+    """What another build of Android may compute: each element lies between two kernels' results."""
+
+    cause: str
+    low: Kernel
+    high: Kernel
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,7 @@ class Op(ABC):
     # Each result follows from the inputs' elements at its place, once those are broadcast.
     is_elementwise: ClassVar[bool] = False
     is_random: ClassVar[bool] = False  # so it is never computed ahead of the run
+    open_results: ClassVar[Mapping[str, str]] = {}  # those that may have any value, with the cause
 
     signature: ClassVar[Signature]
     all_rules: ClassVar[tuple[Rule, ...]]
@@ -93,7 +102,11 @@ class Op(ABC):
         return iter(())
 
     def android_faults(self) -> Iterator[Violation]:
-        """Ways in which this valid use goes wrong on Android's own CPU executor."""
+        """Ways in which this valid use fails on Android's own CPU, or has `WrongResults` there."""
+        return iter(())
+
+    def other_answers(self) -> Iterator[OtherAnswer]:
+        """Results that are as right as the kernel's."""
         return iter(())
 
     def multiply_accumulates(self) -> int:

@@ -11,13 +11,16 @@ from nncli.ops.declaration import Kernel, Op
 from nncli.ops.value import TO_NCHW, TO_NHWC, Value
 
 
-def launcher(op: Op) -> Kernel:
-    """The kernel of a checked operation, taking and giving arrays as the model stores them."""
+def launcher(op: Op, other: Kernel | None = None) -> Kernel:
+    """The kernel of a checked operation, taking and giving arrays as the model stores them.
+
+    `other` takes the place of its own.
+    """
     shapes = [None if r.data_dependent else known_dims(r.stored_shape) for r in op.results]
     if all(shape is not None and 0 in shape for shape in shapes):
         return _as_declared(op, lambda *_: [_empty(result) for result in op.results])
 
-    kernel = op.kernel()
+    kernel = other or op.kernel()
     values = [value for value in (*op.tensors, *op.results) if value is not None]
     if None not in shapes and not any(value.nchw or value.type is F16 for value in values):
         return kernel

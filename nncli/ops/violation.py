@@ -1,4 +1,4 @@
-"""The two exceptions that an operation's rules and shapes can raise."""
+"""The exceptions that an operation's rules and shapes can raise."""
 
 
 class Violation(Exception):
@@ -9,6 +9,14 @@ class Violation(Exception):
         self.message = message
         self.fix = fix
         self.rule = rule
+
+
+class WrongResults(Violation):
+    """A valid use that Android's own CPU runs and gets wrong, but for the results in `sound`."""
+
+    def __init__(self, message: str, rule: str, sound: tuple[str, ...] = ()) -> None:
+        super().__init__(message, rule=rule)
+        self.sound = sound
 
 
 class Unknown(Exception):

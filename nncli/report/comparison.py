@@ -180,8 +180,11 @@ def _show_verdict(terminal: Lines, comparison: Comparison) -> None:
 
 def _show_pass(terminal: Lines, comparison: Comparison) -> None:
     rows, outputs = comparison.rows, comparison.outputs.values()
-    differs = any(d.differing for d in [*(d for row in rows for d in _measured(row)), *outputs])
+    judged = [*(d for row in rows for d in _measured(row)), *outputs]
+    differs = any(d.differing for d in judged)
     state = "within the tolerance" if differs else "identical to the reference's"
+    if any(d.no_single_answer for d in judged):
+        state += ", except where NNAPI has no single answer; see the notes"
     measured = [row for row in rows if row.own]
     on_devices = [row for row in measured if row.device != REFERENCE] or measured
     what = counted(len(on_devices), "result") if measured else counted(len(outputs), "output")

@@ -4,9 +4,9 @@ from nncli.checking.comparison.captures import Capture
 from nncli.checking.comparison.flags import Flag
 from nncli.checking.comparison.live import compare_devices
 from nncli.checking.comparison.offline import compare_capture
-from nncli.checking.comparison.reference import Reference, reference_devices
 from nncli.checking.comparison.results import Cause, Comparison, Divergence, Row
 from nncli.checking.judge import Judge, Judgement
+from nncli.checking.reference import Reference, reference_devices
 
 __all__ = [
     "Capture",

@@ -9,11 +9,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from nncli.checking.comparison.flags import flags_of
-from nncli.checking.comparison.reference import ITERATIONS, Reference
 from nncli.checking.comparison.results import (
+    NO_SINGLE_ANSWER,
     Cause,
     Comparison,
     Divergence,
@@ -24,6 +24,8 @@ from nncli.checking.comparison.results import (
 from nncli.checking.comparison.rounding import FLOATS, RoundingJudge
 from nncli.checking.contract import audit
 from nncli.checking.judge import Judge, Judgement
+from nncli.checking.leeway import Leeway
+from nncli.checking.reference import ITERATIONS, Reference
 from nncli.checking.tracing import Devices, Trace, result_in, tensor_names
 from nncli.devices.blame import DRIVER_LOST
 from nncli.devices.reference import REFERENCE
@@ -53,7 +55,8 @@ class _DeviceComparison:
         self._planner = planner
         self._reference = reference
         self._tracer = reference.tracer
-        self._judge = RoundingJudge(judge, self._tracer, reference.trace)
+        self._leeway = Leeway(planner, reference.inputs, lambda: reference, lambda: self._exposed)
+        self._judge = RoundingJudge(judge, self._tracer, reference.trace, self._leeway)
         self._main = planner.model.main
         self._devices: Devices = (
             None if planner.selection.automatic else [*planner.selection.drivers]
@@ -72,7 +75,7 @@ class _DeviceComparison:
         try:
             failure = self._run_unmodified()
             if not outputs_only:  # a wrong value may be what made it fail, so go on looking
-                self._accumulated = {} if failure else self._with_every_result()
+                self._accumulated = {} if failure else self._exposed
                 for index, device in enumerate(self._planner.plan().chosen):
                     self._rows += self._examine(self._main, index, device, [self._reference.trace])
                     advance()
@@ -82,7 +85,9 @@ class _DeviceComparison:
         except DRIVER_LOST as error:
             failure = error.message
         unchecked = None if failure or broken_promise else self._unchecked()
-        notes = list(dict.fromkeys(self._notes))
+        if failure and (known := self._leeway.known_failure):
+            self._notes.append(f"the device may not be at fault: {known}")
+        notes = list(dict.fromkeys(self._judge.notes() + self._notes))
         return Comparison(
             self._rows, self._outputs, divergence, notes, failure, broken_promise, unchecked
         )
@@ -102,14 +107,17 @@ class _DeviceComparison:
             return error.message
         for name, index in zip(self._main.output_names, self._main.outputs, strict=True):
             self._outputs[name] = self._carried(index, results[index])
-        audit(compiled)
+        if self._leeway.is_repeatable:
+            audit(compiled)
         if timer.phone:
             milliseconds = 1000 * timer.time(run).seconds
             self._notes.append(f"one warm run took {milliseconds:.3g} ms on {timer.phone}")
         # A device that the runtime chose falls back when it fails, which must not hide that.
         return next(iter(compiled.fallbacks), None)
 
-    def _with_every_result(self) -> dict[int, Array]:
+    @cached_property
+    def _exposed(self) -> dict[int, Array]:
+        """Every result of the main graph, as the devices compute it."""
         with self._noting("accumulated errors are unknown"):
             return self._tracer.exposed(self._main, self._devices)(self._reference.trace)
         return {}
@@ -136,6 +144,9 @@ class _DeviceComparison:
         missed = [name for name in selection.targets if name not in checked]
         if selection.targets == [REFERENCE]:
             return "the reference was compared with itself; name another --device"
+        own = [row.own for row in self._rows if row.device != REFERENCE]
+        if not self._judge.has_checked(own or self._outputs.values()):
+            return NO_SINGLE_ANSWER
         if selection.automatic:
             if len(missed) < len(selection.targets):
                 return None

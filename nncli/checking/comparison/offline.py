@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from nncli.checking.comparison.flags import flags_of
-from nncli.checking.comparison.reference import Reference
 from nncli.checking.comparison.results import (
+    NO_SINGLE_ANSWER,
     Cause,
     Comparison,
     Row,
@@ -18,6 +18,8 @@ from nncli.checking.comparison.results import (
 )
 from nncli.checking.comparison.rounding import RoundingJudge
 from nncli.checking.judge import Judge
+from nncli.checking.leeway import Leeway
+from nncli.checking.reference import Reference
 from nncli.checking.tolerance import EXACT, mismatch
 from nncli.checking.tracing import Trace, result_in, tensor_names
 from nncli.errors import NnapiError
@@ -37,7 +39,10 @@ def compare_capture(
     names = tensor_names(main)
     other_inputs = _other_inputs(main, captured, trace)
     notes = other_inputs + reference.notes()
-    rounding = RoundingJudge(judge, reference.tracer, trace)
+    leeway = Leeway(
+        reference.planner, reference.inputs, lambda: reference, lambda: captured, is_captured=True
+    )
+    rounding = RoundingJudge(judge, reference.tracer, trace, leeway)
     outputs = {
         name: rounding.accumulated(index, captured[index])
         for name, index in zip(main.output_names, main.outputs, strict=True)
@@ -45,7 +50,9 @@ def compare_capture(
     }
     if outputs_only:
         unchecked = None if outputs else "none of the model's outputs was captured"
-        return Comparison([], outputs, None, notes, unchecked=unchecked)
+        if not rounding.has_checked(outputs.values()):
+            unchecked = NO_SINGLE_ANSWER
+        return Comparison([], outputs, None, rounding.notes() + notes, unchecked=unchecked)
 
     rows = []
     # Holds the captured values, and for other tensors what the reference computes from those.
@@ -98,7 +105,8 @@ def compare_capture(
     )
     if other_inputs and divergence and divergence.cause is Cause.ACCUMULATED:
         divergence = replace(divergence, cause=Cause.INPUT)
-    return Comparison(rows, outputs, divergence, notes)
+    unchecked = None if rounding.has_checked(row.own for row in rows) else NO_SINGLE_ANSWER
+    return Comparison(rows, outputs, divergence, rounding.notes() + notes, unchecked=unchecked)
 
 
 def _follow(reference: Reference, number: int, followed: Trace) -> dict[int, Array]:

@@ -9,6 +9,8 @@ from nncli.checking.judge import Judgement
 from nncli.checking.tolerance import Mismatch
 from nncli.model import Place
 
+NO_SINGLE_ANSWER = "no result has a single right answer"
+
 
 @dataclass(frozen=True)
 class Row(Place):

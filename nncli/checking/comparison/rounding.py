@@ -7,13 +7,14 @@ that error.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from nncli.checking.judge import Judge, Judgement
+from nncli.checking.leeway import Excuse, Leeway
 from nncli.checking.tolerance import FLOAT16, android_tolerance, peak
 from nncli.checking.tracing import Trace, Tracer, result_in
 from nncli.checking.traits import Trait, has_trait
@@ -29,12 +30,14 @@ FLOATS = (OperandType.TENSOR_FLOAT32, OperandType.TENSOR_FLOAT16)
 
 
 class RoundingJudge:
-    """A judge that allows for rounding in sums.
+    """A judge that allows for rounding in sums, and for operations that have no single answer.
 
     `trace` is the reference's run of the main graph.
     """
 
-    def __init__(self, judge: Judge, tracer: Tracer, trace: Trace) -> None:
+    def __init__(self, judge: Judge, tracer: Tracer, trace: Trace, leeway: Leeway) -> None:
+        self._leeway = leeway
+        self.excuses: dict[str, Excuse] = {}  # those that were needed, by cause
         self._judge, self._tracer, self._trace = judge, tracer, trace
         self._main = tracer.model.main
         self._in_halves = android_tolerance(tracer.model, np.zeros(0, np.float32)) == FLOAT16
@@ -56,18 +59,39 @@ class RoundingJudge:
             relative = self._relative_error(_term_count(graph, index, trace))
             return relative * (peak(expected) if terms is None else terms)
 
-        return self._measure(actual, expected, graph.operands[result], exact, rounding)
+        found = self._measure(actual, expected, graph.operands[result], exact, rounding)
+        return self._excused(found, lambda: self._leeway.own(graph, index, result, actual, trace))
 
     def accumulated(
         self, result: int, actual: Array, exact: bool = False, expected: Array | None = None
     ) -> Judgement:
         """Measures a result in the main graph, allowing for the rounding of all earlier sums."""
-        wanted = result_in(self._trace, result) if expected is None else expected
 
-        def rounding() -> float:
-            return self._carried[result] * peak(wanted)
+        def against(wanted: Array) -> Judgement:
+            def rounding() -> float:
+                return self._carried[result] * peak(wanted)
 
-        return self._measure(actual, wanted, self._main.operands[result], exact, rounding)
+            return self._measure(actual, wanted, self._main.operands[result], exact, rounding)
+
+        found = against(result_in(self._trace, result) if expected is None else expected)
+        return self._excused(
+            found, lambda: self._leeway.carried(result, lambda other: not against(other).mismatch)
+        )
+
+    def notes(self) -> list[str]:
+        verdicts = {True: "another right answer passes", False: "its values are not checked"}
+        return [f"{cause}; {verdicts[each.is_checked]}" for cause, each in self.excuses.items()]
+
+    def has_checked(self, judgements: Iterable[Judgement | None]) -> bool:
+        """False if each of these passes only because any value would."""
+        causes = [each.no_single_answer for each in judgements if each]
+        return not causes or any(c is None or self.excuses[c].is_checked for c in causes)
+
+    def _excused(self, found: Judgement, find: Callable[[], Excuse | None]) -> Judgement:
+        if found.mismatch and (excuse := find()):
+            found.mismatch, found.no_single_answer = None, excuse.cause
+            self.excuses[excuse.cause] = excuse
+        return found
 
     def _measure(
         self,

@@ -90,7 +90,7 @@ class OperationDraft:
         self.result_operands: list[Operand] | None = None  # where the declaration leaves them open
         self.fixed: dict[str, Quantization] = {}
         self.rescalings: dict[str, Rescaling] = {}
-        self.ignored: set[str] = set()  # results whose values NNAPI leaves open
+        self.ignored = set(step.kind.declaration.open_results)  # results that are not compared
         # Real values, for tensors whose own scale does not give them.
         self.in_float: dict[str, Array] = {}
         self.aims_bias = False  # whether the bias is moved once the result's scale is known

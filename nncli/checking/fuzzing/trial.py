@@ -17,6 +17,7 @@ from nncli.checking.fuzzing.recipe import (
     outputs_of,
     recipe_of,
 )
+from nncli.checking.leeway import leeway_of
 from nncli.checking.tolerance import Mismatch
 from nncli.checking.traits import arithmetic_of
 from nncli.devices import Driver
@@ -34,7 +35,7 @@ class Fault:
 
 
 class Refused(Exception):
-    """The device does not take the graph."""
+    """The device does not take the graph, or it has no single answer."""
 
 
 def criteria_for(recipe: Recipe) -> Criteria:
@@ -99,7 +100,8 @@ class DevicesUnderTest:
         for run, case in enumerate(cases):
             shapes = ", ".join(format_shape(np.shape(x)) for x in case.inputs if x is not None)
             try:
-                outcome = judge_outputs(case, compiled.run(list(case.inputs)))
+                leeway = leeway_of(compiler, compiled.planner, case.inputs)
+                outcome = judge_outputs(case, compiled.run(list(case.inputs)), leeway)
             except NnapiError as error:
                 return Fault("error", f"at {shapes}, {error.code.name}: {error}", run=run)
             if outcome.status is Status.FAILED:

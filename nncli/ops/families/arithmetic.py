@@ -1,5 +1,6 @@
 """ADD, SUB, MUL and DIV: broadcast arithmetic with a fused activation."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from nncli.model import TENSOR_INT64, Array, Dims, to_float32
 from nncli.ops.arguments import F16, F32, FL1, FL2, FL3, FL4, I32, Q8, Q8_SIGNED, UP_TO_4, Tensor
 from nncli.ops.common.broadcast import broadcast_dims
-from nncli.ops.declaration import Kernel, Op, operation, rule
+from nncli.ops.declaration import Kernel, Op, OtherAnswer, operation, rule
 from nncli.ops.numerics.activation import ACTIVATION, Activation, activation_bounds, activator
 from nncli.ops.numerics.quantization import Multiplier, centred, product_multipliers, requantizer
 from nncli.ops.numerics.tables import every_byte, lookup
@@ -82,9 +83,13 @@ class Sum(Arithmetic):
     def kernel(self) -> Kernel:
         if not self.y.quantized:
             return super().kernel()
+        return self.quantized_kernel()
+
+    def quantized_kernel(self, error: int = 0) -> Kernel:
+        """`error` is added to the sum before it is rescaled."""
         for_a, for_b, for_sum = self.multipliers
         requantize = requantizer(for_sum, self.y, self.bounds)
-        a_terms, b_terms = lookup(_terms(self.a, for_a)), lookup(_terms(self.b, for_b))
+        a_terms, b_terms = lookup(_terms(self.a, for_a) + error), lookup(_terms(self.b, for_b))
         return lambda a, b: requantize(a_terms(a) + b_terms(b))
 
 
@@ -100,6 +105,14 @@ class Add(Sum):
     types = {FL1: [F32, Q8], FL3: [F16], FL4: [Q8_SIGNED, I32]}
     function = np.add
     sign = 1
+
+    def other_answers(self) -> Iterator[OtherAnswer]:
+        # NEON rounds each of the two terms in another way, which can move each by 1.
+        if self.y.quantized and self.a.dims == self.b.dims:
+            low, high = map(self.quantized_kernel, (-2, 2))
+            yield OtherAnswer(
+                "on Arm, Android's CPU rounds a sum's terms in another way", low, high
+            )
 
 
 @operation("SUB", code=36)

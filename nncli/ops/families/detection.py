@@ -1,6 +1,6 @@
 """Object detection: refining boxes, and choosing among those that overlap."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from itertools import pairwise
 
@@ -40,7 +40,7 @@ from nncli.ops.common.boxes import (
 from nncli.ops.common.extents import Fitted, shapes_fit
 from nncli.ops.common.rules import require_extent, same_quantization
 from nncli.ops.common.window import NCHW
-from nncli.ops.declaration import Kernel, Op, operation, rule
+from nncli.ops.declaration import Kernel, Op, OtherAnswer, operation, rule
 from nncli.ops.numerics.quantization import dequantize
 from nncli.ops.violation import Violation
 
@@ -242,6 +242,16 @@ class GenerateProposals(Fitted):
 
     def shape(self) -> list[Shape]:
         return [(None,), (None, 4), (None,)]
+
+    def other_answers(self) -> Iterator[OtherAnswer]:
+        def nothing(*_: Array) -> list[Array]:
+            shapes = (0,), (0, 4), (0,)
+            return [np.empty(shape, y.dtype) for shape, y in zip(shapes, self.results, strict=True)]
+
+        if self.post_nms_limit == 0:
+            yield OtherAnswer(
+                "Android's CPU takes a post_nms_limit of 0 as no boxes", nothing, nothing
+            )
 
     def _select(self, boxes: Array, scores: Array, image_size: Array) -> Array:
         candidates = np.arange(len(scores))

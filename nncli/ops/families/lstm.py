@@ -39,7 +39,7 @@ from nncli.ops.common.recurrence import (
     tensors,
 )
 from nncli.ops.declaration import Rule, operation
-from nncli.ops.violation import Violation
+from nncli.ops.violation import Violation, WrongResults
 
 PARAMETERS = (
     NONLINEARITY,
@@ -81,10 +81,11 @@ class LstmCell(Cell):
     def android_faults(self) -> Iterator[Violation]:
         """With the activation NONE, Android's CPU reads stale memory, and its results are wrong."""
         if self.activation is Nonlinearity.NONE:
-            yield Violation(
+            yield WrongResults(
                 "with the activation NONE, Android's CPU reads stale memory in place of the "
                 "cell state, so its results differ from these",
                 rule="no_activation",
+                sound=("cell_state_out",) if self.name == "LSTM" else (),  # it has no next step
             )
 
     def step(self, given: Tensors) -> Sequence[Array]:
@@ -117,6 +118,7 @@ class Lstm(LstmCell):
     outputs = tuple(
         Tensor(name, "T") for name in ("scratch", "output_state_out", "cell_state_out", "y")
     )
+    open_results = {"scratch": "NNAPI leaves the contents of scratch open"}
     types = {FL1: [F32], FL3: [F16]}
     layouts = layouts_of(ONE_STEP, *WEIGHTS, *STATES, *NORMS)
     rules = (shapes_fit(layouts), *gate_rules(), _bias_needs_projection())

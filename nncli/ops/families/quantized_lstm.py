@@ -34,7 +34,7 @@ from nncli.ops.declaration import operation, rule
 from nncli.ops.numerics.fixed_point import WORD16, inverse_sqrt
 from nncli.ops.numerics.quantization import Multiplier, centred, rounding_shift, saturate
 from nncli.ops.value import Value
-from nncli.ops.violation import Violation
+from nncli.ops.violation import Violation, WrongResults
 
 GATE_INTEGER_BITS = 3
 FRACTION_BITS = 15  # of a gate's result
@@ -174,7 +174,7 @@ class QuantizedLstm(Recurrent):
                 "projection_without_bias",
             )
         if self.likely_has("cell_to_forget"):
-            yield Violation(
+            yield WrongResults(
                 "Android's CPU feeds the input and forget gates' peepholes from uninitialised "
                 "memory, so its results differ from these",
                 rule="peepholes",

@@ -94,6 +94,7 @@ class RandomMultinomial(Op):
     outputs = (Tensor("y", I32),)
     types = {FL3: [F32, F16]}
     is_random = True
+    open_results = {"y": "NNAPI does not say which samples are drawn"}
     rules = (int32_output_scale("y"),)
 
     @rule

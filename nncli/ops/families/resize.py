@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from nncli.ops.arguments import (
 )
 from nncli.ops.common.rules import only_batch_is_empty, same_quantization
 from nncli.ops.common.window import LAYOUT, NCHW
-from nncli.ops.declaration import Kernel, Need, Op, operation, rule
+from nncli.ops.declaration import Kernel, Need, Op, OtherAnswer, operation, rule
 from nncli.ops.numerics.quantization import INT32_MAX, round_half_away, saturate
 from nncli.ops.violation import Violation
 
@@ -40,6 +41,7 @@ SAMPLING = (
 )
 ROWS, COLUMNS = 1, 2
 LONGEST_SCALE = 256  # as the numerator of a fraction
+BYTE_ROUNDING = 2**-16  # the spacing of float32 just below 256
 TABLE_BYTES = 32  # for each output row and column
 
 
@@ -132,8 +134,33 @@ class ResizeBilinear(Resize):
         return Samples(lower, upper, positions - lower.astype(np.float32))
 
     def kernel(self) -> Kernel:
+        blend = self._blender(np.float32)
+        if not self.y.quantized:
+            return blend
+        return lambda x: saturate(np.trunc(blend(x) + 0.5), self.y)
+
+    def other_answers(self) -> Iterator[OtherAnswer]:
+        causes = {
+            0.5: "with fused multiply-add, as on Arm, a blend near a half rounds the other way",
+            0.0: "older builds of Android truncate the blend",
+        }
+        for offset, cause in causes.items() if self.y.quantized else ():
+            yield OtherAnswer(
+                cause, partial(self._bound, offset, -1), partial(self._bound, offset, 1)
+            )
+
+    def _bound(self, offset: float, sign: int, x: Array) -> Array:
+        """The result if the blend's rounding errors all have this sign. An exact one has none."""
+        blend, precise = self._blender(np.float32)(x), self._blender(np.float64)(x)
+        # Half-pixel positions are a product and a sum too, and their error grows with the extent.
+        roundings = 8 + self.half_pixel_centers * (self.x.extent(ROWS) + self.x.extent(COLUMNS))
+        error = (blend != precise) * roundings * BYTE_ROUNDING
+        return saturate(np.trunc(precise + sign * error + offset), self.y)
+
+    def _blender(self, dtype: type[np.floating]) -> Kernel:
         rows, columns = self.samples(ROWS), self.samples(COLUMNS)
-        down, across = rows.weight[:, None, None], columns.weight[:, None]
+        down = rows.weight[:, None, None].astype(dtype)
+        across = columns.weight[:, None].astype(dtype)
         # The order of the float32 products and sums decides how a stored value rounds.
         corners = [
             (row[:, None], column, row_weight, column_weight)
@@ -141,13 +168,13 @@ class ResizeBilinear(Resize):
             for row, row_weight in ((rows.lower, 1 - down), (rows.upper, down))
         ]
 
-        def resize(x: Array) -> Array:
-            y = np.zeros(self.y.dims, np.float32)
+        def blend(x: Array) -> Array:
+            y = np.zeros(self.y.dims, dtype)
             for row, column, row_weight, column_weight in corners:
                 y += x[:, row, column] * row_weight * column_weight
-            return saturate(np.trunc(y + 0.5), self.y) if self.y.quantized else y
+            return y
 
-        return resize
+        return blend
 
 
 @operation("RESIZE_NEAREST_NEIGHBOR", code=94)

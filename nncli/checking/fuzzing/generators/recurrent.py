@@ -85,7 +85,6 @@ def one_step(d: OperationDraft) -> None:
     absent = _absent_parts(d)
     _add_parts(d, _cell_extents(d, d.subject(), absent), absent)
     _set_clips(d)
-    d.ignored.add("scratch")
 
 
 @generates(

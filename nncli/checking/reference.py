@@ -80,14 +80,15 @@ class Reference:
     ) -> None:
         self.tracer = tracer
         self.devices = devices
-        self._planner = Compiler().plan(tracer.model, devices)
-        if problems := self._planner.unplaced():
+        self.planner = Compiler().plan(tracer.model, devices)
+        if problems := self.planner.unplaced():
             raise ProblemsFound("no device supports these operations", problems=problems)
-        self.catalog = self._planner.selection.catalog
+        self.catalog = self.planner.selection.catalog
+        self.inputs = inputs
         self.trace = tracer.trace(inputs, devices)
 
     def notes(self) -> list[str]:
-        stand_ins = filter(None, self._planner.plan().devices - {REFERENCE, DECLARED_KERNELS})
+        stand_ins = filter(None, self.planner.plan().devices - {REFERENCE, DECLARED_KERNELS})
         return [
             f"some extension operations have no reference, so {stand_in} stands in on those"
             for stand_in in sorted(stand_ins)
@@ -95,10 +96,10 @@ class Reference:
 
     def is_computed_by(self, driver: Driver, place: Place) -> bool:
         """Whether this very driver stands in for the reference on the operation."""
-        graph = self._planner.model.graphs[place.subgraph]
+        graph = self.planner.model.graphs[place.subgraph]
         if isinstance(graph.operations[place.index].type, str):
             return False
-        stand_in = self._planner.drivers.get(self._planner.plan(graph).chosen[place.index] or "")
+        stand_in = self.planner.drivers.get(self.planner.plan(graph).chosen[place.index] or "")
         return isinstance(stand_in, _StandIn) and stand_in.driver.info == driver.info
 
     def runs_inside(self, graph: Graph, index: int, trace: Trace) -> dict[Graph, list[Trace]]:

@@ -20,10 +20,10 @@ import numpy as np
 from nncli.checking.extensions import has_reference
 from nncli.checking.tolerance import Mismatch, Tolerance, mismatch, peak
 from nncli.checking.traits import Trait, has_trait
-from nncli.devices import Driver, Interpreter, Options, Prepared, Refusal
+from nncli.devices import Capability, Driver, Interpreter, Options, Prepared, Refusal
 from nncli.devices.blame import DRIVER_LOST
 from nncli.devices.discovery import DeviceSource
-from nncli.devices.driver import KEEPS_INPUTS, broken_promise
+from nncli.devices.driver import KEEPS_INPUTS, broken_promise, support_of
 from nncli.devices.reference import is_reference
 from nncli.errors import BrokenPromise, NnapiError, as_nnapi_error
 from nncli.graph.extraction import Extractor
@@ -86,8 +86,10 @@ def _audit(prepared: Prepared) -> None:
 class CheckedDriver:
     """Wraps a driver to check each run.
 
-    It declares no capabilities, so the runtime skips no checks.
+    It passes on no capability that would let the runtime skip a check.
     """
+
+    capabilities = Capability.RELAXING
 
     def __init__(self, driver: Driver) -> None:
         self.__wrapped__ = driver
@@ -96,6 +98,9 @@ class CheckedDriver:
 
     def supports(self, graph: Graph) -> list[Refusal | None]:
         return self.__wrapped__.supports(graph)
+
+    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
+        return support_of(self.__wrapped__, graph, relaxed=True)
 
     def prepare(self, graph: Graph, options: Options) -> Prepared:
         return _CheckedPrepared(self, graph, options)
@@ -182,7 +187,7 @@ class _CheckedPrepared:
             return
         try:
             other = _another_graph(self._graph)
-            if other is None or any(self._driver.supports(other)):
+            if other is None or any(support_of(self._driver, other, self._options.relaxed)):
                 return
             kept_alive = self._driver.prepare(other, replace(self._options, cache=None))
         except Exception:

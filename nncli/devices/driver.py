@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, cast
 
 from nncli import limits
 from nncli.errors import BrokenPromise
-from nncli.model import Array, FeatureLevel, Graph, OperandType
+from nncli.model import Array, FeatureLevel, Graph, OperandType, Operation
 from nncli.ops import Clock, Extension
 
 KEEPS_INPUTS = "run must leave its inputs unchanged"
@@ -89,6 +89,12 @@ class Refusal:
     fix: str = ""
 
 
+ONLY_RELAXED = Refusal(
+    "it takes float32 only in a relaxed model",
+    fix="if float16's precision will do, give --relaxed, and allow float16 in the app",
+)
+
+
 def refusal_inside(answers: Mapping[Graph, Sequence[Refusal | None]]) -> Refusal | None:
     """The refusal of an IF or WHILE, if the device refuses an operation in these branches of it."""
     for branch, refusals in answers.items():
@@ -154,6 +160,7 @@ class Capability(Flag):
     EXTENSIONS_ONLY = auto()  # it is never offered a standard operation
     # It is faster the more extents are fixed, so the runtime prepares it for the shapes that come.
     SPECIALIZING = auto()
+    RELAXING = auto()  # it is a `RelaxingDriver`
     REMOTE = auto()  # it is a `RemotelyTimed`: it computes in another process, perhaps on a phone
 
 
@@ -165,6 +172,22 @@ def capabilities_of(driver: Driver) -> Capability:
 class CachingDriver(Driver, Protocol):
     def has_compiled(self, graph: Graph, cache: Cache) -> bool:
         """Whether the graph's code is in the cache. If so, the runtime skips `supports`."""
+
+
+class RelaxingDriver(Driver, Protocol):
+    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
+        """Stands in for `supports` if float32 may be computed as float16."""
+
+
+def support_of(driver: Driver, graph: Graph, relaxed: bool) -> list[Refusal | None]:
+    if relaxed and Capability.RELAXING in capabilities_of(driver):
+        return cast(RelaxingDriver, driver).supports_relaxed(graph)
+    return driver.supports(graph)
+
+
+def has_float32(graph: Graph, operation: Operation) -> bool:
+    operands = graph.select(operation.inputs + operation.outputs)
+    return any(o.type is OperandType.TENSOR_FLOAT32 and not o.omitted for o in operands)
 
 
 class ProfilingPrepared(Prepared, Protocol):

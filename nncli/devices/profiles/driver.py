@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from nncli.devices.driver import (
+    ONLY_RELAXED,
+    Capability,
     DeviceInfo,
     DeviceType,
     Options,
     Performance,
     Prepared,
     Refusal,
+    has_float32,
     refusal_inside,
 )
 from nncli.devices.interpreter import Interpreter, declaration_refusal
@@ -42,16 +45,21 @@ def feature_level_driver(level: int) -> "ProfileDriver":
 class ProfileDriver:
     """A profile as a device. It does not check feature levels, as the runtime does that for all."""
 
+    capabilities = Capability.RELAXING
+
     def __init__(self, profile: Profile) -> None:
         self.info = profile.info
         self._profile = profile
         self._catalog = Catalog(self.info.extensions)
 
-    def supports(self, graph: Graph) -> list[Refusal | None]:
+    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
+        return self.supports(graph, relaxed=True)
+
+    def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
         answers: dict[Graph, list[Refusal | None]] = {}
         for member in graph.family():
             answers[member] = [
-                self._refusal(member, operation)
+                self._refusal(member, operation, relaxed)
                 or refusal_inside({each: answers[each] for each in member.branches(operation)})
                 for operation in member.operations
             ]
@@ -62,12 +70,17 @@ class ProfileDriver:
         interpreter = HalfPrecisionInterpreter if in_halves else Interpreter
         return interpreter(graph, options, self.info.extensions)
 
-    def _refusal(self, graph: Graph, operation: Operation) -> Refusal | None:
+    def _refusal(self, graph: Graph, operation: Operation, relaxed: bool) -> Refusal | None:
         if isinstance(operation.type, ExtensionCode):
             return declaration_refusal(self._catalog, graph, operation)
         op = self._catalog.bind(graph, operation)
         limits = self._profile.limits_by_operation.get(op.name, self._profile.limits)
-        return self._unlisted(op) or next(limits.refusals(op), None)
+        needs_relaxing = (
+            limits.float32_only_relaxed and not relaxed and has_float32(graph, operation)
+        )
+        return self._unlisted(op) or next(
+            limits.refusals(op), ONLY_RELAXED if needs_relaxing else None
+        )
 
     def _unlisted(self, op: Op) -> Refusal | None:
         if self._profile.operations is None:

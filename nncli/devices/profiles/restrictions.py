@@ -41,6 +41,7 @@ class Restrictions:
     broadcasting: bool = True
     explicit_padding: bool = True
     last_axis_only: bool = False
+    float32_only_relaxed: bool = False
     refused_types: Collection[tuple[Type, ...]] = ()  # rows of the declaration's types
     options: Mapping[str, Collection[Option]] = field(default_factory=dict)  # by parameter
 

@@ -29,7 +29,7 @@ class ModelCalls:
         self._library, self._script = library, script
         self.handles: dict[Graph, Place] = {}
 
-    def add(self, main: Graph, relaxed: bool = False) -> Stored:
+    def add(self, main: Graph, relaxed: bool) -> Stored:
         for graph in main.family():
             self.handles[graph] = self._script.returned()
             self._add_graph(graph, Stored(self.handles[graph]), relaxed)

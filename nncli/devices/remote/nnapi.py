@@ -1,11 +1,24 @@
 """The driver for a device of a real NNAPI."""
 
+import operator
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
 
 from nncli.devices.blame import DRIVER_LOST, despite_crashes, one_by_one
 from nncli.devices.discovery import installed_extensions
-from nncli.devices.driver import DeviceInfo, Options, Refusal, UnstatedPerformance
+from nncli.devices.driver import (
+    ONLY_RELAXED,
+    Capability,
+    DeviceInfo,
+    Options,
+    Refusal,
+    UnstatedPerformance,
+    has_float32,
+)
 from nncli.devices.probing import Prober
+from nncli.devices.probing.prober import INFERRED
 from nncli.devices.remote.compilation import Compilation
 from nncli.devices.remote.costs import stated_costs
 from nncli.devices.remote.driver import RemoteDriver, Runners
@@ -16,8 +29,12 @@ from nncli.errors import BadData, UnavailableDevice, warn
 from nncli.model import Graph
 from nncli.ops import Catalog, Extension
 
+_Question = tuple[Attempt, Place]  # and where its answers will be
+
 
 class NnapiDriver(RemoteDriver):
+    capabilities = Capability.REMOTE | Capability.RELAXING
+
     def __init__(self, name: str, runners: Runners, library: Library, device: Device) -> None:
         self._library, self._device = library, device
         is_costed = library.is_support_library
@@ -32,31 +49,46 @@ class NnapiDriver(RemoteDriver):
         )
         super().__init__(info, runners)
         self._catalog = Catalog(info.extensions)
-        self._prober = Prober(self.accepts, info)
+        self._probers = {
+            relaxed: Prober(partial(self.accepts, relaxed=relaxed), info)
+            for relaxed in (False, True)
+        }
 
-    def supports(self, graph: Graph) -> list[Refusal | None]:
+    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
+        return self.supports(graph, relaxed=True)
+
+    def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
         with self.runners.lock:
-            return despite_crashes(self._supports, graph)
+            return despite_crashes(partial(self._supports, relaxed), graph)
 
-    def _supports(self, graph: Graph) -> list[Refusal | None]:
-        reply, ((attempt, answers),) = self._ask([graph])
+    def _supports(self, relaxed: bool, graph: Graph) -> list[Refusal | None]:
+        reply, ((attempt, answers),) = self._ask([graph], relaxed)
         try:
             self._library.check(reply, attempt)
         except BadData as error:
             if len(graph.operations) > 1:
-                return one_by_one(self._supports, graph)
+                return one_by_one(partial(self._supports, relaxed), graph)
             return [Refusal(f"NNAPI rejects it before the driver is asked: {error}")]
         taken = reply.view(answers, len(graph.operations))
-        return self._prober.refusals(graph, list(map(bool, taken)))
+        refused = list(compress(graph.operations, map(operator.not_, taken)))
+        if not refused:
+            return [None] * len(graph.operations)
+        if relaxed or not any(has_float32(graph, operation) for operation in refused):
+            return self._probers[relaxed].supports(graph)
+        # Many accelerators have only float16, so what else they object to shows best when relaxed.
+        only_relaxed = replace(ONLY_RELAXED, reason=ONLY_RELAXED.reason + INFERRED)
+        reasons = zip(taken, self._probers[True].supports(graph), strict=True)
+        return [None if is_taken else reason or only_relaxed for is_taken, reason in reasons]
 
-    def accepts(self, graphs: Sequence[Graph]) -> list[list[bool]]:
+    def accepts(self, graphs: Sequence[Graph], relaxed: bool = False) -> list[list[bool]]:
         """The device's own answer for each operation of each graph, in one round trip."""
         with self.runners.lock:
             try:
-                reply, questions = self._ask(graphs)
+                reply, questions = self._ask(graphs, relaxed)
             except DRIVER_LOST as error:
                 if middle := len(graphs) // 2:
-                    return self.accepts(graphs[:middle]) + self.accepts(graphs[middle:])
+                    halves = graphs[:middle], graphs[middle:]
+                    return [answer for half in halves for answer in self.accepts(half, relaxed)]
                 asked = graphs[0].operations
                 warn(f"{self.info.name} was asked about a {asked[0].type_name}, and {error}")
                 return [[False] * len(asked)]
@@ -65,17 +97,16 @@ class NnapiDriver(RemoteDriver):
             for graph, (_, answers) in zip(graphs, questions, strict=True)
         ]
 
-    def _ask(self, graphs: Sequence[Graph]) -> tuple[Reply, list[tuple[Attempt, Place]]]:
+    def _ask(self, graphs: Sequence[Graph], relaxed: bool) -> tuple[Reply, list[_Question]]:
         script = self._current_library().runner.script()
-        devices = script.put_words([self._device.handle])
-        questions = [self._add_question(script, devices, graph) for graph in graphs]
+        questions = [self._add_question(script, graph, relaxed) for graph in graphs]
         return self._library.runner.run(script), questions
 
-    def _add_question(self, script: Script, devices: Place, graph: Graph) -> tuple[Attempt, Place]:
+    def _add_question(self, script: Script, graph: Graph, relaxed: bool) -> _Question:
         library, answers = self._library, script.returned(len(graph.operations))
-        models = ModelCalls(library, script)
+        models, devices = ModelCalls(library, script), script.put_words([self._device.handle])
         with script.attempt() as attempt:
-            model = models.add(with_an_input(graph, self._catalog)[0])
+            model = models.add(with_an_input(graph, self._catalog)[0], relaxed)
             library.call(
                 script, "Model_getSupportedOperationsForDevices", model, devices, 1, answers
             )

@@ -8,7 +8,7 @@ import numpy as np
 
 from nncli.devices import Capability, Driver, Refusal
 from nncli.devices.blame import FailedQuery
-from nncli.devices.driver import Cache, CachingDriver, capabilities_of, raised_at
+from nncli.devices.driver import Cache, CachingDriver, capabilities_of, raised_at, support_of
 from nncli.devices.reference import is_reference
 from nncli.errors import Disconnected, warn
 from nncli.graph import Extractor, Validation
@@ -26,7 +26,7 @@ def ask(
     """Why the device refuses each operation; None for each that it takes."""
     if is_reference(driver):
         return driver.supports(graph)
-    needs = validation.needs[graph]
+    needs, relaxed = validation.needs[graph], validation.model.relaxed
     answers = [
         _screen(driver, graph, index, needs[index], selection) for index in range(len(needs))
     ]
@@ -38,19 +38,21 @@ def ask(
     shown = [index for index, answer in enumerate(answers) if answer is None]
     if shown:
         visible = graph if len(shown) == len(answers) else Extractor(graph).extract(shown).graph
-        for index, answer in zip(shown, query(driver, visible, cache), strict=True):
+        for index, answer in zip(shown, query(driver, visible, cache, relaxed), strict=True):
             answers[index] = answer
     return answers
 
 
-def query(driver: Driver, graph: Graph, cache: Cache | None) -> Sequence[Refusal | None]:
+def query(
+    driver: Driver, graph: Graph, cache: Cache | None, relaxed: bool = False
+) -> Sequence[Refusal | None]:
     """Calls the driver's `supports`. If that fails, every answer is a `FailedQuery`."""
     count = len(graph.operations)
     try:
         caches = Capability.CACHING in capabilities_of(driver)
         if cache and caches and cast(CachingDriver, driver).has_compiled(graph, cache):
             return [None] * count
-        answers = list(driver.supports(graph))
+        answers = list(support_of(driver, graph, relaxed))
         if len(answers) != count:
             raise ValueError(f"it gave {len(answers)} answers for {count} operations")
         for answer in answers:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from nncli.devices import DeviceInfo, Driver, Options, Prepared, Refusal
+from nncli.devices import Capability, DeviceInfo, Driver, Options, Prepared, Refusal
 from nncli.devices.blame import DRIVER_LOST, Run, blamed, despite_crashes
 from nncli.devices.driver import raised_at
 from nncli.errors import DriverCrashed, DriverHung, NnapiError, as_nnapi_error, warn
@@ -48,8 +48,8 @@ def _info(worker: _Worker) -> DeviceInfo:
     return worker.driver.info
 
 
-def _supports(graph: Graph, worker: _Worker) -> Sequence[Refusal | None]:
-    return query(worker.driver, graph, None)
+def _supports(graph: Graph, relaxed: bool, worker: _Worker) -> Sequence[Refusal | None]:
+    return query(worker.driver, graph, None, relaxed)
 
 
 def _prepare(key: int, graph: Graph, options: Options, worker: _Worker) -> None:
@@ -66,6 +66,8 @@ def _run(inputs: Sequence[Array | None], clock: Clock, prepared: Prepared) -> Se
 
 class IsolatedDriver:
     """`open_driver` is pickled, and called in the worker. A worker that is lost is replaced."""
+
+    capabilities = Capability.RELAXING
 
     def __init__(self, open_driver: Callable[[], Driver], hang_timeout: float | None) -> None:
         self._pool = ProcessPool(pickle.dumps(partial(_Worker, open_driver)), hang_timeout)
@@ -84,8 +86,11 @@ class IsolatedDriver:
     def __reduce__(self) -> tuple[Any, ...]:
         return IsolatedDriver, self._arguments  # a copy starts a worker of its own
 
-    def supports(self, graph: Graph) -> list[Refusal | None]:
-        return despite_crashes(lambda part: self.request(partial(_supports, part)), graph)
+    def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
+        return despite_crashes(lambda part: self.request(partial(_supports, part, relaxed)), graph)
+
+    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
+        return self.supports(graph, relaxed=True)
 
     def prepare(self, graph: Graph, options: Options) -> "IsolatedPrepared":
         try:

@@ -56,11 +56,16 @@ class UnsignedDriver:
     It claims every level, because only the converted graph tells what the device needs.
     """
 
+    capabilities = Capability.RELAXING
+
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self.info = replace(driver.info, feature_level=FeatureLevel.FL8, exact=False)
 
-    def supports(self, graph: Graph) -> list[Refusal | None]:
+    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
+        return self.supports(graph, relaxed=True)
+
+    def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
         answers: list[Refusal | None] = [Refusal("it has no uint8 form")] * len(graph.operations)
         indexes = [
             index
@@ -69,7 +74,8 @@ class UnsignedDriver:
         ]
         if indexes:
             part = Extractor(graph).extract(indexes).graph
-            plan = Planner(signedness.to_unsigned(Model(part)), [self._driver]).plan()
+            unsigned = signedness.to_unsigned(Model(part))
+            plan = Planner(replace(unsigned, relaxed=relaxed), [self._driver]).plan()
             for index, answer in zip(indexes, plan.answers[self.info.name], strict=True):
                 answers[index] = answer
         return answers

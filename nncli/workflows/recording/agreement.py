@@ -9,6 +9,7 @@ from itertools import islice
 from nncli.checking.fuzzing.examples import random_examples
 from nncli.checking.fuzzing.recipe import Kind
 from nncli.devices import Driver
+from nncli.devices.driver import support_of
 from nncli.devices.probing.asking import Asker
 from nncli.workflows.recording.examples import as_use
 
@@ -27,8 +28,14 @@ class Agreement:
 
 
 def agreement(
-    asker: Asker, profile: Driver, kinds: Sequence[Kind], listed: Collection[Kind], count: int
+    relaxed: Asker,
+    strict: Asker,
+    profile: Driver,
+    kinds: Sequence[Kind],
+    listed: Collection[Kind],
+    count: int,
 ) -> Agreement:
+    """Every other operation is asked about as part of a relaxed model."""
     rng = random.Random(0)
     pools = list(listed) or kinds, kinds
     drawn = [rng.choice(pools[rng.random() > LISTED_SHARE]) for _ in range(2 * count)]
@@ -37,11 +44,13 @@ def agreement(
         for m in random_examples(drawn, len(drawn), FIRST_SEED)
     )
     graphs = [use.graph for use in islice(filter(None, uses), count)]
-    answers = [all(answer) for answer in asker.ask(graphs)]
     wrong: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
-    for graph, is_taken in zip(graphs, answers, strict=True):
-        if is_taken == any(profile.supports(graph)):
-            wrong[is_taken][graph.operations[0].type_name] += 1
+    answers = []
+    for asker, some in ((relaxed, graphs[::2]), (strict, graphs[1::2])):
+        for graph, is_taken in zip(some, map(all, asker.ask(some)), strict=True):
+            answers.append(is_taken)
+            if is_taken == any(support_of(profile, graph, asker is relaxed)):
+                wrong[is_taken][graph.operations[0].type_name] += 1
     agreed = len(graphs) - wrong[True].total() - wrong[False].total()
     only_device, only_profile = (dict(wrong[side].most_common()) for side in (True, False))
     return Agreement(len(graphs), agreed, sum(answers), only_device, only_profile)

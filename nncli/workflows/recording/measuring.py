@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nncli.checking.fuzzing.recipe import Kind
+from nncli.devices.driver import has_float32
 from nncli.devices.probing import edits
-from nncli.devices.probing.asking import Search, last_accepted
+from nncli.devices.probing.asking import Asker, Search, last_accepted
 from nncli.devices.probing.aspects import steps_below
 from nncli.devices.probing.use import Use, resized
 from nncli.devices.profiles.restrictions import Restrictions, options_of, sizes_of
@@ -68,6 +69,17 @@ def measure_types(kinds: Collection[Kind], taken: Collection[Kind]) -> Measures:
     if refused := refused - per_channel if per_channel <= refused else refused:
         found["refused_types"] = _exactly([list(map(str, rows[k])) for k in rows if k in refused])
     return found
+
+
+def measure_relaxing(strict: Asker, taken: Mapping[Kind, Use]) -> dict[str, Measures]:
+    """By operation. `taken` is what the device takes in a relaxed model."""
+    graphs = {
+        kind.operation: use.graph
+        for kind, use in reversed([*taken.items()])
+        if has_float32(use.graph, use.graph.operations[0])
+    }
+    answers = zip(graphs, strict.ask(list(graphs.values())), strict=True)
+    return {name: {"float32_only_relaxed": _exactly(not all(answer))} for name, answer in answers}
 
 
 def _exactly(value: Any) -> Measure:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from nncli.checking.fuzzing.recipe import Kind, kinds_of
 from nncli.devices import DeviceInfo, Driver
 from nncli.devices.blame import FailedQuery
 from nncli.devices.discovery import installed_extension, sources
+from nncli.devices.driver import Capability, capabilities_of, support_of
 from nncli.devices.probing import Accepts
 from nncli.devices.probing.asking import Asker
 from nncli.devices.profiles import ProfileDriver
@@ -24,7 +26,7 @@ from nncli.version import __version__
 from nncli.workflows.recording import document
 from nncli.workflows.recording.agreement import Agreement, agreement
 from nncli.workflows.recording.examples import as_use, taken_examples
-from nncli.workflows.recording.measuring import measure, measure_types
+from nncli.workflows.recording.measuring import measure, measure_relaxing, measure_types
 
 STAGES = ("operations and types", "limits", "control flow", "testing the profile")
 TESTED_OPERATIONS = 500
@@ -50,7 +52,8 @@ def record(
     path, info = Path(target), driver.info
     if path.suffix.lower() != ".toml":
         raise BadData(f"{path}: a profile's name must end in .toml")
-    asker = Asker(_accepts_of(driver))
+    # A device takes the most in a relaxed model, so that is what is recorded, with its exceptions.
+    asker, strict = (Asker(_accepts_of(driver, relaxed)) for relaxed in (True, False))
     every_kind = (kind for name in standard_operations() for kind in kinds_of(name))
     kinds = [kind for kind in every_kind if kind.row.since <= info.feature_level]
     simple = [kind for kind in kinds if kind.operation not in CONTROL_FLOW]
@@ -66,6 +69,8 @@ def record(
         for name, found in measures.items():
             own = [kind for kind in simple if kind.operation == name]
             found |= measure_types(own, [kind for kind in own if kind in taken])
+        for name, found in measure_relaxing(strict, taken).items():
+            measures[name] |= found
         tables = document.limits_tables(measures) | document.cost_tables(info.performance)
         device = _device_table(info, path.stem)
 
@@ -79,7 +84,7 @@ def record(
 
         on_stage(STAGES[3])
         profile = _as_device(text(flows))
-        result = agreement(asker, profile, simple, taken, tested)
+        result = agreement(asker, strict, profile, simple, taken, tested)
         file.write(text(flows).encode())
     return Recording(info.name, path, origin, sorted([*uses, *flows]), result)
 
@@ -88,11 +93,11 @@ def _as_device(text: str) -> Driver:
     return ProfileDriver(parse_profile(text, "recorded"))
 
 
-def _accepts_of(driver: Driver) -> Accepts:
+def _accepts_of(driver: Driver, relaxed: bool) -> Accepts:
     """A driver that has `accepts` is spared the search for reasons."""
 
     def takes(graph: Graph) -> list[bool]:
-        answers = query(driver, graph, None)
+        answers = query(driver, graph, None, relaxed)
         for answer in answers:
             if isinstance(answer, FailedQuery):
                 place = graph.operations[0].type_name
@@ -101,7 +106,10 @@ def _accepts_of(driver: Driver) -> Accepts:
                 )
         return [answer is None for answer in answers]
 
-    return getattr(driver, "accepts", lambda graphs: list(map(takes, graphs)))
+    if (accepts := getattr(driver, "accepts", None)) is None:
+        return lambda graphs: list(map(takes, graphs))
+    is_told = relaxed and Capability.RELAXING in capabilities_of(driver)
+    return partial(accepts, relaxed=True) if is_told else partial(accepts)
 
 
 def _device_table(info: DeviceInfo, stem: str) -> document.Table:
@@ -132,5 +140,5 @@ def _takes(asker: Asker, hopeful: Driver, flow: Kind, taken: Collection[Kind]) -
     grower = Grower(OperationSet((), filling), exact=True)
     models = random_examples([flow], CONTROL_FLOW_ATTEMPTS, grower=grower)
     uses = filter(None, (as_use(model, hopeful.info.feature_level) for model in models))
-    graphs = (use.graph for use in uses if not any(hopeful.supports(use.graph)))
+    graphs = (use.graph for use in uses if not any(support_of(hopeful, use.graph, True)))
     return any(map(all, asker.ask(list(islice(graphs, CONTROL_FLOW_QUESTIONS)))))

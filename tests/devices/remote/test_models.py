@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.checking.contract import CheckedDriver
 from nncli.devices.address import Address
 from nncli.devices.discovery import open_device, real_inventory
 from nncli.errors import MissedDeadline, OpFailed, OutOfMemory
@@ -15,6 +16,8 @@ from nncli.graph.operand_rules import PER_CHANNEL
 from nncli.model import ChannelQuantization, OperandType, constant, tensor
 from nncli.ops import extra
 from nncli.ops.arguments import F32, I32, Q8
+from nncli.runtime import Planner
+from nncli.workflows.recording.pipeline import record
 from tests import ROOT
 from tests.cli.harness import cli_json
 from tests.cli.models import DIGITS, SAMPLES
@@ -128,13 +131,22 @@ def test_an_omitted_input(devices):
         run(model, devices["nnapi-reference"], [[1], [7]], [1, 1])
 
 
-def test_a_relaxed_model_is_relaxed_there(libraries, tmp_path, monkeypatch):
-    profile = tmp_path / "halves.toml"
-    profile.write_text('name = "halves"\nfeature_level = 4\nrelaxed_as_float16 = true\n')
-    monkeypatch.setenv("NNCLI_DEVICES", str(profile))
-    device, model = open_device(f"{libraries}/libneuralnetworks.so:halves"), functions("ABS")
-    results = [run(replace(model, relaxed=flag), device, [2049, 0, 0])[0] for flag in (False, True)]
-    assert results == [2049, 2048]
+def test_a_device_with_only_float16_needs_a_relaxed_model(libraries, tmp_path, monkeypatch):
+    (hidden := tmp_path / "halves.toml").write_text(
+        "feature_level = 3\nrelaxed_as_float16 = true\nlimits.float32_only_relaxed = true\n"
+        'operations.TENSOR_FLOAT32 = ["ABS"]'
+    )
+    monkeypatch.setenv("NNCLI_DEVICES", str(hidden))
+    live, model = open_device(f"{libraries}/libneuralnetworks.so:halves"), functions("ABS")
+    assert run(replace(model, relaxed=True), live, [2049, 0, 0])[0] == 2048
+    agreement = record(live, tmp_path / "phone.toml", tested=20).agreement
+    assert agreement.agreed == 20 > agreement.taken_by_device > 0
+
+    for device in (live, CheckedDriver(live), open_device(tmp_path / "phone.toml")):
+        both = [replace(functions("ABS", "NEG"), relaxed=flag) for flag in (False, True)]
+        strict, relaxed = (Planner(m, [device]).plan().answers[device.info.name] for m in both)
+        assert ("--relaxed" in strict[0].fix, relaxed[0]) == (True, None)
+        assert "NEG" in strict[1].reason and "NEG" in relaxed[1].reason
 
 
 @each_scenario

@@ -123,3 +123,23 @@ def test_a_recorded_profile_plans_as_the_phone_does(beside_phone, shared, hidden
     script = "-m", "tests.plans", device, "phone.toml", *sorted((shared / "models").iterdir())
     same = report_of(beside_phone(*script, devices=str(hidden)))
     assert same and all(same.values()), same
+
+
+def test_a_run_of_mobilenet_costs_one_round_trip(beside_phone, shared):
+    script = """if True:
+        import sys
+        from unittest.mock import patch
+        import numpy as np
+        import nncli
+        from nncli.devices.remote.adb import Shell
+
+        model, image = nncli.load(sys.argv[1]), np.full((1, 224, 224, 3), 99, np.uint8)
+        compiled = nncli.compile(model, ["adb:nnapi-reference"])
+        with patch.object(Shell, "send", autospec=True, side_effect=Shell.send) as send:
+            (there,) = compiled.run([image]).values()
+        (here,) = nncli.compile(model, ["nnapi-reference"]).run([image]).values()
+        assert np.array_equal(there, here)
+        print(send.call_count)
+    """
+    path = shared / "models/mobilenet_v2_1.0_224_quant.tflite"
+    assert report_of(beside_phone("-c", script, path)) == 1

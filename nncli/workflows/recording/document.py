@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
@@ -14,6 +14,7 @@ from nncli.devices import Cost, Performance
 from nncli.devices.driver import UnstatedPerformance
 from nncli.devices.profiles.profile import EVERY_OPERATION
 from nncli.devices.profiles.restrictions import Restrictions
+from nncli.model import OperandType
 from nncli.workflows.recording.measuring import Measure, Measures, unlimited
 
 Table = dict[str, Any]
@@ -67,20 +68,18 @@ def _general(key: str, measured: Sequence[Measure]) -> Any:
 def cost_tables(performance: Performance) -> dict[str, Table]:
     if isinstance(performance, UnstatedPerformance):
         return {}
-    special = {
-        str(type): cost for type, cost in performance.by_type.items() if cost != performance.default
+    default = performance.default
+    by_type = {str(type): performance.by_type.get(type, default) for type in OperandType}
+    del by_type["SUBGRAPH"]  # which only IF and WHILE read
+    costs = by_type | {
+        "IF": performance.if_cost or default,
+        "WHILE": performance.while_cost or default,
     }
-    others = {
-        "relaxed": performance.relaxed,
-        "IF": performance.if_cost,
-        "WHILE": performance.while_cost,
-    }
-    general = _cost(performance.default)
-    return {"cost": general} | {
-        f"cost.{key}": {name: n for name, n in _cost(cost).items() if n != general[name]}
-        for key, cost in (special | others).items()
-        if cost
-    }
+    ((usual, _),) = Counter(costs.values()).most_common(1)
+    special = {key: cost for key, cost in costs.items() if cost != usual}
+    if performance.relaxed and performance.relaxed != by_type["TENSOR_FLOAT32"]:
+        special["relaxed"] = performance.relaxed
+    return {"cost": _cost(usual)} | {f"cost.{key}": _cost(cost) for key, cost in special.items()}
 
 
 def _cost(cost: Cost) -> Table:

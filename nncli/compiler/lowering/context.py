@@ -26,6 +26,7 @@ from nncli.model import Array, Graph, Operation
 from nncli.model.extents import Undecided, is_fixed
 from nncli.ops import Op, Value, bind, extra
 from nncli.ops.common.movement import Movement
+from nncli.ops.families.joining import Concatenation, Pack
 from nncli.ops.launch import launcher
 from nncli.ops.value import TO_NCHW, TO_NHWC
 from nncli.rewrite.sizing import Sized
@@ -145,7 +146,7 @@ class Context(ProgramBuilder):
         lowering = LOWERINGS[op.name]
         lowered = table.lower(self, op.y) if table and op.y.quantized else lowering(self, op)
         made = [lowered] if isinstance(lowered, View) else lowered
-        if len(self.steps) > first_step and not isinstance(op, Movement):
+        if len(self.steps) > first_step and not isinstance(op, Movement | Concatenation | Pack):
             made = [self._rounded(*pair) for pair in zip(made, op.results, strict=True)]
         results = [self._conformed(*pair) for pair in zip(made, op.results, strict=True)]
         if table and results[0].buffer is not table.source.buffer:

@@ -136,6 +136,6 @@ def test_a_large_softmax_takes_a_few_rows_at_a_time(target, type):
 def test_resizing(target, type, mode):
     net = Net(type)
     x = net.feed((2, 5, 7, 21))
-    names, sizes = ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"], [(20, 9), (3, 4)]
+    names, sizes = ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"], [(20, 9), (3, 4), (2, 1)]
     named = {"nchw": False, mode: True}
     net.check(target, *(net.add(n, x, height=h, width=w, **named) for n in names for h, w in sizes))

@@ -4,7 +4,7 @@ import pytest
 
 from nncli.model import OperandType
 from nncli.ops import extra
-from tests.compiler.harness import BOOL, F32, S8, Net, on_each_target
+from tests.compiler.harness import BOOL, F32, S8, Net, kinds, on_each_target
 from tests.compiler.open_nets import Open
 
 F16 = OperandType.TENSOR_FLOAT16
@@ -69,6 +69,18 @@ def test_sums_down_columns_of_any_length(target):
     inputs = net.open("n", 1100), net.open("n", 3), net.open("n", 6)
     means = (net.add("MEAN", x, axes=[0]) for x in inputs)
     net.check_at(target, "n", [1, 7, 8, 45], *means, net.add(extra.CUMSUM, inputs[0], axis=0))
+
+
+@on_each_target
+@pytest.mark.parametrize("type", [S8, F32], ids=str)
+def test_one_row_times_a_matrix_that_arrives_at_run_time(target, type):
+    net = Net(type)
+    row, matrices = net.feed((2, 1, 75)), [net.feed((2, 75, 41)), net.feed((2, 41, 75))]
+    ys = (
+        net.add("BATCH_MATMUL", row, b, transpose_b=bool(number), output=net.result(3.0))
+        for number, b in enumerate(matrices)
+    )
+    assert kinds(net.check(target, *ys)) == ["reduce"] * 2
 
 
 @on_each_target

@@ -7,7 +7,7 @@ import numpy as np
 from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.float_math import round_half_away
 from nncli.compiler.ir.formulas import Expression, Function
-from nncli.compiler.ir.views import View, allocate
+from nncli.compiler.ir.views import Table, View, allocate
 from nncli.compiler.lowering.context import Context, lowers, require_short_table
 from nncli.compiler.lowering.operands import element_of
 from nncli.model import Array
@@ -32,7 +32,20 @@ def nearest(context: Context, op: ResizeNearestNeighbor) -> View:
 
 
 def _pick(context: Context, x: View, rows: Places, columns: Places) -> View:
-    return context.take(context.take(x, COLUMNS, columns), ROWS, rows)
+    table, down, across = _indexed(context, x, rows, columns)
+    if estimate(table.shape[ROWS]) >= estimate(x.shape[ROWS]):  # rows are quicker to repeat
+        return context.take(context.take(x, COLUMNS, columns), ROWS, rows)
+    y = allocate(x.element, table.shape, x.memory_order())
+    return context.assign(
+        y, lambda table, down, across: table.at(down + across), table, down, across
+    )
+
+
+def _indexed(context: Context, x: View, rows: Places, columns: Places) -> tuple[Table, View, View]:
+    """A table, and two offsets whose sum picks each pixel from it."""
+    some_rows, down = context.indexed(x, ROWS, rows)
+    table, across = context.indexed(some_rows, COLUMNS, columns)
+    return table, down, across
 
 
 def _is_fixed(op: Resize, axis: int) -> bool:
@@ -96,23 +109,36 @@ def bilinear(context: Context, op: ResizeBilinear) -> View:
         stored = table.at(offset) + zero_point if op.x.quantized else table.at(offset)
         return stored.astype(np.float32) * weight
 
-    def weighted_rows(indexes: Places, weights: View) -> View:
-        table, offsets = context.indexed(x, ROWS, indexes)
-        output = allocate(np.float32, table.shape, order)
-        return context.assign(output, weigh, table, offsets, weights)
-
-    def blend(
-        top: Expression, bottom: Expression, left: Expression, right: Expression, across: Expression
-    ) -> Expression:
-        y = top.at(left) * (1 - across) + bottom.at(left) * (1 - across)
-        y = y + top.at(right) * across + bottom.at(right) * across
+    def blend(across: Expression, *corners: Expression) -> Expression:
+        """Each corner has its row's weight. They are top and bottom left, and then right."""
+        y = corners[0] * (1 - across) + corners[1] * (1 - across)
+        y = y + corners[2] * across + corners[3] * across
         if not op.y.quantized:
             return y
         # A blend strays from the stored range by far less than a half, so needs no clamp.
         return (y + 0.5).astype(np.int32).astype(np.int16) - zero_point
 
+    def from_pixels(*operands: Expression) -> Expression:
+        across, table, top, up, bottom, down, *sides = operands
+        rows = (top, up), (bottom, down)
+        return blend(across, *(weigh(table, row + side, w) for side in sides for row, w in rows))
+
+    def from_rows(
+        across: Expression, top: Expression, bottom: Expression, *sides: Expression
+    ) -> Expression:
+        return blend(across, *(row.at(side) for side in sides for row in (top, bottom)))
+
+    def weighted_rows(indexes: Places, weights: View) -> View:
+        table, offsets = context.indexed(x, ROWS, indexes)
+        output = allocate(np.float32, table.shape, order)
+        return context.assign(output, weigh, table, offsets, weights)
+
+    y = allocate(element_of(op.y), op.y.dims, order)
+    # Weighting whole rows is wasted where most columns are skipped. Single bytes are slower to get.
+    if estimate(x.shape[COLUMNS]) >= estimate(y.shape[COLUMNS]) * (4 if op.x.quantized else 2):
+        table, top, left = _indexed(context, x, above, before)
+        _, bottom, right = _indexed(context, x, below, after)
+        return context.assign(y, from_pixels, across, table, top, up, bottom, down, left, right)
     top, left = context.indexed(weighted_rows(above, up), COLUMNS, before)
     bottom, right = context.indexed(weighted_rows(below, down), COLUMNS, after)
-    return context.assign(
-        allocate(element_of(op.y), op.y.dims, order), blend, top, bottom, left, right, across
-    )
+    return context.assign(y, from_rows, across, top, bottom, left, right)

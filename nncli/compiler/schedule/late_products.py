@@ -6,7 +6,10 @@ import operator
 from dataclasses import replace
 from math import prod
 
+import numpy as np
+
 from nncli.compiler.ir.builder import ProgramBuilder
+from nncli.compiler.ir.fixed_point import rescale_any
 from nncli.compiler.ir.formulas import Expression, Formula, identity
 from nncli.compiler.ir.layers import Map, MatMul, Program, Reduce
 from nncli.compiler.ir.views import allocate, ceil_div
@@ -24,13 +27,18 @@ def prepare_late_products(program: Program, target: Target) -> Program:
             continue
         build.origins = step.origins
         rows = prod(step.output.shape[step.batch_rank : -1])
-        if rows == 1 and step.input.dtype.kind == "f":
+        if rows == 1 and _has_one_scale(step):
             build.add(_as_reduction(step))
         elif is_fixed(step.output.shape[-1]):
             build.add(step)
         else:
             _add_in_whole_blocks(build, step, max(NARROWEST_BLOCK, 2 * target.lanes))
     return replace(program, steps=build.steps)
+
+
+def _has_one_scale(layer: MatMul) -> bool:
+    rescaling = layer.requantization
+    return rescaling is None or np.ndim(rescaling.multiplier.mantissa) == 0
 
 
 def _as_reduction(layer: MatMul) -> Reduce:
@@ -42,17 +50,24 @@ def _as_reduction(layer: MatMul) -> Reduce:
     shape = (*y.shape, *x.shape[rank:])
 
     def finish(total: Expression, bias: Expression, *operands: Expression) -> Expression:
-        return layer.epilogue(total + bias, *operands)
+        total += bias
+        if rescaling := layer.requantization:
+            steps = rescale_any(total, rescaling.multiplier)
+            total = steps.clamp(rescaling.low, rescaling.high).astype(np.int16)
+        return layer.epilogue(total, *operands)
+
+    def term(a: Expression, b: Expression) -> Expression:
+        return a.astype(bias.dtype) * b.astype(bias.dtype)
 
     operands = (bias.broadcast(y.shape), *layer.operands)
     return Reduce(
         output=y,
         inputs=(x.broadcast(shape), weights.broadcast(shape)),
-        term=Formula.trace(operator.mul, x.dtype, x.dtype),
-        combine=Formula.trace(operator.add, x.dtype, x.dtype),
+        term=Formula.trace(term, x.dtype, x.dtype),
+        combine=Formula.trace(operator.add, bias.dtype, bias.dtype),
         initial=0,
         operands=operands,
-        epilogue=Formula.trace(finish, x.dtype, *(view.dtype for view in operands)),
+        epilogue=Formula.trace(finish, bias.dtype, *(view.dtype for view in operands)),
     )
 
 

@@ -64,7 +64,8 @@ def _is_worth_wider_strips(layer: Map, lanes: int) -> bool:
     width = layer.output.shape[-1]
     has_long_rows = is_fixed(width) and width >= 16 * lanes
     is_large = estimate(layer.output.size) >= FEWEST_FOR_WIDER_STRIPS
-    return has_long_rows and is_large and layer.epilogue.length >= LONG_FORMULA
+    fits_registers = layer.output.dtype.itemsize <= 4
+    return has_long_rows and is_large and fits_registers and layer.epilogue.length >= LONG_FORMULA
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.compiler.codegen.indexing import advance, tile_start
-from nncli.compiler.codegen.kernel import Kernel, encode, read
+from nncli.compiler.codegen.indexing import advance, moved, tile_start
+from nncli.compiler.codegen.kernel import Kernel, decode, encode, read
 from nncli.compiler.codegen.kernels.elementwise import at_least_1d, even_part, lanes_for
 from nncli.compiler.codegen.shuffles import is_shuffled
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, constant
@@ -18,8 +18,8 @@ from nncli.compiler.targets.target import Target
 from nncli.model.extents import estimate, is_fixed, minimum
 
 UNROLL = 3
-TOTALS_BYTES = 2048
-"""Of the totals that wait on the stack while rows stream past."""
+TOTALS_BYTES = 3072
+"""Of the totals that wait on the stack while rows stream past. A kernel uses less than a page."""
 ROWS_AT_ONCE = 8
 
 
@@ -106,8 +106,8 @@ def _stream_rows(
     def strips(first: Sequence[Pointer]) -> Iterator[tuple[Pointer, list[Pointer]]]:
         for vector in kernel.repeat(vectors):
             column = tile_start(vector, lanes, columns)
-            moved = (at + column * view.strides[-1] for at, view in zip(first, views, strict=True))
-            yield totals + vector * lanes, list(moved)
+            there = (at + column * view.strides[-1] for at, view in zip(first, views, strict=True))
+            yield totals + vector * lanes, list(there)
 
     def include(first: Sequence[Pointer], position: Sequence[Index], count: int) -> None:
         there = [*first[: len(ends)], *advance(first[len(ends) :], reduced, position)]
@@ -142,6 +142,9 @@ def emit_scan(kernel: Kernel, layer: Scan) -> None:
     is_across = all(view.strides[-1] == 1 for view in kept)
     lanes = lanes_for(kept[0].shape[-1], kernel.target) if is_across else 1
     kernel.cycles = 4 * estimate(layer.output.size) / lanes
+    if is_across and is_fixed(kept[0].shape[-1]) and kept[0].shape[-1] >= 8 * lanes:
+        _scan_rows(kernel, layer, kept, lanes)
+        return
     for position, count in kernel.strips(kept[0].shape, lanes):
         starts = advance(list(map(kernel.address, kept)), kept, position)
         total = [constant(kernel, layer.initial, layer.output.dtype, count)]
@@ -149,6 +152,28 @@ def emit_scan(kernel: Kernel, layer: Scan) -> None:
             y, x = (at + index * view.strides[-1] for at, view in zip(starts, views, strict=True))
             total[0] = kernel.evaluate(layer.combine, total[0], read(kept[1], x, count))
             y.store(encode(layer.output.element, total[0]))
+
+
+def _scan_rows(kernel: Kernel, layer: Scan, kept: Sequence[View], lanes: int) -> None:
+    """Goes through long stretches of memory, and reads the totals back from the row before."""
+    (*outer, width), output = kept[0].shape, layer.output
+    columns, steps = (
+        even_part(width, 64 * lanes, lanes),
+        (output.strides[-1], layer.input.strides[-1]),
+    )
+    for *position, part in kernel.sweep([*outer, ceil_div(width, columns)]):
+        corner = [*position, tile_start(part, columns, width)]
+        starts = advance(list(map(kernel.address, kept)), kept, corner)
+        for is_first, rows in (True, 1), (False, output.shape[-1] - 1):
+            for row, strip in kernel.nest([rows, ceil_div(columns, lanes)]):
+                place = row + int(not is_first), tile_start(strip, lanes, columns)
+                y, x = (moved(at, place, (step, 1)) for at, step in zip(starts, steps, strict=True))
+                if is_first:
+                    before = constant(kernel, layer.initial, output.dtype, lanes)
+                else:
+                    before = decode(output.element, (y + -steps[0]).load(lanes))
+                total = kernel.evaluate(layer.combine, before, read(kept[1], x, lanes))
+                y.store(encode(output.element, total))
 
 
 def _initial(kernel: Kernel, layer: Reduce, lanes: int) -> Value:

@@ -261,7 +261,7 @@ def _are_short(weights: View) -> bool:
     return not any((part.view(np.int32) & LOW_BYTE).any() for part in weights.array())
 
 
-def _filter_points(weights: View, to_points: Matrix) -> View:
+def _filter_points(weights: View, to_points: Array) -> View:
     def transform() -> Array:
         taps = weights.array().transpose(1, 2, 0, 3).reshape(to_points.shape[1], -1)
         return np.asarray(to_points @ taps, weights.dtype)

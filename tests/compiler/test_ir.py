@@ -160,3 +160,12 @@ def test_another_storage_holds_the_same_values():
     signed = element.stored_as(np.dtype(np.int8))
     assert (signed.zero_point, signed.lowest, signed.highest) == (72, -200, 55)
     assert signed.encode(np.array([-200, 0, 55], np.int16)).tolist() == [-128, 72, 127]
+
+
+def test_a_small_buffer_does_not_split_the_room_that_a_large_one_needs():
+    net = Net()
+    x = net.feed((8, 16))
+    for width in (400, 16, 448, 16):
+        x = net.weighted("FULLY_CONNECTED", x, (width, x.operand.shape[-1]))
+    offsets = plan_memory(net.check(None, x).program)
+    assert max(at + buffer.nbytes for buffer, at in offsets.items()) == 8 * (448 + 16) * 4

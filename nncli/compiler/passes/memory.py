@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
+from collections.abc import Iterable
 
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.ir.uses import Uses
@@ -10,6 +11,10 @@ from nncli.compiler.ir.views import Buffer, Role, ceil_div
 from nncli.model.extents import estimate, is_fixed, stage_of
 
 ALIGNMENT = 64
+MOST_BUFFERS_TO_COMPARE = 500
+"""The second plan takes quadratic time."""
+
+Lifetimes = dict[Buffer, tuple[int, int]]
 
 
 def aligned(nbytes: int) -> int:
@@ -43,24 +48,47 @@ def plan_slots(program: Program) -> list[list[Buffer]]:
 
 
 def plan_memory(program: Program) -> dict[Buffer, int]:
-    """Each buffer of fixed size takes the first gap that fits it when it is first written."""
+    """The offset of each buffer of fixed size, by the better of two greedy plans."""
+    lifetimes = {b: span for b, span in _lifetimes(program).items() if is_fixed(b.size)}
+    plans = [_earliest_first(lifetimes)]
+    if len(lifetimes) <= MOST_BUFFERS_TO_COMPARE:
+        plans.append(_largest_first(lifetimes))
+    return min(plans, key=lambda plan: max((at + b.nbytes for b, at in plan.items()), default=0))
+
+
+def _earliest_first(lifetimes: Lifetimes) -> dict[Buffer, int]:
     offsets: dict[Buffer, int] = {}
     taken: list[tuple[int, int, int]] = []
-    for buffer, (first, last) in _lifetimes(program).items():
-        if not is_fixed(buffer.size):
-            continue
+    for buffer, (first, last) in lifetimes.items():
         taken = [(start, end, until) for start, end, until in taken if until >= first]
-        offset, needed = 0, aligned(buffer.nbytes)
-        for start, end, _ in taken:
-            if start - offset >= needed:
-                break
-            offset = end
-        insort(taken, (offset, offset + needed, last))
-        offsets[buffer] = offset
+        offsets[buffer] = offset = _first_gap(taken, buffer)
+        insort(taken, (offset, offset + aligned(buffer.nbytes), last))
     return offsets
 
 
-def _lifetimes(program: Program) -> dict[Buffer, tuple[int, int]]:
+def _largest_first(lifetimes: Lifetimes) -> dict[Buffer, int]:
+    """Small buffers then fill the gaps between large ones, and do not split them."""
+    offsets: dict[Buffer, int] = {}
+    taken: list[tuple[int, int, int, int]] = []
+    for buffer in sorted(lifetimes, key=lambda each: (each.role is not Role.STATE, -each.nbytes)):
+        first, last = lifetimes[buffer]
+        meanwhile = (each for each in taken if each[2] <= last and first <= each[3])
+        offsets[buffer] = offset = _first_gap(meanwhile, buffer)
+        insort(taken, (offset, offset + aligned(buffer.nbytes), first, last))
+    return offsets
+
+
+def _first_gap(taken: Iterable[tuple[int, ...]], buffer: Buffer) -> int:
+    """What is taken starts with its first byte and its end, and is sorted."""
+    offset = 0
+    for start, end, *_ in taken:
+        if start - offset >= aligned(buffer.nbytes):
+            break
+        offset = max(offset, end)
+    return offset
+
+
+def _lifetimes(program: Program) -> Lifetimes:
     """The first and last step that needs each buffer of the arena, in order of the first."""
     uses, loops = Uses(program), program.loops
     lifetimes = {}

@@ -1,11 +1,13 @@
 """Relaxed models, whose products are in float16 where the CPU has it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import nncli
+from nncli.compiler.codegen.llvm import compile_assembly
 from nncli.compiler.codegen.module import generate
 from nncli.compiler.ir.printer import program_text
 from nncli.compiler.pipeline import optimize
@@ -62,6 +64,15 @@ def block():
 def test_a_product_is_within_androids_tolerance(type, image, filter):
     net = Net()
     assert checked(net, net.weighted(type, net.feed(image), filter, padding="SAME")) == ["float16"]
+
+
+def test_simple_arithmetic_between_products_needs_no_conversion():
+    (target,) = PLATFORMS["aarch64-linux"].targets("neon-dot")
+    target = target.relaxed()
+    generated = generate(optimize(validate(block()[0]).model.main, target), target)
+    assembly = compile_assembly(generated.module.text(), target.machine)
+    assert not re.search(r"f(add|mul|mla)\tv\d+\.4s", assembly)
+    assert re.search(r"fmla\tv\d+\.8h", assembly)
 
 
 def test_a_large_image_in_bands(monkeypatch):

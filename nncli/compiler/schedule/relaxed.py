@@ -7,7 +7,7 @@ or another function keep float32's range, and those functions are computed in it
 from __future__ import annotations
 
 from dataclasses import replace
-from math import prod
+from math import copysign, prod
 from typing import TypeVar
 
 import numpy as np
@@ -140,6 +140,8 @@ def _narrowed(formula: Formula, operations: set[str]) -> Formula | None:
         if node.operation == "call":
             return node.attribute.fold(operands, visit)  # type: ignore[no-any-return]
         size = abs(node.attribute) if node.operation == "constant" else 0
+        if size == np.finfo(FLOAT32).max:  # NNAPI clamps to the type's largest number
+            return Expression("constant", (), FLOAT16, copysign(LARGEST, node.attribute))
         if node.operation not in operations or 0 < size < FAINT or LARGEST < size < np.inf:
             obstacles.append(node)
         return replace(node, operands=tuple(operands), dtype=narrow(node.dtype))

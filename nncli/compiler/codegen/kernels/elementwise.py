@@ -60,8 +60,10 @@ def _in_strips(kernel: Kernel, layer: Map, moves: Sequence[View]) -> None:
 
 
 def _is_worth_wider_strips(layer: Map, lanes: int) -> bool:
-    """A long formula waits for its own results, unless it has more vectors to work on."""
+    """Bytes should fill a register, and a long formula should not wait for its own results."""
     width = layer.output.shape[-1]
+    if layer.output.element.is_quantized and lanes < SHUFFLE_BYTES:
+        return is_fixed(width) and width >= 4 * SHUFFLE_BYTES
     has_long_rows = is_fixed(width) and width >= 16 * lanes
     is_large = estimate(layer.output.size) >= FEWEST_FOR_WIDER_STRIPS
     fits_registers = layer.output.dtype.itemsize <= 4

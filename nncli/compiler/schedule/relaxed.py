@@ -1,7 +1,7 @@
 """Computes a relaxed model's products in float16, which doubles their rate.
 
-Only a product's weights and input are stored in float16. So the values that feed a norm, a softmax
-or another function keep float32's range, and those functions are computed in it.
+Only what a product reads is stored in float16. Norms, softmax and other functions are computed in
+float32, and so is any arithmetic that leads up to them.
 """
 
 from __future__ import annotations
@@ -67,11 +67,9 @@ def _fits(view: View, least: float = 0) -> bool:
 
 
 def _rounded(constant: View, element: Element) -> View:
-    shape = tuple(
-        n if stride else 1 for n, stride in zip(constant.shape, constant.strides, strict=True)
-    )
-    distinct = replace(constant, shape=shape)
-    rounded = deferred(element, shape, lambda: distinct.array().astype(FLOAT16))
+    axes = zip(constant.shape, constant.strides, strict=True)
+    distinct = replace(constant, shape=tuple(n if stride else 1 for n, stride in axes))
+    rounded = deferred(element, distinct.shape, lambda: distinct.array().astype(FLOAT16))
     return rounded.broadcast(constant.shape)
 
 
@@ -89,13 +87,9 @@ def _in_halves(step: Step) -> Step:
     if not (has_half_sums or isinstance(step, Map)):
         return step
     assert isinstance(step, Computation)
-    if (
-        step.output.element != HALF
-        or not step.epilogue.length
-        or not all(map(_is_half, step.operands))
-    ):
+    if step.output.element != HALF or not all(map(_is_half, step.operands)):
         return step
-    if (narrow := _narrowed(step.epilogue, ARITHMETIC)) is None:
+    if not step.epilogue.length or not (narrow := _narrowed(step.epilogue, ARITHMETIC)):
         return step
 
     def epilogue(*arguments: Expression) -> Expression:
@@ -138,7 +132,8 @@ def _narrowed(formula: Formula, operations: set[str]) -> Formula | None:
 
     def visit(node: Expression, operands: list[Expression]) -> Expression:
         if node.operation == "call":
-            return node.attribute.fold(operands, visit)  # type: ignore[no-any-return]
+            called: Formula = node.attribute
+            return called.fold(operands, visit)
         size = abs(node.attribute) if node.operation == "constant" else 0
         if size == np.finfo(FLOAT32).max:  # NNAPI clamps to the type's largest number
             return Expression("constant", (), FLOAT16, copysign(LARGEST, node.attribute))

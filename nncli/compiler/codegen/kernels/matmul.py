@@ -18,18 +18,16 @@ import numpy as np
 
 from nncli.compiler.codegen.indexing import moved, tile_start, unravel
 from nncli.compiler.codegen.kernel import Kernel, decode
+from nncli.compiler.codegen.kernels.partial_sums import Part, add_in_halves
 from nncli.compiler.codegen.kernels.tiles import Block, store_pixels
 from nncli.compiler.codegen.primitives import add_int16_pairs, dot_byte_pairs, dot_product
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
-from nncli.compiler.ir.elements import FLOAT32
 from nncli.compiler.ir.tiled import TiledMatMul
 from nncli.compiler.ir.views import View, ceil_div, collapse, literal, row_major
 from nncli.compiler.targets.target import HALF_PRODUCT, SMALL_WEIGHTS
 from nncli.model.extents import bounds, estimate, is_fixed, maximum, minimum
 
 CACHE_LINE = 64
-SHORT_SUM, LONG_SUM = 16, 256
-"""In terms. See `_add_in_halves`."""
 
 
 class _Rows:
@@ -86,15 +84,6 @@ class _Prefetch(NamedTuple):
     """Elements for each step of the sum."""
 
 
-class _Part(NamedTuple):
-    """Some of a sum's terms: a stretch of the depth, for each tap after the given ones."""
-
-    taps: Sequence[Index]
-    first_step: Index
-    extents: Sequence[int]
-    """Of those other taps, and of the stretch."""
-
-
 def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
     target, tiling, weights = kernel.target, layer.tiling, layer.weights
     (*batch, blocks, _), (width, depth) = layer.bias.shape, weights.shape[-2:]
@@ -133,9 +122,9 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
             rows = inputs.find(group, first_row)
             add = partial(_add_products, kernel, layer, rows, panel, ahead)
             if layer.dot is HALF_PRODUCT:
-                _add_in_halves(kernel, layer, sums, add)
+                add_in_halves(kernel, layer, sums, add)
             else:
-                add(sums, _whole(layer))
+                add(sums, Part.whole(layer))
             if layer.outliers:
                 _add_outliers(kernel, layer, sums, rows, [*group, number])
             if tiling.fold > 1:
@@ -185,58 +174,6 @@ def _zipped(a: Value, b: Value, half: int) -> Value:
     return joined.apply("arithmetic.fence").bitcast(a.dtype)  # else LLVM takes two instructions
 
 
-def _add_in_halves(
-    kernel: Kernel, layer: TiledMatMul, sums: list[Value], add: Callable[[list[Value], _Part], None]
-) -> None:
-    """A float16 sum's error grows quickly with its length, so this adds up sums of short sums.
-
-    If those are too many, their totals are added up in turn: in memory, in float32.
-    """
-    whole, lanes, zeros = _whole(layer), sums[0].lanes, [sums[0].like(0)] * len(sums)
-
-    def add_short_sums(part: _Part) -> None:
-        for short in _cut(kernel, layer, part, SHORT_SUM, sums):
-            add(own := list(zeros), short)
-            sums[:] = map(Value.__add__, sums, own)
-
-    if _count(prod(whole.extents), LONG_SUM) == 1:
-        add_short_sums(whole)
-        return
-    memory = kernel.stack(len(sums) * lanes * FLOAT32.itemsize, FLOAT32)
-    totals = [memory + number * lanes for number in range(len(sums))]
-    for total, bias in zip(totals, sums, strict=True):
-        total.store(bias.astype(FLOAT32))
-    for part in _cut(kernel, layer, whole, LONG_SUM):
-        sums[:] = zeros
-        add_short_sums(part)
-        for total, own in zip(totals, sums, strict=True):
-            total.store(total.load(lanes) + own.astype(FLOAT32))
-    sums[:] = (total.load(lanes) for total in totals)
-
-
-def _whole(layer: TiledMatMul) -> _Part:
-    return _Part([], 0, layer.input.shape[layer.output.rank - 1 :])
-
-
-def _cut(
-    kernel: Kernel, layer: TiledMatMul, part: _Part, size: int, carried: list[Value] | None = None
-) -> Iterator[_Part]:
-    """Loops over parts of about `size` terms."""
-    (*taps, depth), unroll = part.extents, layer.tiling.unroll
-    outer = sum(_count(prod(part.extents[axis:]), size) > 1 for axis in range(len(taps)))
-    each = ceil_div(depth, _count(depth, size) * unroll) * unroll
-    for tap in kernel.nest(taps[:outer], carried):
-        own = [*part.taps, *tap]
-        for number in kernel.repeat(depth // each, carried):
-            yield _Part(own, part.first_step + number * each, (*taps[outer:], each))
-        if rest := depth % each:
-            yield _Part(own, part.first_step + (depth - rest), (*taps[outer:], rest))
-
-
-def _count(terms: int, size: int) -> int:
-    return max(ceil_div(terms - size // 2, size), 1)
-
-
 def _add_products(
     kernel: Kernel,
     layer: TiledMatMul,
@@ -244,7 +181,7 @@ def _add_products(
     panel: Pointer,
     ahead: _Prefetch | None,
     sums: list[Value],
-    part: _Part,
+    part: Part,
 ) -> None:
     first_tap = layer.bias.rank - 1
     *taps, steps, _, group = layer.weights.shape[first_tap:]

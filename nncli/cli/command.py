@@ -12,7 +12,7 @@ import click
 
 import nncli.cli
 from nncli.cli import interruption
-from nncli.cli.targets import check_targets
+from nncli.cli.output_files import check_output_files
 from nncli.errors import NnapiError, NnapiWarning, OpFailed, as_nnapi_error
 from nncli.files import protecting_sources
 from nncli.report.strict_json import error_data, print_json, reserve_stdout
@@ -71,7 +71,7 @@ class _Command(click.Command):
                 _as_nnapi_errors(),
                 protecting_sources(),
             ):
-                check_targets(ctx)
+                check_output_files(ctx)
                 return super().invoke(ctx)
         except NnapiError as error:
             _report(error, ctx.params["as_json"])

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from nncli.cli import options, parallel
-from nncli.cli.targets import TargetFile
+from nncli.cli.output_files import OutputFile
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ each = options.group(
     click.option(
         "--summary",
         metavar="FILE",
-        type=TargetFile(".csv", ".jsonl"),
+        type=OutputFile(".csv", ".jsonl"),
         help="With --each: write a row for each file to this .csv or .jsonl file. Default: "
         "summary.csv in the "
         "output folder.",

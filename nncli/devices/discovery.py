@@ -89,7 +89,7 @@ BUILT_IN = (
     ),
     DeviceSource(
         "onnxruntime",
-        "nncli.devices.onnxruntime:OnnxRuntimeDriver",
+        "nncli.devices.onnxruntime.driver:OnnxRuntimeDriver",
         extra="onnx",
         extensions=("ai.onnx",),
         in_engine=True,

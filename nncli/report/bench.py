@@ -15,8 +15,8 @@ from nncli.report.wording import (
     share,
     tallied,
 )
-from nncli.runtime.bench import Benchmark, ModelTimings
 from nncli.runtime.profiling import ProfileEntry
+from nncli.workflows.bench import Benchmark, ModelTimings
 
 SLOWEST = 15
 

@@ -12,8 +12,8 @@ from nncli.rewrite import signedness
 from nncli.rewrite.editing import map_graphs, with_main, with_shapes
 from nncli.rewrite.folding import fold
 from nncli.rewrite.islands import quantize_means
-from nncli.rewrite.lowering import Search, Support
 from nncli.rewrite.rule import Change, Fidelity
+from nncli.rewrite.search import Search, Support
 from nncli.rewrite.sizing import with_sizes
 from nncli.rewrite.storage import store_natively
 
@@ -97,7 +97,7 @@ def _attempt(model: Model, search: Search, expand: bool, to_unsigned: bool) -> A
         graphs_left -= 1
         graph = store_natively(fold(graph, changes, expand), search, changes, not graphs_left)
         graph = quantize_means(graph, search, changes)
-        graph = search.lower(fold(graph, changes, expand), changes)
+        graph = search.rewrite(fold(graph, changes, expand), changes)
         return fold(graph, changes, expand)
 
     model = with_shapes(map_graphs(model, rewritten))

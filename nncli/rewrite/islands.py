@@ -17,8 +17,8 @@ from nncli.model import Graph, Lifetime, Operand, Operation, constant
 from nncli.ops import bind
 from nncli.rewrite.editing import Editor, as_temporary
 from nncli.rewrite.forms import BYTES, mean_as_pool, zero_bias
-from nncli.rewrite.lowering import Search
 from nncli.rewrite.rule import DOES_NOT_FIT, Change, Fidelity, dims_of
+from nncli.rewrite.search import Search
 
 REWRITE = "a MEAN that rescales, in 8 bits"
 

@@ -16,9 +16,9 @@ from nncli.model import TENSOR_INT64, Graph, Operand
 from nncli.ops.arguments import I32
 from nncli.rewrite.bounds import INT32, Bounds, Ranges, magnitudes
 from nncli.rewrite.editing import Editor
-from nncli.rewrite.lowering import Search, on_open_extents
 from nncli.rewrite.rule import Change, Fidelity, Replacement
 from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
+from nncli.rewrite.search import Search, on_open_extents
 
 MAY_OVERFLOW = "int64 as int32, which may overflow"
 

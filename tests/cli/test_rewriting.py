@@ -8,7 +8,7 @@ import pytest
 
 import nncli
 from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
-from nncli.rewrite import lowering
+from nncli.rewrite import search
 from nncli.rewrite.rules import elementwise, movement
 from nncli.tensors.metadata import read_metadata
 from tests import ROOT
@@ -57,7 +57,7 @@ def test_keep_float_takes_a_long_name_as_the_report_shows_it(folder):
 
 def test_an_exact_rewrite_that_is_not_is_an_error_and_writes_nothing(folder, monkeypatch):
     wrong = replace(movement.reverse_as_slice, build=lambda site: site.x)
-    monkeypatch.setattr(lowering, "RULES", (wrong,))
+    monkeypatch.setattr(search, "RULES", (wrong,))
     result = cli("adapt", "my model.nnm", "out.nnm", "--feature-level", 3, status=1)
     assert "should be exact" in words(result.stderr) and not (folder / "out.nnm").exists()
 
@@ -189,7 +189,7 @@ def test_rounding_that_the_source_itself_amplifies_is_no_error(folder, monkeypat
     assert "the model amplifies that" in words(result.stderr)
 
     wrong = replace(elementwise.division_as_product, build=lambda site: site.x)
-    monkeypatch.setattr(lowering, "RULES", (wrong,))
+    monkeypatch.setattr(search, "RULES", (wrong,))
     (folder / "gpu.toml").write_text(operations.replace('"SIN"', '"SIN", "RESHAPE"'))
     result = cli("adapt", "touchy.nnm", "wrong.nnm", "--device", "gpu.toml", status=1)
     assert "should be exact" in words(result.stderr)

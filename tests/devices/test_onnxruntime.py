@@ -7,7 +7,7 @@ import pytest
 
 import nncli
 from nncli.convert.onnx import engine
-from nncli.devices.onnxruntime import OnnxRuntimeDriver
+from nncli.devices.onnxruntime.driver import OnnxRuntimeDriver
 from nncli.errors import OpFailed
 from tests.convert.onnx.harness import DEVICES, agrees, convert, make, random, run
 

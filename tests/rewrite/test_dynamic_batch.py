@@ -11,12 +11,12 @@ from nncli.model import Lifetime, tensor
 from nncli.ops.arguments import F32, Q8
 from nncli.rewrite.editing import with_main
 from nncli.rewrite.folding import fold
-from nncli.rewrite.lowering import apply
 from nncli.rewrite.quantizing.modes import dynamic_int8, weights_float16, weights_int8
 from nncli.rewrite.quantizing.preparing import prepare
 from nncli.rewrite.quantizing.scheme import Scheme
 from nncli.rewrite.resizing import opened
 from nncli.rewrite.rules import averages, linear
+from nncli.rewrite.search import apply
 from tests.rewrite.harness import run, types
 from tests.rewrite.test_weight_only import KERNELS
 from tests.tflite_files import litert_outputs

@@ -14,8 +14,8 @@ from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_SIGNED
 from nncli.rewrite.adapting import adapt
 from nncli.rewrite.bounds import Bounds, Ranges
 from nncli.rewrite.editing import with_shapes
-from nncli.rewrite.lowering import level_support
 from nncli.rewrite.rule import Fidelity
+from nncli.rewrite.search import level_support
 from tests.rewrite.harness import assert_same, run, types
 
 LOW, HIGH = (3, 5), (2, 3, 2, 5, 2, 3)

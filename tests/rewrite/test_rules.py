@@ -12,9 +12,9 @@ from nncli.ops.arguments import F32, I32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.ops.numerics.quantization import dequantize
 from nncli.ops.value import Value
 from nncli.rewrite import signedness
-from nncli.rewrite.lowering import apply
 from nncli.rewrite.rule import Fidelity
 from nncli.rewrite.rules import RULES, functions, movement
+from nncli.rewrite.search import apply
 from nncli.tensors.random import random_inputs
 from tests.rewrite.harness import assert_same, run, single_uses
 

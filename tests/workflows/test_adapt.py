@@ -5,7 +5,7 @@ import pytest
 
 import nncli
 from nncli.ops.arguments import F32, I32
-from nncli.rewrite import lowering
+from nncli.rewrite import search
 from nncli.rewrite.rules import movement
 from tests import ROOT
 from tests.cli.harness import cli, cli_json
@@ -31,7 +31,7 @@ def test_the_result_holds_what_the_command_reports(tmp_path):
 
 def test_an_exact_rewrite_that_is_not_raises(monkeypatch):
     wrong = replace(movement.reverse_as_slice, build=lambda site: site.x)
-    monkeypatch.setattr(lowering, "RULES", (wrong,))
+    monkeypatch.setattr(search, "RULES", (wrong,))
     assert nncli.adapt(reversing(), feature_level=3, samples=np.ones((5, 3))).runs == 5
     with pytest.raises(nncli.NnapiError, match='should be exact, but "y" differs'):
         nncli.adapt(reversing(), feature_level=3, samples=np.eye(3))
@@ -44,7 +44,7 @@ def test_extreme_inputs_are_checked_too(monkeypatch):
         return b.add("CAST", floats, output=nncli.tensor(I32))
 
     wrong = replace(movement.reverse_as_slice, build=through_floats)
-    monkeypatch.setattr(lowering, "RULES", (wrong,))
+    monkeypatch.setattr(search, "RULES", (wrong,))
     with pytest.raises(nncli.NnapiError, match="should be exact"):
         nncli.adapt(reversing(I32), feature_level=3, samples=np.ones((1, 3)))
 

@@ -10,9 +10,9 @@ from nncli.cli.answers import YOLO_OPTIONS, yolo_options
 from nncli.cli.clients import note_limits
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
+from nncli.cli.output_files import MODEL_ENDINGS, OutputFile
 from nncli.cli.rewriting import difference_data, edge_data, feature_level, warn_of_large_errors
 from nncli.cli.supervision import open_supervised
-from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH, finite
 from nncli.report import rewriting as report
 from nncli.report.strict_json import print_json
@@ -79,7 +79,7 @@ _decoding = options.group(
     "nncli adapt yolov8n.onnx detector.tflite --decode-yolo",
 )
 @click.argument("source", type=PATH)
-@click.argument("target", type=TargetFile(*MODEL_ENDINGS))
+@click.argument("target", type=OutputFile(*MODEL_ENDINGS))
 @feature_level
 @options.devices
 @click.option(

@@ -21,7 +21,7 @@ from nncli.report.messages import show_error
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.runtime.assignment import operations_by_device
-from nncli.runtime.bench import ROUNDS, BenchSubject, ModelTimings, benchmark
+from nncli.workflows.bench import ROUNDS, BenchSubject, ModelTimings, benchmark
 
 _OWN_INPUTS = (
     "the inputs were random, with any open extents as small as their shapes allow; "

@@ -19,7 +19,7 @@ from nncli.checking.tracing import Tracer
 from nncli.cli import clients, options, parallel
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs, plan_for_shapes
-from nncli.cli.targets import TargetFile
+from nncli.cli.output_files import OutputFile
 from nncli.cli.values import PATH, percentage
 from nncli.devices import Driver
 from nncli.devices.discovery import JIT, Device, DeviceSource, source_of
@@ -83,7 +83,7 @@ _WITHOUT_A_PAGE = "leave out --html; --json lists every operation's error"
 @click.option(
     "--html",
     metavar="FILE",
-    type=TargetFile(".html", ".htm"),
+    type=OutputFile(".html", ".htm"),
     help="Also write a web page that plots each operation's error along the graph.",
 )
 @options.min_sqnr

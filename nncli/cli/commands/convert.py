@@ -6,7 +6,7 @@ import click
 import nncli
 from nncli.cli import options
 from nncli.cli.command import command
-from nncli.cli.targets import MODEL_ENDINGS, TargetFile
+from nncli.cli.output_files import MODEL_ENDINGS, OutputFile
 from nncli.cli.values import PATH
 from nncli.convert.formats import extension_operations
 from nncli.errors import NnapiWarning, ProblemsFound, warn
@@ -23,7 +23,7 @@ from nncli.report.strict_json import print_json
     "nncli convert model.nnm model.json",
 )
 @click.argument("source", type=PATH)
-@click.argument("target", type=TargetFile(*MODEL_ENDINGS, in_place=True))
+@click.argument("target", type=OutputFile(*MODEL_ENDINGS, in_place=True))
 @options.loader
 def convert_command(source: Path, target: Path, loader: options.Loader, as_json: bool) -> None:
     """Convert the model SOURCE to TARGET, by their file endings.

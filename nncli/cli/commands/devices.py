@@ -8,8 +8,8 @@ import click
 from nncli.cli import clients, options, plans
 from nncli.cli.advice import advise
 from nncli.cli.command import command
+from nncli.cli.output_files import OutputFile
 from nncli.cli.supervision import open_supervised
-from nncli.cli.targets import TargetFile
 from nncli.cli.values import PATH
 from nncli.devices import Driver, Preference
 from nncli.devices.address import Address
@@ -60,7 +60,7 @@ from nncli.runtime.summary import summarize, summarize_level
 @click.option(
     "--record",
     "profile",
-    type=TargetFile(".toml"),
+    type=OutputFile(".toml"),
     metavar="FILE",
     help="Probe the one --device, write what it takes as a profile, and test that profile.",
 )

@@ -5,8 +5,8 @@ import click
 import nncli
 from nncli.cli import options
 from nncli.cli.command import command, fail
+from nncli.cli.output_files import OutputFile
 from nncli.cli.supervision import open_supervised
-from nncli.cli.targets import TargetFile
 from nncli.devices import Preference
 from nncli.graph.description import describe
 from nncli.report.model import show_model, show_saved
@@ -25,7 +25,7 @@ from nncli.report.strict_json import print_json
 @click.option(
     "--html",
     metavar="FILE",
-    type=TargetFile(".html", ".htm"),
+    type=OutputFile(".html", ".htm"),
     help="Draw the graph, coloured by device, as one page that works offline.",
 )
 @options.devices

@@ -9,9 +9,9 @@ import nncli
 from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
+from nncli.cli.output_files import MODEL_ENDINGS, OutputFile
 from nncli.cli.rewriting import edge_data, feature_level
 from nncli.cli.supervision import open_supervised
-from nncli.cli.targets import MODEL_ENDINGS, TargetFile
 from nncli.cli.values import PATH, non_negative, percentage
 from nncli.convert.formats import as_written, stored_bytes
 from nncli.datasets.files import DataSet, Reader, find_files
@@ -39,7 +39,7 @@ from nncli.workflows.quantizing.runs import Named
     "nncli quantize model.onnx half.tflite --type float16",
 )
 @click.argument("source", type=PATH)
-@click.argument("target", type=TargetFile(*MODEL_ENDINGS))
+@click.argument("target", type=OutputFile(*MODEL_ENDINGS))
 @click.option(
     "--calibrate",
     metavar="DIR_OR_GLOB",

@@ -13,7 +13,7 @@ from nncli.cli.answers import answers
 from nncli.cli.command import command, fail
 from nncli.cli.each import Each, each
 from nncli.cli.inputs import Inputs, inputs
-from nncli.cli.targets import TargetFile
+from nncli.cli.output_files import OutputFile
 from nncli.cli.windows import Windowing, windowing
 from nncli.files import write_atomically
 from nncli.report.answers import answer_data
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     "-o",
     "--output",
     "targets",
-    type=TargetFile(*OUTPUT_ENDINGS, *PICTURE_ENDINGS, named=True),
+    type=OutputFile(*OUTPUT_ENDINGS, *PICTURE_ENDINGS, named=True),
     metavar="[NAME=]FILE",
     multiple=True,
     help="Save the outputs as .npz or .json, or one as .npy, .bin, .csv, .tsv or .txt; "

@@ -14,7 +14,7 @@ from nncli.checking.specs.running import (
 )
 from nncli.cli import options, parallel
 from nncli.cli.command import command, fail, fail_unchecked
-from nncli.cli.targets import TargetFile
+from nncli.cli.output_files import OutputFile
 from nncli.cli.values import PATH
 from nncli.devices.discovery import source_of
 from nncli.devices.reference import REFERENCE
@@ -42,7 +42,7 @@ from nncli.report.strict_json import print_json
 @click.option(
     "--junit",
     metavar="FILE",
-    type=TargetFile(".xml"),
+    type=OutputFile(".xml"),
     help="Also write the results as JUnit XML.",
 )
 @click.option(

@@ -6,8 +6,8 @@ The steps that stand for it rely on float precision, as a polynomial or a test f
 from nncli.model import Graph, Model
 from nncli.ops import extra
 from nncli.rewrite.adapting import Adaptation, adapt
-from nncli.rewrite.lowering import level_support
 from nncli.rewrite.quantizing.scheme import has_floats
+from nncli.rewrite.search import level_support
 
 FUNCTIONS = (extra.ATAN2, extra.COS, extra.CUMSUM, extra.ROUND, extra.SIGN)
 

@@ -10,10 +10,10 @@ from nncli.ops.arguments import F32
 from nncli.ops.numerics.activation import Activation
 from nncli.rewrite.editing import Editor, map_graphs, with_main, with_shapes
 from nncli.rewrite.folding import fold
-from nncli.rewrite.lowering import apply
 from nncli.rewrite.quantizing.normalizing import normalizations
 from nncli.rewrite.quantizing.scheme import Scheme
 from nncli.rewrite.rules import averages, elementwise, linear
+from nncli.rewrite.search import apply
 
 CLAMPS = ("RELU", "RELU1", "RELU6")
 MOST_AVERAGING_TAPS = 100  # a convolution that stands for a larger pool would add too many weights

@@ -13,8 +13,8 @@ from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.rewrite.adapting import Adaptation, adapt, refused
 from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.forms import zero_bias
-from nncli.rewrite.lowering import Support, level_support
 from nncli.rewrite.rules.windows import CONVOLUTIONS
+from nncli.rewrite.search import Support, level_support
 from nncli.runtime.planning.planner import Planner
 
 NO_UINT8_CHANNELS = "TFLite has per-channel weights only in int8"

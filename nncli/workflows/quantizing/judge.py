@@ -10,7 +10,7 @@ from nncli.errors import OpFailed
 from nncli.model import Array, Model
 from nncli.runtime import CompiledModel
 from nncli.workflows.quantizing.runs import Bench, Run, Spool
-from nncli.workflows.quantizing.target import Measurement, Target
+from nncli.workflows.quantizing.target import Measurement, QualityTarget
 
 MARGIN = 1.15  # by which the search tries to beat the target, as other samples will differ
 
@@ -31,7 +31,7 @@ class Judge:
     """Measures candidates. The runs in `checking` only ever accept or reject one."""
 
     bench: Bench
-    target: Target
+    target: QualityTarget
     spool: Spool
     searching: Sequence[int]
     checking: Sequence[int]

@@ -18,7 +18,7 @@ from nncli.tensors import real_values
 from nncli.workflows.quantizing.judge import Judge, failed
 from nncli.workflows.quantizing.result import Layer
 from nncli.workflows.quantizing.runs import Bench
-from nncli.workflows.quantizing.target import RUINED, Target, noise_of
+from nncli.workflows.quantizing.target import RUINED, QualityTarget, noise_of
 
 # Each rounding is tried on as many runs as this many multiply-accumulates allow for all of them.
 SEARCHING_WORK, RANKING_WORK = 6e11, 3e10
@@ -81,7 +81,7 @@ class _Staged:
 
 
 def ranked_layers(
-    graph: Graph, sources: Sequence[Source], chosen: frozenset[int], target: Target
+    graph: Graph, sources: Sequence[Source], chosen: frozenset[int], target: QualityTarget
 ) -> tuple[Layer, ...]:
     """Each 8-bit layer with the noise that it has a part in, the most first.
 

@@ -24,7 +24,7 @@ RIVALS = 8  # the classes that may overtake the best one
 
 
 @dataclass(frozen=True)
-class Target:
+class QualityTarget:
     sqnr: Sequence[float | None]  # in decibels, for each output
     agreement: float | None  # the share of the runs that keep their top class
     scores: int | None  # the output that ranks the classes
@@ -37,7 +37,7 @@ class Target:
         return min(filter(None, self.sqnr), default=DEFAULT_SQNR)
 
 
-def target_for(source: Model, recipe: Recipe, runs: Iterable[Run]) -> Target:
+def target_for(source: Model, recipe: Recipe, runs: Iterable[Run]) -> QualityTarget:
     gates, graph = recipe.gates, source.main
     qualities, outputs = [Quality() for _ in graph.outputs], list[Array]()
     for run in runs:
@@ -54,7 +54,9 @@ def target_for(source: Model, recipe: Recipe, runs: Iterable[Run]) -> Target:
     if gates.min_agreement is None and len(outputs) > 1:
         scores = None  # beside other outputs, a vector is more likely to hold coordinates
     if gates.min_sqnr is not None:
-        return Target([gates.min_sqnr] * len(outputs), gates.min_agreement, scores, parts, False)
+        return QualityTarget(
+            [gates.min_sqnr] * len(outputs), gates.min_agreement, scores, parts, False
+        )
 
     # What is picked is judged by what it is picked from, provided that nothing rounds it later.
     selected = selected_tensors(graph)
@@ -69,7 +71,7 @@ def target_for(source: Model, recipe: Recipe, runs: Iterable[Run]) -> Target:
         None if number in exempt else _default_sqnr(values, qualities[number])
         for number, values in enumerate(outputs)
     ]
-    return Target(sqnr, gates.min_agreement, scores, parts, not recipe.has_target)
+    return QualityTarget(sqnr, gates.min_agreement, scores, parts, not recipe.has_target)
 
 
 def _for_offset(quality: Quality) -> int:
@@ -96,7 +98,7 @@ class Measurement:
     def __init__(
         self,
         names: Sequence[str],
-        target: Target,
+        target: QualityTarget,
         runs: Iterable[tuple[Sequence[Array], Sequence[Array]]],
     ) -> None:
         self.target = target
@@ -171,7 +173,7 @@ class Measurement:
                 yield f"the top class agrees in about {share:.1%}, where {agreement:.1%} is needed"
 
 
-def noise_of(qualities: Sequence[Quality], target: Target) -> float:
+def noise_of(qualities: Sequence[Quality], target: QualityTarget) -> float:
     """One number for all outputs, in which the effects of separate roundings add up."""
     return sum(
         quality.noise * 10 ** ((least or DEFAULT_SQNR) / 10)

@@ -1,6 +1,6 @@
 """The check that every command makes of the files that it will write, before it starts work.
 
-A parameter that names a file to write has the type `TargetFile`. Every other file on the command
+A parameter that names a file to write has the type `OutputFile`. Every other file on the command
 line counts as a source, and so does each file that the command goes on to read.
 """
 
@@ -40,10 +40,10 @@ _JSON_MODEL = re.compile(r'\s*\{\s*"format"\s*:\s*"nnm')
 _JSON_TENSORS = re.compile(r'\s*(\{\s*"[^"]*"\s*:\s*)?\[\s*[-\d\[]')
 
 
-class TargetFile(click.Path):
+class OutputFile(click.Path):
     """A file to write. It may have one of `endings`, or an ending of no known kind of file.
 
-    With `named`, the value is the text `[NAME=]FILE`. With `in_place`, the target may be a source
+    With `named`, the value is the text `[NAME=]FILE`. With `in_place`, the file may be a source
     until the moment of writing, so that the command can decide to call `release_source`.
     """
 
@@ -90,15 +90,15 @@ class TargetFile(click.Path):
             )
 
 
-def check_targets(ctx: click.Context) -> None:
+def check_output_files(ctx: click.Context) -> None:
     given = [(param, value) for param in ctx.command.params for value in _values(ctx, param)]
     for param, value in given:
         # A bare word, such as a device's name, is no file even if a file has that name.
-        if not isinstance(param.type, TargetFile) and (isinstance(value, Path) or "." in value):
+        if not isinstance(param.type, OutputFile) and (isinstance(value, Path) or "." in value):
             for path in _possible_paths(value):
                 protect_source(path)
     for param, value in given:
-        if isinstance(param.type, TargetFile):
+        if isinstance(param.type, OutputFile):
             is_option = isinstance(param, click.Option)
             param.type.check(value, param.opts[-1] if is_option else param.human_readable_name)
 

@@ -103,7 +103,7 @@ class Search:
     support: Support
     approximate: bool = False
 
-    def lower(self, graph: Graph, changes: list[Change]) -> Graph:
+    def rewrite(self, graph: Graph, changes: list[Change]) -> Graph:
         """Replaces each refused operation. One for which no rule works stays as it is."""
         editor, largest = Editor(graph), magnitudes(Ranges(graph).bounds())
         kept = on_open_extents(graph)
@@ -162,7 +162,7 @@ class Search:
                 steps = [rule.change(graph, operation)]
                 further = path._replace(rules=(*path.rules, rule.name))
                 bounds = [largest.get(index) for index in made.inputs]
-                whole = self._lower_fragment(fold(made.fragment, []), further, steps, bounds)
+                whole = self._rewrite_fragment(fold(made.fragment, []), further, steps, bounds)
                 if whole and (best is None or len(steps) < len(best[1])):
                     best = made._replace(fragment=whole), steps
         return best
@@ -170,11 +170,11 @@ class Search:
     def taken(self, fragment: Graph, changes: list[Change]) -> Graph | None:
         """A small graph as operations that the device takes; None if any would be left."""
         steps: list[Change] = []
-        whole = self._lower_fragment(fragment, _Path(), steps, [None] * len(fragment.inputs))
+        whole = self._rewrite_fragment(fragment, _Path(), steps, [None] * len(fragment.inputs))
         changes += steps if whole else []
         return whole
 
-    def _lower_fragment(
+    def _rewrite_fragment(
         self, fragment: Graph, path: _Path, steps: list[Change], bounds: Sequence[float | None]
     ) -> Graph | None:
         """Rewrites a rule's result until the device takes all of it; None if that fails."""

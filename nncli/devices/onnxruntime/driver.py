@@ -15,10 +15,10 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from nncli.convert.onnx import engine, extension
-from nncli.convert.onnx.adapting import runnable
 from nncli.convert.onnx.protos import nested_nodes, rename, stored_tensors, subgraphs
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Prepared, Refusal
 from nncli.devices.interpreter import Interpreter, declaration_refusal
+from nncli.devices.onnxruntime.forms import runnable
 from nncli.devices.quiet import quiet
 from nncli.errors import OpFailed
 from nncli.graph import Extractor

@@ -65,6 +65,7 @@ class Change(NamedTuple):
     fidelity: Fidelity
     operation: str = ""  # its type
     name: str = ""
+    rule: str | None = None  # the `id` of the rule that made it, if one did
 
 
 @dataclass
@@ -113,6 +114,7 @@ Results = Ref | Sequence[Ref]
 
 @dataclass(frozen=True)
 class Rule:
+    id: str  # its function's name, which stays when the wording changes
     name: str  # as reports show it
     types: tuple[str, ...]
     build: Callable[[Site], Results]
@@ -124,7 +126,7 @@ class Rule:
         fidelity = self.fidelity
         if fidelity is Fidelity.ROUNDING and not is_float(graph.operands[operation.outputs[0]]):
             fidelity = Fidelity.IDENTICAL
-        return Change(self.name, fidelity, operation.type_name, operation.name)
+        return Change(self.name, fidelity, operation.type_name, operation.name, self.id)
 
     def takes(self, type: str | ExtensionCode) -> bool:
         """`type` is that of a declared operation."""
@@ -143,7 +145,7 @@ def rule(
     name: str, *types: str, fidelity: Fidelity = Fidelity.IDENTICAL, **takes: bool
 ) -> Callable[[Callable[..., Results]], Rule]:
     """Makes a function of a `Site` a rule for these operations, or for all if none is named."""
-    return lambda build: Rule(name, types, build, fidelity, **takes)
+    return lambda build: Rule(build.__name__, name, types, build, fidelity, **takes)
 
 
 class Replacement(NamedTuple):

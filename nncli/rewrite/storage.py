@@ -80,9 +80,9 @@ def store_natively(
         else:
             made |= found
             how = "int64 as int32" if is_narrowed else "a rank above 4 as rank 4"
-            inexact = {change[2:]: change for change in overflowing}
+            inexact = {change[2:4]: change for change in overflowing}
             changes += (
-                inexact.pop(s[2:], s._replace(rewrite=how)) if s.rewrite == restated.name else s
+                inexact.pop(s[2:4], s._replace(rewrite=how)) if s.rule == restated.id else s
                 for s in steps
             )
             changes += inexact.values()

@@ -13,7 +13,7 @@ from nncli.ops.numerics.quantization import dequantize
 from nncli.ops.value import Value
 from nncli.rewrite import signedness
 from nncli.rewrite.rule import Fidelity
-from nncli.rewrite.rules import RULES, functions, movement
+from nncli.rewrite.rules import RULES, elementwise, functions, movement
 from nncli.rewrite.search import apply
 from nncli.tensors.random import random_inputs
 from tests.rewrite.harness import assert_same, run, single_uses
@@ -126,7 +126,7 @@ def _check(rule, count):
                 limits = np.iinfo(inputs[0].dtype)
                 ends = np.where(inputs[0] % 2, limits.min, limits.max).astype(limits.dtype)
                 assert_same(model, rewritten, [ends, *inputs[1:]], rule.fidelity)
-        elif "per-channel" not in rule.name:  # the fuzzer's channels differ without limit
+        elif rule.id != "per_tensor_weights":  # the fuzzer's channels differ without limit
             (y,), (wanted,), (actual,) = (
                 model.outputs.values(),
                 run(model, inputs),
@@ -156,7 +156,7 @@ def _content(model):
 # These change only what NNAPI lacks, so test_extra_operations.py has their cases.
 OF_WIDENED = (movement.booleans_as_bytes, functions.reduction_in_pairs, functions.cast_in_steps)
 OF_STANDARD_OPERATIONS = [
-    pytest.param(rule, id=rule.name)
+    pytest.param(rule, id=rule.id)
     for rule in RULES
     if (not rule.types or set(rule.types) & set(standard_operations())) and rule not in OF_WIDENED
 ]
@@ -209,8 +209,7 @@ def test_an_int8_pool_rounds_a_negative_tie_downward_and_a_uint8_pool_upward():
 
 def test_elu_keeps_tiny_values():
     model, _ = _made("ELU", F32, (3,))
-    rule = next(rule for rule in RULES if rule.types == ("ELU",))
-    (y,) = run(apply(model, rule), [np.float32([-1e-10, -1e-30, -200])])
+    (y,) = run(apply(model, elementwise.elu_as_exponential), [np.float32([-1e-10, -1e-30, -200])])
     np.testing.assert_allclose(y, [-1e-10, -1e-30, -1], rtol=1e-6)
 
 
@@ -218,6 +217,5 @@ def test_large_integers_survive_being_moved_as_floats():
     b = Builder()
     x = b.input("x", I32, (4,))
     model = b.model(b.add("PACK", x, constant([1, 2, 3, 2**31 - 1]), axis=1, output=tensor(I32)))
-    rule = next(rule for rule in RULES if rule.name == "int32 moved as floats")
     values = np.array([-(2**31), 2**24 + 1, -65537, 2**31 - 1], np.int32)
-    assert_same(model, apply(model, rule), [values])
+    assert_same(model, apply(model, movement.integers_as_floats), [values])

@@ -224,6 +224,7 @@ def _change_data(change: Change) -> dict[str, object]:
     is_exact = change.fidelity is not Fidelity.APPROXIMATE
     return {
         "rewrite": change.rewrite,
+        "rule": change.rule,
         "exact": is_exact,
         "type": change.operation,
         "name": change.name,

@@ -102,9 +102,12 @@ def _require_harmless_zeros(site: Site, spreads: bool, adds_zeros: bool = True) 
 def spreading(exact: Rule) -> Rule:
     """A rule that fills filters out with zeros, for floats too."""
     build: Callable[..., Results] = exact.build
-    name = f"{exact.name}, which can spread a NaN"
     return replace(
-        exact, name=name, build=partial(build, spreads=True), fidelity=Fidelity.APPROXIMATE
+        exact,
+        id=f"spreading_{exact.id}",
+        name=f"{exact.name}, which can spread a NaN",
+        build=partial(build, spreads=True),
+        fidelity=Fidelity.APPROXIMATE,
     )
 
 

@@ -108,7 +108,7 @@ def test_a_write_beyond_the_list_fails_before_and_after_adapt(tmp_path):
 def test_an_unrolled_loop_joins_its_results_once(tmp_path):
     target = tmp_path / "adapted.nnm"
     report = cli_json("adapt", returned_sequence(9).save(tmp_path), target, "--feature-level", 3)
-    assert "a loop as its steps" in [change["rewrite"] for change in report["changes"]]
+    assert "as_steps" in [change["rule"] for change in report["changes"]]
     types = [operation.type for operation in nncli.load(target).main.operations]
     assert (types.count("TANH"), types.count("CONCATENATION")) == (9, 1)
 

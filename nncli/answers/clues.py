@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-from nncli.model import Graph, Shape
-from nncli.ops import Image, bind
+from nncli.model import Graph, Operation, Shape
+from nncli.ops import Image, Trait, bind, has_trait
 from nncli.tensors import ImageLayout
 from nncli.tensors.images import MODES
 from nncli.tensors.media import Photo
-
-SAME_VALUES = ("CAST", "CAST_INT64", "QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 # For each axis of a tensor, what it means in the output if it is the channels.
 _Meanings = tuple[ImageLayout | None, ...]
@@ -38,6 +36,12 @@ def image_input(graph: Graph, photo: Photo | None) -> ImageInput | None:
     return photo and ImageInput(photo.input_size, False)
 
 
+def keeps_values(operation: Operation) -> bool:
+    """Whether its result is its input, in another shape or type."""
+    keeps = any(has_trait(operation.type, trait) for trait in (Trait.CASTS, Trait.RESHAPES))
+    return keeps or operation.type_name in ("QUANTIZE", "DEQUANTIZE")
+
+
 def classes_chosen_from(graph: Graph, output: int) -> int | None:
     """The number of classes, if the output holds the indexes that an ARGMAX chose."""
     for operation in reversed(graph.operations):
@@ -45,7 +49,7 @@ def classes_chosen_from(graph: Graph, output: int) -> int | None:
             op = bind(graph, operation)
             if op.name == "ARGMAX" and "axis" not in op.pending and op.x.stored_shape:
                 return op.x.stored_shape[int(op.axis)]
-            if op.name in SAME_VALUES:
+            if keeps_values(operation):
                 output = op.tensor_indexes[0]
     return None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.answers import columns
-from nncli.answers.clues import SAME_VALUES, ImageInput
+from nncli.answers.clues import ImageInput, keeps_values
 from nncli.answers.columns import Roles, Table
 from nncli.answers.kinds import Detection, Detections, label_of
 from nncli.answers.positions import are_pixels, in_photo
@@ -88,7 +88,7 @@ def _output_names(graph: Graph, operation: Operation) -> list[str | None]:
     """Names the model output that each result becomes, perhaps after a cast or a reshape."""
     origins = {index: position for position, index in enumerate(operation.outputs)}
     for later in graph.operations:
-        if later.type in SAME_VALUES and (read := origins.keys() & later.inputs):
+        if keeps_values(later) and (read := origins.keys() & later.inputs):
             origins[later.outputs[0]] = origins[read.pop()]
     pairs = zip(graph.outputs, graph.output_names, strict=True)
     names = {origins[index]: name for index, name in pairs if index in origins}

@@ -19,7 +19,6 @@ import numpy as np
 
 from nncli.checking.extensions import has_reference
 from nncli.checking.tolerance import Mismatch, Tolerance, mismatch, peak
-from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Capability, Driver, Interpreter, Options, Prepared, Refusal
 from nncli.devices.blame import DRIVER_LOST
 from nncli.devices.discovery import DeviceSource
@@ -28,7 +27,7 @@ from nncli.devices.reference import is_reference
 from nncli.errors import BrokenPromise, NnapiError, as_nnapi_error
 from nncli.graph.extraction import Extractor
 from nncli.model import Array, Graph, Operand, OperandType
-from nncli.ops import Clock
+from nncli.ops import Clock, Trait, has_trait
 from nncli.runtime import CompiledModel, Planner
 from nncli.runtime.workers.isolation import IsolatedPrepared
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from nncli.checking.tolerance import EXACT, ONE_STEP, Mismatch, Tolerance, mismatch
 from nncli.model import Array, OperandType
+from nncli.ops.traits import Accuracy
 
 SMALL_GRAPH_OPERATIONS = 5
 FEWEST_FOR_STATISTICS = 10
@@ -37,6 +38,12 @@ RELAXED = _criteria("relaxed", (3e-5, 1e-6, 1e-3), (5e-3, 1e-3, 1), (1.5, 1.5, 1
 CONVOLUTION = _criteria("convolution", (4e-4, 1e-5, 2e-2), (5e-2, 1e-2, 1), (1.5, 1.5, 10))
 SMALL_GRAPH = _criteria("small graph", (4e-4, 1e-5, 1e-2), (5e-2, 1e-2, 1), (2, 2, 12))
 LARGE_GRAPH = _criteria("large graph", (1e-2, 1e-4, 1e-1), (1e-1, 5e-2, 1), (2, 2, 12))
+OF_OPERATIONS = {
+    Accuracy.STRICT: STRICT,
+    Accuracy.MEDIUM: MEDIUM,
+    Accuracy.RELAXED: RELAXED,
+    Accuracy.CONVOLUTION: CONVOLUTION,
+}
 
 
 def criteria_of_graph(operations: int) -> Criteria:

@@ -19,12 +19,14 @@ from nncli.ops.catalog import (
     Extension,
     ExtensionType,
     bind,
+    has_trait,
     standard_operation,
     standard_operations,
 )
 from nncli.ops.checks import check, lowest_level
 from nncli.ops.clock import Clock
 from nncli.ops.declaration import Kernel, Need, Op, operation, rule
+from nncli.ops.traits import Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Unknown, Violation
 
@@ -48,11 +50,13 @@ __all__ = [
     "Op",
     "Tail",
     "Tensor",
+    "Trait",
     "Unknown",
     "Value",
     "Violation",
     "bind",
     "check",
+    "has_trait",
     "lowest_level",
     "operation",
     "rule",

@@ -25,6 +25,7 @@ from nncli.model import (
 )
 from nncli.ops import families
 from nncli.ops.declaration import Op
+from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
 
 
@@ -81,6 +82,19 @@ def extra_operations() -> Mapping[int, type[Op]]:
     return {op.code: op for op in sorted(declarations, key=lambda op: op.code)}
 
 
+def own_declaration(type: str | ExtensionCode) -> type[Op] | None:
+    """Of a standard operation or one of nncli's own; None for another extension's."""
+    if isinstance(type, str):
+        return standard_operation(type)
+    return extra_operations().get(type.code) if type.extension == EXTRA_EXTENSION else None
+
+
+def has_trait(type: str | ExtensionCode, trait: Trait) -> bool:
+    """Nothing is known about another extension's operation, so it is taken for the worst."""
+    declaration = own_declaration(type)
+    return trait in (declaration.traits if declaration else Trait.JUMPS | Trait.UNBOUNDED)
+
+
 class Catalog:
     """The standard operations and operand types, nncli's own, and those of some extensions."""
 
@@ -98,15 +112,13 @@ class Catalog:
         }
 
     def declaration(self, type: str | ExtensionCode) -> type[Op]:
+        if found := own_declaration(type):
+            return found
         if isinstance(type, str):
-            if found := standard_operation(type):
-                return found
             message = f"NNAPI has no operation {type}"
             raise Violation(message, suggest(type, standard_operations()), "known_operation")
         if type in self._operations:
             return self._operations[type]
-        if type.extension == EXTRA_EXTENSION and type.code in extra_operations():
-            return extra_operations()[type.code]
         if type.extension in self.extensions:
             message = f"{type.extension} has no operation {type.code}"
             raise Violation(message, rule="known_operation")

@@ -19,6 +19,7 @@ from nncli.ops.arguments import (
     Tensor,
 )
 from nncli.ops.signature import Signature, TypeTable
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Unknown, Violation
 
@@ -80,7 +81,9 @@ class Op(ABC):
     accepts_empty: ClassVar[bool] = False  # whether a tensor input may have no elements
     # Each result follows from the inputs' elements at its place, once those are broadcast.
     is_elementwise: ClassVar[bool] = False
-    is_random: ClassVar[bool] = False  # so it is never computed ahead of the run
+    traits: ClassVar[Trait] = Trait.NONE
+    accuracy: ClassVar[Accuracy] = Accuracy.RELAXED
+    pole: ClassVar[str | None] = None  # the input whose 0 can give infinity
     open_results: ClassVar[Mapping[str, str]] = {}  # those that may have any value, with the cause
 
     signature: ClassVar[Signature]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.model import TENSOR_INT64, Array, Graph, Operand, OperandType
-from nncli.ops import Op, bind
+from nncli.ops import Op, Trait, bind
 from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
@@ -55,14 +55,6 @@ def _integers_of(dtype: np.dtype[np.generic]) -> Bounds:
 INT32 = Bounds(INT32_MIN, INT32_MAX)
 FLOAT_ERROR = 2**-10  # of one operation, even if a device computes it in float16
 
-CASTS = ("CAST", "CAST_INT64")
-# Every element of each input is in the result.
-_KEEP_ALL = (
-    *("CONCATENATION", "EXPAND_DIMS", "MIRROR_PAD", "PACK", "RESHAPE", "REVERSE", "SQUEEZE"),
-    *("BROADCAST", "TILE", "TRANSPOSE"),
-)
-# The result holds only elements of the first input.
-_PICK = ("GATHER", "GATHER_ND", "REDUCE_MAX", "REDUCE_MIN", "SLICE", "SPLIT", "STRIDED_SLICE")
 # The last result holds positions or extents.
 _POSITIONS = ("ARGMAX", "ARGMIN", "NON_MAX_SUPPRESSION", "NONZERO", "RANGE", "SHAPE", "TOPK_V2")
 _COUNTED = {"NON_MAX_SUPPRESSION": "scores", "RANGE": "y"}  # they lie in this tensor, or else in x
@@ -90,13 +82,14 @@ def _hull(*numbers: float) -> Bounds:
     return Bounds(min(numbers), max(numbers))
 
 
-def result_bounds(type: str, xs: Sequence[Bounds]) -> Bounds:
+def result_bounds(declaration: type[Op], xs: Sequence[Bounds]) -> Bounds:
     """The bounds of an operation's result, before it is stored in its type."""
-    if type in (*CASTS, *_PICK):
-        return xs[0]
-    if type in (*_KEEP_ALL, "SELECT", "SELECT_V2"):
+    type, traits = declaration.name, declaration.traits
+    if Trait.REARRANGES in traits or type.startswith("SELECT"):
         chosen = xs[1:] if type.startswith("SELECT") else xs
         return _hull(*(end for x in chosen for end in x))
+    if Trait.MOVES in traits or Trait.CASTS in traits or type in ("REDUCE_MAX", "REDUCE_MIN"):
+        return xs[0]
     if type == "ABS":
         return Bounds(0, xs[0].magnitude)
     if type == "FLOOR_MOD":
@@ -109,9 +102,12 @@ def result_bounds(type: str, xs: Sequence[Bounds]) -> Bounds:
     return Bounds()
 
 
-_UNDERSTOOD = {*CASTS, *_KEEP_ALL, *_PICK, *_POSITIONS, *_MONOTONE}
-_UNDERSTOOD |= {*_WITHIN, "ABS", "CUMSUM", "DIV", "FLOOR_MOD", "PAD", "PAD_V2", "REDUCE_SUM"}
-_UNDERSTOOD |= {"SCATTER_ND", "SELECT", "SELECT_V2"}
+_NAMED = {*_POSITIONS, *_MONOTONE, *_WITHIN, "ABS", "CUMSUM", "DIV", "FLOOR_MOD", "PAD", "PAD_V2"}
+_NAMED |= {"REDUCE_MAX", "REDUCE_MIN", "REDUCE_SUM", "SCATTER_ND", "SELECT", "SELECT_V2"}
+
+
+def _is_understood(op: Op) -> bool:
+    return op.name in _NAMED or Trait.MOVES in op.traits or Trait.CASTS in op.traits
 
 
 def _position_bounds(op: Op) -> Bounds:
@@ -136,7 +132,7 @@ def _value_bounds(op: Op, xs: Sequence[Bounds], is_float: bool) -> Bounds:
     if op.name == "DIV" and not is_float:
         is_natural = min(xs[0].low, xs[1].low) >= 0
         return Bounds(0 if is_natural else -xs[0].magnitude, xs[0].magnitude)
-    bounds = result_bounds(op.name, xs)
+    bounds = result_bounds(type(op), xs)
     has_activation = is_float and op.name in ("ADD", "MUL", "SUB")  # which moves it toward 0
     return _hull(0, *bounds) if has_activation else bounds
 
@@ -183,7 +179,7 @@ class Ranges:
             step = _Step(op, op.tensor_indexes, operation.outputs)
             if step.type in ("GATHER", "GATHER_ND"):
                 self._lookups.append(step)
-            if step.type in _UNDERSTOOD and not wanted.isdisjoint(step.outputs):
+            if _is_understood(op) and not wanted.isdisjoint(step.outputs):
                 self._steps.append(step)
                 wanted.update(() if step.type in _POSITIONS else step.tensors)
         self._steps.reverse()
@@ -210,7 +206,7 @@ class Ranges:
         results = {index for step in self._steps for index in step.outputs}
         for index, step, bounds in self._results(found):
             bounds = self._stored(index, bounds)
-            source = dtype_of(step.op.x.operand) if step.type in CASTS else None
+            source = dtype_of(step.op.x.operand) if Trait.CASTS in step.op.traits else None
             saturates = source is not None and source.kind == "f"
             if index in limits and (saturates or bounds.magnitude < 2**32 - limits[index]):
                 bounds = if_run_succeeds(index, bounds)
@@ -260,8 +256,8 @@ class Ranges:
         for step in reversed(self._steps):
             if (limit := limits.get(step.outputs[0])) is None:
                 continue
-            widens = step.type in CASTS and self.operands[step.tensors[0]].type is I32
-            if step.type in _KEEP_ALL or step.saturates or widens:
+            widens = Trait.CASTS in step.op.traits and self.operands[step.tensors[0]].type is I32
+            if Trait.REARRANGES in step.op.traits or step.saturates or widens:
                 limits |= dict.fromkeys(step.tensors, limit)
             elif step.type.startswith("SELECT"):  # `count_from_start`: x, or x plus a constant
                 _, moved, x = step.tensors

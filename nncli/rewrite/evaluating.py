@@ -9,7 +9,7 @@ import numpy as np
 
 from nncli.model import Array, Graph, Operand, known_dtype
 from nncli.model.extents import at_least, is_fixed, maximum, minimum
-from nncli.ops import Op, bind, check
+from nncli.ops import Op, Trait, bind, check
 from nncli.ops.launch import launcher
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
@@ -56,12 +56,6 @@ REDUCTIONS = {
     "REDUCE_PROD": "MUL",
     "REDUCE_SUM": "ADD",
 }
-CASTS = ("CAST", "CAST_INT64")
-# The reference's kernels of these only move elements, and so can move formulas.
-MOVES = {
-    *("BROADCAST", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "REVERSE"),
-    *("SLICE", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"),
-}
 
 
 def constant_results(op: Op) -> Sequence[Array]:
@@ -94,8 +88,9 @@ def takes_formulas(op: Op) -> bool:
         is_known = shape is not None and None not in shape and is_fixed(*shape)
         return is_plain and is_known and 0 < np.prod(shape) <= MOST_SYMBOLIC_ELEMENTS
 
-    is_followed = op.name in FORMULAS or op.name in (*REDUCTIONS, *CASTS, *MOVES)
-    if op.name == "GATHER" and op.indices.constant is None:
+    has_formula = op.name in FORMULAS or op.name in REDUCTIONS or Trait.CASTS in op.traits
+    is_followed = has_formula or Trait.MOVES in op.traits
+    if (indices := op.operand("indices")) and indices.data is None:
         return False
     values = [value for value in (*op.tensors, *op.results) if value]
     return is_followed and all(is_small(v.operand, v.stored_shape) for v in values)
@@ -103,7 +98,7 @@ def takes_formulas(op: Op) -> bool:
 
 def symbolic_results(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
     """The results of an operation that `takes_formulas`, as arrays of ints and extents."""
-    if op.name in MOVES:
+    if Trait.MOVES in op.traits:  # its kernel moves formulas as it does numbers
         results = op.kernel()(*arrays)
         return [results] if op.has_one_output() else results
     arrays = [(x.astype(int) if x.dtype == bool else x).astype(object) for x in arrays]
@@ -113,7 +108,7 @@ def symbolic_results(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
             lambda x, axis: combine.reduce(x, axis, keepdims=True), op.reduced_axes, *arrays
         )
         return [total.reshape(op.y.dims)]
-    formula = _conversion(op) if op.name in CASTS else FORMULAS[op.name]
+    formula = _conversion(op) if Trait.CASTS in op.traits else FORMULAS[op.name]
     return [np.frompyfunc(formula, len(arrays), 1)(*arrays)]
 
 

@@ -7,13 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from nncli.model import Graph, Model, Operand, OperandType, Operation, constant
-from nncli.ops import STANDARD, Op, Unknown, Violation, check
+from nncli.ops import STANDARD, Op, Trait, Unknown, Violation, check, has_trait
 from nncli.ops.arguments import F32, Q8_SIGNED
 from nncli.rewrite.editing import Editor, as_temporary, derived
 from nncli.rewrite.evaluating import constant_results
 from nncli.rewrite.resizing import opened
 from nncli.rewrite.rule import Change, Fidelity, quantization_of
-from nncli.rewrite.rules.ranks import RESHAPES
 
 FREE_GROWTH = 2**12  # bytes that a folded constant may always add to the model
 LARGEST_FOLDED = 2**28  # bytes
@@ -104,7 +103,7 @@ def _expanded_constant(editor: Editor, operation: Operation) -> str | None:
     results = editor.select(operation.outputs)
     if (
         not _reads_constants(editor, operation)
-        or (op := _bound(editor, operation)).is_random
+        or Trait.RANDOM in (op := _bound(editor, operation)).traits
         or any(not 0 < (result.nbytes or 0) <= LARGEST_FOLDED for result in results)
         or not set(operation.outputs).isdisjoint(editor.outputs)
     ):
@@ -123,12 +122,14 @@ def _is_same(a: Operand, b: Operand, has_same_size: bool) -> bool:
 
 def is_copy(op: Op) -> bool:
     """Whether an operation changes nothing. An int8 resize always changes negative values."""
+    reshapes = Trait.RESHAPES in op.traits
     moves_nothing = (
-        op.name in (*RESHAPES, "CAST", "PAD", "PAD_V2", "SLICE", "TILE")
+        reshapes
+        or op.name in ("CAST", "PAD", "PAD_V2", "SLICE", "TILE")
         or (op.name == "TRANSPOSE" and op.order == sorted(op.order))
         or (op.name.startswith("RESIZE_") and op.x.dims == op.y.dims and op.x.type is not Q8_SIGNED)
     )
-    return moves_nothing and _is_same(op.x.operand, op.y.operand, op.name in RESHAPES)
+    return moves_nothing and _is_same(op.x.operand, op.y.operand, reshapes)
 
 
 def _copy(editor: _Folder, operation: Operation) -> str | None:
@@ -158,7 +159,8 @@ def _pair(editor: _Folder, operation: Operation) -> str | None:
             return "transposes that cancel"
         editor.keep(replace(operation, inputs=(source, editor.add_operand(constant(order)))))
         return "two transposes as one"
-    if first.type in RESHAPES and op.name == "RESHAPE" and _bound(editor, first).x.rank <= 4:
+    follows_reshape = isinstance(first.type, str) and has_trait(first.type, Trait.RESHAPES)
+    if follows_reshape and op.name == "RESHAPE" and _bound(editor, first).x.rank <= 4:
         cancels = is_round_trip and not editor.may_differ_in_shape(result, source)
         if not (cancels and editor.bypass(result, source)):
             editor.keep(replace(operation, inputs=(source, *operation.inputs[1:])))

@@ -36,7 +36,7 @@ from nncli.model.extents import (
     is_fixed,
     symbol,
 )
-from nncli.ops import STANDARD, Op, Unknown, Violation, check, extra
+from nncli.ops import STANDARD, Op, Trait, Unknown, Violation, check, extra
 from nncli.ops.arguments import Sizes
 from nncli.ops.families.control_flow import If, While
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
@@ -237,7 +237,7 @@ class _Walk:
             self._settle(operation.outputs[0], np.array(op.x.dims, object))
             return
         is_new = not self._folded.isdisjoint(operation.inputs)
-        if not is_new or op.pending or op.is_random or isinstance(op, If | While):
+        if not is_new or op.pending or Trait.RANDOM in op.traits or isinstance(op, If | While):
             return
         arrays = [x.operand.known_value for x in op.tensors if x]
         if any(array is None for array in arrays):

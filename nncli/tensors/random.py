@@ -9,14 +9,13 @@ import numpy as np
 
 from nncli.errors import BadData
 from nncli.model import Array, Dims, ExtensionCode, Graph, OperandType
-from nncli.ops import STANDARD, Catalog, Choice, Ints, Op, Unknown, Violation
+from nncli.ops import STANDARD, Catalog, Choice, Ints, Op, Trait, Unknown, Violation, has_trait
 from nncli.ops.arguments import Argument, Parameter
 from nncli.tensors.destination import Destination, input_destinations
 from nncli.tensors.options import DEFAULTS, ReadOptions, Values
 from nncli.tensors.values import stored_values
 
 LARGEST_COUNT = 8  # of a loop's iterations, and of any integer with no other bound
-_NEED_POSITIVE = {"LOG", "SQRT", "RSQRT", "POW"}
 
 
 def random_inputs(
@@ -90,7 +89,7 @@ def _input(
         values = rng.integers(0, min(extents), dims, np.int32)
     elif destination.dtype.kind != "f" or (may_count and math.prod(dims) == 1):
         values = rng.integers(1, LARGEST_COUNT, dims, np.int32, endpoint=True)
-    elif any(operation.type in _NEED_POSITIVE for operation in readers):
+    elif any(has_trait(operation.type, Trait.NEEDS_POSITIVE) for operation in readers):
         values = 1 - rng.random(dims, np.float32)
     else:
         values = 2 * rng.random(dims, np.float32) - 1
@@ -106,7 +105,7 @@ def _uses(graph: Graph, index: int, catalog: Catalog) -> Iterator[tuple[Op, Argu
         with suppress(Violation):
             op = catalog.bind(graph, operation)
             yield from ((op, argument) for argument, i in op.input_indexes if i in carriers)
-        moves = operation.type in ("CAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE")
+        moves = any(has_trait(operation.type, each) for each in (Trait.CASTS, Trait.REARRANGES))
         if moves and operation.inputs[0] in carriers:
             results = zip(operation.outputs, graph.select(operation.outputs), strict=True)
             carriers.update(i for i, o in results if o.type is OperandType.TENSOR_INT32)

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from nncli.checking import criteria, traits
+from nncli.checking import criteria
 from nncli.checking.criteria import MEDIUM, STRICT
 from nncli.checking.fuzzing.recipe import Kind, RecipeStep
 from nncli.checking.fuzzing.trial import criteria_for
 from nncli.checking.judge import Judge
 from nncli.model import tensor
-from nncli.ops import standard_operations
 from nncli.ops.arguments import B8, F16, F32, I32, Q8
 from tests.graphs import chain
 
@@ -28,8 +27,17 @@ def test_criteria_follow_the_operation_or_the_size():
     assert criteria_for((add,) * 6) is criteria_for((loop,)) is criteria.LARGE_GRAPH
 
 
-def test_the_table_of_traits_has_each_operation_once():
-    assert sorted(" ".join(traits.TABLE.values()).split()) == sorted(standard_operations())
+@pytest.mark.parametrize(
+    ("wanted", "names"),
+    [
+        (STRICT, "ARGMAX BATCH_TO_SPACE_ND EQUAL FILL GATHER PACK PAD RESHAPE SELECT TOPK_V2"),
+        (MEDIUM, "ABS CAST CONCATENATION ELU FLOOR HARD_SWISH MAXIMUM MUL PRELU RELU6 SPLIT SUB"),
+        (criteria.CONVOLUTION, "DEPTHWISE_CONV_2D GROUPED_CONV_2D TRANSPOSE_CONV_2D"),
+        (criteria.RELAXED, "DIV FULLY_CONNECTED LOGISTIC MAX_POOL_2D MEAN REDUCE_MAX SOFTMAX"),
+    ],
+)
+def test_operations_have_androids_criteria(wanted, names):
+    assert {criteria_for((RecipeStep(Kind(name, 0), 0),)) for name in names.split()} == {wanted}
 
 
 def test_a_float_may_be_off_by_the_absolute_plus_the_relative_tolerance():

@@ -7,10 +7,10 @@ import numpy as np
 from nncli.checking.tolerance import peak
 from nncli.checking.tracing import Trace, result_in
 from nncli.model import Array, Graph, OperandType, Operation
+from nncli.ops.catalog import own_declaration
 
 FLOAT16_MAX = 65504.0
 _FLOATS = (OperandType.TENSOR_FLOAT32, OperandType.TENSOR_FLOAT16)
-_INFINITE_AT_ZERO = ("DIV", "LOG", "POW", "RSQRT")
 
 
 class Flag(StrEnum):
@@ -71,6 +71,7 @@ def _hit_the_limit(actual: Array, expected: Array) -> bool:
 
 def _overflowed_in_float16(operation: Operation, read: list[Array], results: list[Array]) -> bool:
     """Whether an infinity came from finite values, other than by dividing by zero."""
-    if operation.type in _INFINITE_AT_ZERO and not all(array.all() for array in read):
+    declaration = own_declaration(operation.type)
+    if declaration and declaration.pole and not all(array.all() for array in read):
         return False
     return any(np.isinf(r).any() for r in results) and all(np.isfinite(a).all() for a in read)

@@ -17,12 +17,11 @@ from nncli.checking.judge import Judge, Judgement
 from nncli.checking.leeway import Excuse, Leeway
 from nncli.checking.tolerance import FLOAT16, android_tolerance, peak
 from nncli.checking.tracing import Trace, Tracer, result_in
-from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Interpreter, Options
 from nncli.errors import NnapiError
 from nncli.graph.description import multiply_accumulates
 from nncli.model import Array, Graph, Operand, OperandType
-from nncli.ops import Clock, bind
+from nncli.ops import Clock, Trait, bind, has_trait
 from nncli.ops.numerics.activation import Activation
 
 FLOAT32_EPSILON, FLOAT16_EPSILON = 2.0**-23, 2.0**-10

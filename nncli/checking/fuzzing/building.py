@@ -26,12 +26,11 @@ from nncli.checking.fuzzing.values import (
     random_quantization,
     share_held,
 )
-from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Interpreter, Options
 from nncli.errors import NnapiError
 from nncli.graph.arrangement import arrange_inputs
 from nncli.model import Array, Graph, Operand, OperandType, tensor
-from nncli.ops import Clock, Value, Violation
+from nncli.ops import Clock, Trait, Value, Violation, has_trait
 from nncli.ops.arguments import F32, Parameter
 from nncli.ops.numerics.activation import Activation
 from nncli.ops.numerics.quantization import Multiplier, centred, product_multipliers

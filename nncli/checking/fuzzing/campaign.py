@@ -17,10 +17,9 @@ from nncli.checking.fuzzing.shrinking import Shrinker
 from nncli.checking.fuzzing.survey import survey
 from nncli.checking.fuzzing.trial import Fault
 from nncli.checking.fuzzing.worker import Job, Report
-from nncli.checking.traits import Trait, has_trait
 from nncli.devices.discovery import DeviceSource, under_watch
 from nncli.errors import BadData, suggest, warn
-from nncli.ops import Extension, standard_operations
+from nncli.ops import Extension, Trait, has_trait, standard_operations
 from nncli.runtime.workers import Failure, Workers, open_workers
 
 NOT_FUZZED = {

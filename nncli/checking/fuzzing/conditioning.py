@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from nncli.checking.criteria import SMALL_GRAPH, STRICT, breach
+from nncli.checking.criteria import SMALL_GRAPH, breach
 from nncli.checking.fuzzing.choices import Unfit
 from nncli.checking.fuzzing.recipe import Sample
 from nncli.checking.fuzzing.values import stored_limits
-from nncli.checking.traits import Trait, arithmetic_of, has_trait
 from nncli.devices import Interpreter, Options
 from nncli.model import TENSOR_INT64, Array, ExtensionCode, Graph, OperandType
-from nncli.ops import Extension, Kernel, Op, standard_operation
+from nncli.ops import Extension, Kernel, Op, Trait, has_trait, standard_operation
+from nncli.ops.traits import Accuracy
 
 RELATIVE_ERROR = {4: 1e-5, 2: 1e-3}  # keyed by the float's size in bytes
 OFF_BY_ONE_SHARE = 0.25
@@ -55,9 +55,8 @@ class NoisyInterpreter(Interpreter):
     def _may_round(self, op: Op) -> bool:
         if standard_operation(op.name) is not type(op):
             return True
-        criteria, traits = arithmetic_of(op.name)
-        if Trait.SELECTS in traits:
-            is_copy = criteria is STRICT and op.name != "SELECT"
+        if Trait.SELECTS in op.traits:
+            is_copy = op.accuracy is Accuracy.STRICT and op.name != "SELECT"
             return op.results[0].quantized and not is_copy  # it may have to requantize
         return op.name != "DEQUANTIZE" or not self._exact
 

@@ -23,8 +23,8 @@ from nncli.checking.fuzzing.recipe import (
     kinds_of,
     recipe_of,
 )
-from nncli.checking.traits import Trait, has_trait
 from nncli.model import Model, Type
+from nncli.ops import Trait, has_trait
 
 MOST_OPERATIONS = 40
 # How many operations a graph has, how often, and about how many elements its inputs may have.

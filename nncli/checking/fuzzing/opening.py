@@ -29,7 +29,7 @@ from nncli.devices import Interpreter
 from nncli.errors import NnapiError
 from nncli.graph import Builder, Ref, validate
 from nncli.model import Dims, Graph, Model, Operand
-from nncli.ops import Clock, Extension
+from nncli.ops import Clock, Extension, Trait, has_trait
 from nncli.ops.arguments import Sizes
 from nncli.rewrite.fitting import Fitter
 
@@ -51,7 +51,7 @@ def open_cases(nodes: Sequence[BuiltStep], fixed: Case) -> list[Case]:
     biases = (s for node in nodes for s in node.reads if s.key[1] == "bias")
     if any(np.abs(bias.value.astype(float)).max() > LARGEST_BIAS for bias in biases):
         return []
-    if any(step.kind.declaration.is_random for step in every_step(recipe_of(nodes))):
+    if any(has_trait(step.kind.code, Trait.RANDOM) for step in every_step(recipe_of(nodes))):
         return []  # its results depend on how many runs came before
     opener = _Opener(nodes, fixed)
     axes: Axes = frozenset()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nncli.checking.case import Case, Status, judge_outputs, run_case
-from nncli.checking.criteria import Criteria, criteria_of_graph
+from nncli.checking.criteria import OF_OPERATIONS, Criteria, criteria_of_graph
 from nncli.checking.fuzzing.opening import open_cases
 from nncli.checking.fuzzing.recipe import (
     BuiltStep,
@@ -19,7 +19,6 @@ from nncli.checking.fuzzing.recipe import (
 )
 from nncli.checking.leeway import leeway_of
 from nncli.checking.tolerance import Mismatch
-from nncli.checking.traits import arithmetic_of
 from nncli.devices import Driver
 from nncli.errors import NnapiError
 from nncli.model import Model, format_shape
@@ -41,7 +40,7 @@ class Refused(Exception):
 def criteria_for(recipe: Recipe) -> Criteria:
     steps = every_step(recipe)
     if len(steps) == 1:
-        return arithmetic_of(steps[0].kind.code).criteria
+        return OF_OPERATIONS[steps[0].kind.declaration.accuracy]
     return criteria_of_graph(len(steps))
 
 

@@ -16,15 +16,6 @@ from nncli.ops.families.convolution import DepthwiseConv2D
 from nncli.ops.numerics.quantization import centred
 from nncli.ops.numerics.tables import rescaling_table
 
-ELEMENTWISE = frozenset(
-    [
-        *("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "POW"),
-        *("ABS", "EXP", "FLOOR", "LOG", "NEG", "RSQRT", "SQRT"),
-        *("ELU", "HARD_SWISH", "LOGISTIC", "RELU", "RELU1", "RELU6", "TANH"),
-        *("CAST", "DEQUANTIZE", "QUANTIZE"),
-    ]
-)
-
 
 class Tabulation(NamedTuple):
     """A tensor as a function of an 8-bit one."""
@@ -63,7 +54,7 @@ def tabulate(op: Op, views: dict[Value, View], known: dict[View, Tabulation]) ->
     """
     if isinstance(op, DepthwiseConv2D) and _only_rescales(op):
         return _rescaled(op, known.get(views[op.x]) or Tabulation.of(views[op.x], op.x))
-    if op.name not in ELEMENTWISE:
+    if not op.is_elementwise:
         return None
     sources, arguments = set(), []
     for x in filter(None, op.tensors):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nncli.convert.onnx.quantized import KEEP_SCALE
 from nncli.convert.onnx.source import Node, OnnxValue
+from nncli.ops import STANDARD
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.bounds import Bounds, result_bounds
 
@@ -34,9 +35,8 @@ def fits_int32(node: Node) -> bool:
 
 def _bound(node: Node, y: OnnxValue) -> float:
     if node.op in _LIKE:
-        return result_bounds(
-            _LIKE[node.op], [Bounds(-n, n) for n in map(_magnitude, node.given)]
-        ).magnitude
+        given = [Bounds(-n, n) for n in map(_magnitude, node.given)]
+        return result_bounds(STANDARD.declaration(_LIKE[node.op]), given).magnitude
     if node.op == "CumSum" and node.x.is_static:
         return _magnitude(node.x) * max((1, *node.x.dims))
     if node.op in ("ArgMax", "ArgMin", "TopK") and node.x.is_static:

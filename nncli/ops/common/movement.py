@@ -8,6 +8,7 @@ from nncli.ops.arguments import F16, F32, FL1, FL2, FL3, FL4, I32, Q8, Q8_SIGNED
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Op
 from nncli.ops.signature import TypeTable
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.violation import Violation
 
 # An operation that was added at a later feature level had more types from the start.
@@ -22,6 +23,8 @@ def moved_since(level: FeatureLevel) -> TypeTable:
 
 class Movement(Op):
     rules = (same_quantization("x", "y"),)
+    traits = Trait.COPIES
+    accuracy = Accuracy.STRICT
 
 
 def require_length(name: str, items: Sized, wanted: int, meaning: str = "the rank of x") -> None:

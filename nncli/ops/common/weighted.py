@@ -17,6 +17,7 @@ from nncli.ops.numerics.quantization import (
     requantizer,
     stored_range,
 )
+from nncli.ops.traits import Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -25,6 +26,7 @@ FLOAT32_EXACT_INTEGERS = 2**24
 
 class Weighted(Op):
     filter_channel_axis: ClassVar[int] = 0  # the axis of `filter` that counts output channels
+    traits = Trait.SUMS
 
     filter: Value
     bias: Value

@@ -12,6 +12,7 @@ from nncli.ops.declaration import Kernel, operation
 from nncli.ops.families.unary import FloatFunction
 from nncli.ops.numerics.erf import erf
 from nncli.ops.numerics.quantization import saturate
+from nncli.ops.traits import Accuracy, Trait
 
 
 @operation("ERF", code=extra.ERF.code)
@@ -47,6 +48,8 @@ class CastInt64(SameShape):
     inputs = (Tensor("x", "T"), Bool("saturates", default=False))
     outputs = (Tensor("y", "U"),)
     types = {FL3: [pair for other in (I32, F32, F16) for pair in ((I64, other), (other, I64))]}
+    traits = Trait.CASTS
+    accuracy = Accuracy.MEDIUM
 
     def kernel(self) -> Kernel:
         if self.saturates and self.y.type is I32:
@@ -66,6 +69,8 @@ class Round(FloatFunction):
     """Rounds to the nearest whole number, and a tie to the even one."""
 
     function = np.rint
+    traits = Trait.SELECTS | Trait.STEPS | Trait.JUMPS
+    accuracy = Accuracy.MEDIUM
 
 
 @operation("SIGN", code=extra.SIGN.code)
@@ -74,6 +79,8 @@ class Sign(Unary):
 
     function = np.sign
     types = {FL3: [F32, F16, I32, I64]}
+    traits = Trait.SELECTS | Trait.STEPS | Trait.JUMPS
+    accuracy = Accuracy.MEDIUM
 
 
 @operation("ATAN2", code=extra.ATAN2.code)
@@ -82,6 +89,7 @@ class Atan2(Binary):
 
     function = np.arctan2
     types = {FL3: [F32, F16]}
+    traits = Trait.JUMPS
 
 
 @operation("FLOOR_MOD", code=extra.FLOOR_MOD.code)
@@ -90,3 +98,5 @@ class FloorMod(Binary):
 
     function = np.remainder
     types = {FL3: [F32, F16, I32, I64]}
+    traits = Trait.STEPS | Trait.JUMPS
+    accuracy = Accuracy.MEDIUM

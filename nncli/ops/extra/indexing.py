@@ -14,6 +14,7 @@ from nncli.ops.common.movement import Movement
 from nncli.ops.common.rules import axis_in_range, same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.extra.widened import EVERY_TYPE
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -58,6 +59,7 @@ class GatherNd(Positioned):
     """
 
     inputs = (Tensor("x", "T"), Tensor("indices", I32), WRAPS)
+    traits = Trait.MOVES
 
     def shape(self) -> Dims:
         return self.picked_dims
@@ -90,6 +92,8 @@ class ScatterNd(Positioned):
         WRAPS,
     )
     rules = (same_quantization("x", "updates"),)
+    traits = Trait.SUMS | Trait.KEEPS_EXACT
+    accuracy = Accuracy.RELAXED
     updates: Value
 
     @rule
@@ -131,6 +135,8 @@ class BroadcastingSelect(Op):
     inputs = (Tensor("condition", B8), Tensor("a", "T"), Tensor("b", "T"))
     types = {FL3: EVERY_TYPE}
     rules = (same_quantization("y", "a", "b"),)
+    traits = Trait.COPIES
+    accuracy = Accuracy.STRICT
 
     def shape(self) -> Dims:
         return broadcast_shapes(self.condition.dims, self.a.dims, self.b.dims)
@@ -146,6 +152,7 @@ class CumulativeSum(SameShape):
     inputs = (Tensor("x", "T"), Int("axis"))
     types = {FL3: [F32, F16, I32, I64]}
     rules = (axis_in_range,)
+    traits = Trait.SUMS | Trait.KEEPS_EXACT
 
     def kernel(self) -> Kernel:
         return lambda x: x.cumsum(self.axis, x.dtype)

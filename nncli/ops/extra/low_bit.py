@@ -12,6 +12,7 @@ from nncli.model import Array, Dims, agree, format_shape
 from nncli.ops import extra
 from nncli.ops.arguments import F16, F32, FL3, Q8, Choice, Int, Tensor
 from nncli.ops.declaration import Kernel, Op, operation, rule
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -44,6 +45,7 @@ class DequantizeBlocks(Op):
     inputs = (Tensor("x", Q8), Tensor("scales", "S"), Tensor("zero_points", "Z"), Int("bits"))
     outputs = (Tensor("y", F32),)
     types = {FL3: [(scales, zero_points) for scales in (F32, F16) for zero_points in (Q8, F32)]}
+    accuracy = Accuracy.MEDIUM
 
     scales: Value
     zero_points: Value
@@ -115,6 +117,7 @@ class FakeQuantize(Op):
 
     inputs = (Tensor("x", "T"), Int("axis", default=0), Choice("rounding", among=Rounding))
     types = {FL3: [F32]}
+    traits = Trait.JUMPS
 
     axis: int
     rounding: Rounding

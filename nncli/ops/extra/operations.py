@@ -9,6 +9,7 @@ from nncli.ops.catalog import declared_in
 from nncli.ops.declaration import Kernel, Op, operation
 from nncli.ops.extra import functions, gru, indexing, low_bit, lstm, shapes, suppression, widened
 from nncli.ops.families import detection
+from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
 
 
@@ -22,6 +23,7 @@ class Fail(Op):
     inputs = (Tensor("message", Q8, rank=1),)
     outputs = (Many("ys", None),)
     types = {FL3: [()]}
+    traits = Trait.COPIES
 
     def shape(self) -> list[Shape]:
         return [y.shape for y in self.ys]

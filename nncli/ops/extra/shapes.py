@@ -15,6 +15,7 @@ from nncli.ops.common.movement import Movement, require_length
 from nncli.ops.declaration import Kernel, Op, operation
 from nncli.ops.extra.widened import EVERY_TYPE
 from nncli.ops.numerics.hashing import uniform
+from nncli.ops.traits import Accuracy, Trait
 
 
 @operation("SHAPE", code=extra.SHAPE.code)
@@ -25,6 +26,8 @@ class ShapeOf(Op):
     outputs = (Tensor("y", I32),)
     types = {FL3: [()]}
     accepts_empty = True
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
     def shape(self) -> Dims:
         return (self.x.rank,)
@@ -40,6 +43,8 @@ class Range(Op):
     inputs = (Sizes("length", min=0),)
     outputs = (Tensor("y", I32),)
     types = {FL3: [()]}
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
     def shape(self) -> Dims:
         require_length("length", self.length, 1, "one number")
@@ -55,6 +60,7 @@ class Broadcast(Movement):
 
     inputs = (Tensor("x", "T"), Sizes("dims", min=0))
     types = {FL3: EVERY_TYPE}
+    traits = Trait.REARRANGES
 
     def shape(self) -> Dims:
         return broadcast_shapes(self.x.dims, tuple(self.dims))
@@ -71,6 +77,8 @@ class NonZero(Op):
     inputs = (Tensor("x", B8),)
     outputs = (Tensor("y", I32),)
     types = {FL3: [()]}
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
     def shape(self) -> Shape:
         return None, self.x.rank
@@ -92,7 +100,7 @@ class RandomUniform(Op):
     inputs = (Sizes("dims", min=0), Int("seed"))
     outputs = (Tensor("y", F32),)
     types = {FL3: [()]}
-    is_random = True
+    traits = Trait.RANDOM
 
     @cached_property
     def runs(self) -> Iterator[int]:

@@ -9,6 +9,7 @@ from nncli.ops.arguments import F32, FL3, I32, Tail, Tensor
 from nncli.ops.common.boxes import best_first, overlaps
 from nncli.ops.common.extents import Fitted, shapes_fit
 from nncli.ops.declaration import Kernel, operation
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 
 
@@ -37,6 +38,8 @@ class NonMaxSuppression(Fitted):
     }
     rules = (shapes_fit(layouts),)
     accepts_empty = True
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
     def shape(self) -> Shape:
         return None, 3

@@ -20,6 +20,7 @@ from nncli.ops.numerics.quantization import (
     stored_range,
 )
 from nncli.ops.numerics.tables import every_byte
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.violation import Violation
 
 SIGMOID_INTEGER_BITS = 4
@@ -32,6 +33,8 @@ class Clamp(SameShape):
     types = {FL1: [F32, Q8], FL3: [F16], FL4: [Q8_SIGNED]}
     rules = (same_quantization("x", "y"),)
     accepts_empty = True
+    traits = Trait.COPIES
+    accuracy = Accuracy.MEDIUM
 
     activation: ClassVar[Activation]
 
@@ -49,6 +52,7 @@ class Relu(Clamp):
     """max(0, x)."""
 
     activation = Activation.RELU
+    traits = Trait.COPIES | Trait.SCALES_ALIKE
 
 
 @operation("RELU1", code=20)
@@ -128,6 +132,7 @@ class HardSwish(Curve):
 
     types = {FL4: [F32, F16, Q8, Q8_SIGNED]}
     accepts_empty = True
+    accuracy = Accuracy.MEDIUM
 
     def real(self, x: Array) -> Array:
         return np.asarray(x * (np.clip(x + 3, 0, 6) / 6))  # 6x may overflow
@@ -172,6 +177,7 @@ class Elu(SameShape):
     is_elementwise = True
     inputs = (Tensor("x", "T"), Float("alpha", like="T", default=1.0))
     types = {FL4: [F32, F16]}
+    accuracy = Accuracy.MEDIUM
 
     def kernel(self) -> Kernel:
         alpha = np.float32(self.alpha)

@@ -12,6 +12,7 @@ from nncli.ops.declaration import Kernel, Op, OtherAnswer, operation, rule
 from nncli.ops.numerics.activation import ACTIVATION, Activation, activation_bounds, activator
 from nncli.ops.numerics.quantization import Multiplier, centred, product_multipliers, requantizer
 from nncli.ops.numerics.tables import every_byte, lookup
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -56,6 +57,9 @@ class Arithmetic(Op):
 
 class Sum(Arithmetic):
     """Quantized inputs are brought to a common, much finer scale, and combined there."""
+
+    traits = Trait.KEEPS_EXACT | Trait.SCALES_ALIKE
+    accuracy = Accuracy.MEDIUM
 
     sign: ClassVar[int]
 
@@ -130,6 +134,8 @@ class Mul(Arithmetic):
 
     types = {FL1: [F32, Q8], FL3: [F16], FL4: [Q8_SIGNED, I32]}
     function = np.multiply
+    traits = Trait.KEEPS_EXACT | Trait.SCALES_ALIKE
+    accuracy = Accuracy.MEDIUM
 
     @property
     def multiplier(self) -> Multiplier:
@@ -158,6 +164,8 @@ class Div(Arithmetic):
 
     types = {FL2: [F32], FL3: [F16], FL4: [I32]}
     function = np.divide
+    traits = Trait.KEEPS_EXACT | Trait.UNBOUNDED
+    pole = "b"
 
     def kernel(self) -> Kernel:
         return np.floor_divide if self.is_integer else super().kernel()

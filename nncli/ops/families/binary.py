@@ -9,6 +9,7 @@ from nncli.ops.common.elementwise import Binary
 from nncli.ops.declaration import Kernel, Op, operation
 from nncli.ops.numerics.quantization import Multiplier, centred, product_multipliers, saturate
 from nncli.ops.numerics.tables import rescaler
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 
 
@@ -16,6 +17,8 @@ class Extremum(Binary):
     """Quantized inputs are first rounded to the output's quantization."""
 
     types = {FL3: [F32, F16, I32, Q8], FL4: [Q8_SIGNED]}
+    traits = Trait.COPIES
+    accuracy = Accuracy.MEDIUM
 
     def kernel(self) -> Kernel:
         if not self.y.quantized:
@@ -44,6 +47,8 @@ class Pow(Binary):
 
     function = np.power
     types = {FL3: [F32, F16]}
+    traits = Trait.UNBOUNDED | Trait.NEEDS_POSITIVE
+    pole = "a"
 
 
 @operation("PRELU", code=71)
@@ -53,6 +58,7 @@ class Prelu(Op):
     is_elementwise = True
     inputs = (Tensor("x", "T"), Tensor("alpha", "T"))
     types = {FL3: [F32, F16, Q8], FL4: [Q8_SIGNED]}
+    accuracy = Accuracy.MEDIUM
 
     alpha: Value
 

@@ -25,12 +25,14 @@ from nncli.ops.arguments import (
 from nncli.ops.common.elementwise import SameShape
 from nncli.ops.declaration import Kernel, declared_rule, operation
 from nncli.ops.numerics.quantization import dequantize, quantize, saturate
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.violation import Violation
 
 
 class Conversion(SameShape):
     is_elementwise = True
     outputs = (Tensor("y", "U"),)
+    accuracy = Accuracy.MEDIUM
 
 
 @operation("CAST", code=45)
@@ -44,6 +46,7 @@ class Cast(Conversion):
         FL3: list(product((F32, F16, I32, Q8), repeat=2)),
         FL4: [(same, same) for same in (B8, Q8_SIGNED, Q8_SYMM, Q16, Q16_SYMM)],
     }
+    traits = Trait.CASTS
 
     @declared_rule
     def declared_alike(self) -> None:

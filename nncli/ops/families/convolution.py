@@ -29,6 +29,7 @@ from nncli.ops.common.window import DILATIONS, LAYOUT, NCHW, PADDING, STRIDES, W
 from nncli.ops.declaration import Kernel, operation, rule
 from nncli.ops.numerics.activation import ACTIVATION
 from nncli.ops.signature import TypeTable
+from nncli.ops.traits import Accuracy
 from nncli.ops.violation import Violation
 
 TENSORS = (Image("x", "T"), Tensor("filter", "W", rank=4), Tensor("bias", "B", rank=1))
@@ -49,6 +50,7 @@ class Convolution(Weighted):
     }
     rules = (only_batch_is_empty,)
     accepts_empty = True
+    accuracy = Accuracy.CONVOLUTION
 
     @property
     def window(self) -> Window:

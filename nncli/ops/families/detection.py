@@ -42,6 +42,7 @@ from nncli.ops.common.rules import require_extent, same_quantization
 from nncli.ops.common.window import NCHW
 from nncli.ops.declaration import Kernel, Op, OtherAnswer, operation, rule
 from nncli.ops.numerics.quantization import dequantize
+from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
 
 BATCHES = Tensor("batches", I32, rank=1)
@@ -158,6 +159,7 @@ class BoxWithNmsLimit(Fitted):
         coordinates_in_eighths("boxes", "boxes_out"),
     )
     accepts_empty = True
+    traits = Trait.SUPPRESSES
 
     @rule
     def box_per_class(self) -> None:
@@ -232,6 +234,7 @@ class GenerateProposals(Fitted):
         same_quantization("scores", "scores_out"),
         coordinates_in_eighths("anchors", "image_sizes", "boxes_out"),
     )
+    traits = Trait.SUPPRESSES
 
     @rule
     def four_deltas_per_anchor(self) -> None:
@@ -317,6 +320,7 @@ class DetectionPostprocessing(Fitted):
         "anchors": ("anchors", 4),
     }
     rules = (shapes_fit(layouts), background_and_a_class)
+    traits = Trait.SUPPRESSES
 
     @rule
     def four_deltas(self) -> None:

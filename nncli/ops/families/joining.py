@@ -17,6 +17,7 @@ from nncli.ops.common.rules import int32_output_scale, same_quantization
 from nncli.ops.declaration import Kernel, Need, Op, operation
 from nncli.ops.numerics.quantization import round_half_away, saturate
 from nncli.ops.numerics.tables import every_byte, lookup
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -41,6 +42,8 @@ class Concatenation(Op):
     inputs = (Many("xs", "T", rank=UP_TO_4), Int("axis", min=0))
     types = MOVED_SINCE_FL1
     accepts_empty = True
+    traits = Trait.REARRANGES
+    accuracy = Accuracy.MEDIUM
 
     xs: list[Value]
 
@@ -86,6 +89,8 @@ class Pack(Op):
     inputs = (Int("axis", min=0), Many("xs", "T"))
     types = moved_since(FL6)
     rules = (same_quantization("y", "xs"),)
+    traits = Trait.REARRANGES
+    accuracy = Accuracy.STRICT
 
     xs: list[Value]
 
@@ -108,6 +113,7 @@ class Tile(Movement):
     inputs = (Tensor("x", "T"), Sizes("multiples", min=0))
     types = MOVED_SINCE_FL3
     rules = (int32_output_scale("y", "x"),)
+    traits = Trait.REARRANGES
 
     def shape(self) -> Dims:
         require_length("multiples", self.multiples, self.x.rank)

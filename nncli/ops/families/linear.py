@@ -31,6 +31,7 @@ from nncli.ops.numerics.quantization import (
     requantizer,
     stored_range,
 )
+from nncli.ops.traits import Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -87,6 +88,7 @@ class BatchMatMul(Op):
         Bool("transpose_b", default=False),
     )
     types = {FL6: [F32, F16, I32, Q8_SIGNED]}
+    traits = Trait.SUMS
 
     a: Value
     b: Value

@@ -8,6 +8,7 @@ from nncli.ops.common.elementwise import Binary, Unary
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.numerics.quantization import dequantize
 from nncli.ops.numerics.tables import rescaler
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -17,6 +18,8 @@ class Comparison(Binary):
 
     outputs = (Tensor("y", B8),)
     types = {FL3: [F32, F16, I32, Q8, B8], FL4: [Q8_SIGNED]}
+    traits = Trait.SELECTS | Trait.STEPS
+    accuracy = Accuracy.STRICT
 
     def kernel(self) -> Kernel:
         if not self.a.quantized:
@@ -72,6 +75,8 @@ class LogicalAnd(Binary):
 
     function = np.logical_and
     types = {FL3: [B8]}
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
 
 @operation("LOGICAL_OR", code=63)
@@ -80,6 +85,8 @@ class LogicalOr(Binary):
 
     function = np.logical_or
     types = {FL3: [B8]}
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
 
 @operation("LOGICAL_NOT", code=62)
@@ -88,6 +95,8 @@ class LogicalNot(Unary):
 
     function = np.logical_not
     types = {FL3: [B8]}
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
 
 @operation("SELECT", code=84)
@@ -97,6 +106,8 @@ class Select(Op):
     is_elementwise = True
     inputs = (Tensor("condition", B8), Tensor("a", "T"), Tensor("b", "T"))
     types = {FL3: [F32, F16, I32, Q8], FL4: [Q8_SIGNED]}
+    traits = Trait.COPIES
+    accuracy = Accuracy.STRICT
 
     condition: Value
     a: Value

@@ -9,6 +9,7 @@ from nncli.ops.arguments import F16, F32, FL1, FL3, FL4, I32, Q8, Q8_SIGNED, Int
 from nncli.ops.common.movement import MOVED_SINCE_FL3, Movement
 from nncli.ops.common.rules import int32_output_scale, require_extent, require_quantization
 from nncli.ops.declaration import Kernel, operation, rule
+from nncli.ops.traits import Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -47,6 +48,7 @@ class Gather(Indexing):
 
     inputs = (Tensor("x", "T"), Int("axis", default=0), Tensor("indices", I32))
     types = MOVED_SINCE_FL3
+    traits = Trait.MOVES
 
     @property
     def along(self) -> int:

@@ -27,6 +27,7 @@ from nncli.ops.common.window import NCHW
 from nncli.ops.declaration import Kernel, Need, operation
 from nncli.ops.numerics.fixed_point import inverse_sqrt
 from nncli.ops.numerics.quantization import Multiplier, centred, saturate
+from nncli.ops.traits import Trait
 
 AXIS = Tail(Int("axis", default=-1), since=FL3)
 SMALLEST_NORM = 1e-6
@@ -51,6 +52,7 @@ class L2Normalization(AlongAxis):
     inputs = (Tensor("x", "T", rank=UP_TO_4), AXIS)
     types = {FL1: [F32], FL3: [F16, Q8], FL4: [Q8_SIGNED]}
     rules = (fixed_quantization("y", 2**-OUTPUT_FRACTION_BITS, 128),)
+    traits = Trait.UNBOUNDED
 
     def kernel(self) -> Kernel:
         return self._normalize_stored if self.x.quantized else self._normalize_real

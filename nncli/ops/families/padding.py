@@ -26,6 +26,7 @@ from nncli.ops.arguments import (
 from nncli.ops.common.movement import MOVED_SINCE_FL2, Movement, moved_since, require_length
 from nncli.ops.declaration import Kernel, Need, operation, rule
 from nncli.ops.numerics.quantization import stored_range
+from nncli.ops.traits import Trait
 from nncli.ops.value import Value
 from nncli.ops.violation import Violation
 
@@ -74,6 +75,7 @@ class Pad(ConstantPad):
 
     inputs = (Tensor("x", "T", rank=UP_TO_4), PADDINGS)
     types = MOVED_SINCE_FL2
+    traits = Trait.COPIES | Trait.SCALES_ALIKE
 
     def needs(self) -> Iterator[Need]:
         """A zero point other than 0 needs feature level 3."""
@@ -121,6 +123,7 @@ class MirrorPad(Padded):
 
     inputs = (Tensor("x", "T"), PADDINGS, Choice("mode", among=Mirror))
     types = moved_since(FL7)
+    traits = Trait.REARRANGES
 
     @rule
     def one_reflection(self) -> None:

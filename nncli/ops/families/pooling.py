@@ -11,6 +11,7 @@ from nncli.ops.common.window import LAYOUT, PADDING, STRIDES, Sweep, Window
 from nncli.ops.declaration import Kernel, Op, operation
 from nncli.ops.numerics.activation import ACTIVATION, Activation, activation_bounds, activator
 from nncli.ops.numerics.quantization import stored_range
+from nncli.ops.traits import Trait
 
 
 class Pool(Op):
@@ -93,6 +94,8 @@ def _trimmed(sweep: Sweep) -> Sweep:
 class AveragePool2D(Pool):
     """The mean of each window, padding left out. Stored values round half away from zero."""
 
+    traits = Trait.SUMS | Trait.SCALES_ALIKE
+
     def kernel(self) -> Kernel:
         activate = activator(self.bounds, self.y)
         if not self.y.quantized:
@@ -127,6 +130,8 @@ class L2Pool2D(Pool):
 @operation("MAX_POOL_2D", code=17)
 class MaxPool2D(Pool):
     """The largest value of each window, padding left out."""
+
+    traits = Trait.COPIES | Trait.SCALES_ALIKE
 
     def kernel(self) -> Kernel:
         lowest = stored_range(self.x)[0] if self.x.quantized else -np.inf

@@ -11,6 +11,7 @@ from nncli.ops.common.rules import int32_output_scale, require_extent
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.numerics.fingerprint import fingerprint64
 from nncli.ops.numerics.philox import uniform_doubles
+from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
 
 
@@ -40,6 +41,7 @@ class LshProjection(Op):
         FL3: [(F32, F16), (F16, F32), (F16, F16), (F16, I32), (F16, Q8)],
     }
     rules = (int32_output_scale("y"),)
+    traits = Trait.JUMPS
 
     @rule
     def at_most_32_bits(self) -> None:
@@ -93,9 +95,9 @@ class RandomMultinomial(Op):
     inputs = (Tensor("x", "T", rank=2), Int("samples", min=1), Ints("seeds"))
     outputs = (Tensor("y", I32),)
     types = {FL3: [F32, F16]}
-    is_random = True
     open_results = {"y": "NNAPI does not say which samples are drawn"}
     rules = (int32_output_scale("y"),)
+    traits = Trait.RANDOM
 
     @rule
     def two_seeds(self) -> None:

@@ -7,11 +7,14 @@ from nncli.model.extents import exceeds
 from nncli.ops.arguments import F16, F32, FL3, FL4, I32, Q8, Q8_SIGNED, Int, Tensor
 from nncli.ops.common.rules import axis_in_range, int32_output_scale, same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.violation import Violation
 
 
 class Ranking(Op):
     types = {FL3: [F32, F16, I32, Q8], FL4: [Q8_SIGNED]}
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
 
 class ArgExtremum(Ranking):
@@ -56,6 +59,7 @@ class TopK(Ranking):
         int32_output_scale("values", "x"),
         int32_output_scale("indices"),
     )
+    traits = Trait.COPIES
 
     @rule
     def k_fits(self) -> None:

@@ -32,6 +32,7 @@ from nncli.ops.common.movement import (
 from nncli.ops.common.window import LAYOUT
 from nncli.ops.declaration import Kernel, Need, operation, rule
 from nncli.ops.families.padding import padded_dims, zero_point_need
+from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
 
 
@@ -42,6 +43,7 @@ class Transpose(Movement):
     inputs = (Tensor("x", "T", rank=UP_TO_4), Ints("perm", optional=True))
     types = MOVED_SINCE_FL2
     accepts_empty = True
+    traits = Trait.REARRANGES
 
     @property
     def order(self) -> list[int]:
@@ -68,6 +70,7 @@ class Reverse(Movement):
 
     inputs = (Tensor("x", "T", rank=range(1, 9)), Ints("axes", min=0))
     types = moved_since(FL7)
+    traits = Trait.REARRANGES
 
     @rule
     def one_axis(self) -> None:
@@ -90,6 +93,7 @@ class ChannelShuffle(Movement):
 
     inputs = (Tensor("x", "T", rank=UP_TO_4), Int("groups", min=1), Int("axis"))
     types = {FL3: [F32, F16, Q8], FL4: [Q8_SIGNED]}
+    traits = Trait.REARRANGES
 
     def shape(self) -> Dims:
         divided(f"axis {self.axis} of x", self.x.extent(self.axis), "groups", self.groups)
@@ -103,6 +107,7 @@ class ChannelShuffle(Movement):
 
 class BlockMove(Movement):
     outputs = (Image("y", "T"),)
+    traits = Trait.REARRANGES
 
     @property
     @abstractmethod
@@ -181,6 +186,7 @@ class SpaceToBatch(BatchBlockMove):
     """Pads the images with real zeros, and makes an image of each position within a block."""
 
     inputs = (Image("x", "T"), Ints("block_size", min=1), Sizes("paddings", rank=2, min=0), LAYOUT)
+    traits = Trait.COPIES
 
     @property
     def widths(self) -> list[list[int]]:

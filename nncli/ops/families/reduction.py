@@ -25,6 +25,7 @@ from nncli.ops.arguments import (
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.numerics.quantization import stored_range
+from nncli.ops.traits import Trait
 
 TENSOR_AND_AXES = (Tensor("x", "T", rank=UP_TO_4), Ints("axes"))
 
@@ -66,6 +67,7 @@ class Mean(Reduction):
     inputs = (*TENSOR_AND_AXES, Int("keep_dims", default=0))
     types = {FL2: [F32, Q8], FL3: [F16], FL4: [Q8_SIGNED]}
     rules = (same_quantization("x", "y"),)
+    traits = Trait.SUMS
 
     @property
     def count(self) -> int:
@@ -81,6 +83,7 @@ class ReduceSum(Reduction):
     """The sum along axes."""
 
     types = {FL3: [F32, F16]}
+    traits = Trait.SUMS | Trait.KEEPS_EXACT
 
     def reduce(self, x: Array, axes: Dims) -> Array:
         return np.asarray(x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype))
@@ -91,6 +94,7 @@ class ReduceProd(Reduction):
     """The product along axes. A factor of 0 makes it 0, even beside an infinite one."""
 
     types = {FL3: [F32, F16]}
+    traits = Trait.UNBOUNDED
 
     def reduce(self, x: Array, axes: Dims) -> Array:
         product = np.asarray(x.prod(axes))
@@ -100,6 +104,7 @@ class ReduceProd(Reduction):
 class ReduceExtremum(Reduction):
     types = {FL3: [F32, F16, Q8], FL4: [Q8_SIGNED]}
     rules = (same_quantization("x", "y"),)
+    traits = Trait.COPIES
 
     def reduce(self, x: Array, axes: Dims) -> Array:
         # For an imported model's empty tensor, the result is the identity: the type's lowest value

@@ -29,6 +29,7 @@ from nncli.ops.numerics.quantization import (
     round_half_away,
     stored_range,
 )
+from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
 
 REGION_INPUTS = (
@@ -229,6 +230,7 @@ class HeatmapMaxKeypoint(Fitted):
     types = DATA_AND_BOX_TYPES
     layouts = {"heatmaps": ("boxes", "size", "size", "keypoints"), "boxes": ("boxes", 4)}
     rules = (shapes_fit(layouts), coordinates_in_eighths("boxes", "keypoints"))
+    traits = Trait.JUMPS
 
     @rule
     def has_neighbours(self) -> None:

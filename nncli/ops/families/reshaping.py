@@ -22,10 +22,13 @@ from nncli.ops.common.movement import MOVED_SINCE_FL1, MOVED_SINCE_FL2, MOVED_SI
 from nncli.ops.common.rules import int32_output_scale
 from nncli.ops.declaration import Kernel, Op, operation
 from nncli.ops.signature import TypeTable
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.violation import Violation
 
 
 class Reshaping(Movement):
+    traits = Trait.RESHAPES
+
     def kernel(self) -> Kernel:
         dims = self.y.dims
         return lambda x: x.reshape(dims)
@@ -41,6 +44,7 @@ class Reshape(Reshaping):
     inputs = (Tensor("x", "T", rank=UP_TO_4), Sizes("new_shape", min=-1, rank=None))
     types: ClassVar[TypeTable] = {**MOVED_SINCE_FL1, FL6: [I32]}
     rules = (int32_output_scale("y", "x"),)
+    traits = Trait.RESHAPES | Trait.SCALES_ALIKE
 
     def shape(self) -> Dims:
         wanted = np.ravel(self.new_shape).tolist()
@@ -111,6 +115,8 @@ class Rank(Op):
     inputs = (Tensor("x", "T"),)
     outputs = (Tensor("y", OperandType.INT32),)
     types = {FL4: [type for type in OperandType if type.is_tensor]}
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
     def shape(self) -> Dims:
         return ()
@@ -127,6 +133,8 @@ class Fill(Op):
     types = {
         FL4: [(OperandType.FLOAT32, F32), (OperandType.FLOAT16, F16), (OperandType.INT32, I32)]
     }
+    traits = Trait.SELECTS
+    accuracy = Accuracy.STRICT
 
     def shape(self) -> Dims:
         return tuple(self.dims)

@@ -29,6 +29,7 @@ from nncli.ops.common.rules import only_batch_is_empty, same_quantization
 from nncli.ops.common.window import LAYOUT, NCHW
 from nncli.ops.declaration import Kernel, Need, Op, OtherAnswer, operation, rule
 from nncli.ops.numerics.quantization import INT32_MAX, round_half_away, saturate
+from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
 
 SIZE = OneOf(
@@ -126,6 +127,7 @@ class ResizeBilinear(Resize):
 
     inputs: ClassVar[tuple[Element, ...]] = (Image("x", "T"), SIZE, LAYOUT, *SAMPLING)
     types = {FL1: [F32], FL3: [F16, Q8], FL4: [Q8_SIGNED]}
+    traits = Trait.SCALES_ALIKE
 
     def samples(self, axis: int) -> Samples:
         positions = self.positions(axis) - np.float32(0.5 if self.half_pixel_centers else 0)
@@ -183,6 +185,7 @@ class ResizeNearestNeighbor(Resize):
 
     inputs: ClassVar[tuple[Element, ...]] = (Image("x", "T"), SIZE, NCHW, *SAMPLING)
     types = {FL3: [F32, F16, Q8], FL4: [Q8_SIGNED]}
+    traits = Trait.COPIES | Trait.SCALES_ALIKE
 
     def sources(self, axis: int) -> Array:
         """The input row or column that each output one copies."""

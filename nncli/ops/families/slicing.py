@@ -18,6 +18,7 @@ from nncli.ops.common.movement import (
 )
 from nncli.ops.common.rules import same_quantization
 from nncli.ops.declaration import Kernel, Op, operation, rule
+from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.violation import Violation
 
 
@@ -48,6 +49,8 @@ class Stretch(NamedTuple):
 
 
 class Slicing(Movement):
+    traits = Trait.MOVES
+
     @property
     @abstractmethod
     def stretches(self) -> list[Stretch]:
@@ -143,6 +146,8 @@ class Split(Op):
     outputs = (Many("ys", "T"),)
     types = MOVED_SINCE_FL3
     rules = (same_quantization("x", "ys"),)
+    traits = Trait.MOVES
+    accuracy = Accuracy.MEDIUM
 
     @rule
     def one_output_per_part(self) -> None:

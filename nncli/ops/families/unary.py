@@ -8,6 +8,7 @@ from nncli.ops.common.elementwise import Curve, Unary
 from nncli.ops.declaration import operation
 from nncli.ops.numerics.quantization import dequantize, quantize
 from nncli.ops.numerics.tables import every_byte
+from nncli.ops.traits import Accuracy, Trait
 
 
 class FloatFunction(Unary):
@@ -26,6 +27,8 @@ class Log(FloatFunction):
     """The natural logarithm."""
 
     function = np.log
+    traits = Trait.NEEDS_POSITIVE
+    pole = "x"
 
 
 @operation("SIN", code=85)
@@ -40,6 +43,7 @@ class Sqrt(FloatFunction):
     """The square root."""
 
     function = np.sqrt
+    traits = Trait.NEEDS_POSITIVE
 
 
 @operation("ABS", code=38)
@@ -48,6 +52,8 @@ class Abs(Unary):
 
     function = np.absolute
     types = {FL3: [F32, F16], FL4: [I32]}
+    traits = Trait.SELECTS | Trait.KEEPS_EXACT
+    accuracy = Accuracy.MEDIUM
 
 
 @operation("NEG", code=67)
@@ -56,6 +62,8 @@ class Neg(Unary):
 
     function = np.negative
     types = {FL3: [F32, F16, I32]}
+    traits = Trait.SELECTS | Trait.KEEPS_EXACT
+    accuracy = Accuracy.MEDIUM
 
 
 @operation("FLOOR", code=8)
@@ -65,6 +73,8 @@ class Floor(Unary):
     function = np.floor
     inputs = (Tensor("x", "T", rank=UP_TO_4),)
     types = {FL1: [F32], FL3: [F16]}
+    traits = Trait.SELECTS | Trait.STEPS | Trait.JUMPS
+    accuracy = Accuracy.MEDIUM
 
 
 @operation("RSQRT", code=83)
@@ -72,6 +82,8 @@ class Rsqrt(Curve):
     """1 / √x. If quantized, an x that is not positive gives the largest stored value."""
 
     types = {FL3: [F32, F16], FL7: [Q8, Q8_SIGNED]}
+    traits = Trait.NEEDS_POSITIVE
+    pole = "x"
 
     def real(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))

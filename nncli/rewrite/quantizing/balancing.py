@@ -12,18 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.model import Array, Graph, Operation
-from nncli.ops import Op, bind
+from nncli.ops import Op, Trait, bind
 from nncli.ops.common.weighted import Weighted
 from nncli.ops.numerics.activation import Activation
 from nncli.rewrite.quantizing.ranges import Seen, spans
 from nncli.rewrite.quantizing.scheme import Scheme
 from nncli.rewrite.quantizing.tensors import Groups, floats_of, operands_of
 
-# A channel that is scaled before one of these comes out scaled alike.
-PASSING = (
-    *("ADD", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MUL", "PAD", "RELU", "RESHAPE"),
-    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SUB"),
-)
 LEAST_SCALE = 2**-6
 WORTHWHILE = 0.6  # the most that may be left of the tensors' noise
 
@@ -83,7 +78,7 @@ def _free_tensors(graph: Graph, operation: Operation, op: Op) -> list[int]:
             return []
         reads_each = op.x.operand.shape and op.x.operand.shape[-1] == op.filter.constant.shape[-1]
         return computed * bool(reads_each) + [y] * is_linear
-    if op.name not in PASSING or not is_linear:
+    if Trait.SCALES_ALIKE not in op.traits or not is_linear:
         return []
     if op.name == "MUL":  # its other factor, such as a gate, stays as it is
         shape = graph.operands[y].shape

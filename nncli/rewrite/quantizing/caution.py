@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from nncli.graph.extraction import COMPUTED
 from nncli.model import Graph
+from nncli.ops import bind
 from nncli.rewrite.quantizing.normalizing import normalizations
 from nncli.rewrite.quantizing.planning import tied
 from nncli.rewrite.quantizing.ranges import Seen
@@ -11,7 +12,6 @@ from nncli.rewrite.quantizing.scheme import has_floats
 from nncli.rewrite.quantizing.selecting import selected_tensors
 from nncli.rewrite.quantizing.tensors import floats_of
 
-POLES = {"DIV": 1, "LOG": 0, "POW": 0, "RSQRT": 0}  # the input whose 0 can give infinity
 NEAR_ZERO = 1 / 16  # of a tensor's range
 
 UNVARYING = "it reads what never varied in calibration, so its range is unknown"
@@ -56,8 +56,10 @@ def _unseen(graph: Graph, unvarying: Collection[int]) -> Iterator[int]:
 def _before_poles(graph: Graph, seen: Mapping[int, Seen]) -> Iterator[int]:
     writers = {i: n for n, operation in enumerate(graph.operations) for i in operation.outputs}
     for number, operation in enumerate(graph.operations):
-        position = POLES.get(operation.type_name)
-        if position is None or (index := operation.inputs[position]) not in seen:
+        if not isinstance(operation.type, str) or not (op := bind(graph, operation)).pole:
+            continue
+        index = next(i for argument, i in op.input_indexes if argument.name == op.pole)
+        if index not in seen:
             continue
         low, high = seen[index].range
         exponent = graph.operands[operation.inputs[-1]]

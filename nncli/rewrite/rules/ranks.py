@@ -13,7 +13,7 @@ import numpy as np
 
 from nncli.graph import Builder, Ref
 from nncli.model import Dims
-from nncli.ops import Op, extra, standard_operation
+from nncli.ops import Op, Trait, extra, standard_operation
 from nncli.ops.arguments import B8, I32
 from nncli.ops.families.reduction import Reduction
 from nncli.rewrite.editing import as_temporary
@@ -32,8 +32,6 @@ from nncli.rewrite.rules import movement
 
 MAX_RANK = 4
 LARGEST_SPREAD = 2**24  # elements, of a tensor that is repeated where it was broadcast
-
-RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 
 
 def flattened(dims: Dims) -> Dims:
@@ -236,7 +234,6 @@ def _reduce(site: Site) -> Ref:
 
 
 _FORMS: dict[str, Callable[[Site], Results]] = {
-    **dict.fromkeys(RESHAPES, _same_elements),
     **dict.fromkeys(("CONCATENATION", "PACK"), _join),
     **dict.fromkeys(("ARGMAX", "ARGMIN", "CUMSUM", "L2_NORMALIZATION"), _along_axis),
     **dict.fromkeys(("LOG_SOFTMAX", "SOFTMAX"), _along_axis),
@@ -257,6 +254,8 @@ _ONLY_MOVE = ("CONCATENATION", "PACK", "SLICE", "SPLIT", "STRIDED_SLICE", "TRANS
 
 
 def _form_of(op: Op) -> Callable[[Site], Results]:
+    if Trait.RESHAPES in op.traits:
+        return _same_elements
     if op.name in _FORMS:
         return _FORMS[op.name]
     require(op.is_elementwise or isinstance(op, Reduction), "it has no other form")
@@ -270,7 +269,8 @@ def restated(site: Site) -> Results:
     require(not site.op.pending, "its parameters arrive at run time")
     if site.type in _ONLY_MOVE and site.y.type is I32:
         return movement.moved_as_floats(site, _in_stored_shapes)
-    if site.type in (*_ONLY_MOVE, *RESHAPES, "TILE") and site.y.type is B8:
+    only_moves = site.type in (*_ONLY_MOVE, "TILE") or Trait.RESHAPES in site.op.traits
+    if only_moves and site.y.type is B8:
         return movement.moved_as_bytes(site, _in_stored_shapes)
     return _in_stored_shapes(site)
 

@@ -10,10 +10,10 @@ from nncli.checking.quality import Quality, decibels
 from nncli.errors import OpFailed
 from nncli.graph.description import multiply_accumulates
 from nncli.model import Array, Graph, Operation
+from nncli.ops import Trait, has_trait
 from nncli.rewrite.quantizing.choosing import Source, sources_of
 from nncli.rewrite.quantizing.probing import Probe, probe_of
 from nncli.rewrite.quantizing.quantizer import Quantizer
-from nncli.rewrite.rules.ranks import RESHAPES
 from nncli.tensors import real_values
 from nncli.workflows.quantizing.judge import Judge, failed
 from nncli.workflows.quantizing.result import Layer
@@ -92,7 +92,9 @@ def ranked_layers(
     for source in sources:
         numbers = sorted({change.operation for change in source.changes} & chosen)
         operations = {n: graph.operations[n] for n in numbers}
-        computing = {n: o for n, o in operations.items() if o.type not in RESHAPES} or operations
+        computing = {
+            n: o for n, o in operations.items() if not has_trait(o.type, Trait.RESHAPES)
+        } or operations
         for key, operation in {o.name or n: o for n, o in computing.items()}.items():
             layers.setdefault(key, operation)
             noises[key] += source.noise

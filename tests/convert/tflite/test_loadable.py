@@ -20,7 +20,7 @@ from nncli.convert.tflite.format.parsing import parse
 from nncli.errors import ProblemsFound
 from nncli.graph import Builder
 from nncli.model import TENSOR_INT64, ChannelQuantization, OperandType, constant, tensor
-from nncli.ops import extra, standard_operations
+from nncli.ops import Trait, extra, standard_operations
 from nncli.ops.common.gates import GATES
 from tests.tflite_files import (
     PLAIN_KERNELS,
@@ -176,7 +176,9 @@ def test_every_type_of_an_extra_operation_at_ranks_up_to_ten(declaration, monkey
                 break
         assert cases
         for case in cases:
-            compared = replace(case, expected=[None]) if declaration.is_random else case
+            compared = (
+                replace(case, expected=[None]) if Trait.RANDOM in declaration.traits else case
+            )
             check_case(compared, (USUAL_KERNELS, PLAIN_KERNELS, REFERENCE_KERNELS))
 
 

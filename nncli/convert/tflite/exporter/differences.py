@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from nncli.convert.tflite.format.schema import tally
 from nncli.convert.tflite.format.tensors import quantization_of
 from nncli.model import Graph, Model, Operation
-from nncli.ops import STANDARD, Op, Unknown, bind
+from nncli.ops import STANDARD, Op, Trait, Unknown, bind, has_trait
 from nncli.ops.arguments import Q8_CHANNEL, Q8_SYMM
 from nncli.ops.numerics.quantization import stored_range
 from nncli.rewrite.weights import DYNAMIC_RANGE_LOST
@@ -39,17 +39,6 @@ DIFFERENCES: dict[str, Callable[[Op], str | None]] = {
     "QUANTIZED_16BIT_LSTM": _cell_state,
     "RANDOM_MULTINOMIAL": _random,
     "RANDOM_UNIFORM": _random,
-}
-
-
-# These only move or pick stored values, so they round nothing unless they change the quantization.
-PICKING = {
-    *("BATCH_TO_SPACE_ND", "CAST", "CHANNEL_SHUFFLE", "CONCATENATION", "DEPTH_TO_SPACE"),
-    *("EMBEDDING_LOOKUP", "EXPAND_DIMS", "GATHER", "MAXIMUM", "MAX_POOL_2D", "MINIMUM"),
-    *("MIRROR_PAD", "PACK", "PAD", "PAD_V2", "REDUCE_MAX", "REDUCE_MIN", "RELU", "RELU1", "RELU6"),
-    *("RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE", "SELECT", "SLICE", "SPACE_TO_BATCH_ND"),
-    *("SPACE_TO_DEPTH", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TILE", "TOPK_V2", "TRANSPOSE"),
-    *("BROADCAST", "FAIL", "GATHER_ND", "SCATTER_ND", "SELECT_V2"),
 }
 
 
@@ -105,7 +94,8 @@ def _rounds(graph: Graph, operation: Operation) -> bool:
         return False
     operands = graph.select(operation.inputs + operation.outputs)
     kinds = {quantization_of(operand) for operand in operands if operand.quantized}
-    return _name(operation) not in PICKING or len(kinds) > 1
+    copies = any(has_trait(operation.type, trait) for trait in (Trait.COPIES, Trait.CASTS))
+    return not (copies or _name(operation) == "SCATTER_ND") or len(kinds) > 1
 
 
 def difference(graph: Graph, operation: Operation) -> str | None:

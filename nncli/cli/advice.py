@@ -1,17 +1,16 @@
 """Finding a command that would reduce a plan's fallbacks, by trying the rewrites."""
 
-import shlex
 import warnings
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from nncli import limits
 from nncli.cli.clients import DelegateLoader
 from nncli.cli.options import Loader
+from nncli.cli.suggestions import suggested
 from nncli.devices.discovery import JIT
 from nncli.errors import NnapiError, NnapiWarning
 from nncli.model import Model
@@ -42,7 +41,11 @@ def advise(
     from nncli.workflows.adapting.support import adapt_for, device_support, needed_quantization
 
     drivers = [planner.drivers[name] for name in selection.targets]
-    given = click.get_current_context().params
+    devices: list[str] = []  # without the fallback; a client adds its own, and needs them all
+    if not delegated:
+        names = click.get_current_context().params["device_names"]
+        for name, driver in zip(names, selection.drivers, strict=True):
+            devices += ["--device", name] if driver in drivers else []
     try:
         support = device_support(drivers, model.relaxed)
         refused = sum(answer is not None for graph in model.graphs for answer in support(graph))
@@ -57,9 +60,8 @@ def advise(
             adapt = partial(adapt_for, model, drivers)
         if type := needed_quantization(model, support):
             ending = ".tflite" if path.suffix.lower() == ".tflite" else ".nnm"
-            words = ["quantize", str(path), f"{path.stem}-{type}{ending}", "--calibrate", "DIR"]
-            words += ["--type", type, *_import_options(given)]
-            return Advice(shlex.join(["nncli", *words]), False, refused, None)
+            words = [f"{path.stem}-{type}{ending}", "--calibrate", "DIR", "--type", type]
+            return Advice(suggested("quantize", path, *words, *devices), False, refused, None)
         best = adapt(approximate=True)
         if best.fidelity is Fidelity.APPROXIMATE:
             best = min(adapt(approximate=False), best, key=lambda each: len(each.left))
@@ -68,18 +70,9 @@ def advise(
     if len(best.left) >= refused:
         return None
     is_exact = best.fidelity is not Fidelity.APPROXIMATE
-    words = ["nncli", "adapt", str(path)]
-    if delegated:
-        words += [f"{path.stem}-adapted.tflite", "--client", given["client"]]
-        names = given["device_names"]
-    else:
-        words += [f"{path.stem}-adapted.nnm"]
-        named = zip(given["device_names"], selection.drivers, strict=True)
-        names = [name for name, driver in named if driver in drivers]
-    words += [word for name in names for word in ("--device", name)]
-    words += ["--delegate", given["delegate"]] if given["delegate"] else []
-    words += [*_import_options(given), *([] if is_exact else ["--approximate"])]
-    return Advice(shlex.join(words), is_exact, refused, len(best.left))
+    words = [f"{path.stem}-adapted{'.tflite' if delegated else '.nnm'}", *devices]
+    words += [] if is_exact else ["--approximate"]
+    return Advice(suggested("adapt", path, *words), is_exact, refused, len(best.left))
 
 
 def instead_of_library(path: Path, model: Model) -> str:
@@ -88,29 +81,16 @@ def instead_of_library(path: Path, model: Model) -> str:
     from nncli.workflows.adapting.goal import target_drivers
     from nncli.workflows.adapting.support import adapt_for
 
-    def command(verb: str, target: str, *more: str) -> str:
-        options = _import_options(click.get_current_context().params)
-        return f"`{shlex.join(['nncli', verb, str(path), target, *more, *options])}`"
-
     drivers = target_drivers(model, [JIT], None)
     for flags in ([], ["--approximate"]):
         adapted = adapt_for(model, drivers, approximate=bool(flags))
         if adapted.changes and not adapted.left:
-            rewrite = command("adapt", f"{path.stem}-adapted.nnm", "--device", JIT, *flags)
-            return f"compile the result of {rewrite}"
+            rewrite = suggested("adapt", path, f"{path.stem}-adapted.nnm", "--device", JIT, *flags)
+            return f"compile the result of `{rewrite}`"
     if path.suffix.lower() == ".tflite":
         return "ship the .tflite file itself"
     try:
         as_written(model, ".tflite")
     except NnapiError:
         return "to do these in the app, cut them off with `nncli adapt` and --start-at or --end-at"
-    return f"ship it as TFLite, with {command('convert', f'{path.stem}.tflite')}"
-
-
-def _import_options(given: dict[str, Any]) -> Iterator[str]:
-    for name, shape in given["input_shapes"]:
-        yield from ("--input-shape", f"{name}={','.join(map(str, shape))}")
-    if given.get("signature"):
-        yield from ("--signature", given["signature"])
-    flags = filter(given.get, ("expose_state", "relaxed", "dynamic_range"))
-    yield from (f"--{flag.replace('_', '-')}" for flag in flags)
+    return f"ship it as TFLite, with `{suggested('convert', path, f'{path.stem}.tflite')}`"

@@ -8,6 +8,7 @@ import click
 
 from nncli.cli import options
 from nncli.convert.options import ImportOptions
+from nncli.devices.discovery import source_of
 from nncli.errors import needs_extra, warn
 from nncli.model import Model
 
@@ -89,6 +90,11 @@ def delegate_data(delegated: "Delegated | None") -> dict[str, object]:
         "changed_results": list(map(finding_data, prediction.distortions)),
     }
     return {"delegate": data}
+
+
+def is_about_nnapi(devices: options.Devices) -> bool:
+    """Whether one of the devices is, or stands for, one that an app reaches through NNAPI."""
+    return any(source_of(device).is_nnapi for device in devices or ())
 
 
 def note_limits(client: str | None, path: Path) -> None:

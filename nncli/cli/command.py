@@ -18,6 +18,7 @@ from nncli.files import protecting_sources
 from nncli.report.strict_json import error_data, print_json, reserve_stdout
 
 FAILED = 1
+_TYPED = "nncli.typed"  # the key of the command's words in click's context
 
 
 def command(*examples: str) -> Callable[[Callable[..., None]], click.Command]:
@@ -47,10 +48,21 @@ def fail_unchecked(reason: str) -> NoReturn:
     fail()
 
 
+def typed_options(ctx: click.Context) -> Iterator[list[str]]:
+    """Each option that the user gave: its long flag, and its value as it was typed."""
+    values, _, given = ctx.command.make_parser(ctx).parse_args(list(ctx.meta[_TYPED]))
+    for param in dict.fromkeys(given):
+        if isinstance(param, click.Option) and param.name:
+            flag, typed = max(param.opts, key=len), values[param.name]
+            for value in typed if param.multiple else [typed]:
+                yield [flag] if param.is_flag else [flag, value]
+
+
 class _Command(click.Command):
     allow_extra_args = True  # to be refused below, with the likely fix
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_TYPED] = tuple(args)
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         extra = super().parse_args(ctx, args)
         if extra and not ctx.resilient_parsing:
@@ -91,6 +103,10 @@ def _warn_of_repeats(given: list[click.Parameter]) -> None:
 
 
 def _report(error: NnapiError, as_json: bool) -> None:
+    if "MODEL" in error.fix:
+        from nncli.cli.suggestions import completed  # it loads NumPy
+
+        error.fix = completed(error.fix)
     if as_json:
         with suppress(OSError):  # the error may be that stdout cannot be written
             print_json({"error": error_data(error)})

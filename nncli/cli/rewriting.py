@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from nncli.checking.difference import RunningDifference, ruined_output
+from nncli.cli.suggestions import suggested
 from nncli.cli.values import known_level
 from nncli.errors import warn
 from nncli.graph.description import describe_tensor
@@ -21,11 +22,15 @@ feature_level = click.option(
 )
 
 
+def check_on_real_inputs(source: Path, target: Path) -> str:
+    return suggested("compare", source, target, "--each", "DIR")
+
+
 def warn_of_large_errors(outputs: Sequence[RunningDifference], source: Path, target: Path) -> None:
     if worst := ruined_output(outputs):
         warn(
             f'output "{worst.name}" changes a great deal (SQNR {worst.sqnr:.1f} dB), so {target} '
-            f"may be unusable; check it with `nncli compare {source} {target} --each DIR`"
+            f"may be unusable; check it with `{check_on_real_inputs(source, target)}`"
         )
 
 

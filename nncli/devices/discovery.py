@@ -45,6 +45,13 @@ class DeviceSource:
         """Whether it runs LiteRT, ONNX Runtime or a plug-in in the process that loads it."""
         return self.in_engine or self.is_plug_in
 
+    @property
+    def is_nnapi(self) -> bool:
+        """Whether it is a device of a real NNAPI, or a profile of one."""
+        if self.address:
+            return not self.address.is_jit
+        return self.factory.startswith("nncli.devices.profiles:")
+
     def with_hang_timeout(self, seconds: float | None) -> "DeviceSource":
         """A real device keeps that watch itself, as only it can show its log."""
         return replace(self, arguments=(self.address, seconds)) if self.address else self

@@ -223,7 +223,7 @@ class _GraphCheck:
         for need, operation, operand in self._all_needs():
             if operation is not None and self.graph.operations[operation].is_imported_extension:
                 reason = self.graph.operations[operation].reason or "NNAPI has no such operation"
-                message = f"no phone can run it at any feature level: {reason}"
+                message = f"no feature level of NNAPI has it: {reason}"
                 yield self._problem(Violation(message, rule="not_nnapi"), operation, None)
             elif need.level > level:
                 needed, limit = level_name(need.level), level_name(level)

@@ -11,6 +11,7 @@ from nncli.model.graph import (
     Place,
     constant,
     node_note,
+    short_type,
     tensor,
     to_float32,
 )
@@ -62,6 +63,7 @@ __all__ = [
     "merge",
     "node_note",
     "readable_type",
+    "short_type",
     "tensor",
     "to_float32",
 ]

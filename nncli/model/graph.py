@@ -208,7 +208,19 @@ def constant(value: ArrayLike, type: Type | None = None, **details: Any) -> Oper
 
 
 # The extensions in which importers keep the operations that NNAPI lacks. No phone offers them.
-IMPORTED_EXTENSIONS = ("org.tensorflow.lite", "ai.onnx", EXTRA_EXTENSION)
+FOREIGN_FORMATS = {"org.tensorflow.lite": "TFLite", "ai.onnx": "ONNX"}
+IMPORTED_EXTENSIONS = (*FOREIGN_FORMATS, EXTRA_EXTENSION)
+
+
+def short_type(type_name: str, with_format: bool = False) -> str:
+    """An operation's type for people: a TFLite or ONNX operator goes by the name it has there.
+
+    `with_format` is for a list of types, in which NNAPI's operation of that name may stand too.
+    """
+    extension, _, name = type_name.partition(":")
+    if extension not in FOREIGN_FORMATS or name.isdecimal():
+        return type_name
+    return f"{name} ({FOREIGN_FORMATS[extension]})" if with_format else name
 
 
 @dataclass(frozen=True)
@@ -224,7 +236,9 @@ class Place:
     def __str__(self) -> str:
         named = f' "{shortened(self.name)}"' if self.name else ""
         node = node_note(self.index, self.source_node)
-        return in_subgraph(self.subgraph, f"operation {self.index} {self.type}{named}{node}")
+        return in_subgraph(
+            self.subgraph, f"operation {self.index} {short_type(self.type)}{named}{node}"
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nncli.devices.address import ON_PHONE
 from nncli.errors import in_subgraph
+from nncli.model import short_type
 from nncli.report.messages import show_error
 from nncli.report.terminal import FAINT, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import (
@@ -109,7 +110,7 @@ def _show_profile(terminal: Terminal, device: str, entries: Sequence[ProfileEntr
 def _kind(entry: ProfileEntry) -> str:
     if len(entry.types) > 4:
         return tallied(Counter(entry.types), most=2)
-    return " + ".join(entry.types) or "input and output"
+    return " + ".join(map(short_type, entry.types)) or "input and output"
 
 
 def _place(entry: ProfileEntry) -> str:

@@ -29,6 +29,17 @@ def show_fix(terminal: Lines, fix: str, indent: int = 0) -> None:
         terminal.line_of(("fix", GOOD), f": {fix}", indent=indent)
 
 
+def show_command(command: str) -> None:
+    """Breaks lines only where a shell allows it, so that the command can be copied."""
+    output, lines = Lines(), [" "]
+    for word in re.findall(r"(?:--\S+ (?!--))?(?:'[^']*'|\S)+", command):
+        if lines[-1].strip() and len(f"{lines[-1]} {word} \\") > output.width:
+            lines[-1:] = [f"{lines[-1]} \\", "   "]
+        lines[-1] += f" {word}"
+    for line in lines:
+        output.line_of(line)
+
+
 def show_problems(terminal: Terminal, problems: Sequence[Problem]) -> None:
     """Shows each problem once, and lists the other places that have the same one."""
     alike = defaultdict(list)

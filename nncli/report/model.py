@@ -12,7 +12,7 @@ from nncli.graph.description import (
     OperationDescription,
     SourceDescription,
 )
-from nncli.model import format_shape, level_name, node_note
+from nncli.model import format_shape, level_name, node_note, short_type
 from nncli.report.messages import show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, HEADING, NAME, Piece, Terminal, text
 from nncli.report.wording import byte_size, counted, listed, magnitude, share, tensor_type
@@ -121,7 +121,7 @@ def _show_types(terminal: Terminal, operations: Sequence[OperationDescription]) 
     def row(type: str, alike: list[OperationDescription]) -> list[Piece]:
         constants = byte_size(sum(operation.constant_bytes for operation in alike))
         work = [magnitude(_work(alike)), share(_work(alike), whole)] if _work(alike) else []
-        return [type, f"{len(alike):,}", constants, *work]
+        return [short_type(type, with_format=True), f"{len(alike):,}", constants, *work]
 
     headers = ["type", ">count", ">constants"]
     terminal.heading("Operations", "MACs: multiply-accumulates" if whole else "")
@@ -141,7 +141,9 @@ def _show_operations(terminal: Terminal, graph: GraphDescription) -> None:
         )
         entered = f" over subgraphs {listed(operation.subgraphs)}" if operation.subgraphs else ""
         node = node_note(operation.index, operation.source_node)
-        line = text(f"{operation.index:>{width}} ", (operation.type, NAME), node, entered)
+        line = text(
+            f"{operation.index:>{width}} ", (short_type(operation.type), NAME), node, entered
+        )
         terminal.line_of(line, f" {inputs} -> {outputs} ", (operation.name, FAINT), indent=2)
 
 

@@ -1,6 +1,5 @@
 """The reports of `nncli compile` and `nncli devices MODEL`."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +7,8 @@ from pathlib import Path
 
 from nncli.devices.reference import REFERENCE
 from nncli.errors import in_subgraph
-from nncli.model import android_release
-from nncli.report.lines import Lines
-from nncli.report.messages import show_fix
+from nncli.model import android_release, short_type
+from nncli.report.messages import show_command, show_fix
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import (
     byte_size,
@@ -57,14 +55,7 @@ def show_advice(advice: Advice | None) -> None:
         how = "exactly" if advice.exact else "with some change of results"
         mended = f"{advice.refused - advice.left:,} of {counted(advice.refused, 'refusal')}"
         terminal.line_of(("Rewrite the model", HEADING), f" {how}, to fix {mended}:")
-    # Lines break only where a shell allows it, so that the command can be copied.
-    lines = [" "]
-    for word in re.findall(r"(?:--\S+ (?!--))?(?:'[^']*'|\S)+", advice.command):
-        if lines[-1].strip() and len(f"{lines[-1]} {word} \\") > terminal.width:
-            lines[-1:] = [f"{lines[-1]} \\", "   "]
-        lines[-1] += f" {word}"
-    for line in lines:
-        Lines().line_of(line)
+    show_command(advice.command)
 
 
 def show_plan(
@@ -99,7 +90,7 @@ def show_client_note(client: str | None) -> None:
     terminal = Terminal()
     terminal.line()
     if client is None:
-        note = "This shows NNAPI's limits, not the TFLite delegate's: see --client tflite."
+        note = "TFLite's NNAPI delegate has limits of its own; for those, add --client tflite."
     else:
         note = "As TFLite's NNAPI delegate (LiteRT 2.2.0) would; litert-cpu runs the rest."
     terminal.line_of((note, FAINT))
@@ -179,7 +170,10 @@ def _show_support(terminal: Terminal, summary: PlanSummary) -> None:
     rows = sorted(alike, key=lambda row: types.index(row[0]))
     terminal.table(
         ["type", ">count", *summary.devices],
-        ([type, f"{len(alike[type, answers]):,}", *answers] for type, answers in rows),
+        (
+            [short_type(type, with_format=True), f"{len(alike[type, answers]):,}", *answers]
+            for type, answers in rows
+        ),
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nncli.errors import shortened
 from nncli.graph import Validation
+from nncli.model import short_type
 from nncli.report.messages import show_problems
 from nncli.report.rewriting import decibels, show_edges, show_written
 from nncli.report.terminal import CAUTION, FAINT, NAME, Terminal
@@ -44,7 +45,7 @@ def show_quantized(result: Quantized, is_evaluated: bool) -> None:
         terminal.table(
             [">SQNR", "type", "name"],
             (
-                [decibels(layer.sqnr), layer.type, (_pattern(layer.name), NAME)]
+                [decibels(layer.sqnr), short_type(layer.type), (_pattern(layer.name), NAME)]
                 for layer in result.layers[:MOST_LAYERS]
             ),
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 from nncli.checking.difference import RunningDifference
 from nncli.graph.description import describe_tensor
 from nncli.model import TENSOR_INT64, Operand, level_name
-from nncli.report.messages import show_fix, show_problems
+from nncli.report.messages import show_command, show_fix, show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
 from nncli.rewrite.adapting import Adaptation
@@ -58,9 +58,9 @@ def show_differences(terminal: Terminal, outputs: Sequence[RunningDifference], d
     )
 
 
-def show_random_inputs_note() -> None:
-    note = "Random inputs can hide a loss. Use real ones: nncli compare SOURCE TARGET --each DIR"
-    Terminal().line_of((note, CAUTION), indent=2)
+def show_random_inputs_note(command: str) -> None:
+    Terminal().line_of(("Random inputs can hide a loss. Check it on real ones:", CAUTION), indent=2)
+    show_command(command)
 
 
 def show_decoding(head: Head) -> None:

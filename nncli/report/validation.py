@@ -21,7 +21,7 @@ def show_validation(path: Path, validation: Validation) -> None:
         amount = f"{len(foreign):,} of {counted(operations, 'operation')}"
         verdict = f"{amount} {'is' if len(foreign) == 1 else 'are'} not NNAPI"
         style = BAD if validation.problems else CAUTION
-        terminal.line_of(name, ": ", (verdict, style), ", so no phone can run it as it is")
+        terminal.line_of(name, ": ", (verdict, style), ", so NNAPI cannot run it as it is")
         types = Counter(place.type.rpartition(":")[2] for place in foreign)
         terminal.line_of(("not NNAPI: ", FAINT), tallied(dict(types.most_common()), 8), indent=2)
         terminal.line_of(f"with its extensions, it is valid from {level_name(level)}", indent=2)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from nncli.graph.description import TensorDescription
-from nncli.model import format_shape, readable_type
+from nncli.model import format_shape, readable_type, short_type
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -55,7 +55,8 @@ def index_ranges(indexes: Iterable[int], most: int = 6) -> str:
 
 
 def tallied(counts: Mapping[str, int], most: int) -> str:
-    return listed((f"{kind} ×{n:,}" if n > 1 else kind for kind, n in counts.items()), most)
+    """Types of operation, each with its count."""
+    return listed((short_type(kind) + f" ×{n:,}" * (n > 1) for kind, n in counts.items()), most)
 
 
 def tensor_type(tensor: TensorDescription) -> str:

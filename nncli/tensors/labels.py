@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nncli.decoding import decode
-from nncli.errors import BadData, warn
+from nncli.errors import BadData
 from nncli.files import PathLike, map_file, reading
 from nncli.json_parsing import parse_json
 from nncli.tensors.formats import ending
@@ -91,8 +91,7 @@ def _one_for_each_class(labels: Labels, classes: int | None) -> list[str]:
     if has_background and len(labels) == classes + 1:
         return labels[1:]
     if not has_background and (len(labels), classes) == (1000, 1001):
-        warn("the file has ImageNet's 1,000 labels for 1,001 classes, so class 0 is the background")
-        return ["background", *labels]
+        return ["background", *labels]  # as in TensorFlow's ImageNet models
     raise BadData(
         f"it has {len(labels):,} label{'s' * (len(labels) != 1)} for {classes:,} classes",
         "give one label a line, with a line for any background class",

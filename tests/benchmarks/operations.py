@@ -207,7 +207,7 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=0.1, help="for each row")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", nncli.NnapiWarning)  # that LiteRT rounds differently
+    warnings.simplefilter("ignore", nncli.NnapiWarning)  # that LiteRT computes some otherwise
     chosen = {k: v for k, v in rows().items() if any(re.search(p, k) for p in options.patterns)}
     if not chosen:
         parser.error("no row matches")

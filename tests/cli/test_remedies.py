@@ -2,11 +2,15 @@
 
 import re
 import shlex
+from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 
 import nncli
+from nncli.cli.commands.devices import devices_command
+from nncli.cli.commands.inspect import inspect_command
 from nncli.graph import Builder
 from nncli.model import ExtensionCode, Model, tensor
 from nncli.ops import extra
@@ -39,6 +43,12 @@ def save(build, shape=(2, 3), type=F32):
     b = Builder()
     nncli.save(Model(b.graph(build(b, b.input("x", type, shape)))), "m.nnm")
     return "m.nnm"
+
+
+def save_samples():
+    Path("DIR").mkdir()
+    for n in range(8):
+        np.save(f"DIR/{n}.npy", np.random.default_rng(n).normal(size=(2, 3)).astype("f"))
 
 
 def with_unknown_end(b, x):
@@ -102,11 +112,58 @@ def test_an_approximation_is_allowed():
 def test_a_float_model_is_quantized_for_a_device_without_floats():
     source = save(lambda b, x: b.add("FULLY_CONNECTED", x, np.eye(3), np.zeros(3)))
     fix = cli_json("adapt", source, "a.nnm", "-d", NPU, status=1)["fix"]
-    verb, *options = shlex.split(re.search("`nncli (.*)`", fix)[1])
-    for n in range(8):
-        np.save(f"x{n}.npy", np.random.default_rng(n).normal(size=(2, 3)).astype("f"))
-    cli(verb, source, "q.nnm", *options, "--calibrate", "x*.npy")
-    cli("adapt", "q.nnm", "a.nnm", "-d", NPU)
+    save_samples()
+    cli("adapt", follow(fix)[2], "a.nnm", "-d", NPU)
+
+
+def test_a_suggested_command_keeps_every_option_that_it_takes():
+    source = save(lambda b, x: b.add(extra.COS, x), (None, 3))
+    kept = ["--input-shape", "x=2x3", "--dynamic-range", "--relaxed", "--max-memory", "1G"]
+    devices = "-d", "feature-level-3", "-d", "nnapi-reference"
+    advice = cli_json("compile", source, *devices, "--threads", 2, *kept)["advice"]
+    arguments = follow(f"`{advice['command']}`")
+    assert arguments[-len(kept) :] == kept
+    assert not {"nnapi-reference", "--threads", "--json"} & set(arguments)
+
+
+def test_an_option_that_is_added_later_is_kept_too(monkeypatch):
+    new = click.Option(["-n", "--new"], multiple=True, expose_value=False)
+    for command in (inspect_command, devices_command):
+        monkeypatch.setattr(command, "params", [*command.params, new])
+    source = save(lambda b, x: b.add("TANH", x))
+    refused = cli("inspect", source, "-d", NPU, "-n", "a b", "--new=c", status=2)
+    assert follow(refused.stderr)[1:] == [
+        source,
+        "--device",
+        str(NPU),
+        "--new",
+        "a b",
+        "--new",
+        "c",
+    ]
+
+
+def test_a_command_in_a_lower_layers_message_is_completed():
+    source, shape = save(with_unknown_end, (None, 3)), ["--input-shape", "x=2,3"]
+    fix = refusal("adapt", source, "a.nnm", "-d", NPU, "--end-at", "nowhere", *shape)
+    assert follow(fix) == ["inspect", source, "--operations", *shape]
+
+
+def test_an_approximation_is_checked_on_real_inputs():
+    source = save(lambda b, x: b.add(extra.ERF, x), (None, 3))
+    options = "-d", "feature-level-4", "--approximate", "--input-shape", "x=2,3"
+    report = cli("adapt", source, "a.nnm", *options).stdout.replace("\\\n", "")
+    save_samples()
+    assert "x=2,3" in follow(f"`{re.search('nncli compare.*', report)[0]}`")
+
+
+def test_an_int8_model_is_adapted_and_not_quantized_again():
+    b = Builder()
+    x = b.input("x", nncli.OperandType.TENSOR_QUANT8_ASYMM_SIGNED, (2, 3), 0.5)
+    nncli.save(b.model(b.add("RELU", x)), "m.nnm")
+    save_samples()
+    fix = refusal("quantize", "m.nnm", "q.nnm", "--calibrate", "DIR", "--values", "real")
+    assert follow(fix)[:3] == ["adapt", "m.nnm", "q.nnm"]
 
 
 def test_the_command_that_devices_advises_leaves_nothing():

@@ -228,7 +228,7 @@ def test_the_advised_command_mends_the_delegates_plan(folder):
     nncli.save(b.model(b.add("DIV", indexes, [7])), "rows.tflite")  # TFLite's FLOOR_DIV
     view = "--client", "tflite", "-d", "feature-level-4"
     plain = cli("adapt", "rows.tflite", "same.tflite", "--feature-level", 4)
-    assert "not the TFLite delegate's" in words(plain.stdout)
+    assert "--client tflite" in words(plain.stdout)
     _, *arguments = shlex.split(cli_json("devices", "rows.tflite", *view)["advice"]["command"])
     cli(*arguments)
     (step,) = cli_json("devices", arguments[2], *view)["steps"]

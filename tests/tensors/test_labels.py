@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nncli.errors import BadData, NnapiWarning
+from nncli.errors import BadData
 from nncli.tensors import class_count, read_labels, top_classes
 from nncli.tensors.labels import LabelFile
 from tests.tensors.places import floats, uint8
@@ -94,8 +94,7 @@ def test_no_label_moves_to_another_class(file, name, text, labels):
 
 def test_imagenets_labels_may_lack_the_background_class(file):
     names = [f"n{number}" for number in range(1000)]
-    with pytest.warns(NnapiWarning, match="class 0 is the background"):
-        assert read_labels(file("l.txt", "\n".join(names)), 1001) == ["background", *names]
+    assert read_labels(file("l.txt", "\n".join(names)), 1001) == ["background", *names]
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,18 @@ import click
 from nncli.answers.heads import has_raw_head
 from nncli.cli import options
 from nncli.cli.answers import YOLO_OPTIONS, yolo_options
-from nncli.cli.clients import note_limits
+from nncli.cli.clients import is_about_nnapi, note_limits
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.output_files import MODEL_ENDINGS, OutputFile
-from nncli.cli.rewriting import difference_data, edge_data, feature_level, warn_of_large_errors
+from nncli.cli.rewriting import (
+    check_on_real_inputs,
+    difference_data,
+    edge_data,
+    feature_level,
+    warn_of_large_errors,
+)
+from nncli.cli.suggestions import completed
 from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH, finite
 from nncli.report import rewriting as report
@@ -173,6 +180,8 @@ def adapt_command(
         raise
     if not as_json:
         _show(adapted, trial)
+        if adapted.runs and trial.is_random and not adapted.exact:
+            report.show_random_inputs_note(check_on_real_inputs(source, target))
     adapted.save(target)
     warn_of_large_errors(adapted.outputs, source, target)
 
@@ -182,7 +191,7 @@ def adapt_command(
         goal = adapted.goal.name
         verdict = [report.adaptation_verdict(adapted, goal)] if goal else []
         report.show_written(target, adapted.operations, adapted.feature_level, *verdict)
-        if goal and not client:
+        if not client and (feature_level or is_about_nnapi(devices)):
             note_limits(None, target)
         if has_raw_head(adapted.model):
             report.show_raw_head_note()
@@ -191,14 +200,14 @@ def adapt_command(
 
 
 def _show(adapted: Adapted, trial: TrialInputs) -> None:
-    report.show_adaptation(adapted.interface_changes, adapted, adapted.goal.name, adapted.fix)
+    report.show_adaptation(
+        adapted.interface_changes, adapted, adapted.goal.name, completed(adapted.fix)
+    )
     if adapted.head:
         report.show_decoding(adapted.head)
     if adapted.runs:
         data = counted(adapted.runs, "random input") if trial.is_random else "the given input"
         report.show_differences(Terminal(), adapted.outputs, data)
-        if trial.is_random and not adapted.exact:
-            report.show_random_inputs_note()
 
 
 def _data(adapted: Adapted, source: Path, target: Path) -> dict[str, object]:
@@ -211,7 +220,7 @@ def _data(adapted: Adapted, source: Path, target: Path) -> dict[str, object]:
         "exact": adapted.exact,
         "complete": adapted.complete,
         "left": adapted.left,
-        "fix": adapted.fix,
+        "fix": completed(adapted.fix),
         "runs": adapted.runs,
         "outputs": list(map(difference_data, adapted.outputs)),
         "bytes": target.stat().st_size,

@@ -158,6 +158,7 @@ def compare_command(
         raise click.UsageError("--each and --raw-other need a second model")
     if against and devices:
         raise click.UsageError("give either --against or --device, but not both")
+    is_about_nnapi = client or clients.is_about_nnapi(devices)
     opener = _checking_opener(hang_timeout)
     compiler = replace(compiler, opener=opener, targets_first=True)
     devices = devices and [*map(opener, devices)]
@@ -200,7 +201,7 @@ def compare_command(
         show_comparison(path, subject, random_seed, comparison)
         if html:
             show_saved(html)
-        if devices or client:
+        if is_about_nnapi:
             clients.note_limits(client, path)
     if not comparison.passed:
         fail()

@@ -150,7 +150,8 @@ def compile_command(
         print_json(plans.plan_data(path, summary) | more | clients.delegate_data(delegated))
     else:
         show_plan(path, summary, delegated.prediction.troubles() if delegated else [])
-        clients.note_limits(client, path)
+        if client or clients.is_about_nnapi(devices):
+            clients.note_limits(client, path)
         show_advice(advice)
     gates.enforce(summary)
 

@@ -7,6 +7,7 @@ import nncli
 from nncli.cli import options
 from nncli.cli.command import command
 from nncli.cli.output_files import MODEL_ENDINGS, OutputFile
+from nncli.cli.suggestions import suggested
 from nncli.cli.values import PATH
 from nncli.convert.formats import extension_operations
 from nncli.errors import NnapiWarning, ProblemsFound, warn
@@ -37,7 +38,7 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
         if target.suffix.lower() != ".json":
             fix = "an invalid model converts only to .json, which you can edit to fix it"
             raise ProblemsFound("the model is not valid NNAPI", fix, validation.problems)
-        warn("the model is invalid; `nncli validate` says why")
+        warn(f"the model is invalid; `{suggested('validate', source)}` says why")
     if source.suffix.lower() == target.suffix.lower() in (".nnm", ".json"):
         release_source(source)  # these formats hold the whole model, so rewriting loses nothing
     nncli.save(model, target)

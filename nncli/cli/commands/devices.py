@@ -142,7 +142,8 @@ def _explain(
             planner.require_complete()
         except ProblemsFound as error:
             show_fix_for_unplaced(error.fix)
-        clients.note_limits(client, path)
+        if client or clients.is_about_nnapi(devices):
+            clients.note_limits(client, path)
         show_advice(advice)
     gates.enforce(summary)
 

@@ -6,6 +6,7 @@ import nncli
 from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.output_files import OutputFile
+from nncli.cli.suggestions import suggested
 from nncli.cli.supervision import open_supervised
 from nncli.devices import Preference
 from nncli.graph.description import describe
@@ -42,7 +43,8 @@ def inspect_command(
 ) -> None:
     """Describe MODEL: its inputs, outputs, subgraphs, extensions, operations and sizes."""
     if devices and not html:
-        raise click.UsageError("--device needs --html; `nncli devices MODEL` shows the plan")
+        command = suggested("devices", path)
+        raise click.UsageError(f"--device needs --html; `{command}` shows the plan")
     validation = nncli.validate(loader.load(path))
     description = describe(validation)
     if html:

@@ -217,8 +217,6 @@ def run_command(
     else:
         show_windows(timeline)
         show_run(found, answered, media, verdicts, operations, seconds, saved)
-        if devices or client:
-            clients.note_limits(client, path)
     if not passed:
         fail()
 

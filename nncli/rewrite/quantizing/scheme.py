@@ -95,7 +95,7 @@ def check_source(model: Model, scheme: Scheme) -> None:
     if not any(o.type not in CONVERSIONS and has_floats(model.main, o) for o in operations):
         raise BadData(
             "the model computes nothing in float32, so there is nothing to quantize",
-            "for uint8 from an int8 model, use `nncli adapt --feature-level 3`",
+            "for uint8 from an int8 model, use `nncli adapt MODEL TARGET --feature-level 3`",
         )
     names = [name for o in operations for name in (o.name, o.type_name)]
     for pattern in scheme.keep_float:

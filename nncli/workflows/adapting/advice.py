@@ -32,7 +32,8 @@ def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool)
     if not adaptation.left:
         return ""
     if goal.drivers and (type := needed_quantization(model, device_support(goal.drivers))):
-        return f"the device takes no floats; first run `nncli quantize --type {type}`"
+        command = f"nncli quantize MODEL {type}{goal.ending} --calibrate DIR --type {type}"
+        return f"the device takes no floats; first run `{command}`"
 
     if _needs_sizes(model, adaptation, goal, approximate):
         return f"most rewrites need known shapes; put numbers in {_shape_flags(model)}"
@@ -52,10 +53,11 @@ def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool)
     ]
     levels = [goal.level] if goal.level else [d.info.feature_level for d in goal.drivers]
     if fixes and may_be_nnm and has_channel_scales(model) and FeatureLevel.FL3 in levels:
+        device = " --device feature-level-3" if goal.level else ""
         return (
             f"{', and '.join(fixes)} ({NO_UINT8_CHANNELS}, which Android 10 lacks). But an app "
             "that uses TFLite may need no change, as its NNAPI delegate turns int8 into uint8: "
-            "check with `nncli devices --client tflite` and the same device or feature-level-3"
+            f"check with `nncli devices MODEL --client tflite{device}`"
         )
     tried = (loosened or adaptation).changes
     if fixes and (risky := next((each for each in tried if each.rewrite == MAY_OVERFLOW), None)):

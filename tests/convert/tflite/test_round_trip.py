@@ -369,11 +369,10 @@ def saved(b, y, folder, **settings):
 @pytest.mark.parametrize(
     ("operation", "type", "relaxed", "words"),
     [
-        ("ADD", INT8, False, "1 ADD: LiteRT can round"),
+        ("ADD", INT8, False, None),
         ("DIV", OperandType.TENSOR_INT32, False, None),
         ("ADD", F32, True, "relaxed"),
         ("ADD", F32, False, None),
-        ("MAXIMUM", INT8, False, None),
     ],
 )
 def test_writing_warns_of_what_litert_computes_otherwise(operation, type, relaxed, words, tmp_path):

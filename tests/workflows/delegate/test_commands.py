@@ -9,11 +9,12 @@ from tests.workflows.delegate.files import OFFERS, TROUBLES, chain
 CLIENT = "--client", "tflite"
 
 
-@pytest.mark.parametrize("command", ["devices", "compile", "run", "compare"])
-def test_a_report_says_whose_limits_it_shows(command, tmp_path):
-    inputs = ["-i", "1,2,3,4"] * (command == "run")
-    arguments = command, chain("NEG", "CEIL").save(tmp_path), "-d", "feature-level-3", *inputs
-    assert "NNAPI's limits, not the TFLite delegate's" in words(cli(*arguments).stdout)
+@pytest.mark.parametrize("command", ["devices", "compile", "compare"])
+def test_a_report_on_nnapi_says_whose_limits_it_shows(command, tmp_path):
+    path = chain("NEG", "CEIL").save(tmp_path)
+    assert "--client" not in cli(command, path, "-d", "litert-cpu", "-d", "nnapi-reference").stdout
+    arguments = command, path, "-d", "feature-level-3"
+    assert "--client tflite" in words(cli(*arguments).stdout)
     report = words(cli(*arguments, *CLIENT).stdout)
     assert "As TFLite's NNAPI delegate" in report
     assert ("never takes CEIL" in report) == (command in ("devices", "compile"))

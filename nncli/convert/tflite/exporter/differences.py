@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from nncli.convert.tflite.format.schema import tally
-from nncli.convert.tflite.format.tensors import quantization_of
 from nncli.model import Graph, Model, Operation
-from nncli.ops import STANDARD, Op, Trait, Unknown, bind, has_trait
+from nncli.ops import STANDARD, Op, Unknown, bind
 from nncli.ops.arguments import Q8_CHANNEL, Q8_SYMM
 from nncli.ops.numerics.quantization import stored_range
 from nncli.rewrite.weights import DYNAMIC_RANGE_LOST
@@ -43,8 +41,7 @@ DIFFERENCES: dict[str, Callable[[Op], str | None]] = {
 
 
 def export_warnings(model: Model) -> Iterator[str]:
-    """How LiteRT's results for the written file can differ from the model's own."""
-    rounding: list[str] = []
+    """How LiteRT's results for the written file can differ by more than rounding."""
     by_cause: dict[str, list[str]] = {}
     for graph in model.graphs:
         for operation in graph.operations:
@@ -52,16 +49,8 @@ def export_warnings(model: Model) -> Iterator[str]:
                 continue  # it goes back to the arithmetic that its file meant
             if cause := difference(graph, operation):
                 by_cause.setdefault(operation.type_name, []).append(cause)
-            elif _rounds(graph, operation):
-                rounding.append(operation.type_name)
     for type, causes in by_cause.items():
         yield f"{len(causes):,} {type}: {causes[0]}"
-    if rounding:
-        yield (
-            f"{tally(rounding)}: LiteRT can round a quantized result one step away from "
-            "NNAPI's, and later operations or a loop can widen the gap; "
-            "`nncli compare MODEL --device litert-cpu` measures it"
-        )
     if model.relaxed:
         yield "the model is relaxed, which a TFLite file cannot say; an app allows float16 itself"
 
@@ -85,17 +74,6 @@ def _widens_weights(graph: Graph, operation: Operation) -> bool:
 
 def _name(operation: Operation) -> str:
     return STANDARD.declaration(operation.type).name
-
-
-def _rounds(graph: Graph, operation: Operation) -> bool:
-    if not operation.is_declared or graph.branches(operation):
-        return False
-    if not any(operand.quantized for operand in graph.select(operation.outputs)):
-        return False
-    operands = graph.select(operation.inputs + operation.outputs)
-    kinds = {quantization_of(operand) for operand in operands if operand.quantized}
-    copies = any(has_trait(operation.type, trait) for trait in (Trait.COPIES, Trait.CASTS))
-    return not (copies or _name(operation) == "SCATTER_ND") or len(kinds) > 1
 
 
 def difference(graph: Graph, operation: Operation) -> str | None:

@@ -46,6 +46,14 @@ def test_without_a_threshold_only_nan_does_not_compete(target, limit):
     net.check(target, suppressed(net, *inputs, [limit], [0.2]))
 
 
+@on_each_target
+def test_many_boxes_are_kept(target):
+    net = Net()
+    low = net.rng.uniform(0, 30, (1, 700, 2))
+    boxes = net.feed((1, 700, 4), value=np.concatenate([low, low + 2], axis=2))
+    net.check(target, suppressed(net, boxes, net.feed((1, 2, 700)), [500], [0.1], [-1.0]))
+
+
 def detector(net, scores, deltas, anchors, type="DETECTION_POSTPROCESSING", **named):
     named = {"score_threshold": 0.3, "iou_threshold": 0.3, "max_detections": 12} | named
     scales = {"scale_y": 10.0, "scale_x": 9.0, "scale_h": 5.0, "scale_w": 3.0}

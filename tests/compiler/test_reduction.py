@@ -3,6 +3,7 @@ import pytest
 
 from nncli.model import tensor
 from tests.compiler.harness import BOOL, F32, I32, S8, U8, Net, kinds, on_each_target
+from tests.compiler.open_nets import Open
 
 each_type = pytest.mark.parametrize("type", [F32, U8, S8], ids=str)
 
@@ -67,6 +68,13 @@ def test_top_k_of_long_rows_in_any_order(target, type):
     rows = [row, np.sort(row), np.sort(row)[::-1], np.full_like(row, row.min())]
     x = net.feed((4, 4001), value=rows)
     net.check(target, *(y for k in (3, 3500) for y in net.add_many("TOPK_V2", x, k=k, outputs=2)))
+
+
+@on_each_target
+def test_top_k_of_rows_of_any_length(target):
+    net = Open(S8)
+    ys = net.add_many("TOPK_V2", net.open("b", "n"), k=4, outputs=2)
+    net.check_at(target, "bn", [(1, 4), (3, 17), (2, 900)], *ys)
 
 
 @on_each_target

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 
-from nncli.compiler.ir.layers import Jump, Layer, Measure, Program
+from nncli.compiler.ir.layers import Jump, Layer, Measure, Program, Step
 from nncli.compiler.ir.views import Buffer
 
 
@@ -37,6 +38,15 @@ class Uses:
             self.readers[view.buffer].discard(position)
         for view in layer.writes:
             self.writers[view.buffer].discard(position)
+
+    def dissolve(self, steps: dict[int, Step], position: int, heirs: Mapping[int, Layer]) -> None:
+        """Removes a layer from the steps, and puts in the changed layers that now do its work."""
+        layer = steps.pop(position)
+        assert isinstance(layer, Layer)
+        self.remove(position, layer)
+        steps.update(heirs)
+        for at, heir in heirs.items():
+            self.add(at, heir)
 
     def of(self, buffer: Buffer) -> set[int]:
         return self.readers[buffer] | self.writers[buffer]

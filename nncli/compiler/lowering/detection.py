@@ -127,7 +127,7 @@ def _best_few(
         return (row < 0).select(GONE, rank_of(score, ascending=True))
 
     own = _picked(context, scores.insert(1, groups).insert(2, members), {3: labels, 4: rows})
-    places = best_places(context, few, rank, own, rows)
+    places = best_places(context, few, rank, own, rows, later_wins=False)
     rows, labels = (
         context.reshape(
             _picked(context, each.broadcast(rows.shape).insert(2, few), {3: places}),

@@ -45,12 +45,9 @@ def arg_extremum(context: Context, op: ArgExtremum) -> View:
 
 @lowers("TOPK_V2")
 def top_k(context: Context, op: TopK) -> list[View]:
-    """The later of equal elements wins, so it looks along each row from the end."""
     require_fixed("k", op.k)
     x, axis = context[op.x], op.x.rank - 1
-    last = x.shape[axis] - 1
-    places = best_places(context, op.k, _ascending_rank, x.slice(axis, last, last + 1, -1))
-    indices = context.map(np.int32, lambda place: last - place, places)
+    indices = best_places(context, op.k, _ascending_rank, x, later_wins=True)
     table, stride = Table.of(x.pick(axis, 0).insert(axis, op.k)), x.strides[axis]
     values = context.map(x.element, lambda t, i: t.at(i.astype(np.int64) * stride), table, indices)
     return [values, indices]
@@ -60,20 +57,28 @@ def _ascending_rank(value: Expression) -> Expression:
     return rank_of(value, ascending=True).astype(np.int32)
 
 
-def best_places(context: Context, k: int, rank: Function, *inputs: View) -> View:
-    """Where the `k` highest of `rank(*inputs)` are in each row, as `Largest` finds them."""
+def best_places(context: Context, k: int, rank: Function, *inputs: View, later_wins: bool) -> View:
+    """Where the `k` highest of `rank(*inputs)` are in each row, best first."""
     *rows, length = inputs[0].shape
 
+    def flipped(place: Expression) -> Expression:
+        return place if later_wins else LAST_INDEX - place
+
     def key(place: Expression, *values: Expression) -> Expression:
-        return rank(*values).astype(np.int64) << 32 | (LAST_INDEX - place).astype(np.int64)
+        return rank(*values).astype(np.int64) << 32 | flipped(place).astype(np.int64)
 
     if k <= MOST_PASSES and bounds(length).high <= LONGEST_ROW_FOR_PASSES:
         keys = _one_by_one(context, context.map(np.int64, key, context.count(length), *inputs), k)
-    else:
-        formula = Formula.trace(rank, *(view.dtype for view in inputs))
-        layer = Largest(output=allocate(np.int64, [*rows, k]), inputs=inputs, rank=formula)
-        keys = context.add(layer)
-    return context.map(np.int32, lambda key: LAST_INDEX - key.astype(np.int32), keys)
+        return context.map(np.int32, lambda key: flipped(key.astype(np.int32)), keys)
+
+    def place(key: Expression) -> Expression:
+        index = LAST_INDEX - key.astype(np.int32)
+        return index.like(length - 1) - index if later_wins else index
+
+    views = tuple(view.slice(-1, length - 1, length, -1) if later_wins else view for view in inputs)
+    formula = Formula.trace(rank, *(view.dtype for view in inputs))
+    layer = Largest(output=allocate(np.int64, [*rows, k]), inputs=views, rank=formula)
+    return context.map(np.int32, place, context.add(layer))
 
 
 def _one_by_one(context: Context, keys: View, k: int) -> View:

@@ -37,11 +37,7 @@ def inline(program: Program) -> Program:
             if (layer := _inlined(source, reader))
         }
         if len(changed) == len(readers):
-            uses.remove(position, source)
-            del steps[position]
-            steps.update(changed)
-            for at, layer in changed.items():
-                uses.add(at, layer)
+            uses.dissolve(steps, position, changed)
     return replace(program, steps=list(steps.values()))
 
 

@@ -33,11 +33,7 @@ def place(program: Program) -> Program:
         moved = {user: _moved_layer(step, source, destination) for user, step in users.items()}
         layers = {user: layer for user, layer in moved.items() if layer is not None}
         if len(layers) == len(moved):
-            uses.remove(position, copy)
-            del steps[position]
-            steps.update(layers)
-            for user, layer in layers.items():
-                uses.add(user, layer)
+            uses.dissolve(steps, position, layers)
     return replace(program, steps=list(steps.values()))
 
 

@@ -137,8 +137,8 @@ class _Suppression:
             return kernel.evaluate(layer.is_eligible, values, *self._score_threshold)
 
         def box_of(key: Value) -> list[Value]:
-            places = ([side, _index_in(key)] for side in range(4))
-            return [moved(corners, at, layer.corners.strides[1:]).load() for at in places]
+            index, strides = _index_in(key), layer.corners.strides[1:]
+            return [moved(corners, [side, index], strides).load() for side in range(4)]
 
         for index in _passing(kernel, 0, count, is_eligible):
             key = _key(kernel.evaluate(layer.rank, read(layer.scores, scores + index, 1)), index)

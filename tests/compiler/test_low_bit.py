@@ -111,6 +111,16 @@ def test_bytes_meet_8_bit_weights_as_integers(target, rounding):
     assert {layer.dot.total.kind for layer in layers if hasattr(layer, "dot")} == {"i"}
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_images_of_any_size_are_padded_with_their_zero_points(stride):
+    net = Net()
+    x = rounded(net, net.input("x", F32, (2, None, None, 32)), "LITERT")
+    weights, bias = bytes_of(net, (32, 3, 3, 32), per_channel=True), net.random(F32, [32])
+    y = net.add("CONV_2D", x, weights, bias, padding="SAME", stride_h=stride, stride_w=stride)
+    runs = [[net.random(F32, (2, *sides, 32)) + 0.5] for sides in ((1, 2), (12, 9))]
+    check_runs(net.model(y), runs, None)
+
+
 @pytest.mark.parametrize("isa", ["avx2", "avx512"])
 @pytest.mark.parametrize(("rows", "units"), [(1, 40), (9, 40), (9, 3)])
 def test_small_weights_are_summed_in_16_bits_without_overflow(isa, rows, units):

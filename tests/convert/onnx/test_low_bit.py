@@ -124,6 +124,14 @@ def test_dequantize_linear_in_blocks(dtype, tmp_path):
     check(tmp_path, source, "DEQUANTIZE_BLOCKS")
 
 
+def test_a_block_that_is_far_longer_than_its_axis(tmp_path):
+    body = f"real = DequantizeLinear<axis=0, block_size={2**40}>(w, s)  y = MatMul(x, real)"
+    constants = {"w": integers((5, 3), ml_dtypes.int4), "s": scales(1, 3)}
+    model = convert(tmp_path, make("(float[1,5] x) => (float[] y)", body, 21, **constants))
+    expected = random(1, 5) @ (constants["w"].astype("f4") * constants["s"])
+    np.testing.assert_allclose(nncli.compile(model).run([random(1, 5)])["y"], expected, atol=1e-7)
+
+
 @pytest.mark.parametrize(
     "details",
     [

@@ -121,6 +121,21 @@ def test_a_table_in_blocks(tmp_path):
     assert_agree(litert_outputs(path.read_bytes(), file.values, USUAL_KERNELS), expected)
 
 
+def test_an_operator_that_is_carried_whole_keeps_its_scales(tmp_path):
+    file = File()
+    inputs = [fed(floats(1, 64)), blockwise(file, 8, 64)]
+    file.main.gives(file.main.add("SomeCustomProduct", inputs))
+    nncli.save(nncli.load(file.save(tmp_path)), path := tmp_path / "again.tflite")
+
+    def scales(content):
+        model = schema.ModelT.InitFromPackedBuf(content)
+        (subgraph,) = model.subgraphs
+        details = subgraph.tensors[subgraph.operators[0].inputs[1]].quantization.details
+        return bytes(model.buffers[subgraph.tensors[details.scales].buffer].data)
+
+    assert scales(path.read_bytes()) == scales(file.to_bytes())
+
+
 def test_too_few_scales(tmp_path):
     file = File()
     inputs = [fed(floats(1, 64)), blockwise(file, 8, 64, count=1), None]

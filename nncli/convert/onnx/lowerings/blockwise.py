@@ -92,7 +92,9 @@ class Blocks:
 
 
 def _padded(array: Array, multiple: int) -> Array:
-    lacking = -array.shape[-1] % multiple
+    """To whole blocks. A lone block needs only whole words, whatever size it claims."""
+    extent = array.shape[-1]
+    lacking = min(-extent % multiple, -extent % 16) if multiple >= extent else -extent % multiple
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, lacking)]) if lacking else array
 
 

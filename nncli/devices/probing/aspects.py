@@ -19,6 +19,7 @@ Edit = Callable[[Use], Use | None]
 
 # Limits are small numbers, or lie at a power of two.
 STEPS = (*range(1, 17), *(2**n - less for n in range(5, 31) for less in (1, 0)))
+RARER_FORMS = ("pad_left", "width_scale")  # by their first parameter
 
 
 class Change(NamedTuple):
@@ -227,7 +228,8 @@ def _forms(use: Use) -> Iterator[Aspect]:
                 for run in others
                 if not any(isinstance(argument, Ints) for argument in run)
             ]
-            yield Aspect("form", f"it has the form with {own[0].name}", changes, is_unusual=False)
+            actual, is_unusual = f"it has the form with {own[0].name}", own[0].name in RARER_FORMS
+            yield Aspect("form", actual, changes, is_unusual=is_unusual)
 
 
 def _kernel(use: Use) -> Iterator[Aspect]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from itertools import cycle, islice, product
+from itertools import cycle, islice, product, starmap
 from typing import Any
 
 from nncli.devices.probing.use import Use, at_run_time, filled, plainest, resized
@@ -122,16 +122,20 @@ def without_broadcast(use: Use) -> Use | None:
 
 
 def with_known_shapes(use: Use) -> Use | None:
-    def fixed(extent: int) -> Use | None:
+    def fixed(usual_rank: int, extent: int) -> Use | None:
         def edit(argument: Argument, x: Operand) -> Operand:
             if x.omitted or x.dims is not None or argument in use.op.match.outputs:
                 return x
-            shape = x.shape or (None,) * (argument.rank if isinstance(argument.rank, int) else 2)
-            return resized(x, [n or (extent if axis else 1) for axis, n in enumerate(shape)])
+            rank = argument.rank if isinstance(argument.rank, int) else usual_rank
+            shape = enumerate(x.shape or (None,) * rank)
+            return resized(x, [n or (extent if axis else 1) for axis, n in shape])
 
         return use.edited(edit)
 
-    return fixed(PLAIN_EXTENT) or fixed(1)
+    # An unknown extent may have to equal another tensor's.
+    known = (n for _, x in use.tensors for n in x.shape or () if n)
+    guesses = product((2, 4), dict.fromkeys((PLAIN_EXTENT, *known, 1)))
+    return next(filter(None, starmap(fixed, guesses)), None)
 
 
 def with_constants(use: Use, names: Collection[str]) -> Use | None:

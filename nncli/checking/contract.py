@@ -121,9 +121,10 @@ class _CheckedPrepared:
         outputs = self._run_on(_copies(inputs), inputs, clock)
         if not _are_arrays(outputs):
             return outputs
+        copies = _copies(outputs)  # so that only the driver can change the arrays that it returned
         if self._first_run is None:
-            self._first_run, self._first_returned = (_copies(inputs), _copies(outputs)), outputs[:]
-        return _copies(outputs)  # so that only the driver can change the arrays that it returned
+            self._first_run, self._first_returned = (_copies(inputs), copies[:]), outputs[:]
+        return copies
 
     def _run_on(self, given: Inputs, originals: Inputs, clock: Clock) -> Sequence[Array]:
         outputs = self._prepared.run(given, clock)

@@ -166,7 +166,7 @@ def compare_command(
     if html:
         require_drawable(model, _WITHOUT_A_PAGE)
     weight_bytes = sum(len(o.data or b"") for graph in model.graphs for o in graph.operands)
-    if _COMPILATIONS * weight_bytes > limits.CACHE_BYTES:  # they would only push each other out
+    if _COMPILATIONS * weight_bytes > limits.CACHE_BYTES / 2:  # it would push all else out
         compiler = replace(compiler, cache=False)
     if against:
         baseline = reference_devices(model, opener=opener)

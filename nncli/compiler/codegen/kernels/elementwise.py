@@ -66,8 +66,12 @@ def _is_worth_wider_strips(layer: Map, lanes: int) -> bool:
         return is_fixed(width) and width >= 4 * SHUFFLE_BYTES
     has_long_rows = is_fixed(width) and width >= 16 * lanes
     is_large = estimate(layer.output.size) >= FEWEST_FOR_WIDER_STRIPS
-    fits_registers = layer.output.dtype.itemsize <= 4
+    fits_registers = layer.output.dtype.itemsize <= 4 and not _gathers(layer)
     return has_long_rows and is_large and fits_registers and layer.epilogue.length >= LONG_FORMULA
+
+
+def _gathers(layer: Map) -> bool:
+    return any(isinstance(view, Table) for view in layer.operands)
 
 
 @contextmanager
@@ -86,7 +90,8 @@ def _has_interleaved_output(layer: Map, target: Target) -> bool:
         return False
     are_planes = all(view.strides[-2] in (0, 1) for view in layer.operands)
     is_dense = layer.output.strides[-2:] == (channels, 1)
-    return are_planes and is_dense and estimate(outer[-1]) >= 2 * target.lanes
+    is_long = estimate(outer[-1]) >= 2 * target.lanes
+    return are_planes and is_dense and is_long and not _gathers(layer)
 
 
 def _interleaving(kernel: Kernel, layer: Map) -> None:

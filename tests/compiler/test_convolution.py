@@ -3,6 +3,8 @@ import pytest
 
 import nncli
 from nncli.compiler.ir.tiled import WinogradOutput
+from nncli.compiler.pipeline import optimize
+from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.devices.jit.driver import JitDriver
 from nncli.model import constant, tensor
 from tests.compiler.harness import F32, S8, U8, Net, kinds, on_each_target
@@ -157,6 +159,19 @@ def tile_sizes(generated):
     """Of each layer that uses Winograd's algorithm."""
     layers = (each for top in generated.program.layers for each in getattr(top, "body", [top]))
     return [layer.transforms[1].size for layer in layers if isinstance(layer, WinogradOutput)]
+
+
+@pytest.mark.parametrize("side, most", [(40, 4), (64, 9)])
+def test_a_library_spends_room_on_transformed_bytes_only_for_large_images(side, most):
+    net = Net(S8)
+    y = net.weighted(
+        "CONV_2D", net.input("x", S8, (1, side, side, 64), 0.1), (64, 3, 3, 64), padding="SAME"
+    )
+    (target,) = PLATFORMS["aarch64-android"].targets()
+    program = optimize(nncli.validate(net.model(y)).model.main, target)
+    steps = [step for layer in program.layers for step in (layer, *getattr(layer, "body", ()))]
+    largest = max(view.buffer.nbytes for step in steps for view in step.reads if view.is_constant)
+    assert most / 2 < largest / (64 * 3 * 3 * 64) < most
 
 
 @pytest.mark.parametrize("isa", ["avx2", "avx512-vnni"])

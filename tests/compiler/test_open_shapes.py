@@ -115,8 +115,8 @@ def test_convolutions_take_any_image(target, type, operation, shape, named):
 
 def test_padding_and_joining_still_copy_nothing():
     net = Open()
-    x = net.weighted("CONV_2D", net.open(1, "h", "w", 4), (8, 1, 1, 4), padding="VALID")
-    a, b = (net.weighted("CONV_2D", x, (8, 3, 3, 8), padding="SAME") for _ in range(2))
+    x = net.weighted("CONV_2D", net.open(1, "h", "w", 4), (4, 1, 1, 4), padding="VALID")
+    a, b = (net.weighted("CONV_2D", x, (4, 3, 3, 4), padding="SAME") for _ in range(2))
     y = net.add("CONCATENATION", a, b, axis=3)
     generated = net.check_at(None, "hw", [(1, 1), (6, 11)], y)
     assert kinds(generated) == ["matmul", "map", "matmul", "matmul"]

@@ -50,6 +50,9 @@ TRANSFORM_COST = 6
 """Of moving one point of one channel through a transform, in multiplications."""
 WEIGHT_COST = 12
 """Of fetching one weight from beyond the caches, in multiplications."""
+PIXELS_WORTH_SHIPPING = 64 * 64
+"""Transformed bytes take 3.6 or 8 times the room, and most weights are in layers with fewer pixels.
+There a library takes only the smaller tile, and only if its CPU cannot multiply bytes directly."""
 FAINT = 2**-11
 """Training leaves some channels below this, where their weights are a few steps of float16."""
 LOW_BYTE = 0xFF
@@ -125,6 +128,8 @@ def winograd_tile(target: Target, layer: MatMul, dot: DotProduct, plan: SumPlan)
     fitting = (tile for tile in tiles if all(map(operator.le, tile.sizes, pixels[1:])))
     ranked = sorted([None, *fitting], key=cost)
     if dot.total.kind != "f":
+        if target.machine.triple and prod(pixels) < PIXELS_WORTH_SHIPPING:
+            ranked = [tile for tile in ranked if tile is None or (tile.span == 4 and slowdown == 1)]
         return next(tile for tile in ranked if tile is None or _stays_exact(layer, plan, tile))
     return None if not ranked[0] or layer.is_stepped or _is_designed(layer.weights) else ranked[0]
 

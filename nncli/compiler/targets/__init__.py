@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nncli.compiler.targets.arm import AARCH64, NEON, NEON_DOT, NEON_I8MM, features_in
+from nncli.compiler.targets.arm import NEON, NEON_DOT, NEON_I8MM
 from nncli.compiler.targets.portable import portable
 from nncli.compiler.targets.target import Target
 from nncli.compiler.targets.x86 import AVX2, AVX512, AVX512_VNNI, AVX_VNNI
@@ -15,9 +15,3 @@ def targets_for(architecture: str) -> list[Target]:
     """Fastest first."""
     own = [target for target in SPECIALISED if target.machine.architecture == architecture]
     return [*own, portable(architecture)]
-
-
-def best_arm_target(hwcap: int, hwcap2: int) -> Target:
-    """For a 64-bit Arm CPU on which `getauxval` gives these values for AT_HWCAP and AT_HWCAP2."""
-    found = features_in(hwcap, hwcap2)
-    return next(each for each in targets_for(AARCH64) if found.issuperset(each.machine.features))

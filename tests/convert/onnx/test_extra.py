@@ -108,6 +108,7 @@ def test_every_operation_has_a_case():
     used = {word[1:] for case in CASES for word in case[3].split() if word[0] == "+"}
     others = {"QUANTIZED_SEQUENCE_LSTM", "DETECTION_POSTPROCESSING", "ATAN2"}  # from TFLite only
     others |= {"FAIL", "RANDOM_UNIFORM"}  # whose results cannot be compared
+    others |= {"DEQUANTIZE_BLOCKS", "FAKE_QUANTIZE"}  # test_low_bit.py has them
     assert used | set(WIDENED) == {op.name for op in extra_operations().values()} - others
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.compiler.targets import arm, best_arm_target, x86
+from nncli.compiler.targets import arm, targets_for, x86
 from nncli.devices.jit import host
 from nncli.devices.jit.driver import JitDriver
 from nncli.errors import UnavailableDevice
@@ -67,7 +67,9 @@ def test_an_instruction_set_that_cannot_run_is_an_error(with_features, monkeypat
     ],
 )
 def test_the_best_for_what_getauxval_gives(hwcap, hwcap2, isa):
-    assert best_arm_target(hwcap, hwcap2).isa == isa
+    found = arm.features_in(hwcap, hwcap2)
+    runnable = (t for t in targets_for(arm.AARCH64) if found.issuperset(t.machine.features))
+    assert next(runnable).isa == isa
 
 
 @pytest.mark.parametrize("system", ["linux", "android", "darwin", "win32"])

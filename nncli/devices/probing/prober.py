@@ -182,7 +182,7 @@ def _worded(findings: Findings) -> Refusal:
     """The reason is the first cause alone, so that `adapt` sees whether a rewrite removes it."""
     reason, *others = (f"{a.actual}, but it takes {c.wanted}" for a, c in findings.items())
     first = next(iter(findings.values()))
-    fixes = [first.fix, f"change more than that: {'; '.join(others)}" if others else ""]
+    fixes = [first.fix, f"more must change: {'; '.join(others)}" if others else ""]
     return Refusal(reason + INFERRED, first.cause + INFERRED, ", and ".join(filter(None, fixes)))
 
 

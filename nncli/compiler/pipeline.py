@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, update_wrapper
 
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.ir.verifier import verify
@@ -20,18 +21,38 @@ from nncli.compiler.targets.target import Target
 from nncli.model import Graph, Shape
 
 Pass = Callable[[Program], Program]
+Observer = Callable[[str, Target, Program], None]  # is given each pass's name and result
+
+_observers: list[Observer] = []  # not a context variable, since other threads compile too
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    _observers.append(observer)
+    try:
+        yield
+    finally:
+        _observers.remove(observer)
 
 
 def passes(target: Target) -> list[Pass]:
     halves = [stay_in_halves] if target.is_relaxed and target.has_halves else []
     portable = [prune, compact_weights, late_bias, fuse, inline, place]
-    return [*portable, partial(schedule, target=target), *halves, place_variables]
+    scheduling = update_wrapper(partial(schedule, target=target), schedule)
+    return [*portable, scheduling, *halves, place_variables]
 
 
 def optimize(graph: Graph, target: Target, shapes: Sequence[Shape] | None = None) -> Program:
     """`shapes` may give the inputs' open extents symbols; otherwise each has one of its own."""
-    program = lower(graph, shapes)
+
+    def observed(run: Callable[..., Program], *arguments: object) -> Program:
+        program = run(*arguments)
+        for observer in _observers:
+            observer(run.__name__, target, program)
+        return program
+
+    program = observed(lower, graph, shapes)
     for run in passes(target):
-        program = run(program)
+        program = observed(run, program)
     verify(program)
     return program

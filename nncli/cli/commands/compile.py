@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -103,6 +103,11 @@ library_options = options.group(
 @clients.client
 @plans.gates
 @library_options
+@click.option(
+    "--print-passes",
+    is_flag=True,
+    help="Print the compiler's program to stderr after each pass. No cached code is used.",
+)
 @options.compiler
 @options.loader
 def compile_command(
@@ -111,6 +116,7 @@ def compile_command(
     client: str | None,
     gates: plans.Gates,
     library: LibraryOptions,
+    print_passes: bool,
     compiler: options.Compiler,
     loader: options.Loader,
     as_json: bool,
@@ -127,6 +133,11 @@ def compile_command(
       ./example tensors/input0_*.bin result.bin
       nncli run MODEL -i photo.jpg --expect result.bin
     """
+    if print_passes:
+        from nncli.report.passes import printing_passes
+
+        click.get_current_context().with_resource(printing_passes())
+        compiler = replace(compiler, cache=False)
     if library.target:
         if devices or client:
             option = "--device" if devices else "--client"

@@ -1,14 +1,55 @@
 """Making one graph from another."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
 from nncli.errors import BadData
-from nncli.model import Graph, Lifetime, Shape, agree, format_shape, merge
+from nncli.model import Graph, Lifetime, Operand, Operation, Shape, agree, format_shape, merge
 
 COMPUTED = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_INPUT, Lifetime.SUBGRAPH_OUTPUT)
+
+
+def renumbered(operation: Operation, numbers: Mapping[int, int]) -> Operation:
+    return replace(
+        operation,
+        inputs=tuple(numbers[index] for index in operation.inputs),
+        outputs=tuple(numbers[index] for index in operation.outputs),
+    )
+
+
+def graph_of(
+    operands: Sequence[Operand],
+    kept: Iterable[int],
+    operations: Iterable[Operation],
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    name: str,
+) -> Graph:
+    """A graph with only the `kept` operands, which are numbered anew in that order."""
+    numbers = {index: number for number, index in enumerate(kept)}
+    return Graph(
+        tuple(operands[index] for index in numbers),
+        tuple(renumbered(operation, numbers) for operation in operations),
+        tuple(numbers[index] for index in inputs),
+        tuple(numbers[index] for index in outputs),
+        name,
+    )
+
+
+def with_lifetimes(graph: Graph) -> Graph:
+    """Marks each computed operand as the input, output or temporary that it has become."""
+    lifetimes = dict.fromkeys(graph.inputs, Lifetime.SUBGRAPH_INPUT)
+    lifetimes |= dict.fromkeys(graph.outputs, Lifetime.SUBGRAPH_OUTPUT)
+
+    def placed(index: int, operand: Operand) -> Operand:
+        lifetime = lifetimes.get(index, Lifetime.TEMPORARY_VARIABLE)
+        is_moved = operand.lifetime in COMPUTED and operand.lifetime is not lifetime
+        return replace(operand, lifetime=lifetime) if is_moved else operand
+
+    return replace(graph, operands=tuple(starmap(placed, enumerate(graph.operands))))
 
 
 class Part(NamedTuple):
@@ -40,29 +81,11 @@ class Extractor:
         outputs = [i for i in written if self._reads[i] > reads[i] or i in expose]
         outputs = outputs or list(operations[-1].outputs)  # a graph must have an output
 
-        lifetimes = dict.fromkeys(written, Lifetime.TEMPORARY_VARIABLE)
-        lifetimes |= dict.fromkeys(inputs, Lifetime.SUBGRAPH_INPUT)
-        lifetimes |= dict.fromkeys(outputs, Lifetime.SUBGRAPH_OUTPUT)
-        numbers = {index: number for number, index in enumerate({**reads, **written})}
-
-        def renumber(old: Sequence[int]) -> tuple[int, ...]:
-            return tuple(numbers[index] for index in old)
-
         known_as = whole.source_indexes or range(len(whole.operations))
-        graph = Graph(
-            tuple(
-                replace(operand, lifetime=lifetimes[i]) if i in lifetimes else operand
-                for i, operand in zip(numbers, whole.select(numbers), strict=True)
-            ),
-            tuple(
-                replace(o, inputs=renumber(o.inputs), outputs=renumber(o.outputs))
-                for o in operations
-            ),
-            renumber(inputs),
-            renumber(outputs),
-            whole.name,
-            tuple(known_as[index] for index in indexes),
+        graph = graph_of(
+            whole.operands, {**reads, **written}, operations, inputs, outputs, whole.name
         )
+        graph = replace(with_lifetimes(graph), source_indexes=tuple(known_as[n] for n in indexes))
         return Part(graph, tuple(inputs), tuple(outputs))
 
 

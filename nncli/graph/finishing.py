@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nncli.graph.extraction import COMPUTED
+from nncli.graph.extraction import COMPUTED, graph_of
 from nncli.graph.operand_rules import check_operand
 from nncli.graph.ordering import in_execution_order
 from nncli.model import Graph, Operation
@@ -16,20 +16,7 @@ def finish(graph: Graph) -> Graph:
     used = {index for operation in operations for index in operation.inputs + operation.outputs}
     used.update(graph.outputs)
     kept = [i for i, o in enumerate(graph.operands) if i in used or o.lifetime in COMPUTED]
-    numbers = {index: number for number, index in enumerate(kept)}
-
-    def renumber(old: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(numbers[index] for index in old)
-
-    return Graph(
-        tuple(graph.select(kept)),
-        tuple(
-            replace(o, inputs=renumber(o.inputs), outputs=renumber(o.outputs)) for o in operations
-        ),
-        renumber(graph.inputs),
-        renumber(graph.outputs),
-        graph.name,
-    )
+    return graph_of(graph.operands, kept, operations, graph.inputs, graph.outputs, graph.name)
 
 
 def _without_defaults(graph: Graph, operation: Operation) -> Operation:

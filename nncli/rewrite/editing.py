@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from nncli.graph import validate
-from nncli.graph.extraction import COMPUTED
-from nncli.model import Graph, Lifetime, Model, Operand, Operation
+from nncli.graph.extraction import graph_of, renumbered, with_lifetimes
+from nncli.model import Graph, Model, Operand, Operation
 
 
 class Editor:
@@ -66,23 +66,9 @@ class Editor:
             if not (prune and needed.isdisjoint(operation.outputs)):
                 operations.append(operation)
                 needed.update(operation.inputs + operation.outputs)
-        numbers = {index: number for number, index in enumerate(sorted({*needed, *self.inputs}))}
-        lifetimes = dict.fromkeys(self.inputs, Lifetime.SUBGRAPH_INPUT)
-        lifetimes |= dict.fromkeys(self.outputs, Lifetime.SUBGRAPH_OUTPUT)
-
-        def placed(index: int) -> Operand:
-            operand = self.operands[index]
-            lifetime = lifetimes.get(index, Lifetime.TEMPORARY_VARIABLE)
-            is_moved = operand.lifetime in COMPUTED and operand.lifetime is not lifetime
-            return replace(operand, lifetime=lifetime) if is_moved else operand
-
-        return Graph(
-            tuple(map(placed, numbers)),
-            tuple(renumbered(operation, numbers) for operation in reversed(operations)),
-            tuple(numbers[index] for index in self.inputs),
-            tuple(numbers[index] for index in self.outputs),
-            self.source.name,
-        )
+        kept, edges = sorted({*needed, *self.inputs}), (self.inputs, self.outputs)
+        graph = graph_of(self.operands, kept, reversed(operations), *edges, self.source.name)
+        return with_lifetimes(graph)
 
 
 def pruned(graph: Graph) -> Graph:
@@ -91,14 +77,6 @@ def pruned(graph: Graph) -> Graph:
     for operation in editor:
         editor.keep(operation)
     return editor.finish()
-
-
-def renumbered(operation: Operation, numbers: dict[int, int]) -> Operation:
-    return replace(
-        operation,
-        inputs=tuple(numbers[index] for index in operation.inputs),
-        outputs=tuple(numbers[index] for index in operation.outputs),
-    )
 
 
 def derived(source: Operation, operation: Operation) -> Operation:

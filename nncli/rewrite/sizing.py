@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nncli.graph import Builder, validate
+from nncli.graph.extraction import renumbered
 from nncli.model import (
     Array,
     Dims,
@@ -40,7 +41,7 @@ from nncli.ops import STANDARD, Op, Trait, Unknown, Violation, check, extra
 from nncli.ops.arguments import Sizes
 from nncli.ops.families.control_flow import If, While
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
-from nncli.rewrite.editing import as_temporary, derived, pruned, renumbered
+from nncli.rewrite.editing import as_temporary, derived, pruned
 from nncli.rewrite.equalities import Equalities
 from nncli.rewrite.evaluating import constant_results, symbolic_results, takes_formulas
 

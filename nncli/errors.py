@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum, StrEnum
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -38,12 +38,19 @@ class NnapiError(Exception):
         super().__init__(message)
         self.message = message
         self.fix = fix
+        self.places: list[str] = []  # those that begin the message, outermost first
 
     def __str__(self) -> str:
         return self.message
 
     def locate(self, place: str) -> None:
         self.message = f"{place}: {self.message}"
+        self.places.insert(0, place)
+
+    def unlocate(self, place: str) -> None:
+        """Undoes the last `locate`, if it gave this place."""
+        if self.places[:1] == [place]:
+            self.message = self.message[len(f"{self.places.pop(0)}: ") :]
 
 
 class BadData(NnapiError):
@@ -105,9 +112,24 @@ class Problem:
     subgraph: int = 0
     operation: int | None = None
     operand: int | None = None
+    numbered: ClassVar[str] = "operation"  # what `operation` counts
+
+    @property
+    def short_place(self) -> str:
+        if self.operation is not None:
+            return in_subgraph(self.subgraph, f"{self.numbered} {self.operation}")
+        if self.operand is not None:
+            return in_subgraph(self.subgraph, f"operand {self.operand}")
+        return self.place
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"
+
+
+class NodeProblem(Problem):
+    """A problem with a node of a file, and not with an operation of a model."""
+
+    numbered = "node"
 
 
 class ProblemsFound(BadData):

@@ -35,7 +35,9 @@ def reading(path: PathLike) -> Iterator[None]:
     except OSError as error:
         is_missing = isinstance(error, FileNotFoundError)  # Windows has several wordings for it
         cause = os.strerror(errno.ENOENT) if is_missing else error.strerror or error
-        raise BadData(f"{path}: {cause}") from error
+        refusal = BadData(str(cause))
+        refusal.locate(str(path))
+        raise refusal from error
     except NnapiError as error:
         error.locate(str(path))
         raise

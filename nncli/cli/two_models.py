@@ -142,6 +142,7 @@ class TwoModels:
                 try:
                     run = tally.run(read(path), read_raw(path) if read_raw else None, **timeouts)
                 except NnapiError as error:
+                    error.unlocate(str(path))
                     failures[name] = error
                 else:
                     tally.add(run)

@@ -5,7 +5,7 @@ extension operation that carries its parameters and the reason.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from traceback import extract_tb
@@ -16,9 +16,8 @@ import numpy as np
 from nncli import limits
 from nncli.errors import NnapiError, OpFailed
 from nncli.graph import Builder, Ref
-from nncli.graph.builder import RuleBroken
+from nncli.graph.widening import standard_or_widened
 from nncli.model import (
-    TENSOR_INT64,
     ExtensionCode,
     Graph,
     Lifetime,
@@ -61,28 +60,6 @@ def natively_or(builder: Builder, native: Callable[[], T], extension: Callable[[
     return extension(reason)
 
 
-def lacks_int64(name: str) -> str:
-    return f'"{name}" has type int64, which NNAPI lacks'
-
-
-def add_many_or_widen(
-    builder: Builder, type: str | ExtensionCode, /, *inputs: Any, **named: Any
-) -> tuple[Ref, ...]:
-    """`Builder.add_many`. Where NNAPI refuses only a type or a rank, nncli's own form may do."""
-    try:
-        return builder.add_many(type, *inputs, **named)
-    except RuleBroken as refusal:
-        if type not in extra.WIDENED or refusal.violation.rule not in ("rank", "type"):
-            raise
-        operands = (given.operand for given in inputs if isinstance(given, Ref))
-        wide = next((operand for operand in operands if operand.type == TENSOR_INT64), None)
-        reason = lacks_int64(wide.name) if wide else refusal.message
-        with suppress(RuleBroken):
-            widened = extra.WIDENED[str(type)]
-            return builder.add_many(widened, *inputs, reason=reason, **named)
-        raise
-
-
 def add_or_widen(
     builder: Builder,
     type: str | ExtensionCode,
@@ -91,7 +68,8 @@ def add_or_widen(
     output: Operand | None = None,
     **named: Any,
 ) -> Ref:
-    return add_many_or_widen(builder, type, *inputs, outputs=[output] if output else 1, **named)[0]
+    outputs = [output] if output else 1
+    return standard_or_widened(builder.add_many, type, *inputs, outputs=outputs, **named)[0]
 
 
 def top_k_earlier_first(

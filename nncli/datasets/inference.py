@@ -143,9 +143,8 @@ class _Worker:
                     arguments, self._main, self._compiled.catalog, options, media=media
                 )
             except NnapiError as error:
-                error.message = error.message.removeprefix(f"{path}: ").replace(
-                    str(path), sample.name
-                )
+                error.unlocate(str(path))
+                error.message = error.message.replace(str(path), sample.name)
                 raise
         return dict(zip(self._main.input_names, arrays, strict=True)) | dict(shared)
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nncli.errors import NnapiError, Problem, ProblemsFound, in_subgraph
+from nncli.errors import NnapiError, Problem, ProblemsFound
 from nncli.report.lines import Lines
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, NAME, Terminal
 from nncli.report.wording import listed
@@ -49,17 +49,7 @@ def show_problems(terminal: Terminal, problems: Sequence[Problem]) -> None:
     for first, *others in kinds[:MOST_PROBLEMS]:
         terminal.line_of((first.place, NAME), f": {first.message}", indent=2)
         if others:
-            places = listed(map(_short_place, others), most=5)
+            places = listed((other.short_place for other in others), most=5)
             terminal.line_of((f"also {places}", FAINT), indent=4)
         show_fix(terminal, first.fix, indent=4)
     terminal.rest(sum(map(len, kinds[MOST_PROBLEMS:])))
-
-
-def _short_place(problem: Problem) -> str:
-    if node := re.match(r"(subgraph \d+, )?node \d+", problem.place):  # of a file, not a model
-        return node[0]
-    if problem.operation is not None:
-        return in_subgraph(problem.subgraph, f"operation {problem.operation}")
-    if problem.operand is not None:
-        return in_subgraph(problem.subgraph, f"operand {problem.operand}")
-    return problem.place

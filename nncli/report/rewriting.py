@@ -9,13 +9,16 @@ from pathlib import Path
 from nncli.checking.difference import RunningDifference
 from nncli.graph.description import describe_tensor
 from nncli.model import TENSOR_INT64, Operand, level_name
-from nncli.report.messages import show_command, show_fix, show_problems
+from nncli.report.messages import MOST_PROBLEMS, show_command, show_fix, show_problems
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
 from nncli.report.wording import byte_size, counted, share, tallied, tensor_type
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange
+from nncli.rewrite.explaining import Unrewritten
 from nncli.rewrite.rule import Fidelity
 from nncli.rewrite.yolo_options import Head
+
+MOST_MISSES = 2  # for each operation
 
 
 def _typed(operand: Operand) -> str:
@@ -80,9 +83,7 @@ def show_raw_head_note() -> None:
     )
 
 
-def show_adaptation(
-    edges: Sequence[EdgeChange], adaptation: Adaptation, goal: str, fix: str
-) -> None:
+def show_adaptation(edges: Sequence[EdgeChange], adaptation: Adaptation, goal: str) -> None:
     terminal = Terminal()
     show_edges(terminal, edges)
     alike: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
@@ -106,7 +107,23 @@ def show_adaptation(
         operations = counted(len(adaptation.left), "operation")
         terminal.heading("Left", f"{operations} that {goal} refuses")
         show_problems(terminal, adaptation.left)
-        show_fix(terminal, fix)
+
+
+def show_unrewritten(operations: Sequence[Unrewritten], fix: str) -> None:
+    terminal = Terminal()
+    alike = defaultdict(list)
+    for each in operations:
+        nearest = (miss for miss in each.misses if miss.distance is each.misses[0].distance)
+        alike[each.place.type, each.reason, tuple(nearest)[:MOST_MISSES]].append(each.place)
+    if alike:
+        terminal.heading("Why no rewrite applies", "the nearest rules; --json lists all")
+    for (_, reason, misses), (first, *others) in list(alike.items())[:MOST_PROBLEMS]:
+        more = f" and {len(others):,} like it" if others else ""
+        terminal.line_of((str(first), NAME), more, reason and f": {reason}", indent=2)
+        for miss in misses:
+            terminal.line_of(miss.rule.name, (f": {miss.reason}", FAINT), indent=4)
+    terminal.rest(sum(map(len, list(alike.values())[MOST_PROBLEMS:])))
+    show_fix(terminal, fix)
 
 
 def show_written(target: Path, operations: int, level: int | None, *verdict: Piece) -> None:

@@ -94,8 +94,7 @@ def show_agreement(
     if failures:
         terminal.heading("Failed", counted(len(failures), "file"))
     for name, error in list(failures.items())[:MOST_LINES]:
-        message = error.message.rpartition(f"{name}: ")[2]
-        terminal.line_of((name, BAD), f": {message}", indent=2)
+        terminal.line_of((name, BAD), f": {error.message}", indent=2)
     terminal.rest(len(failures) - MOST_LINES)
 
 

@@ -27,6 +27,7 @@ class Adaptation:
     left: tuple[Problem, ...]  # the operations that the device still refuses, and why
     # How many would be left but for the file's format, if `adapt` was given `left_in`.
     fewest_refused: int | None = field(default=None, kw_only=True, repr=False)
+    search: Search | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @property
     def fidelity(self) -> Fidelity:
@@ -66,7 +67,7 @@ def adapt(
         if not best.left:
             break
     assert best is not None
-    return replace(best, fewest_refused=min(counts, default=None))
+    return replace(best, fewest_refused=min(counts, default=None), search=search)
 
 
 def _variants(model: Model, may_use_uint8: bool) -> Iterator[tuple[bool, bool]]:

@@ -10,6 +10,7 @@ from nncli.graph import Builder, Ref
 from nncli.graph.builder import RuleBroken
 from nncli.graph.extraction import COMPUTED
 from nncli.graph.steps import stepped_operands
+from nncli.graph.widening import standard_or_widened
 from nncli.model import (
     EXTRA_EXTENSION,
     Dims,
@@ -30,6 +31,10 @@ class Inexpressible(Exception):
     """An operation cannot be written in the form that was asked for. The message says why."""
 
 
+class NeedsSizes(Inexpressible):
+    """The cause is a rank or an extent that only a run tells."""
+
+
 # What building a replacement raises when the replacement does not fit the operation.
 DOES_NOT_FIT = (Inexpressible, RuleBroken, Unknown, Violation)
 
@@ -39,10 +44,15 @@ def require(condition: object, reason: str) -> None:
         raise Inexpressible(reason)
 
 
+def require_known(condition: object, what: str) -> None:
+    if not condition:
+        raise NeedsSizes(f"{what} is not known before a run")
+
+
 def dims_of(value: Ref | Operand) -> Dims:
     dims = (value.operand if isinstance(value, Ref) else value).dims
     if dims is None:
-        raise Inexpressible("a shape is not known before a run")
+        raise NeedsSizes("a shape is not known before a run")
     return dims
 
 
@@ -159,12 +169,8 @@ class _Widening(Builder):
     def add_many(
         self, type: str | ExtensionCode, /, *tensors: Any, **named: Any
     ) -> tuple[Ref, ...]:
-        try:
-            return super().add_many(type, *tensors, **named)
-        except RuleBroken as refusal:
-            if type not in extra.WIDENED or refusal.violation.rule != "type":
-                raise
-            return super().add_many(extra.WIDENED[str(type)], *tensors, **named)
+        named.setdefault("reason", "")  # the search compares refusals, so they must not vary
+        return standard_or_widened(super().add_many, type, *tensors, beyond=["type"], **named)
 
 
 def replacement(
@@ -173,8 +179,8 @@ def replacement(
     rule: Rule,
     stored: Mapping[int, Operand] | None = None,
     largest: Mapping[int, float] | None = None,
-) -> Replacement | None:
-    """What the rule makes of an operation; None if it does not fit.
+) -> Replacement:
+    """What the rule makes of an operation. Raises `Inexpressible` if it does not fit.
 
     `stored` describes the operands whose type or rank changes, and `largest` bounds the magnitude
     of integer operands.
@@ -210,9 +216,11 @@ def replacement(
         results = zip([built] if isinstance(built, Ref) else built, site.outputs, strict=True)
         fragment = builder.graph(*(_written(builder, *pair) for pair in results))
         # A rank that only a run tells could break a limit that the source operation did not have.
-        require(all(o.shape is not None for o in fragment.operands), "a rank is not known")
-    except DOES_NOT_FIT:
-        return None
+        require_known(all(o.shape is not None for o in fragment.operands), "a rank")
+    except Unknown as unknown:
+        raise NeedsSizes(str(unknown)) from None
+    except (RuleBroken, Violation) as broken:
+        raise Inexpressible(str(broken)) from None
     read = [i for i, ref in refs.items() if ref.operand.lifetime is Lifetime.SUBGRAPH_INPUT]
     return Replacement(fragment, read)
 

@@ -4,8 +4,10 @@ The search only asks the device yes or no, so it works for a feature level, a pr
 An operation is replaced only if the device takes all of the replacement.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
 from nncli.graph import validate
@@ -14,13 +16,23 @@ from nncli.ops import bind, extra
 from nncli.rewrite.bounds import Bounds, Ranges, magnitudes
 from nncli.rewrite.editing import Editor, map_graphs, with_shapes
 from nncli.rewrite.folding import at_any_size, fold, is_copy
-from nncli.rewrite.rule import Change, Fidelity, Replacement, Rule, is_float, replacement
+from nncli.rewrite.rule import (
+    Change,
+    Fidelity,
+    Inexpressible,
+    NeedsSizes,
+    Replacement,
+    Rule,
+    is_float,
+    replacement,
+)
 from nncli.rewrite.rules import RULES
 
 # Why a device refuses each operation of a graph; None for each that it takes.
 Support = Callable[[Graph], Sequence[str | None]]
 
 DEEPEST = 4  # the longest chain of rules, each applied to the result of the one before
+INEXACT = "it changes results, which --approximate allows"
 
 
 def level_support(level: int) -> Support:
@@ -60,10 +72,11 @@ def apply(
         seen = graph if model.source.sizes_folded else at_any_size(graph)
         editor, largest = Editor(graph), magnitudes(Ranges(seen).bounds())
         for operation, is_taken in zip(editor, taken, strict=True):
-            if is_taken and (made := replacement(seen, operation, rule, largest=largest)):
-                editor.splice(*made, operation)
-            else:
-                editor.keep(operation)
+            if is_taken:
+                with suppress(Inexpressible):
+                    editor.splice(*replacement(seen, operation, rule, largest=largest), operation)
+                    continue
+            editor.keep(operation)
         return editor.finish()
 
     changed = map_graphs(model, applied)
@@ -97,6 +110,33 @@ class _Path(NamedTuple):
     rules: tuple[str, ...] = ()
     refusals: frozenset[tuple[str, str | None]] = frozenset()  # (operation type, reason)
 
+    @classmethod
+    def start(cls, operation: Operation, refusal: str | None) -> "_Path":
+        return cls((), frozenset({(operation.type_name, refusal)} if refusal else ()))
+
+
+class Distance(IntEnum):
+    """How far a rule was from being applied."""
+
+    WORKS = 0  # but it was not allowed
+    REFUSED = 1  # the device refuses what it makes
+    NEEDS_SIZES = 2
+    DOES_NOT_FIT = 3
+
+
+class Miss(NamedTuple):
+    """A rule that was tried on an operation, and why it was not applied."""
+
+    rule: Rule
+    reason: str
+    distance: Distance
+
+
+class _StillRefused(Inexpressible):
+    def __init__(self, type: str, refusal: str | None) -> None:
+        super().__init__(f"it gives {type}, which is refused")
+        self.refusal = refusal
+
 
 @dataclass(frozen=True)
 class Search:
@@ -126,7 +166,7 @@ class Search:
     ) -> Replacement | None:
         """An exact replacement if there is one, and only otherwise an approximate one."""
         # In new forms an operation may meet the same refusal, which further rules can then mend.
-        path = _Path((), frozenset(() if stored else {(operation.type_name, refusal)}))
+        path = _Path.start(operation, None if stored else refusal)
         found = self._by_rules(graph, operation, path, largest, stored)
         if found is None:
             return None
@@ -146,46 +186,85 @@ class Search:
         largest: Mapping[int, float],
         stored: Mapping[int, Operand] | None = None,
     ) -> tuple[Replacement, list[Change]] | None:
-        if not operation.is_declared:
-            return None
         best: tuple[Replacement, list[Change]] | None = None
-        for rule in RULES:
+        for rule in _rules_for(operation, bool(stored)):
             is_allowed = self.approximate or rule.fidelity is not Fidelity.APPROXIMATE
-            if not (is_allowed and rule.takes(operation.type)) or rule.name in path.rules:
-                continue
-            if stored and not rule.takes_new_forms:
+            if not is_allowed or rule.name in path.rules:
                 continue
             # Where a chain of rules needed an approximate one, see whether that is enough alone.
             if best and (rule.name, Fidelity.APPROXIMATE) not in (s[:2] for s in best[1][1:]):
                 continue
-            if made := replacement(graph, operation, rule, stored, largest):
-                steps = [rule.change(graph, operation)]
-                further = path._replace(rules=(*path.rules, rule.name))
-                bounds = [largest.get(index) for index in made.inputs]
-                whole = self._rewrite_fragment(fold(made.fragment, []), further, steps, bounds)
-                if whole and (best is None or len(steps) < len(best[1])):
-                    best = made._replace(fragment=whole), steps
+            with suppress(Inexpressible):  # `misses` tells why
+                found = self._by_rule(rule, graph, operation, path, largest, stored)
+                if best is None or len(found[1]) < len(best[1]):
+                    best = found
         return best
+
+    def _by_rule(
+        self,
+        rule: Rule,
+        graph: Graph,
+        operation: Operation,
+        path: _Path,
+        largest: Mapping[int, float],
+        stored: Mapping[int, Operand] | None,
+    ) -> tuple[Replacement, list[Change]]:
+        made = replacement(graph, operation, rule, stored, largest)
+        steps = [rule.change(graph, operation)]
+        further = path._replace(rules=(*path.rules, rule.name))
+        bounds = [largest.get(index) for index in made.inputs]
+        whole = self._rewrite_fragment(fold(made.fragment, []), further, steps, bounds)
+        return made._replace(fragment=whole), steps
+
+    def misses(
+        self,
+        graph: Graph,
+        operation: Operation,
+        refusal: str,
+        largest: Mapping[int, float],
+        stored: Mapping[int, Operand],
+        otherwise: str,
+    ) -> Iterator[Miss]:
+        """Why each rule leaves the operation. `otherwise` is the reason of one that would work."""
+        path = _Path.start(operation, None if stored else refusal)
+        loosest = replace(self, approximate=True)
+        for rule in _rules_for(operation, bool(stored)):
+            try:
+                _, steps = loosest._by_rule(rule, graph, operation, path, largest, stored)
+            except _StillRefused as still:
+                why = " for the same reason" if still.refusal == refusal else f": {still.refusal}"
+                yield Miss(rule, f"{still}{why}", Distance.REFUSED)
+            except NeedsSizes as reason:
+                yield Miss(rule, str(reason), Distance.NEEDS_SIZES)
+            except Inexpressible as reason:
+                yield Miss(rule, str(reason), Distance.DOES_NOT_FIT)
+            else:
+                is_exact = all(step.fidelity is not Fidelity.APPROXIMATE for step in steps)
+                is_allowed = is_exact or self.approximate
+                yield Miss(rule, otherwise if is_allowed else INEXACT, Distance.WORKS)
 
     def taken(self, fragment: Graph, changes: list[Change]) -> Graph | None:
         """A small graph as operations that the device takes; None if any would be left."""
         steps: list[Change] = []
-        whole = self._rewrite_fragment(fragment, _Path(), steps, [None] * len(fragment.inputs))
-        changes += steps if whole else []
+        try:
+            whole = self._rewrite_fragment(fragment, _Path(), steps, [None] * len(fragment.inputs))
+        except _StillRefused:
+            return None
+        changes += steps
         return whole
 
     def _rewrite_fragment(
         self, fragment: Graph, path: _Path, steps: list[Change], bounds: Sequence[float | None]
-    ) -> Graph | None:
-        """Rewrites a rule's result until the device takes all of it; None if that fails."""
+    ) -> Graph:
+        """Rewrites a rule's result until the device takes all of it, or raises `_StillRefused`."""
         (first, *others), answers = fragment.operations, self.support(fragment)
         if not others and first.type == "CAST" and is_copy(bind(fragment, first)):
             return fragment  # int64 has become int32 on both sides, so folding will drop it
         pairs = zip(fragment.operations, answers, strict=True)
-        refusals = {(operation.type_name, answer) for operation, answer in pairs if answer}
         # Meeting the same refusal again means that the rules so far have not helped with it.
-        if refusals and (len(path.rules) >= DEEPEST or refusals & path.refusals):
-            return None
+        for refusal in ((operation.type_name, answer) for operation, answer in pairs if answer):
+            if len(path.rules) >= DEEPEST or refusal in path.refusals:
+                raise _StillRefused(*refusal)
         given = zip(fragment.inputs, bounds, strict=True)
         known = {index: Bounds(-n, n) for index, n in given if n is not None}
         largest = magnitudes(Ranges(fragment).bounds(known))
@@ -198,5 +277,11 @@ class Search:
                 editor.splice(*found[0], operation)
                 steps += found[1]
             else:
-                return None
+                raise _StillRefused(operation.type_name, answer)
         return editor.finish()
+
+
+def _rules_for(operation: Operation, in_new_forms: bool) -> Iterator[Rule]:
+    for rule in RULES if operation.is_declared else ():
+        if rule.takes(operation.type) and (rule.takes_new_forms or not in_new_forms):
+            yield rule

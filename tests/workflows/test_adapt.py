@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.ops.arguments import F32, I32
+from nncli.ops.arguments import F32, I32, Q8
 from nncli.rewrite import search
 from nncli.rewrite.rules import movement
 from tests import ROOT
@@ -107,3 +107,40 @@ def test_saving_as_tflite_warns_if_that_undoes_the_work(tmp_path):
 def test_mistakes(options, message):
     with pytest.raises(nncli.NnapiError, match=message):
         nncli.adapt(reversing(), **options)
+
+
+def reasons_for(builder, y, **goal):
+    (left,) = nncli.adapt(builder.model(y), **goal).unrewritten
+    return left, {miss.rule.id: (miss.distance, miss.reason) for miss in left.misses}
+
+
+def test_a_rule_that_is_not_applied_says_why():
+    builder = nncli.Builder()
+    x = builder.input("x", F32, (1, 4))
+    left, tried = reasons_for(builder, builder.add("ELU", x, alpha=1.0), feature_level=1)
+    assert (left.place.type, left.reason) == ("ELU", "")
+    distance, reason = tried["elu_as_exponential"]
+    assert distance is search.Distance.REFUSED and "feature level 3" in reason
+
+
+def test_a_rule_that_needs_sizes_comes_before_those_that_do_not_fit():
+    builder = nncli.Builder()
+    x = builder.input("x", F32, (None, None))
+    left, tried = reasons_for(builder, builder.add("REVERSE", x, axes=[0]), feature_level=2)
+    assert left.misses[0].rule.id == "reverse_as_slice"
+    assert tried["reverse_as_slice"][0] is search.Distance.NEEDS_SIZES
+    assert tried["integers_as_floats"][0] is search.Distance.DOES_NOT_FIT
+
+
+def test_a_rule_that_only_approximate_allows_comes_first():
+    builder = nncli.Builder()
+    y = builder.add("HARD_SWISH", builder.input("x", Q8, (1, 2, 2, 1), 0.05, 128))
+    left, _ = reasons_for(builder, y, feature_level=1)
+    assert left.misses[0][1:] == (search.INEXACT, search.Distance.WORKS)
+
+
+def test_an_operation_without_rules_says_so():
+    builder = nncli.Builder()
+    y = builder.add("SIN", builder.input("x", F32, (4,)))
+    left, tried = reasons_for(builder, y, feature_level=1)
+    assert left.reason and not tried

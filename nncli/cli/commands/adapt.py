@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -25,6 +25,7 @@ from nncli.report import rewriting as report
 from nncli.report.strict_json import print_json
 from nncli.report.terminal import Terminal
 from nncli.report.wording import counted
+from nncli.rewrite.explaining import Unrewritten
 from nncli.rewrite.rule import Change, Fidelity
 from nncli.rewrite.yolo_options import MIN_SCORE, YoloOptions
 from nncli.tensors.labels import LabelFile
@@ -200,9 +201,8 @@ def adapt_command(
 
 
 def _show(adapted: Adapted, trial: TrialInputs) -> None:
-    report.show_adaptation(
-        adapted.interface_changes, adapted, adapted.goal.name, completed(adapted.fix)
-    )
+    report.show_adaptation(adapted.interface_changes, adapted, adapted.goal.name)
+    report.show_unrewritten(adapted.unrewritten, completed(adapted.fix))
     if adapted.head:
         report.show_decoding(adapted.head)
     if adapted.runs:
@@ -220,6 +220,7 @@ def _data(adapted: Adapted, source: Path, target: Path) -> dict[str, object]:
         "exact": adapted.exact,
         "complete": adapted.complete,
         "left": adapted.left,
+        "unrewritten": list(map(_unrewritten_data, adapted.unrewritten)),
         "fix": completed(adapted.fix),
         "runs": adapted.runs,
         "outputs": list(map(difference_data, adapted.outputs)),
@@ -227,6 +228,11 @@ def _data(adapted: Adapted, source: Path, target: Path) -> dict[str, object]:
         "operations": adapted.operations,
         "feature_level": adapted.feature_level,
     }
+
+
+def _unrewritten_data(each: Unrewritten) -> dict[str, object]:
+    tried = [{"rewrite": m.rule.name, "rule": m.rule.id, "reason": m.reason} for m in each.misses]
+    return asdict(each.place) | {"reason": each.reason, "tried": tried}
 
 
 def _change_data(change: Change) -> dict[str, object]:

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -133,18 +134,19 @@ def compile_command(
       ./example tensors/input0_*.bin result.bin
       nncli run MODEL -i photo.jpg --expect result.bin
     """
+    passes: AbstractContextManager[None] = nullcontext()
     if print_passes:
         from nncli.report.passes import printing_passes
 
-        click.get_current_context().with_resource(printing_passes())
-        compiler = replace(compiler, cache=False)
+        passes, compiler = printing_passes(), replace(compiler, cache=False)
     if library.target:
         if devices or client:
             option = "--device" if devices else "--client"
             raise click.UsageError(f"{option} does not go with --target: a library uses the CPU")
         model = loader.load(path)
         try:
-            _write_library(path, model, library, compiler.max_memory, as_json)
+            with passes:
+                _write_library(path, model, library, compiler.max_memory, as_json)
         except ProblemsFound as error:
             if any(each.rule == "compilable" and not each.fix for each in error.problems):
                 error.fix = error.fix or instead_of_library(path, model)
@@ -152,7 +154,8 @@ def compile_command(
         return
     loader, devices = clients.as_client(client, loader, devices, compiler)
     model, delegated = clients.load_for_report(loader, path)
-    compiled = compiler.compile(model, devices)
+    with passes:
+        compiled = compiler.compile(model, devices)
     compiled.planner.validation.issue_warnings()
     summary = summarize(compiled.planner, compiled)
     advice = advise(path, compiled.planner, summary, loader, delegated)

@@ -11,13 +11,12 @@ from onnx import TensorProto, helper
 
 from nncli import limits
 from nncli.convert import importing
-from nncli.convert.importing import Inexpressible, lacks_int64, source_tensor
+from nncli.convert.importing import Inexpressible, source_tensor
 from nncli.convert.onnx import extension, layout
 from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.measuring import INT32, NO_INT64, Measurer
 from nncli.convert.onnx.source import (
     BYTES,
-    FIX_SIZES,
     FLOATS,
     OLDEST_OPSET,
     PLAIN_INTEGERS,
@@ -27,6 +26,7 @@ from nncli.convert.onnx.source import (
 )
 from nncli.convert.onnx.symbols import erased
 from nncli.graph import Builder, Ref
+from nncli.graph.widening import lacks_int64, standard_or_widened
 from nncli.model import (
     TENSOR_INT64,
     Array,
@@ -43,6 +43,7 @@ from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 MAX_RANK = 4  # of TRANSPOSE and RESHAPE
 BOOL8 = OperandType.TENSOR_BOOL8
+FIX_SIZES = "--input-shape fixes dynamic sizes"
 
 
 class GraphWriter:
@@ -209,7 +210,7 @@ class GraphWriter:
         named = {"name": self.name} | {key: computed(given) for key, given in named.items()}
         if not isinstance(type, str):
             named.setdefault("reason", f"NNAPI has no {STANDARD.declaration(type).name}")
-        return importing.add_many_or_widen(self.builder, type, *map(computed, tensors), **named)
+        return standard_or_widened(self.builder.add_many, type, *map(computed, tensors), **named)
 
     def reshape(self, ref: Ref, shape: Sequence[int | None]) -> Ref:
         shape = tuple(shape) or (1,)

@@ -7,23 +7,26 @@ from functools import partial
 from onnx import GraphProto, TensorProto
 
 from nncli.convert import importing
-from nncli.convert.importing import Inexpressible, natively_or, reporting_bugs
+from nncli.convert.importing import Inexpressible, reporting_bugs
 from nncli.convert.onnx import control_flow, expansion, extension
 from nncli.convert.onnx.analysis import Analysis
 from nncli.convert.onnx.fusion import as_quantized
-from nncli.convert.onnx.graph_writer import GraphWriter, as_int32, require_standard
+from nncli.convert.onnx.graph_writer import FIX_SIZES, GraphWriter, as_int32, require_standard
 from nncli.convert.onnx.lowerings import LOWERINGS
 from nncli.convert.onnx.lowerings.shaping import widen
 from nncli.convert.onnx.magnitudes import fits_int32, mark_magnitudes
 from nncli.convert.onnx.protos import node_numbers
 from nncli.convert.onnx.quantized import assign_quantization
 from nncli.convert.onnx.registry import Lowering, Trait
-from nncli.convert.onnx.source import BYTES, FIX_SIZES, PLAIN_INTEGERS, Node, OnnxValue
+from nncli.convert.onnx.source import BYTES, PLAIN_INTEGERS, Node, OnnxValue
 from nncli.errors import BadData
 from nncli.graph import Ref
 from nncli.model import Graph, Operand
 from nncli.model.extents import Undecided
 from nncli.rewrite.editing import pruned
+from nncli.rewrite.rule import DOES_NOT_FIT, NeedsSizes
+
+Refuse = Callable[[Exception], None]
 
 UPGRADED_OPSET = 13
 REDUCTIONS_DEFINED_SINCE = 18  # the opset from which ReduceL2 and its like have functions
@@ -64,12 +67,12 @@ class Importer:
         graph = self._finish(outputs, [output.name for output in proto.output])
         return _with_numbered_outputs(pruned(graph)), outputs
 
-    def _extend(self, node: Node, reason: str) -> None:
-        if not self._has_open_inputs or any(value.sized_by_data for value in node.reads):
-            reason = reason.removesuffix(f"; {FIX_SIZES}")  # that would not help
-        self._g.extend(node, reason)
+    def _extend(self, node: Node, refusal: Exception) -> None:
+        may_fix = self._has_open_inputs and not any(value.sized_by_data for value in node.reads)
+        advice = f"; {FIX_SIZES}" if may_fix and isinstance(refusal, NeedsSizes) else ""
+        self._g.extend(node, f"{refusal}{advice}")
 
-    def _lower(self, node: Node, refuse: Callable[[str], None]) -> None:
+    def _lower(self, node: Node, refuse: Refuse) -> None:
         """Tries the quantized form, then the node as it stands, and then calls `refuse`."""
         if self._g.is_absorbed(node) or all(map(self._g.is_empty, node.writes)):
             return
@@ -80,17 +83,16 @@ class Importer:
         else:
             plainly()
 
-    def _attempt(self, native: Callable[[], None], otherwise: Callable[[str], None]) -> None:
-        def recorded() -> None:
-            try:
-                with self._g.attempt():
-                    native()
-            except BadData as error:
-                raise Inexpressible(error.message) from error
-            except Undecided as error:
-                raise Inexpressible(f"it must know a size before the run; {FIX_SIZES}") from error
-
-        natively_or(self._g.builder, recorded, otherwise)
+    def _attempt(self, native: Callable[[], None], otherwise: Refuse) -> None:
+        try:
+            with self._g.builder.attempt(), self._g.attempt():
+                native()
+            return
+        except (*DOES_NOT_FIT, BadData) as error:
+            refusal = error
+        except Undecided:
+            refusal = NeedsSizes("it must know a size before the run")
+        otherwise(refusal)
 
     def _quantized(self, node: Node, lowering: Lowering) -> None:
         if node.opsets[""] < lowering.since:
@@ -139,8 +141,9 @@ class Importer:
         """Lowers the body in the node's place, if all of it becomes standard operations."""
         g = self._g
 
-        def refuse(inner: Node, reason: str) -> None:
-            raise Inexpressible(refusal.format(op=inner.op, reason=reason))
+        def refuse(inner: Node, reason: Exception) -> None:
+            kind = NeedsSizes if isinstance(reason, NeedsSizes) else Inexpressible
+            raise kind(refusal.format(op=inner.op, reason=reason))
 
         for inner_proto in body.graph.node:
             inner_proto.name = node.name

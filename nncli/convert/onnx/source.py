@@ -17,12 +17,12 @@ from nncli.model import Array, Dims, Shape, format_shape
 from nncli.model.extents import is_fixed
 from nncli.ops.numerics.activation import Activation
 from nncli.rewrite.evaluating import MOST_SYMBOLIC_ELEMENTS
+from nncli.rewrite.rule import NeedsSizes
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 BYTES = (TensorProto.UINT8, TensorProto.INT8)
 WHOLE_NUMBERS = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
-FIX_SIZES = "--input-shape fixes dynamic sizes"
 
 
 class Malformed(Inexpressible):
@@ -113,9 +113,9 @@ class OnnxValue:
 
     def extent(self, axis: int) -> int:
         if not is_fixed(self.sizes[self.axis(axis)]):
-            raise Inexpressible(
+            raise NeedsSizes(
                 f'"{self.name}" is {format_shape(self.shape)}, '
-                f"but extent {axis % self.rank} must be known; {FIX_SIZES}"
+                f"but extent {axis % self.rank} must be known"
             )
         return self.sizes[axis]
 
@@ -258,8 +258,8 @@ def describe_node(proto: NodeProto) -> str:
 
 def constant_of(value: OnnxValue, role: str) -> Array:
     if value.constant is None:
-        hint = "" if value.symbolic is None else f"; {FIX_SIZES}"
-        raise Inexpressible(f"{role} is not known until run time{hint}")
+        refusal = Inexpressible if value.symbolic is None else NeedsSizes
+        raise refusal(f"{role} is not known until run time")
     return value.constant
 
 

@@ -16,6 +16,7 @@ from nncli.graph.validation import require_level, require_model
 from nncli.model import Model
 from nncli.rewrite.adapting import Adaptation
 from nncli.rewrite.edges import EdgeChange, PixelModel, cut, edge_changes
+from nncli.rewrite.explaining import Unrewritten, explain
 from nncli.rewrite.resizing import at_default_size, opened, validate
 from nncli.rewrite.rule import Change, Fidelity
 from nncli.rewrite.yolo_options import Head, YoloOptions
@@ -39,6 +40,7 @@ class Adapted(Adaptation):
 
     goal: Goal = field(repr=False)
     fix: str  # what to try about the operations that are left
+    unrewritten: Sequence[Unrewritten]  # why no rewrite replaced them
     interface_changes: Sequence[EdgeChange]
     runs: int  # on which the difference was measured; 0 if it cannot be
     outputs: Sequence[RunningDifference]
@@ -180,12 +182,14 @@ def carry_out(
         comparison, runs = measure(baseline, pixels, adaptation.model, inputs, reading, compiler)
     written = as_written(adaptation.model, request.ending)
     warn_of_lost_dynamic_range(baseline, written)
+    search = adaptation.search
     adapted = Adapted(
         adaptation.model,
         adaptation.changes,
         adaptation.left,
         goal=goal,
         fix=fix_for(prepared, adaptation, goal, request.approximate),
+        unrewritten=list(explain(adaptation.model, search)) if search and adaptation.left else [],
         interface_changes=edge_changes(model, _sized_as(written, adaptation.model)),
         runs=comparison.runs if comparison else 0,
         outputs=comparison.outputs if comparison else [],

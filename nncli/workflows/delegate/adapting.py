@@ -10,7 +10,7 @@ from nncli.convert.importing import as_result
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.exporter import versions, writer
 from nncli.convert.tflite.importer.reader import Reader
-from nncli.errors import NnapiError, NnapiWarning, Problem
+from nncli.errors import NnapiError, NnapiWarning, NodeProblem, Problem
 from nncli.files import PathLike
 from nncli.graph import Extractor
 from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, constant
@@ -57,7 +57,7 @@ def adapt_for_delegate(model: Model, phone: Phone, approximate: bool) -> Adaptat
     best = replace(best, changes=apart + best.changes)
     for simplify, changes in ((_weight_only, (WEIGHT_ONLY,)), (_with_plain_edges, ())):
         if best.left and len(left := left_in(simpler := simplify(best.model))) < len(best.left):
-            best = Adaptation(simpler, best.changes + changes, left)
+            best = replace(best, model=simpler, changes=best.changes + changes, left=left)
     return best
 
 
@@ -171,6 +171,6 @@ def problems_of(prediction: Prediction) -> tuple[Problem, ...]:
     )
     culprit = prediction.failure and prediction.failure.node
     return tuple(
-        Problem(str(node), "supported", reason, subgraph=node.subgraph, operation=node.number)
+        NodeProblem(str(node), "supported", reason, subgraph=node.subgraph, operation=node.number)
         for node, reason in sorted([*left, *wrong], key=lambda finding: finding.node is not culprit)
     )

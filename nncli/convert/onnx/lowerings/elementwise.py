@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from nncli.convert.importing import Inexpressible, lacks_int64, require
+from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.folding import widens_weights
 from nncli.convert.onnx.fusion import (
     activation_of,
@@ -33,6 +33,7 @@ from nncli.convert.onnx.lowerings.shaping import (
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, FLOATS, Node, OnnxValue
 from nncli.graph import Ref
+from nncli.graph.widening import lacks_int64
 from nncli.model import ExtensionCode, constant
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX

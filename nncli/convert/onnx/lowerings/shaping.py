@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nncli import limits
-from nncli.convert.importing import Inexpressible, lacks_int64
+from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import (
     MAX_RANK,
@@ -19,6 +19,7 @@ from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.source import PLAIN_INTEGERS, Node, OnnxValue
 from nncli.graph import Ref
+from nncli.graph.widening import lacks_int64
 from nncli.model import OperandType
 from nncli.model.extents import is_fixed
 from nncli.ops import extra

@@ -19,7 +19,7 @@ from nncli.model import TENSOR_INT64, ExtensionCode, Graph, Lifetime, Operand, O
 from nncli.ops import STANDARD, Op, Unknown, Violation, extra
 from nncli.rewrite.dynamic_range import without_quantized_inputs
 from nncli.rewrite.fitting import Fitter
-from nncli.rewrite.rule import Rule, replacement
+from nncli.rewrite.rule import NeedsSizes, Rule, replacement
 from nncli.rewrite.rules import low_bit
 from nncli.rewrite.sizing import related
 
@@ -41,6 +41,7 @@ class Translation:
     keeps_originals: bool = False
     replaced: dict[Graph, set[int]] = field(default_factory=dict)  # operations, by such operators
     assembly: Assembly = field(default_factory=Assembly)
+    needs_sizes: bool = field(default=False, init=False)  # an open extent caused a refusal
     refusals: dict[Graph, dict[int, str]] = field(default_factory=dict)  # by operation
     builders: list[SubgraphBuilder] = field(default_factory=list)  # the main graph's first
     _numbers: dict[tuple[Graph, int], int] = field(default_factory=dict)
@@ -88,6 +89,7 @@ class Translation:
                     write_original(builder, matches[index])
             except (BadData, Inexpressible, Unknown, Violation) as refusal:
                 self.refusals.setdefault(graph, {})[index] = str(refusal)
+                self.needs_sizes |= isinstance(refusal, NeedsSizes | Unknown)
         builder.subgraph.outputs = edges(graph.outputs) + inputs[len(inputs) - unchanged :]
         if not self.keeps_originals:
             protect_shared_tensors(self.assembly, builder.subgraph)
@@ -116,8 +118,6 @@ class Translation:
 
     def _spell_out(self, builder: SubgraphBuilder, operation: Operation) -> None:
         made = replacement(builder.graph, operation, SPELLED_OUT[operation.type])
-        if made is None:
-            raise Inexpressible(f"nncli cannot write {operation.type_name} of this shape as TFLite")
         inner = SubgraphBuilder(self.assembly, made.fragment, builder.number)
         for own, outer in zip(made.fragment.inputs, made.inputs, strict=True):
             inner.share(own, builder.tensor_of(outer))

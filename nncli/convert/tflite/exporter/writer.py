@@ -1,6 +1,5 @@
 """Writing a model as a TFLite file, with what its source carried."""
 
-import re
 from collections.abc import Mapping
 from typing import BinaryIO
 
@@ -18,8 +17,6 @@ from nncli.ops import extra
 from nncli.rewrite.editing import with_main
 from nncli.rewrite.resizing import at_default_size, opened
 from nncli.rewrite.sizing import with_sizes
-
-ABOUT_SIZES = re.compile("--input-shape|not known")
 
 
 def write(
@@ -89,7 +86,7 @@ def _translation(model: Model) -> Translation:
     ]
     if problems:
         is_unshaped = any(operand.dims is None for operand in model.inputs.values())
-        may_help = is_unshaped and any(ABOUT_SIZES.search(each.message) for each in problems)
+        may_help = is_unshaped and translation.needs_sizes
         fix = "give the inputs' unknown extents with --input-shape" if may_help else ""
         raise ProblemsFound("these operations cannot be written as TFLite", fix, problems)
     return translation

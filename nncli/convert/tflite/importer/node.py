@@ -351,10 +351,7 @@ class Node:
         if not self.extra_reason:
             require(isinstance(type, str), f"NNAPI has no operation {self.builtin}")
             return self.builder.add(type, *inputs, name=self.name, **named)
-        if any(isinstance(x, Ref) and x.operand.type == TENSOR_INT64 for x in inputs):
-            type = extra.WIDENED.get(str(type), type)
-        if isinstance(type, ExtensionCode):
-            named["reason"] = self.extra_reason
+        named["reason"] = self.extra_reason
         return add_or_widen(self.builder, type, *inputs, name=self.name, **named)
 
     def add_for_sizes(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:

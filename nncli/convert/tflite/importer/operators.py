@@ -40,7 +40,7 @@ def import_operator(scope: Scope, number: int, operator: Table, lowering: Loweri
                     scope.load(index)
             natively_or(scope.builder, lambda: lowering(node, number), partial(_carry, node))
     except BadData as error:
-        if not error.message.startswith("node "):  # the innermost one is enough
+        if not error.places:  # the innermost node is enough
             error.locate(f"node {number} {node.builtin}" + f' "{node.name}"' * bool(node.name))
         raise
 

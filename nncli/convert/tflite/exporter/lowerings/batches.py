@@ -6,7 +6,7 @@ TFLite keeps the state in variables, which LiteRT cannot resize safely.
 from collections.abc import Sequence
 from functools import partial
 
-from nncli.convert.importing import as_result, require
+from nncli.convert.importing import as_result
 from nncli.convert.tflite.exporter.emitter import Emitter, shaped
 from nncli.convert.tflite.exporter.lowerings.loops import counted_loop
 from nncli.convert.tflite.exporter.subgraph import TensorRef
@@ -14,6 +14,7 @@ from nncli.convert.tflite.format.counterparts import is_state
 from nncli.graph import Builder, Ref
 from nncli.model import Operand, Shape
 from nncli.ops import Op, Value
+from nncli.rewrite.rule import require_known
 
 
 def has_open_batch(op: Op) -> bool:
@@ -29,7 +30,7 @@ def for_each_of_batch(emitter: Emitter, op: Op) -> list[TensorRef | None]:
     dims = emitter.dims(emitter.stored(op.x))
     carried = []
     for y in used:
-        require((y.shape or [None])[-1], f"the width of {y.name} is not known before a run")
+        require_known((y.shape or [None])[-1], f"the width of {y.name}")
         wanted = [n or dims[axis] for axis, n in enumerate(_with_batch(op, y, 1) or ())]
         zeros = emitter.broadcast(emitter.filled(0, emitter.result(y)), wanted)
         carried.append(emitter.cast(zeros, y.type))

@@ -10,6 +10,7 @@ from nncli.convert.tflite.exporter.subgraph import TensorRef
 from nncli.model import Operand, OperandType, tensor
 from nncli.ops import Op
 from nncli.ops.arguments import F16, Q8
+from nncli.rewrite.rule import require_known
 
 # Those whose parameters follow x as tensors.
 TENSOR_PARAMETERS = {
@@ -74,7 +75,7 @@ def squeeze(emitter: Emitter, op: Op) -> TensorRef:
     x = emitter.read(op.x)
     if op.y.operand.dims:
         return emitter.reshape(x, op.y.dims)
-    require(op.axes, "the rank of its result is not known")
+    require_known(op.axes, "the rank of its result")
     if len(op.axes) < op.x.rank <= XNNPACK_AXES:
         return emitter.as_counterpart(x, squeezeDims=op.axes)
     return _without_axes(emitter, x, list(map(op.x.axis, op.axes)))

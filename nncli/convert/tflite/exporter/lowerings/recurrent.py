@@ -22,6 +22,7 @@ from nncli.ops import Op, Value
 from nncli.ops.arguments import Q8_SIGNED, Q16_SYMM
 from nncli.ops.common.gates import GATES
 from nncli.ops.common.recurrence import BACKWARD, SIDES
+from nncli.rewrite.rule import require_known
 
 Inputs = dict[str, TensorRef | None]  # by NNAPI's name for each
 # The weights for a bidirectional layer's second input, by the name of those for its first.
@@ -31,7 +32,7 @@ AUX_WEIGHTS = {"weights": "aux_weights", **{f"input_to_{g}": f"aux_to_{g}" for g
 def _variable(emitter: Emitter, state: Value) -> TensorRef:
     """A variable that starts each run with the value of `state`."""
     given = emitter.read(state)
-    require(given.operand.dims, f"the shape of {state.name} is not known before a run")
+    require_known(given.operand.dims, f"the shape of {state.name}")
     if emitter.op.name == "SVDF":
         given = _shifted(emitter, given, later=True)
     variable = emitter.emit("CAST", given)

@@ -95,8 +95,11 @@ def mismatch(
     if not count:
         return None
     worst = tuple(map(int, np.unravel_index((error - allowed).argmax(), error.shape)))
+    differing = int(np.count_nonzero(error))
+    beyond = f", {count:,} of them beyond the tolerance" if count < differing else ""
     return Mismatch(
-        f"{count} of {expected.size} elements differ; the worst, {format_shape(worst)}, is "
+        f"{differing:,} of {expected.size:,} elements differ{beyond}; "
+        f"the worst, {format_shape(worst)}, is "
         f"{actual[worst]!s}, but {expected[worst]!s} ± {allowed[worst]:.3g} was expected",
         worst,
         float(expected[worst]),

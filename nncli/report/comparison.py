@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from nncli.checking.comparison import Cause, Comparison, Divergence, Flag, Judgement, Row
+from nncli.checking.difference import POOR_SQNR
 from nncli.devices.reference import REFERENCE
 from nncli.errors import shortened
 from nncli.model import node_note
@@ -76,7 +77,8 @@ def _show_operations(terminal: Terminal, comparison: Comparison) -> None:
 
     in_steps = any(d.in_steps for row in comparison.rows for d in _measured(row))
     units = "quantized errors in steps, " if in_steps else ""
-    terminal.heading("Operations", f"{units}SQNR in dB, ! beyond the tolerance")
+    untested = ", - on the reference" * any(group[0].is_untested for group in shown)
+    terminal.heading("Operations", f"{units}SQNR in dB, ! beyond the tolerance{untested}")
     terminal.table(
         [">#", "type", ">own max", ">mean", ">SQNR", ">accum. max", ">mean", ">SQNR"],
         map(_table_row, shown),
@@ -86,7 +88,8 @@ def _show_operations(terminal: Terminal, comparison: Comparison) -> None:
 
 def _grouped(rows: Sequence[Row]) -> Iterator[list[Row]]:
     """Groups consecutive identical results into one table row. Every other result stays alone."""
-    for (is_identical, _), run in groupby(rows, lambda row: (_is_identical(row), row.subgraph)):
+    runs = groupby(rows, lambda row: (_is_identical(row), row.is_untested, row.subgraph))
+    for (is_identical, *_), run in runs:
         if is_identical:
             yield list(run)
         else:
@@ -98,10 +101,12 @@ def _table_row(group: list[Row]) -> list[Piece]:
     number = f"{first.subgraph}:{first.index}" if first.subgraph else str(first.index)
     kind: Piece = first.type.rpartition(":")[2]
     if last.index != first.index:
-        number, kind = f"{number}-{last.index}", ("identical", FAINT)
+        number += f"-{last.index}"
+        kind = "on the reference" if first.is_untested else "identical", FAINT
     else:
         number += node_note(first.index, first.source_node)
-    return [number, kind, *_cells(first.own), *_cells(first.accumulated)]
+    own: list[Piece] = [("-", FAINT), "", ""] if first.is_untested else _cells(first.own)
+    return [number, kind, *own, *_cells(first.accumulated)]
 
 
 def _cells(difference: Judgement | None) -> list[Piece]:
@@ -170,7 +175,7 @@ def _show_verdict(terminal: Lines, comparison: Comparison) -> None:
         if message:
             terminal.line_of((heading, BAD), f": {message}")
     if comparison.first_divergence:
-        _show_divergence(terminal, comparison.first_divergence, comparison.rows)
+        _show_divergence(terminal, comparison.first_divergence, comparison)
     elif comparison.passed:
         _show_pass(terminal, comparison)
     elif not any(faults.values()):
@@ -198,8 +203,8 @@ def _show_pass(terminal: Lines, comparison: Comparison) -> None:
         terminal.line_of((remark, FAINT), indent=2)
 
 
-def _show_divergence(terminal: Lines, divergence: Divergence, rows: Sequence[Row]) -> None:
-    row = divergence.operation
+def _show_divergence(terminal: Lines, divergence: Divergence, comparison: Comparison) -> None:
+    row, rows = divergence.operation, comparison.rows
     device = f" on {row.device}" if row.device else ""
     terminal.line_of(("First divergence", BAD), ": ", (str(row), HEADING), device)
     terminal.line_of(_explanation(divergence), indent=2)
@@ -209,15 +214,18 @@ def _show_divergence(terminal: Lines, divergence: Divergence, rows: Sequence[Row
     tensor = "" if seen_at.tensor == seen_at.name else f'"{shortened(seen_at.tensor)}": '
     terminal.line_of(tensor, divergence.mismatch.message, indent=2)
     if divergence.cause is Cause.ACCUMULATED:
-        show_fix(
-            terminal,
-            "if such rounding is acceptable, set a looser bound such as --min-sqnr 30",
-            indent=2,
-        )
+        show_fix(terminal, _looser_bound(comparison.least_sqnr), indent=2)
     drifted = next((r for r in rows if r.accumulated and r.accumulated.mismatch), row)
     if not row.subgraph and drifted.index < row.index:
         remark = f"Smaller errors add up beyond the tolerance earlier, at {drifted}."
         terminal.line_of((remark, FAINT), indent=2)
+
+
+def _looser_bound(sqnr: float) -> str:
+    if not 0 <= sqnr < math.inf:
+        return ""
+    error = "an error of a third of the signal or more" if sqnr < POOR_SQNR else "such rounding"
+    return f"if {error} is acceptable, make --min-sqnr {math.floor(sqnr)} the only bound"
 
 
 def _explanation(divergence: Divergence) -> str:

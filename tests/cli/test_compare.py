@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -25,6 +26,28 @@ def spoil(path, steps=9):
 
 def against(capture, *more, model=DIGITS, status=0):
     return cli_json("compare", model, "--against", capture, *more, status=status)
+
+
+def test_the_suggested_minimum_sqnr_is_the_highest_that_passes(tmp_path):
+    b = Builder()
+    x = b.input("x", F32, [256])
+    for _ in range(12):
+        x = b.add("MUL", x, [1.0123])
+    arguments = "compare", saved(b.model(x, relaxed=True), tmp_path), "-d", GPU
+    report = cli(*arguments, "--atol", 0, "--rtol", 0.0015, status=1).stdout
+    bound = int(re.search(r"--min-sqnr (\d+)", report)[1])
+    cli(*arguments, "--min-sqnr", bound)
+    cli(*arguments, "--min-sqnr", bound + 1, status=1)
+
+
+def test_the_table_does_not_call_the_references_own_results_identical(tmp_path):
+    b = Builder()
+    x = b.add("ABS", b.add("NEG", b.input("x", F32, [64])))
+    model = saved(b.model(b.add("TANH", x), relaxed=True), tmp_path)
+    profile = tmp_path / "tanh.toml"
+    profile.write_text(GPU.read_text("utf-8").replace('"all"', '["TANH"]'))
+    report = words(cli("compare", model, "-d", profile, "-d", "nnapi-reference").stdout)
+    assert "0-1 on the reference -" in report
 
 
 def test_inputs_are_random_and_seeded(tmp_path):

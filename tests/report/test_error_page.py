@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from nncli import limits
 from tests.cli.harness import cli, cli_json, words
-from tests.cli.models import DIGITS, LOOP, REFERENCE, SAMPLES, chain, saved
+from tests.cli.models import DIGITS, LOOP, NPU, REFERENCE, SAMPLES, chain, saved
 from tests.cli.test_two_models import three_layers
 
 GPU = SAMPLES / "profiles" / "toy-gpu.toml"
@@ -70,6 +71,28 @@ def test_operations_inside_a_loop_are_plotted(tmp_path):
     page = Page(tmp_path, LOOP, "-i", "n=5", "-d", "feature-level-4")
     assert page.own_heights() == [page.height_of("identical")] * len(page.result["operations"])
     assert "subgraph 2, operation 1 ADD" in page.text
+
+
+def test_long_names_stand_whole(tmp_path):
+    name = "feature_extractor/" * 5 + "block_7/Relu6"
+    page = Page(tmp_path, saved(chain("TANH", name=name), tmp_path), "-d", "feature-level-4")
+    assert name in "".join(page.body.find(".//tbody/tr").itertext())
+
+
+def test_what_the_device_never_ran_is_not_called_identical(tmp_path):
+    page = Page(tmp_path, DIGITS, "-d", NPU, "-d", REFERENCE)
+    on_device = [row["device"] != REFERENCE for row in page.result["operations"]]
+    assert [row[1].text == "identical" for row in page.body.find(".//tbody")] == on_device
+    assert len(page.own_heights()) == sum(on_device) == 4
+
+
+def test_the_largest_own_error_is_marked_though_the_device_passes(tmp_path):
+    model = replace(chain("ABS", "TANH", "NEG", "ABS", shape=(1, 64)), relaxed=True)
+    page = Page(tmp_path, saved(model, tmp_path), "-d", GPU)
+    worst = np.argmin([float(row["own"]["sqnr_db"]) for row in page.result["operations"]])
+    assert f"largest own error: operation {worst}" in page.labels
+    marked = [row.get("id") for row in page.body.iterfind(".//tbody/tr") if row.findall(".//mark")]
+    assert marked == [f"row{worst}"]
 
 
 def test_text_from_a_model_stays_text(tmp_path):

@@ -17,6 +17,7 @@ import pytest
 import nncli
 from nncli import OperandType, limits
 from nncli.model import ExtensionCode, readable_type
+from nncli.ops import extra
 from nncli.report.page.layout import Point, lay_out
 from tests.cli.harness import cli, cli_json, words
 from tests.cli.models import DIGITS, LOOP, NPU, REFERENCE, SAMPLES, broken, chain, saved
@@ -78,6 +79,44 @@ def test_subgraphs_are_drawn_with_their_own_refusals(tmp_path):
     assert page.cards["g1-op0"]["objections"][0]["reason"] == "it has no LESS"
     assert [graph["callers"] for graph in page.data["graphs"]] == [[], ["g0-op0"], ["g0-op0"]]
     assert page.texts.count("↑ run by 0 WHILE") == 2
+
+
+def with_extra_operations(folder):
+    builder = nncli.Builder()
+    y = builder.add("RELU", builder.input("x", OperandType.TENSOR_FLOAT32, [4]))
+    return saved(builder.model(builder.add("ADD", builder.add(extra.ERF, y), y)), folder)
+
+
+def with_onnx_operators(folder):
+    parser = pytest.importorskip("onnx.parser")
+    source = """<ir_version: 9, opset_import: ["" : 17]>
+        g (float[N] x, bool c) => (float[M] y) {
+            r = If(c) <then_branch = a () => (float[N] p) { p = Erf(x) },
+                       else_branch = b () => (float[N] q) { q = Neg(x) }>
+            y = Unique(r)
+        }"""
+    (folder / "m.onnx").write_bytes(parser.parse_model(source).SerializeToString())
+    return folder / "m.onnx"
+
+
+@pytest.mark.parametrize("model", [with_extra_operations, with_onnx_operators, lambda _: LOOP])
+def test_each_drawn_edge_has_a_link_at_both_ends(tmp_path, model):
+    page = page_of(model(tmp_path), tmp_path, REFERENCE)
+    drawn = {(a["data-from"], a["data-to"]) for _, a in page.tags if "data-from" in a}
+
+    def linked(side):
+        ports = ((id, port) for id, card in page.cards.items() for port in card[side])
+        return {(id, end) for id, port in ports for end in port["links"] if end in page.cards}
+
+    assert len(drawn) > 3
+    assert linked("outputs") == drawn == {(end, id) for id, end in linked("inputs")}
+
+
+def test_the_branches_of_an_onnx_if_are_drawn_and_its_card_leads_to_them(tmp_path):
+    page = page_of(with_onnx_operators(tmp_path), tmp_path, REFERENCE)
+    titles = {card["title"] for id, card in page.cards.items() if not id.startswith("g0")}
+    assert titles >= {"nncli.extra:ERF", "NEG"}
+    assert {a.get("data-goto") for _, a in page.tags} >= {"g1", "g2"}
 
 
 def interleaved(folder):
@@ -223,7 +262,7 @@ const point = (target, type, x) => target.dispatchEvent(
 
 $("#search").value = "#700";
 $("#search").dispatchEvent(new Event("input"));
-$("#search").dispatchEvent(new KeyboardEvent("keydown", { key: "Enter" }));
+$("#search").dispatchEvent(new KeyboardEvent("keydown", { key: "Enter", bubbles: true }));
 seen.found = $("#details h2").textContent;
 seen.inSight = place().top > 0 && place().bottom < innerHeight;
 seen.legible = document.querySelectorAll(".legible").length;
@@ -231,13 +270,13 @@ seen.legible = document.querySelectorAll(".legible").length;
 const before = place();
 point($("#canvas"), "pointerdown", 10);
 point($("#canvas"), "pointermove", 60);
-point($("#canvas"), "pointerup", 60);
+point($("#canvas"), "click", 60);
 seen.dragged = Math.round(place().x - before.x);
 $("#zoom-in").click();
 seen.zoomed = place().width / before.width;
 
 point($("#g0-op701"), "pointerdown", 0);
-point($("#g0-op701"), "pointerup", 0);
+point($("#g0-op701"), "click", 0);
 seen.clicked = $("#details").textContent;
 $("#fit").click();
 seen.fits = $("#world").getBoundingClientRect().height <= $("#canvas").clientHeight;
@@ -257,6 +296,7 @@ def visit(page, script):
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update"]
     flags += [f"--user-data-dir={page.path.parent / 'profile'}", "--window-size=1200,800"]
+    flags.append("--virtual-time-budget=5000")  # for a script that waits
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags.append("--no-sandbox")
     command = [chromium, *flags, "--dump-dom", page.path.as_uri()]
@@ -312,3 +352,75 @@ def test_the_sidebar_keeps_its_place_and_the_search_steps_both_ways(tmp_path):
     assert seen["counts"] == [f"{count} matches" for count in (31, 0, 31, 15, 15, 15)]
     assert seen["steps"] == [f"{position} of 15" for position in (15, 1, 2, 1, 15)]
     assert seen["after"] == ["canvas", 0]
+
+
+WANDERING = """
+const seen = {};
+const $ = (selector) => document.querySelector(selector);
+const title = () => $("#details h2")?.textContent;
+const place = () => $("#world").getAttribute("transform");
+const send = (target, type, detail) =>
+  target.dispatchEvent(new PointerEvent(type, { bubbles: true, pointerId: 1, detail }));
+const click = (target, count = 1) => {
+  send(target, "pointerdown");
+  target.focus();
+  send(target, "click", count);
+};
+const enter = () => {
+  const key = new KeyboardEvent("keydown", { key: "Enter", bubbles: true });
+  document.activeElement.dispatchEvent(key);
+  return $("#count").value;
+};
+const type = (text) => {
+  $("#search").value = text;
+  $("#search").dispatchEvent(new Event("input"));
+  return $("#count").value;
+};
+
+click($("#fit"));
+const fitted = place();
+const flags = [...document.querySelectorAll(".flag")].filter((flag) => {
+  const { x, y } = flag.getBoundingClientRect();
+  return [-3, 3].every((dx) => document.elementFromPoint(x + dx, y)?.matches(".flag"));
+});
+seen.marks = [$("#g0-op0").getBoundingClientRect().width < 20, flags.length];
+
+click($("#g0-op50"));
+click($("#g0-op51"), 2);
+seen.doubleClicked = title();
+
+seen.refusals = ["toy-npu", "toy", "toy-npu-slow", "nnapi-reference"].map((name) =>
+  type(`refused by ${name}`));
+type("TANH");
+seen.steps = ["#g0-op3", "#matches li:nth-child(7) button", "#zoom-in"].map((target) => {
+  click($(target));
+  return enter();
+});
+
+const back = () => new Promise((resolve) => {
+  addEventListener("popstate", () => resolve(title() ?? place() === fitted), { once: true });
+  history.back();
+});
+(async () => {
+  seen.back = [await back(), await back()];
+  document.body.textContent = JSON.stringify(seen);
+})();
+"""
+
+
+def test_marks_double_clicks_enter_and_back(tmp_path):
+    b = nncli.Builder()
+    x = b.input("x", OperandType.TENSOR_QUANT8_ASYMM, [1, 4], 1 / 128, 128)
+    for _ in range(60):
+        x = b.add("TANH", b.add("RELU", x))
+    slow = tmp_path / "slow.toml"  # it would lose anyway, so its refusals are not drawn
+    profile = Path(NPU).read_text("utf-8").replace('"toy-npu"', '"toy-npu-slow"')
+    slow.write_text(re.sub(r"(?m)\b(time = )[\d.]+", r"\g<1>9.0", profile))
+    page = page_of(saved(b.model(x), tmp_path), tmp_path, NPU, slow, REFERENCE)
+    assert visit(page, WANDERING) == {
+        "marks": [True, 60],
+        "doubleClicked": "50 RELU",
+        "refusals": [f"{count} matches" for count in (60, 60, 60, 0)],
+        "steps": [f"{position} of 60" for position in (1, 8, 9)],
+        "back": ["3 TANH", True],
+    }

@@ -1,5 +1,6 @@
 """What a comparison finds."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,6 +8,7 @@ from enum import StrEnum
 from nncli.checking.comparison.flags import Flag
 from nncli.checking.judge import Judgement
 from nncli.checking.tolerance import Mismatch
+from nncli.devices.reference import REFERENCE
 from nncli.model import Place
 
 NO_SINGLE_ANSWER = "no result has a single right answer"
@@ -25,6 +27,11 @@ class Row(Place):
     iteration: int | None = None
     # In a partial capture: how many earlier operations' errors `own` includes.
     uncaptured: int = 0
+
+    @property
+    def is_untested(self) -> bool:
+        """Whether the reference computed both sides, so that having no own error shows nothing."""
+        return self.device == REFERENCE and not (self.own and self.own.differing)
 
 
 class Cause(StrEnum):
@@ -61,6 +68,13 @@ class Comparison:
         outputs_pass = not any(output.mismatch for output in self.outputs.values())
         faults = self.first_divergence, self.failure, self.broken_promise, self.unchecked
         return outputs_pass and not any(faults)
+
+    @property
+    def least_sqnr(self) -> float:
+        """The highest minimum SQNR that the outputs and each operation's own error would meet."""
+        judged = [*self.outputs.values(), *(row.own or row.accumulated for row in self.rows)]
+        sqnrs = (each.sqnr for each in judged if each and not each.no_single_answer)
+        return min(sqnrs, default=math.inf)
 
 
 def first_own_error(rows: Iterable[Row]) -> Divergence | None:

@@ -30,7 +30,8 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
     """Convert the model SOURCE to TARGET, by their file endings.
 
     It reads .nnm, .json, .tflite and .onnx, and writes .nnm, .json and .tflite. An operation that
-    NNAPI lacks becomes an extension operation, and is listed with the reason.
+    NNAPI lacks becomes an extension operation, and is listed with the reason. LiteRT rounds
+    quantized results a little differently; `nncli compare TARGET -d litert-cpu` measures that.
     """
     model = loader.load(source)
     validation = validate(model)

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from nncli.graph import Validation
 from nncli.graph.description import describe_tensor, multiply_accumulates
-from nncli.model import Graph, Operand, OperandType, Operation, format_shape, readable_type
+from nncli.model import (
+    Graph,
+    Operand,
+    OperandType,
+    Operation,
+    format_shape,
+    readable_type,
+    short_type,
+)
 from nncli.ops import Violation, bind
 from nncli.ops.arguments import Argument, Choice
 from nncli.report.page.placement import CardRefusal, Placed, Placements
@@ -39,6 +47,7 @@ class Card:
     facts: list[str] = field(default_factory=list)
     inputs: list[CardOperand] = field(default_factory=list)
     outputs: list[CardOperand] = field(default_factory=list)
+    branches: list[str] = field(default_factory=list)  # the ids of the panels that it runs
 
 
 @dataclass(frozen=True)
@@ -113,16 +122,15 @@ class _Cards:
         ]
         if len(operation.outputs) > 1:
             summary.append(f"and {len(operation.outputs) - 1:,} more")
-        summary += [f"→ {_title(g, self._numbers[g])}" for g in graph.branches(operation)[:2]]
         facts = [f"Not a standard operation: {operation.reason}"] if operation.reason else []
         if self._valid and (products := multiply_accumulates(graph, operation)):
             facts.append(f"{magnitude(products)} multiply-accumulates")
         inputs = list(map(self._read, _arguments(graph, operation), operation.inputs))
-        if operation.is_imported_extension:
+        if operation.is_imported_extension and not operation.is_declared:
             del inputs[:1]  # the source model's node, serialized, is no input to a user
         return Card(
             self._id("op", index),
-            operation.type_name,
+            short_type(operation.type_name, with_format=True),
             operation.name,
             summary,
             index,
@@ -130,6 +138,7 @@ class _Cards:
             facts,
             inputs,
             [self._written(str(n), result) for n, result in enumerate(operation.outputs)],
+            [f"g{self._numbers[branch]}" for branch in graph.branches(operation)[:2]],
         )
 
     def _read(self, argument: Argument | None, index: int) -> CardOperand:

@@ -3,6 +3,7 @@
 import html
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from nncli.errors import shortened
 from nncli.report.lines import escape
@@ -14,7 +15,6 @@ from nncli.report.page.placement import CardRefusal
 COLUMNS = 36
 CARD_WIDTH = 256
 INSET = 9
-FLAG_WIDTH = 40  # the width of the mark on a refused card, shown when its text is too small to read
 BAND = 24  # the height of the title
 LINE = 15
 REASON_LINES = 3
@@ -22,6 +22,14 @@ MOST_OBJECTIONS = 2
 PADDING = 24  # inside a panel
 PANEL_TITLE = 34
 PANEL_GAP = 24
+
+
+class _Line(NamedTuple):
+    """A line of a card, below its title."""
+
+    words: str
+    style: str = ""  # its CSS class
+    link: str = ""  # the id that a click on it goes to
 
 
 def text(string: str) -> str:
@@ -33,8 +41,9 @@ def draw(panels: Sequence[Panel], colours: Mapping[str, str]) -> Iterator[str]:
     """`colours` has each device's CSS class."""
     left = top = 0.0
     titles = {card.id: _title(card) for panel in panels for card in panel.cards}
+    titles |= {panel.id: panel.title for panel in panels}
     for panel in panels:
-        lines = {card.id: _lines(card) for card in panel.cards}
+        lines = {card.id: _lines(card, titles) for card in panel.cards}
         sizes = {card: Point(CARD_WIDTH, _height(len(found))) for card, found in lines.items()}
         layout = lay_out(sizes, panel.edges)
         width = max(layout.size.x, CARD_WIDTH) + 2 * PADDING
@@ -45,13 +54,15 @@ def draw(panels: Sequence[Panel], colours: Mapping[str, str]) -> Iterator[str]:
         yield f'<text class="caption" x="{PADDING}" y="{PADDING + 3}">{_cut(panel.title)}</text>'
         for caller in panel.callers[:1]:
             yield (
-                f'<text class="caller" data-goto="{caller}" x="{PADDING}" y="{PADDING + 3 + LINE}">'
+                f'<text class="jump" data-goto="{caller}" x="{PADDING}" y="{PADDING + 3 + LINE}">'
                 f"↑ run by {_cut(titles[caller])}</text>"
             )
         yield f'<g transform="translate({PADDING} {PADDING + PANEL_TITLE})">'
         yield from (_edge(edge, layout, sizes) for edge in panel.edges)
         for card in panel.cards:
             yield _card(card, lines[card.id], layout.corners[card.id], colours.get(card.device, ""))
+        # These come last, so that no card covers one.
+        yield from (_flag(card, layout.corners[card.id]) for card in panel.cards if _shown(card))
         yield "</g></g>"
         if panel is panels[0]:
             left = width + PANEL_GAP
@@ -75,39 +86,45 @@ def _shown(card: Card) -> list[CardRefusal]:
     return [objection for objection in card.objections if objection.is_drawn]
 
 
-def _lines(card: Card) -> list[tuple[str, str]]:
-    """Each line below the title, with its CSS class."""
-    lines = [("name", card.name)] if card.name and card.index is not None else []
-    lines += [("", line) for line in card.summary]
+def _lines(card: Card, titles: Mapping[str, str]) -> list[_Line]:
+    lines = [_Line(card.name, "name")] if card.name and card.index is not None else []
+    lines += map(_Line, card.summary)
+    lines += [_Line(f"→ {titles[branch]}", "jump", branch) for branch in card.branches]
     if card.device:
-        lines.append(("device", f"partition {card.partition} on {card.device}"))
+        lines.append(_Line(f"partition {card.partition} on {card.device}", "device"))
     for objection in _shown(card)[:MOST_OBJECTIONS]:
         reason = escape(f"✕ {objection.source}: {objection.reason}")
         wrapped = textwrap.wrap(reason, COLUMNS, max_lines=REASON_LINES, placeholder=" …")
-        lines += [("refusal", line) for line in wrapped]
+        lines += [_Line(line, "refusal") for line in wrapped]
     if (rest := len(_shown(card)) - MOST_OBJECTIONS) > 0:
-        lines.append(("refusal", f"✕ and {rest} more"))
+        lines.append(_Line(f"✕ and {rest} more", "refusal"))
     return lines
 
 
-def _card(card: Card, lines: list[tuple[str, str]], corner: Point, colour: str) -> str:
+def _card(card: Card, lines: list[_Line], corner: Point, colour: str) -> str:
     is_edge = card.index is None
     classes = f"card {colour}{' terminal' * is_edge}{' refused' * bool(_shown(card))}"
     size = f'width="{CARD_WIDTH}" height="{_height(len(lines))}"'
-    body = "".join(
-        f'<text class="{style}" x="{INSET}" y="{BAND + LINE * row}">{_cut(line)}</text>'
-        for row, (style, line) in enumerate(lines, 1)
-    )
+    body = "".join(_line(line, BAND + LINE * row) for row, line in enumerate(lines, 1))
     title = _cut(_title(card), COLUMNS - 3)
-    flag = f'<rect class="flag" width="{FLAG_WIDTH}" height="{_height(len(lines))}"/>'
     # The inner <svg> clips characters that are wider than their column.
     return (
         f'<g class="{classes}" transform="translate({corner.x:.1f} {corner.y:.1f})">'
         f'<rect class="body" {size}/><rect class="band" width="{CARD_WIDTH}" height="{BAND}"/>'
-        f'<svg {size}><text class="title" x="{INSET}" y="16">{title}</text>'
-        f"{body}</svg>{flag * bool(_shown(card))}"
+        f'<svg {size}><text class="title" x="{INSET}" y="16">{title}</text>{body}</svg>'
         f'<rect id="{card.id}" class="outline" {size}/></g>'
     )
+
+
+def _line(line: _Line, y: int) -> str:
+    link = line.link and f' data-goto="{line.link}"'
+    return f'<text class="{line.style}"{link} x="{INSET}" y="{y}">{_cut(line.words)}</text>'
+
+
+def _flag(card: Card, corner: Point) -> str:
+    """The mark beside a refused card, for when its text is too small to read."""
+    place = f"M{corner.x:.1f} {corner.y:.1f}v{2 * BAND}"
+    return f'<path class="flag" data-goto="{card.id}" d="{place}"/>'
 
 
 def _edge(edge: Edge, layout: Layout, sizes: Mapping[str, Point]) -> str:

@@ -1,7 +1,7 @@
 """An SVG chart of each operation's own and accumulated error, in execution order."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from nncli.checking.comparison import Judgement, Row
 from nncli.checking.comparison.models import SharedTensor
@@ -9,17 +9,26 @@ from nncli.report.page.drawing import text
 
 Measured = Row | SharedTensor
 
-WIDTH, HEIGHT = 1000, 400
+WIDTH, HEIGHT = 1000, 416
 LEFT, RIGHT = 80, 990
 # An SQNR that is not finite has no place on the scale, so it goes in a band above or below it.
-UNBOUNDED_Y, TOP, BOTTOM, IDENTICAL_Y = 56, 80, 316, 340
+UNBOUNDED_Y, TOP, BOTTOM, IDENTICAL_Y = 72, 96, 332, 356
 BAND = 20
 MOST_TICKS = 10
+MARK_Y, MARK_LINE = 39, 16  # each mark's label has a line of its own
 
 
 def number_of(result: Measured) -> str:
     """The operation's index, after that of its subgraph if it is in one."""
     return f"{result.subgraph}:{result.index}" if result.subgraph else str(result.index)
+
+
+def is_untested(result: Measured) -> bool:
+    return isinstance(result, Row) and result.is_untested
+
+
+def own_text(result: Measured) -> str:
+    return "ran on the reference" if is_untested(result) else sqnr_text(result.own)
 
 
 def sqnr_text(difference: Judgement | None) -> str:
@@ -28,14 +37,15 @@ def sqnr_text(difference: Judgement | None) -> str:
     return f"{difference.sqnr:.1f} dB" if difference.differing else "identical"
 
 
-def draw_chart(results: Sequence[Measured], marked: Measured | None, mark: str) -> str:
-    """Draws a vertical line, labelled `mark`, at the `marked` result."""
+def draw_chart(results: Sequence[Measured], marks: Mapping[str, int]) -> str:
+    """`marks` has a label for up to two positions, each of which gets a vertical line."""
     if not results:
         return "<p>No operation's result was compared, so there is nothing to plot.</p>"
     chart = _Chart(results)
     shapes = [*chart.axes(), *chart.legend(), *chart.points()]
-    if marked:
-        shapes += chart.marker(results.index(marked), f"{mark}: operation {number_of(marked)}")
+    for line, (mark, position) in enumerate(marks.items()):
+        label = f"{mark}: operation {number_of(results[position])}"
+        shapes += chart.marker(position, label, MARK_Y + MARK_LINE * line)
     start = f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" aria-label="The error of each operation">'
     return "\n".join([start, *shapes, *chart.links(), "</svg>"])
 
@@ -94,7 +104,7 @@ class _Chart:
         radius = round(min(3.0, max(1.2, self._column / 2)), 1)
         for position, result in enumerate(self._results):
             x = self._x(position)
-            if result.own:
+            if result.own and not is_untested(result):
                 y = self._y(result.own.sqnr)
                 yield f'<circle id="own{position}" class="own" cx="{x}" cy="{y}" r="{radius}"/>'
             for difference in (result.own, result.accumulated):
@@ -102,17 +112,18 @@ class _Chart:
                     y = self._y(difference.sqnr)
                     yield f'<circle class="failed" cx="{x}" cy="{y}" r="{radius + 2}"/>'
 
-    def marker(self, position: int, label: str) -> Iterator[str]:
+    def marker(self, position: int, label: str, y: int) -> Iterator[str]:
         x = self._x(position)
-        yield f'<line class="marker" x1="{x}" x2="{x}" y1="28" y2="{IDENTICAL_Y + BAND / 2}"/>'
+        top, bottom = y - 11, IDENTICAL_Y + BAND / 2
+        yield f'<line class="marker" x1="{x}" x2="{x}" y1="{top}" y2="{bottom}"/>'
         anchor, offset = ("start", 6) if x < WIDTH / 2 else ("end", -6)
-        yield _label(x + offset, 39, label, anchor, "marker")
+        yield _label(x + offset, y, label, anchor, "marker")
 
     def links(self) -> Iterator[str]:
         """An invisible column for each result, with a tooltip and a link to its row."""
         size = f'width="{self._column:.2f}" height="{IDENTICAL_Y - UNBOUNDED_Y + BAND}"'
         for position, result in enumerate(self._results):
-            errors = f"own: {sqnr_text(result.own)}; accumulated: {sqnr_text(result.accumulated)}"
+            errors = f"own: {own_text(result)}; accumulated: {sqnr_text(result.accumulated)}"
             corner = f'x="{LEFT + position * self._column:.2f}" y="{UNBOUNDED_Y - BAND / 2}"'
             tooltip = f"<title>{text(str(result))}\n{errors}</title>"
             yield f'<a href="#row{position}">{tooltip}<rect {corner} {size}/></a>'

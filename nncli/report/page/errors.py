@@ -1,6 +1,7 @@
 """The page of `nncli compare --html`: the verdict, a chart of the errors, and a table of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 
@@ -12,7 +13,7 @@ from nncli.report import two_models as models_report
 from nncli.report.lines import BAD, FAINT, GOOD, HEADING, Lines, Piece
 from nncli.report.page.document import asset
 from nncli.report.page.drawing import text
-from nncli.report.page.error_chart import Measured, draw_chart, sqnr_text
+from nncli.report.page.error_chart import Measured, draw_chart, own_text, sqnr_text
 
 _CSS_CLASSES = {BAD: "bad", GOOD: "good", FAINT: "faint", HEADING: "heading"}
 
@@ -38,10 +39,10 @@ def write_device_page(
     summary, remarks = _Paragraphs(), _Paragraphs()
     device_report.show_summary(summary, model, subject, seed, comparison)
     device_report.show_remarks(remarks, comparison)
-    first = comparison.first_divergence.operation if comparison.first_divergence else None
-    chart = draw_chart(comparison.rows, first, "first divergence")
+    rows, divergence = comparison.rows, comparison.first_divergence
+    marks = {"first divergence": rows.index(divergence.operation)} if divergence else {}
     units = "A quantized tensor's error is in steps of its scale. ! means beyond the tolerance."
-    _write(target, f"{model.name}: {subject}", summary, chart, remarks, units, comparison.rows)
+    _write(target, f"{model.name}: {subject}", summary, marks, remarks, units, rows)
 
 
 def write_two_models_page(
@@ -53,44 +54,51 @@ def write_two_models_page(
 ) -> None:
     summary = _Paragraphs()
     models_report.show_summary(summary, files, seed, found, passed)
-    worst = next(iter(models_report.largest_own_errors(found)), None)
-    chart = draw_chart(found.tensors, worst, "largest own error")
     title = f"{files[1].path.name} against {files[0].path.name}"
     units = f"Errors are in real values. Operations are numbered as in {files[1].path.name}."
-    _write(target, title, summary, chart, _Paragraphs(), units, found.tensors)
+    _write(target, title, summary, {}, _Paragraphs(), units, found.tensors)
 
 
 def _write(
     target: Path,
     title: str,
     summary: _Paragraphs,
-    chart: str,
+    marks: dict[str, int],
     remarks: _Paragraphs,
     units: str,
     results: Sequence[Measured],
 ) -> None:
+    own = {n: each.own.sqnr for n, each in enumerate(results) if each.own and each.own.differing}
+    if own:
+        marks = marks | {"largest own error": min(own, key=own.__getitem__)}
     page = Template(asset("errors.html")).substitute(
         title=text(title),
         theme=asset("theme.css"),
         summary=summary.html,
-        chart=chart,
+        chart=draw_chart(results, marks),
         remarks=remarks.html,
         units=text(units),
-        rows="\n".join(_table_rows(results)),
+        rows="\n".join(_table_rows(results, marks)),
     )
     with write_atomically(target) as file:
         file.write(page.encode())
 
 
-def _table_rows(results: Sequence[Measured]) -> Iterator[str]:
+def _table_rows(results: Sequence[Measured], marks: Mapping[str, int]) -> Iterator[str]:
     for position, result in enumerate(results):
+        # Names stand whole, as those of a converted model often differ only at their end.
         tensor = "" if result.tensor == result.name else f" writes {result.tensor}"
-        names = f'<td>{text(str(result))}<span class="faint">{text(tensor)}</span></td>'
-        yield f'<tr id="row{position}">{names}{_cells(result.own)}{_cells(result.accumulated)}</tr>'
+        tags = "".join(f" <mark>{mark}</mark>" for mark, at in marks.items() if at == position)
+        names = f'<div class="names faint">{text(result.name + tensor)}</div>'
+        yield (
+            f'<tr id="row{position}"><td>{text(str(replace(result, name="")))}{tags}{names}</td>'
+            f"{_cells(own_text(result), result.own)}"
+            f"{_cells(sqnr_text(result.accumulated), result.accumulated)}</tr>"
+        )
 
 
-def _cells(difference: Judgement | None) -> str:
+def _cells(sqnr: str, difference: Judgement | None) -> str:
     if difference is None or not difference.differing:
-        return f'<td class="faint">{sqnr_text(difference)}</td><td></td>'
+        return f'<td class="faint">{sqnr}</td><td></td>'
     start, mark = ('<td class="bad">', "! ") if difference.mismatch else ("<td>", "")
-    return f"{start}{sqnr_text(difference)}</td>{start}{mark}{difference.largest_error:.3g}</td>"
+    return f"{start}{sqnr}</td>{start}{mark}{difference.largest_error:.3g}</td>"

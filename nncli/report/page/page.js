@@ -9,6 +9,7 @@ const KEY_STEP = 80;
 const DRAG_THRESHOLD = 4;
 const MOST_LINKS = 12;
 const MOST_ROWS = 200;
+const CONTROLS = "button, summary";
 const HELP = "Click a card for its details. Drag or scroll to move, and Ctrl+scroll to zoom.";
 
 const byId = (id) => document.getElementById(id);
@@ -109,10 +110,14 @@ function graphOf(card) {
   return card.id.split("-")[0];
 }
 
-function link(id, text = label(id)) {
-  const button = make("button", "link", text);
-  button.addEventListener("click", () => goTo(id));
-  return button;
+// The first click of a double click may move things, so the second would hit something else.
+function onClick(element, action) {
+  element.addEventListener("click", (event) => event.detail < 2 && action());
+  return element;
+}
+
+function link(id) {
+  return onClick(make("button", "link", label(id)), () => goTo(id));
 }
 
 // Renders the first `most` items, and a button that shows the rest.
@@ -120,7 +125,7 @@ function expandable(items, render, most) {
   const rest = items.length - most;
   if (rest <= 0) return items.map(render);
   const button = make("button", "link more", `and ${rest} more`);
-  button.addEventListener("click", () =>
+  onClick(button, () =>
     button.replaceWith(...items.slice(most).map((item, n) => render(item, most + n))));
   return [...items.slice(0, most).map(render), button];
 }
@@ -129,11 +134,24 @@ function links(ids) {
   return make("div", "", expandable(ids, (id) => link(id), MOST_LINKS));
 }
 
-function goTo(id) {
+function show(id) {
   if (graphs.has(id)) return revealGraph(id);
   select(id);
   reveal(id);
 }
+
+// Each jump is an entry in the browser's history, so that Back returns from it.
+function goTo(id) {
+  history.replaceState({ view, selected }, "");
+  show(id);
+  history.pushState({ view, selected }, "");
+}
+
+addEventListener("popstate", ({ state }) => {
+  if (!state) return;
+  select(state.selected);
+  setView(state.view.x, state.view.y, state.view.scale);
+});
 
 function section(title, ...content) {
   return make("section", "", make("h3", "", title), ...content);
@@ -192,7 +210,10 @@ function markOnStrip(card) {
   byId("strip").children[card.partition - 1].append(marker);
 }
 
+let selected = null;
+
 function select(id) {
+  selected = id;
   for (const element of world.querySelectorAll(".selected")) element.classList.remove("selected");
   const help = () => section("Details", make("p", "faint", HELP));
   byId("details").replaceChildren(id ? details(cards.get(id)) : help());
@@ -215,16 +236,23 @@ const haystacks = model.cards.map((card) => {
   const tensors = [...card.outputs, ...weights].flatMap((port) => [port.name, port.description]);
   const refusals = card.objections.filter(({ matters }) => matters).flatMap(
     ({ source, reason, cause, fix }) =>
-      [`${source}: ${reason}`, `${source}: ${cause}`, `refused by ${source}`, fix]);
+      [`${source}: ${reason}`, `${source}: ${cause}`, fix]);
   const harmless = card.objections.map(({ reason }) => reason);
-  const branches = card.inputs.flatMap((port) => port.links).filter((id) => graphs.has(id));
-  const titles = [graphOf(card), ...branches].filter((id) => id !== "g0").map(label);
+  const titles = [graphOf(card), ...card.branches].filter((id) => id !== "g0").map(label);
   const parts = [label(card.id), card.name, placeOf(card), ...tensors, ...refusals, ...titles];
   return folded([...parts, ...harmless].join("\n"));
 });
 const shapes = haystacks.map((text) => (text.match(/\[[\d?,]+\]/g) ?? []).join(""));
 let matches = [];
 let current = -1;
+
+// By the device of that name or, while it is being typed, by those whose names start so.
+function refusedBy(name) {
+  const sources = operations.map((card) => card.objections.map(({ source }) => folded(source)));
+  const isWhole = sources.flat().includes(name) || [...colours.keys()].map(folded).includes(name);
+  const fits = (source) => (isWhole ? source === name : source.startsWith(name));
+  return operations.filter((_, n) => sources[n].some(fits));
+}
 
 function matchesOf(query) {
   const among = (texts, pattern) => model.cards.filter((_, n) => pattern.test(texts[n]));
@@ -236,6 +264,8 @@ function matchesOf(query) {
   }
   const partition = query.match(/^partition (\d+)$/);
   if (partition) return operations.filter((card) => card.partition === Number(partition[1]));
+  const refusal = query.match(/^refused by\s*(.*)$/);
+  if (refusal) return refusedBy(refusal[1]);
   const whole = model.cards.filter((_, n) => haystacks[n].includes(query));
   const words = query.split(/\s+/);
   const hasWords = (_, n) => words.every((word) => haystacks[n].includes(word));
@@ -252,8 +282,7 @@ function find() {
   for (const card of matches) byId(card.id).parentNode.classList.add("match");
   const row = (card, n) => {
     const name = card.index === null ? "" : card.name.slice(0, 60);
-    const button = make("button", "link", label(card.id));
-    button.addEventListener("click", () => goToMatch(n));
+    const button = onClick(make("button", "link", label(card.id)), () => goToMatch(n));
     return make("li", "", button, make("span", "faint", name));
   };
   const list = make("ul", "", expandable(matches, row, MOST_ROWS));
@@ -263,6 +292,8 @@ function find() {
 }
 
 function goToMatch(position) {
+  // Only the first step is a jump, so that one Back undoes the whole search.
+  (current < 0 ? goTo : show)(matches[position].id);
   current = position;
   byId("count").value = `${current + 1} of ${matches.length}`;
   const pane = byId("matches");
@@ -271,7 +302,6 @@ function goToMatch(position) {
   const row = pane.querySelectorAll("li")[current];
   row.classList.add("current");
   row.scrollIntoView({ block: "nearest" });
-  goTo(matches[current].id);
 }
 
 function nextMatch(step) {
@@ -334,28 +364,28 @@ function showOverview() {
 
 // Mouse and keyboard
 
-let drag = null;
+let drag = null; // the latest press
 
 canvas.addEventListener("pointerdown", (event) => {
   if (event.button !== 0) return;
   const card = event.target.closest(".card")?.querySelector(".outline").id;
   const link = event.target.dataset.goto;
-  drag = { x: event.clientX, y: event.clientY, card, link, moved: false };
+  drag = { x: event.clientX, y: event.clientY, card, link, moved: false, isHeld: true };
   canvas.setPointerCapture(event.pointerId);
 });
 canvas.addEventListener("pointermove", (event) => {
-  if (!drag) return;
+  if (!drag?.isHeld) return;
   const [dx, dy] = [event.clientX - drag.x, event.clientY - drag.y];
   if (!drag.moved && Math.hypot(dx, dy) < DRAG_THRESHOLD) return;
   Object.assign(drag, { x: event.clientX, y: event.clientY, moved: true });
   pan(dx, dy);
 });
-canvas.addEventListener("pointerup", () => {
+canvas.addEventListener("lostpointercapture", () => (drag.isHeld = false));
+onClick(canvas, () => {
   if (!drag || drag.moved) return;
   if (drag.link) goTo(drag.link);
   else (drag.card && view.scale < DISTANT_SCALE ? goTo : select)(drag.card);
 });
-canvas.addEventListener("lostpointercapture", () => (drag = null));
 canvas.addEventListener("wheel", (event) => {
   event.preventDefault();
   if (!event.ctrlKey && !event.metaKey) return pan(-event.deltaX, -event.deltaY);
@@ -369,8 +399,14 @@ byId("zoom-out").addEventListener("click", () => zoom(1 / ZOOM_STEP));
 byId("fit").addEventListener("click", fit);
 search.addEventListener("input", find);
 search.addEventListener("keydown", (event) => {
-  if (event.key === "Enter") nextMatch(event.shiftKey ? -1 : 1);
   if (event.key === "Escape") endSearch();
+});
+// Enter presses a control that has the focus, so only one reached by the keyboard may keep it.
+document.addEventListener("click", (event) => {
+  if (event.detail && event.target.closest(CONTROLS)) canvas.focus();
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && !event.target.closest(CONTROLS)) nextMatch(event.shiftKey ? -1 : 1);
 });
 
 addEventListener("resize", () => pan(0, 0));

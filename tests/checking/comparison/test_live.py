@@ -40,6 +40,7 @@ def test_the_measures_of_a_quantized_tensor_are_in_steps_about_its_zero_point():
     )
     assert found.sqnr == pytest.approx(10 * math.log10(25 / 5))
     assert (found.mismatch.index, found.mismatch.count) == ((1,), 1)
+    assert found.mismatch.message.startswith("2 of 4 elements differ, 1 of them beyond")
 
 
 def test_own_error_stays_with_its_operation_while_accumulated_error_travels_on():

@@ -10,9 +10,8 @@ from nncli.model import Graph, Model, OperandType, Operation, constant
 from nncli.ops import Op, bind, extra
 from nncli.ops.arguments import F32
 from nncli.ops.extra.low_bit import AT_RUN_TIME, Rounding
+from nncli.ops.families.convolution import Convolution
 from nncli.rewrite.editing import Editor, as_temporary, derived, map_graphs
-
-CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D", "TRANSPOSE_CONV_2D")
 
 
 def with_quantized_inputs(model: Model) -> Model:
@@ -78,7 +77,7 @@ def _rounded(graph: Graph) -> Graph:
 
 def _grouping_axes(op: Op) -> Iterator[int]:
     """A convolution's input has a scale for each image, and a matrix product's for each row."""
-    if op.name in CONVOLUTIONS:
+    if isinstance(op, Convolution):
         yield 1
     elif op.name == "BATCH_MATMUL" and not op.transpose_a:
         yield -1

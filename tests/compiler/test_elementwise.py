@@ -5,6 +5,7 @@ import nncli
 from nncli.compiler.ir.printer import formula_text
 from nncli.devices.jit.driver import JitDriver
 from nncli.model import constant, tensor
+from nncli.ops import extra
 from tests.compiler.harness import BOOL, F32, I32, S8, U8, Net, kinds, on_each_target
 
 BROADCASTS = [((2, 5, 37), (37,)), ((3, 1, 3), (4, 1)), ((1,), (70,)), ((9, 11, 3), (3,))]
@@ -162,6 +163,17 @@ def test_a_chain_of_functions_of_one_byte_is_one_table(target, type):
         target, net.add("QUANTIZE", real, output=net.result(0.01, other))
     ).program.steps
     assert formula_text(layer.epilogue).count("(") < 10
+    assert "look_up" in formula_text(layer.epilogue)
+
+
+@on_each_target
+def test_any_elementwise_operation_joins_a_table(target):
+    net = Net(U8)
+    real = net.add("DEQUANTIZE", every_value(net, (2, 128)))
+    is_low = net.add("LESS", real, [1.0])
+    chosen = net.add("SELECT", is_low, net.add("SIN", real), net.add(extra.GELU, real))
+    y = net.add("QUANTIZE", chosen, output=net.result(0.02))
+    (layer,) = net.check(target, y).program.steps
     assert "look_up" in formula_text(layer.epilogue)
 
 

@@ -31,6 +31,16 @@ def branch(name, **named):
     return b.graph(b.add(name, x, output=tensor(F32, [None, None]), **named))
 
 
+def test_extents_are_followed_through_any_operation_that_moves_them():
+    b = Builder()
+    shape = b.add(extra.SHAPE, b.input("x", F32, [None, 3]))
+    mirrored = b.add("MIRROR_PAD", shape, paddings=[[1, 1]], mode="REFLECT")
+    length = b.add(extra.GATHER_ND, mirrored, np.int32([[3]]))
+    graph = related(b.graph(b.add(extra.RANGE, length=length))).graph
+    (x,), (y,) = graph.select(graph.inputs), graph.select(graph.outputs)
+    assert x.shape[0] is not None and y.shape == x.shape[:1]
+
+
 def test_only_what_the_fixed_extents_decide_is_folded():
     b = Builder()
     x = b.input("x", F32, [None, None])

@@ -130,6 +130,7 @@ def test_ops_knows_the_extensions_of_named_devices():
     assert "did you mean CONV_2D?" in cli("ops", "conv2d", status=1).stderr
     data = cli_json("ops", "fibonacci", "--device", "sample-fibonacci")
     assert data["name"] == "com.example.fibonacci:FIBONACCI"
+    assert cli_json("ops", "GELU", "--device", "cpu-jit")["name"] == "nncli.extra:GELU"
 
 
 def test_an_input_shape_that_contradicts_a_fixed_one_is_refused():

@@ -6,7 +6,8 @@ from nncli.cli import options
 from nncli.cli.command import command
 from nncli.devices.discovery import open_device
 from nncli.errors import BadData, suggest
-from nncli.ops import standard_operations
+from nncli.ops import EXTRA, standard_operations
+from nncli.ops.catalog import extra_operations
 from nncli.ops.manual import OperationEntry, entry
 from nncli.report.operations import show_operation, show_operations
 from nncli.report.strict_json import print_json
@@ -42,7 +43,9 @@ def _extension_entries(devices: options.Devices) -> list[OperationEntry]:
     return [
         replace(entry(declaration), name=f"{name}:{declaration.name}")
         for name, extension in offered.items()
-        for declaration in extension.operations
+        for declaration in (
+            extra_operations().values() if name == EXTRA.name else extension.operations
+        )
     ]
 
 

@@ -24,7 +24,7 @@ def test_the_reference_equals_android_in_every_element(shared, every):
 
 
 # The rules by which nncli refuses models that Android runs, and how many of the recorded models
-# each refuses first. docs/conformance.md gives the reasons.
+# each refuses first. docs/arithmetic.md gives the reasons.
 STRICTER_RULES = {
     "range": 79,
     "same_quantization": 9,

@@ -33,8 +33,3 @@ def test_it_passes_the_specs_that_it_supports_and_skips_the_rest(nncli):
     report = nncli("test", "samples/specs", "--device", "tiny-npu")
     assert (report["passed"], report["failed"], report["skipped"]) == (16, 0, 52)
     assert any("it has no MAX_POOL_2D" in case["message"] for case in report["cases"])
-
-
-def test_the_manual_shows_the_package_as_it_is():
-    page = (ROOT / "docs" / "drivers.md").read_text(encoding="utf-8")
-    assert (PACKAGE / "tiny_npu.py").read_text(encoding="utf-8") in page

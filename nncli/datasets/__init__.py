@@ -1,4 +1,4 @@
-"""One model over a whole data set: outputs, a summary and accuracy. See docs/data-sets.md."""
+"""One model over a whole data set: outputs, a summary and accuracy. See docs/files.md."""
 
 from nncli.datasets.files import DataSet, find_files
 from nncli.datasets.inference import InferenceJob, shared_inputs

@@ -1,4 +1,4 @@
-"""Tensors in files: inputs, expected and saved outputs, and labels. See docs/tensor-files.md."""
+"""Tensors in files: inputs, expected and saved outputs, and labels. See docs/files.md."""
 
 from nncli.tensors.classes import ScoredClass, class_count, top_classes
 from nncli.tensors.formats import ENDINGS

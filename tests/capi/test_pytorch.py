@@ -1,4 +1,4 @@
-"""PyTorch's NNAPI client on the library. docs/c-library.md says how to run these."""
+"""PyTorch's NNAPI client on the library. docs/correctness.md says how to run these."""
 
 import json
 import os

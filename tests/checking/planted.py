@@ -1,4 +1,4 @@
-"""A driver with one planted fault at a time. docs/drivers.md tells which command catches which."""
+"""A driver with one planted fault at a time. test_planted.py says which check catches each."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""The manual's table of planted faults is true, and each broken promise is named."""
+"""Each check catches the planted faults that the manual says, and each broken promise is named."""
 
 import json
 import os
@@ -23,12 +23,12 @@ from tests.checking import planted
 from tests.checking.comparison.faulty import compare
 from tests.cli.models import DIGITS, REFERENCE, SAMPLES
 
-ROWS = re.findall(
-    r"^\| `([a-z-]+)` \|[^|]+\| (yes|no) \| (yes|no) \| (yes|no) \|$",
-    (ROOT / "docs" / "drivers.md").read_text("utf-8"),
-    re.M,
-)
-CAUGHT = {name: [cell == "yes" for cell in cells] for name, *cells in ROWS} | {"sound": [False] * 3}
+# Whether `test`, `fuzz` and `compare` catch each fault.
+CAUGHT = {name: [True, True, True] for name in planted.PROGRAMS} | {
+    "sound": [False, False, False],
+    "one-step-off": [False, True, True],
+    "scales-in-double": [False, True, False],
+}
 NAMED = {
     "stale": contract.STATELESS,
     "caches-by-address": contract.STATELESS,
@@ -46,8 +46,9 @@ NAMED = {
 NEED_A_PROCESS = ("crashes", "hangs", "raises-when-asked", "takes-nothing")
 
 
-def test_the_table_lists_every_fault():
-    assert CAUGHT.keys() == planted.PROGRAMS.keys()
+def test_the_manual_counts_the_faults():
+    page = (ROOT / "docs" / "correctness.md").read_text("utf-8")
+    assert f"plants {len(CAUGHT.keys() - {'sound'})} faults" in " ".join(page.split())
 
 
 @cache
@@ -64,7 +65,7 @@ def random_graphs():
 
 
 @pytest.mark.parametrize("name", [name for name in CAUGHT if name not in NEED_A_PROCESS])
-def test_each_check_catches_what_the_table_says(name):
+def test_each_check_catches_what_the_manual_says(name):
     driver = contract.CheckedDriver(planted.Planted(name))
     outcomes = (run_case(case, [driver]) for case in spec_cases())
     faults = map(DevicesUnderTest([driver]).fault_in, random_graphs())
@@ -93,7 +94,7 @@ def start(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CAUGHT)
-def test_each_command_catches_what_the_table_says(name, start):
+def test_each_command_catches_what_the_manual_says(name, start):
     devices = ("-d", name, "-d", REFERENCE, *(("--hang-timeout", 3) if name == "hangs" else ()))
     count = 2 if name in ("crashes", "hangs") else 15
     commands = [

@@ -9,7 +9,7 @@ from tests.compiler.campaign import ARM_SYSTEMS, faults_in_process, faults_under
 from tests.compiler.isas import FASTEST, TARGETS
 
 VECTORS_TAKEN = 7497
-"""As docs/cpu-jit.md says."""
+"""As docs/correctness.md says."""
 
 
 def spread_over_targets(all_cases):

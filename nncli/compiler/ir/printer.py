@@ -1,4 +1,4 @@
-"""A program as text, for people to read. docs/compiler.md has an example."""
+"""A program as text, for people to read. docs/compiler.md explains it."""
 
 from __future__ import annotations
 

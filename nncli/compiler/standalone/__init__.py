@@ -1,1 +1,1 @@
-"""Compiles a whole model to a static C library. See docs/leaving-nnapi.md."""
+"""Compiles a whole model to a static C library. See docs/shipping.md."""

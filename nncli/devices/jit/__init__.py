@@ -1,1 +1,1 @@
-"""`cpu-jit`: runs what the compiler makes of a graph, in this process. See docs/cpu-jit.md."""
+"""`cpu-jit`: runs what the compiler makes of a graph, in this process. See docs/compiler.md."""

@@ -1,6 +1,6 @@
 """The onnx package's node tests, run through nncli.
 
-python -m tests.convert.onnx.node_cases [--list OUTCOME]   prints the table in docs/onnx.md
+python -m tests.convert.onnx.node_cases [--list OUTCOME]   prints the table in docs/correctness.md
 """
 
 import argparse

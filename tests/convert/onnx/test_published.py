@@ -58,7 +58,7 @@ def test_no_node_test_gives_a_wrong_result(tmp_path, every, mode):
         for case in node_cases.cases()[::every]
     }
     assert not {name: detail for name, (outcome, detail) in results.items() if outcome == "wrong"}
-    # The shares stand in docs/onnx.md. A sample, or another version of onnx, may be a little lower.
+    # See docs/correctness.md. A sample, or another version of onnx, may be a little lower.
     outcomes = Counter(outcome for outcome, _ in results.values())
     native, declared = {"as published": (0.21, 0.4), "constant parameters": (0.35, 0.45)}.get(
         mode, (0.2, 0.4)

@@ -239,12 +239,12 @@ def _as_flags(mean: Iterable[float], std: Iterable[float]) -> str:
     return f"--mean {means} --std {stds}"
 
 
-def warn_of_fractions(mean: Array, std: Array) -> None:
-    """Warns if --mean and --std look meant for pixels from 0 to 1, as in torchvision."""
-    if std.max() <= 1 and abs(mean).max() <= 1 and (std.min() < 1 or mean.any()):
-        warn(
-            "--mean and --std apply to pixels from 0 to 255, but these look meant for 0 to 1; "
-            f"if so, use {_as_flags(mean * WHITE, std * WHITE)}"
+def refuse_fractions(mean: Array, std: Array) -> None:
+    """Stops if --mean and --std are meant for pixels from 0 to 1, as torchvision's are."""
+    if std.max() <= 1 and 0 < abs(mean).max() < 1:
+        raise BadData(
+            "--mean and --std apply to pixels from 0 to 255, but these are for 0 to 1",
+            f"give {_as_flags(mean * WHITE, std * WHITE)}",
         )
 
 
@@ -268,7 +268,7 @@ def _normalized(
                 f"{whose}mean and {whose}std must be finite, and {whose}std must not be 0"
             )
         if is_flagged:
-            warn_of_fractions(mean, std)
+            refuse_fractions(mean, std)
         # NumPy is slow to repeat so short an axis, so it gets whole rows.
         pixels -= np.broadcast_to(mean, pixels.shape[1:]).copy()
         pixels /= np.broadcast_to(std, pixels.shape[1:]).copy()

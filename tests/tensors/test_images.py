@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nncli import limits
-from nncli.errors import NnapiWarning
+from nncli.errors import NnapiError, NnapiWarning
 from nncli.model import OperandType, tensor
 from nncli.tensors import ImageLayout, ReadOptions, Resize, read_inputs
 from tests.tensors.places import floats, graph_of, ints, read, refusal, uint8
@@ -129,8 +129,9 @@ def test_a_32_bit_tiff_of_8_bit_pixels_reads_as_them():
 def test_mean_and_std_that_are_meant_for_pixels_up_to_one(recwarn):
     read(saved(RGB), floats(NHWC), mean=(0,), std=(1,))
     assert not recwarn
-    with pytest.warns(NnapiWarning, match="--mean 123.675,116.28,103.53 --std 58.395$"):
+    with pytest.raises(NnapiError) as refusal:
         read("x.png", floats(NHWC), mean=(0.485, 0.456, 0.406), std=(0.229,))
+    assert refusal.value.fix.endswith("--mean 123.675,116.28,103.53 --std 58.395")
 
 
 @pytest.mark.parametrize("ending", ["tga", "pcx", "sgi", "pnm", "dib", "jp2"])

@@ -4,7 +4,7 @@ from nncli.errors import BadData
 from nncli.model import Model
 from nncli.rewrite.edges import Normalization, PixelModel, with_pixel_input
 from nncli.tensors import ImageLayout, ReadOptions
-from nncli.tensors.images import warn_of_fractions
+from nncli.tensors.images import refuse_fractions
 from nncli.tensors.metadata import without_normalization
 from nncli.tensors.preprocessing import Preprocessing, recorded, with_record
 
@@ -27,6 +27,6 @@ def with_pixels(model: Model, name: str, reading: ReadOptions) -> PixelModel:
     layout = None if reading.layout is ImageLayout.AUTO else reading.layout is ImageLayout.NCHW
     normalization = Normalization(given.mean or [0], given.std or [1], layout, given.bgr)
     made = with_pixel_input(model, name, normalization)
-    warn_of_fractions(made.mean, made.std)
+    refuse_fractions(made.mean, made.std)
     model = made.model if made.is_built_in else without_normalization(made.model, made.position)
     return made._replace(model=with_record(model, {known: given._replace(is_inside=True)}))

@@ -27,8 +27,9 @@ int main(int argc, char **argv) {
     check("${name}_run", ${name}_run(workspace, inputs, outputs));
     time += milliseconds();
     if (run == 0 || time < fastest) fastest = time;
+    if (run > 0) continue; /* A model with state gives other results in later runs. */
+    for (int i = 0; i < OUTPUTS; i++) write_file(argv[1 + INPUTS + i], outputs[i], output_bytes[i]);
   }
-  for (int i = 0; i < OUTPUTS; i++) write_file(argv[1 + INPUTS + i], outputs[i], output_bytes[i]);
   printf("%.3f ms, the fastest of %d run(s)\n", fastest, runs);
   return 0;
 }

@@ -41,9 +41,10 @@ def explain(model: Model, search: Search) -> Iterator[Unrewritten]:
             stored = {i: form for i in used if (form := new_form(graph.operands[i]))}
             otherwise = IN_GROUP if stored else ONLY_ALONE
             tried = search.misses(graph, operation, refusal, largest, stored, otherwise)
+            is_ordinary = isinstance(operation.type, str) and not stored
             nearest: dict[str, Miss] = {}  # of a rule that is tried in several sizes
             for miss in sorted(tried, key=lambda miss: miss.distance):
-                # A rule for all operations that does not fit says nothing about this one.
-                if miss.distance < Distance.DOES_NOT_FIT or miss.rule.types or stored:
+                # That a rule for all operations fails says little about an ordinary one.
+                if miss.rule.types or miss.distance is Distance.WORKS or not is_ordinary:
                     nearest.setdefault(miss.rule.id, miss)
             yield Unrewritten(place, tuple(nearest.values()), "" if nearest else NO_RULE)

@@ -188,8 +188,7 @@ class Search:
     ) -> tuple[Replacement, list[Change]] | None:
         best: tuple[Replacement, list[Change]] | None = None
         for rule in _rules_for(operation, bool(stored)):
-            is_allowed = self.approximate or rule.fidelity is not Fidelity.APPROXIMATE
-            if not is_allowed or rule.name in path.rules:
+            if not (self.approximate or _is_exact(rule)) or rule.name in path.rules:
                 continue
             # Where a chain of rules needed an approximate one, see whether that is enough alone.
             if best and (rule.name, Fidelity.APPROXIMATE) not in (s[:2] for s in best[1][1:]):
@@ -225,12 +224,16 @@ class Search:
         stored: Mapping[int, Operand],
         otherwise: str,
     ) -> Iterator[Miss]:
-        """Why each rule leaves the operation. `otherwise` is the reason of one that would work."""
+        """Why each rule leaves the operation, up to the first that would work.
+
+        `otherwise` is the reason if that one is allowed.
+        """
         path = _Path.start(operation, None if stored else refusal)
-        loosest = replace(self, approximate=True)
-        for rule in _rules_for(operation, bool(stored)):
+        # The approximate rules are few and often work, which spares a search through the others.
+        for rule in sorted(_rules_for(operation, bool(stored)), key=_is_exact):
+            search = self if _is_exact(rule) else replace(self, approximate=True)
             try:
-                _, steps = loosest._by_rule(rule, graph, operation, path, largest, stored)
+                search._by_rule(rule, graph, operation, path, largest, stored)
             except _StillRefused as still:
                 why = " for the same reason" if still.refusal == refusal else f": {still.refusal}"
                 yield Miss(rule, f"{still}{why}", Distance.REFUSED)
@@ -239,9 +242,8 @@ class Search:
             except Inexpressible as reason:
                 yield Miss(rule, str(reason), Distance.DOES_NOT_FIT)
             else:
-                is_exact = all(step.fidelity is not Fidelity.APPROXIMATE for step in steps)
-                is_allowed = is_exact or self.approximate
-                yield Miss(rule, otherwise if is_allowed else INEXACT, Distance.WORKS)
+                yield Miss(rule, otherwise if search == self else INEXACT, Distance.WORKS)
+                return
 
     def taken(self, fragment: Graph, changes: list[Change]) -> Graph | None:
         """A small graph as operations that the device takes; None if any would be left."""
@@ -279,6 +281,10 @@ class Search:
             else:
                 raise _StillRefused(operation.type_name, answer)
         return editor.finish()
+
+
+def _is_exact(rule: Rule) -> bool:
+    return rule.fidelity is not Fidelity.APPROXIMATE
 
 
 def _rules_for(operation: Operation, in_new_forms: bool) -> Iterator[Rule]:

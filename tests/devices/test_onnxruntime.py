@@ -75,9 +75,7 @@ def test_a_failure_names_the_operation_and_logs_nothing(tmp_path, capfd):
     model = convert(
         tmp_path, make("(double[1] x, int64[1] i) => (double[1] y)", "y = ScatterElements(x, i, x)")
     )
-    with pytest.raises(
-        OpFailed, match=r'operation 0 ai\.onnx:ScatterElements "y".*out of data bounds'
-    ):
+    with pytest.raises(OpFailed, match=r'operation 0 ScatterElements "y".*out of data bounds'):
         run(model, [random(1), [7]])
     assert capfd.readouterr() == ("", "")
 

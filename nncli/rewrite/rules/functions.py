@@ -153,7 +153,7 @@ def reduction_in_pairs(site: Site) -> Results:
 def cast_in_steps(site: Site) -> Results:
     builder, x, y = site.builder, site.x, site.y
     require(len({x.operand.type, y.type}) == 2, "it keeps the type")
-    require({x.operand.type, y.type} & {B8, Q8_SIGNED}, "NNAPI has it")
+    require({x.operand.type, y.type} & {B8, Q8_SIGNED}, "it casts neither booleans nor int8")
     if x.operand.type is B8:
         x = as_bytes(builder, x)
     elif x.operand.quantized:

@@ -18,7 +18,7 @@ def _require_nhwc(site: Site) -> None:
 
 @rule("a resize by scales as one by size", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def scales_as_size(site: Site) -> Results:
-    require("width_scale" in site.parameters, "it has a size")
+    require("width_scale" in site.parameters, "it is given a size, and not scales")
     named = {k: v for k, v in site.parameters.items() if not k.endswith("_scale")}
     height, width = map(site.op.output_extent, AXES)
     return site.builder.add(site.type, site.x, height=height, width=width, **named)
@@ -29,7 +29,7 @@ def corners_as_crop(site: Site) -> Results:
     """Where corners are a whole number of steps apart, a larger plain resize samples alike."""
     op, (batch, *extents, depth) = site.op, dims_of(site.x)
     _require_nhwc(site)
-    require(op.align_corners or op.half_pixel_centers, "it is plain")
+    require(op.align_corners or op.half_pixel_centers, "it aligns neither corners nor centres")
     targets = list(map(op.output_extent, AXES))
     height, width = (
         n * ((target - 1) // (n - 1)) if n > 1 else target

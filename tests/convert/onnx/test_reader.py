@@ -89,7 +89,7 @@ def test_an_operation_that_nothing_knows_converts_and_is_named(tmp_path):
         tmp_path, make("(float[2] x) => (float[2] y)", "g = my.ops.Relu(x)  y = Neg(g)")
     )
     assert nncli.validate(model).valid
-    with pytest.raises(ProblemsFound, match=r"ai\.onnx:my\.ops\.Relu"):
+    with pytest.raises(ProblemsFound, match=r"my\.ops\.Relu"):
         run(model, [[1, 2]])
 
 

@@ -1,9 +1,10 @@
-"""A driver whose support, costs and faults a test chooses."""
+"""Drivers whose support, costs and faults a test chooses."""
 
 from nncli.devices import Cost, DeviceInfo, Interpreter, Performance, Refusal
 from nncli.devices.probing import Prober
 from nncli.graph import validate
-from nncli.model import Model
+from nncli.model import FeatureLevel, Model
+from nncli.ops import bind
 
 
 class FakeDriver:
@@ -23,6 +24,20 @@ class FakeDriver:
     def prepare(self, graph, options):
         self.prepared.append([operation.type for operation in graph.operations])
         return Interpreter(graph, options, self.info.extensions)
+
+
+class Picky:
+    """Takes the operations that pass a test."""
+
+    prepare = None
+
+    def __init__(self, takes, level=8):
+        self.info = DeviceInfo("picky", feature_level=FeatureLevel(level))
+        self.takes = takes
+
+    def supports(self, graph):
+        ops = (bind(graph, operation) for operation in graph.operations)
+        return [None if self.takes(op) else Refusal("hidden") for op in ops]
 
 
 class SilentDriver:

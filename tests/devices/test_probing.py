@@ -6,30 +6,15 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.devices import DeviceInfo, Refusal
+from nncli.devices import Refusal
 from nncli.devices.discovery import open_device
 from nncli.graph import Builder
-from nncli.model import ChannelQuantization, FeatureLevel, constant, tensor
-from nncli.ops import bind
+from nncli.model import ChannelQuantization, constant, tensor
 from nncli.ops.arguments import F16, F32, I32, Q8, Q8_CHANNEL, Q8_SIGNED
-from tests.drivers import SilentDriver
+from tests.drivers import Picky, SilentDriver
 from tests.graphs import branch, chain
 
 SAMPLES = Path(__file__).parents[2] / "samples"
-
-
-class Picky:
-    """Takes the operations that pass a test."""
-
-    prepare = None
-
-    def __init__(self, takes, level=8):
-        self.info = DeviceInfo("picky", feature_level=FeatureLevel(level))
-        self.takes = takes
-
-    def supports(self, graph):
-        ops = (bind(graph, operation) for operation in graph.operations)
-        return [None if self.takes(op) else Refusal("hidden") for op in ops]
 
 
 def single(type, *shapes, **parameters):

@@ -233,3 +233,30 @@ def check_file(file, folder, steps=0, **settings):
     written = (folder / "again.tflite").read_bytes()
     assert_agree(litert_outputs(written, file.values), expected, steps)
     return model
+
+
+def flattening(batch):
+    """As Keras writes it: the batch is found with SHAPE, at run time."""
+
+    def dynamic(*rest):
+        return {"shapeSignature": [-1, *rest]}
+
+    file = File()
+    add = file.main.add
+    x = fed(floats(batch, 2, 3), name="x", **dynamic(2, 3))
+    smooth = add("GELU", [x], out(shape=[1, 2, 3], **dynamic(2, 3)), options("Gelu"))
+    shape = add("SHAPE", [smooth], out("int32", shape=[3]), options("Shape", outType=2))
+    first = options("StridedSlice", shrinkAxisMask=1)
+    count = add("STRIDED_SLICE", [shape, [0], [1], [1]], out("int32"), first)
+    rows = add("MUL", [count, 2], out("int32"), options("Mul"))
+    target = add("PACK", [rows, 3], out("int32", shape=[2]), options("Pack", valuesCount=2))
+    file.main.gives(add("RESHAPE", [smooth, target], out(shape=[1, 3], **dynamic(3))))
+    file.main.table.tensors[0].shape = [1, 2, 3]
+    return file
+
+
+# The operations that cannot be written to a TFLite file.
+WITHOUT_COUNTERPART = {
+    *("AXIS_ALIGNED_BBOX_TRANSFORM", "BOX_WITH_NMS_LIMIT", "GENERATE_PROPOSALS"),
+    *("HEATMAP_MAX_KEYPOINT", "ROI_ALIGN", "ROI_POOLING"),
+}

@@ -7,10 +7,10 @@ import numpy as np
 import nncli
 from nncli.devices import Cost, DeviceInfo, Interpreter, Performance, Refusal
 from nncli.graph import Builder
-from nncli.model import Model, OperandType
+from nncli.model import Model, tensor
+from nncli.ops.arguments import F32, Q8
 from tests import ROOT
 
-F32 = OperandType.TENSOR_FLOAT32
 SAMPLES = ROOT / "samples"
 DIGITS = SAMPLES / "digits.nnm"
 LOOP = SAMPLES / "fibonacci_while.nnm"
@@ -57,3 +57,14 @@ class Picky:
 
     def prepare(self, graph, options):
         return Interpreter(graph, options)
+
+
+def three_layers(path, scales=None, shape=(1, 64), output="c"):
+    """In float, or with these scales for the input and each layer."""
+    b = Builder()
+    types = [tensor(Q8, None, scale, 128) for scale in scales] if scales else [tensor(F32)] * 4
+    value = b.input("x", types[0].type, shape, types[0].scale, types[0].zero_point)
+    for name, type in zip(("a", "b", output), types[1:], strict=True):
+        value = b.add("ADD", value, value, name=name, output=type)
+    nncli.save(b.model(value), path)
+    return path

@@ -54,6 +54,15 @@ def test_adapt_puts_bgr_inside_the_model(details):
     np.testing.assert_array_equal(scores("pixels.nnm", *flags, "--bgr"), scores("pixels.nnm"))
 
 
+def test_dark_photos_leave_a_quantized_input_room_for_all_pixels():
+    for path in Path("photos").iterdir():
+        Image.open(path).point(lambda value: value // 4).save(path)
+    nncli.save(classifier(), "m.nnm")
+    cli("quantize", "m.nnm", "q.nnm", "--calibrate", "photos", "--type", "uint8")
+    x = nncli.load("q.nnm").inputs["x"]
+    assert (x.scale, x.zero_point) == (pytest.approx(1 / 255), 0)
+
+
 @pytest.mark.parametrize("flags", [FLAGS, ("--std", 255)])
 @pytest.mark.parametrize("type", ["int8", "uint8"])
 def test_adapt_puts_bgr_inside_a_quantized_model(type, flags):

@@ -3,23 +3,11 @@ import pytest
 
 import nncli
 from nncli.graph import Builder
-from nncli.model import tensor
 from nncli.ops.arguments import F32, Q8
 from tests.cli.harness import cli, cli_json, words
-from tests.cli.models import SAMPLES
+from tests.cli.models import SAMPLES, three_layers
 
 ON_THE_REFERENCE = ("-d", "nnapi-reference")
-
-
-def three_layers(path, scales=None, shape=(1, 64), output="c"):
-    """In float, or with these scales for the input and each layer."""
-    b = Builder()
-    types = [tensor(Q8, None, scale, 128) for scale in scales] if scales else [tensor(F32)] * 4
-    value = b.input("x", types[0].type, shape, types[0].scale, types[0].zero_point)
-    for name, type in zip(("a", "b", output), types[1:], strict=True):
-        value = b.add("ADD", value, value, name=name, output=type)
-    nncli.save(b.model(value), path)
-    return path
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 import nncli
 from nncli import OperandType
 from nncli.errors import BadData
+from nncli.ops.arguments import Q8
 from tests.cli.harness import cli, cli_json, words
 
 SAMPLES = np.arange(10, dtype=np.float32) / 16
@@ -82,3 +83,11 @@ def test_a_stream_feeds_back_until_it_is_reset():
     assert stream.run({"x": x, "before": 10 * x})["y"][0, 0] == 11
     stream.reset()
     assert stream.run([x])["y"][0, 0] == 1
+
+
+def test_a_quantized_feed_starts_at_its_zero_point():
+    b = nncli.Builder()
+    x, before = (b.input(name, Q8, [1], 0.5, 100) for name in ("x", "before"))
+    model = b.model(b.add("ADD", x, before, name="after", output=nncli.tensor(Q8, [1], 0.5, 100)))
+    stream = nncli.compile(model, ["nnapi-reference"]).stream({"after": "before"})
+    assert [stream.run([np.uint8([103])])["after"][0] for _ in range(2)] == [103, 106]

@@ -26,9 +26,8 @@ from tests.compiler.c_programs import (
     System,
     run_libraries,
 )
-from tests.compiler.harness import F32, I32, S8, U8, Net, assert_same
+from tests.compiler.harness import F32, I32, S8, U8, Net, assert_same, counted_loop
 from tests.compiler.isas import NATIVE
-from tests.devices.jit.test_control_flow import counted_loop
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 SYSTEMS = {"avx2": X86, **ARM_SYSTEMS}

@@ -177,6 +177,14 @@ def test_nothing_above_the_feature_level_is_asked_or_suggested():
     assert "no similar CONV_2D" in reason(convolution(), lambda op: op.x.type is F16, level=2)
 
 
+def test_searches_in_vain_do_not_end_those_for_an_operation_that_the_device_takes():
+    driver = SilentDriver(Picky(lambda op: op.beta == 7 and op.x.rank == 2))  # no search tries 7
+    assert driver.supports(single("SOFTMAX", (2, 3), beta=7)) == [None]
+    for beta in range(2, 7):
+        assert "no similar" in driver.supports(single("SOFTMAX", (2, 3), beta=beta))[0].reason
+    assert "rank 2" in driver.supports(single("SOFTMAX", (2, 3, 4), beta=7))[0].reason
+
+
 def test_an_operation_may_be_refused_only_in_its_model():
     class Short(Picky):
         def supports(self, graph):

@@ -48,7 +48,7 @@ def json_form():
 
 
 def tflite():
-    from tests.convert.tflite.test_builtins import CASES
+    from tests.convert.tflite.builtin_cases import CASES
     from tests.tflite_files import one_operator
 
     for case in CASES:
@@ -60,7 +60,7 @@ def tflite():
 
 def onnx():
     from tests.convert.onnx.harness import make, random
-    from tests.convert.onnx.test_lowerings import AFTER_CONVOLUTION, CONSTANTS, IMAGE, OTHERS
+    from tests.convert.onnx.lowering_cases import AFTER_CONVOLUTION, CONSTANTS, IMAGE, OTHERS
 
     weights = {"gates": random(1, 16, 3), "state": random(1, 16, 4), "byte": np.uint8(128)}
     branches = (

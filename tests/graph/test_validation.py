@@ -80,22 +80,22 @@ ADD, MUL = GOOD.operations
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"),
+    ("changes", "rule"),
     [
-        ({"operations": (MUL, ADD)}, 'reads operand 3 "t0" before operation 1 writes it'),
+        ({"operations": (MUL, ADD)}, "execution_order"),
         ({"operations": (replace(ADD, inputs=(6, 1, 2)), MUL)}, "execution_order"),
-        ({"operations": (ADD, ADD, MUL)}, "which operation 0 writes already"),
-        ({"operations": (replace(ADD, outputs=(1,)), MUL)}, "whose lifetime is CONSTANT_COPY"),
-        ({"operations": (replace(ADD, inputs=(-1, 1, 2)), MUL)}, "an input is operand -1"),
-        ({"operations": (replace(ADD, type="AD"), MUL)}, "NNAPI has no operation AD"),
-        ({"operations": ()}, "has no operations"),
-        ({"inputs": (0, 0)}, "is listed 2 times as an input"),
-        ({"outputs": (6, 0)}, "is listed 1 times as an output, but with lifetime SUBGRAPH_INPUT"),
-        ({"outputs": (6, 99)}, "an output is operand 99, but the graph has 7 operands"),
+        ({"operations": (ADD, ADD, MUL)}, "one_writer"),
+        ({"operations": (replace(ADD, outputs=(1,)), MUL)}, "one_writer"),
+        ({"operations": (replace(ADD, inputs=(-1, 1, 2)), MUL)}, "operand_index"),
+        ({"operations": (replace(ADD, type="AD"), MUL)}, "known_operation"),
+        ({"operations": ()}, "not_empty"),
+        ({"inputs": (0, 0)}, "input_list"),
+        ({"outputs": (6, 0)}, "output_list"),
+        ({"outputs": (6, 99)}, "operand_index"),
     ],
 )
-def test_structure(changes, message):
-    assert any(message in problem for problem in problems(**changes))
+def test_structure(changes, rule):
+    assert rule in [problem.rule for problem in validate(Model(replace(GOOD, **changes))).problems]
 
 
 def test_every_problem_is_found_in_one_pass():
@@ -113,19 +113,19 @@ def test_a_problem_in_a_subgraph_names_it():
 
 
 @pytest.mark.parametrize(
-    ("table", "message"),
+    ("table", "rule"),
     [
-        ([("nodot", 1)], "at least one dot"),
-        ([("Upper.case", 1)], "only a-z"),
-        ([("a.b", 0)], "prefix of a.b is 0"),
-        ([("a.b", 0x8000)], "from 1 to 32767"),
-        ([("a.b", 1), ("a.c", 1)], "lists 1 2 times"),
-        ([("a.b", 1), ("a.b", 2)], "lists a.b 2 times"),
+        ([("nodot", 1)], "extension_name"),
+        ([("Upper.case", 1)], "extension_name"),
+        ([("a.b", 0)], "extension_prefix"),
+        ([("a.b", 0x8000)], "extension_prefix"),
+        ([("a.b", 1), ("a.c", 1)], "extension_table"),
+        ([("a.b", 1), ("a.b", 2)], "extension_table"),
     ],
 )
-def test_extension_table(table, message):
+def test_extension_table(table, rule):
     (problem,) = validate(Model(GOOD, extensions=tuple(table))).problems
-    assert message in problem.message
+    assert problem.rule == rule
 
 
 def test_an_extension_operation_gets_no_signature_check():

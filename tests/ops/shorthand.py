@@ -1,14 +1,11 @@
 """Short ways to write tensors, and to run or refuse one operation."""
 
-import re
-
 import numpy as np
-import pytest
 
-from nncli.errors import BadData
-from nncli.model import constant
-from nncli.ops.arguments import I32, Q8, Q8_SIGNED
+from nncli.model import ChannelQuantization, constant
+from nncli.ops.arguments import I32, Q8, Q8_CHANNEL, Q8_SIGNED
 from tests.ops.examples import Example, run
+from tests.ops.spoiling import assert_invalid
 
 
 def floats(values):
@@ -35,12 +32,18 @@ def i32(values, scale=0.0):
     return constant(values, I32, scale=scale)
 
 
-def evaluate(type, *tensors, like=None, **named):
+def _example(type, *tensors, like=None, **named):
+    return Example(type, list(tensors), tensors[0] if like is None else like, named)
+
+
+def evaluate(type, *tensors, **named):
     """The result, whose type and quantization are those of `like`, or of the first tensor."""
-    result = like if like is not None else tensors[0]
-    return run(Example(type, list(tensors), result, named).model())[0]
+    return run(_example(type, *tensors, **named).model())[0]
 
 
-def assert_refused(message, type, *tensors, like=None, **named):
-    with pytest.raises(BadData, match=re.escape(message)):
-        evaluate(type, *tensors, like=like, **named)
+def assert_refused(rule, type, *tensors, **named):
+    assert_invalid(_example(type, *tensors, **named), rule)
+
+
+def per_channel(values, axis, scales):
+    return constant(values, Q8_CHANNEL, channels=ChannelQuantization(axis, tuple(scales)))

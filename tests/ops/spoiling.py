@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from nncli.errors import BadData, OpFailed
+from nncli.errors import OpFailed
+from nncli.graph.builder import RuleBroken
 from tests.ops.examples import run
 
 
@@ -16,9 +17,10 @@ def variant(example, label, expected, **named):
     return replace(changed(example, **named), label=label, expected=expected)
 
 
-def assert_invalid(example, message):
-    with pytest.raises(BadData, match=message):
+def assert_invalid(example, rule):
+    with pytest.raises(RuleBroken) as refusal:
         example.model()
+    assert refusal.value.violation.rule == rule, refusal.value
 
 
 def assert_fails_to_run(example, message):

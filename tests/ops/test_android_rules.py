@@ -6,11 +6,11 @@ import pytest
 import nncli
 from nncli.graph import Builder, validate
 from nncli.model import Model, constant, tensor
-from nncli.ops.arguments import F32, I32, Q8_SYMM
+from nncli.ops.arguments import F32, I32, Q8_SYMM, Q16_SYMM
 from tests.cli.harness import cli
 from tests.ops.examples import Example, check_example, run, with_inputs
-from tests.ops.families import test_convolution, test_lstm, test_quantized_lstm, test_rnn
-from tests.ops.shorthand import floats, i32, s8
+from tests.ops.families import lstm_examples, quantized_lstm_examples, rnn_examples
+from tests.ops.shorthand import floats, i32, per_channel, s8
 from tests.ops.spoiling import changed
 
 
@@ -19,7 +19,7 @@ def broken_rules(graph):
 
 
 def test_a_per_channel_bias_may_have_any_scale():
-    filter = test_convolution.per_channel(np.full((2, 1, 1, 2), 4), 0, [0.25, 1])
+    filter = per_channel(np.full((2, 1, 1, 2), 4), 0, [0.25, 1])
     tensors = [s8([[[[4, 8]]]]), filter, i32([8, 2], scale=2)]
     check_example(Example("CONV_2D", tensors, s8([[[[7, 25]]]], 1), {"padding": "VALID"}))
 
@@ -85,27 +85,29 @@ def test_indices_have_no_scale():
     assert broken_rules(top(None)) == []
 
 
-PROJECTED = changed(test_quantized_lstm.FULL, projection=constant(np.eye(4), Q8_SYMM, scale=1.0))
-PEEPHOLE = test_quantized_lstm.quantized(np.zeros(4), test_quantized_lstm.Q16_SYMM)
+PROJECTED = changed(
+    quantized_lstm_examples.FULL, projection=constant(np.eye(4), Q8_SYMM, scale=1.0)
+)
+PEEPHOLE = quantized_lstm_examples.quantized(np.zeros(4), Q16_SYMM)
 PEEPHOLES = {f"cell_to_{gate}": PEEPHOLE for gate in ("input", "forget", "output")}
 
 
 @pytest.mark.parametrize(
     ("example", "rules"),
     [
-        (test_quantized_lstm.FULL, []),
+        (quantized_lstm_examples.FULL, []),
         (PROJECTED, ["projection_without_bias"]),
         (changed(PROJECTED, projection_bias=i32([0] * 4)), []),
-        (changed(test_quantized_lstm.FULL, **PEEPHOLES), ["peepholes"]),
-        (test_lstm.PLAIN, []),
-        (changed(test_lstm.PLAIN, activation="NONE"), ["no_activation"]),
-        (changed(test_lstm.one_way(False), activation="NONE"), ["no_activation"]),
-        (changed(test_lstm.both_ways("none"), activation="NONE"), ["no_activation"]),
-        (test_lstm.both_ways("parallel"), []),
-        (test_lstm.CROSS_LINKED, ["aux_without_input_gate"]),
-        (test_rnn.RNN, []),
-        (changed(test_rnn.RNN, activation="RELU1"), ["relu1"]),
-        (changed(test_rnn.BOTH_WAYS, activation="RELU1"), ["relu1"]),
+        (changed(quantized_lstm_examples.FULL, **PEEPHOLES), ["peepholes"]),
+        (lstm_examples.PLAIN, []),
+        (changed(lstm_examples.PLAIN, activation="NONE"), ["no_activation"]),
+        (changed(lstm_examples.one_way(False), activation="NONE"), ["no_activation"]),
+        (changed(lstm_examples.both_ways("none"), activation="NONE"), ["no_activation"]),
+        (lstm_examples.both_ways("parallel"), []),
+        (lstm_examples.CROSS_LINKED, ["aux_without_input_gate"]),
+        (rnn_examples.RNN, []),
+        (changed(rnn_examples.RNN, activation="RELU1"), ["relu1"]),
+        (changed(rnn_examples.BOTH_WAYS, activation="RELU1"), ["relu1"]),
     ],
     ids=str,
 )

@@ -7,8 +7,7 @@ import pytest
 
 from nncli import limits
 from tests.cli.harness import cli, cli_json, words
-from tests.cli.models import DIGITS, LOOP, NPU, REFERENCE, SAMPLES, chain, saved
-from tests.cli.test_two_models import three_layers
+from tests.cli.models import DIGITS, LOOP, NPU, REFERENCE, SAMPLES, chain, saved, three_layers
 
 GPU = SAMPLES / "profiles" / "toy-gpu.toml"
 

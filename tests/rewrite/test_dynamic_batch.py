@@ -18,7 +18,7 @@ from nncli.rewrite.resizing import opened
 from nncli.rewrite.rules import averages, linear
 from nncli.rewrite.search import apply
 from tests.rewrite.harness import run, types
-from tests.rewrite.test_weight_only import KERNELS
+from tests.rewrite.weighted_models import KERNELS
 from tests.tflite_files import litert_outputs
 
 

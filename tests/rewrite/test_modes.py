@@ -13,7 +13,7 @@ from nncli.rewrite.editing import with_main
 from nncli.rewrite.quantizing.modes import dynamic_int8, weights_float16, weights_int8
 from nncli.rewrite.quantizing.weight_only import with_8bit_weights
 from tests.rewrite.harness import run, types
-from tests.rewrite.test_weight_only import (
+from tests.rewrite.weighted_models import (
     BIAS,
     IMAGE,
     KERNELS,

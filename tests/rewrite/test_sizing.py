@@ -7,7 +7,7 @@ import nncli
 from nncli.errors import OpFailed
 from nncli.graph import Builder
 from nncli.model import Model, OperandType, tensor
-from nncli.ops import extra
+from nncli.ops import STANDARD, extra
 from nncli.rewrite.sizing import related, with_sizes
 
 F32, BOOL = OperandType.TENSOR_FLOAT32, OperandType.TENSOR_BOOL8
@@ -87,6 +87,13 @@ def test_extents_that_must_be_equal_get_one_formula():
     assert [each.extent for each in found.assumptions] in (
         [sign * (found.given[0][0] - old - added)] for sign in (1, -1)
     )
+
+
+def test_no_extent_is_negative_even_if_a_declaration_forgets_to_say_so(monkeypatch):
+    b = Builder()
+    graph = b.graph(b.add("NEG", b.input("x", F32, [None])))
+    monkeypatch.setattr(STANDARD.declaration("NEG"), "shape", lambda op: (op.x.dims[0] - 3,))
+    assert "x[0] >= 3" in map(str, related(graph).assumptions)
 
 
 def test_a_reshape_to_a_convolutions_own_length_keeps_its_formula():

@@ -115,6 +115,14 @@ def test_no_steps_are_spent_where_a_function_is_flat(is_spelled_out):
     assert not result.left and sqnr(result) > 35
 
 
+def test_an_output_keeps_its_range_though_the_function_that_reads_it_is_flat():
+    b = Builder()
+    doubled = b.add("MUL", b.input("x", F32, (1, 500)), [2.0])
+    model = b.model(doubled, b.add("TANH", doubled))
+    result = quantized(model, [[np.linspace(-9, 9, 500)[None]]], all_integers=True)
+    assert real_range(result.model.inputs["x"]) == pytest.approx((-9, 9), abs=0.1)
+
+
 def unlike_channels(between):
     """Channels of very different sizes, which the second layer's weights even out again."""
     b, sizes = Builder(), np.logspace(0, 2, 16)
@@ -140,6 +148,24 @@ def test_each_channel_gets_its_own_scale(between):
     assert result.integer_share == 1 and len(result.left) <= 1
     others = [random_inputs(model.main, seed=seed) for seed in range(10, 14)]
     assert nncli.compare(model, result.model, others, min_sqnr=26)  # under 20 dB with one scale
+
+
+def test_the_factors_of_a_product_are_not_both_enlarged():
+    b, sizes = Builder(), np.float32([1, *[1 / 4] * 15])
+    x = b.input("x", F32, (1, 6, 6, 16))
+    x = b.add("DEPTHWISE_CONV_2D", x, sizes.reshape(1, 1, 1, -1), np.zeros(16), padding="SAME")
+    x = b.add("MUL", x, b.add("RELU", x))
+    model = b.model(b.add("CONV_2D", x, np.ones((1, 1, 1, 16)), [0.0], padding="SAME"))
+    assert sqnr(quantized(model, all_integers=True)) > 25
+
+
+def test_statistics_over_scales_are_those_of_the_scaled_values():
+    scales = np.float32([1, 0.25, 0.5])
+    plain, scaled = (Statistics(Method.MIN_MAX, keeps_mean=True) for _ in range(2))
+    for values in RNG.normal(size=(4, 5, 3)).astype(np.float32):
+        plain.add(values)
+        scaled.add(values / scales)
+    np.testing.assert_equal(vars(plain.seen.over(scales)), vars(scaled.seen))
 
 
 def test_an_output_has_room_for_larger_values_than_calibration_saw():

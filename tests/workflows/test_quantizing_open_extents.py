@@ -1,5 +1,7 @@
 """`quantize` keeps a model's open extents, and its arithmetic on them."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -51,8 +53,16 @@ def test_all_between_the_edges_is_in_8_bits():
     assert_close_at_other_sizes(model, small)
 
 
-@pytest.mark.parametrize("type", ["int8", "uint8", "weights-int8", "dynamic-int8", "float16"])
-@pytest.mark.parametrize("end", [extra.COS, extra.ERF])
+@pytest.mark.parametrize(
+    ("type", "end"),
+    [
+        *product(["weights-int8", "dynamic-int8", "float16"], [extra.COS, extra.ERF]),
+        ("int8", extra.ERF),
+        ("uint8", extra.COS),
+        pytest.param("int8", extra.COS, marks=pytest.mark.slow),
+        pytest.param("uint8", extra.ERF, marks=pytest.mark.slow),
+    ],
+)
 def test_each_type_keeps_the_extents_open(type, end):
     model, samples = upsampler(end), images((1, 5, 6), (1, 8, 4), (2, 6, 6))
     options = {"float_io": True} if type in ("int8", "uint8") else {}

@@ -282,3 +282,10 @@ def test_a_backward_slice_to_the_largest_integer_reaches_the_start(tmp_path, end
     body = "y = Slice(x, start, end, axis, step)"
     source = make("(float[4] x) => (float[] y)", body, start=[2], end=[end], axis=[0], step=[-1])
     assert run(agrees(tmp_path, source), [np.arange(4)])[0].tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_each_mode_pads_with_its_own_elements(tmp_path, mode, width):
+    body = f'y = Pad<mode="{mode}">(x, pads)'
+    agrees(tmp_path, make("(float[4] x) => (float[] y)", body, opset=19, pads=[width, 1]))

@@ -11,7 +11,7 @@ from nncli.convert.tflite.format.counterparts import new_options
 from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.importer.lowerings import IMPORTS
 from nncli.errors import BadData, NnapiWarning, OpFailed, ProblemsFound
-from tests.convert.tflite.test_builtins import CASES
+from tests.convert.tflite.builtin_cases import CASES
 from tests.fuzzing.mutation import mutate_tree
 from tests.tflite_files import (
     File,

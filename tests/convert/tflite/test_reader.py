@@ -12,6 +12,7 @@ from tests.tflite_files import (
     check_file,
     const,
     fed,
+    flattening,
     floats,
     one_operator,
     options,
@@ -46,26 +47,6 @@ def test_names_order_and_types_of_edges_are_kept(tmp_path):
     again = tmp_path / "again.tflite"
     assert nncli.load(again).main.output_names == ("a_1", "negated", "fixed", "negated_3", "b_1")
     assert nncli.load(again, signature="serving_default").main.output_names == main.output_names
-
-
-def flattening(batch):
-    """As Keras writes it: the batch is found with SHAPE, at run time."""
-
-    def dynamic(*rest):
-        return {"shapeSignature": [-1, *rest]}
-
-    file = File()
-    add = file.main.add
-    x = fed(floats(batch, 2, 3), name="x", **dynamic(2, 3))
-    smooth = add("GELU", [x], out(shape=[1, 2, 3], **dynamic(2, 3)), options("Gelu"))
-    shape = add("SHAPE", [smooth], out("int32", shape=[3]), options("Shape", outType=2))
-    first = options("StridedSlice", shrinkAxisMask=1)
-    count = add("STRIDED_SLICE", [shape, [0], [1], [1]], out("int32"), first)
-    rows = add("MUL", [count, 2], out("int32"), options("Mul"))
-    target = add("PACK", [rows, 3], out("int32", shape=[2]), options("Pack", valuesCount=2))
-    file.main.gives(add("RESHAPE", [smooth, target], out(shape=[1, 3], **dynamic(3))))
-    file.main.table.tensors[0].shape = [1, 2, 3]
-    return file
 
 
 @pytest.mark.parametrize(("batch", "shapes"), [(1, {}), (4, {"x": (4, 2, 3)})])

@@ -16,11 +16,11 @@ from nncli.convert.tflite.format.schema import operator_name
 from nncli.errors import BadData, NnapiWarning
 from nncli.model import OperandType, constant, tensor
 from tests.cli.harness import cli, cli_json
-from tests.convert.tflite.test_reader import flattening
 from tests.tflite_files import (
     File,
     assert_agree,
     fed,
+    flattening,
     floats,
     litert_outputs,
     one_operator,
@@ -388,6 +388,7 @@ def test_each_operator_has_its_own_version_and_each_tensor_its_own_name(tmp_path
     window = floats(1, 2, 2, 2), floats(2)
     x = b.add("DEPTHWISE_CONV_2D", x, *window, padding="SAME", name="x")
     x = b.add("DEPTHWISE_CONV_2D", x, *window, padding="SAME", dilation_h=2, dilation_w=1, name="x")
+    x = b.add("DEPTHWISE_CONV_2D", x, *window, padding="SAME", dilation_h=1, dilation_w=2)
     x = b.add("GROUPED_CONV_2D", x, floats(2, 1, 1, 1), floats(2), padding="SAME", groups=2)
     x = b.add("QUANTIZE", x, output=tensor(INT8, scale=1.0))
     x = b.add("RESIZE_BILINEAR", x, width=2, height=2, half_pixel_centers=True)
@@ -395,8 +396,8 @@ def test_each_operator_has_its_own_version_and_each_tensor_its_own_name(tmp_path
     main = file.subgraphs[0]
     codes = (file.operatorCodes[operator.opcodeIndex] for operator in main.operators)
     assert [f"{operator_name(code)}:{code.version}" for code in codes] == [
-        *("DEPTHWISE_CONV_2D:1", "DEPTHWISE_CONV_2D:2", "CONV_2D:6", "QUANTIZE:1"),
-        *("RESIZE_BILINEAR:3", "RELU:2"),
+        *("DEPTHWISE_CONV_2D:1", "DEPTHWISE_CONV_2D:2", "DEPTHWISE_CONV_2D:2", "CONV_2D:6"),
+        *("QUANTIZE:1", "RESIZE_BILINEAR:3", "RELU:2"),
     ]
     names = [table.name for table in main.tensors]
     assert all(names) and len(set(names)) == len(names)

@@ -189,7 +189,7 @@ def running_sum(initialized=True):
 
     file = File()
     main, start = file.main, file.subgraph()
-    start.add("ASSIGN_VARIABLE", [handle(start), [10.0, 20]], [])
+    start.add("ASSIGN_VARIABLE", [handle(start), [10.0, 0]], [])
     if initialized:
         main.add("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=start.number))
     total = handle(main)
@@ -202,7 +202,7 @@ def running_sum(initialized=True):
 
 def test_resource_variables(tmp_path):
     assert reasons(check_file(running_sum(), tmp_path)) == []
-    assert_state_carries_over(running_sum(), tmp_path, [np.float32([10, 20])])
+    assert_state_carries_over(running_sum(), tmp_path, [np.float32([10, 0])])
     with pytest.raises(BadData, match='"total" is read before it has a value'):
         nncli.load(running_sum(initialized=False).save(tmp_path))
 
@@ -264,7 +264,7 @@ def test_a_rewritten_model_runs_but_is_refused_as_a_stream(tmp_path):
     ]
     changed = replace(model, main=replace(main, operands=tuple(operands)))
     compiled = nncli.compile(changed, ["nnapi-reference"])
-    np.testing.assert_equal(list(compiled.run([[1, 2]]).values()), [[21, 42]])
+    np.testing.assert_equal(list(compiled.run([[1, 2]]).values()), [[21, 2]])
     with pytest.raises(nncli.NnapiError, match="rewritten after its import"):
         compiled.stream()
 

@@ -11,6 +11,7 @@ from nncli.ops import standard_operations
 from tests.ops.examples import all_examples
 from tests.tflite_files import (
     USUAL_KERNELS,
+    WITHOUT_COUNTERPART,
     assert_agree,
     floats,
     litert_outputs,
@@ -20,10 +21,6 @@ from tests.tflite_files import (
 
 F32 = OperandType.TENSOR_FLOAT32
 NO_OTHER_PADDING = {"pad_bottom": 0, "pad_left": 0, "pad_right": 0}
-WITHOUT_COUNTERPART = {
-    *("AXIS_ALIGNED_BBOX_TRANSFORM", "BOX_WITH_NMS_LIMIT", "GENERATE_PROPOSALS"),
-    *("HEATMAP_MAX_KEYPOINT", "ROI_ALIGN", "ROI_POOLING"),
-}
 
 
 def written(model, folder):

@@ -8,25 +8,7 @@ import nncli
 from nncli.devices.jit.driver import JitDriver
 from nncli.errors import MissedDeadline
 from nncli.graph import Builder
-from tests.compiler.harness import BOOL, F32, I32, U8, Net, on_each_target
-
-
-def counted_loop(net, step, values, times):
-    """`values = step(builder, *values)`, `times` times; forever if `times` is negative."""
-
-    def inputs(builder):
-        operands = [ref.operand for ref in values]
-        own = [builder.input("", o.type, o.shape, o.scale, o.zero_point) for o in operands]
-        return own, builder.input("i", I32, [1]), builder.input("n", I32, [1])
-
-    cond, body = Builder(), Builder()
-    _, i, n = inputs(cond)
-    condition = cond.add("NOT_EQUAL", i, n)
-    own, i, _ = inputs(body)
-    following = body.graph(*step(body, *own), body.add("MAXIMUM", body.add("ADD", i, [1]), [0]))
-    return net.add_many(
-        "WHILE", cond.graph(condition), following, *values, [0], times, outputs=len(values)
-    )
+from tests.compiler.harness import BOOL, F32, I32, U8, Net, counted_loop, on_each_target
 
 
 def halve(builder, x):

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli import own_code
+from nncli.devices.jit.cache_key import cache_key
 from nncli.devices.jit.driver import JitDriver
 from nncli.devices.jit.loader import LinkedByLlvm
 from nncli.errors import OutOfMemory
@@ -80,6 +82,18 @@ def test_cached_code_is_used_only_for_the_same_graph(tmp_path, monkeypatch):
     monkeypatch.delattr(JitDriver, "compile")
     again = nncli.compile(model, ["cpu-jit"], cache=tmp_path, threads=2)
     np.testing.assert_array_equal(result(again, net.values), first)
+
+
+@pytest.mark.parametrize("edited", ["compiler/codegen", "devices/jit"])
+def test_cached_code_is_not_used_after_the_compiler_changes(edited, monkeypatch):
+    graph, target = network()[1].main, JitDriver().target
+    before, digest = cache_key(graph, target), own_code._modules_digest
+    monkeypatch.setattr(own_code, "_tree_digest", own_code._tree_digest.__wrapped__)
+    assert cache_key(graph, target) == before
+    monkeypatch.setattr(
+        own_code, "_modules_digest", lambda at: b"edited" if at.endswith(edited) else digest(at)
+    )
+    assert cache_key(graph, target) != before
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere LLVM does the linking")

@@ -16,9 +16,9 @@ from nncli.graph import Builder
 from nncli.model import OperandType, tensor
 from nncli.ops import extra
 from tests import vectors
-from tests.convert.tflite.test_writer import WITHOUT_COUNTERPART
 from tests.ops.examples import all_examples
 from tests.tflite_files import (
+    WITHOUT_COUNTERPART,
     assert_agree,
     fed,
     floats,

@@ -52,8 +52,8 @@ def test_every_stored_value_follows_the_real_function(scale, zero_point):
 
 
 def test_refusals():
-    assert_refused("has rank 5, but must have rank 1 to 4", "LOGISTIC", image(X[:4], 1, 1, 2, 1, 2))
-    assert_refused("must have 0.0078125 and 128", "TANH", q8([1]))
-    assert_refused("must have those of x, 0.5 and 3", "RELU", q8([1]), like=q8([0], 1))
-    assert_refused("input scale is 1e-09", "TANH", s8([1], 1e-9), like=s8([0], 1 / 128))
-    assert_refused("output scale is 0.5, but", "HARD_SWISH", s8([1], 64), like=s8([0]))
+    assert_refused("rank", "LOGISTIC", image(X[:4], 1, 1, 2, 1, 2))
+    assert_refused("fixed_quantization", "TANH", q8([1]))
+    assert_refused("same_quantization", "RELU", q8([1]), like=q8([0], 1))
+    assert_refused("input_scale_not_tiny", "TANH", s8([1], 1e-9), like=s8([0], 1 / 128))
+    assert_refused("output_scale_not_tiny", "HARD_SWISH", s8([1], 64), like=s8([0]))

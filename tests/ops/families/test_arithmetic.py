@@ -34,7 +34,7 @@ def test_every_pair_of_bytes_gives_the_nearest_step(type, sign):
 
 
 def test_refusals():
-    assert_refused("a is [2] and b is [3]", "ADD", floats([1, 2]), floats([1, 2, 3]))
-    assert_refused("activation is RELU, but must be NONE", "SUB", [1], [1], activation="RELU")
-    assert_refused("output scale is 1e-07", "ADD", q8([1]), q8([1]), like=q8([0], 1e-7))
-    assert_refused("b's scale = 0.25", "MUL", q8([1]), q8([1]), like=q8([0], 0.25))
+    assert_refused("broadcast", "ADD", floats([1, 2]), floats([1, 2, 3]))
+    assert_refused("integers_have_no_activation", "SUB", [1], [1], activation="RELU")
+    assert_refused("output_scale_not_tiny", "ADD", q8([1]), q8([1]), like=q8([0], 1e-7))
+    assert_refused("output_scale_above_product", "MUL", q8([1]), q8([1]), like=q8([0], 0.25))

@@ -31,4 +31,4 @@ def test_example(example):
 
 
 def test_shapes_must_broadcast():
-    assert_refused("x is [2] and alpha is [3]", "PRELU", floats([1, 2]), floats([1, 2, 3]))
+    assert_refused("broadcast", "PRELU", floats([1, 2]), floats([1, 2, 3]))

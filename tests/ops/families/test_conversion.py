@@ -33,5 +33,4 @@ def test_example(example):
 
 
 def test_later_types_are_cast_only_to_themselves():
-    message = "is TENSOR_FLOAT32, but must be TENSOR_BOOL8"
-    assert_refused(message, "CAST", [True], like=floats([0]))
+    assert_refused("type", "CAST", [True], like=floats([0]))

@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 
 from nncli.graph import validate
-from nncli.model import ChannelQuantization, constant
-from nncli.ops.arguments import Q8_CHANNEL
 from tests.ops import oracles
 from tests.ops.examples import Example, check_example
-from tests.ops.shorthand import assert_refused, evaluate, floats, i32, image, q8, s8
+from tests.ops.shorthand import assert_refused, evaluate, floats, i32, image, per_channel, q8, s8
 
 NINE, FOUR = image(range(1, 10), 1, 3, 3, 1), image([1, 2, 3, 4], 1, 2, 2, 1)
 PIXEL, ZERO = image([1, 2, 3, 4], 1, 1, 1, 4), floats([0])
@@ -20,10 +18,6 @@ RESCALE_ABOVE_ONE = Example(
     VALID,
     "rescale-above-one",
 )
-
-
-def per_channel(values, axis, scales):
-    return constant(values, Q8_CHANNEL, channels=ChannelQuantization(axis, tuple(scales)))
 
 
 EXAMPLES = [
@@ -141,22 +135,23 @@ def test_a_rescale_above_one_needs_feature_level_3():
 
 def test_refusals():
     three, four = image([1, 2, 3], 1, 1, 1, 3), floats([0] * 4)
-    message = "filter has 4 channels, but must have 3 input channels × depth multiplier 1"
-    assert_refused(message, "DEPTHWISE_CONV_2D", three, PIXEL, four, **VALID)
+    assert_refused("depth_multiplier_fits", "DEPTHWISE_CONV_2D", three, PIXEL, four, **VALID)
     doubled = np.concatenate([PIXEL, PIXEL])
-    assert_refused("first extent is 2", "DEPTHWISE_CONV_2D", PIXEL, doubled, four, **VALID)
-    assert_refused("filter has 4 input channels", "CONV_2D", three, PIXEL, ZERO, **VALID)
-    assert_refused("padding is 2", "CONV_2D", NINE, FOUR, ZERO, **NO_PADDING | {"pad_top": 2})
+    assert_refused("single_filter", "DEPTHWISE_CONV_2D", PIXEL, doubled, four, **VALID)
+    assert_refused("filter_depth", "CONV_2D", three, PIXEL, ZERO, **VALID)
+    assert_refused(
+        "padding_within_window", "CONV_2D", NINE, FOUR, ZERO, **NO_PADDING | {"pad_top": 2}
+    )
     crosswise = per_channel(FOUR, 3, [1])
-    assert_refused("run along axis 3", "CONV_2D", s8(NINE), crosswise, i32([0]), **VALID)
+    assert_refused("channel_axis", "CONV_2D", s8(NINE), crosswise, i32([0]), **VALID)
 
     grouped = ("GROUPED_CONV_2D", PIXEL, image([1, 2], 1, 1, 1, 2), ZERO)
-    assert_refused("filter depth 2 × 1 groups = 2", *grouped, groups=1, **VALID)
-    assert_refused("filter has 1 output channels", *grouped, groups=2, **VALID)
+    assert_refused("groups_cover_input", *grouped, groups=1, **VALID)
+    assert_refused("groups_divide_output", *grouped, groups=2, **VALID)
 
     transposed = ("TRANSPOSE_CONV_2D", FOUR, FOUR, ZERO)
-    assert_refused("output_shape is [3, 3]", *transposed, output_shape=[3, 3], **VALID)
-    assert_refused("padding is 3 + 0", *transposed, **NO_PADDING | {"pad_left": 3})
+    assert_refused("output_shape_is_image", *transposed, output_shape=[3, 3], **VALID)
+    assert_refused("output_not_empty", *transposed, **NO_PADDING | {"pad_left": 3})
 
 
 @pytest.mark.parametrize(

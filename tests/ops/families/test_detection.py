@@ -189,22 +189,22 @@ def test_a_declared_number_of_boxes_is_checked():
 
 
 @pytest.mark.parametrize(
-    ("example", "named", "message"),
+    ("example", "named", "rule"),
     [
-        (TRANSFORM, {"batches": [0]}, r"batches is \[1\], .* where boxes is 2 as in boxes"),
-        (TRANSFORM, {"deltas": np.zeros((2, 6))}, "deltas has 6 columns"),
-        (TRANSFORM, {"image_sizes": [[1, 2, 3]]}, r"is \[1,3\], but must be \[batch, 2\]"),
-        (EXAMPLES[1], {"boxes": constant([[1] * 4] * 2, Q16, scale=1)}, "boxes has scale 1 "),
-        (NMS, {"boxes": [FAR] * 3}, "extent 1 must be 4 × classes, 8"),
-        (NMS, {"scores": [[1]] * 3, "boxes": [FAR] * 3}, r"is \[3,1\], but must have at least 2"),
-        (PROPOSALS, {"deltas": np.zeros((1, 1, 3, 8))}, "has 8 channels, .* 4 × anchors = 4"),
-        (DETECTIONS, {"deltas": np.zeros((1, 3, 2))}, "deltas has 2 values"),
-        (DETECTIONS, {"max_classes_per_detection": 0}, "max_classes_per_detection is 0"),
-        (DETECTIONS, {"max_detections": 2**31 - 1}, "an operand's limit"),
+        (TRANSFORM, {"batches": [0]}, "shapes_fit"),
+        (TRANSFORM, {"deltas": np.zeros((2, 6))}, "four_deltas_per_class"),
+        (TRANSFORM, {"image_sizes": [[1, 2, 3]]}, "shapes_fit"),
+        (EXAMPLES[1], {"boxes": constant([[1] * 4] * 2, Q16, scale=1)}, "coordinates_in_eighths"),
+        (NMS, {"boxes": [FAR] * 3}, "box_per_class"),
+        (NMS, {"scores": [[1]] * 3, "boxes": [FAR] * 3}, "background_and_a_class"),
+        (PROPOSALS, {"deltas": np.zeros((1, 1, 3, 8))}, "four_deltas_per_anchor"),
+        (DETECTIONS, {"deltas": np.zeros((1, 3, 2))}, "four_deltas"),
+        (DETECTIONS, {"max_classes_per_detection": 0}, "limit_in_use"),
+        (DETECTIONS, {"max_detections": 2**31 - 1}, "operand_size"),
     ],
 )
-def test_invalid(example, named, message):
-    assert_invalid(changed(example, **named), message)
+def test_invalid(example, named, rule):
+    assert_invalid(changed(example, **named), rule)
 
 
 @pytest.mark.parametrize(

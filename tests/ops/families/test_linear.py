@@ -47,8 +47,8 @@ def test_sums_past_the_integers_of_float32_are_exact():
 
 
 def test_refusals():
-    assert_refused("x has 4 elements", "FULLY_CONNECTED", PRODUCT, A, floats([0, 0]))
-    assert_refused("bias is [1], but", "FULLY_CONNECTED", A, A, floats([0]))
-    assert_refused("bias scale is 0.5, but", "FULLY_CONNECTED", q8(A), q8(A), i32([0, 0], 0.5))
-    assert_refused("b has 2 rows, but must have one for each of the 3", "BATCH_MATMUL", A, A)
-    assert_refused("a is [2,2,3] and b is [1,3,2]", "BATCH_MATMUL", [A, A], [B])
+    assert_refused("whole_rows", "FULLY_CONNECTED", PRODUCT, A, floats([0, 0]))
+    assert_refused("bias_per_channel", "FULLY_CONNECTED", A, A, floats([0]))
+    assert_refused("bias_scale_is_product", "FULLY_CONNECTED", q8(A), q8(A), i32([0, 0], 0.5))
+    assert_refused("matrices_fit", "BATCH_MATMUL", A, A)
+    assert_refused("same_batch", "BATCH_MATMUL", [A, A], [B])

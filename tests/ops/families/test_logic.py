@@ -32,5 +32,4 @@ def test_example(example):
 
 
 def test_select_does_not_broadcast():
-    message = "b is [1], but must have the shape of condition, [2]"
-    assert_refused(message, "SELECT", Q, A[:2], B, like=B)
+    assert_refused("same_shape", "SELECT", Q, A[:2], B, like=B)

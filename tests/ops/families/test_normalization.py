@@ -55,7 +55,5 @@ def test_quantized_l2_normalization_gives_the_nearest_step(length):
 
 
 def test_refusals():
-    assert_refused("y has scale 0.5", "L2_NORMALIZATION", s8([1]))
-    assert_refused(
-        "axis is 1, but must be from -1 to 0", LRN, floats([1]), radius=1, axis=1, **ROOT
-    )
+    assert_refused("fixed_quantization", "L2_NORMALIZATION", s8([1]))
+    assert_refused("axis_in_range", LRN, floats([1]), radius=1, axis=1, **ROOT)

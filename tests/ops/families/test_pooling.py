@@ -85,6 +85,6 @@ def test_only_the_batch_may_be_empty(shape, messages):
 
 
 def test_refusals():
-    assert_refused("width is 4", "MAX_POOL_2D", NINE, **WINDOW | {"filter_w": 4})
+    assert_refused("window_fits", "MAX_POOL_2D", NINE, **WINDOW | {"filter_w": 4})
     x = q8(NINE)
-    assert_refused("y has scale 1 and", "AVERAGE_POOL_2D", x, like=q8([0], 1), **WINDOW)
+    assert_refused("same_quantization", "AVERAGE_POOL_2D", x, like=q8([0], 1), **WINDOW)

@@ -3,46 +3,27 @@ from itertools import product
 import numpy as np
 import pytest
 
-from nncli.model import constant
+from nncli.errors import BadData
 from nncli.ops.arguments import I32, Q8, Q8_SIGNED, Q8_SYMM, Q16_SYMM
 from tests.ops.examples import Example, check_example, run
-from tests.ops.lstm_oracle import BATCH, INPUTS, UNITS, random_cell, random_values, unroll
+from tests.ops.families.quantized_lstm_examples import (
+    FULL,
+    GATES,
+    HALVED,
+    IDLE,
+    SHOWN,
+    X,
+    cell_state,
+    full_lstm,
+    quantized,
+    signed,
+)
+from tests.ops.lstm_oracle import BATCH, UNITS, random_cell, unroll
 from tests.ops.spoiling import assert_invalid, changed, variant
-
-GATES = ("input", "forget", "cell", "output")
-X = random_values(0, (BATCH, INPUTS))
-CELL_SCALE = 2**-11
-
-
-def quantized(real, type, scale=2**-7, zero_point=0):
-    stored = np.round(np.asarray(real) / scale) + zero_point
-    return constant(stored, type, scale=scale, zero_point=zero_point)
-
-
-def signed(real):
-    return quantized(real, Q8_SIGNED, 2**-5, 3)
 
 
 def unsigned(real):
     return quantized(real, Q8, zero_point=128)
-
-
-def cell_state(real):
-    return quantized(real, Q16_SYMM, CELL_SCALE)
-
-
-def full_lstm(cell, y, c):
-    def operand(name, real):
-        if name.endswith("_state"):
-            return signed(real) if name == "output_state" else cell_state(real)
-        if name.endswith("_bias"):
-            return quantized(real, I32, 2**-14 if name == "projection_bias" else 2**-25)
-        return quantized(real, Q8_SYMM) if real.ndim == 2 else quantized(real, Q16_SYMM, 2**-15)
-
-    named = {name: operand(name, real) for name, real in cell.items()}
-    named |= {f"{gate}_intermediate_scale": 2**-12 for gate in GATES}
-    named |= {"hidden_zero_point": 0, "hidden_scale": 2**-7}
-    return Example("QUANTIZED_LSTM", [quantized(X, Q8_SIGNED)], (y, cell_state(c), y), named)
 
 
 def plain_lstm(cell, y, c):
@@ -55,12 +36,6 @@ def plain_lstm(cell, y, c):
     return Example("QUANTIZED_16BIT_LSTM", [unsigned(X)], (cell_state(c), unsigned(y)), named)
 
 
-# With no weights each gate is a half and the candidate 0: the state halves, and y is tanh of
-# that, halved. tanh(0.5) / 2 is 29.6 / 128, and tanh(2) / 2 is 61.7 / 128.
-IDLE = {name: 0 * real for name, real in random_cell(0).items()}
-IDLE["cell_state"] = np.array([[0, 1, -1, 4]] * BATCH)
-HALVED, SHOWN = IDLE["cell_state"] / 2, np.array([[0, 30, -30, 62]] * BATCH) / 128
-FULL = full_lstm(IDLE, quantized(SHOWN, Q8_SIGNED), HALVED)
 PLAIN = plain_lstm(IDLE, SHOWN, HALVED)
 
 
@@ -135,17 +110,21 @@ ZEROS = np.zeros((BATCH, UNITS))
 
 
 @pytest.mark.parametrize(
-    ("example", "named", "message"),
+    ("example", "named", "rule"),
     [
-        (FULL, {"cell_state": quantized(ZEROS, Q16_SYMM, 2**-8)}, "scale 0.00390625, but must"),
-        (FULL, {"cell_state": quantized(ZEROS, Q16_SYMM, 3e-4)}, r"power of two from 2\^-15"),
-        (FULL, {"input_intermediate_scale": 0.0}, "input_intermediate_scale is 0.0"),
-        (FULL, {"recurrent_to_input": None}, "recurrent_to_input is omitted"),
-        (PLAIN, {"output_state": quantized(ZEROS, Q8)}, "output_state has .* zero point 0"),
-        (PLAIN, {"cell_bias": quantized(ZEROS[0], I32, 1)}, "cell_bias has scale 1 "),
-        (PLAIN, {"input_to_cell": quantized(np.zeros((4, 3)), Q8)}, "those of input_to_input"),
-        (PLAIN, {"input_bias": None}, "needs a value for input_bias"),
+        (FULL, {"cell_state": quantized(ZEROS, Q16_SYMM, 2**-8)}, "cell_scale"),
+        (FULL, {"cell_state": quantized(ZEROS, Q16_SYMM, 3e-4)}, "cell_scale"),
+        (FULL, {"input_intermediate_scale": 0.0}, "input_gate_scale"),
+        (FULL, {"recurrent_to_input": None}, "input_gate"),
+        (PLAIN, {"output_state": quantized(ZEROS, Q8)}, "unit_range"),
+        (PLAIN, {"cell_bias": quantized(ZEROS[0], I32, 1)}, "bias_scale"),
+        (PLAIN, {"input_to_cell": quantized(np.zeros((4, 3)), Q8)}, "same_quantization"),
     ],
 )
-def test_invalid(example, named, message):
-    assert_invalid(changed(example, **named), message)
+def test_invalid(example, named, rule):
+    assert_invalid(changed(example, **named), rule)
+
+
+def test_the_16_bit_layer_needs_its_input_gate():
+    with pytest.raises(BadData, match="input_bias"):
+        changed(PLAIN, input_bias=None).model()

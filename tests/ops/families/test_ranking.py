@@ -20,6 +20,5 @@ def test_example(example):
 
 
 def test_refusals():
-    message = "k is 4, but must be at most the last extent of x, 3"
-    assert_refused(message, "TOPK_V2", M, like=(M, [0]), k=4)
-    assert_refused("axis is 2, but must be from -2 to 1", "ARGMIN", M, like=[0], axis=2)
+    assert_refused("k_fits", "TOPK_V2", M, like=(M, [0]), k=4)
+    assert_refused("axis_in_range", "ARGMIN", M, like=[0], axis=2)

@@ -26,5 +26,5 @@ def test_example(example):
 
 
 def test_refusals():
-    assert_refused("axis is -3, but must be from -2 to 1", "REDUCE_SUM", M, axes=[0, -3])
-    assert_refused("y has scale 0.0625", "MEAN", s8(M), like=s8([0], 0.0625), axes=[0])
+    assert_refused("axis_in_range", "REDUCE_SUM", M, axes=[0, -3])
+    assert_refused("same_quantization", "MEAN", s8(M), like=s8([0], 0.0625), axes=[0])

@@ -96,17 +96,17 @@ def test_bins_that_straddle_chunks_and_boxes_of_different_images(example, monkey
 
 
 @pytest.mark.parametrize(
-    ("example", "named", "message"),
+    ("example", "named", "rule"),
     [
-        (ALIGN, {"batches": [0, 0]}, r"batches is \[2\], .* where boxes is 1"),
-        (ALIGN, {"height": 2**13, "width": 2**13}, "take 67,108,864 samples"),
-        (QUANTIZED_POOLING, {"x": q8(RAMP, 2, 5, Q8_SIGNED)}, "y has scale 1 "),
-        (HEATMAP, {"heatmaps": image([[1]])}, "heatmaps are 1 × 1"),
-        (HEATMAP, {"heatmaps": HILL[:, :2]}, r"is \[1,2,3,1\], .* where size is 2"),
+        (ALIGN, {"batches": [0, 0]}, "shapes_fit"),
+        (ALIGN, {"height": 2**13, "width": 2**13}, "sample_limit"),
+        (QUANTIZED_POOLING, {"x": q8(RAMP, 2, 5, Q8_SIGNED)}, "same_quantization"),
+        (HEATMAP, {"heatmaps": image([[1]])}, "has_neighbours"),
+        (HEATMAP, {"heatmaps": HILL[:, :2]}, "shapes_fit"),
     ],
 )
-def test_invalid(example, named, message):
-    assert_invalid(changed(example, **named), message)
+def test_invalid(example, named, rule):
+    assert_invalid(changed(example, **named), rule)
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,5 @@ def test_feature_level(named, level):
 
 
 def test_refusals():
-    assert_refused("both true", BILINEAR, row(0, 12), **FOUR_WIDE, **CORNERS, **CENTRES)
-    message = "width 2 × width_scale 0.25 is 0.5, but must be from 1"
-    assert_refused(message, NEAREST, row(0, 12), width_scale=0.25, height_scale=1)
+    assert_refused("one_sampling_mode", BILINEAR, row(0, 12), **FOUR_WIDE, **CORNERS, **CENTRES)
+    assert_refused("scaled_size", NEAREST, row(0, 12), width_scale=0.25, height_scale=1)

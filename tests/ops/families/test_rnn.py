@@ -4,26 +4,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nncli.errors import BadData
 from nncli.graph import validate
 from nncli.model import constant
 from nncli.ops.arguments import F16
 from tests.ops.examples import Example, check_example
+from tests.ops.families.rnn_examples import (
+    BACKWARD,
+    BOTH_WAYS,
+    DOUBLING,
+    FORWARD,
+    RNN,
+    SEQUENCE,
+    steps,
+)
 from tests.ops.spoiling import assert_invalid, changed, variant
 
-# Before the activation, the units are 1 + 4 + 20 + 0.5 and 3 − 8 + 0 + 3.
-RNN = Example(
-    "RNN",
-    [],
-    ([[25.5, -2]],) * 2,
-    {
-        "x": [[1, 2]],
-        "weights": [[1, 2], [3, -4]],
-        "recurrent_weights": [[0, 1], [0, 0]],
-        "bias": [0.5, 3],
-        "state": [[10, 20]],
-        "activation": "NONE",
-    },
-)
 ACTIVATED = {
     "RELU": [25.5, 0],
     "RELU1": [1.0, -1],
@@ -33,21 +29,7 @@ ACTIVATED = {
 }
 
 
-def steps(*values):
-    return np.array(values, float).reshape(1, -1, 1)
-
-
-# Each step doubles the state and adds x.
-DOUBLING = {"weights": [[1]], "recurrent_weights": [[2]], "bias": [0], "state": [[1]]}
-SEQUENCE = {"x": steps(1, 2, 3), "activation": "NONE"}
-FORWARD, BACKWARD = steps(3, 8, 19), steps(25, 12, 5)
 ONE_WAY = Example("UNIDIRECTIONAL_SEQUENCE_RNN", [], FORWARD, SEQUENCE | DOUBLING)
-BOTH_WAYS = Example(
-    "BIDIRECTIONAL_SEQUENCE_RNN",
-    [],
-    (FORWARD, BACKWARD),
-    SEQUENCE | {side + name: value for side in ("fw_", "bw_") for name, value in DOUBLING.items()},
-)
 CROSS_LINKED = variant(
     BOTH_WAYS,
     "cross-linked",
@@ -112,25 +94,26 @@ def test_giving_out_the_state_needs_feature_level_4():
 
 
 @pytest.mark.parametrize(
-    ("example", "named", "message"),
+    ("example", "named", "rule"),
     [
-        (
-            RNN,
-            {"bias": [1]},
-            r"bias is \[1\], but must be \[units\], where units is 2 as in weights",
-        ),
-        (RNN, {"activation": 5}, "activation is 5, but must be one of"),
-        (ONE_WAY, {"time_major": 1}, r"state is \[1,1\], .* where batch is 3 as in x"),
-        (BOTH_WAYS, {"merge_outputs": True}, "has 2 outputs, but must have 1 as merge_outputs"),
-        (replace(BOTH_WAYS, expected=FORWARD), {}, "must have 2 as merge_outputs is false"),
-        (BOTH_WAYS, {"bw_weights": [[1, 1]]}, "where inputs is 1 as in x"),
-        (BOTH_WAYS, {"aux": np.ones((1, 3, 2))}, "where aux inputs is 1 as in bw_weights"),
-        (CROSS_LINKED, {"aux": None}, "aux is omitted, but is required with fw_aux_weights"),
-        (CROSS_LINKED, {"bw_aux_weights": None}, "bw_aux_weights is omitted"),
-        (SVDF, {"rank": 3}, "rank is 3, but must divide the 2 filters"),
-        (SVDF, {"rank": 1}, r"bias is \[1\], .* filters / rank, 2"),
-        (SVDF, {"state": [[1, 2]]}, "filters × memory, 6"),
+        (RNN, {"bias": [1]}, "shapes_fit"),
+        (RNN, {"activation": 5}, "range"),
+        (ONE_WAY, {"time_major": 1}, "shapes_fit"),
+        (BOTH_WAYS, {"merge_outputs": True}, "merged_output_count"),
+        (replace(BOTH_WAYS, expected=FORWARD), {}, "merged_output_count"),
+        (BOTH_WAYS, {"bw_weights": [[1, 1]]}, "shapes_fit"),
+        (BOTH_WAYS, {"aux": np.ones((1, 3, 2))}, "shapes_fit"),
+        (CROSS_LINKED, {"aux": None}, "aux_weights_paired"),
+        (CROSS_LINKED, {"bw_aux_weights": None}, "aux_weights_paired"),
+        (SVDF, {"rank": 3}, "whole_units"),
+        (SVDF, {"rank": 1}, "whole_units"),
+        (SVDF, {"state": [[1, 2]]}, "state_holds_memory"),
     ],
 )
-def test_invalid(example, named, message):
-    assert_invalid(changed(example, **named), message)
+def test_invalid(example, named, rule):
+    assert_invalid(changed(example, **named), rule)
+
+
+def test_a_shape_that_does_not_fit_is_traced_to_the_tensor_that_set_the_extent():
+    with pytest.raises(BadData, match=r"bias is \[1\].* units is 2 as in weights"):
+        changed(RNN, bias=[1]).model()

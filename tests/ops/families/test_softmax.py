@@ -45,8 +45,8 @@ def test_ranks_1_and_3_came_later(rank, level):
 
 
 def test_refusals():
-    assert_refused("beta is 0.0, but must be above 0", "SOFTMAX", LOGS, beta=0)
-    assert_refused("axis is 2, but must be from -2 to 1", "LOG_SOFTMAX", LOGS, axis=2)
-    assert_refused("y has scale 0.5 and zero point 3", "SOFTMAX", q8([1]))
+    assert_refused("range", "SOFTMAX", LOGS, beta=0)
+    assert_refused("axis_in_range", "LOG_SOFTMAX", LOGS, axis=2)
+    assert_refused("fixed_quantization", "SOFTMAX", q8([1]))
     like = q8([0], 1 / 256, 0)
-    assert_refused("beta × input scale is 1e-09", "SOFTMAX", q8([1], 1e-9), like=like)
+    assert_refused("input_scale_not_tiny", "SOFTMAX", q8([1], 1e-9), like=like)

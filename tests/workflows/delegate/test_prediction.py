@@ -2,12 +2,22 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from nncli.convert.tflite.importer.lowerings import IMPORTS
 from nncli.workflows.delegate.rules import RULES
 from tests import ROOT
-from tests.tflite_files import File, const, floats, options, out, reasons
-from tests.workflows.delegate.files import OFFERS, TROUBLES, chain, f32, finished
+from tests.tflite_files import (
+    File,
+    assert_agree,
+    const,
+    floats,
+    litert_outputs,
+    options,
+    out,
+    reasons,
+)
+from tests.workflows.delegate.files import OFFERS, TROUBLES, chain, f32, finished, settled
 from tests.workflows.delegate.harness import compiled, delegated
 
 pytestmark = pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
@@ -69,6 +79,32 @@ def test_a_partition_reaches_past_a_node_that_it_does_not_need(tmp_path):
     first, aside = file.main.add("NEG", [x]), file.main.add("CEIL", [x])
     path = finished(file, file.main.add("ABS", [first]), aside).save(tmp_path)
     assert delegated(path, 4).partitions == [[0, 2]]
+
+
+def test_a_partition_does_not_reach_past_a_node_that_the_file_orders_before_it(tmp_path):
+    file, x = File(), f32(4)
+    first, aside = file.main.add("NEG", [x]), file.main.add("CEIL", [x])
+    finished(file, file.main.add("ABS", [first]), aside)
+    # Version 1, one subgraph, and its one edge, from node 1 to node 2. Nodes are stored doubled.
+    file.model.buffers.append(schema.BufferT(np.uint8([1, 1, 1, 2, 4])))
+    file.model.metadata = [
+        schema.MetadataT("model_control_dependencies", len(file.model.buffers) - 1)
+    ]
+    assert delegated(file.save(tmp_path), 4).partitions == [[0], [2]]
+
+
+def test_a_window_keeps_its_two_axes_apart(tmp_path):
+    steps = {"strideH": 2, "strideW": 3, "padding": schema.Padding.VALID}
+    spaced = steps | {"dilationHFactor": 1, "dilationWFactor": 2}
+    for builtin, constants, table in (
+        ("MAX_POOL_2D", [], options("Pool2D", filterHeight=3, filterWidth=2, **steps)),
+        ("CONV_2D", [floats(2, 2, 2, 2), floats(2)], options("Conv2D", **spaced)),
+    ):
+        file = settled(builtin, [f32(1, 9, 9, 2), *constants], None, table)
+        model = compiled(file.save(tmp_path), 3)
+        assert not reasons(model.model)
+        expected = litert_outputs(file.to_bytes(), file.values)
+        assert_agree(model.run(file.values).values(), expected)
 
 
 def test_what_a_device_refuses_goes_to_tflite_and_not_to_the_cpu_of_nnapi(tmp_path):

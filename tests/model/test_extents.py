@@ -1,6 +1,7 @@
 """Formulas of symbols must agree with the same arithmetic on numbers."""
 
 import operator
+from contextlib import nullcontext
 from itertools import product
 
 import numpy as np
@@ -76,7 +77,11 @@ def test_equal_extents_have_one_formula():
 
 
 def test_only_the_bounds_decide_an_order():
-    assert (H < 10, W > 0, H + W <= 0) == (True, True, False)
+    for compare, number in product((operator.lt, operator.le, operator.gt, operator.ge), range(8)):
+        answers = {compare(w, number) for w in range(1, 7)}
+        with pytest.raises(Undecided) if len(answers) > 1 else nullcontext():
+            assert {compare(W, number)} == answers
+    assert not H + W <= 0
     for undecided in (lambda: H < W, lambda: max(H, 3), lambda: range(H), lambda: differ(H, W)):
         with pytest.raises(Undecided):
             undecided()

@@ -17,7 +17,7 @@ class Timer:
     def __init__(self, compiled: CompiledModel) -> None:
         drivers, used = compiled.planner.drivers, compiled.plan.devices
         self._remote = [t for name in used if name and (t := timings_of(drivers[name]))]
-        self._is_all_remote = len(self._remote) == len(used)
+        self.is_all_remote = len(self._remote) == len(used)
         self.phone = next((each.machine for each in self._remote if each.machine), None)
         self.restart()
 
@@ -31,7 +31,7 @@ class Timer:
         if not self._remote:
             return Sample(seconds, None)
         transport = sum(each.transport for each in self._remote)
-        if self._is_all_remote:
+        if self.is_all_remote:
             return Sample(sum(each.computing for each in self._remote), transport)
         return Sample(seconds - transport, transport)
 

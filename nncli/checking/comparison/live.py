@@ -111,7 +111,8 @@ class _DeviceComparison:
             audit(compiled)
         if timer.phone:
             milliseconds = 1000 * timer.time(run).seconds
-            self._notes.append(f"one warm run took {milliseconds:.3g} ms on {timer.phone}")
+            where = timer.phone + ("" if timer.is_all_remote else " and this machine")
+            self._notes.append(f"one warm run took {milliseconds:.3g} ms on {where}")
         # A device that the runtime chose falls back when it fails, which must not hide that.
         return next(iter(compiled.fallbacks), None)
 

@@ -3,6 +3,7 @@
 `adb shell` changes bytes on Windows, and `adb exec-out` takes no input, so neither would do.
 """
 
+import math
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import socket
 import struct
 import subprocess
 from contextlib import closing, suppress
+from time import monotonic
 
 from nncli.devices.remote.hosts import EXIT_SECONDS, KEPT_ERROR_BYTES
 from nncli.errors import Disconnected, UnavailableDevice
@@ -20,6 +22,7 @@ STDIN, STDOUT, STDERR, EXIT, CLOSE_STDIN = range(5)
 PACKET_HEADER = struct.Struct("<BI")  # its kind, and the length of what follows
 PACKET_BYTES = 256 << 10
 LATE_ERROR_SECONDS = 0.05  # adbd reads the two streams in turn, so errors may come after output
+WAKE_SECONDS = 0.25  # on Windows, Ctrl-C does not interrupt a wait for a socket
 
 
 def server_address() -> tuple[str, int]:
@@ -119,9 +122,10 @@ class Shell:
         self._socket.sendall(PACKET_HEADER.pack(CLOSE_STDIN, 0))
 
     def receive(self, timeout: float | None) -> bytes:
-        self._socket.settimeout(timeout)
+        # A driver that hangs may go on printing, so only output counts as an answer.
+        deadline = math.inf if timeout is None else monotonic() + timeout
         while self._status is None:
-            kind, content = self._next_packet()
+            kind, content = self._next_packet(deadline)
             if kind == STDOUT and content:
                 return content
             if kind == STDERR:
@@ -130,7 +134,7 @@ class Shell:
                 self._status = content[0]
         return b""
 
-    def _next_packet(self) -> tuple[int, bytes]:
+    def _next_packet(self, deadline: float) -> tuple[int, bytes]:
         while True:
             if len(self._received) >= PACKET_HEADER.size:
                 kind, length = PACKET_HEADER.unpack_from(self._received)
@@ -138,9 +142,16 @@ class Shell:
                     content = bytes(self._received[PACKET_HEADER.size : end])
                     del self._received[:end]
                     return kind, content
-            if not (more := self._socket.recv(1 << 20)):
-                raise ConnectionError("the connection closed")
-            self._received += more
+            self._received += self._next_bytes(deadline)
+
+    def _next_bytes(self, deadline: float) -> bytes:
+        while (remaining := deadline - monotonic()) > 0:
+            self._socket.settimeout(min(remaining, WAKE_SECONDS))
+            with suppress(TimeoutError):
+                if not (more := self._socket.recv(1 << 20)):
+                    raise ConnectionError("the connection closed")
+                return more
+        raise TimeoutError
 
     def exit_status(self) -> int:
         with suppress(OSError):

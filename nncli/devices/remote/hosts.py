@@ -2,13 +2,14 @@
 
 import os
 import platform
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from nncli.errors import UnavailableDevice
 
@@ -16,6 +17,15 @@ IN_RUNNER = "NNCLI_IN_RUNNER"  # set for the runner, whose library may be nncli'
 KEPT_ERROR_BYTES = 8 << 10
 EXIT_SECONDS = 5.0
 SIGNALLED = 128  # a shell adds it to the number of the signal that ended a program
+
+
+class Log(NamedTuple):
+    lines: list[str]
+    reports_crash: bool = False
+
+    def after(self, message: str) -> str:
+        quoted = " | ".join(f"{line:.400}" for line in self.lines)
+        return f"{message}; the log says: {quoted}" if quoted else message
 
 
 class Process(Protocol):
@@ -46,7 +56,7 @@ class Host(Protocol):
 
     def start(self, program: bytes, library_folder: str) -> Process: ...
 
-    def system_log(self, pid: int, seconds: float) -> list[str]:
+    def system_log(self, pid: int, seconds: float) -> Log:
         """What the system has logged in the last `seconds` that may concern this process."""
 
 
@@ -65,8 +75,8 @@ class ThisMachine:
     def start(self, program: bytes, library_folder: str) -> Process:
         return _Child(program, library_folder)
 
-    def system_log(self, pid: int, seconds: float) -> list[str]:
-        return []
+    def system_log(self, pid: int, seconds: float) -> Log:
+        return Log([])
 
 
 class _Child:
@@ -116,5 +126,6 @@ class _Child:
         self._socket.close()
         self._errors.close()
         if os.getpid() == self._parent:  # a fork leaves it to its parent
-            self._process.kill()
+            with suppress(ProcessLookupError):  # with the programs that its driver has started
+                os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()

@@ -32,7 +32,6 @@ ERRORS = {
     ResultCode.UNAVAILABLE_DEVICE: UnavailableDevice,
     ResultCode.MISSED_DEADLINE_TRANSIENT: MissedDeadline,
     ResultCode.MISSED_DEADLINE_PERSISTENT: MissedDeadline,
-    ResultCode.DEAD_OBJECT: DriverCrashed,  # on a phone, a driver is a process of its own
 }
 
 
@@ -144,7 +143,9 @@ class Library:
         code = next((code for code in ResultCode if code == status), None)
         message = f"{PREFIX}{function} returned {code.name if code else status}"
         kind = ERRORS.get(code or ResultCode.OP_FAILED, OpFailed)
-        error = self.runner.with_log(kind("it crashed: " * (kind is DriverCrashed) + message))
-        if kind is DriverCrashed:  # all that it had prepared has gone with it
-            self.runner.close()
-        return error
+        log = self.runner.log()
+        # On a phone a driver is a process of its own. Android 10 has no code for its death.
+        if code is ResultCode.DEAD_OBJECT or (kind is OpFailed and log.reports_crash):
+            self.runner.close()  # all that the driver had prepared has gone with it
+            return DriverCrashed(log.after(f"it crashed: {message}"))
+        return kind(log.after(message))

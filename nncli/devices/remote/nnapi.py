@@ -69,12 +69,12 @@ class NnapiDriver(RemoteDriver):
             if len(graph.operations) > 1:
                 return one_by_one(partial(self._supports, relaxed), graph)
             return [Refusal(f"NNAPI rejects it before the driver is asked: {error}")]
-        taken = reply.view(answers, len(graph.operations))
+        taken = list(map(bool, reply.view(answers, len(graph.operations))))
         refused = list(compress(graph.operations, map(operator.not_, taken)))
         if not refused:
             return [None] * len(graph.operations)
         if relaxed or not any(has_float32(graph, operation) for operation in refused):
-            return self._probers[relaxed].supports(graph)
+            return self._probers[relaxed].refusals(graph, taken)
         # Many accelerators have only float16, so what else they object to shows best when relaxed.
         only_relaxed = replace(ONLY_RELAXED, reason=ONLY_RELAXED.reason + INFERRED)
         reasons = zip(taken, self._probers[True].supports(graph), strict=True)
@@ -86,9 +86,8 @@ class NnapiDriver(RemoteDriver):
             try:
                 reply, questions = self._ask(graphs, relaxed)
             except DRIVER_LOST as error:
-                if middle := len(graphs) // 2:
-                    halves = graphs[:middle], graphs[middle:]
-                    return [answer for half in halves for answer in self.accepts(half, relaxed)]
+                if len(graphs) > 1:  # bisecting would wait out a hang at every step
+                    return [self.accepts([graph], relaxed)[0] for graph in graphs]
                 asked = graphs[0].operations
                 warn(f"{self.info.name} was asked about a {asked[0].type_name}, and {error}")
                 return [[False] * len(asked)]

@@ -59,6 +59,8 @@ def _library(address: Address, runners: Runners) -> Library:
     except NnapiError as error:
         if not address.library and not error.fix:
             error.fix = f"adb:{JIT} needs no NNAPI, and adb:PATH.so:NAME loads another"
+        elif address.on_phone and not error.fix:
+            error.fix = "give its whole path on the phone; `adb push` copies it there"
         raise
 
 

@@ -5,10 +5,10 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from time import monotonic
+from time import monotonic, time
 
 from nncli.devices.remote import adb
-from nncli.devices.remote.hosts import IN_RUNNER, Process
+from nncli.devices.remote.hosts import IN_RUNNER, Log, Process
 from nncli.errors import UnavailableDevice, either
 
 FOLDER = "/data/local/tmp/nncli"  # nothing is written anywhere else
@@ -22,15 +22,15 @@ QUESTIONS = {
     "abi": "getprop ro.product.cpu.abi",
     "machine": "uname -m",
     "kernel": "uname -sr",
-    "time": "date +%s",
+    "time": "echo $EPOCHREALTIME",  # Android's `date` may not give fractions
 }
 REMEDIES = {
     "unauthorized": "unlock it, and allow USB debugging from this computer",
     "no permissions": "give your user access to it; `adb devices` says how",
 }
 _LOG_LINE = re.compile(r"([WEF])/(.*?) *\( *(\d+)\): (.*)")
-# Of a crash report, the lines with the process, the cause and the innermost frames.
-_CRASH_LINE = re.compile(r">>>|^signal |^Abort message|#0[0-3] pc")
+# Of a crash report, the lines with the signal, the process, the cause and the innermost frames.
+_CRASH_LINE = re.compile(r"^Fatal signal |>>>|^Abort message|^Cause:|#0[0-3] pc")
 
 
 class Phone:
@@ -41,7 +41,7 @@ class Phone:
         command = "; ".join(f'echo "{key}=$({ask} 2>/dev/null)"' for key, ask in QUESTIONS.items())
         lines = adb.run(self._serial, command)[1].splitlines()
         facts = dict.fromkeys(QUESTIONS, "") | dict(line.partition("=")[::2] for line in lines)
-        self._clock_offset = int(facts["time"] or 0) - monotonic()
+        self._clock_offset = float(facts["time"].replace(",", ".") or time()) - monotonic()
         self._is_android = facts["api_level"].isdecimal()
 
         maker = "" if facts["model"].lower().startswith(facts["maker"].lower()) else facts["maker"]
@@ -75,18 +75,23 @@ class Phone:
             settings += f' LD_LIBRARY_PATH="{others}"{shlex.quote(library_folder)}'
         return adb.Shell(self._serial, f"cd {FOLDER} && export {settings} && exec ./{name}")
 
-    def system_log(self, pid: int, seconds: float) -> list[str]:
-        """A driver is a service of its own, so every process's errors count."""
+    def system_log(self, pid: int, seconds: float) -> Log:
+        """A driver is a service of its own, so every process's errors count.
+
+        If one has crashed, only its report is given, as the errors that follow would hide it.
+        """
         if not self._is_android:
-            return []
+            return Log([])
         since = monotonic() - seconds + self._clock_offset
         command = f"logcat -b main -b crash -v brief -t {since:.3f} '*:W'"
         lines = filter(None, map(_LOG_LINE.match, adb.run(self._serial, command)[1].splitlines()))
-        return [
-            f"{tag}: {text.strip()}"
-            for level, tag, writer, text in (line.groups() for line in lines)
-            if (level != "W" or int(writer) == pid) and (tag != "DEBUG" or _CRASH_LINE.search(text))
-        ]
+        errors, crash = list[str](), list[str]()
+        for level, tag, writer, text in (line.groups() for line in lines):
+            if level == "F" and _CRASH_LINE.search(text):
+                crash.append(f"{tag}: {text.strip()}")
+            elif level != "W" or int(writer) == pid:
+                errors.append(f"{tag}: {text.strip()}")
+        return Log(crash or errors, bool(crash))
 
 
 def _chosen_serial() -> str:

@@ -34,8 +34,8 @@ RECORDS_BYTES = (1 + MOST_RECORDS * RECORD_WORDS) * WORD_BYTES
 
 _OTHERS = (
     "_exit",
-    "dup",
     "dup2",
+    "fcntl",
     "getpid",
     "open",
     "poll",
@@ -43,7 +43,7 @@ _OTHERS = (
     "pthread_create",
     "read",
 )
-_POLLRDHUP = 0x2000
+_POLLRDHUP, _F_DUPFD_CLOEXEC = 0x2000, 1030
 # A program starts with no arguments and no return address. These pass on the stack pointer.
 _FIRST_INSTRUCTIONS = {
     X86_64: bytes.fromhex("4889e7 4883e4f0 6a00"),  # mov %rsp, %rdi; and $-16, %rsp; push $0
@@ -91,8 +91,11 @@ def _entry(start: str) -> Function:
 
 def _serve(checks: list[str]) -> Function:
     code = Function()
-    # A driver must not read the scripts, or print among the replies.
-    scripts, replies = (_call(code, "dup", number).astype(INDEX) for number in (0, 1))
+    # A driver must not read the scripts or print among the replies. Nor may a program that it
+    # starts hold them open, which would hide a crash.
+    scripts, replies = (
+        _call(code, "fcntl", number, _F_DUPFD_CLOEXEC, 0).astype(INDEX) for number in (0, 1)
+    )
     null = code.stack(2 * WORD_BYTES, np.uint8)
     for position, byte in enumerate(b"/dev/null\0"):
         (null + position).store(code.index(byte).astype(np.uint8))

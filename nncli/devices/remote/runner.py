@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from time import monotonic
 
 from nncli.compiler.standalone.platforms import PLATFORMS
-from nncli.devices.remote.hosts import SIGNALLED, Host
+from nncli.devices.remote.hosts import SIGNALLED, Host, Log
 from nncli.devices.remote.program import GREETING, runner_program
 from nncli.devices.remote.script import WORD_BYTES, Argument, Place, Reply, Script, Stored
-from nncli.errors import DriverCrashed, DriverHung, NnapiError, UnavailableDevice
+from nncli.errors import DriverCrashed, DriverHung, UnavailableDevice
 
 START_SECONDS = 60.0
 LOG_LINES = 8
@@ -100,14 +100,13 @@ class Runner:
         yield times
         script.call(self["clock_gettime"], CLOCK_MONOTONIC, times + 2 * WORD_BYTES)
 
-    def with_log(self, error: NnapiError) -> NnapiError:
-        """Adds what the runner printed, and the system logged, during the last script."""
+    def log(self) -> Log:
+        """The end of what the runner printed, and the system logged, during the last script."""
         self._process.await_errors()
-        lines = self._process.take_errors().decode(errors="replace").splitlines()
-        lines += self.host.system_log(self["pid"], monotonic() - self._sent_at)
-        if shown := [f"{line.strip():.400}" for line in lines if line.strip()][-LOG_LINES:]:
-            error.message += f"; the log says: {' | '.join(shown)}"
-        return error
+        printed = self._process.take_errors().decode(errors="replace").splitlines()
+        logged, reports_crash = self.host.system_log(self["pid"], monotonic() - self._sent_at)
+        lines = dict.fromkeys(filter(None, map(str.strip, printed + logged)))
+        return Log([*lines][-LOG_LINES:], reports_crash)
 
     def _exchange(self, message: bytes, nbytes: int, timeout: float | None) -> bytearray:
         self._sent_at, answer = monotonic(), bytearray()
@@ -117,13 +116,13 @@ class Runner:
                 while len(answer) < nbytes and (more := self._process.receive(timeout)):
                     answer += more
             except TimeoutError:
-                raise self.with_log(DriverHung(f"it hung: no result in {timeout:g} s")) from None
+                raise DriverHung(self.log().after(f"it hung: no result in {timeout:g} s")) from None
             except OSError:
                 pass  # the exit status tells why
             if len(answer) < nbytes:
                 status = self._process.exit_status()
                 cause = SIGNALS.get(status - SIGNALLED, f"exit status {status}")
-                raise self.with_log(DriverCrashed(f"it crashed: {cause}"))
+                raise DriverCrashed(self.log().after(f"it crashed: {cause}"))
         except BaseException:  # Ctrl-C too leaves it in the middle of a script
             self.close()
             raise

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 enum { FLOOR = 8, RELU = 19, RELU1 = 20, TANH = 28, ABS = 38, EXP = 49, LOG = 60, NEG = 67 };
-enum { RSQRT = 83, SIN = 85, SQRT = 88, TENSOR_FLOAT32 = 3, TENSOR_QUANT8_ASYMM = 5 };
+enum { RELU6 = 21, LOGISTIC = 14, RSQRT = 83, SIN = 85, SQRT = 88, TENSOR_FLOAT32 = 3, TENSOR_QUANT8_ASYMM = 5 };
 enum { BAD_DATA = 4, OP_FAILED = 5, DEAD_OBJECT = 14, MOST = 64 };
 
 typedef struct { int32_t code; uint32_t rank; const uint32_t *extents; float scale; int32_t zero; } Type;
@@ -77,12 +77,32 @@ static int identify(Model *model, uint32_t inputs, const uint32_t *input, uint32
     return inputs ? 0 : BAD_DATA;
 }
 
+static void tell_pid(int pid)
+{
+    FILE *file = getenv("DRIVER_PID_FILE") ? fopen(getenv("DRIVER_PID_FILE"), "w") : NULL;
+    if (file) { fprintf(file, "%d", pid); fclose(file); }
+}
+
+static void hang(void)
+{
+    for (tell_pid(getpid());; usleep(20000)) fputs("waiting for the DSP\n", stderr);
+}
+
+static void start_helper(void)
+{
+    int pid = vfork();
+    if (!pid) _exit(execlp("sleep", "sleep", "600", NULL));
+    tell_pid(pid);
+}
+
 static int get_supported(Model *model, const char **device, uint32_t count, bool *supported)
 {
     for (uint32_t n = 0; n < model->operations; n++) {
         Operation op = model->operation[n];
         bool is_flaky = *device == devices[1];
         if (is_flaky && op.code == TANH) abort();
+        if (is_flaky && op.code == RELU6) hang();
+        if (is_flaky && op.code == LOGISTIC) { start_helper(); abort(); }
         bool is_sound = op.code == ABS || op.code == NEG || op.code == RELU;
         bool is_trap = op.code == SQRT || op.code == EXP || op.code == LOG || op.code == RSQRT || op.code == FLOOR || op.code == SIN;
         supported[n] = (is_sound || (is_flaky && is_trap)) && model->operand[op.input].code == TENSOR_FLOAT32 &&
@@ -108,14 +128,6 @@ static int new_execution(Model *model, Execution **execution)
 
 static int set_input(Execution *run, int32_t n, const Type *type, float *buffer) { run->value[run->model->input[n]] = buffer; return 0; }
 static int set_output(Execution *run, int32_t n, const Type *type, float *buffer) { run->value[run->model->output[n]] = buffer; return 0; }
-
-static void hang(void)
-{
-    FILE *file = getenv("DRIVER_PID_FILE") ? fopen(getenv("DRIVER_PID_FILE"), "w") : NULL;
-    if (file) { fprintf(file, "%d", getpid()); fclose(file); }
-    fputs("waiting for the DSP\n", stderr);
-    for (;;) pause();
-}
 
 static int compute(Execution *run)
 {

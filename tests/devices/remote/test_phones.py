@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import nncli
-from nncli.devices.discovery import open_device
+from nncli.devices.discovery import open_device, source_of
 from nncli.devices.remote.phone import Phone
 from nncli.errors import Disconnected
 from tests import ROOT
@@ -107,22 +107,30 @@ def test_an_android_phone_is_described_and_its_log_is_filtered(adb):
     log = """--------- beginning of main
 W/Battery (   12): warm
 W/Manager (   77): ours
-E/npu-hal (  900): bad stride
+E/npu-hal (  900): bad stride"""
+    crash = """
+F/libc    (  900): Fatal signal 11 (SIGSEGV), code 1 (SEGV_MAPERR) in tid 900 (npu), pid 900 (npu)
 F/DEBUG   (  901): pid: 900, tid: 900, name: npu  >>> /vendor/bin/npu <<<
 F/DEBUG   (  901):     x0  0000000000000000  x1  0000000000000001
-F/DEBUG   (  901):       #00 pc 0000000000001234  /vendor/lib64/libnpu.so"""
-    adb.install("logcat", f"echo \"$@\" >{adb.tools}/asked; cat <<'END'\n{log}\nEND")
-    found = Phone()
+F/DEBUG   (  901):       #00 pc 0000000000001234  /vendor/lib64/libnpu.so
+E/Execution(  77): **Execution failed**"""
+    adb.install("logcat", f'echo "$@" >{adb.tools}/asked; cat {adb.tools}/log')
+    adb.environment = {"EPOCHREALTIME": "5000.750000"}  # as Android's shell has it
+    started, found = time.monotonic(), Phone()
     assert found.platform == "aarch64-android"
     assert found.origin == {"phone": "Maker Handset 1", "release": "Android 13"}
-    assert found.system_log(77, seconds=100) == [
-        "Manager: ours",
-        "npu-hal: bad stride",
+    (adb.tools / "log").write_text(log)
+    assert found.system_log(77, seconds=100) == (["Manager: ours", "npu-hal: bad stride"], False)
+    since = (adb.tools / "asked").read_text().partition("-t ")[2].split()[0]
+    assert 4900.75 <= float(since) <= 4900.751 + time.monotonic() - started
+
+    (adb.tools / "log").write_text(log + crash)
+    lines, reports_crash = found.system_log(77, seconds=100)
+    assert reports_crash and lines[0].startswith("libc: Fatal signal 11")
+    assert lines[1:] == [
         "DEBUG: pid: 900, tid: 900, name: npu  >>> /vendor/bin/npu <<<",
         "DEBUG: #00 pc 0000000000001234  /vendor/lib64/libnpu.so",
     ]
-    since = (adb.tools / "asked").read_text().partition("-t ")[2].split()[0]
-    assert float(since) == pytest.approx(time.time() - 100, abs=30)
 
 
 def test_a_board_without_nnapi_still_has_its_cpu(adb):
@@ -130,6 +138,10 @@ def test_a_board_without_nnapi_still_has_its_cpu(adb):
     assert "libneuralnetworks.so" in missing["error"]["message"]
     assert (cpu["name"], cpu["available"]) == ("adb:cpu-jit", True)
     assert "adb:cpu-jit" in error_of("devices", "-d", "adb:npu")
+
+
+def test_a_library_that_is_not_on_the_phone(adb):
+    assert "adb push" in error_of("devices", "-d", "adb:./libvendor.so:npu")
 
 
 def test_names_reach_the_shell_as_text_and_only_our_folder_is_written(adb, libraries, tmp_path):
@@ -179,6 +191,14 @@ def test_a_hung_runner_ends_with_the_command(support_library, how, tmp_path, mon
     assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == (130 if how == signal.SIGINT else -how)
     wait_until(lambda: not is_running(hung.read_text()))
+
+
+def test_a_program_that_a_driver_started_hides_no_crash_and_ends(libraries, tmp_path, monkeypatch):
+    monkeypatch.setenv("DRIVER_PID_FILE", str(helper := tmp_path / "helper"))
+    device = source_of(f"{libraries}/libsl.so:flaky").with_hang_timeout(10).load()
+    (refusal,) = device.supports(nncli.validate(functions("LOGISTIC")).model.main)
+    assert "SIGABRT" in refusal.reason
+    wait_until(lambda: not is_running(helper.read_text()))
 
 
 def is_running(pid):

@@ -9,6 +9,7 @@ import nncli
 from nncli.devices import Cost
 from nncli.devices.c_interface import SUPPORT_LIBRARY_TABLE
 from nncli.devices.discovery import open_device, source_of
+from nncli.devices.remote.hosts import Log, ThisMachine
 from nncli.errors import BrokenPromise, DriverCrashed, DriverHung, NnapiWarning, OpFailed
 from nncli.graph import Builder
 from nncli.model import OperandType
@@ -101,6 +102,14 @@ def test_a_fault_is_named_and_the_device_works_on(support_library, type, error, 
     assert earlier.run([X])["y"].tolist() == [2, 3, 4]
 
 
+def test_a_crash_that_only_the_log_shows_is_named(libraries, monkeypatch):
+    """Android 10 returns OP_FAILED when a driver's service dies."""
+    monkeypatch.setattr(ThisMachine, "system_log", lambda *_: Log(["libc: Fatal signal 11"], True))
+    compiled = nncli.compile(functions("ABS", "LOG", "NEG"), [f"{libraries}/libsl.so:flaky"])
+    with pytest.raises(DriverCrashed, match=r"operation 1 LOG .*it crashed.*Fatal signal 11"):
+        compiled.run([X])
+
+
 def test_a_drivers_log_cannot_control_the_terminal(libraries, tmp_path):
     nncli.save(functions("LOG"), path := tmp_path / "model.nnm")
     shown = cli(
@@ -119,6 +128,13 @@ def test_only_the_operation_that_breaks_a_query_is_refused(libraries):
     graphs = [nncli.validate(functions(t)).model.main for t in ("ABS", "TANH", "RELU1", "NEG")]
     with pytest.warns(NnapiWarning, match="TANH"):
         assert device.accepts(graphs) == [[True], [False], [False], [True]]
+
+
+def test_a_query_that_hangs_names_the_operation(libraries):
+    device = source_of(f"{libraries}/libsl.so:flaky").with_hang_timeout(0.5).load()
+    refusal, *_ = device.supports(nncli.validate(functions("ABS", "RELU6", "NEG")).model.main)
+    assert re.search("operation 1 RELU6 .*it hung", refusal.reason)
+    assert refusal.reason.count("waiting for the DSP") == 1
 
 
 def test_fuzzing_goes_on_after_each_crash(support_library, tmp_path):
@@ -140,6 +156,12 @@ def test_compare_keeps_to_its_hang_timeout(adb, libraries, tmp_path):
 def test_one_command_checks_and_times_our_code_on_the_phone(adb):
     report = cli_json("compare", DIGITS, "-d", "adb:cpu-jit", "--outputs-only")
     assert report["passed"] and re.search(r"took [\d.]+ ms on phone-1", report["notes"][0])
+
+
+def test_a_time_that_includes_a_fallback_is_not_called_the_phones(adb, libraries, tmp_path):
+    nncli.save(functions("ABS", "EXP"), path := tmp_path / "model.nnm")
+    devices = "-d", f"adb:{libraries}/libsl.so:npu", "-d", "nnapi-reference"
+    assert cli_json("compare", path, *devices)["notes"][0].endswith("and this machine")
 
 
 def test_bench_gives_the_phones_time_and_the_transports_apart(adb, libraries, tmp_path):

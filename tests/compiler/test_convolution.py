@@ -176,9 +176,10 @@ def test_a_library_spends_room_on_transformed_bytes_only_for_large_images(side, 
 
 @pytest.mark.parametrize("isa", ["avx2", "avx512-vnni"])
 @pytest.mark.parametrize(
-    "depth, weight, size", [(115, 127, 4), (64, 227, 4), (64, 228, 2), (116, 127, 2)]
+    "depth, weight, bias, size",
+    [(115, 127, 0, 4), (64, 227, 0, 4), (64, 228, 0, 2), (116, 127, 0, 2), (116, 127, -(2**20), 2)],
 )
-def test_winograd_is_exact_on_the_largest_integers(isa, depth, weight, size):
+def test_winograd_is_exact_on_the_largest_integers(isa, depth, weight, bias, size):
     """Every filter is as large as can be, and so is each pattern of pixels in some channel."""
     net, side = Net(U8), 26
     signs = net.rng.integers(0, 2, (1, side, side, 1))
@@ -188,7 +189,7 @@ def test_winograd_is_exact_on_the_largest_integers(isa, depth, weight, size):
     x = net.input("x", U8, net.values[0].shape, 1.0)
     taps = net.rng.integers(0, 2, (96, 3, 3, 1)) * weight
     taps[0] = weight
-    filter, bias = constant(taps.repeat(depth, 3), U8, scale=1.0), constant([0] * 96, scale=1.0)
+    filter, bias = constant(taps.repeat(depth, 3), U8, scale=1.0), constant([bias] * 96, scale=1.0)
     result = tensor(U8, scale=9 * depth * weight + 0.5)
     y = net.add("CONV_2D", x, filter, bias, padding="VALID", output=result)
     sizes = tile_sizes(net.check(TARGETS[isa], y))

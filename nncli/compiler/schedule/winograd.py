@@ -145,7 +145,11 @@ def _stays_exact(layer: MatMul, plan: SumPlan, tile: Tile) -> bool:
     peaks = max(-x.lowest, x.highest), max(-int(weights.min()), int(weights.max()))
     gains = (abs(np.kron(*pair)).sum(axis=1).max() for pair in tile.matrices(is_float=False)[:2])
     points_fit = all(peak * gain < 2**15 for peak, gain in zip(peaks, gains, strict=True))
-    return points_fit and plan.largest_sum * (divisor & -divisor) < 2**31
+    if not points_fit or not layer.bias.is_constant:
+        return False
+    # The bias joins a sum only after the division, so it cannot cancel any of it.
+    largest = plan.largest_sum + int(abs(layer.bias.array().astype(np.int64)).max())
+    return largest * (divisor & -divisor) < 2**31
 
 
 def _is_designed(filter: View) -> bool:

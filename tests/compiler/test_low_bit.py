@@ -111,6 +111,13 @@ def test_bytes_meet_8_bit_weights_as_integers(target, rounding):
     assert {layer.dot.total.kind for layer in layers if hasattr(layer, "dot")} == {"i"}
 
 
+@pytest.mark.parametrize("depth", [1, 3, 5])
+def test_rows_that_are_shorter_than_one_sum_of_bytes(depth):
+    net = Net()
+    x = rounded(net, net.feed((2, depth)), "ONNX")
+    net.check(TARGETS["avx2"], dense(net, x, bytes_of(net, (9, depth), per_channel=True)))
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_images_of_any_size_are_padded_with_their_zero_points(stride):
     net = Net()

@@ -24,6 +24,8 @@ def has_small_weights(target: Target, layer: Product) -> bool:
     if not (is_dense and is_slower and target.sums_byte_pairs):
         return False
     channels, depth = layer.weights.shape
+    if depth < 4:
+        return False
     rows = layer.weights.array()[:: max(channels // 64, 1), : depth - depth % 4]
     sums = rows.reshape(-1, 2, 1, 2)
     outliers = (small_part(sums) != sums).any(axis=(1, 2, 3))

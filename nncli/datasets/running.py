@@ -3,6 +3,7 @@
 import errno
 import os
 import zipfile
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
@@ -147,8 +148,9 @@ class DataSetRun:
         if self._inference.pictures and not (record.has_picture and self._picture(name).is_file()):
             return False
         with suppress(OSError):
-            is_intact = self._output(name).stat().st_size == record.output_bytes
-            return is_intact and record.stamp == self._stamp(name)
+            has_its_size = self._output(name).stat().st_size == record.output_bytes
+            is_current = has_its_size and record.stamp == self._stamp(name)
+            return is_current and not _is_damaged(self._output(name))
         return False
 
     def _samples(
@@ -174,8 +176,8 @@ class DataSetRun:
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
             with self._outputs.replacing([f"{name}.npz"]):
-                # Waiting for the disk can outlast a run. One that a power failure cuts short has
-                # another size than its record, and so is made again.
+                # Waiting for the disk can outlast a run. One that a power failure damages fails
+                # its checksums, and so is made again.
                 save_tensors(output, result.outputs, durable=False)
             if result.picture:
                 with (
@@ -223,10 +225,21 @@ def _require_ours(
         has_picture = record is not None and record.has_picture
         recognized = [archive] * is_done + [picture] * has_picture
         # A result that is damaged is no use to anyone, and is made again.
-        if not is_done or zipfile.is_zipfile(outputs.path / archive):
+        if not is_done or not _is_damaged(outputs.path / archive):
             outputs.require_ours([archive], recognized.__contains__)
         if with_pictures or has_picture:
             outputs.require_ours([picture], recognized.__contains__)
+
+
+def _is_damaged(path: Path) -> bool:
+    """Some file systems record a size before the content, so a power failure can leave holes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is not None
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error):
+        return True
+    except RuntimeError:  # another program has encrypted it, or compressed it in its own way
+        return False
 
 
 def _delete_results(outputs: OutputFolder, journal: Journal) -> None:

@@ -230,12 +230,17 @@ def test_a_data_set_that_is_renamed_into_the_place_of_another_is_run(folder, sam
     assert rows(folder)["a.npy"]["class"] == "1"
 
 
-def test_a_damaged_result_is_computed_again(folder, sample):
+@pytest.mark.parametrize(
+    "damaged",
+    [lambda file: file[:40], lambda file: bytes(len(file)), lambda file: bytes(99) + file[99:]],
+    ids=["cut short", "never written", "with a hole"],
+)
+def test_a_damaged_result_is_computed_again(folder, sample, damaged):
     sample("a.npy")
     cli(*ON_REFERENCE)
     result = folder / "out" / "a.npy.npz"
     whole = result.read_bytes()
-    result.write_bytes(whole[:40])
+    result.write_bytes(damaged(whole))
     assert cli_json(*ON_REFERENCE)["resumed"] == 0
     assert result.read_bytes() == whole
 

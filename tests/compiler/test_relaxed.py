@@ -15,8 +15,9 @@ from nncli.compiler.standalone.library import build_library
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.devices.jit.driver import JitDriver
 from nncli.graph import validate
+from nncli.ops import extra
 from tests.compiler.c_programs import CORTEX_A53, CORTEX_A76, run_libraries
-from tests.compiler.harness import F32, Net, assert_same, check, check_runs
+from tests.compiler.harness import F32, I32, Net, assert_same, check, check_runs
 from tests.compiler.isas import TARGETS
 
 TARGET = TARGETS["neon-dot"]
@@ -100,6 +101,18 @@ def test_a_long_sum_neither_stalls_nor_overflows(depth):
     net = Net()
     x = net.feed((3, depth), value=net.rng.uniform(4, 6, (3, depth)))
     assert checked(net, dense(net, x, net.rng.uniform(0.9, 1.1, (9, depth)))) == ["float16"]
+
+
+@pytest.mark.parametrize("is_scattered", [False, True])
+def test_running_totals_do_not_stall_in_a_products_input(is_scattered):
+    net = Net()
+    x = net.feed((3000, 64), value=np.ones((3000, 64)))
+    if is_scattered:
+        rows = net.feed((3000, 1), I32, value=np.zeros((3000, 1)))
+        totals = net.add(extra.SCATTER_ND, net.feed((2, 64)), rows, x, combination="ADD")
+    else:
+        totals = net.add(extra.CUMSUM, x, axis=0)
+    assert checked(net, dense(net, totals, net.rng.uniform(0.009, 0.011, (9, 64)))) == ["float16"]
 
 
 @pytest.mark.parametrize("type", ["L2_NORMALIZATION", "SOFTMAX"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from nncli.compiler.ir.builder import ProgramBuilder
 from nncli.compiler.ir.elements import BFLOAT16, HALF, DType, Element
-from nncli.compiler.ir.layers import Layer, Product, Program
+from nncli.compiler.ir.layers import Layer, Product, Program, Scan
 from nncli.compiler.ir.views import Buffer, Packing, Role, View, allocate, deferred, packed_by
 from nncli.compiler.targets.target import Target
 from nncli.model.extents import bounds, estimate, is_fixed
@@ -31,6 +31,7 @@ class Scheduler(ProgramBuilder):
         self.is_in_band = False
         """Whether a product's views are of one band, and stand for all the others."""
         self._buffers: dict[Buffer, Buffer] = {}
+        self._totals = {layer.output.buffer for layer in program.layers if _accumulates(layer)}
         weights = (layer.weights for layer in program.layers if isinstance(layer, Product))
         nbytes = sum(view.size * view.dtype.itemsize for view in weights if view.is_constant)
         self._has_many_weights = nbytes > CACHES_OF_WEIGHTS * target.l2_bytes
@@ -38,7 +39,8 @@ class Scheduler(ProgramBuilder):
     def stored_input(self, x: View, storage: DType, surplus: int = 0) -> View:
         """`x` as it will be stored, with `surplus` more elements, of any value, on its last axis.
 
-        A buffer of the program's own changes to suit. Any other is copied.
+        A buffer of the program's own changes to suit, unless that would round running totals. Any
+        other is copied.
         """
         wanted = x.element.stored_as(storage)
         first, last = (0, x.buffer.size - 1) if self.is_in_band else x.reach
@@ -47,7 +49,8 @@ class Scheduler(ProgramBuilder):
         def has_room(buffer: Buffer) -> bool:
             return bounds(buffer.size - last - spare).low > 0
 
-        if x.buffer.role in (Role.TEMPORARY, Role.VARIABLE):
+        rounds_totals = wanted == HALF and x.buffer in self._totals
+        if x.buffer.role in (Role.TEMPORARY, Role.VARIABLE) and not rounds_totals:
             buffer = self._buffers.setdefault(x.buffer, replace(x.buffer, element=wanted))
             is_usable = buffer.element == wanted
             if is_usable and not has_room(buffer):
@@ -128,3 +131,8 @@ class Scheduler(ProgramBuilder):
 
         steps = [s.with_views(changed) if isinstance(s, Layer) else s for s in self.steps]
         return replace(program, steps=steps)
+
+
+def _accumulates(layer: Layer) -> bool:
+    """Whether it may read its own results back, to add to them."""
+    return isinstance(layer, Scan) or any(v.buffer is layer.output.buffer for v in layer.reads)

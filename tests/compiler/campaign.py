@@ -107,9 +107,10 @@ def faults_of_resized_library(runs, system, isa):
     taken = bounded(model, maxima)
     shapes = taken.shapes
     places = {n: (i, a) for i, shape in enumerate(shapes) for a, n in enumerate(shape)}
-    given = lower(taken.model.main, shapes).given
-    if not given:
+    program = lower(taken.model.main, shapes)
+    if not program.is_open:
         return []
+    given = program.given
     reference, work, kept = nncli.compile(model, ["nnapi-reference"]), [], []
     for case, xs in zip(runs, inputs, strict=True):
         values = {n: xs[places[n][0]].shape[places[n][1]] for n in given}
@@ -135,6 +136,8 @@ def faults_of_resized_library(runs, system, isa):
 def faults_under_qemu(batch, isa):
     if isinstance(batch[0], list):
         return [f for runs in batch for f in faults_of_resized_library(runs, ARM_SYSTEMS[isa], isa)]
+    sized_by_data = [case for case in batch if lower(validate(case.model).model.main).is_open]
+    batch = [case for case in batch if not any(case is each for each in sized_by_data)]
     with tempfile.TemporaryDirectory() as folder:
         work = [(case.model, case.inputs) for case in batch]
         results = run_libraries(work, ARM_SYSTEMS[isa], isa, Path(folder))
@@ -142,6 +145,8 @@ def faults_under_qemu(batch, isa):
         f"{case.name}: result code {code}" if code else cases.fault_in(case, outputs)
         for case, (code, outputs) in zip(batch, results, strict=True)
     ]
+    for case in sized_by_data:
+        faults += faults_of_resized_library([case], ARM_SYSTEMS[isa], isa)
     return list(filter(None, faults))
 
 

@@ -77,3 +77,10 @@ def test_random_graphs_with_open_extents():
 def test_random_graphs_with_open_extents_on_arm(isa):
     ARM_SYSTEMS[isa].require()
     assert not faults_under_qemu(open_sample()[::2], isa)
+
+
+def test_outputs_that_the_data_sizes_on_arm():
+    ARM_SYSTEMS["neon"].require()
+    sample = [*cases.random_cases(range(2), {"NONZERO"}), random_sample()[0]]
+    assert any(y.dims is None for case in sample for y in case.model.outputs.values())
+    assert not faults_under_qemu(sample, "neon")

@@ -56,7 +56,7 @@ class _DeviceComparison:
         self._reference = reference
         self._tracer = reference.tracer
         self._leeway = Leeway(planner, reference.inputs, lambda: reference, lambda: self._exposed)
-        self._judge = RoundingJudge(judge, self._tracer, reference.trace, self._leeway)
+        self._judge = RoundingJudge(judge, reference, self._leeway)
         self._main = planner.model.main
         self._devices: Devices = (
             None if planner.selection.automatic else [*planner.selection.drivers]
@@ -296,7 +296,11 @@ class _DeviceComparison:
         main, values = self._main, {**self._reference.trace, **self._accumulated}
         results = {name: index for index, name in self._names(main).items()}
         for row in rows:
-            if not (row.accumulated and row.accumulated.mismatch) or row.device == REFERENCE:
+            error = row.accumulated
+            if (
+                not (error and (error.mismatch or error.no_single_answer))
+                or row.device == REFERENCE
+            ):
                 continue
             try:
                 expected = self._tracer.part(main, [row.index], self._reference.devices)(values)

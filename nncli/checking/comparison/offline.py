@@ -42,7 +42,7 @@ def compare_capture(
     leeway = Leeway(
         reference.planner, reference.inputs, lambda: reference, lambda: captured, is_captured=True
     )
-    rounding = RoundingJudge(judge, reference.tracer, trace, leeway)
+    rounding = RoundingJudge(judge, reference, leeway)
     outputs = {
         name: rounding.accumulated(index, captured[index])
         for name, index in zip(main.output_names, main.outputs, strict=True)

@@ -13,10 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
+from nncli.checking.comparison.requantizing import Allowance, allowances
 from nncli.checking.judge import Judge, Judgement
 from nncli.checking.leeway import Excuse, Leeway
+from nncli.checking.reference import Reference
 from nncli.checking.tolerance import FLOAT16, android_tolerance, peak
-from nncli.checking.tracing import Trace, Tracer, result_in
+from nncli.checking.tracing import Trace, result_in
 from nncli.checking.traits import Trait, has_trait
 from nncli.devices import Interpreter, Options
 from nncli.errors import NnapiError
@@ -27,18 +29,16 @@ from nncli.ops.numerics.activation import Activation
 
 FLOAT32_EPSILON, FLOAT16_EPSILON = 2.0**-23, 2.0**-10
 FLOATS = (OperandType.TENSOR_FLOAT32, OperandType.TENSOR_FLOAT16)
+WHOLE_STEPS = "from here on, float rounding can move a quantized value by a whole step"
 
 
 class RoundingJudge:
-    """A judge that allows for rounding in sums, and for operations that have no single answer.
+    """A judge that allows for rounding in sums, and for operations that have no single answer."""
 
-    `trace` is the reference's run of the main graph.
-    """
-
-    def __init__(self, judge: Judge, tracer: Tracer, trace: Trace, leeway: Leeway) -> None:
-        self._leeway = leeway
+    def __init__(self, judge: Judge, reference: Reference, leeway: Leeway) -> None:
+        self._reference, self._leeway, tracer = reference, leeway, reference.tracer
         self.excuses: dict[str, Excuse] = {}  # those that were needed, by cause
-        self._judge, self._tracer, self._trace = judge, tracer, trace
+        self._judge, self._tracer, self._trace = judge, tracer, reference.trace
         self._main = tracer.model.main
         self._in_halves = android_tolerance(tracer.model, np.zeros(0, np.float32)) == FLOAT16
 
@@ -66,17 +66,24 @@ class RoundingJudge:
         self, result: int, actual: Array, exact: bool = False, expected: Array | None = None
     ) -> Judgement:
         """Measures a result in the main graph, allowing for the rounding of all earlier sums."""
+        usual = result_in(self._trace, result) if expected is None else expected
 
-        def against(wanted: Array) -> Judgement:
+        def against(wanted: Array, more: float = 0) -> Judgement:
             def rounding() -> float:
-                return self._carried[result] * peak(wanted)
+                return self._carried[result] * peak(wanted) + more
 
             return self._measure(actual, wanted, self._main.operands[result], exact, rounding)
 
-        found = against(result_in(self._trace, result) if expected is None else expected)
-        return self._excused(
-            found, lambda: self._leeway.carried(result, lambda other: not against(other).mismatch)
-        )
+        def excuse() -> Excuse | None:
+            if found := self._leeway.carried(result, lambda other: not against(other).mismatch):
+                return found
+            allowance = self._allowances.get(result)
+            if not allowance or against(usual, allowance.error).mismatch:
+                return None
+            place = self._main.place(allowance.operation, 0)
+            return Excuse(f"{place}: {WHOLE_STEPS}", is_checked=True)
+
+        return self._excused(against(usual), excuse)
 
     def notes(self) -> list[str]:
         verdicts = {True: "another right answer passes", False: "its values are not checked"}
@@ -113,6 +120,10 @@ class RoundingJudge:
         if not terms:
             return 0.0
         return FLOAT16_EPSILON if self._in_halves else FLOAT32_EPSILON * math.sqrt(terms)
+
+    @cached_property
+    def _allowances(self) -> dict[int, Allowance]:
+        return allowances(self._reference)
 
     @cached_property
     def _carried(self) -> dict[int, float]:

@@ -3,7 +3,7 @@
 import ctypes
 import time
 
-from nncli.devices import DeviceInfo, Interpreter
+from nncli.devices import DeviceInfo, Interpreter, discovery
 
 CRASH, HANG = 101, 102  # as the first element of the first input
 
@@ -34,3 +34,4 @@ def install(folder, monkeypatch):
     (metadata / "METADATA").write_text("Name: fragile\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text(f"[nncli.drivers]\nfragile={__name__}:FragileDriver")
     monkeypatch.syspath_prepend(metadata.parent)
+    monkeypatch.setattr(discovery, "plug_ins", discovery.plug_ins.__wrapped__)  # without its cache

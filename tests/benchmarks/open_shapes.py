@@ -6,7 +6,8 @@ KIND says what the inputs are: `sentences` (4 to 256 tokens), `images` (sides of
 steps of 32), `decoder` (a prompt, then 200 tokens with a cache of keys and values), `prompts` (8
 to 128 tokens for a decoder) or `voice` (a Piper voice, without noise). The two runtimes take turns
 on each call. A first pass warms both up and compares their results; the ratio is that of the total
-times in later passes.
+times in later passes. Results of a deep model that quantizes as it runs may differ widely, as
+docs/onnx.md explains.
 """
 
 import argparse

@@ -25,7 +25,7 @@ from nncli.devices.blame import DRIVER_LOST
 from nncli.devices.discovery import DeviceSource
 from nncli.devices.driver import KEEPS_INPUTS, broken_promise, support_of
 from nncli.devices.reference import is_reference
-from nncli.errors import BrokenPromise, NnapiError, as_nnapi_error
+from nncli.errors import BrokenPromise, Disconnected, NnapiError, as_nnapi_error
 from nncli.graph.extraction import Extractor
 from nncli.model import Array, Graph, Operand, OperandType
 from nncli.ops import Clock
@@ -176,7 +176,7 @@ class _CheckedPrepared:
         """Runs again on `given`, which holds the values of `inputs`."""
         try:
             outputs = self._run_on(given, inputs, Clock())
-        except BrokenPromise:
+        except (BrokenPromise, Disconnected):
             raise
         except Exception as error:
             raise broken_promise(promise, f"{which} failed: {as_nnapi_error(error)}") from error
@@ -191,6 +191,8 @@ class _CheckedPrepared:
             if other is None or any(support_of(self._driver, other, self._options.relaxed)):
                 return
             kept_alive = self._driver.prepare(other, replace(self._options, cache=None))
+        except Disconnected:
+            raise
         except Exception:
             return  # a failure to prepare belongs to that graph, and not to this one
         which = "a run after another graph was prepared"
@@ -218,7 +220,7 @@ class _CheckedPrepared:
         failure, second = None, []
         try:
             second = _copies(self._run_on(buffers, varied, Clock()))
-        except BrokenPromise:
+        except (BrokenPromise, Disconnected):
             raise
         except Exception as error:
             failure = as_nnapi_error(error)
@@ -226,6 +228,8 @@ class _CheckedPrepared:
         if failure or expected is None or self._difference(second, expected):
             try:
                 fresh = self._driver.prepare(graph, self._options).run(_copies(varied), Clock())
+            except Disconnected:
+                raise
             except Exception:
                 return buffers, inputs, outputs
             if failure:

@@ -21,7 +21,7 @@ from nncli.cli.inputs import Inputs, plan_for_shapes
 from nncli.convert.formats import stored_bytes
 from nncli.datasets import find_files
 from nncli.datasets.inference import file_reader
-from nncli.errors import NnapiError, OpFailed
+from nncli.errors import Disconnected, NnapiError, OpFailed
 from nncli.model import Array, Model
 from nncli.report.messages import show_error
 from nncli.report.model import show_saved
@@ -141,6 +141,8 @@ class TwoModels:
                 path = data.root / name
                 try:
                     run = tally.run(read(path), read_raw(path) if read_raw else None, **timeouts)
+                except Disconnected:
+                    raise
                 except NnapiError as error:
                     failures[name] = error
                 else:

@@ -21,7 +21,7 @@ from nncli.checking.leeway import leeway_of
 from nncli.checking.tolerance import Mismatch
 from nncli.checking.traits import arithmetic_of
 from nncli.devices import Driver
-from nncli.errors import NnapiError
+from nncli.errors import Disconnected, NnapiError
 from nncli.model import Model, format_shape
 from nncli.runtime import Compiler
 
@@ -102,6 +102,8 @@ class DevicesUnderTest:
             try:
                 leeway = leeway_of(compiler, compiled.planner, case.inputs)
                 outcome = judge_outputs(case, compiled.run(list(case.inputs)), leeway)
+            except Disconnected:
+                raise
             except NnapiError as error:
                 return Fault("error", f"at {shapes}, {error.code.name}: {error}", run=run)
             if outcome.status is Status.FAILED:

@@ -14,7 +14,7 @@ from nncli.cli.values import PATH, complete_device, non_negative, size
 from nncli.convert.formats import stored_bytes
 from nncli.devices import Driver
 from nncli.devices.reference import REFERENCE
-from nncli.errors import BadData, NnapiError, OpFailed, ProblemsFound
+from nncli.errors import BadData, Disconnected, NnapiError, OpFailed, ProblemsFound
 from nncli.model import Array, Model
 from nncli.report.bench import show_bench
 from nncli.report.messages import show_error
@@ -183,7 +183,7 @@ def bench_command(
             except NnapiError as error:
                 if driver and isinstance(error, ProblemsFound) and not behind:
                     error.fix = f"each named device runs alone; add --fallback {REFERENCE}"
-                if rows == 1:
+                if rows == 1 or isinstance(error, Disconnected):
                     raise
                 timings.failures[driver.info.name if driver else "automatic"] = error
     with progress("timing", ROUNDS) as advance:

@@ -8,7 +8,7 @@ import numpy as np
 from nncli.devices import Capability, Driver, Interpreter, Options, Prepared
 from nncli.devices.driver import capabilities_of, raised_at
 from nncli.devices.reference import ReferenceDriver, is_reference
-from nncli.errors import NnapiError, OpFailed, UnavailableDevice, as_nnapi_error
+from nncli.errors import Disconnected, NnapiError, OpFailed, UnavailableDevice, as_nnapi_error
 from nncli.model import Array, Graph, agree, format_shape
 from nncli.ops import Catalog, Clock
 
@@ -72,7 +72,8 @@ class GuardedStep:
                 )
 
     def _fall_back(self, cause: Exception, doing: str, use: Callable[[Prepared], T]) -> T:
-        error = as_nnapi_error(cause)
+        if isinstance(error := as_nnapi_error(cause), Disconnected):
+            raise error
         if error is not cause:
             error.message += raised_at(cause, self.driver)
         if not is_reference(self.driver):

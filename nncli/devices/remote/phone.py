@@ -22,7 +22,7 @@ QUESTIONS = {
     "abi": "getprop ro.product.cpu.abi",
     "machine": "uname -m",
     "kernel": "uname -sr",
-    "time": "echo $EPOCHREALTIME",  # Android's `date` may not give fractions
+    "time": "echo $EPOCHREALTIME",  # Android's shell has it, and a board needs none
 }
 REMEDIES = {
     "unauthorized": "unlock it, and allow USB debugging from this computer",

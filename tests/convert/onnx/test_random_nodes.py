@@ -17,6 +17,13 @@ TOO_NEW_FOR_THE_ENGINE = {
     *("SwiGLU", "ai.onnx.preview.FlexAttention"),
 }
 RANDOM = {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
+# These are lowered only as parts of patterns, or with packed weights. test_low_bit.py has them.
+LOW_BIT = {
+    "ConvInteger",
+    "MatMulInteger",
+    "com.microsoft.GatherBlockQuantized",
+    "com.microsoft.MatMulNBits",
+}
 # The operators whose attributes decide sizes and positions get more seeds.
 SAMPLING = {
     *("AveragePool", "Conv", "ConvTranspose", "DFT", "Einsum", "GridSample", "MaxPool", "Resize"),
@@ -33,7 +40,8 @@ SLOW = pytest.mark.slow
 
 
 def test_every_lowered_operator_is_drawn():
-    assert set(GENERATORS) == {*LOWERINGS, *DEFINED_BY_FUNCTION} - TOO_NEW_FOR_THE_ENGINE - RANDOM
+    undrawn = TOO_NEW_FOR_THE_ENGINE | RANDOM | LOW_BIT
+    assert set(GENERATORS) == {*LOWERINGS, *DEFINED_BY_FUNCTION} - undrawn
 
 
 @pytest.mark.parametrize("seeds", [1, pytest.param(100, marks=SLOW)])

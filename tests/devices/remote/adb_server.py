@@ -1,6 +1,7 @@
 """A stand-in for the adb server, on a port of its own. Its phone is this machine's shell."""
 
 import os
+import select
 import socket
 import socketserver
 import struct
@@ -108,19 +109,19 @@ class _Connection(socketserver.StreamRequestHandler):
         output.join()
 
     def _forward_all(self, process):
-        errors = threading.Thread(target=self._forward, args=(STDERR, process.stderr), daemon=True)
-        errors.start()
-        self._forward(STDOUT, process.stdout)
-        errors.join()
+        """Errors go first, so that they never arrive after output that was written later."""
+        kinds = {process.stderr: STDERR, process.stdout: STDOUT}
+        while kinds:
+            pipe = select.select(list(kinds), [], [])[0][0]
+            if not (content := pipe.read(4096)):
+                del kinds[pipe]
+                pipe.close()
+                continue
+            if kinds[pipe] == STDOUT and self._was_asked:
+                self.server.round_trips, self._was_asked = self.server.round_trips + 1, False
+            self._send(kinds[pipe], content)
         status = process.wait()
         self._send(EXIT, bytes([status if status >= 0 else 128 - status]))
-
-    def _forward(self, kind, pipe):
-        with pipe:
-            while content := pipe.read(4096):
-                if kind == STDOUT and self._was_asked:
-                    self.server.round_trips, self._was_asked = self.server.round_trips + 1, False
-                self._send(kind, content)
 
     def _send(self, kind, content):
         with self._sending, suppress(OSError):

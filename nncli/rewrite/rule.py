@@ -1,6 +1,6 @@
 """Rules: each replaces one operation with others that compute the same."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
@@ -164,13 +164,17 @@ class Replacement(NamedTuple):
 
 
 class _Widening(Builder):
-    """Adds the widened operation where NNAPI lacks a type, for further rules to replace."""
+    """Adds the widened operation where NNAPI's would break one of the rules in `beyond`."""
+
+    def __init__(self, beyond: Collection[str]) -> None:
+        super().__init__()
+        self._beyond = beyond
 
     def add_many(
         self, type: str | ExtensionCode, /, *tensors: Any, **named: Any
     ) -> tuple[Ref, ...]:
         named.setdefault("reason", "")  # the search compares refusals, so they must not vary
-        return standard_or_widened(super().add_many, type, *tensors, beyond=["type"], **named)
+        return standard_or_widened(super().add_many, type, *tensors, beyond=self._beyond, **named)
 
 
 def replacement(
@@ -179,13 +183,14 @@ def replacement(
     rule: Rule,
     stored: Mapping[int, Operand] | None = None,
     largest: Mapping[int, float] | None = None,
+    widened_for: Collection[str] = ("type",),
 ) -> Replacement:
     """What the rule makes of an operation. Raises `Inexpressible` if it does not fit.
 
     `stored` describes the operands whose type or rank changes, and `largest` bounds the magnitude
-    of integer operands.
+    of integer operands. The result may exceed NNAPI's limits on what `widened_for` names.
     """
-    builder, stored = _Widening(), stored or {}
+    builder, stored = _Widening(widened_for), stored or {}
     refs: dict[int, Ref] = {}
     for index in dict.fromkeys(operation.inputs):
         operand = stored.get(index, graph.operands[index])

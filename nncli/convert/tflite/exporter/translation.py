@@ -117,7 +117,8 @@ class Translation:
             _splice(builder, operation)
 
     def _spell_out(self, builder: SubgraphBuilder, operation: Operation) -> None:
-        made = replacement(builder.graph, operation, SPELLED_OUT[operation.type])
+        rule = SPELLED_OUT[operation.type]
+        made = replacement(builder.graph, operation, rule, widened_for=("type", "rank"))
         inner = SubgraphBuilder(self.assembly, made.fragment, builder.number)
         for own, outer in zip(made.fragment.inputs, made.inputs, strict=True):
             inner.share(own, builder.tensor_of(outer))

@@ -13,11 +13,11 @@ COMPUTED = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_INPUT, Lifetime.SUBGR
 
 
 def renumbered(operation: Operation, numbers: Mapping[int, int]) -> Operation:
-    return replace(
-        operation,
-        inputs=tuple(numbers[index] for index in operation.inputs),
-        outputs=tuple(numbers[index] for index in operation.outputs),
-    )
+    inputs = tuple([numbers[index] for index in operation.inputs])
+    outputs = tuple([numbers[index] for index in operation.outputs])
+    if inputs == operation.inputs and outputs == operation.outputs:
+        return operation
+    return replace(operation, inputs=inputs, outputs=outputs)
 
 
 def graph_of(

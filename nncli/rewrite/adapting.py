@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from nncli.errors import Problem, ProblemsFound
-from nncli.model import Graph, Model
+from nncli.model import FeatureLevel, Graph, Model, OperandType
 from nncli.ops import extra
 from nncli.ops.arguments import Q8_SIGNED
 from nncli.rewrite import signedness
@@ -40,6 +40,7 @@ def adapt(
     approximate: bool = False,
     left_in: Callable[[Model], tuple[Problem, ...]] | None = None,
     may_use_uint8: bool = True,
+    level: int = max(FeatureLevel),
 ) -> Adaptation:
     """Replaces the operations that the device refuses.
 
@@ -47,9 +48,10 @@ def adapt(
     used only if the device then refuses less.
 
     `left_in` judges a finished model in place of `support`, for a target whose file format changes
-    its operations.
+    its operations. `level` is the device's feature level, which spares a search in newer types.
     """
-    model, search = with_shapes(model), Search(support, approximate)
+    lacked = frozenset(type for type in OperandType if type.since > level)
+    model, search = with_shapes(model), Search(support, approximate, lacked)
     best: Adaptation | None = None
     counts = []
     for expand, to_unsigned in _variants(model, may_use_uint8):
@@ -90,7 +92,8 @@ def _attempt(model: Model, search: Search, expand: bool, to_unsigned: bool) -> A
     model = _with_sizes_folded(model, search.support, changes)
     support, exactly = search.support, not search.approximate
     if to_unsigned:
-        search = replace(search, support=_as_unsigned(support, exactly))
+        lacked = search.lacked - {Q8_SIGNED}
+        search = replace(search, support=_as_unsigned(support, exactly), lacked=lacked)
     graphs_left = len(model.main.family())
 
     def rewritten(graph: Graph) -> Graph:

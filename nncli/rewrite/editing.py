@@ -27,7 +27,7 @@ class Editor:
     def __iter__(self) -> Iterator[Operation]:
         for operation in self.source.operations:
             inputs = tuple(self._stand_ins.get(index, index) for index in operation.inputs)
-            yield replace(operation, inputs=inputs)
+            yield operation if inputs == operation.inputs else replace(operation, inputs=inputs)
 
     def select(self, indexes: Sequence[int]) -> list[Operand]:
         return [self.operands[index] for index in indexes]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nncli.model import Model, Place
 from nncli.rewrite.bounds import Ranges, magnitudes
+from nncli.rewrite.rule import Subject
 from nncli.rewrite.search import Distance, Miss, Search, on_open_extents
 from nncli.rewrite.storage import new_form
 
@@ -40,7 +41,7 @@ def explain(model: Model, search: Search) -> Iterator[Unrewritten]:
             used = operation.inputs + operation.outputs
             stored = {i: form for i in used if (form := new_form(graph.operands[i]))}
             otherwise = IN_GROUP if stored else ONLY_ALONE
-            tried = search.misses(graph, operation, refusal, largest, stored, otherwise)
+            tried = search.misses(Subject(graph, operation, largest, stored), refusal, otherwise)
             is_ordinary = isinstance(operation.type, str) and not stored
             nearest: dict[str, Miss] = {}  # of a rule that is tried in several sizes
             for miss in sorted(tried, key=lambda miss: miss.distance):

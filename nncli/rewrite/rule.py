@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from nncli.graph import Builder, Ref
 from nncli.graph.builder import RuleBroken
 from nncli.graph.extraction import COMPUTED
+from nncli.graph.finishing import finish
 from nncli.graph.steps import stepped_operands
 from nncli.graph.widening import standard_or_widened
 from nncli.model import (
@@ -22,9 +23,22 @@ from nncli.model import (
     Operation,
     agree,
 )
-from nncli.ops import STANDARD, Op, Unknown, Violation, bind, check, extra, standard_operation
+from nncli.ops import (
+    STANDARD,
+    Op,
+    Trait,
+    Unknown,
+    Violation,
+    bind,
+    check,
+    extra,
+    has_trait,
+    standard_operation,
+)
 from nncli.ops.arguments import Parameter
-from nncli.rewrite.editing import as_temporary
+from nncli.rewrite.editing import as_temporary, pruned
+
+PREVIEWED_FROM = 3  # layers in one replacement
 
 
 class Inexpressible(Exception):
@@ -164,37 +178,75 @@ class Replacement(NamedTuple):
 
 
 class _Widening(Builder):
-    """Adds the widened operation where NNAPI lacks a type, for further rules to replace."""
+    """Adds the widened operation where NNAPI lacks a type, for further rules to replace.
+
+    Once a rule turns out to repeat a layer, `preview` is shown the first one with what it reads.
+    """
+
+    def __init__(self, preview: Callable[[Graph], object] | None) -> None:
+        super().__init__()
+        self._preview = preview
+        self._layers: list[Ref] = []
 
     def add_many(
         self, type: str | ExtensionCode, /, *tensors: Any, **named: Any
     ) -> tuple[Ref, ...]:
         named.setdefault("reason", "")  # the search compares refusals, so they must not vary
-        return standard_or_widened(super().add_many, type, *tensors, beyond=["type"], **named)
+        results = standard_or_widened(super().add_many, type, *tensors, beyond=["type"], **named)
+        # No fold merges a sum with what follows it, so the whole replacement will hold this part.
+        if self._preview and has_trait(type, Trait.SUMS):
+            self._layers.append(results[0])
+            if len(self._layers) == PREVIEWED_FROM and (part := self._up_to(self._layers[0])):
+                self._preview(part)
+        return results
+
+    def _up_to(self, result: Ref) -> Graph | None:
+        """What computes a result. None if it is a constant, or has a rank that only a run tells."""
+        edges = tuple(self._inputs), (result.index,)
+        part = finish(pruned(Graph(tuple(self._operands), tuple(self._operations), *edges)))
+        reads_input = any(index in part.inputs for o in part.operations for index in o.inputs)
+        return part if reads_input and _has_ranks(part) else None
+
+
+def _has_ranks(graph: Graph) -> bool:
+    return all(operand.shape is not None for operand in graph.operands)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An operation that rules are tried on."""
+
+    graph: Graph
+    operation: Operation
+    largest: Mapping[int, float] = field(default_factory=dict)  # bounds on integers' magnitudes
+    stored: Mapping[int, Operand] = field(default_factory=dict)  # those whose type or rank changes
+
+    @cached_property
+    def op(self) -> Op:
+        op = bind(self.graph, self.operation)
+        require(not check(op), "it is not valid")
+        return op
 
 
 def replacement(
-    graph: Graph,
-    operation: Operation,
-    rule: Rule,
-    stored: Mapping[int, Operand] | None = None,
-    largest: Mapping[int, float] | None = None,
+    subject: Subject, rule: Rule, preview: Callable[[Replacement], object] | None = None
 ) -> Replacement:
     """What the rule makes of an operation. Raises `Inexpressible` if it does not fit.
 
-    `stored` describes the operands whose type or rank changes, and `largest` bounds the magnitude
-    of integer operands.
+    `preview` sees the start of a long replacement, and may end it by raising.
     """
-    builder, stored = _Widening(), stored or {}
+    graph, operation = subject.graph, subject.operation
+    stored, largest = subject.stored, subject.largest
+    builder = _Widening(preview and (lambda part: preview(Replacement(part, read))))
     refs: dict[int, Ref] = {}
     for index in dict.fromkeys(operation.inputs):
         operand = stored.get(index, graph.operands[index])
         if operand.lifetime in COMPUTED:
             operand = as_temporary(operand, lifetime=Lifetime.SUBGRAPH_INPUT)
         refs[index] = builder.operand(operand)
+    read = [i for i, ref in refs.items() if ref.operand.lifetime is Lifetime.SUBGRAPH_INPUT]
     try:
-        op = bind(graph, operation)
-        require(not check(op), "it is not valid")
+        op = subject.op
         tensors = [i for argument, i in op.input_indexes if not isinstance(argument, Parameter)]
         parameters = {
             argument.name: refs[i] if argument.name in op.pending else getattr(op, argument.name)
@@ -209,19 +261,18 @@ def replacement(
             [as_temporary(stored.get(i, graph.operands[i])) for i in operation.outputs],
             graph.select(tensors),
             graph.select(operation.outputs),
-            {refs[index]: largest[index] for index in refs if largest and index in largest},
+            {refs[index]: largest[index] for index in refs if index in largest},
             lambda: not stepped_operands(graph).isdisjoint(operation.outputs),
         )
         built = rule.build(site)
         results = zip([built] if isinstance(built, Ref) else built, site.outputs, strict=True)
         fragment = builder.graph(*(_written(builder, *pair) for pair in results))
         # A rank that only a run tells could break a limit that the source operation did not have.
-        require_known(all(o.shape is not None for o in fragment.operands), "a rank")
+        require_known(_has_ranks(fragment), "a rank")
     except Unknown as unknown:
         raise NeedsSizes(str(unknown)) from None
     except (RuleBroken, Violation) as broken:
         raise Inexpressible(str(broken)) from None
-    read = [i for i, ref in refs.items() if ref.operand.lifetime is Lifetime.SUBGRAPH_INPUT]
     return Replacement(fragment, read)
 
 

@@ -4,18 +4,20 @@ The search only asks the device yes or no, so it works for a feature level, a pr
 An operation is replaced only if the device takes all of the replacement.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import starmap
 from typing import NamedTuple
 
 from nncli.graph import validate
-from nncli.model import Graph, Model, Operand, Operation, level_name
+from nncli.model import Graph, Model, Operation, Type, level_name
 from nncli.ops import bind, extra
 from nncli.rewrite.bounds import Bounds, Ranges, magnitudes
 from nncli.rewrite.editing import Editor, map_graphs, with_shapes
 from nncli.rewrite.folding import at_any_size, fold, is_copy
+from nncli.rewrite.likeness import Likeness, outline
 from nncli.rewrite.rule import (
     Change,
     Fidelity,
@@ -23,6 +25,7 @@ from nncli.rewrite.rule import (
     NeedsSizes,
     Replacement,
     Rule,
+    Subject,
     is_float,
     replacement,
 )
@@ -74,7 +77,7 @@ def apply(
         for operation, is_taken in zip(editor, taken, strict=True):
             if is_taken:
                 with suppress(Inexpressible):
-                    editor.splice(*replacement(seen, operation, rule, largest=largest), operation)
+                    editor.splice(*replacement(Subject(seen, operation, largest), rule), operation)
                     continue
             editor.keep(operation)
         return editor.finish()
@@ -111,8 +114,25 @@ class _Path(NamedTuple):
     refusals: frozenset[tuple[str, str | None]] = frozenset()  # (operation type, reason)
 
     @classmethod
-    def start(cls, operation: Operation, refusal: str | None) -> "_Path":
-        return cls((), frozenset({(operation.type_name, refusal)} if refusal else ()))
+    def start(cls, subject: Subject, refusal: str | None) -> "_Path":
+        # In new forms an operation may meet the same refusal, which further rules can then mend.
+        if subject.stored or not refusal:
+            return cls()
+        return cls((), frozenset({(subject.operation.type_name, refusal)}))
+
+
+class _Found(NamedTuple):
+    made: Replacement
+    steps: list[Change]
+
+
+@dataclass
+class _Lessons:
+    """What the search has learned from operations of one outline that were refused alike."""
+
+    # The rules that only led to the same refusal again, with the type and the reason of that.
+    useless: dict[Rule, tuple[str, str | None]] = field(default_factory=dict)
+    last_resort: Rule | None = None  # an approximate rule that was enough alone
 
 
 class Distance(IntEnum):
@@ -135,105 +155,122 @@ class Miss(NamedTuple):
 class _StillRefused(Inexpressible):
     def __init__(self, type: str, refusal: str | None) -> None:
         super().__init__(f"it gives {type}, which is refused")
-        self.refusal = refusal
+        self.type, self.refusal = type, refusal
+
+
+def _gist(type: str, refusal: str | None) -> str:
+    """A reason without the name of the operation that it was given for."""
+    return (refusal or "").replace(type, "")
+
+
+def _is_exact(rewrite: Rule | Change) -> bool:
+    return rewrite.fidelity is not Fidelity.APPROXIMATE
 
 
 @dataclass(frozen=True)
 class Search:
     support: Support
     approximate: bool = False
+    lacked: frozenset[Type] = frozenset()  # types in which the device is known to take nothing
+    _lessons: dict[Hashable, _Lessons] = field(default_factory=dict, compare=False, repr=False)
 
     def rewrite(self, graph: Graph, changes: list[Change]) -> Graph:
         """Replaces each refused operation. One for which no rule works stays as it is."""
         editor, largest = Editor(graph), magnitudes(Ranges(graph).bounds())
-        kept = on_open_extents(graph)
+        kept, likeness = on_open_extents(graph), Likeness(graph, largest)
+        # Operations that are alike share the search of the first of them.
+        found: dict[Hashable, tuple[Operation, Replacement | None, list[Change]]] = {}
         for n, (operation, refusal) in enumerate(zip(editor, self.support(graph), strict=True)):
-            is_wanted = refusal and n not in kept
-            if is_wanted and (made := self.replace(graph, operation, refusal, changes, largest)):
-                editor.splice(*made, operation)
+            if not refusal or n in kept:
+                editor.keep(operation)
+                continue
+            if (key := (likeness.key(operation), refusal)) not in found:
+                steps: list[Change] = []
+                made = self.replace(Subject(graph, operation, largest), refusal, steps)
+                found[key] = operation, made, steps
+            first, made, steps = found[key]
+            if made:
+                own = dict(zip(first.inputs, operation.inputs, strict=True))
+                editor.splice(made.fragment, [own[index] for index in made.inputs], operation)
+                changes += (step._replace(name=operation.name) for step in steps)
             else:
                 editor.keep(operation)
         return editor.finish()
 
     def replace(
-        self,
-        graph: Graph,
-        operation: Operation,
-        refusal: str | None,
-        changes: list[Change],
-        largest: Mapping[int, float],
-        stored: Mapping[int, Operand] | None = None,
+        self, subject: Subject, refusal: str | None, changes: list[Change]
     ) -> Replacement | None:
         """An exact replacement if there is one, and only otherwise an approximate one."""
-        # In new forms an operation may meet the same refusal, which further rules can then mend.
-        path = _Path.start(operation, None if stored else refusal)
-        found = self._by_rules(graph, operation, path, largest, stored)
+        path, operation = _Path.start(subject, refusal), subject.operation
+        found = self._by_rules(subject, path)
         if found is None:
             return None
-        if any(step.fidelity is Fidelity.APPROXIMATE for step in found[1]):
-            exact = replace(self, approximate=False)
-            found = exact._by_rules(graph, operation, path, largest, stored) or found
+        if not all(map(_is_exact, found.steps)):
+            found = replace(self, approximate=False)._by_rules(subject, path) or found
         changes += dict.fromkeys(
-            step._replace(operation=operation.type_name, name=operation.name) for step in found[1]
+            step._replace(operation=operation.type_name, name=operation.name)
+            for step in found.steps
         )
-        return found[0]
+        return found.made
 
-    def _by_rules(
-        self,
-        graph: Graph,
-        operation: Operation,
-        path: _Path,
-        largest: Mapping[int, float],
-        stored: Mapping[int, Operand] | None = None,
-    ) -> tuple[Replacement, list[Change]] | None:
-        best: tuple[Replacement, list[Change]] | None = None
-        for rule in _rules_for(operation, bool(stored)):
+    def _by_rules(self, subject: Subject, path: _Path) -> _Found | None:
+        if any(y.type in self.lacked for y in subject.graph.select(subject.operation.outputs)):
+            return None  # any replacement would have to write it too
+        lessons = self._lessons_for(subject, path)
+        if lessons.last_resort:
+            with suppress(Inexpressible):
+                return self._by_rule(lessons.last_resort, subject, path, lessons)
+        best: _Found | None = None
+        for rule in _rules_for(subject):
             if not (self.approximate or _is_exact(rule)) or rule.name in path.rules:
                 continue
             # Where a chain of rules needed an approximate one, see whether that is enough alone.
-            if best and (rule.name, Fidelity.APPROXIMATE) not in (s[:2] for s in best[1][1:]):
+            if best and (rule.name, Fidelity.APPROXIMATE) not in (s[:2] for s in best.steps[1:]):
                 continue
             with suppress(Inexpressible):  # `misses` tells why
-                found = self._by_rule(rule, graph, operation, path, largest, stored)
-                if best is None or len(found[1]) < len(best[1]):
+                found = self._by_rule(rule, subject, path, lessons)
+                if best is None or len(found.steps) < len(best.steps):
                     best = found
+                    if len(found.steps) == 1 and not _is_exact(rule):
+                        lessons.last_resort = rule
         return best
 
-    def _by_rule(
-        self,
-        rule: Rule,
-        graph: Graph,
-        operation: Operation,
-        path: _Path,
-        largest: Mapping[int, float],
-        stored: Mapping[int, Operand] | None,
-    ) -> tuple[Replacement, list[Change]]:
-        made = replacement(graph, operation, rule, stored, largest)
-        steps = [rule.change(graph, operation)]
-        further = path._replace(rules=(*path.rules, rule.name))
-        bounds = [largest.get(index) for index in made.inputs]
-        whole = self._rewrite_fragment(fold(made.fragment, []), further, steps, bounds)
-        return made._replace(fragment=whole), steps
+    def _lessons_for(self, subject: Subject, path: _Path) -> _Lessons:
+        if subject.stored or not subject.operation.is_declared:
+            return _Lessons()
+        key = self.support, self.approximate, path, outline(subject.graph, subject.operation)
+        return self._lessons.setdefault(key, _Lessons())
 
-    def misses(
-        self,
-        graph: Graph,
-        operation: Operation,
-        refusal: str,
-        largest: Mapping[int, float],
-        stored: Mapping[int, Operand],
-        otherwise: str,
-    ) -> Iterator[Miss]:
+    def _by_rule(self, rule: Rule, subject: Subject, path: _Path, lessons: _Lessons) -> _Found:
+        if rule in lessons.useless:
+            raise _StillRefused(*lessons.useless[rule])
+        further = path._replace(rules=(*path.rules, rule.name))
+
+        def placed(made: Replacement) -> _Found:
+            steps = [rule.change(subject.graph, subject.operation)]
+            bounds = [subject.largest.get(index) for index in made.inputs]
+            whole = self._rewrite_fragment(fold(made.fragment, []), further, steps, bounds)
+            return _Found(made._replace(fragment=whole), steps)
+
+        try:
+            return placed(replacement(subject, rule, preview=placed))
+        except _StillRefused as still:
+            # A new reason may be due to this operation's sizes, and so says nothing about others.
+            if _gist(still.type, still.refusal) in starmap(_gist, path.refusals):
+                lessons.useless[rule] = still.type, still.refusal
+            raise
+
+    def misses(self, subject: Subject, refusal: str, otherwise: str) -> Iterator[Miss]:
         """Why each rule leaves the operation, up to the first that would work.
 
         `otherwise` is the reason if that one is allowed.
         """
-        path = _Path.start(operation, None if stored else refusal)
+        path = _Path.start(subject, refusal)
         # The approximate rules are few and often work, which spares a search through the others.
-        for rule in sorted(_rules_for(operation, bool(stored)), key=_is_exact):
+        for rule in sorted(_rules_for(subject), key=_is_exact):
             search = self if _is_exact(rule) else replace(self, approximate=True)
             try:
-                search._by_rule(rule, graph, operation, path, largest, stored)
+                search._by_rule(rule, subject, path, search._lessons_for(subject, path))
             except _StillRefused as still:
                 why = " for the same reason" if still.refusal == refusal else f": {still.refusal}"
                 yield Miss(rule, f"{still}{why}", Distance.REFUSED)
@@ -275,19 +312,16 @@ class Search:
             further = path._replace(refusals=path.refusals | {(operation.type_name, answer)})
             if answer is None:
                 editor.keep(operation)
-            elif found := self._by_rules(fragment, operation, further, largest):
-                editor.splice(*found[0], operation)
-                steps += found[1]
+            elif found := self._by_rules(Subject(fragment, operation, largest), further):
+                editor.splice(*found.made, operation)
+                steps += found.steps
             else:
                 raise _StillRefused(operation.type_name, answer)
         return editor.finish()
 
 
-def _is_exact(rule: Rule) -> bool:
-    return rule.fidelity is not Fidelity.APPROXIMATE
-
-
-def _rules_for(operation: Operation, in_new_forms: bool) -> Iterator[Rule]:
+def _rules_for(subject: Subject) -> Iterator[Rule]:
+    operation = subject.operation
     for rule in RULES if operation.is_declared else ():
-        if rule.takes(operation.type) and (rule.takes_new_forms or not in_new_forms):
+        if rule.takes(operation.type) and (rule.takes_new_forms or not subject.stored):
             yield rule

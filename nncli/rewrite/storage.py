@@ -16,7 +16,7 @@ from nncli.model import TENSOR_INT64, Graph, Operand
 from nncli.ops.arguments import I32
 from nncli.rewrite.bounds import INT32, Bounds, Ranges, magnitudes
 from nncli.rewrite.editing import Editor
-from nncli.rewrite.rule import Change, Fidelity, Replacement
+from nncli.rewrite.rule import Change, Fidelity, Replacement, Subject
 from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
 from nncli.rewrite.search import Search, on_open_extents
 
@@ -70,11 +70,8 @@ def store_natively(
         steps: list[Change] = []
         found = {}
         for n in group:
-            if not (
-                one := search.replace(
-                    graph, graph.operations[n], refusals[n], steps, largest, forms
-                )
-            ):
+            subject = Subject(graph, graph.operations[n], largest, forms)
+            if not (one := search.replace(subject, refusals[n], steps)):
                 break
             found[n] = one
         else:

@@ -207,6 +207,8 @@ def carry_out(
 
 def _sized_as(written: Model, model: Model) -> Model:
     """The model without its dynamic axes, if its file works at only one size."""
+    if not any(operand.dynamic_axes for operand in model.main.operands):
+        return model
     if any(x.dynamic_axes for x in written.inputs.values()) and opened(model):
         return model
     operands = tuple(replace(operand, dynamic_axes=()) for operand in model.main.operands)

@@ -8,7 +8,7 @@ from nncli.convert.formats import as_written
 from nncli.devices import Driver
 from nncli.errors import OpFailed, Problem
 from nncli.graph import Builder
-from nncli.model import Graph, Model, OperandType, Source, constant, tensor
+from nncli.model import FeatureLevel, Graph, Model, OperandType, Source, constant, tensor
 from nncli.ops.arguments import F32, Q8, Q8_CHANNEL, Q8_SIGNED
 from nncli.rewrite.adapting import Adaptation, adapt, refused
 from nncli.rewrite.editing import with_shapes
@@ -74,13 +74,15 @@ def adapt_for(
     """`ending` is that of the target file. What is left is judged as it reads back from there."""
     as_tflite = ending.lower() == ".tflite" and bool(drivers or feature_level)
     support = _support_of(model, drivers, feature_level, as_tflite and approximate)
+    newest = max((driver.info.feature_level for driver in drivers), default=max(FeatureLevel))
+    level = min(newest, feature_level or newest)
     if not as_tflite:
-        return adapt(model, support, approximate)
+        return adapt(model, support, approximate, level=level)
 
     def left_in(adapted: Model) -> tuple[Problem, ...]:
         return refused(with_shapes(as_written(adapted, ending)), support)
 
-    return adapt(model, support, approximate, left_in)
+    return adapt(model, support, approximate, left_in, level=level)
 
 
 def added_by_tflite(model: Model, drivers: Sequence[Driver], feature_level: int | None) -> int:

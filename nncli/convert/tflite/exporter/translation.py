@@ -19,7 +19,7 @@ from nncli.model import TENSOR_INT64, ExtensionCode, Graph, Lifetime, Operand, O
 from nncli.ops import STANDARD, Op, Unknown, Violation, extra
 from nncli.rewrite.dynamic_range import without_quantized_inputs
 from nncli.rewrite.fitting import Fitter
-from nncli.rewrite.rule import NeedsSizes, Rule, replacement
+from nncli.rewrite.rule import NeedsSizes, Rule, Subject, replacement
 from nncli.rewrite.rules import low_bit
 from nncli.rewrite.sizing import related
 
@@ -117,7 +117,7 @@ class Translation:
             _splice(builder, operation)
 
     def _spell_out(self, builder: SubgraphBuilder, operation: Operation) -> None:
-        made = replacement(builder.graph, operation, SPELLED_OUT[operation.type])
+        made = replacement(Subject(builder.graph, operation), SPELLED_OUT[operation.type])
         inner = SubgraphBuilder(self.assembly, made.fragment, builder.number)
         for own, outer in zip(made.fragment.inputs, made.inputs, strict=True):
             inner.share(own, builder.tensor_of(outer))

@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from nncli import limits
@@ -53,8 +53,12 @@ def digest(model: Model) -> bytes:
 
     The names of extents count, since a compiler may take those of one name to be equal.
     """
+    return _checksum(_unsealed(model, with_source=False))
+
+
+def _checksum(content: Iterable[bytes | memoryview]) -> bytes:
     checksum = hashlib.sha256()
-    for piece in _unsealed(model, with_source=False):
+    for piece in content:
         checksum.update(piece)
     return checksum.digest()
 
@@ -69,7 +73,14 @@ def pieces(model: Model, every_original: bool = False) -> Iterator[bytes | memor
 
 
 def write(model: Model, file: BinaryIO) -> None:
-    file.writelines(pieces(model))
+    """Writes `pieces`. Summing them takes about as long, so another thread does that meanwhile."""
+    from concurrent.futures import ThreadPoolExecutor  # reading a file need not wait for it
+
+    content = list(_unsealed(model))
+    with ThreadPoolExecutor(1) as other_thread:
+        checksum = other_thread.submit(_checksum, content)
+        file.writelines(content)
+    file.write(_CHECKSUM_HEADER + checksum.result())
 
 
 def dumps(model: Model, every_original: bool = False) -> bytes:

@@ -28,6 +28,7 @@ from nncli.model.types import (
 )
 
 CONSTANT_COPY_BYTES = 128
+_STRIP = 32  # columns that are copied at once
 
 
 class Lifetime(IntEnum):
@@ -144,7 +145,7 @@ class Operand:
             stored = _exactly(stored, self.type)
             if self.type.is_tensor:
                 stored = np.atleast_1d(stored)
-        data = np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data.toreadonly()
+        data = _contiguous(stored).reshape(-1).view(np.uint8).data.toreadonly()
         small = len(data) <= CONSTANT_COPY_BYTES
         return replace(
             self,
@@ -157,6 +158,16 @@ class Operand:
         """The type and shape, as messages write them."""
         type = readable_type(self.type)
         return type if self.shape == () else f"{type} {format_shape(self.shape)}"
+
+
+def _contiguous(values: Array) -> Array:
+    """NumPy transposes a large matrix a row at a time, and misses the cache on every element."""
+    if values.ndim != 2 or values.flags.c_contiguous or len(values) < 8 * _STRIP:
+        return np.ascontiguousarray(values)
+    result = np.empty(values.shape, values.dtype)
+    for first in range(0, values.shape[1], _STRIP):
+        result[:, first : first + _STRIP] = values[:, first : first + _STRIP]
+    return result
 
 
 def _exactly(values: Array, type: OperandType) -> Array:

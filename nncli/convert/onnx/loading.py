@@ -1,6 +1,6 @@
 """Reading the file, and parting its weights from its structure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 from nncli import limits
 from nncli.convert.onnx.protos import domain_of, nested_nodes, node_numbers, stored_tensors
 from nncli.convert.onnx.tensors import ExternalData
+from nncli.convert.onnx.wire import split_weights
 from nncli.errors import BadData
 from nncli.files import map_file
 from nncli.model import Array
@@ -29,10 +30,10 @@ class Loaded(NamedTuple):
 
 
 def load(file: Path | memoryview) -> Loaded:
-    model = _parse(map_file(file) if isinstance(file, Path) else file)
+    model, raw_data = _parse(map_file(file) if isinstance(file, Path) else file)
     external = ExternalData(file if isinstance(file, Path) else None)
     numbers = node_numbers(model.graph)
-    weights = _take_weights(model.graph, external)
+    weights = _take_weights(model.graph, raw_data, external)
     # Protobuf frees memory only with the whole message.
     model = ModelProto.FromString(model.SerializeToString())
     for tensor in stored_tensors(model):
@@ -44,22 +45,23 @@ def load(file: Path | memoryview) -> Loaded:
 
 def data_files(path: Path) -> list[Path]:
     """The files that hold the model's external data."""
-    external, tensors = ExternalData(path), stored_tensors(_parse(map_file(path)))
+    external, tensors = ExternalData(path), stored_tensors(_parse(map_file(path))[0])
     return [external.path_of(t) for t in tensors if t.data_location == TensorProto.EXTERNAL]
 
 
-def _parse(content: memoryview) -> ModelProto:
+def _parse(content: memoryview) -> tuple[ModelProto, dict[int, memoryview]]:
+    """The model, and the data that was cut from its large initializers."""
     if content[: len(LFS_POINTER)] == LFS_POINTER:
         raise BadData("a Git LFS pointer, and not the model itself", "run: git lfs pull")
-    model = ModelProto()
+    model, (structure, raw_data) = ModelProto(), split_weights(content)
     try:
-        model.ParseFromString(content)
+        model.ParseFromString(structure)
     except DecodeError as error:
         raise BadData(DAMAGED) from error
     if not model.graph.output or not model.opset_import:
         raise BadData(f"{DAMAGED}: it has no {'opset' if model.graph.output else 'outputs'}")
     _require_text(model)
-    return model
+    return model, raw_data
 
 
 def _require_text(message: Message) -> None:
@@ -81,8 +83,13 @@ def _require_text(message: Message) -> None:
             raise BadData(f"{DAMAGED}: a name in it is not text")
 
 
-def _take_weights(graph: onnx.GraphProto, external: ExternalData) -> dict[str, Array]:
-    weights = {tensor.name: external.array(tensor) for tensor in graph.initializer}
+def _take_weights(
+    graph: onnx.GraphProto, raw_data: Mapping[int, memoryview], external: ExternalData
+) -> dict[str, Array]:
+    weights = {
+        tensor.name: external.array(tensor, raw_data.get(position))
+        for position, tensor in enumerate(graph.initializer)
+    }
     graph.ClearField("initializer")
     others = []
     for node in graph.node:

@@ -54,13 +54,20 @@ class ExternalData:
         self._allowed = (model.parent.resolve(), model.resolve().parent) if model else ()
         self._files: dict[str, memoryview] = {}
 
-    def array(self, tensor: TensorProto) -> Array:
-        """The tensor's value, wherever it is stored."""
-        if tensor.data_location == TensorProto.EXTERNAL and tensor.data_type in _WHOLE_BYTES:
+    def array(self, tensor: TensorProto, raw_data: memoryview | None = None) -> Array:
+        """The tensor's value, wherever it is stored. `raw_data` was cut from its message."""
+        if tensor.data_type in _WHOLE_BYTES:
             dtype, dims = helper.tensor_dtype_to_np_dtype(tensor.data_type), list(tensor.dims)
             _require_sound_shape(tensor.name, dims)
-            content = self._content(tensor, math.prod(dims) * dtype.itemsize)
-            return np.frombuffer(content, dtype).reshape(dims)
+            size = math.prod(dims) * dtype.itemsize
+            if tensor.data_location == TensorProto.EXTERNAL:
+                return np.frombuffer(self._content(tensor, size), dtype).reshape(dims)
+            if raw_data is not None and len(raw_data) == size and not tensor.HasField("segment"):
+                # The copy is aligned, and outlives the file.
+                copy = np.array(raw_data).data.toreadonly()
+                return np.frombuffer(copy, dtype).reshape(dims)
+        if raw_data is not None:
+            tensor.raw_data = bytes(raw_data)
         self.inline(tensor)
         return to_array(tensor)
 

@@ -49,5 +49,7 @@ def activation_bounds(
 
 def activator(bounds: tuple[float, float], y: Value) -> Callable[[Array], Array]:
     """Clamps, in place, an array of `y`'s type that the caller has just made."""
+    if bounds == (-np.inf, np.inf):
+        return lambda x: x
     low, high = (np.array(bound, y.dtype) for bound in bounds)
     return lambda x: np.minimum(np.maximum(x, low, out=x), high, out=x)

@@ -16,10 +16,19 @@ ERF_POLYNOMIAL = (
     1.12837971,
 )
 ERF_LIMIT = 4.0
+_BLOCK = 2**16  # elements, which stay in the cache through all of the passes
 
 
 def erf(x: Array) -> Array:
     """The error function, in float32."""
+    result = np.empty(x.shape, x.dtype)
+    given, found = x.reshape(-1), result.reshape(-1)
+    for first in range(0, x.size, _BLOCK):
+        found[first : first + _BLOCK] = _erf(given[first : first + _BLOCK])
+    return result
+
+
+def _erf(x: Array) -> Array:
     x = x.clip(-ERF_LIMIT, ERF_LIMIT)
     square, total = x * x, np.full_like(x, ERF_POLYNOMIAL[0])
     for coefficient in ERF_POLYNOMIAL[1:]:

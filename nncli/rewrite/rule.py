@@ -237,14 +237,15 @@ def replacement(
     """
     graph, operation = subject.graph, subject.operation
     stored, largest = subject.stored, subject.largest
+    read: list[int] = []
     builder = _Widening(preview and (lambda part: preview(Replacement(part, read))))
     refs: dict[int, Ref] = {}
     for index in dict.fromkeys(operation.inputs):
         operand = stored.get(index, graph.operands[index])
         if operand.lifetime in COMPUTED:
             operand = as_temporary(operand, lifetime=Lifetime.SUBGRAPH_INPUT)
+            read.append(index)
         refs[index] = builder.operand(operand)
-    read = [i for i, ref in refs.items() if ref.operand.lifetime is Lifetime.SUBGRAPH_INPUT]
     try:
         op = subject.op
         tensors = [i for argument, i in op.input_indexes if not isinstance(argument, Parameter)]

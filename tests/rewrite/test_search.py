@@ -55,7 +55,7 @@ def test_layers_that_are_alike_are_searched_once_and_keep_their_own_inputs_and_n
 def test_operations_that_differ_in_a_constant_get_their_own_replacements():
     b = Builder()
     x = b.input("x", F32, (3, 3))
-    model = b.model(*(b.add("REVERSE", x, axis=[axis]) for axis in (0, 1)))
+    model = b.model(*(b.add("REVERSE", x, axes=[axis]) for axis in (0, 1)))
     result = adapt(model, level_support(4))
     assert "REVERSE" not in types(result.model)
     assert_same(model, result.model, random_inputs(model.main))

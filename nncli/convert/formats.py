@@ -50,7 +50,22 @@ FORMATS = {
     ".tflite": Format("tflite.importer.reader", "tflite.exporter.writer", "litert"),
     ".onnx": Format("onnx.reader", None, "onnx"),
 }
-_WRITTEN: WeakKeyDictionary[Model, Model] = WeakKeyDictionary()  # see `as_written`
+
+
+class _Trial(NamedTuple):
+    """A TFLite file that `as_written` made, which saving the same model need not make again."""
+
+    content: memoryview
+    warnings: list[str]
+    read_back: Model
+
+    def repeat(self, _: Model, file: BinaryIO) -> None:
+        file.write(self.content)
+        for message in self.warnings:
+            warn(message)
+
+
+_WRITTEN: WeakKeyDictionary[Model, _Trial] = WeakKeyDictionary()
 
 
 def load(
@@ -104,7 +119,8 @@ def save(model: Model, path: PathLike) -> None:
     """
     with reading(path):
         writer = _module(path, "writer")
-    save_with(writer.write, model, path)
+    trial = _WRITTEN.get(model) if Path(path).suffix.lower() == ".tflite" else None
+    save_with(trial.repeat if trial else writer.write, model, path)
 
 
 def save_with(write: Callable[[Model, BinaryIO], None], model: Model, path: PathLike) -> None:
@@ -133,15 +149,16 @@ def as_written(model: Model, ending: str) -> Model:
     if model not in _WRITTEN:
         from tempfile import TemporaryFile
 
-        with (
-            TemporaryFile() as file,
-            warnings.catch_warnings(action="ignore", category=NnapiWarning),
-        ):
+        with TemporaryFile() as file, warnings.catch_warnings(record=True) as issued:
+            warnings.simplefilter("always", NnapiWarning)
             _module("model.tflite", "writer").write(model, file)
+            messages = [str(each.message) for each in issued if each.category is NnapiWarning]
             file.flush()
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            _WRITTEN[model] = memory.decode_model(content, ImportOptions())
-    return _WRITTEN[model]
+            _WRITTEN[model] = _Trial(
+                content, messages, memory.decode_model(content, ImportOptions())
+            )
+    return _WRITTEN[model].read_back
 
 
 def extension_operations(model: Model) -> list[Problem]:

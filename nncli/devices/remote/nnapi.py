@@ -18,6 +18,7 @@ from nncli.devices.driver import (
     has_float32,
 )
 from nncli.devices.probing import Prober
+from nncli.devices.probing.asking import key_of
 from nncli.devices.probing.prober import INFERRED
 from nncli.devices.remote.compilation import Compilation
 from nncli.devices.remote.costs import stated_costs
@@ -49,6 +50,7 @@ class NnapiDriver(RemoteDriver):
         )
         super().__init__(info, runners)
         self._catalog = Catalog(info.extensions)
+        self._answers: dict[tuple[bytes, bool], list[Refusal | None]] = {}
         self._probers = {
             relaxed: Prober(partial(self.accepts, relaxed=relaxed), info)
             for relaxed in (False, True)
@@ -62,6 +64,12 @@ class NnapiDriver(RemoteDriver):
             return despite_crashes(partial(self._supports, relaxed), graph)
 
     def _supports(self, relaxed: bool, graph: Graph) -> list[Refusal | None]:
+        """A question carries the graph's constants, so none is sent twice."""
+        if (key := (key_of(graph), relaxed)) not in self._answers:
+            self._answers[key] = self._answer(relaxed, graph)
+        return list(self._answers[key])
+
+    def _answer(self, relaxed: bool, graph: Graph) -> list[Refusal | None]:
         reply, ((attempt, answers),) = self._ask([graph], relaxed)
         try:
             self._library.check(reply, attempt)

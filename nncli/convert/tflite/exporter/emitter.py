@@ -17,7 +17,6 @@ from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.blockwise import BlockwiseWeights, write_blockwise
 from nncli.convert.tflite.format.counterparts import BROADCASTING, BUILTINS, fields_of, new_options
 from nncli.convert.tflite.format.tensors import quantization_of, retyped
-from nncli.graph.steps import stepped_operands
 from nncli.model import Dims, Graph, Operand, Operation, Shape, Type, constant
 from nncli.ops import Op, Value
 from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_SIGNED
@@ -103,7 +102,7 @@ class Emitter:
 
     def is_stepped(self) -> bool:
         """Whether a comparison or a rounding reads the result, so that its last bit counts."""
-        return not stepped_operands(self.builder.graph).isdisjoint(self._operation.outputs)
+        return not self.builder.stepped.isdisjoint(self._operation.outputs)
 
     def stored(self, value: Value) -> TensorRef:
         """An input just as the graph holds it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nncli.convert.tflite.format.assembly import Assembly
 from nncli.convert.tflite.format.counterparts import new_options
 from nncli.convert.tflite.format.schema import ABSENT, Table
 from nncli.convert.tflite.format.tensors import tensor_table
+from nncli.graph.steps import stepped_operands
 from nncli.model import Graph, Operand, constant
 from nncli.model.extents import is_fixed
 
@@ -41,6 +43,10 @@ class SubgraphBuilder:
         taken = {operand.name for operand in graph.operands}
         last = {o.name: o.outputs[0] for o in graph.operations if len(o.outputs) == 1}
         self._spare_names = {index: name for name, index in last.items() if name not in taken}
+
+    @cached_property
+    def stepped(self) -> set[int]:
+        return stepped_operands(self.graph)
 
     def new(self, operand: Operand) -> TensorRef:
         data = None if operand.data is None else np.frombuffer(operand.data, np.uint8)

@@ -155,9 +155,8 @@ def as_written(model: Model, ending: str) -> Model:
             messages = [str(each.message) for each in issued if each.category is NnapiWarning]
             file.flush()
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            _WRITTEN[model] = _Trial(
-                content, messages, memory.decode_model(content, ImportOptions())
-            )
+            read_back = memory.decode_model(content, ImportOptions())
+        _WRITTEN[model] = _Trial(content, messages, read_back)
     return _WRITTEN[model].read_back
 
 

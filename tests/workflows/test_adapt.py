@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.ops.arguments import F32, I32, Q8
+from nncli.errors import NnapiWarning
+from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
 from nncli.rewrite import search
 from nncli.rewrite.rules import movement
 from tests import ROOT
@@ -144,3 +145,17 @@ def test_an_operation_without_rules_says_so():
     y = builder.add("SIN", builder.input("x", F32, (4,)))
     left, tried = reasons_for(builder, y, feature_level=1)
     assert left.reason and not tried
+
+
+def test_saving_the_file_that_was_checked_gives_the_bytes_and_warnings_of_a_fresh_one(tmp_path):
+    b = nncli.Builder()
+    x = b.input("x", Q8_SIGNED, (1, 3, 3, 1), 0.5)
+    model = b.model(b.add("RESIZE_BILINEAR", x, width=5, height=5))
+    adapted = nncli.adapt(model, feature_level=4, ending=".tflite").model
+    said = []
+    for name, each in (("checked", adapted), ("fresh", replace(adapted))):
+        with pytest.warns(NnapiWarning) as issued:
+            nncli.save(each, tmp_path / f"{name}.tflite")
+        said.append([str(warning.message) for warning in issued])
+    assert said[0] == said[1]
+    assert (tmp_path / "checked.tflite").read_bytes() == (tmp_path / "fresh.tflite").read_bytes()

@@ -27,10 +27,12 @@ class Loaded(NamedTuple):
     weights: dict[str, Array]
     opsets: dict[str, int]  # by domain
     numbers: dict[str, int]  # as `node_numbers` gives them, for the main graph as the file has it
+    content: memoryview  # of the file; large weights are views of it
 
 
 def load(file: Path | memoryview) -> Loaded:
-    model, raw_data = _parse(map_file(file) if isinstance(file, Path) else file)
+    content = map_file(file) if isinstance(file, Path) else file
+    model, raw_data = _parse(content)
     external = ExternalData(file if isinstance(file, Path) else None)
     numbers = node_numbers(model.graph)
     weights = _take_weights(model.graph, raw_data, external)
@@ -40,7 +42,7 @@ def load(file: Path | memoryview) -> Loaded:
         external.inline(tensor)
     if model.functions:
         model = _without_functions(model)
-    return Loaded(model, weights, _opsets(model), numbers)
+    return Loaded(model, weights, _opsets(model), numbers, content)
 
 
 def data_files(path: Path) -> list[Path]:

@@ -1,8 +1,11 @@
 """Reading an ONNX file as an NNAPI model."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from onnx import GraphProto, ModelProto
 
 from nncli import limits
@@ -15,14 +18,15 @@ from nncli.convert.onnx.source import OnnxValue
 from nncli.convert.options import ImportOptions
 from nncli.errors import BadData, suggest
 from nncli.graph import validate
-from nncli.model import Attachment, Model, Source, agree, format_shape
+from nncli.model import Array, Attachment, Graph, Model, Operand, Source, agree, format_shape
 from nncli.model.source import ONNX_PROPERTIES
+from nncli.rewrite.editing import map_graphs
 
 __all__ = ["data_files", "read"]
 
 
 def read(file: Path | memoryview, options: ImportOptions) -> Model:
-    source, weights, opsets, numbers = load(file)
+    source, weights, opsets, numbers, content = load(file)
     graph = source.graph
     analysis = Analysis(sum(array.nbytes for array in weights.values()))
     scope = {name: OnnxValue.of(weights.pop(name), name) for name in list(weights)}
@@ -38,8 +42,22 @@ def read(file: Path | memoryview, options: ImportOptions) -> Model:
     for info, value in zip(graph.output, outputs, strict=True):
         _require_numbers(value, f'output "{info.name}"')
     model = Model(main, source=_properties(source))
+    model = map_graphs(model, partial(_apart_from, np.frombuffer(content, np.uint8)))
     validate(model).require_valid()
     return model
+
+
+def _apart_from(file: Array, graph: Graph) -> Graph:
+    """Copies the weights that are still views of the file, as those may be unaligned or change.
+
+    Most have been copied already, into another layout.
+    """
+
+    def own(x: Operand) -> Operand:
+        is_view = isinstance(x.data, memoryview) and np.may_share_memory(x.data, file)
+        return replace(x, data=np.array(x.data).data.toreadonly()) if is_view else x
+
+    return replace(graph, operands=tuple(map(own, graph.operands)))
 
 
 def _properties(model: ModelProto) -> Source:

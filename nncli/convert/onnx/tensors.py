@@ -63,9 +63,7 @@ class ExternalData:
             if tensor.data_location == TensorProto.EXTERNAL:
                 return np.frombuffer(self._content(tensor, size), dtype).reshape(dims)
             if raw_data is not None and len(raw_data) == size and not tensor.HasField("segment"):
-                # The copy is aligned, and outlives the file.
-                copy = np.array(raw_data).data.toreadonly()
-                return np.frombuffer(copy, dtype).reshape(dims)
+                return np.frombuffer(raw_data, dtype).reshape(dims)
         if raw_data is not None:
             tensor.raw_data = bytes(raw_data)
         self.inline(tensor)

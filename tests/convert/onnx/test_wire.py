@@ -5,9 +5,11 @@ import pytest
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+import nncli
 from nncli.convert.onnx.loading import load
 from nncli.convert.onnx.wire import split_weights
 from nncli.errors import BadData
+from tests.convert.onnx.harness import make
 
 RNG = np.random.default_rng(0)
 
@@ -33,10 +35,23 @@ def test_weights_of_every_storage_keep_their_values():
     assert list(split_weights(content)[1]) == [1, 3, 4]
     weights = load(content).weights
     for tensor in tensors:
-        assert weights[tensor.name].flags.aligned
         np.testing.assert_array_equal(
             weights[tensor.name], numpy_helper.to_array(tensor), strict=True
         )
+
+
+def test_a_model_keeps_its_weights_when_its_file_is_overwritten(tmp_path):
+    path, weights = tmp_path / "model.onnx", RNG.normal(size=(600, 1000)).astype(np.float32)
+    signature = "(float[600,1000] x, float[1,600] r) => (float[600,1000] y, float[1,1000] z)"
+    content = make(signature, "y = Add(x, w)  z = MatMul(r, w)", w=weights).SerializeToString()
+    path.write_bytes(content)
+    operands = nncli.load(path).main.operands
+    with path.open("r+b") as file:
+        file.write(bytes(len(content)))
+    held = {x.shape: x.value() for x in operands if x.data is not None}
+    for expected in (weights, weights.T):
+        assert held[expected.shape].flags.aligned
+        np.testing.assert_array_equal(held[expected.shape], expected)
 
 
 def test_data_of_the_wrong_length_is_refused():

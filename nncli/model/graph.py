@@ -171,9 +171,11 @@ def _contiguous(values: Array) -> Array:
 
 
 def _exactly(values: Array, type: OperandType) -> Array:
+    if values.dtype == type.dtype:
+        return values
     with np.errstate(all="ignore"):
-        stored = values.astype(type.dtype, copy=False)
-    if stored is not values and type.dtype.kind != "f" and (stored != values).any():
+        stored = values.astype(type.dtype)
+    if type.dtype.kind != "f" and (stored != values).any():
         raise BadData(f"{type} cannot hold the value {values[stored != values].flat[0]}")
     return stored
 

@@ -16,6 +16,9 @@ from nncli.rewrite.rule import Change, Fidelity, quantization_of
 
 FREE_GROWTH = 2**12  # bytes that a folded constant may always add to the model
 LARGEST_FOLDED = 2**28  # bytes
+_COPY_AT_SAME_SHAPE = ("CAST", "PAD", "PAD_V2", "SLICE", "TILE")
+_RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+_MAY_COPY = (*_COPY_AT_SAME_SHAPE, *_RESIZES, "TRANSPOSE")  # and those that reshape
 
 
 def at_any_size(graph: Graph) -> Graph:
@@ -125,9 +128,9 @@ def is_copy(op: Op) -> bool:
     reshapes = Trait.RESHAPES in op.traits
     moves_nothing = (
         reshapes
-        or op.name in ("CAST", "PAD", "PAD_V2", "SLICE", "TILE")
+        or op.name in _COPY_AT_SAME_SHAPE
         or (op.name == "TRANSPOSE" and op.order == sorted(op.order))
-        or (op.name.startswith("RESIZE_") and op.x.dims == op.y.dims and op.x.type is not Q8_SIGNED)
+        or (op.name in _RESIZES and op.x.dims == op.y.dims and op.x.type is not Q8_SIGNED)
     )
     return moves_nothing and _is_same(op.x.operand, op.y.operand, reshapes)
 
@@ -135,7 +138,8 @@ def is_copy(op: Op) -> bool:
 def _copy(editor: _Folder, operation: Operation) -> str | None:
     ends = operation.outputs[0], operation.inputs[0]
     result, source = editor.select(ends)
-    if result.shape != source.shape or not is_copy(_bound(editor, operation)):
+    may_copy = has_trait(operation.type, Trait.RESHAPES) or operation.type in _MAY_COPY
+    if not (may_copy and result.shape == source.shape and is_copy(_bound(editor, operation))):
         return None
     is_dropped = not editor.may_differ_in_shape(*ends) and editor.bypass(*ends)
     return "copies removed" if is_dropped else None

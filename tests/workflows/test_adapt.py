@@ -150,7 +150,7 @@ def test_an_operation_without_rules_says_so():
 def test_saving_the_file_that_was_checked_gives_the_bytes_and_warnings_of_a_fresh_one(tmp_path):
     b = nncli.Builder()
     x = b.input("x", Q8_SIGNED, (1, 3, 3, 1), 0.5)
-    model = b.model(b.add("RESIZE_BILINEAR", x, width=5, height=5))
+    model = b.model(b.add("RESIZE_BILINEAR", x, width=5, height=5), relaxed=True)
     adapted = nncli.adapt(model, feature_level=4, ending=".tflite").model
     said = []
     for name, each in (("checked", adapted), ("fresh", replace(adapted))):

@@ -6,30 +6,15 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.devices import DeviceInfo, Refusal
+from nncli.devices import Refusal
 from nncli.devices.discovery import open_device
 from nncli.graph import Builder
-from nncli.model import ChannelQuantization, FeatureLevel, constant, tensor
-from nncli.ops import bind
+from nncli.model import ChannelQuantization, constant, tensor
 from nncli.ops.arguments import F16, F32, I32, Q8, Q8_CHANNEL, Q8_SIGNED
-from tests.drivers import SilentDriver
+from tests.drivers import Picky, SilentDriver
 from tests.graphs import branch, chain
 
 SAMPLES = Path(__file__).parents[2] / "samples"
-
-
-class Picky:
-    """Takes the operations that pass a test."""
-
-    prepare = None
-
-    def __init__(self, takes, level=8):
-        self.info = DeviceInfo("picky", feature_level=FeatureLevel(level))
-        self.takes = takes
-
-    def supports(self, graph):
-        ops = (bind(graph, operation) for operation in graph.operations)
-        return [None if self.takes(op) else Refusal("hidden") for op in ops]
 
 
 def single(type, *shapes, **parameters):
@@ -190,6 +175,14 @@ def test_every_cause_is_named_and_nothing_else():
 
 def test_nothing_above_the_feature_level_is_asked_or_suggested():
     assert "no similar CONV_2D" in reason(convolution(), lambda op: op.x.type is F16, level=2)
+
+
+def test_searches_in_vain_do_not_end_those_for_an_operation_that_the_device_takes():
+    driver = SilentDriver(Picky(lambda op: op.beta == 7 and op.x.rank == 2))  # no search tries 7
+    assert driver.supports(single("SOFTMAX", (2, 3), beta=7)) == [None]
+    for beta in range(2, 7):
+        assert "no similar" in driver.supports(single("SOFTMAX", (2, 3), beta=beta))[0].reason
+    assert "rank 2" in driver.supports(single("SOFTMAX", (2, 3, 4), beta=7))[0].reason
 
 
 def test_an_operation_may_be_refused_only_in_its_model():

@@ -18,6 +18,7 @@ from nncli.devices.driver import (
     has_float32,
 )
 from nncli.devices.probing import Prober
+from nncli.devices.probing.asking import key_of
 from nncli.devices.probing.prober import INFERRED
 from nncli.devices.remote.compilation import Compilation
 from nncli.devices.remote.costs import stated_costs
@@ -49,6 +50,7 @@ class NnapiDriver(RemoteDriver):
         )
         super().__init__(info, runners)
         self._catalog = Catalog(info.extensions)
+        self._answers: dict[tuple[bytes, bool], list[Refusal | None]] = {}
         self._probers = {
             relaxed: Prober(partial(self.accepts, relaxed=relaxed), info)
             for relaxed in (False, True)
@@ -62,6 +64,12 @@ class NnapiDriver(RemoteDriver):
             return despite_crashes(partial(self._supports, relaxed), graph)
 
     def _supports(self, relaxed: bool, graph: Graph) -> list[Refusal | None]:
+        """A question carries the graph's constants, so none is sent twice."""
+        if (key := (key_of(graph), relaxed)) not in self._answers:
+            self._answers[key] = self._answer(relaxed, graph)
+        return list(self._answers[key])
+
+    def _answer(self, relaxed: bool, graph: Graph) -> list[Refusal | None]:
         reply, ((attempt, answers),) = self._ask([graph], relaxed)
         try:
             self._library.check(reply, attempt)
@@ -69,12 +77,12 @@ class NnapiDriver(RemoteDriver):
             if len(graph.operations) > 1:
                 return one_by_one(partial(self._supports, relaxed), graph)
             return [Refusal(f"NNAPI rejects it before the driver is asked: {error}")]
-        taken = reply.view(answers, len(graph.operations))
+        taken = list(map(bool, reply.view(answers, len(graph.operations))))
         refused = list(compress(graph.operations, map(operator.not_, taken)))
         if not refused:
             return [None] * len(graph.operations)
         if relaxed or not any(has_float32(graph, operation) for operation in refused):
-            return self._probers[relaxed].supports(graph)
+            return self._probers[relaxed].refusals(graph, taken)
         # Many accelerators have only float16, so what else they object to shows best when relaxed.
         only_relaxed = replace(ONLY_RELAXED, reason=ONLY_RELAXED.reason + INFERRED)
         reasons = zip(taken, self._probers[True].supports(graph), strict=True)
@@ -86,9 +94,8 @@ class NnapiDriver(RemoteDriver):
             try:
                 reply, questions = self._ask(graphs, relaxed)
             except DRIVER_LOST as error:
-                if middle := len(graphs) // 2:
-                    halves = graphs[:middle], graphs[middle:]
-                    return [answer for half in halves for answer in self.accepts(half, relaxed)]
+                if len(graphs) > 1:  # bisecting would wait out a hang at every step
+                    return [self.accepts([graph], relaxed)[0] for graph in graphs]
                 asked = graphs[0].operations
                 warn(f"{self.info.name} was asked about a {asked[0].type_name}, and {error}")
                 return [[False] * len(asked)]

@@ -28,7 +28,7 @@ from nncli.model.types import (
 )
 
 CONSTANT_COPY_BYTES = 128
-_STRIP = 32  # columns that are copied at once
+_STRIP = 64  # columns that are copied at once
 
 
 class Lifetime(IntEnum):
@@ -161,12 +161,16 @@ class Operand:
 
 
 def _contiguous(values: Array) -> Array:
-    """NumPy transposes a large matrix a row at a time, and misses the cache on every element."""
-    if values.ndim != 2 or values.flags.c_contiguous or len(values) < 8 * _STRIP:
+    """Transposes a large matrix in strips, as NumPy would miss the cache on every element."""
+    if values.ndim != 2 or not values.flags.f_contiguous or min(values.shape) < 4 * _STRIP:
         return np.ascontiguousarray(values)
-    result = np.empty(values.shape, values.dtype)
-    for first in range(0, values.shape[1], _STRIP):
-        result[:, first : first + _STRIP] = values[:, first : first + _STRIP]
+    result, (rows, columns) = np.empty(values.shape, values.dtype), values.shape
+    # Unpadded, lines whose length is a multiple of a page would compete for one set of the cache.
+    strip = np.empty((_STRIP, rows + 64 // values.itemsize), values.dtype).T[:rows]
+    for first in range(0, columns, _STRIP):
+        part = strip[:, : columns - first]
+        part[:] = values[:, first : first + _STRIP]
+        result[:, first : first + _STRIP] = part
     return result
 
 

@@ -7,7 +7,7 @@ steps of 32), `decoder` (a prompt, then 200 tokens with a cache of keys and valu
 to 128 tokens for a decoder) or `voice` (a Piper voice, without noise). The two runtimes take turns
 on each call. A first pass warms both up and compares their results; the ratio is that of the total
 times in later passes. Results of a deep model that quantizes as it runs may differ widely, as
-docs/onnx.md explains.
+docs/importing.md explains.
 """
 
 import argparse

@@ -5,13 +5,21 @@ from pathlib import Path
 
 from nncli.compiler.android.archive import Archive
 from nncli.compiler.standalone.library import Library
-from nncli.report.terminal import HEADING, Terminal
-from nncli.report.wording import byte_size
+from nncli.compiler.standalone.platforms import ALL_ISAS
+from nncli.graph.description import describe_tensor
+from nncli.model import Model, Operand
+from nncli.report.terminal import HEADING, NAME, Terminal
+from nncli.report.wording import byte_size, tensor_type
+from nncli.tensors.preprocessing import Preprocessing
+from nncli.workflows.samples import reading_for
 
 
-def show_library(source: Path, library: Library, paths: Sequence[Path]) -> None:
+def show_library(source: Path, model: Model, library: Library, paths: Sequence[Path]) -> None:
     terminal = Terminal()
-    goal = f": compiled for {library.platform}, with the instruction set {library.isa}"
+    code = (
+        "every instruction set" if library.isa == ALL_ISAS else f"the instruction set {library.isa}"
+    )
+    goal = f": compiled for {library.platform}, with {code}"
     terminal.line_of((str(source), HEADING), goal)
     terminal.line()
     whole = "archive, with an emulator's copy" if isinstance(library, Archive) else "whole library"
@@ -26,9 +34,38 @@ def show_library(source: Path, library: Library, paths: Sequence[Path]) -> None:
     for path in paths:
         terminal.line_of(str(path), indent=2)
     if isinstance(library, Archive):
-        terminal.heading(library.java_class)
-        for signature in library.signatures:
-            terminal.line_of(signature, indent=2)
+        _show_class(terminal, model, library)
         return
     terminal.line()
     terminal.line_of("`nncli compile --help` shows how to build the example and check its output.")
+
+
+def _show_class(terminal: Terminal, model: Model, archive: Archive) -> None:
+    terminal.heading(archive.java_class, "for 64-bit phones from Android 5, and the emulator")
+    for signature in archive.signatures:
+        terminal.line_of(signature, indent=2)
+    terminal.line()
+    reading, operands = reading_for(model), model.outputs | model.inputs
+    for identifier, name in archive.tensors.items():
+        about = tensor_type(describe_tensor(operands[name], name))
+        terminal.line_of((identifier, NAME), f": {about}", indent=2)
+        if name in model.inputs and (
+            pixels := _pixels(reading.preprocessing(name, operands[name]), operands[name])
+        ):
+            terminal.line_of(pixels, indent=4)
+    terminal.line()
+    terminal.line_of(f'In Gradle, add implementation(files("libs/{archive.name}.aar")).')
+    terminal.line_of("`nncli compile --help` shows how to check it.")
+
+
+def _pixels(wanted: Preprocessing, operand: Operand) -> str:
+    """What an app must do to an image, if the model says."""
+    if not wanted.normalizes:
+        return ""
+    stated = wanted.spelled_out(operand)
+    mean, std = (",".join(f"{n:g}" for n in numbers) for numbers in (stated.mean, stated.std))
+    order, then = (
+        "BGR" if wanted.bgr else "RGB",
+        ", through `quantize` in INPUTS" * operand.quantized,
+    )
+    return f"it takes (pixel − {mean}) / {std} in {order} order{then}, and not plain pixels"

@@ -1,5 +1,6 @@
 """The report of `nncli run`."""
 
+import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from nncli.report.answers import show_answer, show_classes
 from nncli.report.lines import BAD, FAINT, GOOD, NAME, Lines
 from nncli.report.wording import counted, duration, listed, tensor_type
 from nncli.runtime.results import OutputResult
-from nncli.tensors.media import Clip, Media, first_photo
+from nncli.tensors.media import Clip, Media, Photo, first_photo
 
 if TYPE_CHECKING:
     from nncli.checking.judge import Judgement
@@ -54,10 +55,19 @@ def show_run(
     for name, clip in media.items():
         if isinstance(clip, Clip):
             terminal.line_of("Input ", (name, NAME), f": {clip.describe()}")
+    show_plain_photos(terminal, media)
     places = (f"{counted(n, 'operation')} on {device}" for device, n in operations.items())
     terminal.line_of(f"Ran {', '.join(places)}", (f" in {duration(seconds)}", FAINT))
     if saved:
         terminal.line_of(f"Saved {listed(saved)}")
+
+
+def show_plain_photos(terminal: Lines, media: Media) -> None:
+    """A model that was trained on other values still gives plausible results, so this is said."""
+    for name, photo in media.items():
+        if isinstance(photo, Photo) and photo.is_plain:
+            how = ": pixels read as 0 to 1; if it was trained on others, give --mean and --std"
+            terminal.line_of("Input ", (name, NAME), how)
 
 
 def show_windows(timeline: Mapping[float, Sequence[OutputResult]]) -> None:
@@ -139,6 +149,12 @@ def _statistics(array: Array) -> str:
 def _show_verdict(terminal: Lines, verdict: "Judgement") -> None:
     if verdict.mismatch:
         terminal.line_of(("not as expected", BAD), f": {verdict.mismatch.message}", indent=2)
+        if 0 < verdict.largest_error < math.inf:
+            unit = "stored steps" if verdict.in_steps else "real values"
+            size = (
+                f"the largest error is {verdict.largest_error:.3g} in {unit}, which --atol bounds"
+            )
+            terminal.line_of((f"{size}; the SQNR is {verdict.sqnr:.1f} dB", FAINT), indent=2)
     else:
         atol, rtol = verdict.tolerance
         within = f", within atol {atol:.3g} and rtol {rtol:.3g}" if atol or rtol else ", exactly"

@@ -80,7 +80,8 @@ def _read(
 
     wanted = options.preprocessing(destination.name, destination.operand)
     pixels = wanted.ordered(_pixels(image, size, channels, resize))
-    destination.media[destination.name] = Photo(image, _seen(image, size, resize), size)
+    is_plain = destination.dtype.kind == "f" and not wanted.normalizes
+    destination.media[destination.name] = Photo(image, _seen(image, size, resize), size, is_plain)
     is_flagged = bool(options.mean or options.std)
     if not is_flagged and _is_whole_range(wanted, destination):
         wanted = Preprocessing()

@@ -13,6 +13,7 @@ class Photo(NamedTuple):
     # The left, top, width and height that the model saw. Bars lie outside the image.
     seen: tuple[float, float, float, float]
     input_size: tuple[int, int]  # the width and height that those were resized to
+    is_plain: bool = False  # nothing said how to normalize it for a float input, so it is 0 to 1
 
 
 class Clip(NamedTuple):

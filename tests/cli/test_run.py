@@ -115,3 +115,15 @@ def test_limits(limit, code):
     error = cli_json("run", LOOP, "-i", "n=2000000000", *ON_REFERENCE, *limit, status=1)["error"]
     assert error["code"] == code
     assert limit[0] in error["fix"]
+
+
+def test_it_says_when_nothing_told_it_how_to_normalize_a_photo():
+    command = "run", SAMPLES / "pytorch/digits.onnx", "-i", SAMPLES / "pytorch/check/00.png"
+    assert "0 to 1" in cli(*command).stdout
+    assert "0 to 1" not in cli(*command, "--mean", 78, "--std", 96).stdout
+
+
+def test_a_failed_expectation_gives_the_size_of_the_error():
+    command = "run", SAMPLES / "fibonacci_while.nnm", "-i", "n=5", "--expect", "[[5, 8.25]]"
+    assert "largest error is 0.25 in real values" in cli(*command, status=1).stdout
+    cli(*command, "--atol", 0.25)

@@ -20,8 +20,10 @@ from nncli.ops import extra
 from nncli.tensors import random_inputs
 from nncli.tensors.described import TensorMetadata
 from nncli.tensors.metadata import Metadata
+from nncli.tensors.preprocessing import Preprocessing, with_record
 from tests import ROOT
-from tests.cli.harness import cli, cli_json
+from tests.cli.harness import cli, cli_json, words
+from tests.cli.models import SAMPLES
 from tests.compiler.harness import BOOL, F32, I32, U8, assert_same
 from tests.compiler.java_programs import (
     PROGRAMS,
@@ -66,7 +68,10 @@ def reference(model, inputs):
 
 def test_the_command_writes_a_classifier_that_gives_the_references_bytes(tmp_path):
     options = ["--target", "android-aar", "--name", "digits", "--package", "org.demo"]
-    report = cli_json("compile", DIGITS, *options, "-o", tmp_path)
+    report = cli_json(
+        "compile", DIGITS, *options, "--labels", SAMPLES / "digit_labels.txt", "-o", tmp_path
+    )
+    assert b"seven" in zipfile.ZipFile(tmp_path / "digits.aar").read("Digits.java")
     assert (report["class"], report["files"]) == ("org.demo.Digits", [f"{tmp_path}/digits.aar"])
     model = nncli.load(DIGITS)
     images = np.random.default_rng(0).integers(0, 256, (5, *model.inputs["image"].dims), np.uint8)
@@ -74,6 +79,15 @@ def test_the_command_writes_a_classifier_that_gives_the_references_bytes(tmp_pat
     archive, steps = (tmp_path / "digits.aar").read_bytes(), [(RUN, [image]) for image in images]
     outputs = run_steps(archive, report["class"], steps, expected, tmp_path)
     assert [each.tobytes() for each in outputs] == [each.tobytes() for each in expected]
+
+
+def test_the_report_says_what_an_image_input_takes(tmp_path):
+    net = Builder()
+    model = net.model(net.add("RELU", net.input("photo", F32, [1, 2, 2, 3])))
+    record = {"photo": Preprocessing((1, 2, 3), (4,), bgr=True)}
+    nncli.save(with_record(model, record), path := tmp_path / "model.nnm")
+    shown = words(cli("compile", path, "--target", "android-aar", "-o", tmp_path).stdout)
+    assert "photo: TENSOR_FLOAT32 [1,2,2,3] it takes (pixel − 1,2,3) / 4 in BGR" in shown
 
 
 def test_state_is_kept_until_reset(tmp_path):

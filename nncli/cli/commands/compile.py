@@ -9,7 +9,7 @@ from nncli import limits
 from nncli.cli import clients, options, plans
 from nncli.cli.advice import advise, instead_of_library
 from nncli.cli.command import command
-from nncli.cli.values import named_shape
+from nncli.cli.values import PATH, named_shape
 from nncli.compiler.standalone.platforms import ALL_ISAS, ANDROID_ARCHIVE, PLATFORMS
 from nncli.compiler.targets import ISAS
 from nncli.errors import ProblemsFound, needs_extra
@@ -25,6 +25,7 @@ class LibraryOptions:
     isa: str | None
     name: str | None
     package: str | None
+    labels: Path | None
     output: Path | None
     max_iterations: int | None
     max_shape: Sequence[tuple[str, Dims]]
@@ -35,8 +36,9 @@ class LibraryOptions:
             raise click.UsageError(f"--{given[0].replace('_', '-')} needs --target")
         if given and self.output is None:
             raise click.UsageError("--target needs --output DIR")
-        if self.package is not None and self.target != ANDROID_ARCHIVE:
-            raise click.UsageError(f"--package needs --target {ANDROID_ARCHIVE}")
+        for name in {"package", "labels"}.intersection(given):
+            if self.target != ANDROID_ARCHIVE:
+                raise click.UsageError(f"--{name} needs --target {ANDROID_ARCHIVE}")
         if self.target == ANDROID_ARCHIVE and self.isa not in (None, ALL_ISAS):
             raise click.UsageError(f"--isa does not go with {ANDROID_ARCHIVE}, which has them all")
 
@@ -67,6 +69,12 @@ library_options = options.group(
         "--package",
         metavar="PACKAGE",
         help="The Java package of an archive's class. By default, nncli.models.",
+    ),
+    click.option(
+        "--labels",
+        metavar="FILE",
+        type=PATH,
+        help="Class names for an archive's LABELS. By default, those in the model's metadata.",
     ),
     click.option(
         "-o",
@@ -133,6 +141,14 @@ def compile_command(
       nncli run MODEL -i photo.jpg --dump tensors --dump-format bin
       ./example tensors/input0_*.bin result.bin
       nncli run MODEL -i photo.jpg --expect result.bin
+
+    An app is simplest with a model that takes plain pixels, which `nncli adapt --image-input`
+    makes. To check the compiler's code on a phone, run `nncli compare MODEL -d adb:cpu-jit`. To
+    call an archive's class from a JVM on x86-64 Linux, unzip it, and give it the C library:
+
+    \b
+      ln -s /lib/x86_64-linux-gnu/libc.so.6 jni/x86_64/libc.so
+      LD_LIBRARY_PATH=jni/x86_64 java -cp classes.jar Main.java
     """
     passes: AbstractContextManager[None] = nullcontext()
     if print_passes:
@@ -177,6 +193,7 @@ def _write_library(
     from nncli.compiler.standalone.library import Library, build_library
     from nncli.compiler.standalone.objects import LibrarySettings
     from nncli.report.library import show_library
+    from nncli.tensors.labels import LabelFile
 
     assert chosen.target and chosen.output
     bound = chosen.max_iterations
@@ -189,12 +206,13 @@ def _write_library(
     with needs_extra("jit", "--target"):
         if chosen.target == ANDROID_ARCHIVE:
             package = DEFAULT_PACKAGE if chosen.package is None else chosen.package
-            library: Library = build_archive(model, package, settings)
+            labels = LabelFile.read(chosen.labels) if chosen.labels else None
+            library: Library = build_archive(model, package, settings, labels)
         else:
             library = build_library(model, PLATFORMS[chosen.target], chosen.isa, settings)
     paths = library.write(chosen.output)
     if not as_json:
-        show_library(path, library, paths)
+        show_library(path, model, library, paths)
         return
     print_json(
         {

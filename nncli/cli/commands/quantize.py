@@ -18,8 +18,10 @@ from nncli.datasets.files import DataSet, Reader, find_files
 from nncli.datasets.inference import file_reader
 from nncli.graph import Validation
 from nncli.model import FeatureLevel, Model
+from nncli.report.lines import Lines
 from nncli.report.progress import progress
 from nncli.report.quantizing import show_quantized, show_quantized_file
+from nncli.report.results import show_plain_photos
 from nncli.report.strict_json import print_json
 from nncli.rewrite.quantizing.ranges import Method
 from nncli.rewrite.rule import is_float
@@ -65,7 +67,8 @@ from nncli.workflows.quantizing.runs import Named
     type=non_negative,
     metavar="DB",
     help="Leave as few layers in float as it takes for every output to reach this SQNR. With no "
-    "target it is 20 dB, or 12 for probabilities.",
+    "target it is 12 dB for probabilities, and otherwise 20, or more if the values share a large "
+    "offset.",
 )
 @click.option(
     "--min-agreement",
@@ -186,6 +189,7 @@ def quantize_command(
         print_json(paths | verdict | {"held_out": bool(evaluate)} | _result_data(result))
     else:
         show_quantized(result, bool(evaluate))
+        show_plain_photos(Lines(), media)
         show_quantized_file(target, validation, *sizes)
     if not validation.valid:
         fail()

@@ -20,6 +20,7 @@ from nncli.compiler.standalone.objects import DEFAULT_SETTINGS, LibrarySettings,
 from nncli.compiler.standalone.platforms import ALL_ISAS, ANDROID_ARCHIVE, PLATFORMS
 from nncli.errors import BadData
 from nncli.model import Model
+from nncli.tensors.labels import LabelFile
 
 DEFAULT_PACKAGE = "nncli.models"
 ABIS = {"x86_64": PLATFORMS["x86_64-android"], "arm64-v8a": PLATFORMS["aarch64-android"]}
@@ -47,6 +48,7 @@ class Archive(Library):
 
     java_class: str
     signatures: Sequence[str]
+    tensors: Mapping[str, str]
 
     @property
     def archive(self) -> Rope:
@@ -58,7 +60,10 @@ class Archive(Library):
 
 
 def build_archive(
-    model: Model, package: str = DEFAULT_PACKAGE, settings: LibrarySettings = DEFAULT_SETTINGS
+    model: Model,
+    package: str = DEFAULT_PACKAGE,
+    settings: LibrarySettings = DEFAULT_SETTINGS,
+    labels: LabelFile | None = None,
 ) -> Archive:
     require_package(package)
     if (name := settings.name) in SYSTEM_LIBRARIES:
@@ -73,7 +78,7 @@ def build_archive(
         built = build_object(model, platform, ALL_ISAS, settings, extend)
         library = built.shared_library(f"lib{name}.so", "Java_", ["libc.so"])
         members[f"jni/{abi}/lib{name}.so"] = library
-    java = java_class(model, built.interface, package, name)
+    java = java_class(model, built.interface, package, name, labels)
     classes = compile_class(javac, simple_name, java.source)
     members = {
         "AndroidManifest.xml": Rope(MANIFEST.format(package, name).encode()),
@@ -85,7 +90,9 @@ def build_archive(
     }
     files = {f"{name}.aar": Rope(_zipped(members, summed=True))}
     sizes = len(library) - built.weight_bytes, built.weight_bytes, built.interface.workspace_bytes
-    return Archive(name, ANDROID_ARCHIVE, ALL_ISAS, files, *sizes, full_name, java.signatures)
+    return Archive(
+        name, ANDROID_ARCHIVE, ALL_ISAS, files, *sizes, full_name, java.signatures, java.tensors
+    )
 
 
 def _zipped(members: Mapping[str, Rope], summed: bool = False) -> Spool:

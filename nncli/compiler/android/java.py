@@ -18,6 +18,7 @@ from nncli.model import Model, Operand
 from nncli.model.extents import highest, stage_of
 from nncli.ops import STANDARD
 from nncli.tensors.described import TensorMetadata
+from nncli.tensors.labels import LabelFile
 from nncli.tensors.metadata import read_metadata
 from nncli.version import __version__
 
@@ -32,6 +33,8 @@ class JavaClass:
     source: str
     signatures: Sequence[str]
     """Of the methods that depend on the model."""
+    tensors: Mapping[str, str]
+    """The inputs' and outputs' names in the model, by those in Java."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,10 @@ def class_name(name: str) -> str:
     return chosen
 
 
-def java_class(model: Model, interface: Interface, package: str, name: str) -> JavaClass:
-    program, (inputs, outputs) = interface.program, _tensors(model, interface)
+def java_class(
+    model: Model, interface: Interface, package: str, name: str, labels: LabelFile | None
+) -> JavaClass:
+    program, (inputs, outputs) = interface.program, _tensors(model, interface, labels)
     tensors = [*inputs, *outputs]
     if len(tensors) > MOST_PARAMETERS:
         raise BadData(
@@ -143,16 +148,23 @@ def java_class(model: Model, interface: Interface, package: str, name: str) -> J
         optional="".join(optional),
         current_shape="shape(number)" if program.is_open else "TENSORS[number].shape",
     )
-    return JavaClass(source, signatures)
+    return JavaClass(source, signatures, {each.identifier: each.name for each in tensors})
 
 
-def _tensors(model: Model, interface: Interface) -> tuple[list[_Tensor], list[_Tensor]]:
+def _tensors(
+    model: Model, interface: Interface, labels: LabelFile | None
+) -> tuple[list[_Tensor], list[_Tensor]]:
     """In Java, a tensor goes by its role, where that is known."""
     metadata, program, found = read_metadata(model), interface.program, list[_Tensor]()
     results = dict(metadata.outputs)
     if detector := declared_detector(model.main, results):
         for name, role in zip(detector.names, DETECTOR_ROLES, strict=False):
             results[name] = results.get(name, TensorMetadata())._replace(role=role)
+    if labels:  # they name a detector's classes, or else the first output's last axis
+        name = detector.names[1] if detector else next(iter(interface.outputs))
+        classes = None if detector else highest(program.outputs[0].shape[-1])
+        named = tuple(labels.for_classes(classes))
+        results[name] = results.get(name, TensorMetadata())._replace(labels=named)
 
     def add(
         stem: str,

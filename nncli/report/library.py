@@ -7,7 +7,7 @@ from nncli.compiler.android.archive import Archive
 from nncli.compiler.standalone.library import Library
 from nncli.compiler.standalone.platforms import ALL_ISAS
 from nncli.graph.description import describe_tensor
-from nncli.model import Model, Operand
+from nncli.model import Model, Operand, OperandType
 from nncli.report.terminal import HEADING, NAME, Terminal
 from nncli.report.wording import byte_size, tensor_type
 from nncli.tensors.preprocessing import Preprocessing
@@ -47,25 +47,24 @@ def _show_class(terminal: Terminal, model: Model, archive: Archive) -> None:
     terminal.line()
     reading, operands = reading_for(model), model.outputs | model.inputs
     for identifier, name in archive.tensors.items():
-        about = tensor_type(describe_tensor(operands[name], name))
-        terminal.line_of((identifier, NAME), f": {about}", indent=2)
-        if name in model.inputs and (
-            pixels := _pixels(reading.preprocessing(name, operands[name]), operands[name])
-        ):
-            terminal.line_of(pixels, indent=4)
+        operand = operands[name]
+        terminal.line_of(
+            (identifier, NAME), f": {tensor_type(describe_tensor(operand, name))}", indent=2
+        )
+        wanted = reading.preprocessing(name, operand)
+        if name in model.inputs and wanted.normalizes:
+            terminal.line_of(f"it takes {_pixels(wanted, operand)}", indent=4)
     terminal.line()
     terminal.line_of(f'In Gradle, add implementation(files("libs/{archive.name}.aar")).')
     terminal.line_of("`nncli compile --help` shows how to check it.")
 
 
 def _pixels(wanted: Preprocessing, operand: Operand) -> str:
-    """What an app must do to an image, if the model says."""
-    if not wanted.normalizes:
-        return ""
+    """What an app must make of an image."""
+    order = "BGR" if wanted.bgr else "RGB"
+    if operand.type is OperandType.TENSOR_QUANT8_ASYMM and wanted.is_whole_range_of(operand):
+        return f"plain {order} bytes"
     stated = wanted.spelled_out(operand)
     mean, std = (",".join(f"{n:g}" for n in numbers) for numbers in (stated.mean, stated.std))
-    order, then = (
-        "BGR" if wanted.bgr else "RGB",
-        ", through `quantize` in INPUTS" * operand.quantized,
-    )
-    return f"it takes (pixel − {mean}) / {std} in {order} order{then}, and not plain pixels"
+    stored = ", stored as `quantize` in INPUTS gives it" * operand.quantized
+    return f"(pixel − {mean}) / {std} in {order} order{stored}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from functools import cache, partial
-from itertools import product
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 import numpy as np
@@ -83,7 +82,7 @@ def _read(
     is_plain = destination.dtype.kind == "f" and not wanted.normalizes
     destination.media[destination.name] = Photo(image, _seen(image, size, resize), size, is_plain)
     is_flagged = bool(options.mean or options.std)
-    if not is_flagged and _is_whole_range(wanted, destination):
+    if not is_flagged and wanted.is_whole_range_of(destination.operand):
         wanted = Preprocessing()
     values, meaning = _normalized(pixels, destination, wanted, is_flagged)
     if held.channels_first:
@@ -222,17 +221,6 @@ def _deep_grey_levels(image: Image) -> Array:
     elif 0 < high <= WHITE:
         warn("the image is nearly black: it has 16 bits, but no pixel above 255")
     return levels.astype(np.float32) / 257
-
-
-def _is_whole_range(wanted: Preprocessing, destination: Destination) -> bool:
-    """Whether a quantized input's own range is this normalization, but for rounding."""
-    if not destination.operand.quantized:
-        return False
-    usual, asked = (each.spelled_out(destination.operand) for each in (Preprocessing(), wanted))
-    ends = np.array([0, WHITE])
-    real = (ends - usual.mean[0]) / usual.std[0]
-    pairs = product(asked.mean, asked.std)
-    return all(abs(real * std + mean - ends).max() < 1.5 for mean, std in pairs)
 
 
 def _as_flags(mean: Iterable[float], std: Iterable[float]) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,16 @@ class Preprocessing(NamedTuple):
         step = (stored.max - stored.min) // WHITE
         mean = (operand.zero_point - stored.min) / step
         return self._replace(mean=(mean,), std=(1 / (step * (operand.scale or 1)),))
+
+    def is_whole_range_of(self, operand: Operand) -> bool:
+        """Whether a quantized input's own range is this normalization, but for rounding."""
+        if not operand.quantized:
+            return False
+        usual, asked = (each.spelled_out(operand) for each in (Preprocessing(), self))
+        ends = np.array([0, WHITE])
+        real = (ends - usual.mean[0]) / usual.std[0]
+        pairs = product(asked.mean, asked.std)
+        return all(abs(real * std + mean - ends).max() < 1.5 for mean, std in pairs)
 
     def ordered(self, pixels: Array) -> Array:
         """Turns RGB channels, on the last axis, into the model's order, or back."""

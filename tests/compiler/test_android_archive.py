@@ -81,13 +81,15 @@ def test_the_command_writes_a_classifier_that_gives_the_references_bytes(tmp_pat
     assert [each.tobytes() for each in outputs] == [each.tobytes() for each in expected]
 
 
-def test_the_report_says_what_an_image_input_takes(tmp_path):
+def test_the_report_says_what_each_image_input_takes(tmp_path):
     net = Builder()
-    model = net.model(net.add("RELU", net.input("photo", F32, [1, 2, 2, 3])))
-    record = {"photo": Preprocessing((1, 2, 3), (4,), bgr=True)}
+    images = net.input("a", F32, [1, 2, 2, 3]), net.input("b", U8, [1, 2, 2, 3], 1 / 128, 128)
+    model = net.model(*(net.add("RELU", image) for image in images))
+    record = {"a": Preprocessing((1, 2, 3), (4,), bgr=True), "b": Preprocessing((127.5,), (127.5,))}
     nncli.save(with_record(model, record), path := tmp_path / "model.nnm")
     shown = words(cli("compile", path, "--target", "android-aar", "-o", tmp_path).stdout)
-    assert "photo: TENSOR_FLOAT32 [1,2,2,3] it takes (pixel − 1,2,3) / 4 in BGR" in shown
+    assert "a: TENSOR_FLOAT32 [1,2,2,3] it takes (pixel − 1,2,3) / 4 in BGR" in shown
+    assert "zero point 128 it takes plain RGB bytes" in shown
 
 
 def test_state_is_kept_until_reset(tmp_path):

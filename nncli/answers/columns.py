@@ -8,7 +8,7 @@ import numpy as np
 
 from nncli.answers.clues import ImageInput
 from nncli.answers.positions import are_pixels, lie_inside, orders_inside
-from nncli.errors import BadData, either, warn
+from nncli.errors import BadData, either
 from nncli.model import Array
 
 Roles = tuple[str, ...]  # one for each column
@@ -24,7 +24,7 @@ _SWAPPED = {"x1": "y1", "x2": "y2", "cx": "cy", "w": "h"}
 _SWAPPED |= {y: x for x, y in _SWAPPED.items()}
 _NAMES = {"score": re.compile("(?i)score|conf|prob"), "class": re.compile("(?i)class|label|categ")}
 _SIZED = (BOX_FORMS["centre"], BOX_FORMS["upper left"])
-_SNUG = 0.02  # the overhang of a reading that is worth a warning
+_SNUG = 0.02  # the overhang up to which sizes fit as well as corners do
 # The forms that boxes can have, by a word in their output's name.
 _NAMED_FORMS = {
     "c_?x_?c_?y|x_?c_?y_?c|c_?y_?c_?x|y_?c_?x_?c": _SIZED[:1],
@@ -101,21 +101,30 @@ def find_roles(table: Table, box: Roles, order: str | None, image: ImageInput | 
     if box:
         return roles
     order = order or _order(table, roles, image)
-    _warn_of_sizes(table, roles, order, image)
-    return in_order(roles, order)
+    roles = in_order(roles, order)
+    _refuse_rival_sizes(table, roles, order, image)
+    return roles
 
 
-def _warn_of_sizes(table: Table, roles: Roles, order: str, image: ImageInput | None) -> None:
-    """Corners near the upper left fit as sizes too. They are far more usual, so they stand."""
+def _refuse_rival_sizes(table: Table, roles: Roles, order: str, image: ImageInput | None) -> None:
+    """Corners near the upper left also fit as sizes, and a large object's size as corners."""
     rows = _scored(table, roles)
     if "x2" not in roles or _named_forms(table, roles) or not len(rows):
         return
-    forms = (in_order(form, order) for form in _SIZED)
-    sized = [f for f in forms if lie_inside(corners(rows, with_box(roles, f)), image, _SNUG)]
-    if sized:
-        warn(
-            f'the boxes in "{_box_output(table, roles)}" are read as corners, as is usual; '
-            f"if they hold sizes, add --columns {either(map(','.join, sized))}"
+    sized = (with_box(roles, in_order(form, order)) for form in _SIZED)
+    rivals = [
+        each
+        for each in sized
+        if lie_inside(corners(rows, each), image, _SNUG)
+        and _findings(table, each) != _findings(table, roles)
+    ]
+    if rivals:
+        box = (value for value, role in zip(rows[0], roles, strict=True) if role in _SWAPPED)
+        values = ", ".join(f"{value:.4g}" for value in box)
+        forms = either([",".join(each) for each in (roles, *rivals)])
+        raise BadData(
+            f"boxes such as [{values}] fit as corners or sizes: the columns could be {forms}",
+            "say which with --columns",
         )
 
 

@@ -149,11 +149,17 @@ def test_xywh_may_mean_a_centre_or_a_corner():
     assert "cx,cy,w,h,class,score or x1,y1,w,h" in refusal("--show", "detections")
 
 
-@pytest.mark.parametrize(("box", "warns"), [([4.0, 10, 30, 40], True), (BOXES[0], False)])
-def test_corners_that_also_fit_as_sizes_are_said_to(box, warns):
-    model_of(NCHW, a=[box], b=[1], c=[0.75])
-    warning = words(cli(*RUN, "--show", "detections").stderr)
-    assert ("read as corners" in warning and "--columns x1,y1,w,h" in warning) == warns
+def test_corners_that_also_fit_as_sizes_need_an_option():
+    model_of(NCHW, a=[[32.0, 30, 50, 40]], b=[1], c=[0.75])
+    message = refusal("--show", "detections")
+    assert "[32, 30, 50, 40]" in message and "x1,y1,x2,y2,class,score or cx,cy,w,h" in message
+    assert detections("--columns", "x1,y1,x2,y2") == [(1, 0.75, [32, 30, 50, 40])]
+    assert detections("--columns", "cx,cy,w,h") == [(1, 0.75, [7, 10, 57, 50])]
+
+
+def test_one_faint_box_that_fits_only_as_corners_decides():
+    model_of(NCHW, a=[[32.0, 30, 50, 40], BOXES[0]], b=[1, 2], c=[0.75, 0.01])
+    assert detections() == [(1, 0.75, [32, 30, 50, 40])]
 
 
 def test_classes_that_are_all_0_are_not_taken_for_scores():

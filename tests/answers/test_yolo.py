@@ -244,13 +244,14 @@ def test_the_tables_of_yolov10_and_openvino_are_finished_detections():
     rows = np.zeros((300, 6))
     rows[0] = 36, 24, 60, 40, 0.9, 2
     detector(rows)
-    assert found("--show", "detections") == [(2, [72, 24, 120, 40])]
+    named = "--show", "detections", "--columns"  # these lone boxes fit as sizes too
+    assert found(*named, "x1,y1,x2,y2,score,class") == [(2, [72, 24, 120, 40])]
     detector(rows, {"meta.txt": str({"stride": 32, "names": NAMES, "task": "detect"})})
     assert found() == [("cat", [72, 16, 120, 48])]
     rows = np.zeros((1, 100, 7))
     rows[0, 0], rows[0, 1, 0] = (0, 2, 0.9, 0.25, 0.5, 0.5, 0.75), -1
     detector(rows)
-    assert found("--show", "detections") == [(2, [48, 32, 96, 48])]
+    assert found(*named, "_,class,score,x1,y1,x2,y2") == [(2, [48, 32, 96, 48])]
 
 
 def test_adapt_mentions_the_decoding_and_checks_its_options():

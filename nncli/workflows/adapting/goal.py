@@ -46,16 +46,11 @@ class Goal:
 
     def save(self, model: Model, target: PathLike) -> None:
         is_tflite = Path(target).suffix.lower() == ".tflite"
-        if not self.client:
-            save(model, target)
-            if is_tflite and self.ending != ".tflite" and self.name:
-                self._warn_of_tflite_forms(model)
-            return
-        if not is_tflite:
+        if self.client and not is_tflite:
             raise BadData(f"{target}: a model for TFLite's delegate must be saved as .tflite")
-        from nncli.workflows.delegate.adapting import save_for_delegate
-
-        save_for_delegate(model, self._phone, target)
+        save(model, target)
+        if is_tflite and self.ending != ".tflite" and self.name:
+            self._warn_of_tflite_forms(model)
 
     def ends_before_failure(self, model: Model, adapted: Model) -> list[str]:
         """Where to cut a model, so that the client no longer fails on it."""

@@ -57,7 +57,7 @@ class Adapted(Adaptation):
         return not self.left
 
     def save(self, path: PathLike) -> None:
-        """Writes the file that the command would. For a client, that holds more than `model`."""
+        """As `nncli.save`, but also warns if the file's format undoes some of the work."""
         self.goal.save(self.model, path)
 
 

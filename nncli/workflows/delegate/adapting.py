@@ -3,15 +3,13 @@
 import io
 import warnings
 from dataclasses import replace
-from functools import partial
 
-from nncli.convert.formats import save_with
+from nncli.convert.formats import with_least_versions
 from nncli.convert.importing import as_result
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.exporter import versions, writer
 from nncli.convert.tflite.importer.reader import Reader
 from nncli.errors import NnapiError, NnapiWarning, NodeProblem, Problem
-from nncli.files import PathLike
 from nncli.graph import Extractor
 from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, constant
 from nncli.ops import bind
@@ -58,11 +56,8 @@ def adapt_for_delegate(model: Model, phone: Phone, approximate: bool) -> Adaptat
     for simplify, changes in ((_weight_only, (WEIGHT_ONLY,)), (_with_plain_edges, ())):
         if best.left and len(left := left_in(simpler := simplify(best.model))) < len(best.left):
             best = replace(best, model=simpler, changes=best.changes + changes, left=left)
-    return best
-
-
-def save_for_delegate(model: Model, phone: Phone, path: PathLike) -> None:
-    save_with(partial(writer.write, least_versions=_kept_from_harm(model, phone)[0]), model, path)
+    marks, _ = _kept_from_harm(best.model, phone)
+    return replace(best, model=with_least_versions(best.model, marks))
 
 
 def ends_before_failure(model: Model, phone: Phone) -> list[str]:

@@ -2,7 +2,7 @@
 
 import nncli
 from nncli.convert.options import ImportOptions
-from nncli.workflows.delegate.adapting import adapt_for_delegate, save_for_delegate
+from nncli.workflows.delegate.adapting import adapt_for_delegate
 from nncli.workflows.delegate.devices import phone_with
 from nncli.workflows.delegate.loading import load_delegated
 
@@ -24,5 +24,5 @@ def adapted(source, target, level):
     """Writes `target`, and returns what is left."""
     phone, _ = _phone([level])
     adaptation = adapt_for_delegate(nncli.load(source), phone, approximate=False)
-    save_for_delegate(adaptation.model, phone, target)
+    nncli.save(adaptation.model, target)
     return adaptation.left

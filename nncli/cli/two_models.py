@@ -20,8 +20,8 @@ from nncli.cli.command import fail, fail_unchecked
 from nncli.cli.inputs import Inputs, plan_for_shapes
 from nncli.convert.formats import stored_bytes
 from nncli.datasets import find_files
-from nncli.datasets.inference import file_reader
-from nncli.errors import Disconnected, NnapiError, OpFailed
+from nncli.datasets.inference import file_reader, window_reader
+from nncli.errors import BadData, Disconnected, NnapiError, OpFailed
 from nncli.model import Array, Model
 from nncli.report.messages import show_error
 from nncli.report.model import show_saved
@@ -34,7 +34,8 @@ from nncli.rewrite.rule import is_float
 from nncli.runtime import CompiledModel, Planner
 from nncli.tensors import ReadOptions, read_inputs
 from nncli.tensors.formats import image_formats, is_standard_input
-from nncli.workflows.comparing import Agreement, Gates, Tally
+from nncli.tensors.media import Media, notes_on_clips
+from nncli.workflows.comparing import Agreement, Gates, PairOfRuns, Tally
 from nncli.workflows.readings import Arrays, find_held_normalization
 
 TRIED_FILES = 3
@@ -74,7 +75,8 @@ class TwoModels:
             ]
             feeding, notes = self._tried(compiled, feeding, [None])
         reader, other_reader = (replace(self.inputs, reading=each) for each in feeding.readings)
-        planner, arrays = reader.plan(first, used[0], compiler, seed)
+        media: Media = {}
+        planner, arrays = reader.plan(first, used[0], compiler, seed, media)
         if self.raw_other:
             other_reader = replace(other_reader, reading=self._raw(feeding, bool(notes)))
             other, other_arrays = other_reader.plan(second, used[1], compiler, seed)
@@ -97,7 +99,7 @@ class TwoModels:
         judge = real_judge(other.model, *tolerances, min_sqnr)
         with progress("comparing", sum(len(side.main.operations) for side in sides)) as advance:
             found = compare_models(sides[0], sides[1], judge, advance, outputs_only)
-        found.notes[:0] = notes
+        found.notes[:0] = notes_on_clips(media) + notes
 
         files = self._files(planner, other)
         failed = not found.outputs or any(output.mismatch for output in found.outputs.values())
@@ -124,7 +126,9 @@ class TwoModels:
         planners = [self.compiler.plan(model, self.devices) for model in self.models]
         first, second = map(self.compiler.prepare, planners)
         feeding = self._feeding()
-        data = find_files(source, read=self._reader(planners[0], feeding.readings[0]))
+        main, catalog = planners[0].model.main, planners[0].selection.catalog
+        as_input = file_reader(self.inputs.arguments, main, catalog, feeding.readings[0])
+        data = find_files(source, read=as_input)
         images, notes = list(filter(image_formats, data.names)), list[str]()
         if self.inputs.may_have_image() or images:
             self._refuse_doubts(feeding)
@@ -136,35 +140,46 @@ class TwoModels:
         read_raw = self._reader(planners[1], raw) if self.raw_other else None
         timeouts = {"timeout": self.timeout, "loop_timeout": self.loop_timeout}
         failures: dict[str, NnapiError] = {}
+        names: list[str] = []  # of each run
+
+        def runs(path: Path) -> dict[float, PairOfRuns]:
+            windows, others = read(path), read_raw(path) if read_raw else {}
+            if others and others.keys() != windows.keys():
+                raise BadData("the models take windows of different lengths from the clip")
+            return {at: tally.run(x, others.get(at), **timeouts) for at, x in windows.items()}
+
         with progress("files", len(data.names)) as advance:
             for name in data.names:
                 path = data.root / name
                 try:
-                    run = tally.run(read(path), read_raw(path) if read_raw else None, **timeouts)
+                    found = runs(path)
                 except Disconnected:
                     raise
                 except NnapiError as error:
                     error.unlocate(str(path))
                     failures[name] = error
                 else:
-                    tally.add(run)
+                    for at, run in found.items():
+                        tally.add(run)
+                        names.append(f"{name} at {at:g} s" if len(found) > 1 else name)
                 advance(note=f"{len(failures):,} failed" if failures else "")
 
         share = None if min_agreement is None else min_agreement / 100
         agreement = tally.result(Gates(min_sqnr, share, ("--min-sqnr", "--min-agreement")))
-        files, names = self._files(*planners), [n for n in data.names if n not in failures]
+        files, compared = self._files(*planners), len(data.names) - len(failures)
+        unit = "file" if compared == len(names) else "window"
         notes += [
             f'input "{name}" does not hold the same real values in both models, for '
-            f"{counted(count, 'file')}; see --mean, --std and --raw-other"
+            f"{counted(count, unit)}; see --mean, --std and --raw-other"
             for name, count in agreement.lossy_inputs.items()
         ]
         passed = False if failures else agreement.passed
         if self.as_json:
             errors = {name: error_data(error) for name, error in failures.items()}
-            verdict = {"passed": passed, "failures": errors, "notes": notes}
+            verdict = {"files": compared, "passed": passed, "failures": errors, "notes": notes}
             print_json(_files_data(files) | verdict | _agreement_data(agreement, names))
         else:
-            show_agreement(files, agreement, names, failures, notes)
+            show_agreement(files, agreement, compared, names, failures, notes)
         for message in agreement.missed:
             show_error(OpFailed(message))
         if passed is False:
@@ -214,9 +229,9 @@ class TwoModels:
 
     def _reader(
         self, planner: Planner, reading: ReadOptions
-    ) -> Callable[[Path], list[Array | None]]:
+    ) -> Callable[[Path], dict[float, list[Array | None]]]:
         main, catalog = planner.model.main, planner.selection.catalog
-        return file_reader(self.inputs.arguments, main, catalog, reading)
+        return window_reader(self.inputs.arguments, main, catalog, reading)
 
     def _files(self, *planners: Planner) -> list[ModelFile]:
         return [
@@ -240,7 +255,7 @@ def _files_data(files: Sequence[ModelFile]) -> dict[str, object]:
 
 def _agreement_data(agreement: Agreement, names: Sequence[str]) -> dict[str, object]:
     return {
-        "files": agreement.samples,
+        "runs": agreement.samples,
         "top1_agreement": agreement.top1_agreement,
         "disagreeing": [names[number] for number in agreement.disagreeing],
         "outputs": {

@@ -25,7 +25,7 @@ from nncli.tensors import ReadOptions, read_inputs, real_values, top_classes
 from nncli.tensors.media import Media, first_photo
 from nncli.tensors.naming import listed, split_name
 from nncli.tensors.reading import OMITTED
-from nncli.tensors.windows import Outputs, averaged, run_windows, window_starts
+from nncli.tensors.windows import Outputs, averaged, run_windows, window, window_starts
 
 
 class InputFile(NamedTuple):
@@ -202,6 +202,22 @@ def file_reader(
     def read(path: Path) -> list[Array | None]:
         arrays = read_inputs([*_omitting(shared), str(path)], graph, catalog, options, media=media)
         return [shared.get(name, a) for name, a in zip(graph.input_names, arrays, strict=True)]
+
+    return read
+
+
+def window_reader(
+    arguments: Sequence[str], graph: Graph, catalog: Catalog, options: ReadOptions
+) -> Callable[[Path], dict[float, list[Array | None]]]:
+    """As `file_reader`, but gives each window's inputs by its start. Most files are one window."""
+    shared = shared_inputs(arguments, graph, catalog, options) if arguments else {}
+    options, names = replace(options, whole_clips=True), graph.input_names
+
+    def read(path: Path) -> dict[float, list[Array | None]]:
+        media: Media = {}
+        arrays = read_inputs([*_omitting(shared), str(path)], graph, catalog, options, media=media)
+        arrays = list(map(shared.get, names, arrays))
+        return {at: window(arrays, names, media, n) for n, at in enumerate(window_starts(media))}
 
     return read
 

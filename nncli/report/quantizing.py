@@ -53,10 +53,9 @@ def show_quantized(result: Quantized, is_evaluated: bool) -> None:
 
 
 def _show_differences(terminal: Terminal, result: Quantized, is_evaluated: bool) -> None:
-    data = counted(result.samples, "file")
+    data = counted(result.samples, "input")
     if result.calibration_samples and not is_evaluated:
-        unused = " that the search did not use" * result.is_independent
-        data = f"{result.samples:,} of the calibration files{unused}"
+        data += " set aside from calibration" if result.is_independent else " that set the ranges"
     terminal.heading("Difference", f"on {data}")
     terminal.table(
         ["output", ">largest error", ">SQNR", ">target"],

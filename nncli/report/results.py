@@ -30,6 +30,7 @@ def show_run(
     operations: Mapping[str, int],
     seconds: float,
     saved: Sequence[str],
+    notes: Sequence[str],
 ) -> None:
     terminal = _stdout()
     in_photo = first_photo(media) is not None
@@ -58,6 +59,8 @@ def show_run(
     terminal.line_of(f"Ran {', '.join(places)}", (f" in {duration(seconds)}", FAINT))
     if saved:
         terminal.line_of(f"Saved {listed(saved)}")
+    for note in notes:
+        terminal.line_of(note)
 
 
 def show_windows(timeline: Mapping[float, Sequence[OutputResult]]) -> None:

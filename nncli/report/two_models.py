@@ -72,13 +72,15 @@ def largest_own_errors(found: ModelComparison) -> list[SharedTensor]:
 def show_agreement(
     files: Sequence[ModelFile],
     agreement: Agreement,
+    compared: int,
     names: Sequence[str],
     failures: Mapping[str, NnapiError],
     notes: Sequence[str],
 ) -> None:
-    """`names` are those of the files that were compared, in order."""
+    """`compared` counts the files, and `names` has one for each file or each window of a clip."""
     terminal = Terminal()
-    _show_title(terminal, files, f", on {counted(agreement.samples, 'file')}")
+    windows = f", in {counted(len(names), 'window')}" * (len(names) > compared)
+    _show_title(terminal, files, f", on {counted(compared, 'file')}{windows}")
     if agreement.top1_agreement is not None:
         agreeing = share(agreement.samples - len(agreement.disagreeing), agreement.samples)
         terminal.line_of("top-1 agreement ", (agreeing, HEADING), indent=2)

@@ -56,6 +56,15 @@ def first_photo(media: Media) -> Photo | None:
     return next((each for each in media.values() if isinstance(each, Photo)), None)
 
 
+def notes_on_clips(media: Media) -> list[str]:
+    """Which part of each clip a single run used, if that is not just the clip."""
+    return [
+        f'input "{name}": {clip.describe()}'
+        for name, clip in media.items()
+        if isinstance(clip, Clip) and clip.is_changed
+    ]
+
+
 def warn_of_changed_clips(media: Media) -> None:
     """Warns of clips that were cut or padded.
 

@@ -55,6 +55,33 @@ def test_a_data_set_gives_each_clips_mean(clip):
     np.testing.assert_allclose(np.load("results/clip.wav.npz")["y"], expected, rtol=1e-6)
 
 
+def test_calibration_sees_every_window_and_judges_a_clip_by_its_loudest(clip):
+    loud_at_the_end = np.append(SAMPLES[:8] / 1000, np.linspace(0.5, 0.9, 4))
+    pytest.importorskip("soundfile").write("clip.wav", loud_at_the_end, 1000, "FLOAT")
+    given = "--calibrate", "*.wav", "-i", "before=0,1,0,1", "--min-sqnr", 0
+    report = cli_json("quantize", "model.nnm", "q.nnm", *given)
+    assert (report["calibration_files"], report["runs"]) == (1, 3)
+    assert nncli.load("q.nnm").inputs["x"].scale == pytest.approx(0.9 / 255, rel=0.01)
+
+
+def test_two_models_are_compared_on_every_window(clip):
+    for name, limit in (("wide.nnm", 1.0), ("narrow.nnm", 0.5)):  # only the last sample exceeds 0.5
+        builder = nncli.Builder()
+        x = builder.input("x", OperandType.TENSOR_FLOAT32, [1, 4])
+        nncli.save(builder.model(builder.add("MINIMUM", x, [limit])), name)
+    compare = "compare", "wide.nnm", "narrow.nnm", "-d", "nnapi-reference"
+    report = cli_json(*compare, "--each", "*.wav")
+    (output,) = report["outputs"].values()
+    assert (report["files"], report["runs"], output["max"]) == (1, 3, 1 / 16)
+    assert output["worst"]["file"] == "clip.wav at 0.008 s"
+    assert "first 0.004 s" in cli_json(*compare, "-i", "clip.wav")["notes"][0]
+
+
+def test_a_report_on_one_window_says_so(clip):
+    assert "first of 3 windows" in cli(*RUN, *FEED, "--dump", "dump").stdout
+    assert "first 0.004 s" in words(cli("compare", "model.nnm", "-d", "cpu-jit", *RUN[4:]).stdout)
+
+
 def test_an_input_gives_the_first_value_of_what_is_fed(clip):
     shown = words(cli(*RUN, *FEED, "-i", "before=1,1,1,1").stdout)
     assert "0.000 s 1, 1.062, 1.125, 1.188 0.004 s 1.25, 1.375, 1.5, 1.625" in shown

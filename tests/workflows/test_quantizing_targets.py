@@ -230,6 +230,17 @@ def test_a_sample_that_dwarfs_the_others_is_named():
     assert nncli.compare(model, result.model, samples[6:], min_sqnr=20)
 
 
+def test_the_target_is_judged_on_samples_that_set_no_range():
+    b = Builder()
+    model, samples = b.model(dense(b, b.input("x", F32, (1, 16)), 16)), normal(8, 1, 16)
+    samples[3::4] *= 4
+    settings = {"all_integers": True, "min_sqnr": 15}
+    flattered = nncli.quantize(model, samples, evaluate=samples[3::4], **settings)
+    assert flattered.outputs["output0"].sqnr >= 15
+    with pytest.raises(NnapiError, match="cannot be met"):
+        nncli.quantize(model, samples, **settings)
+
+
 def test_samples_are_read_once_and_only_some_are_kept():
     b = Builder()
     model = b.model(dense(b, b.input("x", F32, (1, 4)), 4))

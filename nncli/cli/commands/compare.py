@@ -34,6 +34,7 @@ from nncli.runtime import Planner
 from nncli.runtime.assignment import assign, work
 from nncli.runtime.planning.selection import Opener
 from nncli.runtime.workers.isolation import IsolatedDriver
+from nncli.tensors.media import Media, notes_on_clips
 
 _COMPILATIONS = 3  # as it is, with every result exposed, and operation by operation
 _WITHOUT_A_PAGE = "leave out --html; --json lists every operation's error"
@@ -169,11 +170,12 @@ def compare_command(
     weight_bytes = sum(len(o.data or b"") for graph in model.graphs for o in graph.operands)
     if _COMPILATIONS * weight_bytes > limits.CACHE_BYTES / 2:  # it would push all else out
         compiler = replace(compiler, cache=False)
+    media: Media = {}
     if against:
         baseline = reference_devices(model, opener=opener)
-        capture, planner, arrays = _open_capture(against, model, baseline, inputs, compiler)
+        capture, planner, arrays = _open_capture(against, model, baseline, inputs, compiler, media)
     else:
-        planner, arrays = inputs.plan(model, devices, compiler, seed)
+        planner, arrays = inputs.plan(model, devices, compiler, seed, media)
         require_answers(planner)
         planner.require_complete()
         baseline = reference_devices(model, planner.selection.drivers, opener)
@@ -188,6 +190,7 @@ def compare_command(
         else:
             comparison = compare_devices(planner, reference, judge, advance, outputs_only)
 
+    comparison.notes[:0] = notes_on_clips(media)
     placed = [] if against else work(assign(planner, None))
     used = list(dict.fromkeys(device for device, _, _ in placed if device))
     subject = str(against) if against else " + ".join(used)
@@ -226,13 +229,18 @@ def _checking_opener(hang_timeout: float) -> Opener:
 
 
 def _open_capture(
-    path: Path, model: Model, devices: options.Devices, inputs: Inputs, compiler: options.Compiler
+    path: Path,
+    model: Model,
+    devices: options.Devices,
+    inputs: Inputs,
+    compiler: options.Compiler,
+    media: Media,
 ) -> tuple[Capture, Planner, list[Array | None]]:
     planner = compiler.plan(model, devices)
     reading = replace(inputs.reading, max_memory=compiler.max_memory)
     capture = Capture(path, planner.model.main, planner.selection.catalog, reading)
     if inputs.arguments:
-        planner, arrays = inputs.plan(model, devices, compiler)
+        planner, arrays = inputs.plan(model, devices, compiler, media=media)
     else:
         arrays = capture.inputs()
         planner = plan_for_shapes(planner, model, arrays, devices, compiler)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,15 @@ from nncli.cli.rewriting import edge_data, feature_level
 from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH, non_negative, percentage
 from nncli.convert.formats import as_written, stored_bytes
-from nncli.datasets.files import DataSet, Reader, find_files
-from nncli.datasets.inference import file_reader
+from nncli.datasets.files import DataSet, find_files
+from nncli.datasets.inference import file_reader, window_reader
 from nncli.graph import Validation
-from nncli.model import FeatureLevel, Model
+from nncli.model import Array, FeatureLevel, Model
 from nncli.report.progress import progress
 from nncli.report.quantizing import show_quantized, show_quantized_file
 from nncli.report.strict_json import print_json
 from nncli.rewrite.quantizing.ranges import Method
+from nncli.rewrite.resizing import at_default_size
 from nncli.rewrite.rule import is_float
 from nncli.tensors.media import Media, Photo
 from nncli.tensors.preprocessing import with_record
@@ -49,7 +50,7 @@ from nncli.workflows.quantizing.runs import Named
 @click.option(
     "--evaluate",
     metavar="DIR_OR_GLOB",
-    help="Check the result on these inputs, and not on a quarter of the calibration files.",
+    help="Check the result on these inputs, and do not set a quarter of --calibrate's aside.",
 )
 @click.option(
     "--type",
@@ -161,11 +162,15 @@ def quantize_command(
     photos = [name for name, each in media.items() if isinstance(each, Photo)]
     images = {name: reading.preprocessing(name, model.inputs[name]) for name in photos}
 
+    main = planner.model.main
+    if at_default_size(model).source.sizes_folded:  # so a clip cannot set the input's length
+        main = replace(main, operands=tuple(replace(o, dynamic_axes=()) for o in main.operands))
+    windows = window_reader(inputs.arguments, main, planner.selection.catalog, reading)
     result = carry_out(
         model,
         recipe,
-        _samples("calibrating", learnt, read) if learnt else None,
-        _samples("reading", tested, read) if tested else None,
+        _samples("calibrating", learnt, windows) if learnt else None,
+        _samples("reading", tested, windows) if tested else None,
         compiler,
         progress,
         [name for name in images if not images[name].normalizes],
@@ -191,10 +196,13 @@ def quantize_command(
         fail()
 
 
-def _samples(task: str, files: DataSet, read: Reader) -> Named:
+def _samples(
+    task: str, files: DataSet, read: Callable[[Path], Mapping[float, Sequence[Array | None]]]
+) -> Named:
     with progress(task, len(files.names)) as advance:
         for name in files.names:
-            yield str(files.root / name), read(files.root / name)
+            for arrays in read(files.root / name).values():
+                yield str(files.root / name), arrays
             advance()
 
 

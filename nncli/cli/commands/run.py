@@ -185,6 +185,7 @@ def run_command(
         tracer = Tracer(planner.model, compiler.compile, timeout, loop_timeout)
         manifest = write_dump(dump, planner, tracer.trace(arrays, devices), dump_format or "npy")
         saved.append(str(manifest))
+    notes = [f"The dump holds the first of {len(starts):,} windows."] if dump and windows else []
 
     timeline = {
         at: [r for r in results(compiled, one, labels, 1) if r.tensor.name in series]
@@ -212,11 +213,12 @@ def run_command(
                 "fallbacks": compiled.fallbacks,
                 "seconds": seconds,
                 "saved": saved,
+                "notes": notes,
             }
         )
     else:
         show_windows(timeline)
-        show_run(found, answered, media, verdicts, operations, seconds, saved)
+        show_run(found, answered, media, verdicts, operations, seconds, saved, notes)
     if not passed:
         fail()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nncli.tensors import real_values
 from nncli.workflows.quantizing.runs import Bench, Inputs, Named, Run, Spool
 
 ALL_KEPT = 256  # samples that are all kept to search with; at most twice as many ever are
+HELD_OUT, FEWEST_TO_SPLIT = 4, 8  # one kept sample in four only checks, if there are eight
 REAL_INPUTS = "calibrate on real inputs"
 OUTLYING = 100  # a sample this many times larger than most would leave them two steps
 
@@ -22,8 +24,9 @@ OUTLYING = 100  # a sample this many times larger than most would leave them two
 @dataclass
 class Calibration:
     seen: dict[int, Seen] = field(default_factory=dict)
-    count: int = 0
+    count: int = 0  # of the names, so a clip counts once
     kept: list[int] = field(default_factory=list)  # in the spool
+    held_out: list[int] = field(default_factory=list)  # those of `kept` that set no range
     unvarying: list[int] = field(default_factory=list)  # the inputs that only ever held one value
 
 
@@ -40,6 +43,7 @@ def calibrate(
     method: Method,
     spool: Spool,
     checks_rewrites: bool,
+    holds_out: bool,
 ) -> Calibration:
     """With `checks_rewrites` the kept outputs are the source's own, and not those of `prepared`."""
     graph, found = prepared.main, Calibration()
@@ -48,31 +52,39 @@ def calibrate(
     exposed = bench.compile(with_main(prepared, part.graph))
     source = bench.compile(bench.source) if checks_rewrites else None
     peaks: dict[str, list[float]] = {}
-    kept: dict[str, int] = {}
+    kept: list[tuple[str, int, bool]] = []
     values_of_inputs: dict[int, set[float]] = {index: set() for index in graph.inputs}
-    for name, inputs in samples:
+    later = iter(samples)
+    first = list(islice(later, FEWEST_TO_SPLIT))
+    holds_out &= len(first) == FEWEST_TO_SPLIT
+    for count, (name, inputs) in enumerate(chain(first, later), 1):
         _require_finite(bench.source, name, inputs)
+        is_kept = len(kept) < min(count, 2 * ALL_KEPT - ALL_KEPT**2 / max(count, ALL_KEPT))
+        is_held_out = holds_out and is_kept and (len(kept) + 1) % HELD_OUT == 0
         given = dict(zip(graph.inputs, bench.inputs_for(prepared, inputs), strict=True))
         results = exposed.run([given[index] for index in part.inputs]).values()
         tensors = given | dict(zip(part.outputs, results, strict=True))
-        for index, record in statistics.items():
-            if (values := tensors.get(index)) is not None:
-                record.add(np.atleast_1d(values))
-        for index, array in given.items():
-            if array is not None and array.size and len(values_of_inputs[index]) < 2:
-                values_of_inputs[index] |= {float(array.min()), float(array.max())}
-        peaks[name] = list(map(_peak, inputs))
-        found.count += 1
-        if len(kept) < min(found.count, 2 * ALL_KEPT - ALL_KEPT**2 / max(found.count, ALL_KEPT)):
+        if not is_held_out:
+            for index, record in statistics.items():
+                if (values := tensors.get(index)) is not None:
+                    record.add(np.atleast_1d(values))
+            for index, array in given.items():
+                if array is not None and array.size and len(values_of_inputs[index]) < 2:
+                    values_of_inputs[index] |= {float(array.min()), float(array.max())}
+        peak = list(map(_peak, inputs))
+        peaks[name] = list(map(max, peak, peaks.get(name, peak)))
+        if is_kept:
             outputs = (
                 bench.outputs(source, inputs)
                 if source
                 else [real_values(np.asarray(tensors[i]), graph.operands[i]) for i in graph.outputs]
             )
-            kept[name] = spool.append(Run(inputs, outputs))
+            kept.append((name, spool.append(Run(inputs, outputs)), is_held_out))
     found.unvarying = _unvarying(values_of_inputs)
     outliers = _outliers(bench.source, peaks, method)
-    found.kept = [number for name, number in kept.items() if name not in outliers]
+    kept = [each for each in kept if each[0] not in outliers]
+    found.count, found.kept = len(peaks), [number for _, number, _ in kept]
+    found.held_out = [number for _, number, is_held_out in kept if is_held_out]
     found.seen = {index: record.seen for index, record in statistics.items()}
     for index in found.seen.keys() & graph.outputs:
         found.seen[index] = statistics[index].with_headroom

@@ -35,8 +35,6 @@ from nncli.workflows.quantizing.runs import Bench, Named, Progress, Spool, no_pr
 from nncli.workflows.quantizing.target import Measurement, target_for
 from nncli.workflows.samples import Samples, runs_of
 
-HELD_OUT, FEWEST_TO_SPLIT = 4, 8  # one sample in four only checks the result, if there are eight
-
 
 def quantize(
     model: Model,
@@ -133,12 +131,14 @@ def _in_8_bits(
     adaptation = adapted_before(bench.source, recipe.feature_level)
     prepared = prepare(adaptation.model, scheme)
     is_adapted = bool(adaptation.changes)
-    found = calibration.calibrate(bench, prepared, learnt, recipe.method, spool, is_adapted)
+    found = calibration.calibrate(
+        bench, prepared, learnt, recipe.method, spool, is_adapted, holds_out=tested is None
+    )
     searching = checking = found.kept
     if tested is not None:
         checking = calibration.keep(bench, tested, spool)
-    elif len(found.kept) >= FEWEST_TO_SPLIT:
-        checking = found.kept[HELD_OUT - 1 :: HELD_OUT]
+    elif found.held_out:
+        checking = found.held_out
         searching = sorted(set(found.kept) - set(checking))
     target = target_for(bench.source, recipe, spool.read(found.kept))
     judge = Judge(bench, target, spool, searching, checking)

@@ -37,7 +37,7 @@ class Quantized:
     min_agreement: float | None = None
     # The rest is measured on `samples` samples.
     samples: int = 0
-    is_independent: bool = False  # the search used none of them
+    is_independent: bool = False  # neither the ranges nor the search used them
     outputs: Mapping[str, OutputAgreement] = field(default_factory=dict)
     top1_agreement: float | None = None  # from 0 to 1; None unless the model is a classifier
     layers: tuple[Layer, ...] = ()  # still in 8 bits; the one that costs the outputs most first

@@ -15,7 +15,7 @@ from nncli.runtime import CompiledModel, Compiler
 from nncli.runtime.planning.selection import Devices, Opener, default_drivers, select
 
 Inputs = Sequence[Array | None]
-Named = Iterable[tuple[str, Inputs]]  # each with what an error should call it
+Named = Iterable[tuple[str, Inputs]]  # by file or number; a clip's windows share their name
 # Given a task and its number of steps, it gives a function to call after each.
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
 

@@ -12,7 +12,7 @@ from nncli.cli.clients import DelegateLoader
 from nncli.cli.options import Loader
 from nncli.cli.suggestions import suggested
 from nncli.devices.discovery import JIT
-from nncli.errors import NnapiError, NnapiWarning
+from nncli.errors import Disconnected, NnapiError, NnapiWarning
 from nncli.model import Model
 from nncli.report.plan import Advice
 from nncli.runtime import Planner
@@ -65,6 +65,8 @@ def advise(
         best = adapt(approximate=True)
         if best.fidelity is Fidelity.APPROXIMATE:
             best = min(adapt(approximate=False), best, key=lambda each: len(each.left))
+    except Disconnected:
+        raise
     except NnapiError:
         return None  # the plan's own report already mentions a driver that fails
     if len(best.left) >= refused:

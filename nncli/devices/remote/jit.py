@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from math import prod
 from typing import NamedTuple
 
 import msgpack
-import numpy as np
 
 from nncli import limits
 from nncli.compiler.standalone.instances import PLAIN_PREFIX, add_methods
@@ -27,6 +27,8 @@ from nncli.model import Array, Graph, Model, Shape
 from nncli.model.extents import highest
 from nncli.ops import EXTRA, STANDARD, Clock
 from nncli.version import __version__
+
+_METHODS = ("Open", "Close", "Run", "Shape")
 
 
 class RemoteJitDriver(RemoteDriver):
@@ -72,16 +74,12 @@ class _Compiled(NamedTuple):
 
 def _compile(graph: Graph, platform: Platform, target: Target, options: Options) -> _Compiled:
     model = Model(graph, relaxed=options.relaxed)
-    settings, extend = (
-        LibrarySettings(max_memory=options.max_memory),
-        partial(add_methods, target=target),
-    )
-    built = build_object(model, platform, target.isa, settings, extend)
-    program, needed = built.interface.program, platform.c_libraries
-    largest = [[highest(extent) for extent in view.shape] for view in program.outputs]
-    return _Compiled(
-        bytes(built.shared_library("libmodel.so", PLAIN_PREFIX, needed)), largest, program.is_open
-    )
+    settings = LibrarySettings(max_memory=options.max_memory)
+    built = build_object(model, platform, target.isa, settings, partial(add_methods, target=target))
+    library = built.shared_library("libmodel.so", PLAIN_PREFIX, platform.c_libraries)
+    program = built.interface.program
+    largest = [list(map(highest, view.shape)) for view in program.outputs]
+    return _Compiled(bytes(library), largest, program.is_open)
 
 
 class _ByShape:
@@ -104,63 +102,52 @@ class _ByShape:
 
 
 class _Instance:
+    """A loaded library, called through the methods of `standalone/instances.py`."""
+
     def __init__(self, runner: Runner, compiled: _Compiled, graph: Graph, options: Options) -> None:
         self.runner, self._largest, self._is_open = runner, *compiled[1:]
         self._dtypes = [STANDARD.dtype(operand) for operand in graph.select(graph.outputs)]
         script = runner.script()
         library, cause = _load_library(runner, script, compiled.library)
-        places = [
-            runner.find(script, library, PLAIN_PREFIX + n)
-            for n in ("Open", "Close", "Run", "Shape")
-        ]
+        places = [runner.find(script, library, PLAIN_PREFIX + name) for name in _METHODS]
         reply = runner.run(script)
         if not (handle := reply.word(library)):
             raise OpFailed(f"the phone cannot load the compiled code: {reply.text(cause)}")
         open, close, self._run, self._shape = map(reply.word, places)
 
-        # An instance is told its arguments in words that follow its own address.
-        script = runner.script()
-        words = script.put(
-            bytes((1 + len(graph.inputs + graph.outputs) + limits.RANK) * WORD_BYTES)
-        )
+        script, most_arguments = runner.script(), len(graph.inputs + graph.outputs) + limits.RANK
+        words = script.put_words([0] * (1 + most_arguments))
         with script.attempt() as attempt:
             script.require("open", open, words, options.threads)
         reply = runner.run(script, keep=True)
         self._words = reply.block + words.offset
+        self._arguments = self._words + WORD_BYTES
         releases = (close, self._words), (runner["free"], reply.block), (runner["dlclose"], handle)
         runner.release_with(self, releases)
         _check(reply, attempt)
 
     def run(self, inputs: Sequence[Array | None], clock: Clock) -> tuple[list[Array], float]:
-        runner, arguments = self.runner, self._words + WORD_BYTES
-        script = runner.script()
-        sizes = (
-            np.prod(dims, dtype=int) * dtype.itemsize
-            for dims, dtype in zip(self._largest, self._dtypes, strict=True)
-        )
-        buffers = [script.returned(int(nbytes)) for nbytes in sizes]
+        runner, script = self.runner, self.runner.script()
+        outputs = zip(self._largest, self._dtypes, strict=True)
+        buffers = [script.returned(prod(dims) * dtype.itemsize) for dims, dtype in outputs]
         tensors = [*(script.put(array.tobytes()) for array in _given(inputs)), *buffers]
-        script.call(
-            runner["memcpy"], arguments, script.put_words(tensors), len(tensors) * WORD_BYTES
-        )
-        shapes = [script.returned(4 * len(dims)) for dims in self._largest]
+        addresses = script.put_words(tensors)
+        script.call(runner["memcpy"], self._arguments, addresses, len(tensors) * WORD_BYTES)
         with script.attempt() as attempt:
             with runner.timing(script) as times:
                 script.require("run", self._run, self._words)
-            for number, shape in enumerate(shapes if self._is_open else (), len(inputs)):
-                script.require("shape", self._shape, self._words, number)
-                script.call(
-                    runner["memcpy"], shape, arguments, 4 * len(self._largest[number - len(inputs)])
-                )
+            places = self._ask_shapes(script, len(inputs)) if self._is_open else []
         _check(reply := runner.run(script, clock.remaining(with_grace=True)), attempt)
+        shapes = [reply.unpack(place, f"{rank}i") for place, rank in places] or self._largest
+        return list(map(reply.array, buffers, shapes, self._dtypes)), elapsed(reply, times)
 
-        outputs = []
-        for buffer, shape, largest, dtype in zip(
-            buffers, shapes, self._largest, self._dtypes, strict=True
-        ):
-            dims = reply.unpack(shape, f"{len(largest)}i") if self._is_open else largest
-            outputs.append(reply.array(buffer, dims, dtype))
-        return outputs, elapsed(reply, times)
+    def _ask_shapes(self, script: Script, inputs: int) -> list[tuple[Place, int]]:
+        """Where each output's extents will be, and its rank. Outputs are numbered after inputs."""
+        places = [(script.returned(4 * rank), rank) for rank in map(len, self._largest)]
+        for number, (place, rank) in enumerate(places, inputs):
+            script.require("shape", self._shape, self._words, number)
+            script.call(self.runner["memcpy"], place, self._arguments, 4 * rank)
+        return places
 
 
 def _load_library(runner: Runner, script: Script, content: bytes) -> tuple[Place, Place]:

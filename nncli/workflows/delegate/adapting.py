@@ -9,7 +9,7 @@ from nncli.convert.importing import as_result
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.exporter import versions, writer
 from nncli.convert.tflite.importer.reader import Reader
-from nncli.errors import NnapiError, NnapiWarning, NodeProblem, Problem
+from nncli.errors import Disconnected, NnapiError, NnapiWarning, NodeProblem, Problem
 from nncli.graph import Extractor
 from nncli.model import FeatureLevel, Graph, Model, OperandType, Operation, constant
 from nncli.ops import bind
@@ -32,6 +32,8 @@ def adapt_for_delegate(model: Model, phone: Phone, approximate: bool) -> Adaptat
         try:
             alone = _weight_only(_with_plain_edges(Model(graph, relaxed=model.relaxed)))
             problems = problems_of(predict(_written(alone), phone))
+        except Disconnected:
+            raise
         except NnapiError as error:
             return error.message
         return problems[0].message if problems else None

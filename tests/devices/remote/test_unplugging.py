@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": "compare a.nnm",
     "two models": "compare a.nnm a.nnm --each inputs",
     "bench": "bench a.nnm a.nnm --runs 1 --profile",
+    "advice": "devices partly.nnm -d nnapi-reference",
 }
 
 
@@ -22,6 +23,7 @@ COMMANDS = {
 def test_no_driver_is_blamed_and_nothing_passes(libraries, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     nncli.save(functions("ABS", "NEG"), "a.nnm")
+    nncli.save(functions("ABS", "RELU6"), "partly.nnm")
     (tmp_path / "inputs").mkdir()
     np.save("inputs/x.npy", X)
     command = *COMMANDS[name].split(), "-d", f"{libraries}/libsl.so:npu"

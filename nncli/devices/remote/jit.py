@@ -18,6 +18,7 @@ from nncli.compiler.targets.target import Target
 from nncli.devices.driver import DeviceInfo, DeviceType, Options, Refusal
 from nncli.devices.jit.cache_key import cache_key
 from nncli.devices.jit.driver import compiler_refusals
+from nncli.devices.jit.workspace import omitted_input
 from nncli.devices.remote.driver import Loaded, RemoteDriver, Runners
 from nncli.devices.remote.runner import Runner, elapsed
 from nncli.devices.remote.script import WORD_BYTES, Attempt, Place, Reply, Script, Stored
@@ -163,7 +164,7 @@ def _load_library(runner: Runner, script: Script, content: bytes) -> tuple[Place
 
 def _given(inputs: Sequence[Array | None]) -> list[Array]:
     if len(given := [array for array in inputs if array is not None]) < len(inputs):
-        raise OpFailed("an input that it needs was omitted")
+        raise omitted_input()
     return given
 
 

@@ -7,9 +7,14 @@ from graphlib import CycleError, TopologicalSorter
 from nncli.model import Graph, Operation
 
 
+def writers_of(graph: Graph) -> dict[int, int]:
+    """The number of the operation that writes each result."""
+    return {i: n for n, operation in enumerate(graph.operations) for i in operation.outputs}
+
+
 def operation_sorter(graph: Graph) -> "TopologicalSorter[int]":
     """A prepared sorter of operation indexes. Those in or after a cycle never become ready."""
-    writers = {i: n for n, operation in enumerate(graph.operations) for i in operation.outputs}
+    writers = writers_of(graph)
     # Adding every operation before any edge makes those that are ready come in index order.
     sorter: TopologicalSorter[int] = TopologicalSorter(
         dict.fromkeys(range(len(graph.operations)), ())

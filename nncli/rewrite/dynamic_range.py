@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from nncli.errors import warn
+from nncli.graph.ordering import writers_of
 from nncli.model import Graph, Model, OperandType, Operation, constant
 from nncli.ops import Op, bind, extra
 from nncli.ops.arguments import F32
@@ -21,7 +22,7 @@ def with_quantized_inputs(model: Model) -> Model:
 
 def without_quantized_inputs(graph: Graph) -> tuple[Graph, set[int]]:
     """The reverse, for LiteRT itself. Operations keep their numbers; it lists the idle ones."""
-    operations, writers, bypassed = list(graph.operations), _writers(graph), set[int]()
+    operations, writers, bypassed = list(graph.operations), writers_of(graph), set[int]()
     for number in _layers(graph):
         x, *others = operations[number].inputs
         if x in writers and (writer := operations[writers[x]]).type == extra.FAKE_QUANTIZE:
@@ -33,13 +34,9 @@ def without_quantized_inputs(graph: Graph) -> tuple[Graph, set[int]]:
     return replace(graph, operations=tuple(operations)), {writers[x] for x in bypassed}
 
 
-def _writers(graph: Graph) -> dict[int, int]:
-    return {i: n for n, operation in enumerate(graph.operations) for i in operation.outputs}
-
-
 def _layers(graph: Graph) -> set[int]:
     """The operations that multiply by a dynamic-range layer's weights. A reshape may follow."""
-    found, writers = set(), _writers(graph)
+    found, writers = set(), writers_of(graph)
     for number, operation in enumerate(graph.operations):
         if operation.original and operation.original.is_dynamic_range:
             is_reshape = operation.type in ("RESHAPE", extra.WIDENED["RESHAPE"])

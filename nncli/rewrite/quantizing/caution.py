@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from nncli.graph.extraction import COMPUTED
+from nncli.graph.ordering import writers_of
 from nncli.model import Graph
 from nncli.ops import bind
 from nncli.rewrite.quantizing.normalizing import normalizations
@@ -54,7 +55,7 @@ def _unseen(graph: Graph, unvarying: Collection[int]) -> Iterator[int]:
 
 
 def _before_poles(graph: Graph, seen: Mapping[int, Seen]) -> Iterator[int]:
-    writers = {i: n for n, operation in enumerate(graph.operations) for i in operation.outputs}
+    writers = writers_of(graph)
     for number, operation in enumerate(graph.operations):
         if not isinstance(operation.type, str) or not (op := bind(graph, operation)).pole:
             continue

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nncli.convert.tflite.format.blockwise import BITS, ZERO_POINT, BlockwiseWeights
-from nncli.convert.tflite.format.lowered import writers_of
+from nncli.graph.ordering import writers_of
 from nncli.model import Graph, Operand, Operation
 from nncli.ops import Op, bind, extra
 from nncli.ops.arguments import F16, F32, Q8_SYMM

@@ -8,10 +8,11 @@ import numpy as np
 
 from nncli.convert.tflite.exporter.subgraph import SubgraphBuilder
 from nncli.convert.tflite.format.assembly import Copier
-from nncli.convert.tflite.format.lowered import link_of, walk_back, writers_of
+from nncli.convert.tflite.format.lowered import link_of, walk_back
 from nncli.convert.tflite.format.parsing import parse
 from nncli.convert.tflite.format.schema import Table, TensorType
 from nncli.convert.tflite.format.tensors import packed
+from nncli.graph.ordering import writers_of
 from nncli.model import Graph
 from nncli.rewrite.quantizing.hybrid import is_hybrid
 

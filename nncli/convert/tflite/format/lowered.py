@@ -57,11 +57,6 @@ def link_of(model: Table) -> Link:
     raise BadData("the record of the TFLite operator that it came from is damaged")
 
 
-def writers_of(graph: Graph) -> dict[int, int]:
-    """The number of the operation that writes each result."""
-    return {i: n for n, operation in enumerate(graph.operations) for i in operation.outputs}
-
-
 def walk_back(
     graph: Graph,
     writers: Mapping[int, int],

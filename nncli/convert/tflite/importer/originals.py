@@ -10,10 +10,11 @@ from functools import partial
 import numpy as np
 
 from nncli.convert.tflite.format import tensors
-from nncli.convert.tflite.format.lowered import LINK, Link, walk_back, writers_of
+from nncli.convert.tflite.format.lowered import LINK, Link, walk_back
 from nncli.convert.tflite.format.schema import Table
 from nncli.convert.tflite.importer.fragments import fragment
 from nncli.graph import Ref
+from nncli.graph.ordering import writers_of
 from nncli.model import CONSTANT_COPY_BYTES, Graph, Operand, Operation, Original
 from nncli.ops import extra
 from nncli.rewrite.quantizing.hybrid import HYBRID

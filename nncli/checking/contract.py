@@ -19,10 +19,10 @@ import numpy as np
 
 from nncli.checking.extensions import has_reference
 from nncli.checking.tolerance import Mismatch, Tolerance, mismatch, peak
-from nncli.devices import Capability, Driver, Interpreter, Options, Prepared, Refusal
+from nncli.devices import Driver, Interpreter, Options, Prepared, Refusal
 from nncli.devices.blame import DRIVER_LOST
 from nncli.devices.discovery import DeviceSource
-from nncli.devices.driver import KEEPS_INPUTS, broken_promise, support_of
+from nncli.devices.driver import KEEPS_INPUTS, broken_promise, support_of, wrapped_capabilities
 from nncli.devices.reference import is_reference
 from nncli.errors import BrokenPromise, Disconnected, NnapiError, as_nnapi_error
 from nncli.graph.extraction import Extractor
@@ -83,23 +83,15 @@ def _audit(prepared: Prepared) -> None:
 
 
 class CheckedDriver:
-    """Wraps a driver to check each run.
-
-    It passes on no capability that would let the runtime skip a check.
-    """
-
-    capabilities = Capability.RELAXING
+    """Wraps a driver to check each run."""
 
     def __init__(self, driver: Driver) -> None:
         self.__wrapped__ = driver
-        self.info = driver.info
+        self.info, self.capabilities = driver.info, wrapped_capabilities(driver)
         self.independence_checks_left = INDEPENDENCE_CHECKS
 
-    def supports(self, graph: Graph) -> list[Refusal | None]:
-        return self.__wrapped__.supports(graph)
-
-    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
-        return support_of(self.__wrapped__, graph, relaxed=True)
+    def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
+        return support_of(self.__wrapped__, graph, relaxed)
 
     def prepare(self, graph: Graph, options: Options) -> Prepared:
         return _CheckedPrepared(self, graph, options)

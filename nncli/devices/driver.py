@@ -162,11 +162,19 @@ class Capability(Flag):
     SPECIALIZING = auto()
     RELAXING = auto()  # it is a `RelaxingDriver`
     REMOTE = auto()  # it is a `RemotelyTimed`: it computes in another process, perhaps on a phone
+    # It computes operations on constants as it prepares, so each joins its first reader's step.
+    FOLDING = auto()
 
 
 def capabilities_of(driver: Driver) -> Capability:
     declared = getattr(driver, "capabilities", None)
     return declared if isinstance(declared, Capability) else Capability.NONE
+
+
+def wrapped_capabilities(driver: Driver) -> Capability:
+    """What a wrapper of this driver declares: all that shapes a plan, and needs no other method."""
+    passed_on = Capability.EXTENSIONS_ONLY | Capability.FOLDING
+    return Capability.RELAXING | capabilities_of(driver) & passed_on
 
 
 class CachingDriver(Driver, Protocol):
@@ -175,13 +183,13 @@ class CachingDriver(Driver, Protocol):
 
 
 class RelaxingDriver(Driver, Protocol):
-    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
-        """Stands in for `supports` if float32 may be computed as float16."""
+    def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
+        """`relaxed` says that float32 may be computed as float16."""
 
 
 def support_of(driver: Driver, graph: Graph, relaxed: bool) -> list[Refusal | None]:
     if relaxed and Capability.RELAXING in capabilities_of(driver):
-        return cast(RelaxingDriver, driver).supports_relaxed(graph)
+        return cast(RelaxingDriver, driver).supports(graph, relaxed=True)
     return driver.supports(graph)
 
 

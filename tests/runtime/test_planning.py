@@ -1,12 +1,16 @@
+from functools import partial
+
 import pytest
 
 import nncli
-from nncli.devices import Cost, DeviceInfo, DeviceType, Performance
+from nncli.checking.contract import CheckedDriver
+from nncli.devices import Capability, Cost, DeviceInfo, DeviceType, Performance
 from nncli.errors import BadData, NnapiWarning, OpFailed
 from nncli.graph import Builder
 from nncli.model import tensor
 from nncli.ops.arguments import F32, I32
 from nncli.runtime import Planner
+from nncli.runtime.workers.isolation import IsolatedDriver
 from tests.drivers import FakeDriver
 from tests.graphs import branch, chain, fibonacci_loop, loop
 
@@ -165,3 +169,35 @@ def test_in_a_check_the_target_takes_what_it_supports_whatever_it_costs():
     planner = Planner(chain("ADD", "MUL", "SUB"), [CPU, host, slow], targets_first=True)
     assert planner.selection.targets == ["slow"]
     assert planner.plan().chosen == ("slow", "host", CPU)
+
+
+def npu_with(capabilities):
+    driver = FakeDriver("npu", "ADD", "NEG")
+    driver.capabilities = capabilities
+    return driver
+
+
+WRAPPERS = {
+    "plain": lambda open_driver: open_driver(),
+    "checked": lambda open_driver: CheckedDriver(open_driver()),
+    "isolated": lambda open_driver: IsolatedDriver(open_driver, None),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize(
+    ("capabilities", "planned"),
+    [
+        (Capability.NONE, [("npu", (0, 2)), (CPU, (1,)), ("npu", (3,))]),
+        (Capability.FOLDING, [("npu", (0,)), (CPU, (1,)), ("npu", (2, 3))]),
+        (Capability.EXTENSIONS_ONLY, [(CPU, (0, 1, 2, 3))]),
+    ],
+)
+def test_capabilities_shape_the_plan_through_any_wrapper(wrapper, capabilities, planned):
+    b = Builder()
+    x = b.input("x", F32, [2])
+    doubled = b.add("ADD", x, x)
+    squared = b.add("MUL", doubled, doubled)
+    model = b.model(b.add("ADD", squared, b.add("NEG", b.constant([1.0, 2.0], F32))))
+    driver = WRAPPERS[wrapper](partial(npu_with, capabilities))
+    assert steps(nncli.compile(model, [driver, CPU])) == planned

@@ -43,6 +43,7 @@ def compiler_refusals(graph: Graph) -> list[Refusal | None]:
 class JitDriver:
     capabilities = (
         Capability.CACHING
+        | Capability.FOLDING
         | Capability.PROFILING
         | Capability.SPECIALIZING
         | Capability.WELL_FORMED_OUTPUTS

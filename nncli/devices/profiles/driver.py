@@ -52,9 +52,6 @@ class ProfileDriver:
         self._profile = profile
         self._catalog = Catalog(self.info.extensions)
 
-    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
-        return self.supports(graph, relaxed=True)
-
     def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
         answers: dict[Graph, list[Refusal | None]] = {}
         for member in graph.family():

@@ -15,7 +15,7 @@ from nncli.compiler.standalone.objects import LibrarySettings, build_object
 from nncli.compiler.standalone.platforms import PLATFORMS, Platform
 from nncli.compiler.targets import targets_for
 from nncli.compiler.targets.target import Target
-from nncli.devices.driver import DeviceInfo, DeviceType, Options, Refusal
+from nncli.devices.driver import Capability, DeviceInfo, DeviceType, Options, Refusal
 from nncli.devices.jit.cache_key import cache_key
 from nncli.devices.jit.driver import compiler_refusals
 from nncli.devices.jit.workspace import omitted_input
@@ -33,6 +33,8 @@ _METHODS = ("Open", "Close", "Run", "Shape")
 
 
 class RemoteJitDriver(RemoteDriver):
+    capabilities = Capability.REMOTE | Capability.FOLDING
+
     def __init__(self, name: str, runners: Runners) -> None:
         self._platform = PLATFORMS[runners.host.platform]
         known, runnable = targets_for(self._platform.architecture), runners.current()["targets"]

@@ -56,9 +56,6 @@ class NnapiDriver(RemoteDriver):
             for relaxed in (False, True)
         }
 
-    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
-        return self.supports(graph, relaxed=True)
-
     def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
         with self.runners.lock:
             return despite_crashes(partial(self._supports, relaxed), graph)

@@ -10,7 +10,7 @@ import numpy as np
 from nncli import limits
 from nncli.container.state import streaming
 from nncli.devices import Interpreter, Options, Preference
-from nncli.devices.driver import Capability, capabilities_of
+from nncli.devices.driver import Capability
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData, NnapiError, either, warn
 from nncli.files import PathLike
@@ -78,7 +78,9 @@ class Compiler:
         named = not planner.selection.automatic
         options = Options(self.threads, self.preference, relaxed, self.max_memory, store, named)
         is_open = any(operand.dims is None for operand in planner.model.inputs.values())
-        gains = is_open and _specializing(planner) and not self.targets_first
+        gains = (
+            is_open and planner.selection.having(Capability.SPECIALIZING) and not self.targets_first
+        )
         varies = gains or is_dynamic(planner.given.main)
         devices = planner.selection.drivers if named else None
         compile_for = partial(self._variant, planner.given, devices, options) if varies else None
@@ -88,18 +90,13 @@ class Compiler:
         self, general: Model, devices: Devices, options: Options, pattern: Pattern
     ) -> Variant:
         planner = self.plan(resized(general, pattern), devices)
-        specializing = _specializing(planner)
+        specializing = planner.selection.having(Capability.SPECIALIZING)
         chosen = (device for plan in planner.plan().family() for device in plan.chosen)
         uncompiled = sum(device not in specializing for device in chosen)
         return Variant(CompiledModel(planner, options).prepare_plan(), uncompiled)
 
     def compile(self, model: Model, devices: Devices) -> "CompiledModel":
         return self.prepare(self.plan(model, devices))
-
-
-def _specializing(planner: Planner) -> set[str]:
-    drivers = planner.drivers.items()
-    return {name for name, each in drivers if Capability.SPECIALIZING in capabilities_of(each)}
 
 
 class CompiledModel:

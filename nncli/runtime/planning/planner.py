@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from nncli.devices import Cost, DeviceInfo, Preference
-from nncli.devices.address import JIT
+from nncli.devices import Capability, Cost, DeviceInfo, Preference
 from nncli.devices.blame import FailedQuery
 from nncli.devices.driver import Cache, UnstatedPerformance
 from nncli.devices.reference import REFERENCE
@@ -170,7 +169,9 @@ class Planner:
                 if any(branch.devices != {REFERENCE} for branch in branches):
                     interpreted[index] = branches
         steps = list(partition(graph, chosen, list(self.drivers), interpreted))
-        return Plan(graph, answers, tuple(chosen), _with_weights_by_their_readers(graph, steps))
+        for name in self.selection.having(Capability.FOLDING):
+            steps = _with_weights_by_their_readers(graph, steps, name)
+        return Plan(graph, answers, tuple(chosen), tuple(steps))
 
     def _choose(self, supporters: list[str], graph: Graph, operation: Operation) -> str:
         if len(supporters) == 1:
@@ -228,30 +229,30 @@ def partition(
         yield Step(device, tuple(sorted(taken)))
 
 
-def _with_weights_by_their_readers(graph: Graph, steps: Sequence[Step]) -> tuple[Step, ...]:
+def _with_weights_by_their_readers(graph: Graph, steps: list[Step], device: str) -> list[Step]:
     """An operation on constants alone is ready at once, and so lands in its device's first step.
 
-    On cpu-jit it moves to its first reader's step, where weights stay narrow and are packed once.
+    This moves it to its first reader's step, where weights stay narrow and are packed once.
     """
-    if sum(step.device == JIT for step in steps) < 2:
-        return tuple(steps)
+    if sum(step.device == device for step in steps) < 2:
+        return steps
     places = {index: number for number, step in enumerate(steps) for index in step.operations}
     known = {i for i, operand in enumerate(graph.operands) if operand.data is not None}
     readers, movable = defaultdict(list), []
     for index, operation in enumerate(graph.operations):
         for operand in operation.inputs:
             readers[operand].append(index)
-        if steps[places[index]].device == JIT and known.issuperset(operation.inputs):
+        if steps[places[index]].device == device and known.issuperset(operation.inputs):
             known.update(operation.outputs)
             movable.append(index)
     for index in reversed(movable):
         later = (places[each] for y in graph.operations[index].outputs for each in readers[y])
-        if steps[first := min(later, default=places[index])].device == JIT:
+        if steps[first := min(later, default=places[index])].device == device:
             places[index] = first
     members = defaultdict(list)
     for index in sorted(places):
         members[places[index]].append(index)
-    return tuple(replace(steps[n], operations=tuple(members[n])) for n in sorted(members))
+    return [replace(steps[n], operations=tuple(members[n])) for n in sorted(members)]
 
 
 class CostModel:

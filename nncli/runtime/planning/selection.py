@@ -28,11 +28,13 @@ class Selection:
     @cached_property
     def extensions_only(self) -> frozenset[str]:
         """The devices that get no standard operation, so that default results are exact."""
-        names = frozenset(driver.info.name for driver in self.drivers)
         if self.automatic:
-            return names - {JIT, REFERENCE}
-        declared = (d for d in self.drivers if Capability.EXTENSIONS_ONLY in capabilities_of(d))
-        return frozenset(driver.info.name for driver in declared)
+            return frozenset(driver.info.name for driver in self.drivers) - {JIT, REFERENCE}
+        return self.having(Capability.EXTENSIONS_ONLY)
+
+    def having(self, capability: Capability) -> frozenset[str]:
+        """The names of the devices that declare it."""
+        return frozenset(d.info.name for d in self.drivers if capability in capabilities_of(d))
 
     @cached_property
     def targets(self) -> list[str]:

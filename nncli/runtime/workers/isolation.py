@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nncli.devices import Capability, DeviceInfo, Driver, Options, Prepared, Refusal
 from nncli.devices.blame import DRIVER_LOST, Run, blamed, despite_crashes
-from nncli.devices.driver import raised_at
+from nncli.devices.driver import raised_at, wrapped_capabilities
 from nncli.errors import DriverCrashed, DriverHung, NnapiError, as_nnapi_error, warn
 from nncli.model import Array, Graph
 from nncli.ops import Clock
@@ -44,6 +44,10 @@ class _Request(NamedTuple):
     released: list[int]  # the keys of prepared graphs that are no longer needed
 
 
+def _capabilities(worker: _Worker) -> Capability:
+    return wrapped_capabilities(worker.driver)
+
+
 def _info(worker: _Worker) -> DeviceInfo:
     return worker.driver.info
 
@@ -67,8 +71,6 @@ def _run(inputs: Sequence[Array | None], clock: Clock, prepared: Prepared) -> Se
 class IsolatedDriver:
     """`open_driver` is pickled, and called in the worker. A worker that is lost is replaced."""
 
-    capabilities = Capability.RELAXING
-
     def __init__(self, open_driver: Callable[[], Driver], hang_timeout: float | None) -> None:
         self._pool = ProcessPool(pickle.dumps(partial(_Worker, open_driver)), hang_timeout)
         self.close = weakref.finalize(self, self._pool.close)
@@ -77,7 +79,8 @@ class IsolatedDriver:
         self.keys = count()
         self.released: list[int] = []
         self._arguments = open_driver, hang_timeout
-        self.request(_ready)
+        # The first request also raises what kept the driver from loading, if anything did.
+        self.capabilities: Capability = self.request(_capabilities)
         try:
             self.info: DeviceInfo = self.request(_info)
         except NnapiError:  # the declarations of its extensions cannot be pickled
@@ -88,9 +91,6 @@ class IsolatedDriver:
 
     def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
         return despite_crashes(lambda part: self.request(partial(_supports, part, relaxed)), graph)
-
-    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
-        return self.supports(graph, relaxed=True)
 
     def prepare(self, graph: Graph, options: Options) -> "IsolatedPrepared":
         try:
@@ -116,10 +116,6 @@ class IsolatedDriver:
         """Prepares a part of a graph that ended the worker."""
         prepared = IsolatedPrepared(self, part, options)
         return lambda inputs: prepared.apply(partial(_run, inputs, Clock()), timeout)
-
-
-def _ready(_: _Worker) -> None:
-    """Raises what kept the driver from loading, if anything did."""
 
 
 class IsolatedPrepared:

@@ -62,9 +62,6 @@ class UnsignedDriver:
         self._driver = driver
         self.info = replace(driver.info, feature_level=FeatureLevel.FL8, exact=False)
 
-    def supports_relaxed(self, graph: Graph) -> list[Refusal | None]:
-        return self.supports(graph, relaxed=True)
-
     def supports(self, graph: Graph, relaxed: bool = False) -> list[Refusal | None]:
         answers: list[Refusal | None] = [Refusal("it has no uint8 form")] * len(graph.operations)
         indexes = [

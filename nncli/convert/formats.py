@@ -6,7 +6,7 @@ Each is a module with `read(path, options)` and, if it can be written, `write(mo
 import mmap
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -66,8 +66,6 @@ class _Trial(NamedTuple):
 
 
 _WRITTEN: WeakKeyDictionary[Model, _Trial] = WeakKeyDictionary()
-# They number the operators of one model's file, so a model that is made from it must not have them.
-_LEAST_VERSIONS: WeakKeyDictionary[Model, Mapping[tuple[int, int], int]] = WeakKeyDictionary()
 
 
 def load(
@@ -120,29 +118,12 @@ def save(model: Model, path: PathLike) -> None:
     An existing file is replaced only once the new one is complete.
     """
     with reading(path):
-        write = _writer(model, path)
+        write = _module(path, "writer").write
     trial = _WRITTEN.get(model) if Path(path).suffix.lower() == ".tflite" else None
     with write_atomically(path) as file:
         (trial.repeat if trial else write)(model, file)
     for loss in model.source.losses:
         warn(loss)
-
-
-def with_least_versions(model: Model, versions: Mapping[tuple[int, int], int]) -> Model:
-    """The model, to be written with these versions of TFLite operators, by subgraph and number."""
-    if versions:
-        model = replace(model)
-        _LEAST_VERSIONS[model] = versions
-    return model
-
-
-def _writer(model: Model, path: PathLike) -> Callable[[Model, BinaryIO], None]:
-    write: Callable[..., None] = _module(path, "writer").write
-    if model not in _LEAST_VERSIONS:
-        return write
-    if Path(path).suffix.lower() != ".tflite":
-        raise BadData("a model that keeps nodes from TFLite's delegate must be saved as .tflite")
-    return partial(write, least_versions=_LEAST_VERSIONS[model])
 
 
 def stored_bytes(path: PathLike) -> int:
@@ -166,7 +147,7 @@ def as_written(model: Model, ending: str) -> Model:
 
         with TemporaryFile() as file, warnings.catch_warnings(record=True) as issued:
             warnings.simplefilter("always", NnapiWarning)
-            _writer(model, "model.tflite")(model, file)
+            _module("model.tflite", "writer").write(model, file)
             messages = [str(each.message) for each in issued if each.category is NnapiWarning]
             file.flush()
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

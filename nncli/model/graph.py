@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from nncli.errors import BadData, Problem, in_subgraph, shortened
 from nncli.model.shape import Dims, Shape, format_shape, known_dims
-from nncli.model.source import Original, Source
+from nncli.model.source import Attachment, Original, Source
 from nncli.model.types import (
     EXTRA_EXTENSION,
     Array,
@@ -67,8 +67,7 @@ class Operand:
     extension_params: bytes | None = None
     data: bytes | memoryview | None = field(default=None, repr=False)
     subgraph: Graph | None = field(default=None, repr=False)
-    # NNAPI has no tensor of rank 0. An imported one is stored with shape [1], and callers see rank
-    # 0.
+    # NNAPI has no tensor of rank 0. An imported one has shape [1], but callers see rank 0.
     rank0: bool = False
     alias: str = ""  # a second name for a model's input or output, such as a signature gives
     # The axes whose extent the source model leaves open. `shape` holds their default size.
@@ -439,6 +438,16 @@ class Model:
     def numbers(self) -> Mapping[Graph, int]:
         """Each graph's number in files and reports. The main graph is 0."""
         return {graph: number for number, graph in enumerate(self.graphs)}
+
+    def metadata_entry(self, name: str) -> bytes | None:
+        return next((entry.content for entry in self.source.metadata if entry.name == name), None)
+
+    def with_metadata_entry(self, name: str, content: bytes | None) -> Model:
+        """A copy in which the entry has this content, and comes last. None removes it."""
+        entries = [entry for entry in self.source.metadata if entry.name != name]
+        if content is not None:
+            entries.append(Attachment(name, content))
+        return replace(self, source=replace(self.source, metadata=tuple(entries)))
 
     def problem_at(self, graph: Graph, index: int, rule: str, message: str) -> Problem:
         """A problem with one operation of one of the graphs."""

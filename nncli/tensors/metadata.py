@@ -63,7 +63,7 @@ def _with_export(found: Metadata, model: Model, export: Export) -> Metadata:
 
 
 def _tflite_metadata(model: Model) -> Metadata:
-    content = next((each.content for each in model.source.metadata if each.name == _ENTRY), None)
+    content = model.metadata_entry(_ENTRY)
     if content is None or not model.source.interface:  # it may be about another signature
         return Metadata()
     files = {file.name: file.content for file in model.source.files}

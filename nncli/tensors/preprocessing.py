@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from nncli.errors import BadData
 from nncli.json_parsing import parse_json
-from nncli.model import Array, Attachment, Model, Operand, OperandType
+from nncli.model import Array, Model, Operand, OperandType
 
 WHITE = 255
 _ENTRY = "nncli.preprocessing"
@@ -60,11 +59,10 @@ class Preprocessing(NamedTuple):
 
 def recorded(model: Model) -> dict[str, Preprocessing]:
     """What `adapt --image-input` and `quantize` have recorded, by the input's name."""
-    entry = next((each for each in model.source.metadata if each.name == _ENTRY), None)
-    if entry is None:
+    if (content := model.metadata_entry(_ENTRY)) is None:
         return {}
     try:
-        found = {name: _parsed(**fields) for name, fields in parse_json(entry.content).items()}
+        found = {name: _parsed(**fields) for name, fields in parse_json(content).items()}
     except (AttributeError, BadData, OverflowError, TypeError, ValueError) as error:
         raise BadData(f"the model's metadata entry {_ENTRY} is damaged") from error
     aliases = model.main.input_aliases
@@ -81,6 +79,4 @@ def with_record(model: Model, inputs: Mapping[str, Preprocessing]) -> Model:
     if not inputs:
         return model
     record = {name: each._asdict() for name, each in {**recorded(model), **inputs}.items()}
-    others = (each for each in model.source.metadata if each.name != _ENTRY)
-    entries = (*others, Attachment(_ENTRY, json.dumps(record).encode()))
-    return replace(model, source=replace(model.source, metadata=entries))
+    return model.with_metadata_entry(_ENTRY, json.dumps(record).encode())

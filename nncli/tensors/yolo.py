@@ -1,13 +1,12 @@
 """What Ultralytics' metadata says about a model, and the record of a decoding that was added."""
 
 import json
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nncli.decoding import decode
 from nncli.errors import BadData, warn
 from nncli.json_parsing import parse_json
-from nncli.model import Attachment, Model
+from nncli.model import Model
 from nncli.model.source import ONNX_PROPERTIES
 from nncli.rewrite.yolo_options import OUTPUTS
 from nncli.tensors.labels import labels_in, python_literal
@@ -63,16 +62,14 @@ def _fields(content: bytes) -> dict[Any, Any]:
 def read_decoding(model: Model) -> Decoding | None:
     if model.main.output_names != OUTPUTS:  # it may have been cut since
         return None
-    entry = next((each for each in model.source.metadata if each.name == _RECORD), None)
-    if entry is None:
+    if (content := model.metadata_entry(_RECORD)) is None:
         return None
-    match _fields(entry.content):
+    match _fields(content):
         case {"min_score": float(min_score), "labels": list(labels)}:
             return Decoding(min_score, tuple(" ".join(str(each).split()) for each in labels))
     raise BadData(f"the model's metadata entry {_RECORD} is damaged")
 
 
 def with_decoding_record(model: Model, decoding: Decoding) -> Model:
-    others = (each for each in model.source.metadata if each.name != _RECORD)
-    entry = Attachment(_RECORD, json.dumps(decoding._asdict(), ensure_ascii=False).encode())
-    return replace(model, source=replace(model.source, metadata=(*others, entry)))
+    content = json.dumps(decoding._asdict(), ensure_ascii=False).encode()
+    return model.with_metadata_entry(_RECORD, content)

@@ -75,10 +75,6 @@ def test_a_file_for_the_delegate_is_the_one_that_the_command_writes(tmp_path):
     adapted.save(saved)
     nncli.save(adapted.model, plain)
     assert command.read_bytes() == saved.read_bytes() == plain.read_bytes()
-    nncli.save(replace(adapted.model), plain)  # another model, without the marks
-    assert plain.read_bytes() != saved.read_bytes()
-    with pytest.raises(nncli.NnapiError, match=r"saved as \.tflite"):
-        nncli.save(adapted.model, tmp_path / "m.nnm")
     with pytest.raises(nncli.NnapiError, match=r"saved as \.tflite"):
         adapted.save(tmp_path / "m.nnm")
 

@@ -4,10 +4,10 @@ import io
 import warnings
 from dataclasses import replace
 
-from nncli.convert.formats import with_least_versions
 from nncli.convert.importing import as_result
 from nncli.convert.options import ImportOptions
 from nncli.convert.tflite.exporter import versions, writer
+from nncli.convert.tflite.exporter.marks import Marks, with_marks
 from nncli.convert.tflite.importer.reader import Reader
 from nncli.errors import Disconnected, NnapiError, NnapiWarning, NodeProblem, Problem
 from nncli.graph import Extractor
@@ -18,7 +18,7 @@ from nncli.rewrite.adapting import Adaptation, adapt
 from nncli.rewrite.editing import Editor, derived, map_graphs, with_main, with_shapes
 from nncli.rewrite.rule import Change, Fidelity
 from nncli.workflows.adapting.support import has_channel_scales
-from nncli.workflows.delegate.nodes import Finding, Node, Tensor, Versions
+from nncli.workflows.delegate.nodes import Finding, Node, Tensor
 from nncli.workflows.delegate.prediction import Phone, Prediction, predict
 from nncli.workflows.delegate.rules import RULES
 from nncli.workflows.delegate.view import VARIABLES
@@ -59,7 +59,7 @@ def adapt_for_delegate(model: Model, phone: Phone, approximate: bool) -> Adaptat
         if best.left and len(left := left_in(simpler := simplify(best.model))) < len(best.left):
             best = replace(best, model=simpler, changes=best.changes + changes, left=left)
     marks, _ = _kept_from_harm(best.model, phone)
-    return replace(best, model=with_least_versions(best.model, marks))
+    return replace(best, model=with_marks(best.model, marks))
 
 
 def ends_before_failure(model: Model, phone: Phone) -> list[str]:
@@ -80,8 +80,9 @@ def ends_before_failure(model: Model, phone: Phone) -> list[str]:
 
 
 def _written(model: Model) -> Reader:
+    """Without the marks that it may have for another phone."""
     with warnings.catch_warnings(action="ignore", category=NnapiWarning):
-        writer.write(model, file := io.BytesIO())
+        writer.write(with_marks(model, {}), file := io.BytesIO())
     return Reader(file.getbuffer().toreadonly(), ImportOptions(one_size=True))
 
 
@@ -131,29 +132,29 @@ def _with_plain_edges(model: Model) -> Model:
     return with_main(model, replace(graph, operands=operands))
 
 
-def _kept_from_harm(model: Model, phone: Phone) -> tuple[Versions, Prediction]:
+def _kept_from_harm(model: Model, phone: Phone) -> tuple[Marks, Prediction]:
     """Hides from the delegate the nodes that it would fail on, or get wrong.
 
     Such a node is marked with a later version than the delegate knows. TFLite's own kernel is the
     same for every version.
     """
-    reader, raised, causes = _written(model), dict[tuple[int, int], int](), {}
+    reader, marks, causes = _written(model), dict[tuple[str, str], int](), {}
     while True:
-        prediction, count = predict(reader, phone, raised), len(raised)
+        prediction, count = predict(reader, phone, marks), len(marks)
         for node, cause in [prediction.failure] if prediction.failure else prediction.distortions:
             version = RULES[node.builtin].version + 1 if node.builtin in RULES else 0
             if node.version < version and versions.is_released(node.builtin, version):
-                raised[node.subgraph, node.number] = version
-                causes[node.subgraph, node.number] = cause
-        if len(raised) == count:
+                marks[node.builtin, node.name] = version
+                causes[node.builtin, node.name] = cause
+        if len(marks) == count:
             break
     if prediction.failure:
         return {}, prediction
     for node in prediction.left:
-        if (node.subgraph, node.number) in causes:
-            cause = causes[node.subgraph, node.number]
+        if (node.builtin, node.name) in causes:
+            cause = causes[node.builtin, node.name]
             prediction.left[node] = f"it is kept from the delegate, where {cause}"
-    return raised, prediction
+    return marks, prediction
 
 
 def problems_of(prediction: Prediction) -> tuple[Problem, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nncli.convert.importing import source_shape
+from nncli.convert.tflite.exporter.marks import Marks
 from nncli.convert.tflite.format.counterparts import options_of
 from nncli.convert.tflite.format.schema import (
     ABSENT,
@@ -17,8 +18,6 @@ from nncli.convert.tflite.format.schema import (
 )
 from nncli.errors import in_subgraph, shortened
 from nncli.model import Array, Dims, Operand, known_dims
-
-Versions = Mapping[tuple[int, int], int]  # in place of the file's, by subgraph and node
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +143,7 @@ class DelegateFails(Exception):
         self.when_run = when_run  # it is applied without an error, and then every run fails
 
 
-def nodes_of(
-    file: Table, number: int, imported: Mapping[int, Operand], versions: Versions
-) -> list[Node]:
+def nodes_of(file: Table, number: int, imported: Mapping[int, Operand], marks: Marks) -> list[Node]:
     """TFLite works out every shape anew, so those that an import found replace the file's.
 
     A node reads float16 weights directly, past the DEQUANTIZE that widens them, as the delegate
@@ -172,7 +169,7 @@ def nodes_of(
             [tensors[i] for i in operator.outputs],
         )
         builtin = operator_name(code)
-        version = versions.get((number, position), code.version)
+        version = marks.get((builtin, outputs[0].name), code.version) if outputs else code.version
         node = Node(number, position, builtin, version, inputs, outputs, operator, tensors)
         if node.widens_weights and outputs:
             read_as[node.output.index] = inputs[0]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from nncli.convert.tflite.exporter.marks import Marks
 from nncli.convert.tflite.format import ordering
 from nncli.convert.tflite.format.parsing import subgraph_fields
 from nncli.convert.tflite.format.schema import text
@@ -14,7 +15,7 @@ from nncli.model import Model
 from nncli.runtime.admission import Admission, admit
 from nncli.workflows.delegate import rules
 from nncli.workflows.delegate.distortions import distortions
-from nncli.workflows.delegate.nodes import DelegateFails, Finding, Node, Versions, nodes_of
+from nncli.workflows.delegate.nodes import DelegateFails, Finding, Node, nodes_of
 from nncli.workflows.delegate.operations import send
 from nncli.workflows.delegate.partitioning import partitions, side_effect_edges
 from nncli.workflows.delegate.sending import PartitionSender, is_skipped
@@ -59,10 +60,11 @@ class Prediction:
         ]
 
 
-def predict(reader: Reader, phone: Phone, versions: Versions | None = None) -> Prediction:
+def predict(reader: Reader, phone: Phone, marks: Marks | None = None) -> Prediction:
+    """With `marks`, the file is taken as if it had been written with them."""
     file = reader.file
     subgraphs = [
-        nodes_of(file, number, reader.results.get(number, {}), versions or {})
+        nodes_of(file, number, reader.results.get(number, {}), marks or {})
         for number in range(len(file.subgraphs))
     ]
     sizing, prediction = Sizing(file, subgraphs), Prediction()

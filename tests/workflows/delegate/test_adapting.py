@@ -1,7 +1,12 @@
 """`adapt --client tflite` mends what the delegate fails on, or gets wrong."""
 
+import copy
+import pickle
+from dataclasses import replace
+
 import pytest
 
+import nncli
 from nncli.convert.tflite.exporter.versions import is_released
 from nncli.workflows.delegate.rules import RULES
 from tests.cli.harness import cli, cli_json, words
@@ -15,10 +20,12 @@ from tests.tflite_files import (
     options,
     out,
 )
-from tests.workflows.delegate.files import TROUBLES, f32, finished, settled
+from tests.workflows.delegate.files import TROUBLES, chain, f32, finished, settled
 from tests.workflows.delegate.harness import adapted, compiled, delegated
 
 pytestmark = pytest.mark.filterwarnings("ignore::nncli.errors.NnapiWarning")
+
+MARKS = "nncli.operator_versions"
 
 
 @pytest.mark.parametrize(
@@ -37,6 +44,47 @@ def test_a_trouble_is_mended_and_the_results_stay(name, level, tmp_path):
     results = compiled(target, level).run(file.values).values()
     reshaped = [y.reshape(like.shape) for y, like in zip(results, expected, strict=True)]
     assert_agree(reshaped, expected, steps=1)
+
+
+def marked(name, folder):
+    """An adapted model with a node that only its version keeps from the delegate."""
+    model = nncli.load(TROUBLES[name].file.save(folder))
+    return nncli.adapt(model, client="tflite", feature_level=8).model
+
+
+@pytest.mark.parametrize("name", ["int16", "a branch's input"])
+def test_every_copy_of_an_adapted_model_keeps_its_nodes_from_the_delegate(name, tmp_path):
+    model, target = marked(name, tmp_path), tmp_path / "target.tflite"
+    copies = [replace(model), copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+    copies.append(nncli.validate(model).model)
+    for ending in "nnm", "json", "tflite":
+        nncli.save(model, tmp_path / f"adapted.{ending}")
+        copies.append(nncli.load(tmp_path / f"adapted.{ending}"))
+    for each in copies:
+        nncli.save(each, target)
+        assert not delegated(target, 8).prediction.troubles()
+        if each is not copies[-1]:  # an import may renumber the tensors
+            assert target.read_bytes() == (tmp_path / "adapted.tflite").read_bytes()
+    nncli.save(model.with_metadata_entry(MARKS, None), target)
+    assert delegated(target, 8).prediction.failure
+
+
+def test_adapting_again_starts_without_the_earlier_marks(tmp_path):
+    model = nncli.load(chain("RELU").save(tmp_path))
+    model = model.with_metadata_entry(MARKS, b'[["RELU", "t1", 3]]')
+    nncli.save(model, tmp_path / "marked.tflite")
+    assert not delegated(tmp_path / "marked.tflite", 8).taken
+    assert not adapted(tmp_path / "marked.tflite", tmp_path / "again.tflite", 8)
+    assert delegated(tmp_path / "again.tflite", 8).taken == [0]
+
+
+@pytest.mark.parametrize(
+    "content", [b"[", b"3", b'[["RELU"]]', b'[["RELU", "t1", "3"]]', b'[["RELU", "t1", 99]]']
+)
+def test_damaged_marks_are_a_short_error(content, tmp_path):
+    model = nncli.load(chain("RELU").save(tmp_path)).with_metadata_entry(MARKS, content)
+    with pytest.raises(nncli.NnapiError, match=f"{MARKS} is damaged"):
+        nncli.save(model, tmp_path / "marked.tflite")
 
 
 def test_a_batch_of_any_size_survives(tmp_path):

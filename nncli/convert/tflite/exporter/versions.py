@@ -196,13 +196,13 @@ def is_released(builtin: str, version: int) -> bool:
     return any(f"{builtin}:{version}" in operators.split() for operators in RELEASES.values())
 
 
-def set_versions(assembly: Assembly, least: Mapping[tuple[int, int], int]) -> None:
-    """`least` raises the versions of some operators, each given by its subgraph and number."""
+def set_versions(assembly: Assembly, marks: Mapping[tuple[str, str], int]) -> None:
+    """The tensors must have their final names, as the `marks` go by those; see marks.py."""
     codes = assembly.take_codes()
-    for number, subgraph in enumerate(assembly.model.subgraphs):
+    for subgraph in assembly.model.subgraphs:
         tensors = [*subgraph.tensors, _NO_TENSOR]  # the index of an absent input is -1
         shared = _shared_states(subgraph, codes)
-        for position, operator in enumerate(subgraph.operators):
+        for operator in subgraph.operators:
             code = codes[operator.opcodeIndex]
             builtin = operator_name(code)
             use = Use(
@@ -210,7 +210,7 @@ def set_versions(assembly: Assembly, least: Mapping[tuple[int, int], int]) -> No
                 [tensors[index] for index in operator.outputs] or [_NO_TENSOR],
                 options_of(builtin, operator),
             )
-            versions = [code.version, least.get((number, position), 1)]
+            versions = [code.version, marks.get((builtin, use.outputs[0].name), 1)]
             versions += [] if code.customCode else [version_of(builtin, use)]
             if not shared.isdisjoint(operator.inputs + operator.outputs):
                 versions.append(BEYOND_NNAPI_DELEGATE.get(builtin, 1))

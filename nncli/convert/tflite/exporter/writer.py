@@ -1,10 +1,10 @@
 """Writing a model as a TFLite file, with what its source carried."""
 
-from collections.abc import Mapping
 from typing import BinaryIO
 
 from nncli.convert.tflite.exporter import versions
 from nncli.convert.tflite.exporter.differences import export_warnings, weight_only_warnings
+from nncli.convert.tflite.exporter.marks import marks_of
 from nncli.convert.tflite.exporter.requantizing import join_sign_changes
 from nncli.convert.tflite.exporter.translation import SIGNATURE, Translation, has_tensor_type
 from nncli.convert.tflite.format import metadata
@@ -19,10 +19,7 @@ from nncli.rewrite.resizing import at_default_size, opened
 from nncli.rewrite.sizing import with_sizes
 
 
-def write(
-    model: Model, file: BinaryIO, least_versions: Mapping[tuple[int, int], int] | None = None
-) -> None:
-    """`least_versions` are those of some operators, each given by its subgraph and number."""
+def write(model: Model, file: BinaryIO) -> None:
     validation = validate(model)
     validation.require_valid()
     model, source = validation.model, model.source
@@ -49,10 +46,10 @@ def write(
     _name_edges(assembly.model, model)
     _make_names_unique(assembly.model)
     join_sign_changes(assembly.model)
-    versions.set_versions(assembly, least_versions or {})
+    versions.set_versions(assembly, marks_of(model))
     _add_metadata(assembly, model)
     assembly.write(file)
-    is_described = any(entry.name == metadata.MODEL_METADATA for entry in source.metadata)
+    is_described = model.metadata_entry(metadata.MODEL_METADATA) is not None
     if source.files or is_described:
         metadata.append_files(file, source.files)
     if is_described and source.interface != metadata.interface_of(model.main):

@@ -6,7 +6,8 @@ import os
 import stat
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from io import BufferedReader, BytesIO
@@ -147,6 +148,13 @@ def refuse_source(target: PathLike) -> None:
             f"{subject} would overwrite {source}, which the command reads",
             "choose another name for the output",
         )
+
+
+def crc32(chunks: Iterable[bytes | bytearray | memoryview]) -> int:
+    checksum = 0
+    for chunk in chunks:
+        checksum = zlib.crc32(chunk, checksum)
+    return checksum
 
 
 def file_identity(path: PathLike) -> tuple[int, ...]:

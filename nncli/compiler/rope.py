@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO
@@ -63,13 +62,6 @@ def chunks_of(file: IO[bytes], start: int, stop: int) -> Iterator[bytes]:
     for position in range(start, stop, CHUNK_BYTES):
         file.seek(position)
         yield file.read(min(CHUNK_BYTES, stop - position))
-
-
-def crc32(chunks: Iterable[bytes | bytearray]) -> int:
-    checksum = 0
-    for chunk in chunks:
-        checksum = zlib.crc32(chunk, checksum)
-    return checksum
 
 
 def _discard(file: IO[bytes]) -> None:

@@ -6,13 +6,12 @@ import os
 import struct
 import sys
 import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from nncli import limits
 from nncli.errors import NnapiError
-from nncli.files import PARTIAL_FILES, PathLike, map_file, release_source, write_atomically
+from nncli.files import PARTIAL_FILES, PathLike, crc32, map_file, release_source, write_atomically
 
 _CHECKSUM = struct.Struct("<I")
 _ABANDONED_SECONDS = 600  # a partial file this old was left by a process that was killed
@@ -103,7 +102,4 @@ def open_cache(setting: PathLike | bool) -> DiskCache | None:
 
 
 def _checksum(*parts: bytes | memoryview) -> bytes:
-    checksum = 0
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return _CHECKSUM.pack(checksum)
+    return _CHECKSUM.pack(crc32(parts))

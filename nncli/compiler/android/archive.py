@@ -14,11 +14,12 @@ from nncli.compiler.android.java import class_name, java_class
 from nncli.compiler.android.javac import compile_class, find_javac
 from nncli.compiler.android.jni import add_native_methods
 from nncli.compiler.android.names import require_package
-from nncli.compiler.rope import Rope, Spool, chunks_of, crc32
+from nncli.compiler.rope import Rope, Spool, chunks_of
 from nncli.compiler.standalone.library import Library
 from nncli.compiler.standalone.objects import DEFAULT_SETTINGS, LibrarySettings, build_object
 from nncli.compiler.standalone.platforms import ALL_ISAS, ANDROID_ARCHIVE, PLATFORMS
 from nncli.errors import BadData
+from nncli.files import crc32
 from nncli.model import Model
 from nncli.tensors.labels import LabelFile
 

@@ -11,6 +11,7 @@ from string import Template
 
 from nncli.answers.detections import declared_detector
 from nncli.compiler.android.names import LONGEST_NAME, capitalized, identifiers, texts
+from nncli.compiler.image import WORD_BYTES
 from nncli.compiler.ir.views import View
 from nncli.compiler.standalone.objects import Interface
 from nncli.errors import BadData, shortened
@@ -135,7 +136,7 @@ def java_class(
         tensors="\n".join(each.description() for each in tensors),
         input_count=len(inputs),
         labels=next((f"TENSORS[{y.number}].labels" for y in outputs if y.labels), texts([])),
-        word_bytes=8 * (1 + arguments),
+        word_bytes=WORD_BYTES * (1 + arguments),
         Result=result,
         arrays=arrays,
         copy_in="\n".join(

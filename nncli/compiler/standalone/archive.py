@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
-from nncli.compiler.rope import CHUNK_BYTES, Rope, chunks_of, crc32
+from nncli.compiler.rope import CHUNK_BYTES, Rope, chunks_of
+from nncli.files import crc32
 
 MAGIC = b"!<arch>\n"
 HEADER_BYTES = 60

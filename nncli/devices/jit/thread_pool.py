@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nncli.compiler.image import WORD_BYTES
 from nncli.compiler.pool_words import LINE, MOST_TASKS_PER_THREAD, POOL_WORDS, HelperWord, PoolWord
 from nncli.devices.jit.loader import LoadedCode
 from nncli.devices.jit.pages import address_of, zeroed
@@ -72,4 +73,4 @@ def _close(shared: Words, helper: Words, lock: _Lock) -> None:
 
 
 def _words(count: int) -> Words:
-    return zeroed(8 * count).view(np.int64)
+    return zeroed(count * WORD_BYTES).view(np.int64)

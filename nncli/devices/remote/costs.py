@@ -4,10 +4,10 @@ import struct
 
 import numpy as np
 
+from nncli.compiler.image import WORD_BYTES
 from nncli.devices.driver import Cost, Performance
 from nncli.devices.remote.library import Library
 from nncli.devices.remote.program import RECORD_WORDS, RECORDS_BYTES
-from nncli.devices.remote.script import WORD_BYTES
 from nncli.model import OperandType
 
 RELAXED_TENSOR, IF, WHILE = 1, 2, 3

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgpack
 
 from nncli import limits
+from nncli.compiler.image import WORD_BYTES
 from nncli.compiler.standalone.instances import PLAIN_PREFIX, add_methods
 from nncli.compiler.standalone.objects import LibrarySettings, build_object
 from nncli.compiler.standalone.platforms import PLATFORMS, Platform
@@ -21,7 +22,7 @@ from nncli.devices.jit.driver import compiler_refusals
 from nncli.devices.jit.workspace import omitted_input
 from nncli.devices.remote.driver import Loaded, RemoteDriver, Runners
 from nncli.devices.remote.runner import Runner, elapsed
-from nncli.devices.remote.script import WORD_BYTES, Attempt, Place, Reply, Script, Stored
+from nncli.devices.remote.script import Attempt, Place, Reply, Script, Stored
 from nncli.errors import MissedDeadline, OpFailed, OutOfMemory, ResultCode
 from nncli.graph.extraction import with_input_shapes
 from nncli.model import Array, Graph, Model, Shape

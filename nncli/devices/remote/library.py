@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nncli.compiler.image import WORD_BYTES
 from nncli.devices.c_interface import (
     PREFIX,
     SIGNATURES,
@@ -12,7 +13,7 @@ from nncli.devices.c_interface import (
 )
 from nncli.devices.driver import DeviceType
 from nncli.devices.remote.runner import Call, Runner
-from nncli.devices.remote.script import WORD_BYTES, Argument, Attempt, Reply, Script, Stored
+from nncli.devices.remote.script import Argument, Attempt, Reply, Script, Stored
 from nncli.errors import (
     BadData,
     DriverCrashed,

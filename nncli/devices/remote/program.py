@@ -13,12 +13,13 @@ from nncli.compiler.codegen.function import Function, Module
 from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value
 from nncli.compiler.elf.linking import link_executable
+from nncli.compiler.image import WORD_BYTES
 from nncli.compiler.standalone.cpu_check import add_checks
 from nncli.compiler.standalone.platforms import Platform
 from nncli.compiler.targets import targets_for
 from nncli.compiler.targets.arm import AARCH64
 from nncli.compiler.targets.x86 import X86_64
-from nncli.devices.remote.script import ALIGNMENT, WORD_BYTES, CallWord, Header
+from nncli.devices.remote.script import ALIGNMENT, CallWord, Header
 from nncli.errors import ResultCode
 
 LENT = (

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 
+from nncli.compiler.image import WORD_BYTES
 from nncli.compiler.standalone.platforms import PLATFORMS
 from nncli.devices.remote.hosts import SIGNALLED, Host, Log
 from nncli.devices.remote.program import GREETING, runner_program
-from nncli.devices.remote.script import WORD_BYTES, Argument, Place, Reply, Script, Stored
+from nncli.devices.remote.script import Argument, Place, Reply, Script, Stored
 from nncli.errors import DriverCrashed, DriverHung, UnavailableDevice
 
 START_SECONDS = 60.0

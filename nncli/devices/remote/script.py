@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from nncli.compiler.image import WORD_BYTES
 from nncli.model import Array
 
-WORD_BYTES = 8
 ALIGNMENT = 64
 MOST_ARGUMENTS = 6
 

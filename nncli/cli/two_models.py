@@ -258,6 +258,15 @@ def _agreement_data(agreement: Agreement, names: Sequence[str]) -> dict[str, obj
         "runs": agreement.samples,
         "top1_agreement": agreement.top1_agreement,
         "disagreeing": [names[number] for number in agreement.disagreeing],
+        "disagreements": [
+            {
+                "file": names[each.sample],
+                "classes": each.classes,
+                "scores": each.scores,
+                "other_scores": each.other_scores,
+            }
+            for each in agreement.disagreements
+        ],
         "outputs": {
             name: {
                 "sqnr_db": output.sqnr,

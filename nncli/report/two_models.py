@@ -10,10 +10,10 @@ from nncli.checking.judge import Judgement
 from nncli.errors import NnapiError, shortened
 from nncli.report.lines import Lines
 from nncli.report.terminal import BAD, CAUTION, FAINT, GOOD, HEADING, NAME, Piece, Terminal
-from nncli.report.wording import byte_size, counted, listed, magnitude, share, tensor_type
-from nncli.workflows.comparing import Agreement, OutputAgreement
+from nncli.report.wording import byte_size, counted, magnitude, share, tensor_type
+from nncli.workflows.comparing import Agreement, Disagreement, OutputAgreement
 
-MOST_ROWS, MOST_OWN_ERRORS, MOST_LINES = 80, 3, 10
+MOST_ROWS, MOST_OWN_ERRORS, MOST_DISAGREEMENTS, MOST_LINES = 80, 3, 5, 10
 
 
 class ModelFile(NamedTuple):
@@ -82,15 +82,15 @@ def show_agreement(
     windows = f", in {counted(len(names), 'window')}" * (len(names) > compared)
     _show_title(terminal, files, f", on {counted(compared, 'file')}{windows}")
     if agreement.top1_agreement is not None:
-        agreeing = share(agreement.samples - len(agreement.disagreeing), agreement.samples)
+        agreeing = share(agreement.samples - len(agreement.disagreements), agreement.samples)
         terminal.line_of("top-1 agreement ", (agreeing, HEADING), indent=2)
-        if disagreeing := [names[number] for number in agreement.disagreeing]:
-            terminal.line_of((f"they disagree on {listed(disagreeing, 5)}", FAINT), indent=4)
     for name, output in agreement.outputs.items():
         _show_output(terminal, name, output)
         if output.differing:
             worst = f"worst on {names[output.worst_sample]}: {output.worst_sqnr:.1f} dB"
             terminal.line_of((worst, FAINT), indent=4)
+    if agreement.disagreements:
+        _show_disagreements(terminal, agreement.disagreements, names)
     _show_notes(terminal, notes)
     _show_structure(terminal, files)
     if failures:
@@ -98,6 +98,19 @@ def show_agreement(
     for name, error in list(failures.items())[:MOST_LINES]:
         terminal.line_of((name, BAD), f": {error.message}", indent=2)
     terminal.rest(len(failures) - MOST_LINES)
+
+
+def _show_disagreements(
+    terminal: Terminal, disagreements: Sequence[Disagreement], names: Sequence[str]
+) -> None:
+    def row(each: Disagreement) -> list[Piece]:
+        scores = (f"{a:.4g}, {b:.4g}" for a, b in (each.scores, each.other_scores))
+        return [names[each.sample], ", ".join(map(str, each.classes)), *scores]
+
+    widest = sorted(disagreements, key=lambda each: -each.gap)[:MOST_DISAGREEMENTS]
+    terminal.heading("Different top classes", "the widest gaps first; close scores are a near tie")
+    terminal.table(["file", "classes", "scores in first", "in second"], map(row, widest))
+    terminal.rest(len(disagreements) - MOST_DISAGREEMENTS)
 
 
 def _show_title(terminal: Lines, files: Sequence[ModelFile], inputs: str) -> None:

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from nncli import limits
 from nncli.checking.comparison.feeding import Feeding
 from nncli.checking.comparison.models import paired, real_pair
@@ -77,16 +79,36 @@ class Gates:
 
 
 @dataclass(frozen=True)
+class Disagreement:
+    """A sample whose top classes differ. Each model's scores show how near a tie it was."""
+
+    sample: int  # its position, from 0
+    classes: tuple[int, ...]  # the first model's top class, and the other's
+    scores: tuple[float, ...]  # of those two classes, in the first model
+    other_scores: tuple[float, ...]
+
+    @property
+    def gap(self) -> float:
+        """The leads of both top classes together. It is small for a near tie."""
+        gap = self.scores[0] - self.scores[1] + self.other_scores[1] - self.other_scores[0]
+        return math.inf if math.isnan(gap) else gap
+
+
+@dataclass(frozen=True)
 class Agreement:
     """What `compare` finds. It is true if it has gates, and passes them."""
 
     samples: int
     outputs: Mapping[str, OutputAgreement]  # by the second model's names
     top1_agreement: float | None  # from 0 to 1; None unless the models are classifiers
-    disagreeing: tuple[int, ...]  # the positions of the samples whose best classes differ
+    disagreements: tuple[Disagreement, ...]
     lossy_inputs: Mapping[str, int]  # how many samples each of the second's inputs cannot hold
     missed: tuple[str, ...]  # a sentence for each gate that is not met
     passed: bool | None  # None without gates
+
+    @property
+    def disagreeing(self) -> tuple[int, ...]:
+        return tuple(each.sample for each in self.disagreements)
 
     def __bool__(self) -> bool:
         return bool(self.passed)
@@ -140,7 +162,7 @@ class Tally:
         self._qualities: dict[str, Quality] = defaultdict(Quality)
         self._scores: tuple[str, int] | None = None  # the output of class scores, and its length
         self._samples = 0
-        self._disagreeing: list[int] = []
+        self._disagreements: list[Disagreement] = []
         self._lossy: Counter[str] = Counter()
 
     def run(
@@ -174,23 +196,29 @@ class Tally:
             if self._scores and name == self._scores[0]:
                 if not is_vector(actual[name]) or actual[name].size != self._scores[1]:
                     self._scores = None  # its shape varies, so these are no classes
-                elif pair[0].argmax() != pair[1].argmax():
-                    self._disagreeing.append(self._samples)
+                else:
+                    self._compare_classes(*map(np.ravel, pair))
         if run.is_carried_over:
             self._lossy.update(self._feeding.losses(self._models, run.inputs))
         self._samples += 1
+
+    def _compare_classes(self, wanted: Array, actual: Array) -> None:
+        classes = [int(wanted.argmax()), int(actual.argmax())]
+        if classes[0] != classes[1]:
+            scores = (tuple(each[classes].tolist()) for each in (wanted, actual))
+            self._disagreements.append(Disagreement(self._samples, tuple(classes), *scores))
 
     def result(self, gates: Gates) -> Agreement:
         outputs = {
             name: OutputAgreement.of(self._differences[name], quality)
             for name, quality in self._qualities.items()
         }
-        count, disagreeing = self._samples, tuple(self._disagreeing if self._scores else ())
-        top1 = (count - len(disagreeing)) / count if self._scores and count else None
+        count, disagreements = self._samples, tuple(self._disagreements if self._scores else ())
+        top1 = (count - len(disagreements)) / count if self._scores and count else None
         missed = tuple(gates.missed(outputs, top1))
         is_gated = (gates.min_sqnr, gates.min_agreement) != (None, None)
         passed = bool(count and not missed) if is_gated else None
-        return Agreement(count, outputs, top1, disagreeing, dict(self._lossy), missed, passed)
+        return Agreement(count, outputs, top1, disagreements, dict(self._lossy), missed, passed)
 
 
 def is_vector(array: Array) -> bool:

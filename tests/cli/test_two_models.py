@@ -76,6 +76,20 @@ def test_agreement_over_a_data_set(pair, tmp_path):
     assert list(cli_json(*arguments, status=1)["failures"]) == ["broken.npy"]
 
 
+def test_a_near_tie_can_be_told_from_a_clear_disagreement(tmp_path):
+    for name, factors in (("a.nnm", [1.0, 1, 1]), ("b.nnm", [0.5, 1, 16])):
+        b = Builder()
+        nncli.save(b.model(b.add("MUL", b.input("x", F32, [1, 3]), factors)), tmp_path / name)
+    np.save(tmp_path / "x.npy", np.float32([[1, 0.75, 0], [0, 1, 0], [0, 8, 1]]))
+    arguments = "compare", tmp_path / "a.nnm", tmp_path / "b.nnm", "--each", tmp_path / "x.npy"
+    assert cli_json(*arguments, *ON_THE_REFERENCE)["disagreements"] == [
+        {"file": "x.npy/0", "classes": [0, 1], "scores": [1, 0.75], "other_scores": [0.5, 0.75]},
+        {"file": "x.npy/2", "classes": [1, 2], "scores": [8, 1], "other_scores": [8, 16]},
+    ]
+    shown = words(cli(*arguments, *ON_THE_REFERENCE).stdout)
+    assert "x.npy/2 1, 2 8, 1 8, 16 x.npy/0 0, 1 1, 0.75 0.5, 0.75" in shown
+
+
 def test_both_models_take_a_dynamic_batch_from_the_input(tmp_path):
     files = pytest.importorskip("tests.tflite_files")
     x = files.fed(files.floats(1, 2), shapeSignature=[-1, 2])

@@ -25,6 +25,7 @@ _INDEX_FIRST = re.compile(rf"\[?(?P<index>\d{{1,9}}){_MARK}(?P<label>.+)")
 _INDEX_LAST = re.compile(rf"(?P<label>.{{,999}}?\S){_MARK}(?P<index>\d{{1,9}})")
 _NUMBER = re.compile(r"(?<![^\W_])\d{1,9}(?![^\W_])")  # not one within a word, as in "n0144"
 _IN_NUMBER = re.compile(r"(?<=\d)[,:]\d+\b")  # as in "3,5 mm" and "2:30 pm"
+_IN_RANGE = re.compile(r"(?<=\d) - \d")  # as in "1 - 2 days"
 _HEADING = re.compile(r"(?i)(?:\W*+(?:label|class|name|category|index|id)(?:e?s)?_?)++\W*")
 _LABEL_COLUMN = re.compile(r"(?i).{,40}(label|name)|class|category")
 _INDEX_COLUMN = re.compile(r"(?i)((class|label|category).?)?(index|idx|id)|class|label|target")
@@ -115,8 +116,7 @@ def _from_lines(lines: list[str], classes: int | None) -> Labels:
     for pattern in (_INDEX_FIRST, _INDEX_LAST):
         matches = list(filter(None, map(pattern.fullmatch, rows[start:])))
         if matches and len(matches) == len(rows) - start and _are_indexes(matches, classes):
-            seconds = (_INDEX_LAST.fullmatch(match["label"]) for match in matches)
-            if all(second and second["mark"] for second in seconds):
+            if all(map(_has_second_index, matches)):
                 raise BadData("each line has a number at both ends", "keep only the index")
             return _indexed((int(match["index"]), match["label"]) for match in matches)
     readings = {tuple(each) for each in (rows, rows[start:], lines[start:])}
@@ -130,10 +130,21 @@ def _from_lines(lines: list[str], classes: int | None) -> Labels:
     return fitting[0]
 
 
+def _has_second_index(match: re.Match[str]) -> bool:
+    """After a colon, as in "0: cat", all that follows is the label."""
+    second = _INDEX_LAST.fullmatch(match["label"])
+    has_colon = match.string.startswith(": ", match.start("mark"))
+    return bool(second and second["mark"]) and not has_colon
+
+
 def _are_indexes(matches: Sequence[re.Match[str]], classes: int | None) -> bool:
     """Whether the number on each line can only be an index, and not part of the label."""
     numbers, rows = [int(match["index"]) for match in matches], [match.string for match in matches]
-    differ = len({match["label"].casefold().removesuffix("s") for match in matches}) == len(rows)
+    names = {match["label"].casefold().removesuffix("s") for match in matches}
+    are_ranges = all(m["mark"] and _IN_RANGE.match(m.string, m.start("mark")) for m in matches)
+    if are_ranges or len(names) == 1 < len(rows):  # as in "Grade: 1" and "Grade: 2"
+        return False
+    differ = len(names) == len(rows)
     counts = differ and sorted(numbers) == [n + (0 not in numbers) for n in range(len(rows))]
     marks = [_IN_NUMBER.match(m.string, m.start("mark")) for m in matches if m["mark"]]
     if marks and (all(marks) or len(marks) == len(rows)):

@@ -20,11 +20,10 @@ from nncli.datasets import (
     InferenceJob,
     JournalEntry,
     Scorer,
+    file_reader,
     find_files,
-    shared_inputs,
     write_summary,
 )
-from nncli.datasets.inference import file_reader
 from nncli.datasets.scoring import RANKS, scores_output
 from nncli.datasets.summary import DEFAULT_SUMMARY, refuse_foreign_summary
 from nncli.devices.discovery import source_of
@@ -56,15 +55,12 @@ def run_each(
     main = validation.model.main
 
     reading = inputs.reading_for(model, compiler)
-    catalog, shared = STANDARD, {}
-    if inputs.arguments:
-        catalog = compiler.plan(model, devices).selection.catalog
-        shared = shared_inputs(inputs.arguments, main, catalog, reading)
+    catalog = compiler.plan(model, devices).selection.catalog if inputs.arguments else STANDARD
+    reader = file_reader(inputs.arguments, main, catalog, reading)
 
     labels = Path(answering.labels.name) if answering.labels else None
     truth_file = Path(each.true_labels) if each.true_labels else None
-    read = file_reader(inputs.arguments, main, catalog, reading)
-    data = find_files(each.source, folder, [labels, truth_file], read)
+    data = find_files(each.source, folder, [labels, truth_file], reader.read)
     data.refuse_as_target(summary)
     if each.summary is None:
         refuse_foreign_summary(folder)
@@ -76,7 +72,7 @@ def run_each(
         container.dumps(model, every_original=devices is not None),
         None if devices is None else [source_of(device) for device in devices],
         reading,
-        shared,
+        reader.shared,
         dequantize,
         max(answering.top or 0, RANKS),
         _compile_options(compiler, is_remote=each.cluster is not None),

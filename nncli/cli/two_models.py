@@ -1,6 +1,6 @@
 """`compare MODEL OTHER`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,10 +19,9 @@ from nncli.cli import options
 from nncli.cli.command import fail, fail_unchecked
 from nncli.cli.inputs import Inputs, plan_for_shapes
 from nncli.convert.formats import stored_bytes
-from nncli.datasets import find_files
-from nncli.datasets.inference import file_reader, window_reader
+from nncli.datasets import FileReader, file_reader, find_files
 from nncli.errors import BadData, Disconnected, NnapiError, OpFailed
-from nncli.model import Array, Model
+from nncli.model import Model
 from nncli.report.messages import show_error
 from nncli.report.model import show_saved
 from nncli.report.page.errors import write_two_models_page
@@ -126,27 +125,25 @@ class TwoModels:
         planners = [self.compiler.plan(model, self.devices) for model in self.models]
         first, second = map(self.compiler.prepare, planners)
         feeding = self._feeding()
-        main, catalog = planners[0].model.main, planners[0].selection.catalog
-        as_input = file_reader(self.inputs.arguments, main, catalog, feeding.readings[0])
-        data = find_files(source, read=as_input)
+        reader = self._reader(first, feeding.readings[0])
+        data = find_files(source, read=reader.read)
         images, notes = list(filter(image_formats, data.names)), list[str]()
         if self.inputs.may_have_image() or images:
             self._refuse_doubts(feeding)
         if self._may_hold_normalization([*self.inputs.arguments, *images[:1]]):
             paths = [data.root / name for name in (images or data.names)[:TRIED_FILES]]
             feeding, notes = self._tried((first, second), feeding, paths)
-        read, tally = self._reader(planners[0], feeding.readings[0]), Tally(first, second, feeding)
-        raw = self._raw(feeding, bool(notes))
-        read_raw = self._reader(planners[1], raw) if self.raw_other else None
-        timeouts = {"timeout": self.timeout, "loop_timeout": self.loop_timeout}
+            reader = self._reader(first, feeding.readings[0])
+        raw = self._reader(second, self._raw(feeding, bool(notes))) if self.raw_other else None
+        tally = Tally(first, second, feeding)
         failures: dict[str, NnapiError] = {}
         names: list[str] = []  # of each run
 
         def runs(path: Path) -> dict[float, PairOfRuns]:
-            windows, others = read(path), read_raw(path) if read_raw else {}
+            windows, others = reader.windows(path), raw.windows(path) if raw else {}
             if others and others.keys() != windows.keys():
                 raise BadData("the models take windows of different lengths from the clip")
-            return {at: tally.run(x, others.get(at), **timeouts) for at, x in windows.items()}
+            return {at: tally.run(x, others.get(at), **self._timeouts) for at, x in windows.items()}
 
         with progress("files", len(data.names)) as advance:
             for name in data.names:
@@ -185,6 +182,10 @@ class TwoModels:
         if passed is False:
             fail()
 
+    @property
+    def _timeouts(self) -> dict[str, float | None]:
+        return {"timeout": self.timeout, "loop_timeout": self.loop_timeout}
+
     def _readings(self) -> list[ReadOptions]:
         return [self.inputs.reading_for(model, self.compiler) for model in self.models]
 
@@ -208,9 +209,9 @@ class TwoModels:
         """The feeding under which the models agree on these files, with a note if it is new."""
 
         def read(side: int, reading: ReadOptions, path: Path | None) -> Arrays:
-            arguments, main = self.inputs.arguments, compiled[side].model.main
             if path:
-                return file_reader(arguments, main, compiled[side].catalog, reading)(path)
+                return self._reader(compiled[side], reading).read(path)
+            arguments, main = self.inputs.arguments, compiled[side].model.main
             return read_inputs(arguments, main, compiled[side].catalog, reading, seed=0)
 
         def probes(feeding: Feeding) -> Iterator[tuple[Arrays, Arrays | None]]:
@@ -219,19 +220,15 @@ class TwoModels:
                 arrays = read(0, feeding.readings[0], path)
                 yield arrays, read(1, raw, path) if self.raw_other else None
 
-        timeouts = {"timeout": self.timeout, "loop_timeout": self.loop_timeout}
-        found = find_held_normalization(compiled, self._readings(), given, probes, **timeouts)
+        found = find_held_normalization(compiled, self._readings(), given, probes, **self._timeouts)
         return (found.feeding, [found.note]) if found else (given, [])
 
     def _refuse_doubts(self, feeding: Feeding) -> None:
         if feeding.doubts and not self.raw_other:
             raise next(iter(feeding.doubts.values()))
 
-    def _reader(
-        self, planner: Planner, reading: ReadOptions
-    ) -> Callable[[Path], dict[float, list[Array | None]]]:
-        main, catalog = planner.model.main, planner.selection.catalog
-        return window_reader(self.inputs.arguments, main, catalog, reading)
+    def _reader(self, compiled: CompiledModel, reading: ReadOptions) -> FileReader:
+        return file_reader(self.inputs.arguments, compiled.model.main, compiled.catalog, reading)
 
     def _files(self, *planners: Planner) -> list[ModelFile]:
         return [

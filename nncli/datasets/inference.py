@@ -2,9 +2,9 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,19 +13,17 @@ from typing import Any, NamedTuple
 from nncli import container, runtime
 from nncli.answers import AnswerOptions, OutputReader
 from nncli.answers.kinds import in_a_line
+from nncli.datasets.reading import FileReader
 from nncli.datasets.scoring import RANKS, scores_output
 from nncli.devices import Driver
 from nncli.devices.discovery import Device, DeviceSource, open_device, source_of
 from nncli.errors import BadData, NnapiError
-from nncli.model import Array, Graph
-from nncli.ops import Catalog
+from nncli.model import Array
 from nncli.runtime.assignment import operations_by_device
 from nncli.runtime.workers.isolation import IsolatedDriver
-from nncli.tensors import ReadOptions, read_inputs, real_values, top_classes
+from nncli.tensors import ReadOptions, real_values, top_classes
 from nncli.tensors.media import Media, first_photo
-from nncli.tensors.naming import listed, split_name
-from nncli.tensors.reading import OMITTED
-from nncli.tensors.windows import Outputs, averaged, run_windows, window, window_starts
+from nncli.tensors.windows import Outputs, averaged, run_windows, window_starts
 
 
 class InputFile(NamedTuple):
@@ -94,8 +92,8 @@ class _Worker:
         compiler = runtime.Compiler(**inference.compile_options, opener=opener)
         model = container.decode(inference.model)
         self._compiled = compiler.compile(model, inference.devices)
-        self._main = main = self._compiled.model.main
-        self._operands = dict(zip(main.output_names, main.select(main.outputs), strict=True))
+        main, self._operands = self._compiled.model.main, self._compiled.model.outputs
+        self._files = FileReader(main, self._compiled.catalog, inference.reading, inference.shared)
         self._scores = scores_output(main)
         self._reader = OutputReader(self._compiled.model, inference.answering)
 
@@ -125,28 +123,23 @@ class _Worker:
             outputs = {name: real_values(a, self._operands[name]) for name, a in outputs.items()}
         return FileResult(outputs, top, seconds, line, picture)
 
-    def _run(self, inputs: dict[str, Array | None], media: Media) -> Outputs:
+    def _run(self, inputs: list[Array | None], media: Media) -> Outputs:
         """A clip of several windows gives their mean."""
-        options = self._inference.run_options
+        model, options = self._compiled.model, self._inference.run_options
         if len(window_starts(media)) == 1:
             return self._compiled.run(inputs, **options)
         run = partial(self._compiled.stream().run, **options)
-        windows = run_windows(run, list(inputs.values()), list(inputs), media, ())
-        return averaged(windows, self._compiled.model, self._main.output_names)
+        windows = run_windows(run, inputs, model.main.input_names, media, ())
+        return averaged(windows, model, model.main.output_names)
 
-    def _read(self, sample: InputFile, media: Media) -> dict[str, Array | None]:
-        shared, options = self._inference.shared, replace(self._inference.reading, whole_clips=True)
+    def _read(self, sample: InputFile, media: Media) -> list[Array | None]:
         with _on_this_disk(sample) as path:
-            arguments = [*_omitting(shared), str(path)]
             try:
-                arrays = read_inputs(
-                    arguments, self._main, self._compiled.catalog, options, media=media
-                )
+                return self._files.whole(path, media)
             except NnapiError as error:
                 error.unlocate(str(path))
                 error.message = error.message.replace(str(path), sample.name)
                 raise
-        return dict(zip(self._main.input_names, arrays, strict=True)) | dict(shared)
 
 
 def _open_isolated(device: Device) -> Driver:
@@ -165,62 +158,3 @@ def _on_this_disk(sample: InputFile) -> Iterator[Path]:
         copy = Path(folder, f"input{name.suffix or stack_ending}")
         copy.write_bytes(sample.content)
         yield copy
-
-
-def shared_inputs(
-    arguments: Sequence[str],
-    graph: Graph,
-    catalog: Catalog,
-    options: ReadOptions,
-    media: Media | None = None,
-) -> dict[str, Array | None]:
-    """The inputs that `NAME=FILE` arguments give to every file's run."""
-    names, aliases = graph.input_names, graph.input_aliases
-    given = [aliases.get(split_name(argument, list(aliases))[0] or "") for argument in arguments]
-    if None in given:
-        raise BadData(
-            f"{arguments[given.index(None)]}: with --each, an --input must begin with its name",
-            f"write NAME=FILE; the inputs are {listed(names)}",
-        )
-    others = [name for name in names if name not in given]
-    if not others:
-        raise BadData("no input of the model is left for the files of --each")
-    arrays = read_inputs([*arguments, *_omitting(others)], graph, catalog, options, media=media)
-    return {name: array for name, array in zip(names, arrays, strict=True) if name in given}
-
-
-def file_reader(
-    arguments: Sequence[str],
-    graph: Graph,
-    catalog: Catalog,
-    options: ReadOptions,
-    media: Media | None = None,
-) -> Callable[[Path], list[Array | None]]:
-    """Reads one file's inputs as `run --each` does. `arguments` give those that every run has."""
-    shared = shared_inputs(arguments, graph, catalog, options, media) if arguments else {}
-
-    def read(path: Path) -> list[Array | None]:
-        arrays = read_inputs([*_omitting(shared), str(path)], graph, catalog, options, media=media)
-        return [shared.get(name, a) for name, a in zip(graph.input_names, arrays, strict=True)]
-
-    return read
-
-
-def window_reader(
-    arguments: Sequence[str], graph: Graph, catalog: Catalog, options: ReadOptions
-) -> Callable[[Path], dict[float, list[Array | None]]]:
-    """As `file_reader`, but gives each window's inputs by its start. Most files are one window."""
-    shared = shared_inputs(arguments, graph, catalog, options) if arguments else {}
-    options, names = replace(options, whole_clips=True), graph.input_names
-
-    def read(path: Path) -> dict[float, list[Array | None]]:
-        media: Media = {}
-        arrays = read_inputs([*_omitting(shared), str(path)], graph, catalog, options, media=media)
-        arrays = list(map(shared.get, names, arrays))
-        return {at: window(arrays, names, media, n) for n, at in enumerate(window_starts(media))}
-
-    return read
-
-
-def _omitting(names: Iterable[str]) -> list[str]:
-    return [f"{name}={OMITTED}" for name in names]

@@ -163,6 +163,22 @@ def test_a_pattern_with_an_input_that_all_files_share(folder, sample):
     assert "must begin with its name" in words(cli(*run, "--input", "3", status=1).stderr)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ON_REFERENCE,
+        ("compare", "model.nnm", "model.nnm", "--each", "data", "--device", "nnapi-reference"),
+        ("quantize", "model.nnm", "small.nnm", "--calibrate", "data"),
+    ],
+)
+def test_the_shared_input_may_come_from_standard_input(sample, command):
+    builder = nncli.Builder()
+    x, offset = (builder.input(n, OperandType.TENSOR_FLOAT32, [1, CLASSES]) for n in ("x", "b"))
+    nncli.save(builder.model(builder.add("ADD", x, offset)), "model.nnm")
+    sample("a.npy")
+    cli(*command, "--input", "b=-", stdin="1,2,3,4,5,6,7,8")
+
+
 def test_a_second_run_in_the_same_folder_is_refused(folder, sample):
     sample("a.npy")
     with open_journal(folder / "out"):

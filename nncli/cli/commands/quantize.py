@@ -1,6 +1,5 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import click
@@ -14,10 +13,9 @@ from nncli.cli.rewriting import edge_data, feature_level
 from nncli.cli.supervision import open_supervised
 from nncli.cli.values import PATH, non_negative, percentage
 from nncli.convert.formats import as_written, stored_bytes
-from nncli.datasets.files import DataSet, find_files
-from nncli.datasets.inference import file_reader, window_reader
+from nncli.datasets import DataSet, FileReader, file_reader, find_files
 from nncli.graph import Validation
-from nncli.model import Array, FeatureLevel, Model
+from nncli.model import FeatureLevel, Model
 from nncli.report.lines import Lines
 from nncli.report.progress import progress
 from nncli.report.quantizing import show_quantized, show_quantized_file
@@ -26,7 +24,7 @@ from nncli.report.strict_json import print_json
 from nncli.rewrite.quantizing.ranges import Method
 from nncli.rewrite.resizing import at_default_size
 from nncli.rewrite.rule import is_float
-from nncli.tensors.media import Media, Photo
+from nncli.tensors.media import Media, Photo, warn_of_changed_clips
 from nncli.tensors.preprocessing import with_record
 from nncli.workflows.comparing import Gates
 from nncli.workflows.quantizing import Quantized
@@ -150,30 +148,29 @@ def quantize_command(
     compiler = options.Compiler(max_memory=max_memory, opener=open_supervised)
     model = loader.load(source)
     planner, reading = compiler.plan(model, None), inputs.reading_for(model, compiler)
-    reader = partial(file_reader, inputs.arguments, planner.model.main, planner.selection.catalog)
-    read = reader(reading)
+    main, media = planner.model.main, Media()
+    reader = file_reader(inputs.arguments, main, planner.selection.catalog, reading, media)
+    warn_of_changed_clips(media)
     learnt, tested = (
-        find_files(each, others=[source, target], read=read) if each else None
+        find_files(each, others=[source, target], read=reader.read) if each else None
         for each in (calibrate, evaluate)
     )
     data_sets = [files for files in (learnt, tested) if files]
     inputs.refuse_unused([name for files in data_sets for name in files.names])
-    media: Media = {}
     for files in data_sets:
         files.refuse_as_target(target)
-        reader(reading, media)(files.root / files.names[0])
+        reader.read(files.root / files.names[0], media)
     photos = [name for name, each in media.items() if isinstance(each, Photo)]
     images = {name: reading.preprocessing(name, model.inputs[name]) for name in photos}
 
-    main = planner.model.main
     if at_default_size(model).source.sizes_folded:  # so a clip cannot set the input's length
         main = replace(main, operands=tuple(replace(o, dynamic_axes=()) for o in main.operands))
-    windows = window_reader(inputs.arguments, main, planner.selection.catalog, reading)
+        reader = replace(reader, graph=main)
     result = carry_out(
         model,
         recipe,
-        _samples("calibrating", learnt, windows) if learnt else None,
-        _samples("reading", tested, windows) if tested else None,
+        _samples("calibrating", learnt, reader) if learnt else None,
+        _samples("reading", tested, reader) if tested else None,
         compiler,
         progress,
         [name for name in images if not images[name].normalizes],
@@ -200,12 +197,10 @@ def quantize_command(
         fail()
 
 
-def _samples(
-    task: str, files: DataSet, read: Callable[[Path], Mapping[float, Sequence[Array | None]]]
-) -> Named:
+def _samples(task: str, files: DataSet, reader: FileReader) -> Named:
     with progress(task, len(files.names)) as advance:
         for name in files.names:
-            for arrays in read(files.root / name).values():
+            for arrays in reader.windows(files.root / name).values():
                 yield str(files.root / name), arrays
             advance()
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.checking.parts import BY_SIZE, Division, Part, divisions_of, parts_of
+from nncli.checking.tolerance import errors
 from nncli.model import Array
 
 
@@ -38,8 +39,8 @@ class Quality:
 
     @np.errstate(all="ignore")
     def add(self, wanted: Array, actual: Array) -> None:
-        wanted, errors = _with_errors(wanted, actual)
-        terms = np.array([np.ones_like(wanted), wanted, wanted**2, errors**2])
+        wanted, error = _with_errors(wanted, actual)
+        terms = np.array([np.ones_like(wanted), wanted, wanted**2, error**2])
         divisions = divisions_of(wanted)
         if self._given:
             divisions = [each for each in divisions if each in (BY_SIZE, self._given[0].division)]
@@ -85,8 +86,8 @@ class Quality:
     @np.errstate(all="ignore")
     def _noise_ratios(self, part: Part) -> Array:
         """By run, or NaN for no such values. A quiet run is measured against a typical one."""
-        counts, _, squares, errors = self._of(part)
-        signal, noise = squares / counts, errors / counts
+        counts, _, squares, squared_errors = self._of(part)
+        signal, noise = squares / counts, squared_errors / counts
         if present := sorted(signal[counts > 0]):
             # The lower median, as the mean of two runs would be the loud one's.
             signal = np.maximum(signal, present[(len(present) - 1) // 2])
@@ -103,10 +104,7 @@ def _with_errors(wanted: Array, actual: Array) -> tuple[Array, Array]:
     """The finite values, with 0 for the others, and their errors."""
     if wanted.size != actual.size:
         return np.ones(1), np.full(1, math.inf)
-    wanted, actual = np.atleast_1d(wanted).astype(np.float64), np.atleast_1d(actual)
-    errors = wanted - (actual := actual.reshape(wanted.shape))
-    if np.isfinite(errors).all():
-        return wanted, errors
-    is_equal = (wanted == actual) | (np.isnan(wanted) & np.isnan(actual))
-    errors = np.where(is_equal, 0, np.where(np.isfinite(errors), errors, math.inf))
-    return np.where(np.isfinite(wanted), wanted, 0), errors
+    wanted = np.atleast_1d(wanted).astype(np.float64)
+    finite = np.isfinite(wanted)
+    values = wanted if finite.all() else np.where(finite, wanted, 0)
+    return values, errors(actual.reshape(wanted.shape), wanted)

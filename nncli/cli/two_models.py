@@ -161,8 +161,7 @@ class TwoModels:
                         names.append(f"{name} at {at:g} s" if len(found) > 1 else name)
                 advance(note=f"{len(failures):,} failed" if failures else "")
 
-        share = None if min_agreement is None else min_agreement / 100
-        agreement = tally.result(Gates(min_sqnr, share, ("--min-sqnr", "--min-agreement")))
+        agreement = tally.result(Gates.of_options(min_sqnr, min_agreement))
         files, compared = self._files(*planners), len(data.names) - len(failures)
         unit = "file" if compared == len(names) else "window"
         notes += [

@@ -1,7 +1,7 @@
 """How well two models agree over many samples. Agreement with a model is not accuracy."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from nncli import limits
 from nncli.checking.comparison.feeding import Feeding
 from nncli.checking.comparison.models import paired, real_pair
 from nncli.checking.difference import RunningDifference
+from nncli.checking.parts import Part
 from nncli.checking.quality import Quality
 from nncli.errors import BadData, NnapiError
 from nncli.model import Array, Model, format_shape
@@ -31,17 +32,28 @@ class OutputAgreement:
     elements: int
     differing: int
 
-    @classmethod
-    def of(cls, difference: RunningDifference, quality: Quality) -> "OutputAgreement":
-        verdict = quality.verdict
-        return cls(
+
+class OutputTally:
+    """One output's errors so far. Without `parts`, the runs decide them."""
+
+    def __init__(self, name: str, parts: list[Part] | None = None) -> None:
+        self._difference, self.quality = RunningDifference(name), Quality(parts)
+
+    def add(self, wanted: Array, actual: Array) -> None:
+        self._difference.add(wanted, actual)
+        self.quality.add(wanted, actual)
+
+    @property
+    def agreement(self) -> OutputAgreement:
+        verdict = self.quality.verdict
+        return OutputAgreement(
             verdict.sqnr,
             None if verdict.part.is_whole else str(verdict.part),
             verdict.worst_run,
             verdict.worst_sqnr,
-            difference.largest_error,
-            difference.elements,
-            difference.differing,
+            self._difference.largest_error,
+            self._difference.elements,
+            self._difference.differing,
         )
 
 
@@ -59,6 +71,15 @@ class Gates:
                 f"min_agreement is {self.min_agreement}, but must be from 0 to 1",
                 "for 95%, give 0.95",
             )
+
+    @classmethod
+    def of_options(cls, min_sqnr: float | None, percentage: float | None) -> "Gates":
+        share = None if percentage is None else percentage / 100
+        return cls(min_sqnr, share, ("--min-sqnr", "--min-agreement"))
+
+    @property
+    def are_set(self) -> bool:
+        return (self.min_sqnr, self.min_agreement) != (None, None)
 
     def missed(self, outputs: Mapping[str, OutputAgreement], top1: float | None) -> Iterator[str]:
         sqnr_name, agreement_name = self.names
@@ -86,6 +107,12 @@ class Disagreement:
     classes: tuple[int, ...]  # the first model's top class, and the other's
     scores: tuple[float, ...]  # of those two classes, in the first model
     other_scores: tuple[float, ...]
+
+    @classmethod
+    def of(cls, sample: int, wanted: Array, actual: Array) -> "Disagreement":
+        classes = int(wanted.argmax()), int(actual.argmax())
+        scores = (tuple(each.take(classes).tolist()) for each in (wanted, actual))
+        return cls(sample, classes, *scores)
 
     @property
     def gap(self) -> float:
@@ -158,8 +185,7 @@ class Tally:
         self._pairs = paired(list(first.model.outputs), list(second.model.outputs))
         if not self._pairs:
             raise BadData("nothing can be compared, as the models share no output")
-        self._differences = {name: RunningDifference(name) for name in self._pairs}
-        self._qualities: dict[str, Quality] = defaultdict(Quality)
+        self._outputs = {name: OutputTally(name) for name in self._pairs}
         self._scores: tuple[str, int] | None = None  # the output of class scores, and its length
         self._samples = 0
         self._disagreements: list[Disagreement] = []
@@ -191,34 +217,30 @@ class Tally:
                 raise BadData(
                     f'output "{name}" is {shapes[0]}, but the first model\'s is {shapes[1]}'
                 )
-            self._differences[name].add(*pair)
-            self._qualities[name].add(*pair)
+            self._outputs[name].add(*pair)
             if self._scores and name == self._scores[0]:
                 if not is_vector(actual[name]) or actual[name].size != self._scores[1]:
                     self._scores = None  # its shape varies, so these are no classes
-                else:
-                    self._compare_classes(*map(np.ravel, pair))
+                elif not keeps_top_class(*pair):
+                    self._disagreements.append(Disagreement.of(self._samples, *pair))
         if run.is_carried_over:
             self._lossy.update(self._feeding.losses(self._models, run.inputs))
         self._samples += 1
 
-    def _compare_classes(self, wanted: Array, actual: Array) -> None:
-        classes = [int(wanted.argmax()), int(actual.argmax())]
-        if classes[0] != classes[1]:
-            scores = (tuple(each[classes].tolist()) for each in (wanted, actual))
-            self._disagreements.append(Disagreement(self._samples, tuple(classes), *scores))
-
     def result(self, gates: Gates) -> Agreement:
-        outputs = {
-            name: OutputAgreement.of(self._differences[name], quality)
-            for name, quality in self._qualities.items()
-        }
         count, disagreements = self._samples, tuple(self._disagreements if self._scores else ())
+        outputs = {name: each.agreement for name, each in self._outputs.items()} if count else {}
         top1 = (count - len(disagreements)) / count if self._scores and count else None
         missed = tuple(gates.missed(outputs, top1))
-        is_gated = (gates.min_sqnr, gates.min_agreement) != (None, None)
-        passed = bool(count and not missed) if is_gated else None
+        passed = bool(count and not missed) if gates.are_set else None
         return Agreement(count, outputs, top1, disagreements, dict(self._lossy), missed, passed)
+
+
+def keeps_top_class(wanted: Array, actual: Array) -> bool:
+    """`argmax` finds the first NaN, which must not pass for a score of that class."""
+    best = wanted.argmax()
+    is_alike = np.isnan(wanted.flat[best]) == np.isnan(actual.flat[best])
+    return bool(actual.argmax() == best and is_alike)
 
 
 def is_vector(array: Array) -> bool:

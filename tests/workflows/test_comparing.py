@@ -56,6 +56,11 @@ def test_the_gates(shape):
     )
 
 
+def test_nan_does_not_pass_for_the_first_class():
+    found = nncli.compare(scaling([1.0]), scaling([np.nan]), ONE_HOT[:1], min_agreement=1)
+    assert found.top1_agreement == 0 and found.passed is False
+
+
 def test_agreement_that_checked_nothing_does_not_pass():
     model = scaling([1.0], (None, 4))
     found = nncli.compare(model, model, [[ONE_HOT]], min_agreement=0)

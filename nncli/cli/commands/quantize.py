@@ -132,10 +132,9 @@ def quantize_command(
     Errors are signal-to-noise ratios (SQNR): higher is better, and each 20 dB makes the error ten
     times smaller. Give the same --mean and --std as to `nncli run`; TARGET records them.
     """
-    share = None if min_agreement is None else min_agreement / 100
     recipe = Recipe(
         Mode(mode),
-        Gates(min_sqnr, share, ("--min-sqnr", "--min-agreement")),
+        Gates.of_options(min_sqnr, min_agreement),
         feature_level or max(FeatureLevel),
         Method(method),
         keep_float,

@@ -36,10 +36,6 @@ class Recipe:
     devices: Devices = None
 
     @property
-    def has_target(self) -> bool:
-        return (self.gates.min_sqnr, self.gates.min_agreement) != (None, None)
-
-    @property
     def may_search(self) -> bool:
         """Going back from floats to 8 bits takes QUANTIZE, which the first levels lack."""
         return not self.all_integers and self.feature_level >= FeatureLevel.FL3
@@ -68,6 +64,6 @@ class Recipe:
         if self.all_integers or self.method is not Method.MIN_MAX:
             option = "--all-integers" if self.all_integers else "--range"
             return f"{option} is only for --type int8 and uint8"
-        if self.has_target and not has_samples:
+        if self.gates.are_set and not has_samples:
             return "a target needs samples to --evaluate on"
         return None

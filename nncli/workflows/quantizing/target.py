@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncli.checking.difference import RunningDifference
 from nncli.checking.parts import BY_SIZE, Part
 from nncli.checking.quality import Quality, decibels
 from nncli.errors import BadData
 from nncli.model import Array, Model
 from nncli.rewrite.quantizing.selecting import selected_tensors
-from nncli.workflows.comparing import OutputAgreement, is_vector
+from nncli.workflows.comparing import OutputAgreement, OutputTally, is_vector, keeps_top_class
 from nncli.workflows.quantizing.recipe import Recipe
 from nncli.workflows.quantizing.runs import Run
 
@@ -71,7 +70,7 @@ def target_for(source: Model, recipe: Recipe, runs: Iterable[Run]) -> QualityTar
         None if number in exempt else _default_sqnr(values, qualities[number])
         for number, values in enumerate(outputs)
     ]
-    return QualityTarget(sqnr, gates.min_agreement, scores, parts, not recipe.has_target)
+    return QualityTarget(sqnr, gates.min_agreement, scores, parts, not gates.are_set)
 
 
 def _for_offset(quality: Quality) -> int:
@@ -102,31 +101,29 @@ class Measurement:
         runs: Iterable[tuple[Sequence[Array], Sequence[Array]]],
     ) -> None:
         self.target = target
-        self._differences = [RunningDifference(name) for name in names]
-        self.qualities = list(map(Quality, target.parts))
+        self._outputs = dict(zip(names, map(OutputTally, names, target.parts), strict=True))
+        self._qualities = [output.quality for output in self._outputs.values()]
         self.runs = 0
         self._leads: list[tuple[float, float]] = []  # of the float model's top class, in each model
         self._agreeing = 0
         for wanted, actual in runs:
             self.runs += 1
-            for number, pair in enumerate(zip(wanted, actual, strict=True)):
-                self._differences[number].add(*pair)
-                self.qualities[number].add(*pair)
+            for output, *pair in zip(self._outputs.values(), wanted, actual, strict=True):
+                output.add(*pair)
             if target.scores is not None:
                 self._rank(wanted[target.scores].ravel(), actual[target.scores].ravel())
 
     def _rank(self, wanted: Array, actual: Array) -> None:
         if wanted.size != actual.size or wanted.size < 2:
-            wanted, actual = np.eye(2)
+            wanted, actual = np.eye(2)  # the class counts as lost
         best, *rivals = np.argsort(-wanted.astype(float), kind="stable")[: RIVALS + 1]
-        self._agreeing += int(actual.argmax() == best)
+        self._agreeing += keeps_top_class(wanted, actual)
         before, after = (float(y[best]) - float(y[rivals].max()) for y in (wanted, actual))
         self._leads.append((before, after))
 
     @property
     def outputs(self) -> dict[str, OutputAgreement]:
-        pairs = zip(self._differences, self.qualities, strict=True)
-        return {each.name: OutputAgreement.of(each, quality) for each, quality in pairs}
+        return {name: output.agreement for name, output in self._outputs.items()}
 
     @property
     def agreement(self) -> float | None:
@@ -134,7 +131,7 @@ class Measurement:
 
     @property
     def noise(self) -> float:
-        return noise_of(self.qualities, self.target)
+        return noise_of(self._qualities, self.target)
 
     @property
     def expected_disagreement(self) -> float:
@@ -151,7 +148,7 @@ class Measurement:
 
     def excess(self, foresees: bool) -> float:
         """How many times too much noise there is; at most 1 if the target is met."""
-        pairs = zip(self.qualities, self.target.sqnr, strict=True)
+        pairs = zip(self._qualities, self.target.sqnr, strict=True)
         ratios = [_ratio(each.verdict.sqnr, least) for each, least in pairs if least is not None]
         if self.target.agreement is not None:
             allowed = max(1 - self.target.agreement, 1e-9)

@@ -86,9 +86,10 @@ def find_head(
     if not layouts:
         wanted = f"the scores of {classes:,} classes" if classes else "an objectness and a class"
         raise NoHead(name, real.shape, f"{rows.shape[1]:,} values are not a box and {wanted}")
-    if not (layout or classes):
-        layouts = _likely(name, real.shape, rows, layouts, axis, grids.get(axis))
-    (layout,) = layouts
+    if layout or classes:
+        (layout,) = layouts
+    else:
+        layout = _likely(name, real.shape, rows, layouts, axis, grids.get(axis))
     extent = image.size if are_pixels(rows[:, :2]) else (1, 1)
     return Head(layout, axis, rows.shape[1] - _GEOMETRY[layout], extent)
 
@@ -109,19 +110,19 @@ def _fault(rows: Array, is_grid: bool) -> str:
 
 def _likely(
     name: str, shape: Shape, rows: Array, layouts: list[str], axis: int, per_cell: int | None
-) -> list[str]:
+) -> str:
     """The layout, where neither the user nor the number of classes gives it."""
     if per_cell == _V5_ANCHORS and "v5" in layouts:
-        return ["v5"]
+        return "v5"
     usual_best = np.median(rows[:, 4:].max(axis=1))
     if axis == 2 or layouts == ["v8"]:  # no v5 head lies this way round
         if per_cell and usual_best > _LOUD:
             raise NoHead(name, shape, "most boxes have high values, as keypoints or angles give")
-        return ["v8"]
+        return "v8"
     if per_cell and usual_best < _QUIET:
-        return ["v8"]
+        return "v8"
     if per_cell and usual_best > _LOUD and np.median(rows[:, 4]) < _QUIET:
-        return ["v5"]
+        return "v5"
     raise BadData(
         f'output "{name}" could hold an objectness and {rows.shape[1] - 5:,} classes, '
         f"or {rows.shape[1] - 4:,} classes",

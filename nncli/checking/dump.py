@@ -20,6 +20,7 @@ from nncli.json_parsing import parse_json
 from nncli.model import Array, Dims, Graph, Operand
 from nncli.runtime import Plan, Planner
 from nncli.tensors import save_tensors
+from nncli.tensors.text import require_text_size
 from nncli.version import __version__
 
 MANIFEST = "manifest.json"
@@ -66,8 +67,7 @@ def file_stems(graph: Graph) -> dict[int, str]:
 def read_manifest(path: Path) -> Manifest:
     with reading(path):
         data = map_file(path)
-        if len(data) > limits.TEXT_BYTES:
-            raise BadData(f"it has {len(data):,} bytes; the limit is {limits.TEXT_BYTES:,}")
+        require_text_size(data)
         match parse_json(data):
             case {"format": format, "version": version} if format == FORMAT and version != VERSION:
                 raise BadData(f"it has version {version!r:.20}, but only {VERSION} can be read")

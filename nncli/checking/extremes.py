@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nncli.model import TENSOR_INT64, Array, Graph, Model
+from nncli.ops import Trait, has_trait
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.rewrite.bounds import Ranges
 from nncli.rewrite.forms import FLOAT32_EXACT_INTEGERS
@@ -55,7 +56,7 @@ def _has_fixed_cost(model: Model) -> bool:
 
 def _makes_int64_of_floats(graph: Graph) -> bool:
     return any(
-        "CAST" in operation.type_name.upper()
+        has_trait(operation.type, Trait.CASTS)
         and graph.operands[operation.outputs[0]].type == TENSOR_INT64
         and any(map(is_float, graph.select(operation.inputs)))
         for operation in graph.operations

@@ -11,6 +11,7 @@ from nncli.model import constant, tensor
 from nncli.ops import standard_operations
 from nncli.ops.arguments import F32, I32, Q8, Q8_CHANNEL
 from nncli.rewrite.forms import real_range
+from nncli.rewrite.quantizing.caution import NORMALIZING
 from nncli.rewrite.quantizing.quantizer import Quantizer
 from nncli.rewrite.quantizing.ranges import Method, Seen, Statistics
 from nncli.rewrite.quantizing.scheme import Scheme
@@ -81,7 +82,7 @@ def test_a_layer_normalization_stays_whole_in_float_and_its_table_does_not(root)
     x = b.add("ADD", b.add("MUL", x, RNG.uniform(1, 2, 32)), RNG.normal(size=32))
     y = b.add("FULLY_CONNECTED", x, RNG.normal(size=(4, 32)), np.zeros(4), name="dense")
     result = quantized(b.model(y), [[np.arange(64, dtype=np.int32)]])
-    assert len(result.left) == 9 and "normalization" in result.left[-1].message
+    assert len(result.left) == 9 and result.left[-1].message == NORMALIZING
     assert {"rows", "dense"} <= {layer.name for layer in result.layers}
     assert types(result.model).count("QUANTIZE") == types(result.model).count("DEQUANTIZE") == 1
 

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.checking.comparison.models import LEAST_INPUT_SQNR, inputs_for, paired, real_pair
+from nncli.checking.comparison.models import (
+    LEAST_INPUT_SQNR,
+    are_stored_alike,
+    inputs_for,
+    paired,
+    real_pair,
+)
 from nncli.checking.difference import RunningDifference
 from nncli.errors import BadData
 from nncli.model import Array, Model, Operand
@@ -83,10 +89,7 @@ class Feeding:
         if is_known and spelled[0][:3] != spelled[1][:3]:
             self._recoded[0][first.name] = spelled[1], spelled[0]
             self._recoded[1][second.name] = spelled
-        is_alike = all(
-            getattr(first.operand, trait) == getattr(second.operand, trait)
-            for trait in ("type", "scale", "zero_point")
-        )
+        is_alike = are_stored_alike(first.operand, second.operand)
         for each, wanted in zip((first, second), spelled, strict=True):
             is_right = each.fits(wanted) if is_known else each.fits(spelled[0])
             if not is_known and first.holds_pixels != second.holds_pixels:

@@ -4,13 +4,13 @@ from enum import StrEnum
 
 import numpy as np
 
+from nncli.checking.comparison.rounding import FLOATS
 from nncli.checking.tolerance import peak
 from nncli.checking.tracing import Trace, result_in
-from nncli.model import Array, Graph, OperandType, Operation
+from nncli.model import Array, Graph, Operation
 from nncli.ops.catalog import own_declaration
 
 FLOAT16_MAX = 65504.0
-_FLOATS = (OperandType.TENSOR_FLOAT32, OperandType.TENSOR_FLOAT16)
 
 
 class Flag(StrEnum):
@@ -52,7 +52,7 @@ def flags_of(
 def _floats_read(graph: Graph, operation: Operation, trace: Trace) -> list[Array]:
     operands = zip(operation.inputs, graph.select(operation.inputs), strict=True)
     arrays = (
-        trace.get(i) if o.data is None else o.value() for i, o in operands if o.type in _FLOATS
+        trace.get(i) if o.data is None else o.value() for i, o in operands if o.type in FLOATS
     )
     return [array for array in arrays if array is not None]
 

@@ -74,14 +74,14 @@ def laid_out(array: Array, dims: Dims) -> Array | None:
     return array.reshape(dims) if is_alike else None
 
 
+def are_stored_alike(a: Operand, b: Operand) -> bool:
+    return (a.type, a.scale, a.zero_point) == (b.type, b.scale, b.zero_point)
+
+
 def _as_stored(array: Array, source: Operand, target: Operand, dims: Dims) -> Array | None:
     """Converts an array from `source`'s type, quantization and layout to those of `target`."""
     moved = laid_out(array, dims)
-    if moved is None or (source.type, source.scale, source.zero_point) == (
-        target.type,
-        target.scale,
-        target.zero_point,
-    ):
+    if moved is None or are_stored_alike(source, target):
         return moved
     return carried_over(moved, source, replace(target, shape=source.shape))
 

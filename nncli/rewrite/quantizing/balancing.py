@@ -35,7 +35,7 @@ def balances(
 ) -> Iterator[Balance]:
     if not scheme.per_channel:  # one scale for all weights could not make up for it
         return
-    groups: Groups[int] = Groups()
+    groups = Groups()
     blockers: dict[int, set[int]] = defaultdict(set)
     filters: dict[int, list[Array]] = defaultdict(list)  # that sum over a tensor's channels
     weighted = set[int]()

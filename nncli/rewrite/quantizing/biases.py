@@ -2,13 +2,7 @@
 
 import numpy as np
 
-from nncli.model import (
-    Array,
-    Operand,
-    OperandType,
-    constant,
-    tensor,
-)
+from nncli.model import Array, Operand, OperandType, constant, tensor
 from nncli.ops import Value, check
 from nncli.ops.arguments import F32
 from nncli.ops.common.weighted import Weighted

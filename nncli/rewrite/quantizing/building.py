@@ -5,16 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncli.model import (
-    Array,
-    Graph,
-    Operand,
-    OperandType,
-    Operation,
-    constant,
-    level_name,
-    tensor,
-)
+from nncli.model import Array, Graph, Operand, OperandType, Operation, constant, level_name, tensor
 from nncli.ops import Op, bind, check, extra, lowest_level
 from nncli.ops.arguments import F32, Q8_CHANNEL
 from nncli.ops.common.weighted import Weighted
@@ -98,10 +89,8 @@ class GraphBuilder:
 
     def _bound(self, operation: Operation) -> Op:
         graph, op = self._graph, bind(self._graph, operation)
-        computed, shared = (
-            floats_of(graph, operation.inputs + operation.outputs),
-            tied(graph, operation),
-        )
+        computed = floats_of(graph, operands_of(operation))
+        shared = tied(graph, operation)
         outputs = [
             self._described(i) if i in computed else graph.operands[i] for i in operation.outputs
         ]
@@ -160,9 +149,7 @@ class GraphBuilder:
         twins = {
             index: editor.add_operand(as_temporary(self._described(index)))
             for number in self.ops
-            for index in floats_of(
-                graph, graph.operations[number].inputs + graph.operations[number].outputs
-            )
+            for index in floats_of(graph, operands_of(graph.operations[number]))
         }
         in_bytes = {i for number in self.ops for i in graph.operations[number].outputs}
         if not self._scheme.float_edges:

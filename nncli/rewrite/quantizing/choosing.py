@@ -86,9 +86,8 @@ def _ends(graph: Graph, number: int) -> tuple[int, int]:
 
 def _weight_noise(op: Weighted, x: Seen) -> float:
     """The square of the step whose rounding would disturb a typical result as its weights' does."""
-    rows = np.moveaxis(op.filter.operand.value(), op.filter_channel_axis, 0).reshape(
-        op.channels, -1
-    )
+    by_channel = np.moveaxis(op.filter.operand.value(), op.filter_channel_axis, 0)
+    rows = by_channel.reshape(op.channels, -1)
     step = np.median(np.abs(rows).max(axis=1)) / 127
     deviation = np.sqrt(np.mean(np.square((x.highs - x.lows) / 4.0)))
     return float(np.square(step * deviation) * rows.shape[1])

@@ -19,10 +19,8 @@ def normalizations(graph: Graph) -> set[int]:
         return bool(is_division or operation.type in ROOTS)
 
     # Those that take a root or divide, after a mean or a sum, are the core of one.
-    found, groups = (
-        _with_sources(graph, set(filter(divides, range(len(operations))))),
-        Groups[int](),
-    )
+    found = _with_sources(graph, set(filter(divides, range(len(operations)))))
+    groups = Groups()
     for number in found:
         groups.join(operations[number].outputs[0], *floats_of(graph, operations[number].inputs))
     roots = {number: groups.root(operations[number].outputs[0]) for number in found}

@@ -12,6 +12,7 @@ from nncli.rewrite.forms import BYTES, range_quantization, real_range
 from nncli.rewrite.quantizing.ranges import Seen
 from nncli.rewrite.quantizing.scheme import Scheme, has_floats
 from nncli.rewrite.quantizing.tensors import Groups, floats_of, operands_of
+from nncli.rewrite.rules.ranks import MAX_RANK
 
 LARGEST_REAL = 1e18  # a larger value stands for infinity, as in an attention mask
 TABLE_BYTES = 2**12  # from this size on, a constant is worth storing in 8 bits
@@ -48,13 +49,12 @@ def obstacles(graph: Graph, scheme: Scheme, seen: Mapping[int, Seen]) -> dict[in
     for number, operation in enumerate(graph.operations):
         if not has_floats(graph, operation):
             continue
+        computed = graph.select(floats_of(graph, operands_of(operation)))
         if reason := scheme.obstacle(graph, operation):
             found[number] = reason
         elif not all(map(is_bounded, operands_of(operation))):
             found[number] = "it reads or writes a tensor that is empty, NaN or nearly infinite"
-        elif any(
-            len(o.shape or ()) > 4 for o in graph.select(floats_of(graph, operands_of(operation)))
-        ):
+        elif any(len(operand.shape or ()) > MAX_RANK for operand in computed):
             found[number] = "NNAPI cannot convert a tensor above rank 4 between 8 bits and floats"
     return found
 
@@ -67,7 +67,7 @@ def idle_operations(graph: Graph, chosen: Collection[int], scheme: Scheme) -> It
         shared = graph.select(tied(graph, operation))
         return bool(shared) and all(len(o.data or ()) < TABLE_BYTES for o in shared)
 
-    groups: Groups[int] = Groups()
+    groups = Groups()
     touched = {n: floats_of(graph, operands_of(graph.operations[n])) for n in chosen}
     for indexes in filter(None, touched.values()):
         groups.join(*indexes)
@@ -104,7 +104,7 @@ class Plan:
         apart: bool = False,
     ) -> None:
         self._graph, self._scheme, self._seen = graph, scheme, seen
-        self._groups: Groups[int] = Groups()
+        self._groups = Groups()
         self._fixed: dict[int, Operand] = {}  # by the root of each group
         operations = [graph.operations[number] for number in sorted(chosen)]
         for operation in operations:
@@ -148,12 +148,7 @@ class Plan:
         }
         is_alike = len({(f.scale, f.zero_point) for f in fixed.values()}) == 1
         free_inputs = [i for i in members if root(i) not in fixed and i not in operation.outputs]
-        if (
-            fixed
-            and is_alike
-            and not free_inputs
-            and self._fits(members, next(iter(fixed.values())))
-        ):
+        if is_alike and not free_inputs and self._fits(members, next(iter(fixed.values()))):
             self._groups.join(*fixed, *members)
         elif free := [index for index in members if root(index) not in fixed]:
             self._groups.join(*free)  # the operation rescales the others, if it can

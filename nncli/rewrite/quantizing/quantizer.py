@@ -8,12 +8,7 @@ import numpy as np
 
 from nncli.errors import BadData
 from nncli.graph.description import multiply_accumulates
-from nncli.model import (
-    Graph,
-    Model,
-    Operand,
-    Operation,
-)
+from nncli.model import Graph, Model, Operand, Operation
 from nncli.ops import bind
 from nncli.ops.common.weighted import Weighted
 from nncli.rewrite.editing import with_main, with_shapes

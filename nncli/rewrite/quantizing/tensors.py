@@ -1,30 +1,27 @@
 """Finding and grouping the tensors that a quantizer deals with."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable
-from typing import Generic, TypeVar
+from collections.abc import Collection
 
 from nncli.graph.extraction import COMPUTED
 from nncli.model import Graph, Operation
 from nncli.ops import extra
 from nncli.ops.arguments import F32
 
-T = TypeVar("T", bound=Hashable)
 
-
-class Groups(Generic[T]):
-    """Disjoint sets."""
+class Groups:
+    """Disjoint sets of tensors."""
 
     def __init__(self) -> None:
-        self._parents: dict[T, T] = {}
+        self._parents: dict[int, int] = {}
 
-    def root(self, item: T) -> T:
+    def root(self, item: int) -> int:
         while (parent := self._parents.get(item, item)) != item:
             self._parents[item] = self._parents.get(parent, parent)
             item = parent
         return item
 
-    def join(self, first: T, *others: T) -> None:
+    def join(self, first: int, *others: int) -> None:
         for other in others:
             self._parents[self.root(other)] = self.root(first)
 

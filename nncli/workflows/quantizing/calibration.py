@@ -1,8 +1,9 @@
 """Running the float model over the samples, to learn each tensor's range."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +22,12 @@ REAL_INPUTS = "calibrate on real inputs"
 OUTLYING = 100  # a sample this many times larger than most would leave them two steps
 
 
-@dataclass
-class Calibration:
-    seen: dict[int, Seen] = field(default_factory=dict)
-    count: int = 0  # of the names, so a clip counts once
-    kept: list[int] = field(default_factory=list)  # in the spool
-    held_out: list[int] = field(default_factory=list)  # those of `kept` that set no range
-    unvarying: list[int] = field(default_factory=list)  # the inputs that only ever held one value
+class Calibration(NamedTuple):
+    seen: dict[int, Seen]
+    samples: int  # a clip's windows count once
+    kept: list[int]  # in the spool
+    held_out: list[int]  # those of `kept` that set no range
+    unvarying: list[int]  # the inputs that only ever held one value
 
 
 def _require_finite(model: Model, name: str, inputs: Inputs) -> None:
@@ -46,7 +46,7 @@ def calibrate(
     holds_out: bool,
 ) -> Calibration:
     """With `checks_rewrites` the kept outputs are the source's own, and not those of `prepared`."""
-    graph, found = prepared.main, Calibration()
+    graph = prepared.main
     statistics = new_statistics(graph, method)
     part = Extractor(graph).extract(range(len(graph.operations)), statistics)
     exposed = bench.compile(with_main(prepared, part.graph))
@@ -59,7 +59,7 @@ def calibrate(
     holds_out &= len(first) == FEWEST_TO_SPLIT
     for count, (name, inputs) in enumerate(chain(first, later), 1):
         _require_finite(bench.source, name, inputs)
-        is_kept = len(kept) < min(count, 2 * ALL_KEPT - ALL_KEPT**2 / max(count, ALL_KEPT))
+        is_kept = len(kept) < _room_after(count)
         is_held_out = holds_out and is_kept and (len(kept) + 1) % HELD_OUT == 0
         given = dict(zip(graph.inputs, bench.inputs_for(prepared, inputs), strict=True))
         results = exposed.run([given[index] for index in part.inputs]).values()
@@ -80,15 +80,20 @@ def calibrate(
                 else [real_values(np.asarray(tensors[i]), graph.operands[i]) for i in graph.outputs]
             )
             kept.append((name, spool.append(Run(inputs, outputs)), is_held_out))
-    found.unvarying = _unvarying(values_of_inputs)
+    unvarying = _unvarying(values_of_inputs)
     outliers = _outliers(bench.source, peaks, method)
     kept = [each for each in kept if each[0] not in outliers]
-    found.count, found.kept = len(peaks), [number for _, number, _ in kept]
-    found.held_out = [number for _, number, is_held_out in kept if is_held_out]
-    found.seen = {index: record.seen for index, record in statistics.items()}
-    for index in found.seen.keys() & graph.outputs:
-        found.seen[index] = statistics[index].with_headroom
-    return found
+    seen = {
+        index: record.with_headroom if index in graph.outputs else record.seen
+        for index, record in statistics.items()
+    }
+    held_out = [number for _, number, is_held_out in kept if is_held_out]
+    return Calibration(seen, len(peaks), [number for _, number, _ in kept], held_out, unvarying)
+
+
+def _room_after(count: int) -> float:
+    """How many of so many samples may be kept: all at first, and then ever fewer."""
+    return count if count <= ALL_KEPT else 2 * ALL_KEPT - ALL_KEPT**2 / count
 
 
 def keep(bench: Bench, samples: Named, spool: Spool) -> list[int]:

@@ -32,7 +32,7 @@ from nncli.workflows.quantizing.judge import Judge, Trial
 from nncli.workflows.quantizing.recipe import Mode, Recipe
 from nncli.workflows.quantizing.result import Partitions, Quantized
 from nncli.workflows.quantizing.runs import Bench, Named, Progress, Spool, no_progress
-from nncli.workflows.quantizing.target import Measurement, target_for
+from nncli.workflows.quantizing.target import target_for
 from nncli.workflows.samples import Samples, runs_of
 
 
@@ -166,7 +166,7 @@ def _in_8_bits(
 
     return replace(
         _measured(adapted_after(best.model, recipe.feature_level), trial),
-        calibration_samples=found.count,
+        calibration_samples=found.samples,
         quantized_operations=len(best.chosen),
         integer_share=best.integer_share,
         left=_left(prepared, best),
@@ -233,7 +233,7 @@ def _measured(model: Model, trial: Trial) -> Quantized:
 
 
 def _missed(trial: Trial, fix: str) -> OpFailed:
-    measurement: Measurement = trial.checked or trial.searched
+    measurement = trial.checked or trial.searched
     kind = "default target" if measurement.target.is_default else "target"
     nearest = "; ".join(measurement.shortfalls())
     return OpFailed(f"the {kind} cannot be met; at the nearest, {nearest}", fix)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -124,7 +125,8 @@ def _class_columns(record: JournalEntry, scorer: Scorer, ranks: int) -> Row:
             row[f"score{suffix}"] = json_values(np.array(score, np.float32))
     if scorer.knows_truth:
         true = scorer.true_classes(record.name)
-        hits = [position in true for position, _ in record.top[:RANKS]] if true else []
+        ranked = record.top[:RANKS] if true else []
+        hits = [position in true and not math.isnan(score) for position, score in ranked]
         row["true_class"] = true[0] if true else None
         row["top1"], row["top5"] = (hits[0], any(hits)) if hits else (None, None)
     return row

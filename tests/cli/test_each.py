@@ -99,6 +99,13 @@ def test_accuracy_from_a_table_and_from_folders(folder, sample):
     }
 
 
+def test_scores_of_nan_do_not_pass_for_the_first_class(folder):
+    (folder / "data" / "0").mkdir(parents=True)
+    np.save("data/0/a.npy", np.full(CLASSES, np.nan, np.float32))
+    report = cli_json(*ON_REFERENCE, "--true-labels", "folders")
+    assert (report["labelled"], report["top1"], report["top5"]) == (1, 0, 0)
+
+
 def test_names_and_labels_stay_text_in_the_csv(folder, sample):
     sample("=1+1,x.npy")
     (folder / "labels.json").write_text(json.dumps(['@SUM("a")', "007", *"cdefgh"]))

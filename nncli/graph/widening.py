@@ -8,9 +8,8 @@ from nncli.graph.builder import Ref, RuleBroken
 from nncli.model import TENSOR_INT64, ExtensionCode
 from nncli.ops import extra
 
-
-def lacks_int64(name: str) -> str:
-    return f'"{name}" has type int64, which NNAPI lacks'
+# A reason names no tensor, so that reports can group the operations that share it.
+NO_INT64 = "NNAPI has no int64"
 
 
 def standard_or_widened(
@@ -30,9 +29,8 @@ def standard_or_widened(
     except RuleBroken as refusal:
         if type not in extra.WIDENED or refusal.violation.rule not in beyond:
             raise
-        operands = (given.operand for given in inputs if isinstance(given, Ref))
-        wide = next((operand for operand in operands if operand.type == TENSOR_INT64), None)
-        named.setdefault("reason", lacks_int64(wide.name) if wide else refusal.message)
+        is_wide = any(isinstance(x, Ref) and x.operand.type == TENSOR_INT64 for x in inputs)
+        named.setdefault("reason", NO_INT64 if is_wide else refusal.message)
         with suppress(RuleBroken):
             return add_many(extra.WIDENED[str(type)], *inputs, **named)
         raise

@@ -14,7 +14,7 @@ from nncli.convert import importing
 from nncli.convert.importing import Inexpressible, source_tensor
 from nncli.convert.onnx import extension, layout
 from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.measuring import INT32, NO_INT64, Measurer
+from nncli.convert.onnx.measuring import INT32, Measurer
 from nncli.convert.onnx.source import (
     BYTES,
     FLOATS,
@@ -26,7 +26,7 @@ from nncli.convert.onnx.source import (
 )
 from nncli.convert.onnx.symbols import erased
 from nncli.graph import Builder, Ref
-from nncli.graph.widening import lacks_int64, standard_or_widened
+from nncli.graph.widening import NO_INT64, standard_or_widened
 from nncli.model import (
     TENSOR_INT64,
     Array,
@@ -152,7 +152,7 @@ class GraphWriter:
         if value.is_formula and all(map(_fits_int32, value.elements().flat)):
             return replace(narrow, symbolic=value.symbolic)
         wide = self.ref(value, order)
-        named: dict[str, Any] = {"saturates": True, "reason": lacks_int64(value.name)}
+        named: dict[str, Any] = {"saturates": True, "reason": NO_INT64}
         ref = self.measurer.once(
             (extra.CAST_INT64, wide),
             lambda: self.operation(extra.CAST_INT64, wide, output=describe(narrow, order), **named),
@@ -338,7 +338,7 @@ def can_transpose(value: OnnxValue) -> bool:
 
 def require_standard(value: OnnxValue) -> None:
     if value.element not in extension.STANDARD_TYPES:
-        raise Inexpressible(f'"{value.name}" has type {value.type_name}, which NNAPI lacks')
+        raise Inexpressible(f"NNAPI has no {value.type_name}")
     if 0 in value.sizes:
         raise Inexpressible(f'"{value.name}" is empty, which NNAPI cannot declare')
     if math.prod(filter(is_fixed, value.sizes)) > limits.OPERAND_BYTES:

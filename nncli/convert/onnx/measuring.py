@@ -9,13 +9,13 @@ import numpy as np
 from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.symbols import Abbreviation, symbol_in
 from nncli.graph import Ref
+from nncli.graph.widening import NO_INT64
 from nncli.model import TENSOR_INT64, Dims, Lifetime, Operand, OperandType, Type, constant
 from nncli.model.extents import Atom, Quotient, Ramp, is_fixed, polynomial, symbols_of, terms_of
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 
 INT32 = OperandType.TENSOR_INT32
-NO_INT64 = "NNAPI has no int64"
 
 
 class _Source(NamedTuple):

@@ -1,16 +1,15 @@
 """The plan as the page shows it: partitions in execution order, and the refusals that shaped it."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from nncli.devices import Refusal
 from nncli.devices.reference import REFERENCE
 from nncli.errors import Problem
 from nncli.model import ExtensionCode, Graph
 from nncli.runtime import Planner
 from nncli.runtime.assignment import assign, work
+from nncli.runtime.summary import cause_of
 
 NO_DEVICE = "no device"
 
@@ -101,10 +100,6 @@ def _objections(
                 not is_expected and planner.would_choose(name, graph, index)
             )
             is_drawn = matters and (device == NO_DEVICE or name not in unmarked)
-            yield CardRefusal(name, refusal.reason, _cause(refusal), refusal.fix, matters, is_drawn)
-
-
-def _cause(refusal: Refusal) -> str:
-    """The key for grouping refusals: the cause, with tensor names and shapes blanked out."""
-    without_names = re.sub(r'"[^"]*"', '"…"', refusal.cause or refusal.reason)
-    return re.sub(r"\[[\d?,. ]+\]", "[…]", without_names)
+            yield CardRefusal(
+                name, refusal.reason, cause_of(refusal), refusal.fix, matters, is_drawn
+            )

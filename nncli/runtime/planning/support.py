@@ -78,6 +78,8 @@ def _screen(
         if name not in selection.catalog.extensions:
             return Refusal(f"the extension {name} is disabled: devices declare it differently")
     elif info.name in selection.extensions_only:
+        if not selection.automatic:
+            return Refusal("it takes only extension operations")
         return Refusal("it takes standard operations only when named with --device")
     if need.level > info.feature_level:
         return Refusal(

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.runtime import Planner
+from nncli.runtime.summary import summarize
 from tests.convert.onnx.harness import agrees, make, random, types
 from tests.convert.onnx.lowering_cases import (
     AFTER_CONVOLUTION,
@@ -89,7 +91,7 @@ def test_recurrent_layers(tmp_path, direction, op, gates, outputs):
         (IMAGE, "y = Celu<alpha=-1.0>(x)", "float", "alpha is -1"),
         (IMAGE, "d, y = MaxPool<kernel_shape=[2,2]>(x)", "int64", "does not give its output 1"),
         (IMAGE, "y = LayerNormalization<stash_type=11>(x, x)", "float", "stash_type = 11"),
-        ("int64[3] x", "y = Add(x, x)", "int64", "has type int64"),
+        ("int64[3] x", "y = Add(x, x)", "int64", "has no int64"),
         ("uint8[3] x", "y = Add(x, x)", "uint8", "plain uint8"),
         ("int32[9] x", "y = Cast<to=2>(x)", "uint8", "wraps integers"),
         (ANY_IMAGE, "s = Shape(x)  y = Reshape(x, s)", "float", "--input-shape"),
@@ -120,3 +122,10 @@ def test_an_infinite_mask_is_not_clamped(tmp_path):
 def test_a_convolutional_network_needs_only_feature_level_2(tmp_path):
     body = "c = Conv(x, w, b)  d = GlobalAveragePool(c)  e = Flatten(d)  y = Softmax(e)"
     assert nncli.validate(convert_row(tmp_path, IMAGE, body)).feature_level == 2
+
+
+def test_operations_on_int64_are_refused_for_one_cause(tmp_path):
+    body = "p = Add(x, x)  q = Mul(p, x)  r = Transpose(q)  y = Sub(r, r)"
+    model = convert_row(tmp_path, "int64[2,3] x", body, result="int64[] y")
+    (cause,) = summarize(Planner(model, ["feature-level-8", "nnapi-reference"])).causes
+    assert len(cause.operations) == 4

@@ -128,7 +128,7 @@ def _bits_and_block(node: Node, usual_block: int) -> tuple[int, int]:
 
 
 def _as_type_of(g: GraphWriter, y: OnnxValue, real: Ref) -> Ref:
-    require(y.element in FLOATS, f'"{y.name}" has type {y.type_name}, which NNAPI lacks')
+    require(y.element in FLOATS, f"NNAPI has no {y.type_name}")
     is_half = y.element != TensorProto.FLOAT
     return g.add("CAST", real, result=F16, shape=real.operand.shape) if is_half else real
 
@@ -166,7 +166,7 @@ def gather_blocks(g: GraphWriter, node: Node) -> None:
 def matmul_blocks(g: GraphWriter, node: Node) -> None:
     """As on ONNX Runtime's CPU, it computes in float32, or at accuracy level 4 in bytes."""
     x, y, (bits, block) = node.x, node.y, _bits_and_block(node, usual_block=0)
-    require(x.element in FLOATS, f'"{x.name}" has type {x.type_name}, which NNAPI lacks')
+    require(x.element in FLOATS, f"NNAPI has no {x.type_name}")
     require(node.optional(4) is None, "its blocks are not in order")
     depth, units = node.get("K", 0), y.extent(-1)
     if is_fixed(x.sizes[x.axis(-1)]) and depth != x.extent(-1):

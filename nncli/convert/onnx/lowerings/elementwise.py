@@ -33,7 +33,7 @@ from nncli.convert.onnx.lowerings.shaping import (
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, FLOATS, Node, OnnxValue
 from nncli.graph import Ref
-from nncli.graph.widening import lacks_int64
+from nncli.graph.widening import NO_INT64
 from nncli.model import ExtensionCode, constant
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX
@@ -300,7 +300,7 @@ def emit_select(g: GraphWriter, y: OnnxValue, *given: OnnxValue) -> None:
     try:
         require(None not in counts, "SELECT does not broadcast")
         require(set(counts[0] or ()) <= {1}, "SELECT does not broadcast its condition")
-        require(y.element != TensorProto.INT64, lacks_int64(y.name))
+        require(y.element != TensorProto.INT64, NO_INT64)
         require(y.element != TensorProto.BOOL, "SELECT does not choose between booleans")
     except Inexpressible as refusal:
         refs = [aligned(g, value, order) for value in given]
@@ -349,8 +349,8 @@ def cast(g: GraphWriter, node: Node) -> None:
         cast(g, replace(node, outputs=[narrow := as_int32(y)]))
         widen(g, y, narrow)
         return
-    if wide := next((value for value in (x, y) if value.element == TensorProto.INT64), None):
-        g.emit(y, extra.CAST_INT64, g.ref(x), reason=lacks_int64(wide.name))
+    if TensorProto.INT64 in (x.element, y.element):
+        g.emit(y, extra.CAST_INT64, g.ref(x), reason=NO_INT64)
         return
     order = shared_order(g, y, [x])
     ref = g.ref(x, order)

@@ -19,7 +19,7 @@ from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.source import PLAIN_INTEGERS, Node, OnnxValue
 from nncli.graph import Ref
-from nncli.graph.widening import lacks_int64
+from nncli.graph.widening import NO_INT64
 from nncli.model import OperandType
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
@@ -151,5 +151,5 @@ def reversed_along(g: GraphWriter, ref: Ref, axes: Sequence[int]) -> Ref:
 def widen(g: GraphWriter, y: OnnxValue, narrow: OnnxValue) -> None:
     """Makes int64 indices from NNAPI's int32 ones, for the readers that cannot take those."""
     order = g.order(narrow)
-    g.emit(y, extra.CAST_INT64, g.ref(narrow, order), reason=lacks_int64(y.name), order=order)
+    g.emit(y, extra.CAST_INT64, g.ref(narrow, order), reason=NO_INT64, order=order)
     g.widened_from[y] = narrow

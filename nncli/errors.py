@@ -29,6 +29,10 @@ class ResultCode(IntEnum):
     DEAD_OBJECT = 14
 
 
+class OptionFix(str):
+    """A fix that names an option of the command line, and so is of no use to a C program."""
+
+
 class NnapiError(Exception):
     """A failure that a user can act on: what went wrong and, where known, the fix."""
 

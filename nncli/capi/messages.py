@@ -5,12 +5,12 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from nncli.errors import NnapiError, NnapiWarning
+from nncli.errors import NnapiError, NnapiWarning, OptionFix
 
 
 def show_error(function: str, error: NnapiError) -> None:
-    # A fix that names an option of the command line is of no use to a C program.
-    fix = f"\n  fix: {error.fix}" if error.fix and " --" not in error.fix else ""
+    is_useful = error.fix and not isinstance(error.fix, OptionFix)
+    fix = f"\n  fix: {error.fix}" if is_useful else ""
     _show(f"{function}: {error.code.name}: {error}{fix}")
 
 

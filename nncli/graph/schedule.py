@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from nncli.errors import NnapiError, OpFailed, OutOfMemory, as_nnapi_error
+from nncli.errors import NnapiError, OpFailed, OptionFix, OutOfMemory, as_nnapi_error
 from nncli.model import Array, Graph
 from nncli.ops import Catalog, Clock, Violation
 from nncli.ops.families.control_flow import Runner
@@ -25,7 +25,7 @@ def require_memory(needed: int, max_memory: int) -> None:
     if needed > max_memory:
         raise OutOfMemory(
             f"needs {needed:,} bytes of working memory, but the limit is {max_memory:,}",
-            "raise --max-memory",
+            OptionFix("raise --max-memory"),
         )
 
 

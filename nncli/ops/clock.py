@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from nncli import limits
-from nncli.errors import BadData, MissedDeadline
+from nncli.errors import BadData, MissedDeadline, OptionFix
 
 GRACE_SECONDS = 1.0
 
@@ -27,7 +27,7 @@ class Clock:
 
     def check(self) -> None:
         if monotonic() > self.deadline:
-            raise MissedDeadline("the execution ran past its timeout", "raise --timeout")
+            raise MissedDeadline("the execution ran past its timeout", OptionFix("raise --timeout"))
 
     def remaining(self, with_grace: bool = False) -> float | None:
         """None if there is no timeout. The grace is for a driver that checks the clock itself."""
@@ -43,8 +43,8 @@ class Clock:
     def loop_expired(self) -> MissedDeadline:
         """The error for a loop that has passed its `loop_deadline`."""
         self.check()
+        allowed = f"NNAPI allows up to {limits.MAX_LOOP_SECONDS:g} s"
         return MissedDeadline(
             f"the loop did not end within {self.loop_timeout:g} s",
-            f"if it is meant to run longer, raise --loop-timeout "
-            f"(NNAPI allows up to {limits.MAX_LOOP_SECONDS:g} s)",
+            OptionFix(f"if it is meant to run longer, raise --loop-timeout ({allowed})"),
         )

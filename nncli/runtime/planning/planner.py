@@ -9,7 +9,7 @@ from nncli.devices import Capability, Cost, DeviceInfo, Preference
 from nncli.devices.blame import FailedQuery
 from nncli.devices.driver import Cache, UnstatedPerformance
 from nncli.devices.reference import REFERENCE
-from nncli.errors import Problem, ProblemsFound
+from nncli.errors import OptionFix, Problem, ProblemsFound
 from nncli.graph.ordering import operation_sorter
 from nncli.model import Graph, Model, OperandType, Operation, Place
 from nncli.rewrite.resizing import validate
@@ -122,7 +122,8 @@ class Planner:
             fix = "" if Planner(self.model).unplaced() else fix
         elif REFERENCE not in self.drivers:
             fix = f"to add the fallback, also give --device {REFERENCE}; or {fix}"
-        raise ProblemsFound("the named devices cannot take these operations", fix, problems)
+        message = "the named devices cannot take these operations"
+        raise ProblemsFound(message, OptionFix(fix), problems)
 
     def unplaced(self) -> list[Problem]:
         """Each operation that no device takes, with every device's reason."""

@@ -78,16 +78,17 @@ def _answers(
     min_score: float | None,
     coordinates: str | None,
     columns: tuple[str, ...] | None,
-    output_layout: str,
+    output_layout: ImageLayout,
     yolo_layout: str | None,
     max_overlap: float | None,
     max_detections: int | None,
 ) -> AnswerOptions:
     file = LabelFile.read(labels) if labels else None
     kinds = kinds or (("detections",) if columns else ())
-    layout = ImageLayout(output_layout)
     decoding = yolo_options(yolo_layout, None, max_overlap, max_detections)
-    return AnswerOptions(kinds, file, top, min_score, coordinates, columns or (), layout, decoding)
+    return AnswerOptions(
+        kinds, file, top, min_score, coordinates, columns or (), output_layout, decoding
+    )
 
 
 answers = options.group(
@@ -134,10 +135,9 @@ answers = options.group(
         help="What a detector's columns hold, such as class,score,x1,y1,x2,y2, or only its boxes' "
         "columns, such as cx,cy,w,h. Write _ for a column to ignore.",
     ),
-    click.option(
+    options.choice(
         "--output-layout",
-        type=click.Choice([layout.value for layout in ImageLayout]),
-        default=ImageLayout.AUTO.value,
+        default=ImageLayout.AUTO,
         help="The order of a mask's or an image output's axes, if the model does not show it.",
     ),
     *YOLO_OPTIONS,

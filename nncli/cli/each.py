@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from nncli.cli import options, parallel
 from nncli.cli.output_files import OutputFile
+from nncli.cli.usage import not_with, only_with
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,12 @@ def _each(
     cluster: str | None,
     hang_timeout: float,
 ) -> Each | None:
+    only_with("--each", "--summary", "--true-labels", "--restart", "--pictures")
+    only_with("--each", "--jobs", "--cluster", "--hang-timeout")
+    not_with("--each", "--expect", "--atol", "--rtol", "--dump", "--client", "--feed", "--hop")
     if source is None:
-        _refuse("needs --each", *Each.__annotations__)
         return None
-    _refuse("cannot be used with --each", "expectations", "atol", "rtol", "dump")
     return Each(source, summary, true_labels, restart, pictures, jobs, cluster, hang_timeout)
-
-
-def _refuse(reason: str, *names: str) -> None:
-    context = click.get_current_context()
-    for option in context.command.params:
-        name = option.name or ""
-        if name in names and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"{option.opts[-1]} {reason}")
 
 
 each = options.group(
@@ -62,8 +55,7 @@ each = options.group(
         metavar="FILE",
         type=OutputFile(".csv", ".jsonl"),
         help="With --each: write a row for each file to this .csv or .jsonl file. Default: "
-        "summary.csv in the "
-        "output folder.",
+        "summary.csv in the output folder.",
     ),
     click.option(
         "--true-labels",

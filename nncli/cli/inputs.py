@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
 import click
 
@@ -102,9 +101,9 @@ def plan_for_shapes(
 
 def _inputs(
     input_arguments: Sequence[str],
-    values: str,
-    resize: str,
-    layout: str,
+    values: Values,
+    resize: Resize,
+    layout: ImageLayout,
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
     bgr: bool,
@@ -114,15 +113,8 @@ def _inputs(
         raise click.BadParameter(
             "pixels are divided by it, so it must not be 0", param_hint="'--std'"
         )
-    reading = ReadOptions(
-        Values(values), Resize(resize), ImageLayout(layout), mean or (), std or (), bgr
-    )
+    reading = ReadOptions(values, resize, layout, mean or (), std or (), bgr)
     return Inputs(input_arguments, replace(reading, sample_rate=sample_rate))
-
-
-def _choice(name: str, default: StrEnum, about: str) -> options.Decorator:
-    choices = click.Choice([choice.value for choice in type(default)])
-    return click.option(name, type=choices, default=default.value, help=about)
 
 
 inputs = options.group(
@@ -137,19 +129,21 @@ inputs = options.group(
         help="An input, by name or in order: a tensor file, an image, a sound file, a literal such "
         "as n=5, or - for standard input. Repeatable.",
     ),
-    _choice(
+    options.choice(
         "--values",
-        Values.AUTO,
-        "How to read numbers for a quantized tensor: as its stored integers, or as the real "
-        "values that they stand for. By default integers are stored values, and "
-        "floats are real ones.",
+        default=Values.AUTO,
+        help="How to read numbers for a quantized tensor: as its stored integers, or as the "
+        "real values that they stand for. By default integers are stored values, and floats are "
+        "real ones.",
     ),
-    _choice(
+    options.choice(
         "--resize",
-        Resize.AUTO,
-        "How an image is fitted to an input. Default: letterbox for YOLO, and otherwise stretch.",
+        default=Resize.AUTO,
+        help="How an image is fitted to an input. Default: letterbox for YOLO, or else stretch.",
     ),
-    _choice("--layout", ImageLayout.AUTO, "The order of an image input's axes."),
+    options.choice(
+        "--layout", default=ImageLayout.AUTO, help="The order of an image input's axes."
+    ),
     click.option(
         "--mean",
         type=numbers,

@@ -7,6 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import click
 import nncli
 from nncli import limits
 from nncli.cli.supervision import open_supervised
-from nncli.cli.values import PATH, complete_device, named_shape, non_negative, seconds, size
+from nncli.cli.values import FOLDER, PATH, complete_device, named_shape, non_negative, seconds, size
 from nncli.devices import Preference
 from nncli.devices.discovery import Device, source_of
 from nncli.model import Dims, Model
@@ -50,6 +51,18 @@ def group(name: str, combine: Callable[..., object], *members: Decorator) -> Dec
     return decorate
 
 
+def choice(*names: str, default: Enum, help: str) -> Decorator:
+    """An option that takes a value of an enumeration. The command gets the member."""
+    kind = type(default)
+    return click.option(
+        *names,
+        type=click.Choice([member.value for member in kind]),
+        default=default.value,
+        callback=lambda context, option, value: kind(value),
+        help=help,
+    )
+
+
 @dataclass(frozen=True)
 class Loader:
     input_shapes: Sequence[tuple[str, Dims]]
@@ -76,26 +89,15 @@ class Loader:
         return cached_import(path, load.keywords, load, cache)
 
 
-def _loader(
-    input_shapes: Sequence[tuple[str, Dims]],
-    expose_state: bool,
-    strict: bool,
-    signature: str | None,
-    relaxed: bool,
-    dynamic_range: bool,
-) -> Loader:
-    return Loader(input_shapes, expose_state, strict, signature, relaxed, dynamic_range)
-
-
 def _cache_setting(cache_dir: Path | None, no_cache: bool) -> Path | bool:
     return False if no_cache else cache_dir or True
 
 
 def _compiler(
-    threads: int, preference: str, cache_dir: Path | None, no_cache: bool, max_memory: int
+    threads: int, preference: Preference, cache_dir: Path | None, no_cache: bool, max_memory: int
 ) -> Compiler:
     cache = _cache_setting(cache_dir, no_cache)
-    return Compiler(threads, Preference(preference), cache, max_memory, open_supervised)
+    return Compiler(threads, preference, cache, max_memory, open_supervised)
 
 
 class Tolerances(NamedTuple):
@@ -118,7 +120,7 @@ model = click.argument("path", metavar="MODEL", type=PATH)
 
 loader = group(
     "loader",
-    _loader,
+    Loader,
     click.option(
         "--input-shape",
         "input_shapes",
@@ -185,10 +187,9 @@ threads = click.option(
     show_default=True,
     help="Threads that a device may use for one inference.",
 )
-preference = click.option(
+preference = choice(
     "--preference",
-    type=click.Choice([choice.value for choice in Preference]),
-    default=Preference.FAST_SINGLE_ANSWER.value,
+    default=Preference.FAST_SINGLE_ANSWER,
     help="Give each operation to the fastest device (the default) or, with low-power, to the one "
     "that uses the least power.",
 )
@@ -208,7 +209,7 @@ compiler = group(
     click.option(
         "--cache-dir",
         metavar="DIR",
-        type=click.Path(path_type=Path, file_okay=False),
+        type=FOLDER,
         help="Cache compiled code and imported models here instead of in the user's cache folder.",
     ),
     click.option("--no-cache", is_flag=True, help="Do not read or write the cache."),
@@ -226,8 +227,7 @@ loop_timeout = click.option(
     type=seconds,
     metavar="SECONDS",
     help=f"Fail if a WHILE loop takes longer than this: {limits.DEFAULT_LOOP_SECONDS:g} by "
-    "default, "
-    f"and at most {limits.MAX_LOOP_SECONDS:g}.",
+    f"default, and at most {limits.MAX_LOOP_SECONDS:g}.",
 )
 tolerances = group(
     "tolerances",

@@ -1,4 +1,4 @@
-"""What `compile` and `devices MODEL` share: the plan as JSON, and the gates on it."""
+"""What `compile` and `devices MODEL` share: the report of a plan, and the gates on it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,13 +6,16 @@ from pathlib import Path
 
 import click
 
-from nncli.cli import options
+from nncli.cli import clients, options
+from nncli.cli.advice import advise
 from nncli.cli.command import fail
 from nncli.cli.values import percentage
-from nncli.errors import OpFailed, either
+from nncli.errors import OpFailed, ProblemsFound, either
 from nncli.report.messages import show_error
+from nncli.report.plan import show_advice, show_fix_for_unplaced, show_plan
+from nncli.report.strict_json import print_json
 from nncli.report.wording import share
-from nncli.runtime.summary import PlanSummary, RefusalGroup
+from nncli.runtime.summary import PlanSummary, RefusalGroup, summarize
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,41 @@ gates = options.group(
 )
 
 
-def plan_data(path: Path, summary: PlanSummary) -> dict[str, object]:
+def explain(
+    path: Path,
+    view: clients.ClientView,
+    compiler: options.Compiler,
+    gates: Gates,
+    as_json: bool,
+    compiles: bool,
+) -> None:
+    """Reports a model's plan, and enforces the gates. Unless it `compiles`, it lists operations."""
+    model, delegated = clients.load_for_report(view.loader, path)
+    planner, compiled = compiler.plan(model, view.devices), None
+    if compiles:
+        compiled = compiler.prepare(planner)
+        planner.validation.issue_warnings()
+    summary = summarize(planner, compiled)
+    advice = advise(path, planner, summary, view.loader, delegated)
+    client = "tflite" if delegated else None
+    if as_json:
+        own = {"fallbacks": compiled.fallbacks} if compiled else {"operations": summary.operations}
+        shared = {"client": client, "advice": advice} | clients.delegate_data(delegated)
+        print_json(_plan_data(path, summary) | own | shared)
+    else:
+        troubles = delegated.prediction.troubles() if delegated else []
+        show_plan(path, summary, troubles, by_operation=compiled is None)
+        try:
+            planner.require_complete()
+        except ProblemsFound as error:
+            show_fix_for_unplaced(error.fix)
+        if client or clients.is_about_nnapi(view.devices):
+            clients.note_limits(client, path)
+        show_advice(advice)
+    gates.enforce(summary)
+
+
+def _plan_data(path: Path, summary: PlanSummary) -> dict[str, object]:
     return {
         "model": path,
         "devices": summary.devices,

@@ -11,6 +11,7 @@ from nncli import limits
 # A missing file is found when it is read, so that it gives status 1 and not a usage error.
 PATH = click.Path(path_type=Path, readable=False)
 
+FOLDER = click.Path(path_type=Path, file_okay=False)
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 

@@ -258,7 +258,7 @@ def test_adapt_mentions_the_decoding_and_checks_its_options():
     model = detector(one_cat().T)
     assert "--decode-yolo" in cli(*ADAPT[:3], "--feature-level", 3).stdout
     assert "--decode-yolo" not in cli(*ADAPT).stdout
-    assert "need --decode-yolo" in words(cli(*ADAPT[:3], "--min-score", 0.5, status=2).stderr)
+    assert "needs --decode-yolo" in words(cli(*ADAPT[:3], "--min-score", 0.5, status=2).stderr)
     assert "must be above 0" in words(cli(*ADAPT, "--max-overlap", 0, status=2).stderr)
     again = cli("adapt", "out.nnm", "again.nnm", "--decode-yolo", status=1)
     assert "has 4 outputs" in words(again.stderr)

@@ -21,7 +21,7 @@ IMAGE = SAMPLES / "digit.png"
         (["compile", DIGITS, "-d", f"cpu-jit,{REFERENCE}"], 1, "repeat --device"),
         (["validate", DIGITS, "--feature-level", 29], 2, "API level 29 is feature level 3"),
         (["validate", DIGITS, "--feature-level", 1.2], 2, "not a feature level from 1 to 8"),
-        (["run", DIGITS, "-i", IMAGE, "--atol", 0], 2, "need --expect"),
+        (["run", DIGITS, "-i", IMAGE, "--atol", 0], 2, "--atol needs --expect"),
         (["run", LOOP, "-i", "n=3", "--mean", 127.5], 0, "no input is an image"),
         (["run", DIGITS, "-i", IMAGE, "--top", 1, "--top=2"], 0, "--top takes one value"),
         (["bench", DIGITS, "-d", NPU], 1, "each named device runs alone"),

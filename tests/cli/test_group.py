@@ -85,8 +85,8 @@ def test_shell_completion(typed, offered):
         (["run", DIGITS, "--std", "0"], "must not be 0"),
         (["run", DIGITS, "--input-shape", "1,2"], "a name and a shape"),
         (["run", DIGITS, "--delegate", "x.so"], "needs --device litert-cpu"),
-        (["devices", "--max-partitions", "1"], "need a MODEL"),
-        (["devices", DIGITS, "--ops"], "takes no MODEL"),
+        (["devices", "--max-partitions", "1"], "--max-partitions needs MODEL"),
+        (["devices", DIGITS, "--ops"], "--ops cannot be used with MODEL"),
     ],
 )
 def test_wrong_usage_exits_2(arguments, message):

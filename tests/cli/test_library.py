@@ -24,7 +24,10 @@ def test_a_library_is_written_and_its_sizes_reported(tmp_path):
     [
         (("--isa", "neon"), "--isa needs --target"),
         (("--target", "aarch64-ios"), "--target needs --output"),
-        (("--target", "aarch64-ios", "-o", "out", "-d", "cpu-jit"), "does not go with --target"),
+        (
+            ("--target", "aarch64-ios", "-o", "out", "-d", "cpu-jit"),
+            "--device cannot be used with --target",
+        ),
     ],
 )
 def test_options_that_do_not_go_together(options, message):

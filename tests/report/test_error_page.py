@@ -107,7 +107,7 @@ def test_text_from_a_model_stays_text(tmp_path):
 def test_a_page_needs_the_error_of_each_operation(tmp_path, monkeypatch):
     html = "--html", tmp_path / "errors.html"
     for more in (["--outputs-only"], [DIGITS, "--each", SAMPLES]):
-        assert "does not measure" in words(cli("compare", DIGITS, *more, *html, status=2).stderr)
+        assert "--html cannot be" in words(cli("compare", DIGITS, *more, *html, status=2).stderr)
     monkeypatch.setattr(limits, "DRAWN_OPERATIONS", 5)
     assert "leave out --html" in cli("compare", DIGITS, "-d", REFERENCE, *html, status=1).stderr
     assert not html[1].exists()

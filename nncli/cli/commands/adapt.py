@@ -20,6 +20,7 @@ from nncli.cli.rewriting import (
 )
 from nncli.cli.suggestions import completed
 from nncli.cli.supervision import open_supervised
+from nncli.cli.usage import only_with
 from nncli.cli.values import PATH, finite
 from nncli.report import rewriting as report
 from nncli.report.strict_json import print_json
@@ -27,7 +28,7 @@ from nncli.report.terminal import Terminal
 from nncli.report.wording import counted
 from nncli.rewrite.explaining import Unrewritten
 from nncli.rewrite.rule import Change, Fidelity
-from nncli.rewrite.yolo_options import MIN_SCORE, YoloOptions
+from nncli.rewrite.yolo_options import MIN_SCORE
 from nncli.tensors.labels import LabelFile
 from nncli.workflows.adapting.checking import TrialInputs
 from nncli.workflows.adapting.detectors import Detector
@@ -43,15 +44,10 @@ def _detector(
     max_overlap: float | None,
     max_detections: int | None,
 ) -> Detector | None:
+    only_with("--decode-yolo", "--labels", "--min-score", "--yolo-layout")
+    only_with("--decode-yolo", "--max-overlap", "--max-detections")
     chosen = yolo_options(yolo_layout, min_score, max_overlap, max_detections)
-    if decode_yolo:
-        return Detector(chosen, LabelFile.read(labels) if labels else None)
-    if labels or chosen != YoloOptions():
-        raise click.UsageError(
-            "--labels, --min-score, --yolo-layout, --max-overlap and --max-detections "
-            "need --decode-yolo"
-        )
-    return None
+    return Detector(chosen, LabelFile.read(labels) if labels else None) if decode_yolo else None
 
 
 _decoding = options.group(

@@ -10,6 +10,7 @@ from nncli.cli import options
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.supervision import open_supervised
+from nncli.cli.usage import only_with
 from nncli.cli.values import PATH, complete_device, non_negative, size
 from nncli.convert.formats import stored_bytes
 from nncli.devices import Driver
@@ -144,8 +145,7 @@ def bench_command(
     Here each --device is timed separately, and must run the whole model unless --fallback is
     given. Inputs that you do not give are random.
     """
-    if fallbacks and not devices:
-        raise click.UsageError("--fallback needs --device")
+    only_with("--device", "--fallback")
     rows = len(paths) * len(devices or [None])
     if gates.max_time_ratio is not None and rows < 2:
         raise click.UsageError("--max-time-ratio needs a second model or device")

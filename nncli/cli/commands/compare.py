@@ -20,6 +20,7 @@ from nncli.cli import clients, options, parallel
 from nncli.cli.command import command, fail
 from nncli.cli.inputs import Inputs, inputs, plan_for_shapes
 from nncli.cli.output_files import OutputFile
+from nncli.cli.usage import not_with, only_with
 from nncli.cli.values import PATH, percentage
 from nncli.devices import Driver
 from nncli.devices.discovery import JIT, Device, DeviceSource, source_of
@@ -127,22 +128,14 @@ def compare_command(
     With OTHER, compare two models instead: what changed in structure and size, and the
     signal-to-noise ratio (SQNR) of each tensor that they share.
     """
-    if min_agreement is not None and each is None:
-        raise click.UsageError("--min-agreement needs --each")
-    if html and (outputs_only or each is not None):
-        option = "--outputs-only" if outputs_only else "--each"
-        raise click.UsageError(
-            f"--html plots each operation's error, which {option} does not measure"
-        )
+    only_with("OTHER", "--each", "--raw-other")
+    only_with("--each", "--min-agreement")
+    not_with("--each", "--html", "--atol", "--rtol")
+    not_with("--outputs-only", "--html")
+    not_with("--against", "OTHER", "--device")
     if other is not None:
         from nncli.cli.two_models import TwoModels
 
-        if against:
-            raise click.UsageError("give either --against or OTHER, but not both")
-        if each is not None and tolerances != (None, None):
-            raise click.UsageError(
-                "--atol and --rtol do not work with --each; use --min-sqnr or --min-agreement"
-            )
         models = loader.load(path), loader.load(other)
         if html:
             require_drawable(models[1], _WITHOUT_A_PAGE)
@@ -155,10 +148,6 @@ def compare_command(
         else:
             pair.over_data_set(each, min_sqnr, min_agreement)
         return
-    if each is not None or raw_other:
-        raise click.UsageError("--each and --raw-other need a second model")
-    if against and devices:
-        raise click.UsageError("give either --against or --device, but not both")
     is_about_nnapi = client or clients.is_about_nnapi(devices)
     opener = _checking_opener(hang_timeout)
     compiler = replace(compiler, opener=opener, targets_first=True)

@@ -7,16 +7,15 @@ import click
 
 from nncli import limits
 from nncli.cli import clients, options, plans
-from nncli.cli.advice import advise, instead_of_library
+from nncli.cli.advice import instead_of_library
 from nncli.cli.command import command
-from nncli.cli.values import PATH, named_shape
+from nncli.cli.usage import not_with, only_with
+from nncli.cli.values import FOLDER, PATH, named_shape
 from nncli.compiler.standalone.platforms import ALL_ISAS, ANDROID_ARCHIVE, PLATFORMS
 from nncli.compiler.targets import ISAS
 from nncli.errors import ProblemsFound, needs_extra
 from nncli.model import Dims, Model
-from nncli.report.plan import show_advice, show_plan
 from nncli.report.strict_json import print_json
-from nncli.runtime.summary import summarize
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,12 @@ class LibraryOptions:
     max_shape: Sequence[tuple[str, Dims]]
 
     def __post_init__(self) -> None:
-        given = [name for name, value in vars(self).items() if value not in (None, ())]
-        if given and self.target is None:
-            raise click.UsageError(f"--{given[0].replace('_', '-')} needs --target")
-        if given and self.output is None:
-            raise click.UsageError("--target needs --output DIR")
-        for name in {"package", "labels"}.intersection(given):
-            if self.target != ANDROID_ARCHIVE:
-                raise click.UsageError(f"--{name} needs --target {ANDROID_ARCHIVE}")
+        only_with("--target", "--isa", "--name", "--output", "--max-iterations", "--max-shape")
+        only_with("--output", "--target")
+        not_with("--target", "--device", "--client")
+        if self.target != ANDROID_ARCHIVE and (self.package, self.labels) != (None, None):
+            option = "--labels" if self.labels else "--package"
+            raise click.UsageError(f"{option} needs --target {ANDROID_ARCHIVE}")
         if self.target == ANDROID_ARCHIVE and self.isa not in (None, ALL_ISAS):
             raise click.UsageError(f"--isa does not go with {ANDROID_ARCHIVE}, which has them all")
 
@@ -80,7 +77,7 @@ library_options = options.group(
         "-o",
         "--output",
         metavar="DIR",
-        type=click.Path(path_type=Path, file_okay=False),
+        type=FOLDER,
         help="The folder for the library's files.",
     ),
     click.option(
@@ -156,9 +153,6 @@ def compile_command(
 
         passes, compiler = printing_passes(), replace(compiler, cache=False)
     if library.target:
-        if devices or client:
-            option = "--device" if devices else "--client"
-            raise click.UsageError(f"{option} does not go with --target: a library uses the CPU")
         model = loader.load(path)
         try:
             with passes:
@@ -168,22 +162,9 @@ def compile_command(
                 error.fix = error.fix or instead_of_library(path, model)
             raise
         return
-    loader, devices = clients.as_client(client, loader, devices, compiler)
-    model, delegated = clients.load_for_report(loader, path)
+    view = clients.as_client(client, loader, devices, compiler)
     with passes:
-        compiled = compiler.compile(model, devices)
-    compiled.planner.validation.issue_warnings()
-    summary = summarize(compiled.planner, compiled)
-    advice = advise(path, compiled.planner, summary, loader, delegated)
-    if as_json:
-        more = {"fallbacks": compiled.fallbacks, "client": client, "advice": advice}
-        print_json(plans.plan_data(path, summary) | more | clients.delegate_data(delegated))
-    else:
-        show_plan(path, summary, delegated.prediction.troubles() if delegated else [])
-        if client or clients.is_about_nnapi(devices):
-            clients.note_limits(client, path)
-        show_advice(advice)
-    gates.enforce(summary)
+        plans.explain(path, view, compiler, gates, as_json, compiles=True)
 
 
 def _write_library(

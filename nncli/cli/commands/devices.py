@@ -6,24 +6,24 @@ from typing import Any
 import click
 
 from nncli.cli import clients, options, plans
-from nncli.cli.advice import advise
 from nncli.cli.command import command
 from nncli.cli.output_files import OutputFile
 from nncli.cli.supervision import open_supervised
+from nncli.cli.usage import not_with, only_with
 from nncli.cli.values import PATH
 from nncli.devices import Driver, Preference
 from nncli.devices.address import Address
 from nncli.devices.discovery import LEVEL_PROFILES, Unavailable, inventory, real_inventory
-from nncli.errors import ProblemsFound, warn
+from nncli.errors import warn
 from nncli.ops import standard_operations
 from nncli.report.devices import show_devices
-from nncli.report.plan import show_advice, show_fix_for_unplaced, show_levels, show_plan
+from nncli.report.plan import show_levels
 from nncli.report.progress import progress
 from nncli.report.strict_json import error_data, print_json
 from nncli.report.wording import index_ranges
 from nncli.rewrite.resizing import at_default_size
 from nncli.runtime import Compiler
-from nncli.runtime.summary import summarize, summarize_level
+from nncli.runtime.summary import summarize_level
 
 
 @command(
@@ -77,7 +77,7 @@ def devices_command(
     by_level: bool,
     profile: Path | None,
     gates: plans.Gates,
-    preference: str,
+    preference: Preference,
     loader: options.Loader,
     as_json: bool,
 ) -> None:
@@ -85,67 +85,32 @@ def devices_command(
 
     Nothing is compiled.
     """
+    only_with("MODEL", "--client", "--levels", "--max-partitions", "--max-fallback")
+    not_with("MODEL", "--ops", "--record")
+    not_with("--levels", "--device", "--max-partitions", "--max-fallback")
+    not_with("--record", "--ops")
     real = Address.of_library(library or "", on_phone) if on_phone or library else None
     if real and (path or devices):
         raise click.UsageError(
             "--adb and --nnapi only list devices; name one of them with --device"
         )
     if profile is not None:
-        if path or with_ops or by_level or client or gates.is_set or not devices or devices[1:]:
-            raise click.UsageError("--record takes exactly one --device, and nothing else")
+        if not devices or devices[1:]:
+            raise click.UsageError("--record takes exactly one --device")
         _record(open_supervised(devices[0]), profile, as_json)
     elif path is not None:
-        if with_ops:
-            raise click.UsageError("--ops takes no MODEL")
-        compiler = Compiler(preference=Preference(preference), opener=open_supervised)
-        if by_level and (devices or gates.is_set):
-            raise click.UsageError(
-                "--levels cannot be used with --device, --max-partitions or --max-fallback"
-            )
+        compiler = Compiler(preference=preference, opener=open_supervised)
         if by_level:
             _list_levels(path, client, loader, compiler, as_json)
         else:
-            loader, devices = clients.as_client(client, loader, devices, compiler)
-            _explain(path, devices, compiler, client, loader, gates, as_json)
-    elif client or by_level:
-        raise click.UsageError("--client and --levels need a MODEL")
-    elif gates.is_set:
-        raise click.UsageError("--max-partitions and --max-fallback need a MODEL")
+            view = clients.as_client(client, loader, devices, compiler)
+            plans.explain(path, view, compiler, gates, as_json, compiles=False)
     else:
         found = real_inventory(real) if real else inventory(devices)
         if with_ops:
             _list_operations(found, devices is None, as_json)
         else:
             _list(found, as_json)
-
-
-def _explain(
-    path: Path,
-    devices: options.Devices,
-    compiler: Compiler,
-    client: str | None,
-    loader: options.Loader,
-    gates: plans.Gates,
-    as_json: bool,
-) -> None:
-    model, delegated = clients.load_for_report(loader, path)
-    planner = compiler.plan(model, devices)
-    summary = summarize(planner)
-    advice = advise(path, planner, summary, loader, delegated)
-    if as_json:
-        more = {"operations": summary.operations, "client": client, "advice": advice}
-        print_json(plans.plan_data(path, summary) | more | clients.delegate_data(delegated))
-    else:
-        troubles = delegated.prediction.troubles() if delegated else []
-        show_plan(path, summary, troubles, by_operation=True)
-        try:
-            planner.require_complete()
-        except ProblemsFound as error:
-            show_fix_for_unplaced(error.fix)
-        if client or clients.is_about_nnapi(devices):
-            clients.note_limits(client, path)
-        show_advice(advice)
-    gates.enforce(summary)
 
 
 def _list_levels(

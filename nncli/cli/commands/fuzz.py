@@ -7,6 +7,7 @@ from nncli.checking.case import Status
 from nncli.checking.fuzzing.campaign import CampaignSettings, Tally, open_campaign
 from nncli.cli import options, parallel
 from nncli.cli.command import command, fail, fail_unchecked
+from nncli.cli.values import FOLDER
 from nncli.devices.discovery import source_of
 from nncli.report.fuzzing import show_finding, show_summary
 from nncli.report.progress import progress
@@ -38,7 +39,7 @@ from nncli.report.strict_json import print_json
     "--findings",
     "folder",
     metavar="DIR",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=FOLDER,
     default="fuzz-findings",
     show_default=True,
     help="The folder in which to save each minimized failure, as a .nnm with its inputs and as a "

@@ -37,7 +37,7 @@ def inspect_command(
     each_operation: bool,
     html: Path | None,
     devices: options.Devices,
-    preference: str,
+    preference: Preference,
     loader: options.Loader,
     as_json: bool,
 ) -> None:
@@ -51,7 +51,7 @@ def inspect_command(
         from nncli.report.page import require_drawable, write_page
 
         require_drawable(validation.model, "list them with --operations or --json")
-        compiler = options.Compiler(preference=Preference(preference), opener=open_supervised)
+        compiler = options.Compiler(preference=preference, opener=open_supervised)
         planner = compiler.plan(validation.model, devices) if validation.valid else None
         write_page(html, path.name, validation, planner)
     if as_json:

@@ -52,11 +52,10 @@ from nncli.workflows.quantizing.runs import Named
     metavar="DIR_OR_GLOB",
     help="Check the result on these inputs, and do not set a quarter of --calibrate's aside.",
 )
-@click.option(
+@options.choice(
     "--type",
     "mode",
-    type=click.Choice([mode.value for mode in Mode]),
-    default=Mode.INT8.value,
+    default=Mode.INT8,
     help="int8 (the default) needs Android 11, or Android 10 through TFLite's NNAPI delegate. "
     "uint8 loses more, but every Android has it. weights-int8 and float16 shrink only the weights, "
     "and dynamic-int8 is TFLite's dynamic range; these three need no calibration.",
@@ -89,11 +88,10 @@ from nncli.workflows.quantizing.runs import Named
     help="Report the result's partitions on this device or profile. Repeatable.",
 )
 @feature_level
-@click.option(
+@options.choice(
     "--range",
     "method",
-    type=click.Choice([method.value for method in Method]),
-    default=Method.MIN_MAX.value,
+    default=Method.MIN_MAX,
     help="How each tensor's range is chosen: min-max (the default) covers every value seen, and "
     "percentile clips outliers.",
 )
@@ -112,13 +110,13 @@ def quantize_command(
     target: Path,
     calibrate: str | None,
     evaluate: str | None,
-    mode: str,
+    mode: Mode,
     min_sqnr: float | None,
     min_agreement: float | None,
     all_integers: bool,
     devices: Sequence[str],
     feature_level: int | None,
-    method: str,
+    method: Method,
     keep_float: Sequence[str],
     float_io: bool,
     inputs: Inputs,
@@ -133,10 +131,10 @@ def quantize_command(
     times smaller. Give the same --mean and --std as to `nncli run`; TARGET records them.
     """
     recipe = Recipe(
-        Mode(mode),
+        mode,
         Gates.of_options(min_sqnr, min_agreement),
         feature_level or max(FeatureLevel),
-        Method(method),
+        method,
         keep_float,
         float_io,
         all_integers,

@@ -14,6 +14,8 @@ from nncli.cli.command import command, fail
 from nncli.cli.each import Each, each
 from nncli.cli.inputs import Inputs, inputs
 from nncli.cli.output_files import OutputFile
+from nncli.cli.usage import only_with
+from nncli.cli.values import FOLDER
 from nncli.cli.windows import Windowing, windowing
 from nncli.files import write_atomically
 from nncli.report.answers import answer_data
@@ -58,7 +60,7 @@ if TYPE_CHECKING:
 @click.option(
     "--dump",
     metavar="DIR",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=FOLDER,
     help="Write every input, intermediate and output tensor to this folder, with a manifest.",
 )
 @click.option(
@@ -103,14 +105,8 @@ def run_command(
     as_json: bool,
 ) -> None:
     """Run MODEL, and show, save or check its outputs."""
-    if dump_format and not dump:
-        raise click.UsageError("--dump-format needs --dump")
-    if tolerances != (None, None) and not expectations:
-        raise click.UsageError("--atol and --rtol need --expect")
-    if each is not None and client:
-        raise click.UsageError("--client does not work with --each")
-    if each is not None and (windowing.feed or windowing.hop):
-        raise click.UsageError("--feed and --hop do not work with --each")
+    only_with("--dump", "--dump-format")
+    only_with("--expect", "--atol", "--rtol")
     loader, devices = clients.as_client(client, loader, devices, compiler)
     if each is not None:
         from nncli.cli.datasets import run_each

@@ -15,7 +15,7 @@ from nncli.checking.specs.running import (
 from nncli.cli import options, parallel
 from nncli.cli.command import command, fail, fail_unchecked
 from nncli.cli.output_files import OutputFile
-from nncli.cli.values import PATH
+from nncli.cli.values import FOLDER, PATH
 from nncli.devices.discovery import source_of
 from nncli.devices.reference import REFERENCE
 from nncli.errors import BadData
@@ -48,7 +48,7 @@ from nncli.report.strict_json import print_json
 @click.option(
     "--export",
     metavar="DIR",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=FOLDER,
     help="Also write each case as a .nnm model with its inputs and expected outputs.",
 )
 @options.threads

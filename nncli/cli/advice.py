@@ -31,11 +31,10 @@ def advise(
 ) -> Advice | None:
     """Suggests a command, if a rewrite makes the named devices refuse fewer operations."""
     selection, model = planner.selection, planner.model
-    operations = sum(len(graph.operations) for graph in model.graphs)
     is_refused = any(cause.device in selection.targets for cause in summary.causes)
     is_troubled = delegated and delegated.prediction.troubles()
     is_needed = is_troubled or (is_refused and not selection.automatic)
-    if not is_needed or operations > limits.ADVISED_OPERATIONS:
+    if not is_needed or model.operation_count > limits.ADVISED_OPERATIONS:
         return None
     from nncli.rewrite.rule import Fidelity
     from nncli.workflows.adapting.support import adapt_for, device_support, needed_quantization

@@ -89,7 +89,7 @@ def plan_for_shapes(
     operands = planner.model.inputs.values()
     shapes = [None if array is None else array.shape for array in arrays]
     is_resized = any(map(needs_resizing, operands, shapes))
-    if not is_resized and all(operand.dims is not None for operand in operands):
+    if not (is_resized or planner.model.main.has_open_inputs):
         return planner
     try:
         return compiler.plan(resized_alike(model, shapes), devices)

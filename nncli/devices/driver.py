@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, Flag, auto
+from enum import Enum, Flag, StrEnum, auto
 from pathlib import Path
 from traceback import walk_tb
 from typing import NamedTuple, Protocol, cast
@@ -22,7 +22,7 @@ class DeviceType(Enum):
     ACCELERATOR = "accelerator"
 
 
-class Preference(Enum):
+class Preference(StrEnum):
     FAST_SINGLE_ANSWER = "fast-single-answer"
     SUSTAINED_SPEED = "sustained-speed"
     LOW_POWER = "low-power"

@@ -352,6 +352,10 @@ class Graph:
         """Maps each name and alias of an output to its name in `output_names`."""
         return _aliases(self.select(self.outputs), self.output_names)
 
+    @property
+    def has_open_inputs(self) -> bool:
+        return any(operand.dims is None for operand in self.select(self.inputs))
+
     @cached_property
     def children(self) -> tuple[Graph, ...]:
         """The graphs that this one's operands refer to, each once."""
@@ -433,6 +437,10 @@ class Model:
     @property
     def outputs(self) -> dict[str, Operand]:
         return dict(zip(self.main.output_names, self.main.select(self.main.outputs), strict=True))
+
+    @property
+    def operation_count(self) -> int:
+        return sum(len(graph.operations) for graph in self.graphs)
 
     @cached_property
     def numbers(self) -> Mapping[Graph, int]:

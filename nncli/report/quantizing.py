@@ -9,7 +9,7 @@ from nncli.model import short_type
 from nncli.report.messages import show_problems
 from nncli.report.rewriting import decibels, show_edges, show_written
 from nncli.report.terminal import CAUTION, FAINT, NAME, Terminal
-from nncli.report.wording import byte_size, counted
+from nncli.report.wording import byte_size, counted, share
 from nncli.workflows.quantizing import Quantized
 
 MOST_LAYERS = 5
@@ -25,8 +25,8 @@ def show_quantized(result: Quantized, is_evaluated: bool) -> None:
     else:
         terminal.line_of(f"Shrank the weights of {operations}.")
     if files or result.integer_share:
-        share = min(result.integer_share, 0.999) if result.integer_share < 1 else 1
-        terminal.line_of(f"{share:.1%} of the multiply-accumulates are in integers.")
+        in_integers = share(result.integer_share, 1)
+        terminal.line_of(f"{in_integers} of the multiply-accumulates are in integers.")
     if partitions := result.partitions:
         more = partitions.total - partitions.before_search
         cost = f"; the layers that the target needs in float add {more:,}" if more > 0 else ""
@@ -73,10 +73,8 @@ def _show_differences(terminal: Terminal, result: Quantized, is_evaluated: bool)
         note = "So few files flatter the result. Give more, or check it with --evaluate DIR."
         terminal.line_of((note, CAUTION), indent=2)
     if result.top1_agreement is not None:
-        agreeing, runs = (
-            round(result.top1_agreement * result.samples),
-            counted(result.samples, "run"),
-        )
+        agreeing = round(result.top1_agreement * result.samples)
+        runs = counted(result.samples, "run")
         sentence = f"The top class agrees with the float model's in {agreeing:,} of {runs}."
         terminal.line_of(sentence, indent=2)
 
@@ -88,9 +86,8 @@ def _pattern(name: str) -> str:
 
 
 def show_quantized_file(target: Path, validation: Validation, before: int, after: int) -> None:
-    operations = sum(len(graph.operations) for graph in validation.model.graphs)
     size = f"{after / before:.0%} of the source's {byte_size(before)}"
-    show_written(target, operations, validation.feature_level, size)
+    show_written(target, validation.model.operation_count, validation.feature_level, size)
     if validation.problems:
         terminal = Terminal()
         terminal.heading("Above the feature level")

@@ -17,7 +17,7 @@ def show_validation(path: Path, validation: Validation) -> None:
     if level is None:
         terminal.line_of(name, ": ", ("invalid", BAD), f", {problems} (BAD_DATA)")
     elif foreign := validation.not_nnapi:
-        operations = sum(len(graph.operations) for graph in validation.model.graphs)
+        operations = validation.model.operation_count
         amount = f"{len(foreign):,} of {counted(operations, 'operation')}"
         verdict = f"{amount} {'is' if len(foreign) == 1 else 'are'} not NNAPI"
         style = BAD if validation.problems else CAUTION

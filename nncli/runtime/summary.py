@@ -210,7 +210,7 @@ def _ranked(planner: Planner, causes: list[RefusalGroup]) -> list[RefusalGroup]:
         plans = planner.plan_if_accepted(cause.device, accepted).family()
         return replace(cause, partitions_if_fixed=sum(len(plan.steps) for plan in plans))
 
-    affordable = max(2, REPLANNED_OPERATIONS // sum(len(graph.operations) for graph in graphs))
+    affordable = max(2, REPLANNED_OPERATIONS // planner.model.operation_count)
     commonest = sorted(causes, key=lambda cause: -len(cause.operations))
     ranked = sorted(map(tried, commonest[:affordable]), key=lambda c: c.partitions_if_fixed or 0)
     return ranked + commonest[affordable:]

@@ -57,7 +57,7 @@ def convert_command(source: Path, target: Path, loader: options.Loader, as_json:
                 "target": target,
                 "bytes": target.stat().st_size,
                 "feature_level": validation.feature_level,
-                "operations": sum(len(graph.operations) for graph in model.graphs),
+                "operations": model.operation_count,
                 "extension_operations": foreign,
             }
         )

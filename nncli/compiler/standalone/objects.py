@@ -117,7 +117,7 @@ def _compilable(model: Model, max_shapes: Mapping[str, Dims]) -> Bounded:
     validation.require_valid()
     taken, problems = bounded(validation.model, max_shapes), list[Problem]()
     main = taken.model.main
-    is_open = any(operand.dims is None for operand in main.select(main.inputs))
+    is_open = main.has_open_inputs
     for index, why in enumerate(refusals(main, taken.shapes)):
         if why:
             fix = FIX_SHAPES if is_open and why.cause == KNOWN_LATE else why.fix

@@ -39,8 +39,7 @@ def model_bytes(graph: Graph) -> bytes:
 
 def may_fit_other_sizes(graph: Graph, error: OpFailed) -> bool:
     """A carried operator may refuse the default sizes, as nothing is known of its rules."""
-    is_open = any(operand.dims is None for operand in graph.select(graph.inputs))
-    return is_open and "failed to prepare" in error.message
+    return graph.has_open_inputs and "failed to prepare" in error.message
 
 
 def answers(

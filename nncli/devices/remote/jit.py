@@ -56,7 +56,7 @@ class RemoteJitDriver(RemoteDriver):
         return compiler_refusals(graph)
 
     def load(self, graph: Graph, options: Options) -> Loaded:
-        if any(operand.dims is None for operand in graph.select(graph.inputs)):
+        if graph.has_open_inputs:
             return _ByShape(self, graph, options)
         return _Instance(self.runners.current(), self._compiled(graph, options), graph, options)
 

@@ -32,9 +32,8 @@ DEVICE_COLOURS = 6  # the style has .device0 and up
 
 
 def require_drawable(model: Model, fix: str) -> None:
-    operations = sum(len(graph.operations) for graph in model.graphs)
     edges = sum(len(graph.inputs + graph.outputs) for graph in model.graphs)
-    for count, what in ((operations, "operations"), (edges, "inputs and outputs")):
+    for count, what in ((model.operation_count, "operations"), (edges, "inputs and outputs")):
         if count > limits.DRAWN_OPERATIONS:
             raise BadData(
                 f"the model has {count:,} {what}; a page holds {limits.DRAWN_OPERATIONS:,}",
@@ -95,13 +94,12 @@ def _colours(devices: Iterable[str]) -> dict[str, str]:
 
 
 def _subtitle(validation: Validation, planner: Planner | None) -> str:
-    operations = counted(sum(len(g.operations) for g in validation.model.graphs), "operation")
+    operations = counted(validation.model.operation_count, "operation")
     if planner is None or validation.feature_level is None:
         return f"{operations}; not valid NNAPI"
     partitions = counted(sum(len(plan.steps) for plan in planner.plan().family()), "partition")
     subtitle = f"{operations} in {partitions}, {level_name(validation.feature_level)}"
-    main = validation.model.main
-    if any(operand.dims is None for operand in main.select(main.inputs)):
+    if validation.model.main.has_open_inputs:
         subtitle += "; an input's shape is unknown, so --input-shape may change the plan"
     return subtitle
 

@@ -12,7 +12,7 @@ from nncli.container.state import streaming
 from nncli.devices import Interpreter, Options, Preference
 from nncli.devices.driver import Capability
 from nncli.devices.reference import REFERENCE
-from nncli.errors import BadData, NnapiError, either, warn
+from nncli.errors import BadData, NnapiError, one_of, warn
 from nncli.files import PathLike
 from nncli.graph import Extractor
 from nncli.graph.schedule import CLOCK, Task, chain
@@ -50,11 +50,7 @@ def compile(
     require_model(model)
     if threads < 1:
         raise BadData(f"threads is {threads}, but must be at least 1")
-    try:
-        preference = Preference(preference)
-    except ValueError:
-        known = either(choice.value for choice in Preference)
-        raise BadData(f"preference is {preference!r}, but must be {known}") from None
+    preference = one_of(Preference, "preference", preference)
     return Compiler(threads, preference, cache, max_memory).compile(model, devices)
 
 
@@ -77,10 +73,8 @@ class Compiler:
         relaxed, store = planner.model.relaxed, open_cache(self.cache)
         named = not planner.selection.automatic
         options = Options(self.threads, self.preference, relaxed, self.max_memory, store, named)
-        is_open = any(operand.dims is None for operand in planner.model.inputs.values())
-        gains = (
-            is_open and planner.selection.having(Capability.SPECIALIZING) and not self.targets_first
-        )
+        specializes = planner.selection.having(Capability.SPECIALIZING) and not self.targets_first
+        gains = specializes and planner.model.main.has_open_inputs
         varies = gains or is_dynamic(planner.given.main)
         devices = planner.selection.drivers if named else None
         compile_for = partial(self._variant, planner.given, devices, options) if varies else None
@@ -129,7 +123,7 @@ class CompiledModel:
         self._specializer = compile_for and Specializer(
             tuple(x.open_shape for x in inputs), compile_for
         )
-        self._is_sized = all(operand.dims is not None for operand in inputs)
+        self._is_sized = not planner.given.main.has_open_inputs
         if compile_for is None or self._is_sized:
             self._run = self.prepare_plan()
         self._bind = InputBinder(main, self.catalog, resizes=bool(compile_for)).bind

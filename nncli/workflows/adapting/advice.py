@@ -75,7 +75,7 @@ def fix_for(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool)
 def _needs_sizes(model: Model, adaptation: Adaptation, goal: Goal, approximate: bool) -> bool:
     """Whether fewer operations would be left if the inputs had no open extents."""
     inputs = model.inputs.values()
-    if all(x.dims is not None for x in inputs):
+    if not model.main.has_open_inputs:
         return False
     has_shape = any(operation.type == extra.SHAPE for operation in adaptation.model.main.operations)
     if has_shape and goal.level:

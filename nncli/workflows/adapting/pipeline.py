@@ -194,7 +194,7 @@ def carry_out(
         runs=comparison.runs if comparison else 0,
         outputs=comparison.outputs if comparison else [],
         feature_level=validate(written).feature_level,
-        operations=sum(len(graph.operations) for graph in written.graphs),
+        operations=written.operation_count,
         head=head,
     )
     if head and adaptation.changes and inputs.is_random:

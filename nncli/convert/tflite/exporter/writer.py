@@ -82,8 +82,7 @@ def _translation(model: Model) -> Translation:
         if not has_tensor_type(o)
     ]
     if problems:
-        is_unshaped = any(operand.dims is None for operand in model.inputs.values())
-        may_help = is_unshaped and translation.needs_sizes
+        may_help = model.main.has_open_inputs and translation.needs_sizes
         fix = "give the inputs' unknown extents with --input-shape" if may_help else ""
         raise ProblemsFound("these operations cannot be written as TFLite", fix, problems)
     return translation

@@ -4,6 +4,9 @@ import pytest
 import nncli
 from nncli.convert.tflite.exporter.lowerings import EXPORTS
 from nncli.convert.tflite.format import assembly
+from nncli.convert.tflite.format.ordering import stated_dependencies
+from nncli.convert.tflite.format.parsing import parse
+from nncli.convert.tflite.format.schema import operator_name
 from nncli.errors import ProblemsFound
 from nncli.graph import Builder
 from nncli.model import ExtensionCode, OperandType, tensor
@@ -123,6 +126,18 @@ def test_the_floor_of_a_whole_mean_is_that_number(tmp_path, type, named):
     content = written(b.model(b.add("FLOOR", b.add(type, x, **named))), tmp_path)
     (y,) = litert_outputs(content, [np.ones((1, 41, 1, 2), np.float32)], USUAL_KERNELS)
     assert (y == 1).all()
+
+
+def test_operators_on_a_state_stay_in_order_after_a_change_of_sign(tmp_path):
+    b, signed = Builder(), tensor(OperandType.TENSOR_QUANT8_ASYMM_SIGNED, scale=0.1)
+    x = b.input("x", OperandType.TENSOR_QUANT8_ASYMM, [1, 2], 0.1, 128)
+    x = b.add("DEQUANTIZE", b.add("QUANTIZE", b.add("DEQUANTIZE", x), output=signed))
+    arguments = x, floats(3, 2), floats(3, 3), floats(3), b.input("state", F32, [1, 3])
+    model = b.model(*b.add_many("RNN", *arguments, activation="TANH", outputs=2))
+    file = parse(written(model, tmp_path))
+    names = [operator_name(file.operatorCodes[o.opcodeIndex]) for o in file.subgraphs[0].operators]
+    assert names == ["QUANTIZE", "DEQUANTIZE", "CAST", "RNN", "CAST"]
+    assert stated_dependencies(file) == [[(2, 3), (3, 4)]]
 
 
 def test_the_last_tensor_with_a_name_keeps_it(tmp_path):

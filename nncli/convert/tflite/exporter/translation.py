@@ -8,6 +8,7 @@ from nncli.convert.tflite.exporter.emitter import Emitter
 from nncli.convert.tflite.exporter.hybrids import StoredWeights, hybrids_in, idle_dequantizations
 from nncli.convert.tflite.exporter.lowerings import EXPORTS
 from nncli.convert.tflite.exporter.originals import matches_in, replaced_operations, write_original
+from nncli.convert.tflite.exporter.requantizing import join_sign_changes
 from nncli.convert.tflite.exporter.subgraph import SubgraphBuilder
 from nncli.convert.tflite.format import ordering
 from nncli.convert.tflite.format.assembly import Assembly, Copier
@@ -52,6 +53,7 @@ class Translation:
         inputs = map(generated.TensorMapT, self.main.input_names, model.subgraphs[0].inputs)
         outputs = map(generated.TensorMapT, self.main.output_names, model.subgraphs[0].outputs)
         model.signatureDefs = [generated.SignatureDefT(list(inputs), list(outputs), SIGNATURE)]
+        # These go by the operators' numbers, so none may be added or removed from here on.
         if dependencies := ordering.control_dependencies(model.subgraphs):
             self.assembly.add_metadata(CONTROL_DEPENDENCIES, dependencies)
 
@@ -93,6 +95,7 @@ class Translation:
         builder.subgraph.outputs = edges(graph.outputs) + inputs[len(inputs) - unchanged :]
         if not self.keeps_originals:
             protect_shared_tensors(self.assembly, builder.subgraph)
+            join_sign_changes(self.assembly.model, builder.subgraph)
         return builder.number
 
     def _operation(

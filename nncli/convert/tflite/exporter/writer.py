@@ -5,7 +5,6 @@ from typing import BinaryIO
 from nncli.convert.tflite.exporter import versions
 from nncli.convert.tflite.exporter.differences import export_warnings, weight_only_warnings
 from nncli.convert.tflite.exporter.marks import marks_of
-from nncli.convert.tflite.exporter.requantizing import join_sign_changes
 from nncli.convert.tflite.exporter.translation import SIGNATURE, Translation, has_tensor_type
 from nncli.convert.tflite.format import metadata
 from nncli.convert.tflite.format.assembly import Assembly
@@ -45,7 +44,6 @@ def write(model: Model, file: BinaryIO) -> None:
     assembly.model.description = source.description or "nncli"
     _name_edges(assembly.model, model)
     _make_names_unique(assembly.model)
-    join_sign_changes(assembly.model)
     versions.set_versions(assembly, marks_of(model))
     _add_metadata(assembly, model)
     assembly.write(file)

@@ -61,6 +61,20 @@ def operator_name(operator_code: Table) -> str:
     return BUILTIN_NAMES.get(code, f"builtin {code}")
 
 
+def scales_of(tensor: Table) -> list[float]:
+    return listed(tensor.quantization and tensor.quantization.scale)
+
+
+def is_blockwise(tensor: Table) -> bool:
+    details = tensor.quantization and tensor.quantization.details
+    return isinstance(details, generated.BlockwiseQuantizationT)
+
+
+def read_counts(subgraph: Table) -> Counter[int]:
+    """How often each tensor is an operator's input, or the subgraph's output."""
+    return Counter([*subgraph.outputs, *(i for each in subgraph.operators for i in each.inputs)])
+
+
 def type_name(code: int) -> str:
     return TYPE_NAMES.get(code, f"type {code}").lower()
 

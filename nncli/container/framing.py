@@ -63,13 +63,10 @@ def _checksum(content: Iterable[bytes | memoryview]) -> bytes:
     return checksum.digest()
 
 
-def pieces(model: Model, every_original: bool = False) -> Iterator[bytes | memoryview]:
+def pieces(model: Model, every_original: bool = False) -> list[bytes | memoryview]:
     """The file's bytes, without a copy of any large constant."""
-    checksum = hashlib.sha256()
-    for piece in _unsealed(model, every_original=every_original):
-        checksum.update(piece)
-        yield piece
-    yield _CHECKSUM_HEADER + checksum.digest()
+    content = list(_unsealed(model, every_original=every_original))
+    return [*content, _CHECKSUM_HEADER + _checksum(content)]
 
 
 def write(model: Model, file: BinaryIO) -> None:

@@ -1,12 +1,12 @@
 """The table of model formats.
 
-Each is a module with `read(path, options)` and, if it can be written, `write(model, file)`.
+Each is a module with `read(content, options)` and, if it can be written, `write(model, file)`.
 """
 
 import mmap
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -28,27 +28,26 @@ from nncli.errors import (
     suggest,
     warn,
 )
-from nncli.files import PathLike, file_identity, reading, write_atomically
+from nncli.files import PathLike, file_identity, map_file, read_file, reading, write_atomically
 from nncli.model import ExtensionCode, Model
 from nncli.rewrite.resizing import at_default_size
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["FORMATS", "ImportOptions", "extension_operations", "load", "save", "stored_bytes"]
-
 
 class Format(NamedTuple):
     reader: str
     writer: str | None
     extra: str = "all"
+    opens: Callable[[Path], memoryview | Path] = read_file  # gives what the reader takes
 
 
 FORMATS = {
     ".nnm": Format("nnm", "nnm"),
-    ".json": Format("json_form", "json_form"),
+    ".json": Format("json_form", "json_form", opens=map_file),
     ".tflite": Format("tflite.importer.reader", "tflite.exporter.writer", "litert"),
-    ".onnx": Format("onnx.reader", None, "onnx"),
+    ".onnx": Format("onnx.reader", None, "onnx", opens=Path),  # its data may be in other files
 }
 
 
@@ -83,14 +82,22 @@ def load(
 
     With `strict`, one that has extension operations is refused.
     """
-    shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     options = ImportOptions(
-        shapes, expose_state, signature, one_size, relaxed, strict, dynamic_range
+        input_shapes={name: tuple(shape) for name, shape in (input_shapes or {}).items()},
+        expose_state=expose_state,
+        signature=signature,
+        one_size=one_size,
+        relaxed=relaxed,
+        strict=strict,
+        dynamic_range=dynamic_range,
     )
     if isinstance(path, str | os.PathLike):
         with reading(path):
-            return with_options(_module(path, "reader").read(Path(path), options), options)
-    return with_options(memory.decode_model(memory.content_of(path), options), options)
+            reader = _module(ending := _ending(path), "reader")
+            return with_options(reader.read(FORMATS[ending].opens(Path(path)), options), options)
+    content = memory.content_of(path)
+    reader = _module(memory.ending_of(content), "reader")
+    return with_options(reader.read(content, options), options)
 
 
 def with_options(model: Model, options: ImportOptions) -> Model:
@@ -118,8 +125,8 @@ def save(model: Model, path: PathLike) -> None:
     An existing file is replaced only once the new one is complete.
     """
     with reading(path):
-        write = _module(path, "writer").write
-    trial = _WRITTEN.get(model) if Path(path).suffix.lower() == ".tflite" else None
+        write = _module(_ending(path), "writer").write
+    trial = _WRITTEN.get(model) if _ending(path) == ".tflite" else None
     with write_atomically(path) as file:
         (trial.repeat if trial else write)(model, file)
     for loss in model.source.losses:
@@ -130,8 +137,8 @@ def stored_bytes(path: PathLike) -> int:
     """The size of a model on the disk: its file, and those that hold its external data."""
     paths = [Path(path)]
     with reading(path):
-        if paths[0].suffix.lower() == ".onnx":
-            paths += _module(path, "reader").data_files(paths[0])
+        if _ending(path) == ".onnx":
+            paths += _module(".onnx", "reader").data_files(paths[0])
         return sum({file_identity(each): each.stat().st_size for each in paths}.values())
 
 
@@ -147,11 +154,11 @@ def as_written(model: Model, ending: str) -> Model:
 
         with TemporaryFile() as file, warnings.catch_warnings(record=True) as issued:
             warnings.simplefilter("always", NnapiWarning)
-            _module("model.tflite", "writer").write(model, file)
+            _module(".tflite", "writer").write(model, file)
             messages = [str(each.message) for each in issued if each.category is NnapiWarning]
             file.flush()
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            read_back = memory.decode_model(content, ImportOptions())
+            read_back = _module(".tflite", "reader").read(content, ImportOptions())
         _WRITTEN[model] = _Trial(content, messages, read_back)
     return _WRITTEN[model].read_back
 
@@ -168,8 +175,11 @@ def extension_operations(model: Model) -> list[Problem]:
     ]
 
 
-def _module(path: PathLike, role: str) -> ModuleType:
-    ending = Path(path).suffix.lower()
+def _ending(path: PathLike) -> str:
+    return Path(path).suffix.lower()
+
+
+def _module(ending: str, role: str) -> ModuleType:
     able = {known: format for known, format in FORMATS.items() if getattr(format, role)}
     if ending not in able:
         verb = "read" if role == "reader" else "write"

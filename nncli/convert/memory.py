@@ -1,14 +1,12 @@
-"""Reading a model that is in memory. Its content tells the format."""
+"""A model that is given in memory: its bytes, and the format that they tell."""
 
 import sys
 
-from nncli import container, limits
+from nncli import limits
 from nncli.container.framing import SIGNATURE
-from nncli.convert.options import ImportOptions
 from nncli.decoding import decode
-from nncli.errors import BadData, needs_extra
+from nncli.errors import BadData
 from nncli.files import aligned_copy
-from nncli.model import Model
 
 TFLITE_IDENTIFIER = slice(4, 8), b"TFL3"
 # The tags of ModelProto's fields, one of which begins every ONNX model.
@@ -45,21 +43,3 @@ def ending_of(content: memoryview) -> str:
     if content[0] in ONNX_TAGS:
         return ".onnx"
     raise BadData("the bytes are not a .nnm, .json, .tflite or .onnx model")
-
-
-def decode_model(content: memoryview, options: ImportOptions) -> Model:
-    match ending_of(content):
-        case ".nnm":
-            return container.decode(content)
-        case ".json":
-            from nncli.convert.json_form.reader import from_bytes
-
-            return from_bytes(content)
-        case ".tflite":
-            with needs_extra("litert", "a .tflite model"):
-                from nncli.convert.tflite.importer.reader import Reader
-            return Reader(content, options).model()
-        case _:
-            with needs_extra("onnx", "an ONNX model"):
-                from nncli.convert.onnx.reader import read
-            return read(content, options)

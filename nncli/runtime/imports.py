@@ -86,7 +86,7 @@ def _imported(load: Callable[[], Model], cache: DiskCache, key: bytes) -> Model:
 
 def _keep(model: Model, note: _Note, cache: DiskCache, key: bytes) -> None:
     try:
-        pieces = list(container.pieces(model, every_original=True))
+        pieces = container.pieces(model, every_original=True)
     except BadData:  # it is past a limit of .nnm files, which does not keep it from running
         return
     if (end := sum(map(len, pieces))) <= limits.CACHED_IMPORT_BYTES:

@@ -4,7 +4,6 @@ import base64
 from collections import Counter
 from collections.abc import Mapping
 from itertools import count
-from pathlib import Path
 from types import NoneType
 from typing import Any
 
@@ -24,7 +23,6 @@ from nncli.convert.json_form.conventions import (
 )
 from nncli.convert.options import ImportOptions
 from nncli.errors import BadData, suggest
-from nncli.files import map_file
 from nncli.json_parsing import parse_json
 from nncli.model import CONSTANT_COPY_BYTES, Lifetime, Model, OperandType, format_shape
 from nncli.ops import standard_operations
@@ -35,13 +33,9 @@ DOCUMENT = Record(
 ATTACHMENT = Record({"name": str, "base64": str})
 
 
-def read(path: Path, options: ImportOptions) -> Model:
-    return from_bytes(map_file(path))
-
-
-def from_bytes(data: memoryview) -> Model:
-    require_size(len(data))
-    return from_document(parse_json(data))
+def read(content: memoryview, options: ImportOptions) -> Model:
+    require_size(len(content))
+    return from_document(parse_json(content))
 
 
 def from_document(document: Any) -> Model:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import prod
-from pathlib import Path
 
 from nncli import limits
 from nncli.container.state import Streaming, with_streaming
@@ -27,7 +26,6 @@ from nncli.convert.tflite.importer.originals import Imported, with_originals
 from nncli.convert.tflite.importer.scope import Scope, State
 from nncli.convert.tflite.importer.signatures import EntryPoint, entry_point, list_keys
 from nncli.errors import BadData, warn
-from nncli.files import read_file
 from nncli.graph import Builder, Ref, validate
 from nncli.model import (
     Attachment,
@@ -45,8 +43,8 @@ from nncli.rewrite.resizing import without_pinned_axes
 NEXT_STATE_SUFFIX = ":next"
 
 
-def read(path: Path, options: ImportOptions) -> Model:
-    return Reader(read_file(path), options).model()
+def read(content: memoryview, options: ImportOptions) -> Model:
+    return Reader(content, options).model()
 
 
 class Reader:
@@ -231,9 +229,8 @@ class _Importer:
         key = index, tuple(outputs), *((i, *_traits(operand)) for i, operand in inputs)
         if key not in self._graphs:
             subgraph = self._model.subgraphs[index]
-            fits = len(inputs) == len(subgraph.inputs) and max(outputs, default=-1) < len(
-                subgraph.outputs
-            )
+            has_outputs = all(position < len(subgraph.outputs) for position in outputs)
+            fits = has_outputs and len(inputs) == len(subgraph.inputs)
             require(fits, f"subgraph {index} has other inputs or outputs than the operator")
             scope = Scope(self._model, index, Follower(text(subgraph.name)), self, None)
             for position, operand in inputs:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Protocol
 
-from nncli.graph import validate
 from nncli.model import Array, Graph, Lifetime, Model
 from nncli.ops import Clock
+from nncli.rewrite.editing import with_shapes
 
 
 class LoadedModel(Protocol):
@@ -36,6 +36,4 @@ def _without(graph: Graph, omitted: frozenset[int]) -> Graph:
         for index, operand in enumerate(graph.operands)
     )
     inputs = tuple(index for index in graph.inputs if index not in omitted)
-    validation = validate(Model(replace(graph, operands=operands, inputs=inputs)))
-    validation.require_valid()
-    return validation.model.main
+    return with_shapes(Model(replace(graph, operands=operands, inputs=inputs))).main

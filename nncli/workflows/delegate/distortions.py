@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from nncli.convert.tflite.format.counterparts import RECURRENT
 from nncli.model import FeatureLevel
 from nncli.workflows.delegate.nodes import Finding, Node
 from nncli.workflows.delegate.operations import STATES
@@ -30,7 +31,7 @@ def distortions(
 
     for node in partition:
         states = [(i, x.index) for i, x in enumerate(node.inputs) if x and x.table.isVariable]
-        if node.builtin.endswith(("LSTM", "RNN", "SVDF")):
+        if node.builtin in RECURRENT:
             if any(is_stale(node, *state) for state in states):
                 yield Finding(node, STALE_STATE)
         elif is_skipped(node):

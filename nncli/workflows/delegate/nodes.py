@@ -13,6 +13,7 @@ from nncli.convert.tflite.format.schema import (
     Table,
     listed,
     operator_name,
+    scales_of,
     text,
     type_name,
 )
@@ -46,7 +47,7 @@ class Tensor:
 
     @property
     def scales(self) -> list[float]:
-        return listed(self.table.quantization and self.table.quantization.scale)
+        return scales_of(self.table)
 
     @property
     def scale(self) -> float:

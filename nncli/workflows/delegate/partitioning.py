@@ -36,7 +36,7 @@ def partitions(
             followers[first].append(second)
             waiting[second] += 1
 
-    ready: dict[bool, list[int]] = {False: [], True: []}
+    ready: dict[bool, list[int]] = {False: [], True: []}  # by whether they are taken
     for node in nodes:
         if not waiting[node.number]:
             ready[node in taken].append(node.number)
@@ -49,5 +49,6 @@ def partitions(
                 waiting[follower] -= 1
                 if not waiting[follower]:
                     heapq.heappush(ready[nodes[follower] in taken], follower)
-        found += [group] * kind
+        if kind:
+            found.append(group)
     return found

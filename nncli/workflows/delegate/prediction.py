@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from nncli.convert.tflite.exporter.marks import Marks
 from nncli.convert.tflite.format import ordering
-from nncli.convert.tflite.format.parsing import subgraph_fields
+from nncli.convert.tflite.format.parsing import called_subgraphs
 from nncli.convert.tflite.format.schema import text
 from nncli.convert.tflite.importer.reader import Reader
 from nncli.devices import Driver
@@ -70,11 +70,11 @@ def predict(reader: Reader, phone: Phone, marks: Marks | None = None) -> Predict
     sizing, prediction = Sizing(file, subgraphs), Prediction()
     stated = ordering.stated_dependencies(file)
     called = {
-        getattr(options, name)
+        number
         for nodes in subgraphs
         for node in nodes
         if node.builtin in ("IF", "STABLEHLO_COMPOSITE")
-        for options, name in subgraph_fields(node.table)
+        for number in called_subgraphs(node.table)
     }
     at_a_run: list[DelegateFails] = []
     try:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from nncli.convert.tflite.format.counterparts import REDUCTIONS
-from nncli.convert.tflite.format.parsing import subgraph_fields
-from nncli.convert.tflite.format.schema import Table, listed
+from nncli.convert.tflite.format.parsing import called_subgraphs
+from nncli.convert.tflite.format.schema import Table
 from nncli.convert.tflite.importer.node import SIZING_INPUTS
 from nncli.workflows.delegate.nodes import Finding, Node, Tensor
 
@@ -19,7 +19,6 @@ NEEDED_INPUTS = {
     **SIZING_INPUTS,
     **dict.fromkeys(("MULTINOMIAL", "SEGMENT_SUM"), (0, 1)),
     **dict.fromkeys((f"UNSORTED_SEGMENT_{how}" for how in ("MAX", "MIN", "PROD", "SUM")), (1, 2)),
-    **dict.fromkeys(("DILATE", "IRFFT2D"), (1,)),
     "WHERE": (0,),
 }
 
@@ -58,11 +57,9 @@ class Sizing:
     def _inside(self, node: Node) -> Finding | None:
         if node.builtin == "CALL_ONCE":
             return None
-        for options, field in subgraph_fields(node.table):
-            value = getattr(options, field)
-            for number in [value] if isinstance(value, int) else listed(value):
-                if found := self.first_dynamic(number):
-                    return found
+        for number in called_subgraphs(node.table):
+            if found := self.first_dynamic(number):
+                return found
         if node.builtin == "WHILE":
             body = node.options.bodySubgraphIndex
             sides = node.inputs, self._edges(body, "inputs"), self._edges(body, "outputs")

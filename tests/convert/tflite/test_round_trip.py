@@ -216,7 +216,7 @@ ANY_SIZE = {
 def test_a_dynamic_batch_survives(name, tmp_path):
     file, values = ANY_SIZE[name]
     content, warned = through_nnm(file.save(tmp_path))
-    assert not any("dynamic" in message for message in warned)
+    assert not any("default size" in message for message in warned)
     main = parse(content).subgraphs[0]
     assert [main.tensors[i].shapeSignature[0] for i in main.inputs + main.outputs] == [-1, -1]
     x = values(3)

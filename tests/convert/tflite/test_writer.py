@@ -48,6 +48,7 @@ def test_all_that_cannot_be_written_is_listed_and_no_file_is_left(tmp_path):
     (y,) = b.operation(ExtensionCode("com.example.other", 3), [shares], [tensor(F32, [1])])
     with pytest.raises(ProblemsFound) as refusal:
         nncli.save(b.model(y), tmp_path / "model.tflite")
+    assert {problem.rule for problem in refusal.value.problems} == {"tflite_counterpart"}
     assert [problem.message for problem in refusal.value.problems] == [
         "beta is not a constant",
         "nncli cannot write com.example.other:3 as TFLite",

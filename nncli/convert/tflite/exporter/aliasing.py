@@ -7,11 +7,10 @@ tensors between those two.
 
 import copy
 import math
-from collections import Counter
 
 from nncli.convert.tflite.format.assembly import Assembly
 from nncli.convert.tflite.format.counterparts import new_options
-from nncli.convert.tflite.format.schema import Table, operator_name
+from nncli.convert.tflite.format.schema import Table, operator_name, read_counts
 
 SHARING = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 OVERWRITING = ("ADD", "DIV", "MUL", "SOFTMAX", "SUB")
@@ -21,7 +20,7 @@ def protect_shared_tensors(assembly: Assembly, subgraph: Table) -> None:
     """Gives an operator a copy of any input that it would wrongly overwrite."""
     operators, tensors = list(subgraph.operators), subgraph.tensors
     names = [operator_name(assembly.model.operatorCodes[o.opcodeIndex]) for o in operators]
-    reads = Counter([*subgraph.outputs, *(i for each in operators for i in each.inputs)])
+    reads = read_counts(subgraph)
     last_read = {i: number for number, each in enumerate(operators) for i in each.inputs}
     first: dict[int, int] = {}  # for each result that may share memory: the first tensor there
     needed_until: dict[int, int] = {}  # by first tensor: the last reader of what its memory holds

@@ -1,9 +1,9 @@
 """Operations that TFLite can express, but for which LiteRT does not give NNAPI's result."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from nncli.model import Graph, Model, Operation
-from nncli.ops import STANDARD, Op, Unknown, bind
+from nncli.ops import STANDARD, Op, Trait, Unknown, bind, has_trait
 from nncli.ops.arguments import Q8_CHANNEL, Q8_SYMM
 from nncli.ops.numerics.quantization import stored_range
 from nncli.rewrite.weights import DYNAMIC_RANGE_LOST
@@ -11,7 +11,7 @@ from nncli.rewrite.weights import DYNAMIC_RANGE_LOST
 SUM_STEPS = 2**15 - 2**8  # its vector kernels narrow to 16 bits, with the zero point, then clamp
 
 
-def _sum(op: Op) -> str | None:
+def _wrapping_sum(op: Op) -> str | None:
     if not op.y.quantized:
         return None
     reach = sum(
@@ -21,23 +21,6 @@ def _sum(op: Op) -> str | None:
     if steps > SUM_STEPS:
         return f"a result can lie {steps:,.0f} steps from zero, and LiteRT wraps past {SUM_STEPS:,}"
     return None
-
-
-def _cell_state(op: Op) -> str | None:
-    return "LiteRT's 16-bit cell state differs from NNAPI's by several steps"
-
-
-def _random(op: Op) -> str | None:
-    return "LiteRT draws other samples from the same seeds, and new ones on every run"
-
-
-DIFFERENCES: dict[str, Callable[[Op], str | None]] = {
-    "ADD": _sum,
-    "SUB": _sum,
-    "QUANTIZED_16BIT_LSTM": _cell_state,
-    "RANDOM_MULTINOMIAL": _random,
-    "RANDOM_UNIFORM": _random,
-}
 
 
 def export_warnings(model: Model) -> Iterator[str]:
@@ -72,15 +55,15 @@ def _widens_weights(graph: Graph, operation: Operation) -> bool:
     return graph.operands[operation.inputs[0]].type in (Q8_SYMM, Q8_CHANNEL)
 
 
-def _name(operation: Operation) -> str:
-    return STANDARD.declaration(operation.type).name
-
-
 def difference(graph: Graph, operation: Operation) -> str | None:
     """Why LiteRT can be further than a step from NNAPI on this operation, if it can."""
-    if not operation.is_declared or _name(operation) not in DIFFERENCES:
-        return None
-    try:
-        return DIFFERENCES[_name(operation)](bind(graph, operation))
-    except Unknown as unknown:
-        return str(unknown)
+    if has_trait(operation.type, Trait.RANDOM):
+        return "LiteRT draws other samples from the same seeds, and new ones on every run"
+    if operation.type == "QUANTIZED_16BIT_LSTM":
+        return "LiteRT's 16-bit cell state differs from NNAPI's by several steps"
+    if operation.is_declared and STANDARD.declaration(operation.type).name in ("ADD", "SUB"):
+        try:
+            return _wrapping_sum(bind(graph, operation))
+        except Unknown as unknown:
+            return str(unknown)
+    return None

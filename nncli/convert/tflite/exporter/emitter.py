@@ -42,7 +42,7 @@ SubgraphWriter = Callable[[Graph, int], int]
 
 
 def exports(*operations: str) -> Callable[[T], T]:
-    """Registers a function as the exporter of these operations."""
+    """Registers a function as the exporter of these operations, in place of any earlier one."""
 
     def register(function: Any) -> Any:
         EXPORTS.update(dict.fromkeys(operations, function))
@@ -116,9 +116,7 @@ class Emitter:
         if weights:
             return self.builder.new(weights)
         ref = self.stored(value)
-        if (
-            value.type is F16 and value.operand.data is not None
-        ):  # delegates know no CAST of weights
+        if value.type is F16 and value.operand.data is not None:  # delegates know no such CAST
             ref = self.emit("DEQUANTIZE", ref, like=retyped(ref.operand, F32))
         ref = self.cast(ref, self._seen_type(value))
         return self.transpose(ref, TO_NHWC) if self._is_nchw(value) else ref
@@ -145,12 +143,12 @@ class Emitter:
         flat = sizes.vector(self.builder, numbers)
         return self.reshape(flat, dims) if dims else flat
 
-    def scalar(self, number: int) -> TensorRef:
-        if not isinstance(number, sizes.Computed):
-            return self.constant(number)
-        return self.emit(
-            "RESHAPE", number.ref, like=replace(number.ref.operand, rank0=True), newShape=[]
-        )
+    def scalar(self, x: int | TensorRef) -> TensorRef:
+        """A number, or a tensor of one element, with rank 0."""
+        x = x.ref if isinstance(x, sizes.Computed) else x
+        if not isinstance(x, TensorRef):
+            return self.constant(x)
+        return self.emit("RESHAPE", x, like=replace(x.operand, rank0=True), newShape=[])
 
     def result(self, value: Value | None = None) -> Operand:
         value = value or self.op.y

@@ -102,20 +102,19 @@ class Translation:
         self, builder: SubgraphBuilder, operation: Operation, weights: StoredWeights
     ) -> None:
         type = operation.type
-        name = STANDARD.declaration(type).name if operation.is_declared else ""
         if type in SPELLED_OUT:
             self._spell_out(builder, operation)
             return
-        if isinstance(type, ExtensionCode) and type.extension != EXTENSION.name:
+        export = EXPORTS.get(STANDARD.declaration(type).name) if operation.is_declared else None
+        is_carried = isinstance(type, ExtensionCode) and type.extension == EXTENSION.name
+        if not (export or is_carried):
             cause = f", and it has no other form: {operation.reason}" if operation.reason else ""
-            require(name in EXPORTS, f"nncli cannot write {operation.type_name} as TFLite{cause}")
-        elif isinstance(type, str):
-            require(name in EXPORTS, f"nncli cannot write {type} as TFLite")
+            raise Inexpressible(f"nncli cannot write {operation.type_name} as TFLite{cause}")
         for operand in builder.graph.select(operation.inputs + operation.outputs):
             require(has_tensor_type(operand), f"nncli cannot write {operand.type} as TFLite")
-        if operation.is_declared:
+        if export:
             op = _bind(builder.graph, operation)
-            Emitter(builder, operation, op, self._subgraph, weights).write(EXPORTS[name])
+            Emitter(builder, operation, op, self._subgraph, weights).write(export)
         else:
             _splice(builder, operation)
 

@@ -17,6 +17,7 @@ from nncli.convert.tflite.format.schema import (
     generated,
     listed,
     operator_name,
+    scales_of,
     type_name,
 )
 
@@ -41,11 +42,7 @@ class Use:
         return len(self.input(position).shape)
 
     def scales(self, position: int) -> list[float]:
-        return _scales(self.input(position))
-
-
-def _scales(table: Table) -> list[float]:
-    return listed(table.quantization and table.quantization.scale)
+        return scales_of(self.input(position))
 
 
 def _each(builtins: str, **versions: int) -> dict[str, dict[str, int]]:
@@ -54,24 +51,25 @@ def _each(builtins: str, **versions: int) -> dict[str, dict[str, int]]:
 
 # By the type of the data, which is input 0 unless `DATA_INPUT` says otherwise.
 BY_TYPE = {
-    **_each("ADD AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CONCATENATION", int8=2),
+    **_each("AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CONCATENATION", int8=2),
     **_each("DEPTH_TO_SPACE EQUAL EXP GREATER GREATER_EQUAL L2_NORMALIZATION LESS", int8=2),
     **_each("LESS_EQUAL LOG LOGISTIC LOG_SOFTMAX MAXIMUM MAX_POOL_2D MEAN MINIMUM", int8=2),
-    **_each("MIRROR_PAD MUL NOT_EQUAL PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RELU6", int8=2),
+    **_each("MIRROR_PAD NOT_EQUAL PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RELU6", int8=2),
     **_each("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RSQRT SLICE SOFTMAX", int8=2),
-    **_each("SPACE_TO_BATCH_ND SPACE_TO_DEPTH SUB SUM TANH TOPK_V2 TRANSPOSE_CONV", int8=2),
+    **_each("SPACE_TO_BATCH_ND SPACE_TO_DEPTH SUM TANH TOPK_V2 TRANSPOSE_CONV", int8=2),
     **_each("ARG_MAX ARG_MIN GATHER STRIDED_SLICE TRANSPOSE", int8=2, bool=3),
     **_each("CONV_2D DEPTHWISE_CONV_2D SVDF TILE", int8=3),
+    **_each("ADD SUB", int8=2, int64=4),
     "ABS": {"int8": 2, "uint8": 2, "int32": 5},
     "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
     "FILL": {"bool": 2, "int8": 3, "float16": 4},
     "FLOOR_DIV": {"float32": 2},
     "FULLY_CONNECTED": {"int8": 4},
+    "MUL": {"int8": 2, "int64": 5},
     "RELU": {"int8": 2, "uint8": 2},
     "REVERSE_V2": {"bool": 2, "int8": 3},
     "SPLIT": {"int8": 2, "int32": 3},
 }
-INT64_VERSIONS = {"ADD": 4, "MUL": 5, "SUB": 4}
 DATA_INPUT = {"FILL": 1, "SPLIT": 1, "TRANSPOSE_CONV": 1}
 CAST_TYPES = {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5}  # on either side
 
@@ -99,7 +97,7 @@ def _is_dilated(use: Use) -> bool:
 
 
 def _multiplier_reaches_1(use: Use) -> bool:
-    a, b, y = (sum(_scales(t)[:1]) for t in (use.input(0), use.input(1), *use.outputs[:1]))
+    a, b, y = (sum(scales_of(t)[:1]) for t in (use.input(0), use.input(1), *use.outputs[:1]))
     return bool(a and b and y and a * b / y >= 1)
 
 
@@ -185,8 +183,6 @@ RELEASES = {
 def version_of(builtin: str, use: Use) -> int:
     versions = [BY_TYPE.get(builtin, {}).get(use.type(DATA_INPUT.get(builtin, 0)), 1)]
     versions += [version for version, applies in BY_FEATURE.get(builtin, ()) if applies(use)]
-    if use.type(0) == "int64":
-        versions.append(INT64_VERSIONS.get(builtin, 1))
     if builtin == "CAST":
         versions += [CAST_TYPES.get(type_name(t.type), 1) for t in use.inputs + use.outputs]
     return max(versions)

@@ -10,33 +10,17 @@ from nncli.convert.tflite.format import metadata
 from nncli.convert.tflite.format.assembly import Assembly
 from nncli.convert.tflite.format.schema import Table, generated, text
 from nncli.errors import Problem, ProblemsFound, warn
-from nncli.graph import validate
 from nncli.model import Model
 from nncli.ops import extra
-from nncli.rewrite.editing import with_main
-from nncli.rewrite.resizing import at_default_size, opened
+from nncli.rewrite.editing import with_main, with_shapes
+from nncli.rewrite.resizing import at_default_size, is_dynamic, opened
 from nncli.rewrite.sizing import with_sizes
 
 
 def write(model: Model, file: BinaryIO) -> None:
-    validation = validate(model)
-    validation.require_valid()
-    model, source = validation.model, model.source
-    is_dynamic = any(operand.dynamic_axes for operand in model.inputs.values())
-    translation = _dynamic_translation(model) if is_dynamic else None
+    model, source = with_shapes(model), model.source
     warnings = list(export_warnings(model))
-    if is_dynamic and translation is None and not (source.sizes_folded and source.losses):
-        warnings.append(
-            "the inputs' resizable dimensions, such as a batch, are fixed at their default size, "
-            "as some operations depend on it"
-        )
-    is_sized = translation is not None
-    translation = translation or _translation(_inferred(at_default_size(model)))
-    if not (is_sized or translation.choose_default_sizes()):
-        warnings.append(
-            "nncli found no default size that suits the model, "
-            "so resize its inputs before allocating tensors"
-        )
+    translation = _most_general_translation(model, warnings)
     assembly = translation.assembly
     if source.format == "tflite":
         warnings += weight_only_warnings(translation.replaced)
@@ -57,6 +41,25 @@ def write(model: Model, file: BinaryIO) -> None:
         )
     for message in warnings:
         warn(message)
+
+
+def _most_general_translation(model: Model, warnings: list[str]) -> Translation:
+    """It keeps the dynamic extents if it can. What a user must know is added to `warnings`."""
+    if is_dynamic(model.main):
+        if translation := _dynamic_translation(model):
+            return translation
+        if not (model.source.sizes_folded and model.source.losses):  # or one of those says so
+            warnings.append(
+                "the inputs' resizable dimensions, such as a batch, are fixed at their default "
+                "size, as some operations depend on it"
+            )
+    translation = _translation(_inferred(at_default_size(model)))
+    if not translation.choose_default_sizes():
+        warnings.append(
+            "nncli found no default size that suits the model, "
+            "so resize its inputs before allocating tensors"
+        )
+    return translation
 
 
 def _inferred(model: Model) -> Model:

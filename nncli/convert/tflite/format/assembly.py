@@ -18,6 +18,7 @@ from nncli.convert.tflite.format.schema import (
     Table,
     builtin_code,
     generated,
+    is_blockwise,
 )
 from nncli.errors import BadData
 from nncli.model import CONSTANT_COPY_BYTES, Array
@@ -182,10 +183,9 @@ class Copier:
             table = self._source.tensors[index]
             data = self._model.buffers[table.buffer].data if table.buffer else None
             self.bound[index] = self._assembly.tensor(self._target, table := copy.copy(table), data)
-            details = table.quantization and table.quantization.details
-            if isinstance(details, generated.BlockwiseQuantizationT):  # it names further tensors
+            if is_blockwise(table):  # it names further tensors
                 table.quantization = copy.copy(table.quantization)
-                table.quantization.details = details = copy.copy(details)
+                table.quantization.details = details = copy.copy(table.quantization.details)
                 details.scales = self.tensor(details.scales)
                 details.zeroPoints = self.tensor(details.zeroPoints)
         return self.bound[index]

@@ -27,11 +27,6 @@ class BlockwiseWeights(NamedTuple):
         return self.stored.value().size * (8 // BITS) // self.scales.value().size
 
 
-def is_blockwise(table: Table) -> bool:
-    details = table.quantization and table.quantization.details
-    return isinstance(details, generated.BlockwiseQuantizationT)
-
-
 def read_blockwise(model: Table, subgraph: Table, table: Table) -> BlockwiseWeights:
     details, name, size = table.quantization.details, text(table.name), tensors.element_count(table)
     is_matrix = len(table.shape) == 2 and size and tensors.has_data(model, table)

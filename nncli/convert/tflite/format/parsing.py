@@ -13,6 +13,7 @@ from nncli.convert.tflite.format.schema import (
     Table,
     builtin_code,
     generated,
+    is_blockwise,
     listed,
     text,
 )
@@ -92,8 +93,8 @@ def _check_subgraph(model: Table, subgraph: Table, content: bytes | memoryview) 
                 f'tensor "{text(tensor.name)}" is stored in another file, which is not read',
                 "export the model with its weights inside",
             )
-        details = tensor.quantization and tensor.quantization.details
-        if isinstance(details, generated.BlockwiseQuantizationT):
+        if is_blockwise(tensor):
+            details = tensor.quantization.details
             _check_indexes({details.scales, details.zeroPoints} - {ABSENT}, count, "tensor")
         tensor.shape = listed(tensor.shape)
         tensor.shapeSignature = listed(tensor.shapeSignature) or None
@@ -107,15 +108,18 @@ def _check_subgraph(model: Table, subgraph: Table, content: bytes | memoryview) 
             place = operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
             operator.customOptions = _outside(content, *place)
         operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
-        for options, field in subgraph_fields(operator):
-            indexes = np.ravel(getattr(options, field)).tolist()
-            _check_indexes(indexes, len(model.subgraphs), "subgraph")
+        _check_indexes(called_subgraphs(operator), len(model.subgraphs), "subgraph")
 
 
 def _check_indexes(indexes: Iterable[int], count: int, noun: str) -> None:
     for index in indexes:
         if not 0 <= index < count:
             raise damaged(f"it refers to {noun} {index}, but there are {count}")
+
+
+def called_subgraphs(operator: Table) -> list[int]:
+    values = (getattr(options, field) for options, field in subgraph_fields(operator))
+    return [index for value in values for index in np.ravel(value).tolist()]
 
 
 def subgraph_fields(operator: Table) -> list[tuple[Table, str]]:

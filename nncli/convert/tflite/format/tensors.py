@@ -18,6 +18,7 @@ from nncli.convert.tflite.format.schema import (
     extension_code,
     generated,
     listed,
+    scales_of,
     text,
     type_name,
 )
@@ -74,7 +75,7 @@ def _declared_type(table: Table, stored_as: int) -> tuple[Type, dict[str, Any]] 
     if stored_as in PLAIN_TYPES:
         return PLAIN_TYPES[stored_as], {}
     type, quantization = QUANTIZED_TYPES.get(stored_as), table.quantization
-    scales = listed(quantization and quantization.scale)
+    scales = scales_of(table)
     if stored_as == TensorType.INT64 and not any(scales):
         return TENSOR_INT64, {}
     if type is None or (quantization and quantization.detailsType):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nncli.convert.tflite.format.schema import ABSENT, Table, listed, operator_name, text
+from nncli.convert.tflite.format.schema import ABSENT, Table, operator_name, scales_of, text
 from nncli.errors import shortened
 from nncli.model import Array
 
@@ -55,4 +55,4 @@ def _wrong_bias_scales(model: Table) -> Iterator[str]:
 
 
 def _scales(table: Table) -> Array:
-    return np.array(listed(table.quantization and table.quantization.scale) or [0.0])
+    return np.array(scales_of(table) or [0.0])

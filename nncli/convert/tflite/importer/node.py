@@ -63,7 +63,7 @@ SIZING_INPUTS = {
     **dict.fromkeys(("BROADCAST_TO", "MIRROR_PAD", "PAD", "PADV2", "RESHAPE", "TILE"), (1,)),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TOPK_V2", "TRANSPOSE"), (1,)),
     **dict.fromkeys(("BATCH_TO_SPACE_ND", "SLICE", "SPACE_TO_BATCH_ND", "SPLIT_V"), (1, 2)),
-    **dict.fromkeys(("MULTINOMIAL", "SEGMENT_SUM", "SPARSE_TO_DENSE"), (1,)),
+    **dict.fromkeys(("DILATE", "IRFFT2D", "MULTINOMIAL", "SEGMENT_SUM", "SPARSE_TO_DENSE"), (1,)),
     **dict.fromkeys(("SCATTER_ND", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), (2,)),
     **dict.fromkeys((f"UNSORTED_SEGMENT_{how}" for how in ("MAX", "MIN", "PROD", "SUM")), (2,)),
     **dict.fromkeys(("CONV_3D_TRANSPOSE", "SPLIT", "TRANSPOSE_CONV"), (0,)),
@@ -76,6 +76,7 @@ MAY_GIVE_SCALAR = (
     *("SQUEEZE", "STABLEHLO_", "STRIDED_SLICE", "UNPACK", "WHILE"),
 )
 NEVER_SCALAR = ("EXPAND_DIMS", "ONE_HOT", "PACK", "RANGE", "WHERE")
+EMPTY_RESULT = "its result is empty, which NNAPI cannot declare"
 AT_ANY_SIZE = "it computes on extents that are not known before a run"
 
 
@@ -89,7 +90,7 @@ IMPORTS: dict[str, Import] = {}
 
 
 def imports(*builtins: str, through_float: bool = False) -> Callable[[T], T]:
-    """Registers a function as the importer of these builtins."""
+    """Registers a function as the importer of these builtins, in place of any earlier one."""
 
     def register(function: Any) -> Any:
         IMPORTS.update(dict.fromkeys(builtins, Import(function, through_float)))
@@ -138,6 +139,9 @@ class Node:
         if "padding" in found:
             found["padding"] = PADDINGS.get(found["padding"], 0)
         return found
+
+    def require_no_activation(self) -> None:
+        require(not self.options.fusedActivationFunction, "NNAPI fuses no activation with it")
 
     def has(self, position: int) -> bool:
         """Whether an optional input is given."""
@@ -238,6 +242,10 @@ class Node:
     def as_tensor(self, integers: Ref | Sequence[int] | Array) -> Ref:
         return integers if isinstance(integers, Ref) else self.builder.constant(integers, I32)
 
+    def number_like(self, number: int, like: Operand) -> Ref:
+        value = np.full(1, number, tensors.dtype_of(like))
+        return self.builder.operand(tensors.unshaped(like).holding(value))
+
     def formulas(self, position: int) -> list[int] | None:
         """An integer input's values, if they follow from constants and extents."""
         if self.is_constant(position):
@@ -295,9 +303,8 @@ class Node:
         """The real and the declared shape of each input whose declaration has proved stale."""
         found = []
         for index in self.operator.inputs:
-            if (ref := self.scope.find(index)) and (
-                table := self.scope.subgraph.tensors[index]
-            ).shape:
+            ref = self.scope.find(index)
+            if ref and (table := self.scope.subgraph.tensors[index]).shape:
                 ours, its = source_shape(ref.operand), tuple(tensors.open_shape(table))
                 if ours is None or not agree(ours, its):
                     found.append((ours, its))
@@ -353,6 +360,10 @@ class Node:
             return self.builder.add(type, *inputs, name=self.name, **named)
         named["reason"] = self.extra_reason
         return add_or_widen(self.builder, type, *inputs, name=self.name, **named)
+
+    def add_many(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> tuple[Ref, ...]:
+        """Like `add`, with a list of `outputs`. It does not widen the operation."""
+        return self.builder.add_many(type, *inputs, name=self.name, **named)
 
     def add_for_sizes(self, type: str | ExtensionCode, /, *inputs: Any, **named: Any) -> Ref:
         """A step of shape arithmetic. Fixing the sizes folds it, so it need not be standard."""

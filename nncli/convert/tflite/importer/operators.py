@@ -51,15 +51,15 @@ def keeping_meaning(node: Node, number: int) -> None:
         kind = "operation" if node.builtin in BUILTINS else "counterpart of the custom operation"
         raise Inexpressible(f"NNAPI has no {kind} {node.builtin}")
     try:
-        lower(node, way)
+        _lower(node, way)
     except Inexpressible as refusal:
         try:
-            lower(node, way, extra_reason=str(refusal))
+            _lower(node, way, extra_reason=str(refusal))
         except Inexpressible:
             raise refusal from None
 
 
-def lower(node: Node, way: Import, extra_reason: str = "") -> None:
+def _lower(node: Node, way: Import, extra_reason: str = "") -> None:
     """Imports a node as standard operations, or given an `extra_reason` also as nncli's own."""
 
     def attempt(in_float: bool) -> None:

@@ -1,6 +1,6 @@
 """The values of a TFLite subgraph's tensors, as its operators are imported in turn."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +9,7 @@ from typing import Protocol
 from nncli.convert.importing import Inexpressible, as_result
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.parsing import damaged
-from nncli.convert.tflite.format.schema import Table, text, type_name
+from nncli.convert.tflite.format.schema import Table, read_counts, text, type_name
 from nncli.convert.tflite.importer.following import Follower
 from nncli.convert.tflite.importer.originals import Imported
 from nncli.graph import Builder, Ref
@@ -77,8 +77,7 @@ class Scope:
         self.known_shapes: Mapping[int, Operand] = {}  # of results, from an earlier import
         self.has_leftovers = False  # operations that a later lowering has made needless
         self._untouched: set[int] = set()  # variables that were read before any was written
-        self._reads = Counter(i for operator in self.subgraph.operators for i in operator.inputs)
-        self._reads.update(self.subgraph.outputs)
+        self._reads = read_counts(self.subgraph)
 
     @cached_property
     def _writers(self) -> dict[int, tuple[int, int]]:

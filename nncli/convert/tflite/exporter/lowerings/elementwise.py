@@ -30,7 +30,8 @@ def _with_axes_of(emitter: Emitter, x: TensorRef, other: TensorRef) -> TensorRef
     return emitter.with_rank(x, len(dims))
 
 
-@exports(*operations(*ELEMENTWISE, *BROADCASTING), "ATAN2", "COS", "GELU", "ROUND", "SELECT_V2")
+@exports(*operations(*ELEMENTWISE, *BROADCASTING), "DEQUANTIZE", "QUANTIZE")
+@exports("ATAN2", "COS", "GELU", "ROUND", "SELECT_V2")
 def same_tensors(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.as_counterpart(*_inputs(emitter))
 
@@ -96,11 +97,6 @@ def elu(emitter: Emitter, op: Op) -> TensorRef:
     return emitter.emit(
         "ADD", emitter.emit("RELU", x), emitter.emit("MUL", below, emitter.constant(op.alpha))
     )
-
-
-@exports("QUANTIZE", "DEQUANTIZE")
-def convert(emitter: Emitter, op: Op) -> TensorRef:
-    return emitter.as_counterpart(emitter.read(op.x))
 
 
 @exports("CAST")

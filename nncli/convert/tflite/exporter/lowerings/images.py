@@ -1,5 +1,7 @@
 """Pooling, resizing, normalizing and moving blocks of pixels, and detection."""
 
+from functools import partial
+
 import numpy as np
 from flatbuffers import flexbuffers
 
@@ -24,7 +26,7 @@ FLOAT32_LOWEST = float(np.finfo(np.float32).min)
 
 @exports(*POOLS)
 def pool(emitter: Emitter, op: Op) -> TensorRef:
-    x, padding, valid = emitter.read(op.x), implicit_padding(op), SCHEMES[Padding.VALID]
+    x, padding = emitter.read(op.x), implicit_padding(op)
     is_float_mean = op.name == "AVERAGE_POOL_2D" and not op.x.quantized
     if is_float_mean and all((op.x.shape or (None, None))[1:]) and emitter.is_stepped():
         return _sums_over_counts(emitter, op, x)
@@ -32,27 +34,25 @@ def pool(emitter: Emitter, op: Op) -> TensorRef:
         return emitter.as_counterpart(x, padding=padding)
     if op.name == "MAX_POOL_2D":
         lowest = stored_range(op.x)[0] if op.x.quantized else FLOAT32_LOWEST
-        return emitter.as_counterpart(padded(emitter, x, lowest), padding=valid)
+        return emitter.as_counterpart(padded(emitter, x, lowest), padding=SCHEMES[Padding.VALID])
+    return _mean_without_padding(emitter, op, x)
 
-    # Padding must not count toward a mean, so each one is scaled up by the share that it had.
+
+def _mean_without_padding(emitter: Emitter, op: Op, x: TensorRef) -> TensorRef:
+    """Pools the padded image, and scales each mean up by the share that padding had in it."""
+    pooled = partial(
+        emitter.as_counterpart, padding=SCHEMES[Padding.VALID], fusedActivationFunction=0
+    )
     real, like = padded(emitter, emitter.dequantized(x)), retyped(emitter.result(), F32)
-    means = emitter.as_counterpart(real, like=like, padding=valid, fusedActivationFunction=0)
-    dims = 1, *emitter.dims(x)[1:3], 1
+    means, dims = pooled(real, like=like), (1, *emitter.dims(x)[1:3], 1)
     if None in known(dims):  # the same pool of an image of ones gives the shares
         image, like = shaped(like, dims), shaped(like, like.shape and (1, *like.shape[1:3], 1))
-        ones = padded(
-            emitter, emitter.emit("FILL", emitter.vector(dims), emitter.constant(1.0), like=image)
-        )
-        builtin, by = (
-            "DIV",
-            emitter.as_counterpart(ones, like=like, padding=valid, fusedActivationFunction=0),
-        )
+        ones = emitter.emit("FILL", emitter.vector(dims), emitter.constant(1.0), like=image)
+        builtin, by = "DIV", pooled(padded(emitter, ones), like=like)
     else:
         ratios = op.filter_h * op.filter_w / np.reshape(op.counts, (*op.window.positions, 1))
-        builtin, by = (
-            "MUL",
-            emitter.constant(np.sqrt(ratios) if op.name == "L2_POOL_2D" else ratios),
-        )
+        factors = np.sqrt(ratios) if op.name == "L2_POOL_2D" else ratios
+        builtin, by = "MUL", emitter.constant(factors)
     corrected = emitter.emit(builtin, means, by, fusedActivationFunction=op.activation)
     return emitter.quantized_like(corrected, emitter.result())
 
@@ -85,18 +85,6 @@ def resize(emitter: Emitter, op: Op) -> TensorRef:
 
     return emitter.as_counterpart(
         x, emitter.vector([extent(1, "height_scale"), extent(2, "width_scale")])
-    )
-
-
-@exports("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
-def move_blocks(emitter: Emitter, op: Op) -> TensorRef:
-    return emitter.as_counterpart(emitter.read(op.x))
-
-
-@exports("SPACE_TO_BATCH_ND")
-def space_to_batch(emitter: Emitter, op: Op) -> TensorRef:
-    return emitter.as_counterpart(
-        emitter.read(op.x), *map(emitter.parameter, ("block_size", "paddings"))
     )
 
 
@@ -158,7 +146,5 @@ def detection(emitter: Emitter, op: Op) -> list[TensorRef]:
             "SELECT_V2", is_used, values, emitter.constant(0.0), like=values.operand
         )
 
-    def whole(values: TensorRef) -> TensorRef:
-        return emitter.emit("CAST", values, like=retyped(values.operand, I32))
-
-    return [cleared(scores), cleared(boxes), whole(cleared(classes)), whole(count)]
+    scores, boxes, classes = map(cleared, (scores, boxes, classes))
+    return [scores, boxes, emitter.cast(classes, I32), emitter.cast(count, I32)]

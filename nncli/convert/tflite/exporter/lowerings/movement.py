@@ -12,10 +12,13 @@ from nncli.ops import Op
 from nncli.ops.arguments import F16, Q8
 from nncli.rewrite.rule import require_known
 
-# Those whose parameters follow x as tensors.
+# The parameters that follow x as tensors. Any others are the builtin's options.
 TENSOR_PARAMETERS = {
+    "DEPTH_TO_SPACE": (),
     "MIRROR_PAD": ("paddings",),
     "SLICE": ("begin", "size"),
+    "SPACE_TO_BATCH_ND": ("block_size", "paddings"),
+    "SPACE_TO_DEPTH": (),
     "TILE": ("multiples",),
 }
 

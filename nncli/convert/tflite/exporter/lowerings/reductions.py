@@ -6,10 +6,7 @@ from nncli.convert.importing import require
 from nncli.convert.tflite.exporter.emitter import Emitter, exports, shaped
 from nncli.convert.tflite.exporter.lowerings.axes import XNNPACK_AXES
 from nncli.convert.tflite.exporter.subgraph import TensorRef
-from nncli.convert.tflite.format.counterparts import (
-    REDUCTIONS,
-    operations,
-)
+from nncli.convert.tflite.format.counterparts import REDUCTIONS, operations
 from nncli.convert.tflite.format.schema import TensorType, generated
 from nncli.model import Operand
 from nncli.ops import Op

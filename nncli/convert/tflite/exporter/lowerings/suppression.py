@@ -64,11 +64,8 @@ def _kept(
 
     One more box, which never competes, keeps its inputs from being empty.
     """
-    emit, constant = emitter.emit, emitter.constant
+    emit, constant, scalar = emitter.emit, emitter.constant, emitter.scalar
     integers, floats = tensor(I32, [None]), tensor(F32, [None])
-
-    def scalar(x: TensorRef) -> TensorRef:
-        return emit("RESHAPE", x, like=replace(x.operand, rank0=True), newShape=[])
 
     lowest, flags = constant([-np.inf]), shaped(tensor(B8), emitter.dims(scores))
     test = "GREATER" if score_threshold else "GREATER_EQUAL"

@@ -8,9 +8,7 @@ from nncli.convert.tflite.exporter.emitter import Emitter, as_type, exports, sha
 from nncli.convert.tflite.exporter.lowerings.axes import MULTIPLIED_AXES
 from nncli.convert.tflite.exporter.sizes import Computed
 from nncli.convert.tflite.exporter.subgraph import TensorRef
-from nncli.convert.tflite.format.counterparts import (
-    PADDINGS,
-)
+from nncli.convert.tflite.format.counterparts import PADDINGS
 from nncli.convert.tflite.format.schema import generated
 from nncli.model import Operand, Type
 from nncli.ops import Op

@@ -1,6 +1,5 @@
 """Branches, loops, calls and resource variables."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from nncli.convert.importing import require
@@ -10,7 +9,7 @@ from nncli.convert.tflite.importer.node import Node, Results, imports
 from nncli.convert.tflite.importer.scope import State
 from nncli.errors import BadData
 from nncli.graph import Ref
-from nncli.model import Graph, Operand, common
+from nncli.model import common
 
 
 def _arguments(node: Node, first: int = 0) -> list[Ref]:
@@ -20,10 +19,6 @@ def _arguments(node: Node, first: int = 0) -> list[Ref]:
         "NNAPI cannot pass a variable or a hash table to a subgraph",
     )
     return [node.given(position) for position in positions]
-
-
-def _add(node: Node, type: str, *inputs: Ref | Graph, outputs: list[Operand]) -> Sequence[Ref]:
-    return node.builder.add_many(type, *inputs, outputs=outputs, name=node.name)
 
 
 @imports("IF")
@@ -45,7 +40,7 @@ def branch(node: Node) -> Results:
         )
         for i, (one, other) in enumerate(results)
     ]
-    return _add(node, "IF", condition, *branches, *arguments, outputs=outputs)
+    return node.add_many("IF", condition, *branches, *arguments, outputs=outputs)
 
 
 @imports("WHILE")
@@ -78,7 +73,7 @@ def loop(node: Node) -> Results:
         for position in carried
     ]
     xs = [arguments[position] for position in order]
-    results = _add(node, "WHILE", cond_graph, body_graph, *xs, outputs=outputs)
+    results = node.add_many("WHILE", cond_graph, body_graph, *xs, outputs=outputs)
     final = dict(zip(carried, results, strict=True))
     return [final.get(position, x) for position, x in enumerate(arguments)]
 

@@ -59,13 +59,12 @@ def detection(node: Node) -> Results:
     boxes_out, classes_out, scores_out, count_out = (
         replace(result, shape=None, rank0=False) for result in map(node.result, range(4))
     )
-    best, boxes, classes, count = node.builder.add_many(
+    best, boxes, classes, count = node.add_many(
         extra.DETECTION_POSTPROCESSING if node.extra_reason else "DETECTION_POSTPROCESSING",
         scores,
         deltas,
         anchors,
         outputs=[scores_out, boxes_out, tensor(I32), tensor(I32)],
-        name=node.name,
         reason=node.extra_reason,
         # On equality TFLite keeps a box, by score or by overlap, and NNAPI drops it.
         score_threshold=np.nextafter(np.float32(options["nms_score_threshold"]), -np.inf),

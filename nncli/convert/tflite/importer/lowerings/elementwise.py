@@ -10,7 +10,7 @@ from nncli.convert.importing import require
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.counterparts import BROADCASTING, COMPARISONS, ELEMENTWISE
 from nncli.convert.tflite.format.schema import TensorType
-from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped, unshaped
+from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped
 from nncli.convert.tflite.importer.lowerings import int64
 from nncli.convert.tflite.importer.node import THROUGH_FLOAT, Node, Results, imports
 from nncli.graph import Ref
@@ -48,15 +48,11 @@ def divide(node: Node) -> Results:
     if node.table(0).type not in (TensorType.INT32, TensorType.INT64):
         return same_tensors(node)
     require(node.extra_reason, "TFLite rounds an integer quotient toward zero, and NNAPI down")
-    require(not node.options.fusedActivationFunction, "NNAPI fuses no activation with it")
+    node.require_no_activation()
     a, b = node.tensors(2)
     floor = node.add("DIV", a, b)
     is_inexact = node.add("ABS", node.add(extra.SIGN, node.add(extra.FLOOR_MOD, a, b)))
-    sign = node.add(
-        "MINIMUM",
-        node.add(extra.SIGN, floor),
-        tensors.holding(unshaped(a.operand), np.zeros(1, tensors.dtype_of(a.operand))),
-    )
+    sign = node.add("MINIMUM", node.add(extra.SIGN, floor), node.number_like(0, a.operand))
     return node.finish("SUB", floor, node.add("MUL", sign, is_inexact))
 
 
@@ -177,7 +173,7 @@ def log_softmax(node: Node) -> Results:
 
 @imports("L2_NORMALIZATION")
 def l2_normalization(node: Node) -> Results:
-    require(not node.options.fusedActivationFunction, "NNAPI fuses no activation with it")
+    node.require_no_activation()
     return node.as_counterpart(node.tensor(0))
 
 

@@ -10,7 +10,7 @@ from nncli.convert.importing import Inexpressible, require
 from nncli.convert.tflite.format import tensors
 from nncli.convert.tflite.format.tensors import BYTES, unshaped
 from nncli.convert.tflite.importer.lowerings.elementwise import choose
-from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
+from nncli.convert.tflite.importer.node import EMPTY_RESULT, Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.model import TENSOR_INT64, Array, Operand, tensor
 from nncli.model.extents import is_fixed
@@ -23,7 +23,7 @@ MOST_FILLED = 2**16  # elements, of a result that becomes a constant
 @imports("SHAPE")
 def shape(node: Node) -> Results:
     x = node.scope.find(node.index(0)) or node.given(0)
-    require(not x.operand.rank0, "its result is empty, which NNAPI cannot declare")
+    require(not x.operand.rank0, EMPTY_RESULT)
     return node.shape_of(x)
 
 
@@ -37,7 +37,7 @@ def broadcast_shapes(node: Node) -> Results:
     """Where an extent is known to give way, the other is taken as it is."""
     lengths = [math.prod(node.dims(i)) if node.has(i) else 0 for i in (0, 1)]
     count = max(lengths)
-    require(count, "its result is empty, which NNAPI cannot declare")
+    require(count, EMPTY_RESULT)
     sides, formulas = [], list[list[Any]]()
     for position, length in enumerate(lengths):
         ones = [1] * (count - length)
@@ -85,24 +85,17 @@ def fill(node: Node) -> Results:
     return filled(node, dims, node.tensor(1), node.result())
 
 
-def number_like(node: Node, number: int, like: Operand) -> Ref:
-    value = np.full(1, number, tensors.dtype_of(like))
-    return node.builder.operand(unshaped(like).holding(value))
-
-
 @imports("ZEROS_LIKE")
 def zeros_like(node: Node) -> Results:
     y = node.result()
     require(y.type not in BYTES, "NNAPI has no quantized FILL")
-    return filled(node, node.shape_of(node.tensor(0)), number_like(node, 0, y), y)
+    return filled(node, node.shape_of(node.tensor(0)), node.number_like(0, y), y)
 
 
 def counted(node: Node, length: Ref) -> Ref:
     """The numbers 0, 1, 2 and so on."""
-    if (
-        length.operand.data is not None
-        and 0 < (count := length.operand.value().item()) <= MOST_FILLED
-    ):
+    count = 0 if length.operand.data is None else length.operand.value().item()
+    if 0 < count <= MOST_FILLED:
         return node.builder.constant(np.arange(count))
     follows = node.builder.followed(length).known_value is not None
     add = node.add_for_sizes if follows else node.add
@@ -119,11 +112,8 @@ def range_(node: Node) -> Results:
         require(0 < count <= MOST_FILLED, "its result is empty or large")
         steps = np.array([first, *[delta] * (int(count) - 1)])
         return tensors.holding(y, steps.cumsum(dtype=steps.dtype))  # as LiteRT adds them
-    add = (
-        node.add_for_sizes
-        if all(map(node.formulas, range(3) if y.type is not F32 else ()))
-        else node.add
-    )
+    follows = y.type is F32 or all(map(node.formulas, range(3)))
+    add = node.add_for_sizes if follows else node.add
     backward = add("DIV", add("SUB", start, limit), step)
     length = add("NEG", add("FLOOR", backward) if y.type is F32 else backward)
     if y.type is I32:
@@ -151,10 +141,10 @@ def one_hot(node: Node) -> Results:
 def where(node: Node) -> Results:
     """Its int64 result is widened later, and only if something needs it so."""
     x = node.tensor(0)
-    require(node.shape(0), "its result is empty, which NNAPI cannot declare")
+    require(node.shape(0), EMPTY_RESULT)
     if x.operand.type is not B8:
         require(not x.operand.zero_point, "TFLite ignores its input's zero point")
-        x = node.add("NOT_EQUAL", x, number_like(node, 0, x.operand))
+        x = node.add("NOT_EQUAL", x, node.number_like(0, x.operand))
     return node.add(extra.NONZERO, x)
 
 

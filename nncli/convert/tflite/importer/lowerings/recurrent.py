@@ -79,7 +79,7 @@ def _add(
     fitting = (n for n in named if wanted <= set(n) and ("bw_y" in n) == ("bw_y" in wanted))
     names = min(fitting, key=len)
     described = [outputs.get(name, tensor(outputs["y"].type)) for name in names]
-    refs = node.builder.add_many(type, outputs=described, name=node.name, **arguments)
+    refs = node.add_many(type, outputs=described, **arguments)
     results = dict(zip(names, refs, strict=True))
     for name, position in states.items():
         if f"{name}_out" in wanted and node.table(position).isVariable:
@@ -162,7 +162,7 @@ def _basic_lstm(node: Node) -> Results:
     if not is_quantized:
         type, outputs = "LSTM", [tensor(F32), tensor(F32), cell, y]
         arguments["activation"] = "TANH"
-    *_, new_cell, new_y = node.builder.add_many(type, outputs=outputs, name=node.name, **arguments)
+    *_, new_cell, new_y = node.add_many(type, outputs=outputs, **arguments)
     for position, ref in ((1, new_y), (4, new_cell)):
         if node.table(position).isVariable:
             node.new_state[node.index(position)] = ref

@@ -5,7 +5,6 @@ import numpy as np
 from nncli.convert.importing import copy, require, top_k_earlier_first
 from nncli.convert.tflite.format.counterparts import REDUCTIONS
 from nncli.convert.tflite.format.tensors import BYTES, quantization_of, retyped, unshaped
-from nncli.convert.tflite.importer.lowerings.making import number_like
 from nncli.convert.tflite.importer.lowerings.slicing import take
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.graph import Ref
@@ -60,7 +59,7 @@ def top_k(node: Node) -> Results:
         if node.shape(0)[-1:] != (None,):
             return top_k_earlier_first(node.builder, x, node.extent(0, -1), k, outputs, node.name)
         return _top_k_of_any_length(node, x, k, outputs)
-    return node.builder.add_many("TOPK_V2", x, k=k, outputs=outputs, name=node.name)
+    return node.add_many("TOPK_V2", x, k=k, outputs=outputs)
 
 
 def _top_k_of_any_length(node: Node, x: Ref, k: int, outputs: list[Operand]) -> Results:
@@ -70,9 +69,7 @@ def _top_k_of_any_length(node: Node, x: Ref, k: int, outputs: list[Operand]) -> 
     backward = node.add("SUB", last, node.add_for_sizes(extra.RANGE, length=length))
     mirrored = node.add("GATHER", x, backward, axis=len(node.shape(0)) - 1)
     results = [outputs[0], unshaped(outputs[1])]
-    best, positions = node.builder.add_many(
-        "TOPK_V2", mirrored, k=k, outputs=results, name=node.name
-    )
+    best, positions = node.add_many("TOPK_V2", mirrored, k=k, outputs=results)
     return best, node.add("GATHER", backward, positions, axis=0, output=outputs[1])
 
 
@@ -83,7 +80,7 @@ def segment_products(node: Node) -> Results:
     segments = np.array(node.integer_list(1, length))
     require(segments.max() < count and 0 < count * length <= MOST_SYMBOLIC_ELEMENTS, NOT_OF_A_SHAPE)
     rows = np.where(segments == np.arange(count)[:, None], np.arange(length), length)
-    factors = node.add("CONCATENATION", x, number_like(node, 1, x.operand), axis=0)
+    factors = node.add("CONCATENATION", x, node.number_like(1, x.operand), axis=0)
     return node.finish("REDUCE_PROD", node.add("GATHER", factors, rows, axis=0), axes=[1])
 
 

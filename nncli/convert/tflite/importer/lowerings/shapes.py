@@ -7,7 +7,7 @@ import numpy as np
 from nncli.convert.importing import copy, require
 from nncli.convert.tflite.format.schema import listed
 from nncli.convert.tflite.importer.lowerings.lists import written_list
-from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
+from nncli.convert.tflite.importer.node import EMPTY_RESULT, Node, Results, axis_of, imports
 from nncli.model.extents import exact_quotient, is_fixed
 
 
@@ -66,13 +66,13 @@ def reverse(node: Node) -> Results:
 
 @imports("CONCATENATION")
 def concatenate(node: Node) -> Results:
-    require(not node.options.fusedActivationFunction, "NNAPI fuses no activation with it")
+    node.require_no_activation()
     return node.first_of(lambda: written_list(node), lambda: _joined(node), reason_of_last=True)
 
 
 def _joined(node: Node) -> Results:
     given = [position for position in range(len(node.operator.inputs)) if node.has(position)]
-    require(given, "its result is empty, which NNAPI cannot declare")
+    require(given, EMPTY_RESULT)
     axis = node.options.axis
     if axis < 0:
         axis = axis_of(axis, len(node.shape(given[0])) or 1)

@@ -10,11 +10,10 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible, require
 from nncli.convert.tflite.format import tensors
-from nncli.convert.tflite.format.blockwise import is_blockwise
-from nncli.convert.tflite.format.schema import generated
+from nncli.convert.tflite.format.schema import generated, is_blockwise
 from nncli.convert.tflite.format.tensors import unshaped
 from nncli.convert.tflite.importer.lowerings.blockwise import dequantized_blocks
-from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
+from nncli.convert.tflite.importer.node import EMPTY_RESULT, Node, Results, axis_of, imports
 from nncli.graph import Ref
 from nncli.model import Dims, Operand, constant
 from nncli.model.extents import is_fixed
@@ -35,7 +34,7 @@ def take(node: Node, x: Ref, index: Index, y: Operand) -> Ref:
         if not is_fixed(extent):
             continue
         if isinstance(cut, slice):
-            require(range(extent)[cut], "its result is empty, which NNAPI cannot declare")
+            require(range(extent)[cut], EMPTY_RESULT)
         else:
             require(-extent <= cut < extent, f"index {cut} is outside an extent of {extent}")
 
@@ -207,10 +206,9 @@ def slice_(node: Node) -> Results:
 
 @imports("SPLIT")
 def split(node: Node) -> Results:
-    named = {"axis": node.integer(0), **node.parameters()}
+    named = {"axis": node.integer(0), "reason": node.extra_reason, **node.parameters()}
     type = extra.WIDENED["SPLIT"] if node.extra_reason else "SPLIT"
-    labels = {"name": node.name, "reason": node.extra_reason}
-    return node.builder.add_many(type, node.tensor(1), outputs=node.results(), **labels, **named)
+    return node.add_many(type, node.tensor(1), outputs=node.results(), **named)
 
 
 @imports("SPLIT_V")
@@ -305,9 +303,7 @@ def embedding_lookup(node: Node) -> Results:
 
 @imports("HASHTABLE_LOOKUP")
 def hashtable_lookup(node: Node) -> Results:
-    return node.builder.add_many(
-        node.counterpart, *node.tensors(3), outputs=node.results(), name=node.name
-    )
+    return node.add_many(node.counterpart, *node.tensors(3), outputs=node.results())
 
 
 @imports("LSH_PROJECTION")

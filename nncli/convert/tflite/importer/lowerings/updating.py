@@ -3,7 +3,7 @@
 import numpy as np
 
 from nncli.convert.importing import require
-from nncli.convert.tflite.importer.lowerings.making import counted, number_like
+from nncli.convert.tflite.importer.lowerings.making import counted
 from nncli.convert.tflite.importer.node import Node, Results, imports
 from nncli.ops import extra
 
@@ -11,7 +11,7 @@ from nncli.ops import extra
 @imports("SCATTER_ND")
 def scatter(node: Node) -> Results:
     y = node.result()
-    zeros = node.add(extra.BROADCAST, number_like(node, 0, y), dims=node.integers(2))
+    zeros = node.add(extra.BROADCAST, node.number_like(0, y), dims=node.integers(2))
     return node.finish(extra.SCATTER_ND, zeros, node.integers(0), node.tensor(1), combination="ADD")
 
 

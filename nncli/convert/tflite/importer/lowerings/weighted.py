@@ -7,8 +7,7 @@ import numpy as np
 
 from nncli.convert.importing import require, window_cuts
 from nncli.convert.tflite.format import tensors
-from nncli.convert.tflite.format.blockwise import is_blockwise
-from nncli.convert.tflite.format.schema import TensorType, generated
+from nncli.convert.tflite.format.schema import TensorType, generated, is_blockwise
 from nncli.convert.tflite.format.tensors import unshaped
 from nncli.convert.tflite.importer.lowerings.blockwise import dequantized_blocks
 from nncli.convert.tflite.importer.lowerings.slicing import take

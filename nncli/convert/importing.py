@@ -85,11 +85,6 @@ def top_k_earlier_first(
     return best, builder.add("GATHER", backward, positions, axis=0, output=indices, name=name)
 
 
-def window_cuts(span: int, stride: int, dilation: int) -> list[slice]:
-    """For each tap of a window, the part of an axis of any length that it passes over."""
-    return [slice(first, first + 1 - span or None, stride) for first in range(0, span, dilation)]
-
-
 def add_extension(
     builder: Builder,
     code: ExtensionCode,

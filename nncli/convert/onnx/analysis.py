@@ -19,10 +19,10 @@ from nncli.convert.onnx.forking import depth, forked
 from nncli.convert.onnx.inference import Inference
 from nncli.convert.onnx.protos import captured_names, domain_of
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue, describe_node
-from nncli.convert.onnx.symbols import unrelated
 from nncli.convert.onnx.tensors import to_array, to_dense
 from nncli.errors import BadData
 from nncli.model.extents import symbols_of
+from nncli.rewrite.composing.symbols import unrelated
 
 Scope = MutableMapping[str, OnnxValue]
 BRANCHES = ("then_branch", "else_branch")

@@ -10,11 +10,11 @@ from nncli.convert.onnx.extension import STANDARD_TYPES
 from nncli.convert.onnx.formulas import settle
 from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
-from nncli.convert.onnx.symbols import Symbols, erased, unrelated
 from nncli.graph import Builder, Ref
 from nncli.model import Graph
 from nncli.ops.extra import FAIL
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.composing.symbols import Symbols, erased, unrelated
 
 # From a subgraph, its inputs and the values that it can name, to the graph and its outputs.
 ImportGraph = Callable[

@@ -11,10 +11,8 @@ from onnx import TensorProto, helper
 
 from nncli import limits
 from nncli.convert import importing
-from nncli.convert.importing import Inexpressible, source_tensor
-from nncli.convert.onnx import extension, layout
-from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.measuring import INT32, Measurer
+from nncli.convert.importing import Inexpressible, require, source_tensor
+from nncli.convert.onnx import extension
 from nncli.convert.onnx.source import (
     BYTES,
     FLOATS,
@@ -24,9 +22,8 @@ from nncli.convert.onnx.source import (
     Node,
     OnnxValue,
 )
-from nncli.convert.onnx.symbols import erased
 from nncli.graph import Builder, Ref
-from nncli.graph.widening import NO_INT64, standard_or_widened
+from nncli.graph.widening import NO_INT64
 from nncli.model import (
     TENSOR_INT64,
     Array,
@@ -35,25 +32,30 @@ from nncli.model import (
     Lifetime,
     Operand,
     OperandType,
+    format_shape,
     tensor,
 )
 from nncli.model.extents import is_fixed, symbol, terms_of
-from nncli.ops import STANDARD, extra
+from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.layout import Order
+from nncli.rewrite.composing.measuring import INT32
+from nncli.rewrite.composing.symbols import erased
+from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.composing.writer import Writer, new_shape
 
 MAX_RANK = 4  # of TRANSPOSE and RESHAPE
 BOOL8 = OperandType.TENSOR_BOOL8
 FIX_SIZES = "--input-shape fixes dynamic sizes"
 
 
-class GraphWriter:
+class GraphWriter(Writer):
     def __init__(self, name: str, has_open_inputs: bool = False) -> None:
-        self.builder = Builder(name)
-        self.name = ""  # of the source node, for the operations that stand for it
+        super().__init__(Builder(name), advice=f"; {FIX_SIZES}" * has_open_inputs)
         # What a reader may use in place of a value, to spare the operation between the two.
         self.reshaped_from: dict[OnnxValue, OnnxValue] = {}
         self.widened_from: dict[OnnxValue, OnnxValue] = {}
-        self.measurer = Measurer(self.add, f"; {FIX_SIZES}" * has_open_inputs)
         self._refs: dict[tuple[OnnxValue, Order], Ref] = {}
         self._orders: dict[OnnxValue, Order] = {}
         self._packed: dict[OnnxValue, OnnxValue] = {}
@@ -169,22 +171,19 @@ class GraphWriter:
         self.measurer.note(self.ref(self.narrowed(value)), numbers, are_extents=False)
         return numbers
 
-    def add(
-        self,
-        type: str | ExtensionCode,
-        *tensors: Any,
-        shape: Sequence[int | None] | None = None,
-        **named: Any,
-    ) -> Ref:
-        """Adds an intermediate operation, with the type and quantization of its first input."""
-        refs = [given.operand for given in tensors if isinstance(given, Ref)]
-        if shape is None:
-            shape = [None] * max(len(operand.shape or ()) for operand in refs)
-        name = f"{self.name}/{STANDARD.declaration(type).name.lower()}"
-        like = tensor(named.pop("result", None) or refs[0].type, erased(shape), name=name)
-        if refs and like.type == refs[0].type:
-            like = replace(like, scale=refs[0].scale, zero_point=refs[0].zero_point)
-        return self.operation(type, *tensors, output=like, **named)
+    def term(self, value: OnnxValue, order: Order | None = None) -> Term:
+        require_standard(value)
+        order = order or layout.plain(value.rank)
+        if len(order) != value.rank:
+            raise Malformed(f'"{value.name}" has rank {value.rank}, but must have {len(order)}')
+        if value.constant is not None and value.element not in BYTES:
+            return Term.constant(self, value.constant.transpose(order))
+        return Term(self, self.ref(value, order), tuple(layout.arranged(value.sizes, order)))
+
+    def real(self, value: OnnxValue, order: Order | None = None) -> Term:
+        """Floats as float32, so that float16 is rounded only once, by `emit_term`."""
+        require(value.element in FLOATS, f'"{value.name}" is {value.type_name}, and not float')
+        return self.term(value, order).floats()
 
     def emit(
         self,
@@ -199,24 +198,14 @@ class GraphWriter:
         result = describe(y, order)
         self.define(y, self.operation(type, *tensors, output=result, **named), order)
 
-    def operation(
-        self, type: str | ExtensionCode, *tensors: Any, output: Operand | None = None, **named: Any
-    ) -> Ref:
-        return self.operations(type, *tensors, outputs=[output] if output else 1, **named)[0]
-
-    def operations(self, type: str | ExtensionCode, *tensors: Any, **named: Any) -> tuple[Ref, ...]:
-        """`Builder.add_many`, widened if need be. A list among the arguments may hold formulas."""
-        computed = self.measurer.parameter
-        named = {"name": self.name} | {key: computed(given) for key, given in named.items()}
-        if not isinstance(type, str):
-            named.setdefault("reason", f"NNAPI has no {STANDARD.declaration(type).name}")
-        return standard_or_widened(self.builder.add_many, type, *map(computed, tensors), **named)
-
-    def reshape(self, ref: Ref, shape: Sequence[int | None]) -> Ref:
-        shape = tuple(shape) or (1,)
-        if ref.operand.dims == shape:
-            return ref
-        return self.add("RESHAPE", ref, new_shape=_new_shape(shape), shape=shape)
+    def emit_term(self, y: OnnxValue, term: Term, order: Order | None = None) -> None:
+        require_standard(y)
+        wanted = layout.arranged(y.sizes, order) if order else y.sizes
+        pairs = zip(term.dims, wanted, strict=False)
+        if len(wanted) != term.rank or any(is_fixed(a, b) and a != b for a, b in pairs):
+            shapes = (format_shape(erased(dims)) for dims in (term.dims, wanted))
+            raise Malformed("its inputs give {}, but its result is {}".format(*shapes))
+        self.define(y, term.cast(describe(y).type).ref, order)
 
     def emit_reshape(
         self, y: OnnxValue, ref: Ref, order: Order | None = None, sizes: Sequence[int] = ()
@@ -227,8 +216,8 @@ class GraphWriter:
             self.define(y, ref, order)
             return
         wanted = y.sizes if (y.shape or ()).count(None) <= 1 else sizes or y.sizes
-        new_shape = _new_shape(layout.arranged(wanted, order or _plain_order(y)))
-        self.emit(y, "RESHAPE", ref, new_shape=new_shape or [1], order=order)
+        shape = new_shape(layout.arranged(wanted, order or _plain_order(y)))
+        self.emit(y, "RESHAPE", ref, new_shape=shape or [1], order=order)
 
     def extend(self, node: Node, reason: str) -> None:
         """Adds the node as an extension operation."""
@@ -301,7 +290,7 @@ class GraphWriter:
         if layout.same_memory(value.sizes, held, order) and shape.count(None) <= 1:
             if result.dims is not None and source.operand.dims == result.dims:
                 return source
-            type, named = "RESHAPE", {"new_shape": _new_shape(shape)}
+            type, named = "RESHAPE", {"new_shape": new_shape(shape)}
         else:
             type, named = "TRANSPOSE", {"perm": [held.index(axis) for axis in order]}
         return self.operation(type, source, name=value.name, output=result, **named)
@@ -309,12 +298,6 @@ class GraphWriter:
 
 def _plain_order(value: OnnxValue) -> Order:
     return layout.plain(len(value.extents or ()))
-
-
-def _new_shape(shape: Sequence[int | None]) -> list[int]:
-    """A lone open extent needs no formula, which keeps the RESHAPE standard."""
-    is_lone = erased(shape).count(None) == 1 and -1 not in shape
-    return [-1 if n is None else n for n in (erased(shape) if is_lone else shape)]
 
 
 def _fits_int32(number: int) -> bool:

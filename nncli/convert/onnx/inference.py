@@ -19,10 +19,10 @@ from nncli.convert.onnx.equations import Equation
 from nncli.convert.onnx.protos import subgraphs, without_declared_shapes
 from nncli.convert.onnx.sizes import SHAPE_RULES, Extents, split_sizes
 from nncli.convert.onnx.source import OLDEST_OPSET, Malformed, Node, OnnxValue
-from nncli.convert.onnx.symbols import Symbols, erased
 from nncli.errors import BadData, OpFailed
 from nncli.model import format_shape
 from nncli.model.extents import Undecided, is_fixed, symbol
+from nncli.rewrite.composing.symbols import Symbols, erased
 
 BROADCASTING = {
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max"),

@@ -13,12 +13,12 @@ import numpy as np
 
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
-from nncli.convert.onnx.symbols import erased
 from nncli.model import format_shape
 from nncli.model.extents import bounds, exact_quotient, is_fixed, maximum, minimum
 from nncli.ops.families.resize import LONGEST_SCALE
 from nncli.ops.families.slicing import Stretch
 from nncli.ops.numerics.quantization import INT32_MAX, round_half_away
+from nncli.rewrite.composing.symbols import erased
 
 Extents = Sequence[int | None] | None
 

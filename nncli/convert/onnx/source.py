@@ -12,10 +12,10 @@ import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.symbols import erased
 from nncli.model import Array, Dims, Shape, format_shape
 from nncli.model.extents import is_fixed
 from nncli.ops.numerics.activation import Activation
+from nncli.rewrite.composing.symbols import erased
 from nncli.rewrite.evaluating import MOST_SYMBOLIC_ELEMENTS
 from nncli.rewrite.rule import NeedsSizes
 

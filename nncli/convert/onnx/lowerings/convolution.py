@@ -1,30 +1,21 @@
 """Convolutions, in NHWC."""
 
-from collections.abc import Callable
-
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
-from nncli.convert.onnx.layout import Order, channels_last
-from nncli.convert.onnx.lowerings import sweeps
 from nncli.convert.onnx.lowerings.shaping import unsqueezed
-from nncli.convert.onnx.lowerings.terms import Term
 from nncli.convert.onnx.lowerings.weighted import fuse, reshaped_constant, scaled
-from nncli.convert.onnx.lowerings.windows import (
-    NHWC,
-    Pads,
-    Window,
-    emit_image,
-    image,
-    named_pads,
-    named_pair,
-)
+from nncli.convert.onnx.lowerings.windows import NHWC, emit_image, image, padded_first, window_of
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import explicit_pads, per_axis, uncropped_extents, window_spans
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
-from nncli.convert.onnx.symbols import expanded
 from nncli.graph import Ref
 from nncli.model import Array
 from nncli.model.extents import is_fixed
+from nncli.rewrite.composing import sweeps
+from nncli.rewrite.composing.layout import Order, channels_last
+from nncli.rewrite.composing.symbols import expanded
+from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.composing.windows import Pads, Window, named_pads, named_pair
 
 FIRST_AXIS_LAST = (1, 2, 3, 0)
 
@@ -49,28 +40,21 @@ def _filter(
 def convolution(g: GraphWriter, node: Node) -> None:
     node.ignore("kernel_shape")
     weights, groups = node.required(1), node.get("group")
-    window = Window.of(node, list(weights.dims[2:]))
-    if node.x.rank > 4 or (groups > 1 and weights.extent(1) > 1 and max(window.dilations) > 1):
-        _require_groups(node, weights.extent(0), weights.extent(1) * groups)
-        filter = Term.real(g, weights, channels_last(weights.rank))
-        _emit_sweep(g, node, sweeps.convolved, filter, window)
+    window = window_of(node, list(weights.dims[2:]))
+    units, inputs = weights.extent(0), weights.extent(1)
+    if node.x.rank > 4 or (groups > 1 and inputs > 1 and max(window.dilations) > 1):
+        require_standard(node.y)
+        _require_groups(node, units, inputs * groups)
+        order = channels_last(node.x.rank)
+        layer = sweeps.Layer(g.real(weights, order), _bias(g, node, units), groups)
+        g.emit_term(node.y, sweeps.convolved(g.real(node.x, order), layer, window), order)
         return
     x = image(g, node.x)
-    if window.has_fixed_pads:
-        fits = all(max(pads) < span for pads, span in zip(window.pads, window.spans, strict=True))
-    else:
-        fits = window.scheme == "SAME_UPPER"
-    if not fits:
-        x, window = window.padded_first(g, x)
-    arguments = window.arguments() | named_pair("dilation", window.dilations)
-    type, order = "CONV_2D", NHWC
-    if groups > 1 and weights.extent(1) == 1:
-        type, order = "DEPTHWISE_CONV_2D", FIRST_AXIS_LAST
-        arguments["depth_multiplier"] = weights.extent(0) // groups
-    elif groups != 1:
-        type, arguments = "GROUPED_CONV_2D", window.arguments() | {"groups": groups}
+    if not window.can_pad:
+        x, window = padded_first(g, x, window)
+    type, arguments = window.convolution(units, inputs, groups)
     node, scale, bias = fuse(g, node, node.optional(2), 1)
-    taps = _filter(g, weights, order, scale, 0)
+    taps = _filter(g, weights, FIRST_AXIS_LAST if type == "DEPTHWISE_CONV_2D" else NHWC, scale, 0)
     emit_image(g, node.y, type, x, taps, bias, activation=node.activation, **arguments)
 
 
@@ -84,13 +68,15 @@ def transposed_convolution(g: GraphWriter, node: Node) -> None:
     pads = [(start, end - extra) for (start, end), extra in zip(cropping, extras, strict=True)]
     if node.x.rank > 4 or groups != 1 or max(dilations) > 1 or min(map(min, pads)) < 0:
         inputs, outputs, *taps = weights.dims
+        require_standard(node.y)
         _require_groups(node, inputs, inputs)
-        grouped = Term.real(g, weights).reshape(groups, inputs // groups, outputs, *taps)
+        grouped = g.real(weights).reshape(groups, inputs // groups, outputs, *taps)
         grouped = grouped.transpose(0, *range(2, grouped.rank), 1)
         window = Window(window_spans(node, taps), strides, dilations, pads)
-        _emit_sweep(
-            g, node, sweeps.transposed, grouped.reshape(groups * outputs, *grouped.dims[2:]), window
-        )
+        grouped = grouped.reshape(groups * outputs, *grouped.dims[2:])
+        order = channels_last(node.x.rank)
+        y = sweeps.transposed(g.real(node.x, order), grouped, window, groups)
+        g.emit_term(node.y, y + (_bias(g, node, groups * outputs) or 0), order)
         return
     x = image(g, node.x)
     node, scale, bias = fuse(g, node, node.optional(2), 1)
@@ -107,13 +93,9 @@ def _require_groups(node: Node, divided: int, channels: int) -> None:
         raise Malformed(f"its weights do not fit {given} channels in {groups} groups")
 
 
-def _emit_sweep(
-    g: GraphWriter, node: Node, sweep: Callable[..., Term], filter: Term, window: Window
-) -> None:
-    require_standard(node.y)
-    order = channels_last(node.x.rank)
-    y = sweep(Term.real(g, node.x, order), filter, window, node.get("group"))
-    (y + Term.real(g, bias) if (bias := node.optional(2)) else y).define(node.y, order)
+def _bias(g: GraphWriter, node: Node, units: int) -> Term | None:
+    bias = node.optional(2)
+    return g.real(bias).expand(units) if bias else None
 
 
 def _cropping(node: Node) -> Pads:

@@ -13,7 +13,6 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible, require
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.lowerings.blockwise import Blocks, fake_quantized
 from nncli.convert.onnx.lowerings.convolution import convolution
@@ -23,6 +22,7 @@ from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import Node, OnnxValue, constant_of
 from nncli.model import Array
 from nncli.ops.extra.low_bit import Rounding
+from nncli.rewrite.composing import layout
 
 
 @lowers("ConvInteger", "MatMulInteger", traits=Trait.OWN_SCALES)

@@ -6,15 +6,15 @@ from itertools import combinations
 from typing import NamedTuple
 
 from nncli.convert.importing import require
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.equations import Equation, Labels
 from nncli.convert.onnx.graph_writer import GraphWriter
-from nncli.convert.onnx.lowerings.terms import Term
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import FLOATS, Node, OnnxValue
-from nncli.convert.onnx.symbols import Symbols
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.symbols import Symbols
+from nncli.rewrite.composing.terms import Term
 
 USUAL_EXTENT = 64  # stands for an open one, to choose the order of the products
 
@@ -67,13 +67,13 @@ def einsum(g: GraphWriter, node: Node) -> None:
     for axis, label in enumerate(output):
         if label not in labels:
             labels.insert(axis, label)
-    result.term.reshape(*result.extents(labels)).define(y, tuple(map(output.index, labels)))
+    g.emit_term(y, result.term.reshape(*result.extents(labels)), tuple(map(output.index, labels)))
 
 
 def _factor(g: GraphWriter, value: OnnxValue, labels: Labels) -> Factor:
     """The value as it is stored, without axes of one element, and with each label once."""
     order = g.order(value)
-    term = (Term.real if value.element in FLOATS else Term.of)(g, value, order)
+    term = (g.real if value.element in FLOATS else g.term)(value, order)
     kept = [axis for axis in order if value.sizes[axis] != 1]
     term, labels = (
         term.reshape(*layout.arranged(value.sizes, tuple(kept))),

@@ -4,12 +4,13 @@ import math
 
 from nncli.convert.importing import require
 from nncli.convert.onnx.graph_writer import GraphWriter
-from nncli.convert.onnx.lowerings.terms import Term, concatenated
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.sizes import dft_lengths, stft_frames
 from nncli.convert.onnx.source import Malformed, Node
 from nncli.model.extents import is_fixed, maximum, minimum
 from nncli.ops import extra
+from nncli.rewrite.composing.terms import Term, concatenated
+from nncli.rewrite.composing.writer import Writer
 
 LONGEST_UNSPLIT = 512  # up to here, one product is about as fast as two and their transposes
 LONGEST_PRIME = 2048
@@ -19,7 +20,7 @@ LONGEST_PRIME = 2048
 def dft(g: GraphWriter, node: Node) -> None:
     axis, length, kept = dft_lengths(node)
     order = (*(i for i in range(node.x.rank - 1) if i != axis), axis, node.x.rank - 1)
-    x, is_inverse = Term.real(g, node.x, order), bool(node.get("inverse"))
+    x, is_inverse = g.real(node.x, order), bool(node.get("inverse"))
     *others, given, parts = x.dims
     _require_parts(parts)
     gives_real = is_inverse and bool(node.get("onesided"))
@@ -29,13 +30,13 @@ def dft(g: GraphWriter, node: Node) -> None:
         mirrored = (Term.counting(g, given) * 2).apply(extra.FLOOR_MOD, length)
         x = x * (mirrored.apply("MINIMUM", 1) + 1).floats().along(0, 2)
     y = _transform(x, length, kept, 1 if gives_real else 2, 1 if is_inverse else -1)
-    (y / length if is_inverse else y).reshape(*others, *y.dims[1:]).define(node.y, order)
+    g.emit_term(node.y, (y / length if is_inverse else y).reshape(*others, *y.dims[1:]), order)
 
 
 @lowers("STFT")
 def stft(g: GraphWriter, node: Node) -> None:
     count, length, step, kept = stft_frames(node)
-    x = Term.real(g, node.x)
+    x = g.real(node.x)
     batch, _, parts = (*x.dims, 1)[:3]
     _require_parts(parts)
     # Frames are gathered in the longest runs of samples that they all consist of.
@@ -46,9 +47,9 @@ def stft(g: GraphWriter, node: Node) -> None:
     frames = x.take(starts + Term.counting(g, length // run), 1)
     frames = frames.reshape(batch * count, length * parts)
     if window := node.optional(2):
-        frames = frames * Term.real(g, window).along(0, 2).expand(1, parts).reshape(length * parts)
+        frames = frames * g.real(window).along(0, 2).expand(1, parts).reshape(length * parts)
     y = _transform(frames.reshape(batch * count, length, parts), length, kept, 2, -1)
-    y.reshape(batch, count, kept, 2).define(node.y)
+    g.emit_term(node.y, y.reshape(batch, count, kept, 2))
 
 
 def _require_parts(parts: int) -> None:
@@ -57,7 +58,7 @@ def _require_parts(parts: int) -> None:
         raise Malformed(f"its numbers have {parts} parts")
 
 
-def _turns(g: GraphWriter, rows: int, columns: int, length: int, sign: int) -> tuple[Term, Term]:
+def _turns(g: Writer, rows: int, columns: int, length: int, sign: int) -> tuple[Term, Term]:
     """The cosine and sine of ± 2π × row × column / length, as [rows, columns, 1]."""
     steps = Term.counting(g, rows).along(0, 3) * Term.counting(g, columns).along(0, 2)
     angles = (

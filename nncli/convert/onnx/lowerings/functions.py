@@ -8,11 +8,11 @@ from onnx import TensorProto
 
 from nncli.convert.importing import require
 from nncli.convert.onnx.graph_writer import GraphWriter
-from nncli.convert.onnx.lowerings.terms import Term, concatenated
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import Malformed, Node
 from nncli.model import TENSOR_INT64
 from nncli.ops import extra
+from nncli.rewrite.composing.terms import Term, concatenated
 
 LARGEST = float(np.finfo(np.float32).max)
 LARGE = 2**13  # from here on, float32 cannot tell x² ± 1 from x²
@@ -75,31 +75,31 @@ FUNCTIONS: dict[str, Callable[[Term], Term]] = {
 @lowers(*FUNCTIONS)
 def function(g: GraphWriter, node: Node) -> None:
     order = g.order(node.x)
-    FUNCTIONS[node.op](Term.real(g, node.x, order)).define(node.y, order)
+    g.emit_term(node.y, FUNCTIONS[node.op](g.real(node.x, order)), order)
 
 
 @lowers("IsInf")
 def is_infinite(g: GraphWriter, node: Node) -> None:
-    x = Term.real(g, node.x)
+    x = g.real(node.x)
     above, below = node.get("detect_positive"), node.get("detect_negative")
     size = abs(x) if above and below else -x if below else x
-    (size > (LARGEST if above or below else math.inf)).define(node.y)
+    g.emit_term(node.y, size > (LARGEST if above or below else math.inf))
 
 
 @lowers("ReduceLogSumExp")
 def log_sum_exp(g: GraphWriter, node: Node) -> None:
-    x, listed, keep = Term.real(g, node.x), node.integers("axes"), bool(node.get("keepdims"))
+    x, listed, keep = g.real(node.x), node.integers("axes"), bool(node.get("keepdims"))
     everything = () if node.get("noop_with_empty_axes") else range(x.rank)
     axes = sorted(set(map(node.x.axis, listed)) or everything)
     peak = x.reduce("REDUCE_MAX", axes, keep=True).clip(-LARGEST, LARGEST)
     total = (x - peak).apply("EXP").sum(*axes, keep=keep).apply("LOG")
-    (total + peak.reshape(*total.dims)).define(node.y)
+    g.emit_term(node.y, total + peak.reshape(*total.dims))
 
 
 @lowers("LogCumSumExp")
 def running_log_sum(g: GraphWriter, node: Node) -> None:
     """Joins each element with the one that is 1 before it, then 2, then 4, and so on."""
-    x, axis = Term.real(g, node.x), node.x.axis(node.get("axis"))
+    x, axis = g.real(node.x), node.x.axis(node.get("axis"))
     length = node.x.extent(axis)
     for step in range((length - 1).bit_length()):
         done = 2**step
@@ -108,14 +108,14 @@ def running_log_sum(g: GraphWriter, node: Node) -> None:
         joined = a.apply("MAXIMUM", b) + _log1p((-gap).apply("EXP"))
         joined = joined.where(a.apply("EQUAL", a), a).where(b.apply("EQUAL", b), b)  # keeps NaN
         x = concatenated([x.cut(axis, 0, done), joined], axis)
-    x.define(node.y)
+    g.emit_term(node.y, x)
 
 
 @lowers("BitShift", traits=Trait.INTEGERS)
 def shift(g: GraphWriter, node: Node) -> None:
     """A product or quotient in int64. A shift by too much, or by less than 0, loses every bit."""
     require(node.x.element != TensorProto.INT64, "a shifted int64 has no wider type")
-    x, by = (Term.of(g, value).integers() for value in node.given)
+    x, by = (g.term(value).integers() for value in node.given)
     powers = Term.constant(g, [2**32, *(2**n for n in range(33))], np.int64)
     factor, limits = powers.take(by.clip(-1, 32) + 1, 0), np.iinfo(node.x.dtype)
     x = x.cast(TENSOR_INT64)
@@ -124,7 +124,7 @@ def shift(g: GraphWriter, node: Node) -> None:
     else:
         x = (x * factor).apply(extra.FLOOR_MOD, 2**limits.bits)
         x = (x - 2**limits.bits).where(x > limits.max, x)
-    x.integers().define(node.y)
+    g.emit_term(node.y, x.integers())
 
 
 def powered(x: Term, p: int) -> Term:
@@ -138,16 +138,16 @@ def rooted(x: Term, p: int) -> Term:
 @lowers("LpNormalization")
 def unit_length(g: GraphWriter, node: Node) -> None:
     order, p = g.order(node.x), exponent(node)
-    x, axis = Term.real(g, node.x, order), order.index(node.x.axis(node.get("axis")))
+    x, axis = g.real(node.x, order), order.index(node.x.axis(node.get("axis")))
     norm = rooted(powered(x, p).sum(axis, keep=True), p)
-    (x / (norm + 1).where(norm.apply("EQUAL", 0), norm)).define(node.y, order)
+    g.emit_term(node.y, x / (norm + 1).where(norm.apply("EQUAL", 0), norm), order)
 
 
 @lowers("GlobalLpPool")
 def global_norm(g: GraphWriter, node: Node) -> None:
     order, p = g.order(node.x), exponent(node)
     axes = map(order.index, range(2, node.x.rank))
-    rooted(powered(Term.real(g, node.x, order), p).sum(*axes, keep=True), p).define(node.y, order)
+    g.emit_term(node.y, rooted(powered(g.real(node.x, order), p).sum(*axes, keep=True), p), order)
 
 
 def exponent(node: Node) -> int:

@@ -8,8 +8,7 @@ from onnx import TensorProto
 
 from nncli.convert.importing import require
 from nncli.convert.onnx.graph_writer import GraphWriter, as_int32, require_standard
-from nncli.convert.onnx.lowerings.shaping import counting, widen
-from nncli.convert.onnx.measuring import INT32
+from nncli.convert.onnx.lowerings.shaping import widen
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import range_length, whole_number
 from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
@@ -18,6 +17,7 @@ from nncli.graph import Ref
 from nncli.model import OperandType, constant
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.composing.measuring import INT32
 
 FLOAT32 = OperandType.TENSOR_FLOAT32
 SCALARS: dict[int, OperandType] = {
@@ -53,7 +53,7 @@ def arithmetic_series(g: GraphWriter, node: Node) -> None:
     require(y.element != TensorProto.FLOAT16, "float16 cannot count far")
     require(all(value.size == 1 for value in node.given), "a bound is not one number")
     if y.is_static or range_length(node) is not None:
-        ref = counting(g, y.sizes[0])
+        ref = g.counting(y.sizes[0])
     else:
         ref = g.add(extra.RANGE, length=_measured_length(g, node), result=INT32, shape=y.sizes)
     steps = [("MUL", delta)] * (whole_number(delta) != 1)

@@ -6,10 +6,9 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import require
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter, as_int32, describe, require_standard
 from nncli.convert.onnx.lowerings.elementwise import emit_select
-from nncli.convert.onnx.lowerings.shaping import counting, emit_squeezed, unsqueezed, widen
+from nncli.convert.onnx.lowerings.shaping import emit_squeezed, unsqueezed, widen
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
@@ -17,6 +16,7 @@ from nncli.model import Dims
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.composing import layout
 from nncli.rewrite.forms import count_from_start
 
 LARGEST_STORED_POSITIONS = 2**20
@@ -60,7 +60,7 @@ def _own_positions(g: GraphWriter, extents: Dims, axis: int) -> Ref:
     shape = (*extents, 1)
     if is_fixed(*extents) and np.prod(extents) * len(extents) <= LARGEST_STORED_POSITIONS:
         return g.builder.constant(np.indices(extents, np.int32)[axis].reshape(shape))
-    line = g.reshape(counting(g, extents[axis]), (extents[axis], *[1] * (len(extents) - axis)))
+    line = g.reshape(g.counting(extents[axis]), (extents[axis], *[1] * (len(extents) - axis)))
     return g.add(extra.BROADCAST, line, dims=shape, shape=shape)
 
 
@@ -157,8 +157,8 @@ def triangle(g: GraphWriter, node: Node) -> None:
         kept = OnnxValue.of(offsets >= 0 if is_upper else offsets <= 0, f"{g.name}/kept")
     else:
         kept = OnnxValue(f"{g.name}/kept", TensorProto.BOOL, (rows, columns))
-        down = g.reshape(counting(g, rows), (rows, 1))
-        diagonals = g.add("SUB", counting(g, columns), down, shape=kept.sizes)
+        down = g.reshape(g.counting(rows), (rows, 1))
+        diagonals = g.add("SUB", g.counting(columns), down, shape=kept.sizes)
         g.emit(kept, "GREATER_EQUAL" if is_upper else "LESS_EQUAL", diagonals, g.ref(k))
     emit_select(g, node.y, kept, x, _zero(x))
 

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, describe, require_standard
-from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.lowerings.shaping import broadcast, repeats, unsqueezed
 from nncli.convert.onnx.lowerings.weighted import can_scale, fuse, scaled
 from nncli.convert.onnx.lowerings.windows import emit_through
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import FLOATS, Node, OnnxValue
-from nncli.convert.onnx.symbols import erased
 from nncli.graph import Ref
 from nncli.model import Array, ExtensionCode
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.layout import Order
+from nncli.rewrite.composing.symbols import erased
 
 STRAIGHT, TRANSPOSED = (0, 1), (1, 0)
 

@@ -9,16 +9,16 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.fusion import batch_normalization, is_training, with_activation, with_affine
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
-from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.lowerings.shaping import aligned
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import OperandType
 from nncli.model.extents import is_fixed
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.layout import Order
 
 
 def _along_channels(g: GraphWriter, vector: OnnxValue, order: Order) -> Ref:

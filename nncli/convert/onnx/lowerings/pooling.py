@@ -7,18 +7,19 @@ import numpy as np
 from nncli.convert.importing import require
 from nncli.convert.onnx.fusion import with_activation
 from nncli.convert.onnx.graph_writer import GraphWriter
-from nncli.convert.onnx.layout import channels_last
 from nncli.convert.onnx.lowerings.functions import exponent, powered, rooted
 from nncli.convert.onnx.lowerings.reduction import emit_reduction
 from nncli.convert.onnx.lowerings.shaping import reversal, reversed_along
-from nncli.convert.onnx.lowerings.sweeps import pooled
-from nncli.convert.onnx.lowerings.terms import Term
-from nncli.convert.onnx.lowerings.windows import Window, emit_image, image, named_pair
+from nncli.convert.onnx.lowerings.windows import emit_image, image, padded_first, window_of
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import overhang, per_axis
 from nncli.convert.onnx.source import Node
 from nncli.graph import Ref
 from nncli.model.extents import is_fixed
+from nncli.rewrite.composing.layout import channels_last
+from nncli.rewrite.composing.sweeps import pooled
+from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.composing.windows import Window, named_pair
 
 MOST_TAPS = 512
 
@@ -26,7 +27,7 @@ MOST_TAPS = 512
 def _overhangs(node: Node, window: Window) -> list[int]:
     """The padding that `ceil_mode` adds at the end of each axis."""
     overhangs = [0] * len(window.spans)
-    if node.get("ceil_mode") and not window.scheme.startswith("SAME"):
+    if node.get("ceil_mode") and not node.get("auto_pad").startswith("SAME"):
         for i, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True)):
             overhangs[i] = overhang(span, stride, window.pads[i][1])
             if is_fixed(extent := node.x.sizes[i + 2]):  # then no more than the last window needs
@@ -41,10 +42,10 @@ def _extended(window: Window, overhangs: list[int]) -> Window:
 
 
 def _window(g: GraphWriter, node: Node, pads_count: bool) -> tuple[Ref, Window]:
-    x, window = image(g, node.x), Window.of(node, node.get("kernel_shape"))
+    x, window = image(g, node.x), window_of(node, node.get("kernel_shape"))
     overhangs = _overhangs(node, window)
     if pads_count:
-        x, window = window.padded_first(g, x)
+        x, window = padded_first(g, x, window)
     return x, _extended(window, overhangs)
 
 
@@ -54,8 +55,8 @@ def _is_nnapis(node: Node) -> bool:
 
 def _by_taps(g: GraphWriter, node: Node) -> None:
     """Any pool of floats, from slices."""
-    order, window = channels_last(node.x.rank), Window.of(node, node.get("kernel_shape"))
-    x, overhangs = Term.real(g, node.x, order), _overhangs(node, window)
+    order, window = channels_last(node.x.rank), window_of(node, node.get("kernel_shape"))
+    x, overhangs = g.real(node.x, order), _overhangs(node, window)
     require(sum(node.get("kernel_shape")) <= MOST_TAPS, "its window is too large to write out")
     whole = _extended(window, overhangs)
     if node.op == "MaxPool":
@@ -68,15 +69,15 @@ def _by_taps(g: GraphWriter, node: Node) -> None:
             is_clear = max(window.dilations) == 1 or not any(overhangs)
             require(is_clear, "engines disagree whether a dilated window's overhang counts")
             ones = ones.pad(dict(enumerate(window.pads, 1)), 1)
-            window = window._replace(pads=[(0, 0)] * len(overhangs))
+            window = window.unpadded()
         y = pooled(x, whole, "ADD", 0) / pooled(ones, _extended(window, overhangs), "ADD", 0)
-    y.define(node.y, order)
+    g.emit_term(node.y, y, order)
 
 
 def _emit_pool(g: GraphWriter, node: Node, type: str, x: Ref, window: Window) -> None:
     node = with_activation(g, node)
     arguments = window.arguments() | named_pair("filter", window.spans)
-    if window.has_fixed_pads or window.scheme == "SAME_UPPER":
+    if window.has_fixed_pads or window.is_same:
         emit_image(g, node.y, type, x, activation=node.activation, **arguments)
         return
     # SAME_LOWER is the mirror image of NNAPI's SAME, unless it leaves the last pixels out.

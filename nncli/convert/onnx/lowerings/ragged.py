@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter
-from nncli.convert.onnx.lowerings.shaping import counting, unsqueezed
+from nncli.convert.onnx.lowerings.shaping import unsqueezed
 from nncli.graph import Ref
 from nncli.model import Dims, ExtensionCode, constant
 from nncli.ops import extra
@@ -19,8 +19,8 @@ class Ragged:
     def __init__(self, g: GraphWriter, lengths: Ref, dims: Dims, time: int) -> None:
         self._g, self._dims, self._time = g, dims, time
         self._lengths = unsqueezed(g, lengths, [1])
-        self._members = unsqueezed(g, counting(g, dims[1 - time]), [1])
-        self._times = unsqueezed(g, counting(g, dims[time]), [0, 2] if time else [1, 2])
+        self._members = unsqueezed(g, g.counting(dims[1 - time]), [1])
+        self._times = unsqueezed(g, g.counting(dims[time]), [0, 2] if time else [1, 2])
         self._is_inside = self._add("LESS", self._times, self._spread(self._lengths), result=BOOL8)
 
     def masked(self, sequence: Ref) -> Ref:

@@ -12,7 +12,6 @@ from nncli.convert.onnx.lowerings.ragged import Ragged
 from nncli.convert.onnx.lowerings.shaping import reversed_along, unsqueezed
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue, constant_of
-from nncli.convert.onnx.symbols import erased
 from nncli.graph import Ref
 from nncli.model import Array, ExtensionCode, Operand, Shape, agree, constant, format_shape, tensor
 from nncli.model.extents import is_fixed
@@ -20,6 +19,7 @@ from nncli.ops import extra
 from nncli.ops.extra.gru import GATES as GRU_GATES
 from nncli.ops.extra.gru import OF_EACH_GATE
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.composing.symbols import erased
 
 GATES = ("input", "output", "forget", "cell")  # in ONNX's order
 ACTIVATIONS = {"Relu": "RELU", "Tanh": "TANH", "Sigmoid": "SIGMOID"}

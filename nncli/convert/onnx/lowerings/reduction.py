@@ -7,7 +7,6 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible, require, top_k_earlier_first
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import (
     MAX_RANK,
     GraphWriter,
@@ -23,14 +22,15 @@ from nncli.convert.onnx.lowerings.shaping import (
     unsqueezed,
     widen,
 )
-from nncli.convert.onnx.lowerings.terms import Term
-from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import Operand, OperandType
 from nncli.model.extents import bounds, is_fixed
 from nncli.ops import extra
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.measuring import INT32
+from nncli.rewrite.composing.terms import Term
 
 REDUCTIONS = {
     "ReduceMax": "REDUCE_MAX",
@@ -101,7 +101,7 @@ def position_of_extreme(g: GraphWriter, node: Node) -> None:
         mirrored = reversed_along(g, g.ref(x, order), [stored := order.index(axis)])
         dims = tuple(extent for i, extent in enumerate(x.sizes) if i != axis)
         first = Term(g, mirrored, x.sizes).then(type, dims, axis=stored, result=INT32)
-        (Term.number(g, x.sizes[axis] - 1) - first).reshape(*narrow.sizes).define(narrow)
+        g.emit_term(narrow, (Term.number(g, x.sizes[axis] - 1) - first).reshape(*narrow.sizes))
     elif keep and x.rank > 1:
         shape = [extent for i, extent in enumerate(x.shape or ()) if i != axis]
         result = OperandType.TENSOR_INT32

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter, can_transpose, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
     broadcast,
@@ -15,6 +14,7 @@ from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.model.extents import is_fixed, minimum
+from nncli.rewrite.composing import layout
 
 
 @lowers("Transpose", traits=Trait.MOVES)

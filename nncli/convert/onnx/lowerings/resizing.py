@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nncli.convert.importing import require
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.sampling import cubic_weight, inside, taps_around
 from nncli.convert.onnx.lowerings.shaping import pass_through, require_same_scale
-from nncli.convert.onnx.lowerings.terms import Term
 from nncli.convert.onnx.lowerings.windows import NHWC
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import aspect_ratio_scale, resize_scales, resized_axes
 from nncli.convert.onnx.source import Malformed, Node
 from nncli.model.extents import at_least, exact_quotient, is_fixed, maximum
 from nncli.ops import extra
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.terms import Term
 
 SAMPLING = {
     "asymmetric": {},
@@ -115,7 +115,7 @@ def _stretch(g: GraphWriter, node: Node, axis: int, scale: float) -> Stretch:
         new = new if is_fixed(new) else g.numbers(node, "sizes")[position]
         return Stretch(axis, old, new, factor if scale else Term.number(g, new).floats() / old)
     if not scale and (computed := node.named("scales")):
-        factor = Term.of(g, computed).cut(0, position, 1)
+        factor = g.term(computed).cut(0, position, 1)
     if not g.measurer.can_compute(new):
         g.measurer.note((factor * old).integers().ref, [new], are_extents=False)
     return Stretch(axis, old, new, factor)
@@ -178,7 +178,7 @@ def _emit_by_axes(
 ) -> None:
     order, is_nearest = g.order(node.x), node.get("mode") == "nearest"
     require_same_scale(node.x, node.y)
-    x = (Term.of if is_nearest else Term.real)(g, node.x, order)
+    x = (g.term if is_nearest else g.real)(node.x, order)
     change, outside = sum(abs(new - old) for _, old, new, _ in stretches), []
     may_copy = resize_scales(node) and all(not n or 1 < n < 2 for n in scales.values())
 
@@ -203,7 +203,7 @@ def _emit_by_axes(
     for is_outside in outside:
         require(x.dtype.kind == "f", "it extrapolates integers")
         x = Term.constant(g, node.get("extrapolation_value"), x.dtype).where(is_outside, x)
-    x.define(node.y, order)
+    g.emit_term(node.y, x, order)
 
 
 def _unless_kept(positions: Term, change: int) -> Term:
@@ -222,7 +222,7 @@ def _positions(g: GraphWriter, node: Node, stretch: Stretch) -> Term:
     if sampling == "tf_half_pixel_for_nn":
         return targets.where(scale.apply("EQUAL", 1), (targets + 0.5) / scale)
     if sampling == CROPPING:
-        axes, roi = resized_axes(node), Term.real(g, node.required(1))
+        axes, roi = resized_axes(node), g.real(node.required(1))
         start, end = (roi.cut(0, axes.index(axis) + first, 1) for first in (0, len(axes)))
         spread = start * (old - 1) + targets * (end - start) * (old - 1) / maximum(new - 1, 1)
         return spread.where(Term.number(g, new) > 1, (start + end) * 0.5 * (old - 1))

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter
-from nncli.convert.onnx.lowerings.terms import Term
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import Malformed, Node
 from nncli.model.extents import maximum
 from nncli.ops import extra
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.terms import Term
 
 CUBIC_COEFFICIENT = -0.75
 Tap = tuple[Term, Term]  # whole positions along an axis, and their weights
@@ -57,7 +57,7 @@ def grid_sample(g: GraphWriter, node: Node) -> None:
         raise Malformed(f"mode is {mode}")
     if padding not in ("zeros", "border", "reflection"):
         raise Malformed(f"padding_mode is {padding}")
-    x, grid = Term.real(g, node.x, order), Term.real(g, node.required(1))
+    x, grid = g.real(node.x, order), g.real(node.required(1))
     (batch, *extents, channels), (_, *sizes, _) = x.dims, grid.dims
     border = int(padding == "zeros")  # of zeros, on which all that is outside falls
     x = x.pad(dict.fromkeys(range(1, x.rank - 1), (border, border)))
@@ -90,7 +90,7 @@ def grid_sample(g: GraphWriter, node: Node) -> None:
 
     starts = (Term.counting(g, batch) * math.prod(x.dims[1:-1])).along(0, 2)
     sampled = blend(starts, [taps(*each) for each in enumerate(extents)])
-    sampled.reshape(batch, *sizes, channels).define(node.y, order)
+    g.emit_term(node.y, sampled.reshape(batch, *sizes, channels), order)
 
 
 def _reflected(whole: Term, extent: int, aligns: bool) -> Term:
@@ -102,7 +102,7 @@ def _reflected(whole: Term, extent: int, aligns: bool) -> Term:
 
 @lowers("AffineGrid")
 def affine_grid(g: GraphWriter, node: Node) -> None:
-    theta, extents = Term.real(g, node.x), g.numbers(node, "size")[2:]
+    theta, extents = g.real(node.x), g.numbers(node, "size")[2:]
     count, aligns = len(extents), node.get("align_corners")
     if theta.rank != 3 or not count:
         raise Malformed("it needs matrices, and the size of an image or a volume")
@@ -116,4 +116,4 @@ def affine_grid(g: GraphWriter, node: Node) -> None:
         steps = Term.counting(g, extent).floats(precise=True) * 2
         line = steps / maximum(extent - 1, 1) - 1 if aligns else (steps + 1) / extent - 1
         grid = grid + column * line.along(axis, count + 2)
-    grid.define(node.y)
+    g.emit_term(node.y, grid)

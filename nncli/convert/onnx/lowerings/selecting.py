@@ -3,38 +3,45 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
-from nncli.convert.importing import require
+from nncli.convert.importing import Inexpressible, require
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
-from nncli.convert.onnx.lowerings.terms import Term, indices_of
-from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.registry import lowers
-from nncli.convert.onnx.source import Malformed, Node
+from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
 from nncli.model.extents import is_fixed, minimum, symbol
 from nncli.ops import extra
+from nncli.rewrite.composing.measuring import INT32
+from nncli.rewrite.composing.terms import Term
+
+
+def _indices(g: GraphWriter, value: OnnxValue) -> Term:
+    if value.element not in (TensorProto.INT32, TensorProto.INT64, *FLOATS):
+        raise Inexpressible(f'"{value.name}" is {value.type_name}, and not an index')
+    return g.term(g.narrowed(value)).integers()
 
 
 @lowers("Hardmax", since=13)
 def hardmax(g: GraphWriter, node: Node) -> None:
-    x, axis = Term.real(g, node.x), node.x.axis(node.get("axis"))
+    x, axis = g.real(node.x), node.x.axis(node.get("axis"))
     before, after = x.dims[:axis], x.dims[axis + 1 :]
     some = x if is_fixed(x.dims[axis]) else x.pad({axis: (0, 1)}, -math.inf)  # it may be empty
     best = some.then("ARGMAX", before + after, axis=axis, result=INT32).reshape(*before, 1, *after)
-    best.apply("EQUAL", Term.counting(g, x.dims[axis]).along(axis, x.rank)).define(node.y)
+    g.emit_term(node.y, best.apply("EQUAL", Term.counting(g, x.dims[axis]).along(axis, x.rank)))
 
 
 @lowers("OneHot")
 def one_hot(g: GraphWriter, node: Node) -> None:
-    indices, values = indices_of(g, node.x), Term.of(g, node.required(2))
+    indices, values = _indices(g, node.x), g.term(node.required(2))
     axis, given = node.y.axis(node.get("axis")), node.required(1)
     if values.rank != 1 or node.required(2).size != 2 or given.size != 1:
         raise Malformed("it needs one depth and two values")
     if not g.measurer.can_compute(depth := node.y.sizes[axis]):
-        g.measurer.note(indices_of(g, given).ref, [depth], are_extents=False)
+        g.measurer.note(_indices(g, given).ref, [depth], are_extents=False)
     indices = (indices + depth).where(indices < 0, indices)
     indices = indices.reshape(*indices.dims[:axis], 1, *indices.dims[axis:])
     is_hot = indices.apply("EQUAL", Term.counting(g, depth).along(axis, indices.rank))
-    values.cut(0, 1, 1).where(is_hot, values.cut(0, 0, 1)).define(node.y)
+    g.emit_term(node.y, values.cut(0, 1, 1).where(is_hot, values.cut(0, 0, 1)))
 
 
 @lowers("EyeLike")
@@ -42,12 +49,12 @@ def eye(g: GraphWriter, node: Node) -> None:
     node.ignore("dtype")
     rows, columns = (Term.counting(g, extent) for extent in node.y.sizes)
     require(abs(k := node.get("k")) < 2**30, "k is too large")
-    (rows.along(0, 2) + k).apply("EQUAL", columns).integers().define(node.y)
+    g.emit_term(node.y, (rows.along(0, 2) + k).apply("EQUAL", columns).integers())
 
 
 @lowers("Compress")
 def compress(g: GraphWriter, node: Node) -> None:
-    x, condition, axis = Term.of(g, node.x), Term.of(g, node.required(1)), node.get("axis")
+    x, condition, axis = g.term(node.x), g.term(node.required(1)), node.get("axis")
     if axis is None:
         x = x.reshape(math.prod(x.dims))
     axis = 0 if axis is None else node.x.axis(axis)
@@ -59,12 +66,12 @@ def compress(g: GraphWriter, node: Node) -> None:
     else:
         count = symbol("extent")
         taken = condition.then(extra.NONZERO, (count, 1), result=INT32).reshape(count)
-    x.take(taken, axis).define(node.y)
+    g.emit_term(node.y, x.take(taken, axis))
 
 
 @lowers("ReverseSequence")
 def reverse_sequences(g: GraphWriter, node: Node) -> None:
-    x, lengths = Term.of(g, node.x), indices_of(g, node.required(1))
+    x, lengths = g.term(node.x), _indices(g, node.required(1))
     time, batch = node.get("time_axis"), node.get("batch_axis")
     if {time, batch} != {0, 1}:
         raise Malformed("its time and batch axes are not the first two")
@@ -72,7 +79,7 @@ def reverse_sequences(g: GraphWriter, node: Node) -> None:
     mirrored = lengths.along(batch, 2) - 1 - steps
     steps = steps.where(mirrored < 0, mirrored)
     rows = each * x.dims[1] + steps if time else steps * x.dims[1] + each
-    x.reshape(x.dims[0] * x.dims[1], *x.dims[2:]).take(rows, 0).define(node.y)
+    g.emit_term(node.y, x.reshape(x.dims[0] * x.dims[1], *x.dims[2:]).take(rows, 0))
 
 
 @lowers("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
@@ -82,11 +89,11 @@ def loss(g: GraphWriter, node: Node) -> None:
     if node.x.rank < 2 or reduction not in ("none", "sum", "mean"):
         raise Malformed("it needs scores for classes, and a reduction of none, sum or mean")
     order = (0, *range(2, node.x.rank), 1)
-    scores, labels = Term.real(g, node.x, order), indices_of(g, node.required(1))
+    scores, labels = g.real(node.x, order), _indices(g, node.required(1))
     if node.op == "SoftmaxCrossEntropyLoss":
         scores = scores.then("LOG_SOFTMAX", scores.dims, axis=-1)
         for probabilities in node.writes[1:]:
-            scores.define(probabilities, order)
+            g.emit_term(probabilities, scores, order)
     dims, count, classes = labels.dims, math.prod(labels.dims), scores.dims[-1]
     labels = labels.reshape(count)
     require(abs(ignored or 0) < 2**31 - 1, "ignore_index is beyond int32")
@@ -96,18 +103,18 @@ def loss(g: GraphWriter, node: Node) -> None:
     starts = Term.counting(g, count) * classes
     losses = -scores.reshape(count * classes).take(starts + labels, 0)
     zeros = (labels * 0).floats()
-    weights = Term.real(g, given).take(labels, 0) if (given := node.optional(2)) else zeros + 1
+    weights = g.real(given).take(labels, 0) if (given := node.optional(2)) else zeros + 1
     losses, weights = (zeros.where(is_ignored, each) for each in (losses * weights, weights))
     if reduction == "none":
-        losses.reshape(*dims).define(node.y)
+        g.emit_term(node.y, losses.reshape(*dims))
     else:
-        (losses.sum(0) / (weights.sum(0) if reduction == "mean" else 1)).define(node.y)
+        g.emit_term(node.y, losses.sum(0) / (weights.sum(0) if reduction == "mean" else 1))
 
 
 @lowers("Col2Im")
 def columns_to_image(g: GraphWriter, node: Node) -> None:
     x, sizes, block = (
-        Term.real(g, node.x),
+        g.real(node.x),
         g.numbers(node, "image_shape"),
         node.integers("block_shape"),
     )
@@ -142,4 +149,4 @@ def columns_to_image(g: GraphWriter, node: Node) -> None:
     image = image.transpose(1, 0).reshape(batch, channels, *padded)
     for axis, (size, before) in enumerate(zip(sizes, pads, strict=False), 2):
         image = image.cut(axis, before, size)
-    image.define(node.y)
+    g.emit_term(node.y, image)

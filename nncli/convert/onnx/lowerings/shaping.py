@@ -4,25 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from nncli import limits
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import (
     MAX_RANK,
     GraphWriter,
     can_transpose,
     require_standard,
 )
-from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.measuring import INT32
 from nncli.convert.onnx.source import PLAIN_INTEGERS, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.graph.widening import NO_INT64
 from nncli.model import OperandType
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.layout import Order
 
 
 def require_same_scale(x: OnnxValue, y: OnnxValue) -> None:
@@ -124,16 +120,6 @@ def broadcast(
     if set(counts) <= {1}:
         return ref
     return g.add("TILE", ref, multiples=layout.arranged(counts, order), shape=shape)
-
-
-def counting(g: GraphWriter, length: int) -> Ref:
-    """The int32 vector 0, 1, 2 and so on."""
-    if is_fixed(length) and 0 < 4 * length <= limits.IMPLIED_BYTES:
-        return g.builder.constant(np.arange(length, dtype=np.int32))
-    return g.measurer.once(
-        (extra.RANGE, length),
-        lambda: g.add(extra.RANGE, length=[length], result=INT32, shape=[length]),
-    )
 
 
 def reversal(rank: int, axes: Sequence[int]) -> dict[str, Any]:

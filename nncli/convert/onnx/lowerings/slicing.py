@@ -6,11 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from nncli.convert.importing import Inexpressible, require
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter, can_transpose, describe, require_standard
 from nncli.convert.onnx.lowerings.shaping import pass_through, require_same_scale, shared_order
-from nncli.convert.onnx.lowerings.terms import Term
-from nncli.convert.onnx.lowerings.windows import Pads
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.sizes import pad_widths, slice_bounds, split_sizes
 from nncli.convert.onnx.source import BYTES, FLOATS, Node, OnnxValue
@@ -18,6 +15,9 @@ from nncli.model.extents import bounds, is_fixed, maximum
 from nncli.ops import extra
 from nncli.ops.families.slicing import Stretch
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.composing.windows import Pads
 
 
 @lowers("Concat", traits=Trait.MOVES)
@@ -160,13 +160,13 @@ def _emit_pad(
         g.emit(y, "MIRROR_PAD", ref, paddings=paddings, mode=mirror, order=order)
     elif mode in ("edge", "wrap"):
         require_same_scale(x, y)
-        padded = Term.of(g, x, order)
+        padded = g.term(x, order)
         for axis, (extent, (before, after)) in enumerate(zip(padded.dims, paddings, strict=True)):
             if (before, after) != (0, 0):
                 at = Term.counting(g, before + extent + after) - before
                 at = at.clip(0, extent - 1) if mode == "edge" else at.apply(extra.FLOOR_MOD, extent)
                 padded = padded.take(at, axis)
-        padded.define(y, order)
+        g.emit_term(y, padded, order)
     elif mode != "constant":
         raise Inexpressible(f"NNAPI has no padding in mode {mode}")
     elif number == (0 if node.quantized else ref.operand.zero_point):

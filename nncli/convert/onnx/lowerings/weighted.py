@@ -8,13 +8,13 @@ import numpy as np
 from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.fusion import Affine, with_activation, with_affine
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
-from nncli.convert.onnx.layout import Order
 from nncli.convert.onnx.quantized import real_constant
 from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model import Array, OperandType
 from nncli.ops.numerics.dyadic import is_dyadic
 from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.composing.layout import Order
 
 
 class Fused(NamedTuple):

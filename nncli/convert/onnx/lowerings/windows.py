@@ -1,9 +1,8 @@
 """Sliding windows. One over a single spatial axis is one over an image of one row."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx import layout
 from nncli.convert.onnx.graph_writer import GraphWriter, describe
 from nncli.convert.onnx.lowerings.shaping import emit_squeezed, unsqueezed
 from nncli.convert.onnx.sizes import explicit_pads, per_axis, window_spans
@@ -11,9 +10,10 @@ from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.model.extents import is_fixed
 from nncli.ops.common.window import same_padding
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.windows import Window
 
 NHWC = layout.channels_last(4)
-Pads = list[tuple[int, int]]  # before and after, for each spatial axis
 
 
 def spatial_rank(x: OnnxValue) -> int:
@@ -55,16 +55,6 @@ def emit_through(
     emit_squeezed(g, y, ref, [axis], order)
 
 
-def named_pads(pads: Pads) -> dict[str, int]:
-    (top, bottom), (left, right) = [(0, 0), *pads][-2:]
-    return {"pad_left": left, "pad_right": right, "pad_top": top, "pad_bottom": bottom}
-
-
-def named_pair(name: str, values: list[int]) -> dict[str, Any]:
-    height, width = [1, *values][-2:]
-    return {f"{name}_h": height, f"{name}_w": width}
-
-
 def _require_no_cropping(node: Node, spans: list[int], strides: list[int]) -> None:
     """With a stride longer than the window, SAME can come to a negative padding.
 
@@ -78,44 +68,26 @@ def _require_no_cropping(node: Node, spans: list[int], strides: list[int]) -> No
             raise Inexpressible(f"with stride {stride}, its SAME padding can be negative")
 
 
-class Window(NamedTuple):
-    spans: list[int]
-    strides: list[int]
-    dilations: list[int]
-    pads: Pads  # formulas, if they depend on open extents
-    scheme: str = "NOTSET"
+def window_of(node: Node, taps: list[int]) -> Window:
+    strides, dilations = per_axis(node, "strides", 1), per_axis(node, "dilations", 1)
+    spans = window_spans(node, taps)
+    scheme, extents = node.get("auto_pad"), node.x.sizes[2:]
+    pads = explicit_pads(node)
+    if scheme in ("SAME_UPPER", "SAME_LOWER"):
+        _require_no_cropping(node, spans, strides)
+        pads = list(map(same_padding, extents, spans, strides))
+        if scheme == "SAME_LOWER":
+            pads = [(after, before) for before, after in pads]
+    elif scheme not in ("NOTSET", "VALID"):
+        raise Malformed(f"auto_pad is {scheme}")
+    return Window(spans, strides, dilations, pads, is_same=scheme == "SAME_UPPER")
 
-    @classmethod
-    def of(cls, node: Node, taps: list[int]) -> "Window":
-        strides, dilations = per_axis(node, "strides", 1), per_axis(node, "dilations", 1)
-        spans = window_spans(node, taps)
-        scheme, extents = node.get("auto_pad"), node.x.sizes[2:]
-        pads = explicit_pads(node)
-        if scheme.startswith("SAME"):
-            _require_no_cropping(node, spans, strides)
-        if scheme in ("SAME_UPPER", "SAME_LOWER"):
-            pads = list(map(same_padding, extents, spans, strides))
-            if scheme == "SAME_LOWER":
-                pads = [(after, before) for before, after in pads]
-        elif scheme not in ("NOTSET", "VALID"):
-            raise Malformed(f"auto_pad is {scheme}")
-        return cls(spans, strides, dilations, pads, scheme)
 
-    @property
-    def has_fixed_pads(self) -> bool:
-        return all(is_fixed(*pair) for pair in self.pads)
-
-    def arguments(self) -> dict[str, Any]:
-        """Open pads become NNAPI's SAME, which puts the odd one at the end."""
-        padding = named_pads(self.pads) if self.has_fixed_pads else {"padding": "SAME"}
-        return {**padding, **named_pair("stride", self.strides)}
-
-    def padded_first(self, g: GraphWriter, x: Ref) -> tuple[Ref, "Window"]:
-        """Pads the image with real zeros, and returns it with the window that then applies."""
-        if not any(map(any, self.pads)):
-            return x, self
-        widths = [(0, 0), *[(0, 0), *self.pads][-2:], (0, 0)]
-        pairs = zip(x.operand.shape or (), widths, strict=True)
-        shape = [extent and extent + sum(width) for extent, width in pairs]
-        padded = g.add("PAD", x, paddings=widths, shape=shape)
-        return padded, self._replace(pads=[(0, 0)] * len(self.spans))
+def padded_first(g: GraphWriter, x: Ref, window: Window) -> tuple[Ref, Window]:
+    """Pads the image with real zeros, and returns it with the window that then applies."""
+    if not any(map(any, window.pads)):
+        return x, window
+    widths = [(0, 0), *[(0, 0), *window.pads][-2:], (0, 0)]
+    pairs = zip(x.operand.shape or (), widths, strict=True)
+    shape = [extent and extent + sum(width) for extent, width in pairs]
+    return g.add("PAD", x, paddings=widths, shape=shape), window.unpadded()

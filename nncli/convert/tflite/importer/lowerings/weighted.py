@@ -5,20 +5,24 @@ from functools import partial
 
 import numpy as np
 
-from nncli.convert.importing import require, window_cuts
+from nncli.convert.importing import require
 from nncli.convert.tflite.format import tensors
+from nncli.convert.tflite.format.counterparts import PADDINGS
 from nncli.convert.tflite.format.schema import TensorType, generated, is_blockwise
 from nncli.convert.tflite.format.tensors import unshaped
 from nncli.convert.tflite.importer.lowerings.blockwise import dequantized_blocks
-from nncli.convert.tflite.importer.lowerings.slicing import take
 from nncli.convert.tflite.importer.node import Node, Results, axis_of, imports
 from nncli.errors import BadData
 from nncli.graph import Ref
-from nncli.model import Array, Operand, constant, format_shape
+from nncli.model import Operand, constant, format_shape
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
 from nncli.ops.arguments import I32
 from nncli.ops.common.window import Padding, same_padding
+from nncli.rewrite.composing.sweeps import Layer, convolved_planes
+from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.composing.windows import Window
+from nncli.rewrite.composing.writer import Writer, new_shape
 from nncli.rewrite.forms import dense_as_convolution
 
 
@@ -154,45 +158,25 @@ def _spread(
 
 @imports("CONV_3D")
 def volume_convolution(node: Node) -> Results:
-    """One CONV_2D, on images whose channels hold all the planes that a filter's depth covers."""
     require(node.extra_reason, "NNAPI has no operation CONV_3D")
-    x, options, (taps, rows, columns, _, units) = node.tensor(0), node.options, node.dims(1, rank=5)
-    stride, dilation = options.strideD, options.dilationDFactor
     require(len(node.shape(0)) == 5, "its input is not a volume")
-    require(min(stride, dilation) > 0, "a stride or dilation is not positive")
-    span = (taps - 1) * dilation + 1
-    if options.padding == generated.Padding.SAME:
-        x = node.add("PAD", x, paddings=_depth_padding(node, x, span, stride))
-    cuts = window_cuts(span, stride, dilation)
-    planes = [take(node, x, (slice(None), cut), unshaped(x.operand)) for cut in cuts]
-    stacked = node.add("CONCATENATION", *planes, axis=4)
-    images = node.reshape(stacked, (None, *node.extents(stacked)[2:]))
-    if node.is_constant(1):
-        filter = node.builder.constant(
-            node.constant(1).transpose(4, 1, 2, 0, 3).reshape(units, rows, columns, -1)
-        )
-    else:
-        filter = node.reshape(
-            node.add("TRANSPOSE", node.tensor(1), perm=[4, 1, 2, 0, 3]), (units, rows, columns, -1)
-        )
-    sums = node.add(
-        "CONV_2D", images, filter, _bias(node, 2, x, filter.operand, units), **node.parameters()
+    options, (*taps, _, _) = node.options, node.dims(1, rank=5)
+    strides = [options.strideD, options.strideH, options.strideW]
+    dilations = [options.dilationDFactor, options.dilationHFactor, options.dilationWFactor]
+    require(min(*strides, *dilations) > 0, "a stride or dilation is not positive")
+    require(options.padding in PADDINGS, f"its padding is {options.padding}")
+    g, is_same = Writer(node.builder, node.name), options.padding == generated.Padding.SAME
+    x, filter = (Term.of(g, node.tensor(position)) for position in (0, 1))
+    require(x.dtype.kind == "f", "it is not in floats")
+    spans = [(n - 1) * dilation + 1 for n, dilation in zip(taps, dilations, strict=True)]
+    pads = list(map(same_padding, x.dims[1:4], spans, strides)) if is_same else [(0, 0)] * 3
+    layer = Layer(
+        filter.transpose(4, 0, 1, 2, 3),
+        Term.of(g, node.tensor(2)) if node.has(2) else None,
+        activation=node.parameters()["activation"],
     )
-    shape = *node.extents(stacked)[:2], *node.extents(sums)[1:]
-    return node.reshape(sums, shape, node.result(), stacked)
-
-
-def _depth_padding(node: Node, x: Ref, span: int, stride: int) -> Ref | Array:
-    """SAME padding along axis 1 of a volume."""
-    depth, (before, after) = node.extents(x)[1], np.eye(10, dtype=np.int32)[2:4].reshape(2, 5, 2)
-    if is_fixed(*(sides := same_padding(depth, span, stride))):
-        return before * sides[0] + after * sides[1]
-    last = node.add("SUB", node.sizes([depth], x), [1])
-    covered = node.add(
-        "SUB", node.builder.constant([span - 1]), node.add(extra.FLOOR_MOD, last, [stride])
-    )
-    total = node.add("MAXIMUM", covered, [0])
-    return node.add("DIV", node.add("MUL", node.add("ADD", total, after), before + after), [2])
+    planes, dims = convolved_planes(x, layer, Window(spans, strides, dilations, pads, is_same))
+    return g.operation("RESHAPE", planes.ref, new_shape=new_shape(dims), output=node.result())
 
 
 @imports("FULLY_CONNECTED")

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nncli.convert.importing import Inexpressible, require
-from nncli.convert.onnx.symbols import Abbreviation, symbol_in
 from nncli.graph import Ref
 from nncli.graph.widening import NO_INT64
 from nncli.model import TENSOR_INT64, Dims, Lifetime, Operand, OperandType, Type, constant
 from nncli.model.extents import Atom, Quotient, Ramp, is_fixed, polynomial, symbols_of, terms_of
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
+from nncli.rewrite.composing.symbols import Abbreviation, symbol_in
+from nncli.rewrite.rule import Inexpressible, require
 
 INT32 = OperandType.TENSOR_INT32
 
@@ -28,7 +28,6 @@ class _Source(NamedTuple):
 
 class Measurer:
     def __init__(self, add: Callable[..., Ref], advice: str) -> None:
-        """`advice` says how to do without the extents of the graph's inputs."""
         self._add, self._advice = add, advice
         self.sources: dict[Atom, _Source] = {}
         self.made: dict[Hashable, Ref] = {}

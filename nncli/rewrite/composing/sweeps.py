@@ -5,30 +5,33 @@ Images here have their channels last, and filters are [outputs, taps..., inputs 
 
 import math
 from functools import reduce
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from nncli.convert.importing import window_cuts
-from nncli.convert.onnx.lowerings.terms import Term, concatenated
-from nncli.convert.onnx.lowerings.windows import Pads, Window, named_pair
-from nncli.convert.onnx.source import Malformed
+from nncli.model import Dims
 from nncli.model.extents import is_fixed, maximum
+from nncli.ops.numerics.activation import Activation
+from nncli.rewrite.composing.symbols import Symbols
+from nncli.rewrite.composing.terms import Term, concatenated
+from nncli.rewrite.composing.windows import Pads, Window
+from nncli.rewrite.rule import require
 
 
 def _stops(extent: int, span: int, stride: int) -> int:
-    """How often a window fits. RESHAPE would have to allow for a formula that can be −1."""
-    return maximum(extent - span + stride, 0) // stride
+    """How often a window fits. The run reads that from the result, unless it is a plain sum."""
+    count = maximum(extent - span + stride, 0) // stride  # RESHAPE must never meet a −1
+    return Symbols().extents([count])[0]
 
 
 def _under_taps(x: Term, axis: int, span: int, stride: int, dilation: int) -> list[Term]:
     """What each tap of a window meets, as it moves along an axis."""
     count = _stops(x.dims[axis], span, stride)
-    if is_fixed(count) and count < 1:
-        raise Malformed("its window is larger than its input")
+    require(not is_fixed(count) or count > 0, "its window is larger than its input")
     if (span, stride) == (1, 1):
         return [x]
-    return [x.sliced(axis, cut, count) for cut in window_cuts(span, stride, dilation)]
+    cuts = (slice(first, first + 1 - span or None, stride) for first in range(0, span, dilation))
+    return [x.sliced(axis, cut, count) for cut in cuts]
 
 
 def pooled(x: Term, window: Window, type: str, padding: float) -> Term:
@@ -39,56 +42,71 @@ def pooled(x: Term, window: Window, type: str, padding: float) -> Term:
     return x
 
 
-def convolved(x: Term, filter: Term, window: Window, groups: int) -> Term:
-    """A convolution over any number of axes, without a bias."""
+class Layer(NamedTuple):
+    """What a convolution computes in each window."""
+
+    filter: Term
+    bias: Term | None = None
+    groups: int = 1
+    activation: Activation = Activation.NONE  # only for one group
+
+
+def convolved(x: Term, layer: Layer, window: Window) -> Term:
+    """A convolution over any number of axes."""
     if x.rank == 3:
-        x, filter = (t.reshape(t.dims[0], 1, *t.dims[1:]) for t in (x, filter))
-        flat = Window(
-            [1, *window.spans], [1, *window.strides], [1, *window.dilations], [(0, 0), *window.pads]
-        )
-        y = convolved(x, filter, flat, groups)
+        x, filter = (t.reshape(t.dims[0], 1, *t.dims[1:]) for t in (x, layer.filter))
+        spans, strides, dilations = ([1, *each] for each in window[:3])
+        flat = Window(spans, strides, dilations, [(0, 0), *window.pads], window.is_same)
+        y = _of_image(x, layer._replace(filter=filter), flat)
         return y.reshape(y.dims[0], *y.dims[2:])
     if x.rank == 4:
-        return _of_image(x, filter, window, groups)
-    # The first axis joins the batch, and the planes under its taps lie side by side as channels.
+        return _of_image(x, layer, window)
+    planes, dims = convolved_planes(x, layer, window)
+    return planes.reshape(*dims)
+
+
+def convolved_planes(x: Term, layer: Layer, window: Window) -> tuple[Term, Dims]:
+    """A volume's convolution as one batch of all its planes, and the shape that they make up."""
     span, stride, dilation = (each[0] for each in window[:3])
     planes = _under_taps(x.pad({1: window.pads[0]}), 1, span, stride, dilation)
-    (batch, depth, *_), (units, taps, *others, inputs) = planes[0].dims, filter.dims
-    rest = Window(window.spans[1:], window.strides[1:], window.dilations[1:], window.pads[1:])
-    if groups == 1:
-        planes = [concatenated(planes, x.rank - 1)]
-        order = (0, *range(2, x.rank - 1), 1, x.rank - 1)
-        filters = [filter.transpose(*order).reshape(units, *others, taps * inputs)]
-    else:  # that would mix the groups
-        filters = [filter.cut(1, tap, 1).reshape(units, *others, inputs) for tap in range(taps)]
-    images = (plane.reshape(batch * depth, *plane.dims[2:]) for plane in planes)
-    y = reduce(
-        Term.__add__, (convolved(*pair, rest, groups) for pair in zip(images, filters, strict=True))
-    )
-    return y.reshape(batch, depth, *y.dims[1:])
+    (batch, depth, *_), (units, taps, *others, inputs) = planes[0].dims, layer.filter.dims
+    spans, strides, dilations = (each[1:] for each in window[:3])
+    rest = Window(spans, strides, dilations, window.pads[1:], window.is_same)
+
+    def over(plane: Term, part: Layer) -> Term:
+        return convolved(plane.reshape(batch * depth, *plane.dims[2:]), part, rest)
+
+    if layer.groups == 1:  # the planes under the taps lie side by side, as channels
+        filter = layer.filter.transpose(0, *range(2, x.rank - 1), 1, x.rank - 1)
+        filter = filter.reshape(units, *others, taps * inputs)
+        y = over(concatenated(planes, x.rank - 1), layer._replace(filter=filter))
+    else:  # that would mix the groups, so each tap has a convolution
+        filters = (layer.filter.cut(1, n, 1).reshape(units, *others, inputs) for n in range(taps))
+        layers = [Layer(filter, groups=layer.groups) for filter in filters]
+        layers[0] = layers[0]._replace(bias=layer.bias)
+        y = reduce(Term.__add__, map(over, planes, layers))
+    return y, (batch, depth, *y.dims[1:])
 
 
-def _of_image(x: Term, filter: Term, window: Window, groups: int) -> Term:
+def _of_image(x: Term, layer: Layer, window: Window) -> Term:
+    filter, bias, groups, activation = layer
     units, *_, inputs = filter.dims
     if groups > 1 and inputs > 1 and max(window.dilations) > 1:  # GROUPED_CONV_2D has none
         each = units // groups
         parts = [
-            (x.cut(3, i * inputs, inputs), filter.cut(0, i * each, each)) for i in range(groups)
+            _of_image(x.cut(3, i * inputs, inputs), Layer(filter.cut(0, i * each, each)), window)
+            for i in range(groups)
         ]
-        return concatenated([_of_image(*part, window, 1) for part in parts], 3)
-    pairs = zip(window.pads, window.spans, strict=True)
-    if not window.has_fixed_pads or any(max(pads) >= span for pads, span in pairs):
-        x, window = x.pad(dict(enumerate(window.pads, 1))), window._replace(pads=[(0, 0)] * 2)
+        return concatenated(parts, 3) + (bias or 0)
+    if not window.can_pad:
+        x, window = x.pad(dict(enumerate(window.pads, 1))), window.unpadded()
     sweeps = zip(x.dims[1:3], window.pads, window.spans, window.strides, strict=True)
     sizes = [_stops(extent + sum(pads), span, stride) for extent, pads, span, stride in sweeps]
-    type, named = "CONV_2D", dict[str, Any](named_pair("dilation", window.dilations))
-    if groups > 1 and inputs == 1:
-        type, filter = "DEPTHWISE_CONV_2D", filter.transpose(3, 1, 2, 0)
-        named["depth_multiplier"] = units // groups
-    elif groups > 1:
-        type, named = "GROUPED_CONV_2D", {"groups": groups}
-    bias = Term.constant(x.g, np.zeros(units), x.dtype)
-    return x.then(type, (x.dims[0], *sizes, units), filter, bias, **window.arguments(), **named)
+    type, named = window.convolution(units, inputs, groups)
+    if type == "DEPTHWISE_CONV_2D":
+        filter = filter.transpose(3, 1, 2, 0)
+    bias = bias or Term.constant(x.g, np.zeros(units), x.dtype)
+    return x.then(type, (x.dims[0], *sizes, units), filter, bias, activation=activation, **named)
 
 
 def transposed(x: Term, filter: Term, window: Window, groups: int) -> Term:
@@ -110,7 +128,7 @@ def transposed(x: Term, filter: Term, window: Window, groups: int) -> Term:
         dilations.append(spread)
     full: Pads = [(span - 1, span - 1) for span in spans]
     filter = filter.reshape(groups * filter.dims[1], *filter.dims[2:])
-    y = convolved(x, filter, Window(spans, [1] * len(spans), dilations, full), groups)
+    y = convolved(x, Layer(filter, groups=groups), Window(spans, [1] * len(spans), dilations, full))
     for axis in range(len(spans), 0, -1):  # the last axis's phases are outermost in a group
         stride, (*dims, channels) = window.strides[axis - 1], y.dims
         if stride > 1:

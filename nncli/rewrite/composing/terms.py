@@ -12,25 +12,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
-from nncli.convert.importing import Inexpressible, require
-from nncli.convert.onnx import layout
-from nncli.convert.onnx.extension import STANDARD_TYPES
-from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter, describe, require_standard
-from nncli.convert.onnx.layout import Order
-from nncli.convert.onnx.lowerings.shaping import counting
-from nncli.convert.onnx.measuring import INT32
-from nncli.convert.onnx.source import BYTES, FLOATS, Malformed, OnnxValue
-from nncli.convert.onnx.symbols import Symbols, erased
+from nncli import limits
 from nncli.graph import Ref
-from nncli.model import TENSOR_INT64, Array, Dims, ExtensionCode, OperandType, Type, format_shape
+from nncli.model import TENSOR_INT64, Array, Dims, ExtensionCode, Operand, Type, known_dtype, tensor
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
+from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_SIGNED
+from nncli.rewrite.composing import layout
+from nncli.rewrite.composing.symbols import Symbols, erased, unrelated
+from nncli.rewrite.composing.writer import Writer
+from nncli.rewrite.rule import Inexpressible, NeedsSizes, require
 
-FLOAT32 = OperandType.TENSOR_FLOAT32
-DTYPES = {type: helper.tensor_dtype_to_np_dtype(code) for code, type in STANDARD_TYPES.items()}
-ELEMENTS = {type: code for code, type in STANDARD_TYPES.items()}
+BYTES = (Q8, Q8_SIGNED)
+TYPES: dict[Any, Type] = {
+    known_dtype(type): type for type in (F32, F16, I32, TENSOR_INT64, B8, *BYTES)
+}
+DTYPES: dict[Type, np.dtype[Any]] = {type: dtype for dtype, type in TYPES.items()}
 MOST_FOLDED = 2**22  # elements; the run computes a larger result
 COMPARISONS: dict[str | ExtensionCode, Callable[..., Array]] = {
     "EQUAL": np.equal,
@@ -58,28 +56,23 @@ FOLDS: dict[str | ExtensionCode, Callable[..., Array]] = {
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    g: GraphWriter
+    g: Writer
     held: Ref | Array  # a float64 constant becomes float32 when an operation reads it
     dims: Dims
 
     @classmethod
-    def of(cls, g: GraphWriter, value: OnnxValue, order: Order | None = None) -> Term:
-        require_standard(value)
-        order = order or layout.plain(value.rank)
-        if len(order) != value.rank:
-            raise Malformed(f'"{value.name}" has rank {value.rank}, but must have {len(order)}')
-        if value.constant is not None and value.element not in BYTES:
-            return cls.constant(g, value.constant.transpose(order))
-        return cls(g, g.ref(value, order), tuple(layout.arranged(value.sizes, order)))
+    def of(cls, g: Writer, x: Ref) -> Term:
+        """An operand, with a new symbol for each open extent."""
+        if x.operand.data is not None and not x.operand.quantized:
+            return cls.constant(g, x.operand.value())
+        dims = unrelated(x.operand.shape)
+        if dims is None:
+            raise NeedsSizes("a rank is not known before a run")
+        g.measurer.note(x, dims, are_extents=True)
+        return cls(g, x, dims)
 
     @classmethod
-    def real(cls, g: GraphWriter, value: OnnxValue, order: Order | None = None) -> Term:
-        """Floats as float32, so that float16 is rounded only once, by `define`."""
-        require(value.element in FLOATS, f'"{value.name}" is {value.type_name}, and not float')
-        return cls.of(g, value, order).floats()
-
-    @classmethod
-    def constant(cls, g: GraphWriter, array: Any, dtype: Any = None) -> Term:
+    def constant(cls, g: Writer, array: Any, dtype: Any = None) -> Term:
         try:
             held = np.asarray(array, dtype)
         except OverflowError as error:
@@ -87,32 +80,26 @@ class Term:
         return cls(g, held, held.shape)
 
     @classmethod
-    def number(cls, g: GraphWriter, number: int) -> Term:
+    def number(cls, g: Writer, number: int) -> Term:
         """A formula of extents, as an int32 scalar."""
         if is_fixed(number):
             return cls.constant(g, number, np.int32)
         return cls(g, g.measurer.tensor([number], (1,)), ())
 
     @classmethod
-    def counting(cls, g: GraphWriter, length: int) -> Term:
+    def counting(cls, g: Writer, length: int) -> Term:
         if is_fixed(length) and length <= MOST_FOLDED:
             return cls.constant(g, np.arange(length), np.int32)
-        return cls(g, counting(g, length), (length,))
-
-    def define(self, y: OnnxValue, order: Order | None = None) -> None:
-        require_standard(y)
-        wanted = layout.arranged(y.sizes, order) if order else y.sizes
-        pairs = zip(self.dims, wanted, strict=False)
-        if len(wanted) != self.rank or any(is_fixed(a, b) and a != b for a, b in pairs):
-            shapes = (format_shape(erased(dims)) for dims in (self.dims, wanted))
-            raise Malformed("its inputs give {}, but its result is {}".format(*shapes))
-        self.g.define(y, self.cast(describe(y).type).ref, order)
+        return cls(g, g.counting(length), (length,))
 
     @property
     def ref(self) -> Ref:
         if isinstance(self.held, Ref):
             return self.held
-        return self.g.ref(OnnxValue.of(np.atleast_1d(self._stored()), f"{self.g.name}/constant"))
+        name, array = f"{self.g.name}/constant", np.atleast_1d(self._stored())
+        require(array.size, f'"{name}" is empty, which NNAPI cannot declare')
+        require(array.size <= limits.OPERAND_BYTES, f'"{name}" is larger than an operand may be')
+        return self.g.builder.operand(_plain(self.type, array.shape, name).holding(array))
 
     def _stored(self) -> Array:
         assert not isinstance(self.held, Ref)
@@ -122,7 +109,7 @@ class Term:
     def type(self) -> Type:
         if isinstance(self.held, Ref):
             return self.held.operand.type
-        return describe(OnnxValue.of(self._stored())).type
+        return TYPES[self._stored().dtype]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -159,7 +146,7 @@ class Term:
         if type in FOLDS and _fold(terms, dims):
             with np.errstate(all="ignore"):
                 return Term.constant(self.g, FOLDS[type](*(term.held for term in terms)))
-        return self.then(type, dims, *terms[1:], result=BOOL8 if type in COMPARISONS else None)
+        return self.then(type, dims, *terms[1:], result=B8 if type in COMPARISONS else None)
 
     def __add__(self, other: Term | float) -> Term:
         return self if _is(other, 0) else self.apply("ADD", other)
@@ -204,31 +191,28 @@ class Term:
         if _fold(terms, dims):
             chosen, first, second = (np.asarray(term.held) for term in terms)
             return Term.constant(self.g, np.where(chosen, first, second))
-        is_standard = all(t.dims == dims for t in terms) and self.dtype.name not in (
-            "int64",
-            "bool",
-        )
+        is_standard = all(t.dims == dims for t in terms) and self.type not in (TENSOR_INT64, B8)
         type = "SELECT" if is_standard else extra.SELECT_V2
         return condition.then(type, dims, *terms[1:], result=self.type)
 
     def cast(self, type: Type) -> Term:
-        if self.array is not None and DTYPES[type].name not in ("int8", "uint8"):
+        if self.array is not None and type not in BYTES:
             with np.errstate(all="ignore"):
                 return Term.constant(self.g, self.array.astype(DTYPES[type]))
         if type == self.type:
             return self
         operation = extra.CAST_INT64 if TENSOR_INT64 in (type, self.type) else "CAST"
-        result = describe(OnnxValue(f"{self.g.name}/cast", ELEMENTS[type], self.dims or (1,)))
+        result = _plain(type, self.dims or (1,), f"{self.g.name}/cast")
         return Term(self.g, self.g.operation(operation, self.ref, output=result), self.dims)
 
     def floats(self, precise: bool = False) -> Term:
         """With `precise`, a constant is computed on in float64."""
         if precise and self.array is not None:
             return Term.constant(self.g, self.array, np.float64)
-        return self.cast(FLOAT32)
+        return self.cast(F32)
 
     def integers(self) -> Term:
-        return self.cast(INT32)
+        return self.cast(I32)
 
     def reshape(self, *dims: int) -> Term:
         if self.array is not None and is_fixed(*dims):
@@ -326,10 +310,9 @@ def concatenated(terms: Sequence[Term], axis: int) -> Term:
     return first.then("CONCATENATION", dims, *others, axis=axis) if others else first
 
 
-def indices_of(g: GraphWriter, value: OnnxValue) -> Term:
-    if value.element not in (TensorProto.INT32, TensorProto.INT64, *FLOATS):
-        raise Inexpressible(f'"{value.name}" is {value.type_name}, and not an index')
-    return Term.of(g, g.narrowed(value)).integers()
+def _plain(type: Type, dims: Dims, name: str) -> Operand:
+    """A tensor of numbers. NNAPI holds bytes as quantized values, so those get a scale of 1."""
+    return tensor(type, erased(dims), scale=float(type in BYTES), name=name)
 
 
 def _with(items: Sequence[int], axis: int, item: int) -> list[int]:
@@ -343,7 +326,7 @@ def _is(other: Term | float, number: int) -> bool:
 def _broadcast(terms: Sequence[Term]) -> Dims:
     for extents in zip(*(reversed(term.dims) for term in terms if term.dims), strict=False):
         if len({n for n in extents if is_fixed(n)} - {1}) > 1:
-            raise Malformed("the shapes of its inputs do not fit together")
+            raise Inexpressible("the shapes of its inputs do not fit together")
     return Symbols().broadcast(*(term.dims for term in terms))
 
 

@@ -24,7 +24,7 @@ from nncli.compiler.image import (
     StepWord,
 )
 from nncli.compiler.ir.views import Buffer, Role, View
-from nncli.compiler.passes.memory import aligned, plan_memory, plan_slots
+from nncli.compiler.passes.memory import aligned, bytes_spanned, in_a_row, plan_memory, plan_slots
 from nncli.model.extents import constant_part, highest, is_fixed, stage_of, symbols_of
 
 Word = tuple[int, int]  # a base and an offset
@@ -43,9 +43,7 @@ class MemoryLayout:
 
     def with_in_arena(self, constants: Sequence[Buffer]) -> MemoryLayout:
         """These constants get room in the workspace instead, for the caller to fill."""
-        arena, end = dict(self.arena), aligned(extent(self.arena))
-        for buffer in constants:
-            arena[buffer], end = end, end + aligned(buffer.nbytes)
+        arena = {**self.arena, **in_a_row(constants, aligned(bytes_spanned(self.arena)))}
         others = {buffer: at for buffer, at in self.constants.items() if buffer not in arena}
         return replace(self, arena=arena, constants=others)
 
@@ -57,21 +55,13 @@ class MemoryLayout:
     @classmethod
     def of(cls, generated: Generated) -> MemoryLayout:
         """Constants lie in the order in which they are read."""
-        constants: dict[Buffer, int] = {}
-        end = 0
-        for buffer in _buffers(generated, Role.CONSTANT):
-            constants[buffer], end = end, end + aligned(buffer.nbytes)
+        constants = in_a_row(_buffers(generated, Role.CONSTANT))
         return cls(plan_memory(generated.program), constants, plan_slots(generated.program))
 
 
 def _buffers(generated: Generated, role: Role) -> list[Buffer]:
     views = (each for call in generated.calls for each in call.arguments if isinstance(each, View))
     return list(dict.fromkeys(view.buffer for view in views if view.buffer.role is role))
-
-
-def extent(offsets: Mapping[Buffer, int]) -> int:
-    ends = (offset + buffer.nbytes for buffer, offset in offsets.items() if is_fixed(buffer.size))
-    return max(ends, default=0)
 
 
 def _zeroed(nbytes: int) -> Bytes:
@@ -92,7 +82,7 @@ def link(
     array, to the generated one. Their names end in `suffix`.
     """
     table = _Table(generated, layout, most_iterations)
-    data = allocate(table.constants_start + extent(layout.constants))
+    data = allocate(table.constants_start + bytes_spanned(layout.constants))
     words = table.words()
     np.ndarray(1 + 2 * len(words), "<i8", data)[:] = [len(words), *chain(*words)]
     for buffer, offset in layout.constants.items():
@@ -126,9 +116,11 @@ class _Table:
         }
         self._slots = {buffer: n for n, slot in enumerate(layout.slots) for buffer in slot}
         self._first_argument = Header.STEPS + len(calls) * len(StepWord)
-        arguments = [
-            each for call in calls for each in (*call.arguments, *[0, 0] * bool(call.measured))
-        ]
+        arguments: list[View | int] = []
+        for call in calls:
+            arguments += call.arguments
+            if call.measured:
+                arguments += 0, 0  # for the symbols' address, and their number
         self._bound = [
             (at, view)
             for at, view in enumerate(arguments, self._first_argument)
@@ -155,7 +147,7 @@ class _Table:
         if self.evaluation.symbols:
             self.words()  # finds the derived bases, which the buffers follow
         self.arena_start = aligned(self._end * WORD_BYTES)
-        self.workspace_bytes = aligned(self.arena_start + extent(layout.arena))
+        self.workspace_bytes = aligned(self.arena_start + bytes_spanned(layout.arena))
 
     def words(self) -> list[Word]:
         calls, program = self._generated.calls, self._generated.program
@@ -172,10 +164,8 @@ class _Table:
             arguments += map(self._argument, call.arguments)
             if call.measured:
                 (first,) = symbols_of(call.measured[0])
-                arguments += (
-                    _word_at(self.evaluation.symbols[first]),
-                    self._number(len(call.measured)),
-                )
+                arguments.append(_word_at(self.evaluation.symbols[first]))
+                arguments.append(self._number(len(call.measured)))
         table += arguments
         for at, view in self._bound:
             table.append(_word_at(at))
@@ -183,9 +173,9 @@ class _Table:
         for buffer in self._extents:
             assert buffer.contents is not None
             table += map(self._number, buffer.contents().flat)
-        return table + [
-            self._number(n) for view in (*program.outputs, *program.inputs) for n in view.shape
-        ]
+        for view in (*program.outputs, *program.inputs):
+            table += map(self._number, view.shape)
+        return table
 
     def _step(self, call: Call, arguments: int, leaves_loop: bool) -> list[Word]:
         step = dict.fromkeys(StepWord, self._number(0))

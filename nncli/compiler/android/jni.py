@@ -33,8 +33,7 @@ class _NativeMethod(Method):
         function = (self._env.follow() + GET_DIRECT_BUFFER_ADDRESS).follow()
         call = f"call ptr {function.name}({self._env}, {self.pointer_parameter()})"
         start = Pointer(self, self.assign(call), INDEX)
-        with self.when(start.address().equals(0)):
-            self.leave(ResultCode.UNEXPECTED_NULL)
+        self.leave_if(start.address().equals(0), ResultCode.UNEXPECTED_NULL)
         return start
 
 

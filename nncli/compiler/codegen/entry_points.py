@@ -43,8 +43,7 @@ def _resize() -> Function:
     table = code.pointer_parameter()
     data = (table + Header.DATA).follow()
     status = code.call((table + data.load() + Base.EVALUATE).follow(), table)
-    with code.when(~status.equals(0)):
-        code.leave(status)
+    code.leave_if(~status.equals(0), status)
     _relocate(code, table, data, Header.STEPS)
     return code
 
@@ -82,8 +81,7 @@ def _resume() -> Function:
     with code.forever() as finished:
         here = position.load()
         code.jump(finished, here >= (table + Header.STEP_COUNT).load())
-        with code.when(budget.load() < 0):
-            code.leave(PAUSED)
+        code.leave_if(budget.load() < 0, PAUSED)
         step = table + Header.STEPS + here * len(StepWord)
         position.store(here + 1)
         budget.store(budget.load() - (step + StepWord.CYCLES).load())
@@ -123,11 +121,9 @@ def _jump(code: Function, step: Pointer, position: Pointer) -> None:
     streak = passes.select(times_passed.load() + 1, code.index(0))
     is_endless = streak > (step + StepWord.MOST_TIMES_PASSED).load()
     times_passed.store(is_endless.select(0, streak))
-    with code.when(is_endless):
-        code.leave(ResultCode.MISSED_DEADLINE_TRANSIENT)
+    code.leave_if(is_endless, ResultCode.MISSED_DEADLINE_TRANSIENT)
     with code.when(~passes):
         target = (step + StepWord.TARGET).load()
-        with code.when(target.equals(FAILURE)):
-            code.leave(ResultCode.OP_FAILED)
+        code.leave_if(target.equals(FAILURE), ResultCode.OP_FAILED)
         position.store(target)
         times_taken.store(times_taken.load() + 1)

@@ -52,8 +52,7 @@ def emit_evaluate(plan: Evaluation) -> Function:
     table = code.pointer_parameter()
     arena, starts, end = (table + Header.ARENA).load(), list[Value](), code.index(0)
     for stage in sorted({0, *(symbol.stage for symbol in plan.symbols)}):
-        with code.when((table + Header.STAGE).load() < stage):
-            code.leave(0)
+        code.leave_if((table + Header.STAGE).load() < stage, 0)
         for symbol, word in plan.symbols.items():
             if symbol.stage == stage:
                 value = code.atoms[symbol] = (table + word).load()
@@ -87,8 +86,7 @@ class _Evaluator(Function):
         self._known: dict[object, Value] = {}
 
     def require(self, condition: Value) -> None:
-        with self.when(~condition):
-            self.leave(ResultCode.BAD_DATA)
+        self.leave_if(~condition, ResultCode.BAD_DATA)
 
     def extent(self, extent: Extent) -> Value:
         if extent not in self._known:

@@ -100,10 +100,23 @@ class Function:
         call = f"call {type_name(result)} {function.name}({', '.join(texts)})"
         return Value(self, self.assign(call), result)
 
+    def fill_zeros(self, start: Pointer, nbytes: Index) -> None:
+        """This and `copy` call the C library, so they are not for kernels."""
+        self.declarations.add("declare ptr @memset(ptr, i32, i64)")
+        self.write(f"call ptr @memset({start}, i32 0, {self.index(nbytes)})")
+
+    def copy(self, destination: Pointer, source: Pointer, nbytes: Index) -> None:
+        self.declarations.add("declare ptr @memcpy(ptr, ptr, i64)")
+        self.write(f"call ptr @memcpy({destination}, {source}, {self.index(nbytes)})")
+
     def leave(self, status: Value | int) -> None:
         """Returns from the function."""
         self.write(f"ret {status}" if isinstance(status, Value) else f"ret i32 {int(status)}")
         self._begin(self._label())
+
+    def leave_if(self, condition: Value, status: Value | int) -> None:
+        with self.when(condition):
+            self.leave(status)
 
     def loop(
         self,
@@ -270,8 +283,9 @@ class Module:
         """`attributes` go to every function, and `flags` are the module flags that are set."""
         lines = [*sorted(self.declarations), *self._definitions]
         lines.append(f"attributes #0 = {{ nounwind {attributes} }}")
-        listed = ", ".join(f"!{number}" for number in range(len(flags)))
-        lines += [f"!llvm.module.flags = !{{{listed}}}"] * bool(flags)
+        if flags:
+            listed = ", ".join(f"!{number}" for number in range(len(flags)))
+            lines.append(f"!llvm.module.flags = !{{{listed}}}")
         lines += (f'!{number} = !{{i32 8, !"{flag}", i32 1}}' for number, flag in enumerate(flags))
         return "\n".join(lines)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from nncli.compiler.codegen import primitives
 from nncli.compiler.codegen.function import Function
-from nncli.compiler.codegen.indexing import tile_start, unravel
+from nncli.compiler.codegen.indexing import advance, moved, tile_start, unravel
 from nncli.compiler.codegen.shuffles import load_strided
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, constant
 from nncli.compiler.ir.elements import Element
@@ -95,15 +95,21 @@ class Kernel(Function):
         self.cycles = 0.0
         """A rough cost at typical extents, which decides how many threads the layer is worth."""
 
-    def address(self, view: View) -> Pointer:
-        """The address of a view's first element. Views of one buffer share an argument."""
+    def address(self, view: View, position: Sequence[Index] = ()) -> Pointer:
+        """Of a view's element at a position on the leading axes.
+
+        Views of one buffer share an argument.
+        """
         if view.buffer not in self._origins:
             with self.at_entry():
                 argument = (self._addresses + len(self.arguments)).follow(view.element.storage)
             self._origins[view.buffer] = argument, view.offset
             self.arguments.append(view)
         origin, start = self._origins[view.buffer]
-        return origin + (view.offset - start)
+        return moved(origin + (view.offset - start), position, view.strides)
+
+    def addresses(self, views: Sequence[View], position: Sequence[Index] = ()) -> list[Pointer]:
+        return advance([self.address(view) for view in views], views, position)
 
     def extent(self, extent: Extent) -> Value:
         """Extents that differ only by a constant or a factor share an argument."""

@@ -37,10 +37,6 @@ class BlockMatMul(Computation):
     scratch: View
     """`[unit, element]`: with a float input, room for one panel of weights as floats."""
 
-    @property
-    def writes(self) -> tuple[View, ...]:
-        return self.output, self.scratch
-
 
 def field_shifts(bits: int) -> list[int]:
     """Where each of a word's weights lies. A shift and a mask give four neighbours, as bytes."""

@@ -91,14 +91,8 @@ class ProgramBuilder:
         order = [*(other for other in x.memory_order() if other != axis), axis]
         y = allocate(x.dtype, x.shape, x.memory_order())
         formula = Formula.trace(combine, x.dtype, x.dtype)
-        self.add(
-            Scan(
-                output=y.transpose(order),
-                input=x.transpose(order),
-                combine=formula,
-                initial=initial,
-            )
-        )
+        output, input = y.transpose(order), x.transpose(order)
+        self.add(Scan(output=output, input=input, combine=formula, initial=initial))
         return y
 
     def count(self, length: int) -> View:
@@ -121,7 +115,7 @@ class ProgramBuilder:
 
     def dense(self, view: View) -> View:
         """`view` in row-major order, in a buffer that holds nothing else."""
-        if view.is_dense and view.size == view.buffer.size:
+        if view.is_whole:
             return view
         if view.is_constant:
             return _joined_constant([view.insert(0)], 0, view.element, view.shape)

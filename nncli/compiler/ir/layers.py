@@ -7,10 +7,16 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from nncli.compiler.ir.formulas import Formula
+from nncli.compiler.ir.elements import DType
+from nncli.compiler.ir.formulas import Expression, Formula, Function
 from nncli.compiler.ir.views import View
 from nncli.model.extents import Assumption
 from nncli.ops.numerics.quantization import Multiplier
+
+MOST_UNITS = 16
+"""For a layer with a `scratch`. Each unit of work needs its own, since any thread may take it."""
+WRITTEN = ("output", "scratch")
+"""The fields whose views a layer writes."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,12 +37,11 @@ class Layer:
 
     @cached_property
     def reads(self) -> tuple[View, ...]:
-        read = (value for name, value in self.views.items() if name not in ("output", "scratch"))
-        return tuple(view for value in read for view in _as_views(value))
+        return tuple(self.views_of(self.views.keys() - WRITTEN))
 
-    @property
+    @cached_property
     def writes(self) -> tuple[View, ...]:
-        return (self.output,)
+        return tuple(self.views_of(WRITTEN))
 
     def views_of(self, names: Container[str]) -> list[View]:
         """Those in some of the fields, in the order in which `with_views` meets them."""
@@ -79,6 +84,16 @@ class Computation(Layer):
     epilogue: Formula
     operands: tuple[View, ...] = ()
     """Views of the output's shape."""
+
+    def with_first_step(self, step: Function, own: DType, *views: View) -> Self:
+        """Its own result, of type `own`, goes through `step(result, *views)` before the rest."""
+
+        def epilogue(result: Expression, *operands: Expression) -> Expression:
+            return self.epilogue(step(result, *operands[: len(views)]), *operands[len(views) :])
+
+        operands = views + self.operands
+        formula = Formula.trace(epilogue, own, *(view.dtype for view in operands))
+        return replace(self, epilogue=formula, operands=operands)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -158,10 +173,6 @@ class Suppress(Layer):
     """
     scratch: tuple[View, ...]
     """`[box]` in int64, and `[4, box]` in float32."""
-
-    @property
-    def writes(self) -> tuple[View, ...]:
-        return self.output, *self.scratch
 
 
 class Requantization(NamedTuple):

@@ -257,10 +257,6 @@ class Banded(Layer):
     scratch: tuple[View, ...]
     """`[unit, element]`: what the layers of the body pass to one another."""
 
-    @property
-    def writes(self) -> tuple[View, ...]:
-        return self.output, *self.scratch
-
     def with_views(
         self, change: Callable[[View], View], names: Container[str] | None = None
     ) -> Self:

@@ -100,13 +100,9 @@ def _own_result(layer: Computation) -> list[DType]:
         return [FLOAT32]
     assert isinstance(layer, Product | Tiled)
     narrows = layer.requantization if isinstance(layer, Product) else layer.requantizer
-    return [
-        np.dtype(np.int16)
-        if narrows
-        else FLOAT32
-        if layer.bias.dtype.kind == "f"
-        else layer.bias.dtype
-    ]
+    if narrows:
+        return [np.dtype(np.int16)]
+    return [FLOAT32 if layer.bias.dtype.kind == "f" else layer.bias.dtype]
 
 
 def _signature_problems(

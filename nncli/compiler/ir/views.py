@@ -50,6 +50,11 @@ class Buffer:
         return self.element.encode(self.contents())
 
     @property
+    def is_reassigned(self) -> bool:
+        """Whether its elements may change after a layer has read them, so that order matters."""
+        return self.role in (Role.VARIABLE, Role.STATE)
+
+    @property
     def nbytes(self) -> int:
         return self.size * self.element.storage.itemsize
 
@@ -91,6 +96,11 @@ class View:
     def is_dense(self) -> bool:
         """Whether the elements lie one after another, in row-major order."""
         return collapse([self])[0].strides in ((), (1,))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is dense, and its buffer holds nothing else."""
+        return self.is_dense and self.size == self.buffer.size
 
     @property
     def reach(self) -> tuple[int, int]:

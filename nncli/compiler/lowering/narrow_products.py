@@ -16,7 +16,7 @@ import numpy as np
 from nncli.compiler.ir.blockwise import PANEL, WORD_BITS, BlockMatMul, as_words, in_panels
 from nncli.compiler.ir.elements import Element
 from nncli.compiler.ir.formulas import Expression, Formula, identity
-from nncli.compiler.ir.layers import Product
+from nncli.compiler.ir.layers import MOST_UNITS, Product
 from nncli.compiler.ir.views import View, allocate, ceil_div, deferred, literal
 from nncli.compiler.lowering.context import Context
 from nncli.compiler.lowering.narrow import Blocks, Integers
@@ -26,7 +26,6 @@ from nncli.ops.common.window import Window
 from nncli.ops.extra.low_bit import unpacked
 from nncli.ops.families.convolution import Conv2D
 
-MOST_UNITS = 16
 LONGEST_BYTE_SUM = 2**31 // (255 * 255)
 """So many products of two bytes, less their zero points, fit an int32."""
 MIDDLE = 128
@@ -37,8 +36,7 @@ def add_product(context: Context, op: Weighted, layer: Product) -> View:
     if context.is_dry_run:
         return context.add(layer)
     x, blocks = context[op.x], context.blocks.get(layer.weights)
-    is_whole = x.is_dense and x.size == x.buffer.size
-    inputs = context.integers.get(x.buffer) if is_whole else None
+    inputs = context.integers.get(x.buffer) if x.is_whole else None
     rows, channels = layer.output.shape[0], layer.output.shape[-1]
     if inputs and inputs.scales.size in (1, rows) and (weights := _as_bytes(layer, blocks)):
         stored = replace(x, buffer=inputs.quantized.buffer)

@@ -45,7 +45,7 @@ def fuse(program: Program) -> Program:
 
 def _can_absorb(step: Step) -> bool:
     # A loop variable is assigned after all its readers, so no reader may fuse into the assignment.
-    return isinstance(step, Map) and step.output.buffer.role not in (Role.VARIABLE, Role.STATE)
+    return isinstance(step, Map) and not step.output.buffer.is_reassigned
 
 
 def _links(consumer: Map, position: int, uses: Uses) -> Iterator[tuple[int, View]]:

@@ -44,7 +44,7 @@ def inline(program: Program) -> Program:
 def _may_be_put_off(layer: Map) -> bool:
     """Its operands must not change meanwhile, and must be as quick to read as its result."""
     return layer.output.buffer.role is Role.TEMPORARY and not any(
-        view.buffer.role in (Role.VARIABLE, Role.STATE)
+        view.buffer.is_reassigned
         or isinstance(view, Table)
         or view.strides[-1:] not in ((0,), (1,))
         for view in layer.operands

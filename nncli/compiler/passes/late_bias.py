@@ -5,11 +5,12 @@ A kernel starts its sums from the bias, and after a bias such as 0.1 every addit
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 
 import numpy as np
 
-from nncli.compiler.ir.formulas import Expression, Formula, Function
+from nncli.compiler.ir.formulas import Function
 from nncli.compiler.ir.layers import Product, Program, Step
 from nncli.compiler.ir.views import View, literal
 from nncli.ops.numerics.dyadic import is_dyadic
@@ -26,7 +27,7 @@ def _changed(step: Step) -> Step:
         return step
     if step.weights.is_constant and not is_dyadic(step.weights.array()):
         return step
-    return with_bias_in_epilogue(step, lambda total, bias: total + bias)
+    return with_bias_in_epilogue(step, operator.add)
 
 
 def with_bias_in_epilogue(layer: Product, finish: Function, *others: View) -> Product:
@@ -37,15 +38,6 @@ def with_bias_in_epilogue(layer: Product, finish: Function, *others: View) -> Pr
             view = view.insert(view.rank - 1)
         return view.broadcast(layer.output.shape)
 
-    added = tuple(map(for_every_row, (*others, layer.bias)))
-
-    def epilogue(total: Expression, *operands: Expression) -> Expression:
-        return layer.epilogue(finish(total, *operands[: len(added)]), *operands[len(added) :])
-
-    operands = added + layer.operands
-    return replace(
-        layer,
-        bias=literal(np.zeros(layer.bias.shape, np.float32)),
-        operands=operands,
-        epilogue=Formula.trace(epilogue, layer.input.dtype, *(view.dtype for view in operands)),
-    )
+    added = map(for_every_row, (*others, layer.bias))
+    unbiased = replace(layer, bias=literal(np.zeros(layer.bias.shape, np.float32)))
+    return unbiased.with_first_step(finish, layer.input.dtype, *added)

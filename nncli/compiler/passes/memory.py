@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 
 from nncli.compiler.ir.layers import Program
 from nncli.compiler.ir.uses import Uses
@@ -19,6 +20,17 @@ Lifetimes = dict[Buffer, tuple[int, int]]
 
 def aligned(nbytes: int) -> int:
     return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
+
+
+def bytes_spanned(offsets: Mapping[Buffer, int]) -> int:
+    ends = (offset + buffer.nbytes for buffer, offset in offsets.items() if is_fixed(buffer.size))
+    return max(ends, default=0)
+
+
+def in_a_row(buffers: Sequence[Buffer], start: int = 0) -> dict[Buffer, int]:
+    """The offsets of buffers that follow one another."""
+    offsets = accumulate((aligned(buffer.nbytes) for buffer in buffers), initial=start)
+    return dict(zip(buffers, offsets, strict=False))
 
 
 def plan_slots(program: Program) -> list[list[Buffer]]:
@@ -53,7 +65,7 @@ def plan_memory(program: Program) -> dict[Buffer, int]:
     plans = [_earliest_first(lifetimes)]
     if len(lifetimes) <= MOST_BUFFERS_TO_COMPARE:
         plans.append(_largest_first(lifetimes))
-    return min(plans, key=lambda plan: max((at + b.nbytes for b, at in plan.items()), default=0))
+    return min(plans, key=bytes_spanned)
 
 
 def _earliest_first(lifetimes: Lifetimes) -> dict[Buffer, int]:

@@ -42,15 +42,13 @@ def place_variables(program: Program) -> Program:
 
     This pass comes last, since the others must know what is a variable.
     """
-    others = {
-        step.unless.buffer for step in program.steps if isinstance(step, Jump) and step.unless
-    }
+    conditions = {s.unless.buffer for s in program.steps if isinstance(s, Jump) and s.unless}
     homes: dict[Buffer, Buffer] = {}
     steps: list[Step] = []
     for step in program.steps:
         if isinstance(step, Map) and step.is_copy and _is_whole_variable_to_output(step):
             variable = step.operands[0].buffer
-            if variable not in homes and variable not in others:
+            if variable not in homes and variable not in conditions:
                 homes[variable] = step.output.buffer
                 continue
         steps.append(step)
@@ -68,19 +66,17 @@ def _is_whole_variable_to_output(copy: Map) -> bool:
         (source.buffer.role, output.buffer.role) == (Role.VARIABLE, Role.OUTPUT)
         and source.element == output.element
         and stage_of(output.size) == 0
-        and all(view.is_dense and view.size == view.buffer.size for view in (source, output))
+        and source.is_whole
+        and output.is_whole
     )
 
 
 def _may_move(source: View, destination: View) -> bool:
-    if source.buffer.role is not Role.TEMPORARY or destination.buffer.role in (
-        Role.VARIABLE,
-        Role.STATE,
-    ):
+    if source.buffer.role is not Role.TEMPORARY or destination.buffer.is_reassigned:
         return False
     # Products need their input's last axis to stay contiguous.
     is_contiguous = destination.strides[-1:] == (1,)
-    return is_contiguous and source.is_dense and source.size == source.buffer.size
+    return is_contiguous and source.is_whole
 
 
 def _moved_layer(step: Step | None, source: View, destination: View) -> Layer | None:
@@ -109,9 +105,10 @@ def _position(offset: int, dense: View) -> list[int] | None:
     """The position of the element at an offset, if it is sure to lie forward."""
     position = []
     for stride in dense.strides:
-        index = (
-            offset // stride if is_fixed(offset, stride) else exact_quotient(offset, stride) or 0
-        )
+        if is_fixed(offset, stride):
+            index = offset // stride
+        else:
+            index = exact_quotient(offset, stride) or 0
         position.append(index)
         offset -= index * stride
     return position if all(bounds(index).low >= 0 for index in position) else None

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
-from nncli.compiler.ir.layers import Border, Computation, Layer, MatMul, Product
+from nncli.compiler.ir.layers import MOST_UNITS, Border, Computation, Layer, MatMul, Product
 from nncli.compiler.ir.tiled import Banded, SlidingRows, TiledMatMul
 from nncli.compiler.ir.views import Buffer, Role, Shape, View, allocate, ceil_div
 from nncli.compiler.schedule.scheduler import Scheduler
 from nncli.model.extents import estimate
 
-MOST_UNITS = 16
-"""Each unit of work needs scratch space of its own, since any thread may take it."""
 SCRATCH_STEP = 64
 """In elements, so that each unit's scratch space starts a cache line."""
 ALONG_ROWS = ("output", "input", "inputs", "operands")

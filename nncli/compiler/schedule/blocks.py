@@ -29,35 +29,41 @@ class ChannelBlocks:
 
     @property
     def count(self) -> int:
-        return ceil_div(self.channels * self.merged, self.width // self.split)
+        return ceil_div(self._extent, self._step)
+
+    @property
+    def _extent(self) -> int:
+        """This and the next two are as in `Packing`."""
+        return self.channels * self.merged
+
+    @property
+    def _step(self) -> int:
+        return self.width // self.split
+
+    @property
+    def _lanes(self) -> list[int]:
+        return [lane % self._step for lane in self.order or range(self.width)]
 
     @cached_property
     def channel_of_lane(self) -> NDArray[np.intp]:
         """`[block, lane]`. Spare lanes repeat the last channel."""
-        each, extent = self.width // self.split, self.channels * self.merged
-        starts = np.minimum(np.arange(self.count) * each, max(extent - each, 0))
-        lanes = np.array(self.order or range(self.width)) % each
-        return np.asarray(np.minimum(starts[:, None] + lanes, extent - 1) % self.channels)
+        starts = np.minimum(np.arange(self.count) * self._step, max(self._extent - self._step, 0))
+        places = np.minimum(starts[:, None] + self._lanes, self._extent - 1)
+        return np.asarray(places % self.channels)
 
     def packing(
         self, source: View, batch_rank: int, places: Callable[[], NDArray[np.intp]], terms: int = 1
     ) -> Packing | None:
         if not source.is_constant:
             return None
-        each = self.width // self.split
-        lanes = [lane % each for lane in self.order or range(self.width)]
-        return Packing(source, batch_rank, self.channels * self.merged, each, lanes, places, terms)
+        return Packing(source, batch_rank, self._extent, self._step, self._lanes, places, terms)
 
     def split_axis(self, build: ProgramBuilder, view: View, axis: int) -> View:
         """Replaces an axis of channels with `[block, lane]`. Symbolic ones fill whole blocks."""
-        if not is_fixed(self.channels):
-            return view.reshape(
-                (*view.shape[:axis], self.count, self.width, *view.shape[axis + 1 :])
-            )
-        taken = build.take(view, axis, self.channel_of_lane.reshape(-1))
-        return taken.reshape(
-            (*view.shape[:axis], *self.channel_of_lane.shape, *view.shape[axis + 1 :])
-        )
+        shape = *view.shape[:axis], self.count, len(self._lanes), *view.shape[axis + 1 :]
+        if is_fixed(self.channels):
+            view = build.take(view, axis, self.channel_of_lane.reshape(-1))
+        return view.reshape(shape)
 
     def packed(self, build: Scheduler, view: View) -> View:
         """From `[*batch, channels]` to a dense `[*batch, block, lane]`."""
@@ -73,12 +79,7 @@ class ChannelBlocks:
             return None
         bits = np.stack([array.view(np.int32) for array in plan.parameters])
         if bits[0].size == 1:
-            shape = (
-                *plan.bias.shape[:-1],
-                self.count,
-                len(bits),
-                len(self.order or range(self.width)),
-            )
+            shape = *plan.bias.shape[:-1], self.count, len(bits), len(self._lanes)
             return literal(bits.reshape(-1, 1)).broadcast(shape)
         plain = literal(np.moveaxis(bits, 0, -1))
         packing = self.packing(plain, plain.rank - 2, lambda: np.arange(len(bits))[:, None])

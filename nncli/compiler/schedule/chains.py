@@ -18,6 +18,7 @@ from math import prod
 import numpy as np
 
 from nncli.compiler.ir.layers import (
+    MOST_UNITS,
     Border,
     Computation,
     Depthwise,
@@ -31,7 +32,7 @@ from nncli.compiler.ir.layers import (
 )
 from nncli.compiler.ir.uses import Uses
 from nncli.compiler.ir.views import Role, Table, View, ceil_div, whole
-from nncli.compiler.schedule.bands import MOST_UNITS, Chain, Window
+from nncli.compiler.schedule.bands import Chain, Window
 from nncli.compiler.schedule.winograd import has_winograd_shape
 from nncli.compiler.targets.target import Target
 from nncli.model.extents import bounds, estimate, is_fixed
@@ -228,7 +229,7 @@ class _Finder:
 
 def _is_barrier(step: Step) -> bool:
     """Whether no layer may be put off until after this step."""
-    return not isinstance(step, Layer) or step.output.buffer.role in (Role.VARIABLE, Role.STATE)
+    return not isinstance(step, Layer) or step.output.buffer.is_reassigned
 
 
 def _is_float_product(step: Step) -> bool:
@@ -240,7 +241,7 @@ def _is_float_product(step: Step) -> bool:
 
 def _keeps_to_its_row(view: View, written: View, rank: int) -> bool:
     """Whether each row of `view` reads only the same row of `written`, after `rank` axes."""
-    if isinstance(view, Table) or not written.is_dense or written.size != written.buffer.size:
+    if isinstance(view, Table) or not written.is_whole:
         return False
     rows = written.shape[:rank]
     pairs = zip(rows, view.strides, written.strides, strict=False)
@@ -267,11 +268,9 @@ def _window(image: View, border: Step | None, reader: Layer) -> Window | None:
     view, row = views.pop(), padded.strides[1]
     if views or isinstance(view, Table) or padded.size != image.buffer.size:
         return None
-    if not _is_same(
-        replace(view, offset=0).transpose([0]), padded.transpose([0])
-    ):  # each image reads its own
-        return None
-    if min(view.strides) < 0 or not view.strides[1] or view.strides[1] % row:
+    reads_own_image = _is_same(replace(view, offset=0).transpose([0]), padded.transpose([0]))
+    moves_down_by_rows = min(view.strides) >= 0 and view.strides[1] and not view.strides[1] % row
+    if not (reads_own_image and moves_down_by_rows):
         return None
     last = view.slice(0, 0, 1).slice(1, 0, 1).reach[1]
     return Window(replace(border, output=padded), last // row + 1, view.strides[1] // row)

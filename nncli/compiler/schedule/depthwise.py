@@ -144,7 +144,7 @@ def _candidates(problem: _Problem) -> Iterator[DepthwiseTiling]:
     _, height, width, channels = (
         n if is_fixed(n) else ceil_div(estimate(n), 2) for n in problem.shape
     )
-    lanes = problem.target.vector_bytes // problem.dot.input.itemsize
+    lanes = problem.target.lanes_of(problem.dot.input)
     spans = [(1, 1)]
     if channels % lanes:
         spans += [(1, split) for split in (2, 4) if problem.target.vector_bytes // split >= 16]
@@ -152,9 +152,8 @@ def _candidates(problem: _Problem) -> Iterator[DepthwiseTiling]:
             whole = lanes // gcd(lanes, channels)
             spans += [(merged, 1) for merged in {2, 4, whole, max(lanes // channels, 1)} - {1}]
     rolled = problem.taps[0] * problem.taps[1] > MOST_UNROLLED_TAPS
-    for (merged, split), row_step, column_step in product(
-        spans, problem.steps(0), problem.steps(1)
-    ):
+    row_steps, column_steps = problem.steps(0), problem.steps(1)
+    for (merged, split), row_step, column_step in product(spans, row_steps, column_steps):
         if column_step == 1 or merged * split == 1:
             most_rows = 1 if rolled else min(MOST_ROWS, height // row_step)
             most_columns = min(MOST_COLUMNS, width // (merged * split * column_step))

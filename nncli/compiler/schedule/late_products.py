@@ -49,26 +49,26 @@ def _as_reduction(layer: MatMul) -> Reduce:
         weights, bias = weights.insert(layer.batch_rank), bias.insert(layer.batch_rank)
     shape = (*y.shape, *x.shape[rank:])
 
-    def finish(total: Expression, bias: Expression, *operands: Expression) -> Expression:
+    def finish(total: Expression, bias: Expression) -> Expression:
         total += bias
         if rescaling := layer.requantization:
             steps = rescale_any(total, rescaling.multiplier)
             total = steps.clamp(rescaling.low, rescaling.high).astype(np.int16)
-        return layer.epilogue(total, *operands)
+        return total
 
     def term(a: Expression, b: Expression) -> Expression:
         return a.astype(bias.dtype) * b.astype(bias.dtype)
 
-    operands = (bias.broadcast(y.shape), *layer.operands)
-    return Reduce(
+    sums = Reduce(
         output=y,
         inputs=(x.broadcast(shape), weights.broadcast(shape)),
         term=Formula.trace(term, x.dtype, x.dtype),
         combine=Formula.trace(operator.add, bias.dtype, bias.dtype),
         initial=0,
-        operands=operands,
-        epilogue=Formula.trace(finish, bias.dtype, *(view.dtype for view in operands)),
+        operands=layer.operands,
+        epilogue=layer.epilogue,
     )
+    return sums.with_first_step(finish, bias.dtype, bias.broadcast(y.shape))
 
 
 def _add_in_whole_blocks(build: ProgramBuilder, layer: MatMul, width: int) -> None:

@@ -49,11 +49,12 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
     weights = build.reshape(layer.weights, (*layer.weights.shape[: batch_rank + 1], *taps, depth))
     weights = build.pad(weights, [(0, 0)] * (weights.rank - 1) + [(0, surplus)])
     weights = weights.reshape((*weights.shape[:-1], ceil_div(depth, group), group))
-    weights = ChannelBlocks(channels, width).split_axis(build, weights, batch_rank)
+    blocks = ChannelBlocks(channels, width)
+    weights = blocks.split_axis(build, weights, batch_rank)
     axes = [axis for axis in range(weights.rank) if axis != batch_rank + 1]
     weights = weights.transpose([*axes[:-1], batch_rank + 1, axes[-1]])
     places = partial(_places, prod(taps), depth, group)
-    packing = ChannelBlocks(channels, width).packing(layer.weights, batch_rank, places)
+    packing = blocks.packing(layer.weights, batch_rank, places)
     outliers: tuple[View, ...] = ()
     uses = prod(leading[batch_rank:])
     if dot.weights.itemsize == 1:
@@ -65,7 +66,7 @@ def tile_matmul(build: Scheduler, layer: MatMul, dot: DotProduct, plan: SumPlan)
     else:
         weights = build.stored_weights(weights, packing, uses, may_stay_narrow=True)
     repeated = [lane % width for lane in range(lcm(width, lanes))]
-    blocks = ChannelBlocks(channels, width, order=repeated)
+    blocks = replace(blocks, order=repeated)  # the bias fills whole registers
 
     def for_each_batch(view: View) -> View:
         return view.broadcast(batch + view.shape[batch_rank:])
@@ -199,9 +200,10 @@ def _best_tile(
             ending += sums / 4 + height * (sum(scattered) + (fold > 1) + (width < lanes))
             if dot.input.itemsize == 1 and width % 16:  # its bytes are stored in several pieces
                 ending += 2 * height * (width % 16).bit_count()
-            down = (
-                estimate(rows) / height + 0.5 if is_open else rows // line * ceil_div(line, height)
-            )
+            if is_open:
+                down = estimate(rows) / height + 0.5
+            else:
+                down = rows // line * ceil_div(line, height)
             tiles = down * ceil_div(estimate(channels), width)
             each = steps * _step_cycles(target, dot, height, vectors) + ending + TILE_CYCLES
             # Folding a long sum gives threads two tiles to share. It also rounds floats less,
@@ -231,11 +233,8 @@ def _tiles(
                 held *= 2
             fits = height * vectors + held + 2 - dot.accumulates <= target.registers
             has_channels = vectors == all_vectors or vectors * lanes <= channels * fold
-            if (
-                fits
-                and has_channels
-                and (fold == 1 or vectors % fold == 0 or vectors == all_vectors)
-            ):
+            unfolds_evenly = vectors == all_vectors or vectors % fold == 0
+            if fits and has_channels and unfolds_evenly:
                 yield height, vectors, fold
 
 

@@ -111,16 +111,9 @@ def _selecting_in_halves(layer: Reduce) -> Reduce:
     combine = _narrowed(layer.combine, SELECTING)
     if not (combine and layer.term.is_identity and layer.inputs[0].element == HALF):
         return layer
-
-    def epilogue(own: Expression, *operands: Expression) -> Expression:
-        return layer.epilogue(own.astype(FLOAT32), *operands)
-
-    return replace(
-        layer,
-        term=Formula.trace(lambda x: x.astype(FLOAT16), FLOAT32),
-        combine=combine,
-        epilogue=Formula.trace(epilogue, FLOAT16, *(view.dtype for view in layer.operands)),
-    )
+    term = Formula.trace(lambda x: x.astype(FLOAT16), FLOAT32)
+    narrow = replace(layer, term=term, combine=combine)
+    return narrow.with_first_step(lambda own: own.astype(FLOAT32), FLOAT16)
 
 
 def _narrowed(formula: Formula, operations: set[str]) -> Formula | None:

@@ -99,13 +99,10 @@ class Scheduler(ProgramBuilder):
         if packed.is_constant:
             uses = estimate(uses)
             narrow = packed_by(deferred(packed.element, packed.shape, packed.array), packing)
-            is_compact, is_reused = (
-                packed.element.is_compact_float,
-                uses >= FEWEST_USES_TO_WIDEN_EACH_RUN,
-            )
-            if may_stay_narrow and (
-                uses <= MOST_USES_TO_WIDEN_IN_KERNEL or (is_compact and not is_reused)
-            ):
+            is_compact = packed.element.is_compact_float
+            is_reused = uses >= FEWEST_USES_TO_WIDEN_EACH_RUN
+            is_worth_widening = is_reused if is_compact else uses > MOST_USES_TO_WIDEN_IN_KERNEL
+            if may_stay_narrow and not is_worth_widening:
                 return narrow
             is_narrow = packed.element.storage != packed.dtype
             if not (is_narrow and is_reused and (is_compact or self._has_many_weights)):
@@ -116,14 +113,16 @@ class Scheduler(ProgramBuilder):
     def either(self, margin: int, large: Callable[[], None], small: Callable[[], None]) -> None:
         """The layers that `large` adds run if the margin is at least 0; else those of `small`."""
         low, high = bounds(margin)
-        for add, condition, is_possible in (
-            (large, margin + 1, high >= 0),
-            (small, -margin, low < 0),
-        ):
-            if is_possible:
-                self.when = condition if low < 0 <= high else 1
-                add()
-        self.when = 1
+        if low >= 0:
+            large()
+        elif high < 0:
+            small()
+        else:
+            self.when = margin + 1
+            large()
+            self.when = -margin
+            small()
+            self.when = 1
 
     def finish(self, program: Program) -> Program:
         def changed(view: View) -> View:

@@ -37,8 +37,7 @@ def add_checks(module: Module, platform: Platform, targets: Sequence[Target]) ->
 
 
 def _require(code: Function, condition: Value) -> None:
-    with code.when(~condition):
-        code.leave(ResultCode.UNAVAILABLE_DEVICE)
+    code.leave_if(~condition, ResultCode.UNAVAILABLE_DEVICE)
 
 
 def _ask_linux(code: Function, module: Module, feature: arm.Feature) -> Value:

@@ -15,6 +15,7 @@ from nncli.compiler.codegen.function import Function, Module
 from nncli.compiler.codegen.thread_pool import add_thread_pool
 from nncli.compiler.codegen.values import INDEX, Pointer, Value
 from nncli.compiler.image import WORD_BYTES
+from nncli.compiler.ir.views import ceil_div
 from nncli.compiler.pool_words import LINE, MOST_TASKS_PER_THREAD, POOL_WORDS, HelperWord, PoolWord
 from nncli.compiler.standalone.objects import Interface
 from nncli.compiler.targets.target import Target
@@ -26,7 +27,6 @@ POOL, NUMBER, THREAD, SEMAPHORE = range(len(HelperWord), len(HelperWord) + 4)
 """More words of a helper's line. The semaphore has the rest."""
 IMPORTS = (
     "i32 @posix_memalign(ptr, i64, i64)",
-    "ptr @memset(ptr, i32, i64)",
     "void @free(ptr)",
     "i32 @pthread_create(ptr, ptr, ptr, ptr)",
     "i32 @pthread_join(i64, ptr)",
@@ -42,7 +42,7 @@ class Method(Function):
     def __init__(self, interface: Interface) -> None:
         super().__init__()
         self.interface = interface
-        self.pool_start = -(-interface.workspace_bytes // LINE_BYTES) * LINE
+        self.pool_start = ceil_div(interface.workspace_bytes, LINE_BYTES) * LINE
         self.words = self.words_parameter()
         self.arguments = self.words + 1
 
@@ -85,14 +85,13 @@ def _open(code: Method) -> None:
     threads = code.index_parameter(np.int32).astype(INDEX)
     size = (threads * (1 + MOST_TASKS_PER_THREAD) * LINE + POOL_WORDS) * WORD_BYTES
     block, whole = code.variable(0), size + code.pool_start * WORD_BYTES
-    with code.when(~code.call(code.symbol("posix_memalign"), block, LINE_BYTES, whole).equals(0)):
-        code.leave(ResultCode.OUT_OF_MEMORY)
+    status = code.call(code.symbol("posix_memalign"), block, LINE_BYTES, whole)
+    code.leave_if(~status.equals(0), ResultCode.OUT_OF_MEMORY)
     code.words.store(block.load())
     pool = code.pool
-    code.write(f"call ptr @memset({pool}, i32 0, {size})")
+    code.fill_zeros(pool, size)
     status = code.call_library("init")
-    with code.when(~status.equals(0)):
-        code.leave(status)
+    code.leave_if(~status.equals(0), status)
 
     helpers = pool + POOL_WORDS
     (pool + PoolWord.THREADS).store(threads)
@@ -124,8 +123,7 @@ def _helper_main() -> Function:
 
 
 def _close(code: Method) -> None:
-    with code.when(code.words.load().equals(0)):
-        code.leave(0)
+    code.leave_if(code.words.load().equals(0), 0)
     pool = code.pool
     helpers, threads = pool + POOL_WORDS, (pool + PoolWord.THREADS).load()
     (pool + PoolWord.CLOSED).update("xchg", 1)

@@ -15,7 +15,7 @@ from nncli.compiler.passes.memory import ALIGNMENT
 from nncli.compiler.standalone.cpu_check import add_checks
 from nncli.compiler.standalone.platforms import Platform
 from nncli.compiler.standalone.repacking import emit_repack
-from nncli.compiler.standalone.state import State, fill_zeros
+from nncli.compiler.standalone.state import State
 from nncli.compiler.standalone.variants import Variants
 from nncli.errors import ResultCode
 from nncli.model.extents import bounds, stage_of
@@ -47,6 +47,7 @@ def add_interface(variants: Variants, state: State, name: str, platform: Platfor
 
 
 def _init(variants: Variants, state: State, platform: Platform) -> Function:
+    """Prepares the workspace for the first variant whose instruction set the CPU has."""
     code, module, program = Function(), variants.module, variants.program
     workspace, data = _workspace_parameter(code), code.symbol(variants.pool.symbol, np.uint8)
     if any(variant.recipes for variant in variants.each):
@@ -55,7 +56,7 @@ def _init(variants: Variants, state: State, platform: Platform) -> Function:
     for variant, check in zip(variants.each, checks, strict=True):
         with code.when(code.call(code.symbol(check)).equals(0)):
             image, recipes = variant.image, variant.recipes
-            fill_zeros(code, workspace, image.workspace_bytes)
+            code.fill_zeros(workspace, image.workspace_bytes)
             state.reset(code, workspace)
             arena = workspace + image.arena_start // WORD_BYTES
             for number in code.repeat(len(recipes)):
@@ -115,6 +116,7 @@ def _set_extents(
 
 
 def _shape(variants: Variants, views: Sequence[View], skipped: int) -> Function:
+    """Writes one of these views' shapes. In the table, `skipped` extents come before theirs."""
     code = Function()
     workspace, number = _workspace_parameter(code), code.index_parameter(np.int32)
     shape = code.pointer_parameter(np.int32)
@@ -123,8 +125,8 @@ def _shape(variants: Variants, views: Sequence[View], skipped: int) -> Function:
     first_word = _of_chosen(code, workspace, variants, lambda image: image.shapes_word) + skipped
     for position, view in enumerate(views):
         with code.when(number.equals(position)):
-            with code.when((workspace + Header.STAGE).load() < stage_of(*view.shape)):
-                code.leave(ResultCode.BAD_STATE)
+            stage = (workspace + Header.STAGE).load()
+            code.leave_if(stage < stage_of(*view.shape), ResultCode.BAD_STATE)
             for axis in range(view.rank):
                 (shape + axis).store((workspace + first_word + axis).load().astype(np.int32))
             code.leave(0)
@@ -137,10 +139,7 @@ def _run(state: State, is_parallel: bool) -> Function:
     code, program = Function(), state.program
     workspace = _workspace_parameter(code)
     inputs, outputs = code.pointer_parameter(), code.pointer_parameter()
-    for addresses, views in (
-        (inputs, program.inputs),
-        (outputs, program.outputs),
-    ):
+    for addresses, views in (inputs, program.inputs), (outputs, program.outputs):
         if views:
             _require_address(code, addresses)
             for number in code.repeat(len(views)):
@@ -162,8 +161,7 @@ def _run(state: State, is_parallel: bool) -> Function:
     if not program.is_open:
         finish(code.call(code.symbol("run"), *arguments))
         return code
-    with code.when(stage.load().equals(UNSIZED)):
-        code.leave(ResultCode.BAD_STATE)
+    code.leave_if(stage.load().equals(UNSIZED), ResultCode.BAD_STATE)
     stage.store(code.index(0))
     (workspace + Header.POSITION).store(code.index(0))
     with code.forever():
@@ -178,18 +176,16 @@ def _run(state: State, is_parallel: bool) -> Function:
 
 def _require_initialized(code: Function, workspace: Pointer) -> None:
     """A workspace that `init` did not finish, or that has moved since, does not point to itself."""
-    with code.when(~(workspace + Header.WORKSPACE).load().equals(workspace.address())):
-        code.leave(ResultCode.BAD_STATE)
+    is_ready = (workspace + Header.WORKSPACE).load().equals(workspace.address())
+    code.leave_if(~is_ready, ResultCode.BAD_STATE)
 
 
 def _workspace_parameter(code: Function) -> Pointer:
     workspace = code.pointer_parameter(np.int64)
     _require_address(code, workspace)
-    with code.when(workspace.address() % ALIGNMENT > 0):
-        code.leave(ResultCode.BAD_DATA)
+    code.leave_if(workspace.address() % ALIGNMENT > 0, ResultCode.BAD_DATA)
     return workspace
 
 
 def _require_address(code: Function, pointer: Pointer) -> None:
-    with code.when(pointer.address().equals(0)):
-        code.leave(ResultCode.UNEXPECTED_NULL)
+    code.leave_if(pointer.address().equals(0), ResultCode.UNEXPECTED_NULL)

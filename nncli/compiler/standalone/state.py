@@ -49,9 +49,9 @@ class State:
         if not self.nbytes:
             return
         state, data = self._current(workspace), code.symbol(self._symbol, np.uint8)
-        fill_zeros(code, state, 2 * self.nbytes)
+        code.fill_zeros(state, 2 * self.nbytes)
         for offset, (source, nbytes) in self._initial.items():
-            _copy(code, state + offset, data + source, nbytes)
+            code.copy(state + offset, data + source, nbytes)
 
     def with_state(
         self, code: Function, workspace: Pointer, inputs: Pointer, outputs: Pointer
@@ -73,17 +73,7 @@ class State:
 
     def advance(self, code: Function, workspace: Pointer) -> None:
         state = self._current(workspace)
-        _copy(code, state, state + self.nbytes, self.nbytes)
+        code.copy(state, state + self.nbytes, self.nbytes)
 
     def _current(self, workspace: Pointer) -> Pointer:
-        return Pointer(workspace.code, workspace.name, np.dtype(np.uint8)) + self._start
-
-
-def fill_zeros(code: Function, start: Pointer, nbytes: int) -> None:
-    code.declarations.add("declare ptr @memset(ptr, i32, i64)")
-    code.write(f"call ptr @memset({start}, i32 0, i64 {nbytes})")
-
-
-def _copy(code: Function, destination: Pointer, source: Pointer, nbytes: int) -> None:
-    code.declarations.add("declare ptr @memcpy(ptr, ptr, i64)")
-    code.write(f"call ptr @memcpy({destination}, {source}, i64 {nbytes})")
+        return workspace.cast(np.uint8) + self._start

@@ -11,7 +11,8 @@ from nncli.compiler.codegen.function import Module
 from nncli.compiler.codegen.module import Generated, generate
 from nncli.compiler.image import Image
 from nncli.compiler.ir.layers import Program
-from nncli.compiler.linker import MemoryLayout, extent, link
+from nncli.compiler.linker import MemoryLayout, link
+from nncli.compiler.passes.memory import bytes_spanned
 from nncli.compiler.pipeline import optimize
 from nncli.compiler.standalone.maxima import Bounded
 from nncli.compiler.standalone.pool import Pool
@@ -58,8 +59,8 @@ def compile_variants(
         generated.append(generate(program, target, module))
         layouts.append(layout := MemoryLayout.of(generated[-1]))
         _require_bounded(program, layout)
-        require_memory(extent(layout.arena) + layout.most_slot_bytes, max_memory)
-        _require_small(extent(layout.constants))
+        require_memory(bytes_spanned(layout.arena) + layout.most_slot_bytes, max_memory)
+        _require_small(bytes_spanned(layout.constants))
 
     variants = list[Variant]()
     repacked = worth_repacking([list(layout.constants) for layout in layouts])

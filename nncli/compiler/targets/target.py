@@ -10,6 +10,7 @@ import numpy as np
 
 from nncli.compiler.ir.elements import FLOAT16, FLOAT32, DType
 
+CACHE_LINE_BYTES = 64
 LANE_BYTES = 4
 """Most sums are float32 or int32, so a lane is this wide."""
 SHUFFLE_BYTES = 16

@@ -9,7 +9,8 @@ from nncli.compiler.codegen.function import Module
 from nncli.compiler.codegen.llvm import compile_object
 from nncli.compiler.codegen.module import Generated, generate
 from nncli.compiler.codegen.thread_pool import add_thread_pool
-from nncli.compiler.linker import MemoryLayout, extent, link
+from nncli.compiler.linker import MemoryLayout, link
+from nncli.compiler.passes.memory import bytes_spanned
 from nncli.compiler.pipeline import optimize
 from nncli.compiler.targets.target import Target
 from nncli.devices.jit.artifact import Artifact
@@ -30,7 +31,9 @@ def compile_graph(graph: Graph, target: Target, max_memory: int) -> Artifact:
 def assemble(generated: Generated, target: Target, max_memory: int) -> Artifact:
     layout = MemoryLayout.of(generated)
     outputs = generated.program.outputs
-    working_bytes = extent(layout.arena) + sum(y.buffer.nbytes for y in outputs if y.is_fixed)
+    working_bytes = bytes_spanned(layout.arena) + sum(
+        y.buffer.nbytes for y in outputs if y.is_fixed
+    )
     require_memory(working_bytes, max_memory)
     image, module = link(generated, layout, allocate=zeroed)
     text = module.text()

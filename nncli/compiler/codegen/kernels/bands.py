@@ -22,7 +22,7 @@ def emit_banded(kernel: Kernel, layer: Banded, emit: Callable[[Kernel, Layer], N
     grid = [*batch, ceil_div(rows, height)]
     bands, cycles = prod(grid), 0.0
     # Calls that run at the same time start at different units.
-    scratch = [moved(kernel.address(v), [kernel.first_unit], v.strides) for v in layer.scratch]
+    scratch = [kernel.address(v, [kernel.first_unit]) for v in layer.scratch]
     for (unit,) in kernel.share([units]):
         first, stop = unit * bands // units, (unit + 1) * bands // units
         for band in kernel.loop(stop, start=first, may_be_empty=not is_fixed(bands)):
@@ -30,7 +30,7 @@ def emit_banded(kernel: Kernel, layer: Banded, emit: Callable[[Kernel, Layer], N
             kernel.first_row = tile_start(number, height, rows)
             position = [*group, kernel.first_row]
             starts = [moved(kernel.address(layer.output), position, layer.output_strides)]
-            starts += (moved(kernel.address(v), position, v.strides) for v in layer.sources)
+            starts += (kernel.address(v, position) for v in layer.sources)
             with kernel.nested(dict(zip(layer.parameters, starts + scratch, strict=True))):
                 for inner in layer.body:
                     kernel.cycles = 0
@@ -65,8 +65,8 @@ def emit_sliding_rows(
 
     for row in kernel.loop(span, start=first):
         y = top + row - layer.above
-        starts = {v.buffer: moved(kernel.address(v), [y], v.strides) for v in layer.sources}
-        starts[window.buffer] = moved(kernel.address(window), [row], window.strides)
+        starts = {v.buffer: kernel.address(v, [y]) for v in layer.sources}
+        starts[window.buffer] = kernel.address(window, [row])
         is_inside = (y >= 0) & (y < layer.rows)
         with kernel.nested({buffer: start.opaque() for buffer, start in starts.items()}):
             with kernel.when(~is_inside):

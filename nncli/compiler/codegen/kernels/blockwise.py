@@ -19,13 +19,14 @@ from nncli.compiler.codegen.primitives import add_int16_pairs, dot_byte_pairs, d
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, constant
 from nncli.compiler.ir.blockwise import PANEL, WORD_BITS, BlockMatMul, field_shifts
 from nncli.compiler.ir.views import View, ceil_div
+from nncli.compiler.targets.target import CACHE_LINE_BYTES
 from nncli.model.extents import estimate, minimum
 
 TALLEST_TILE = 12
 LONGEST_INT16_SUM = 32
 """In depth. A 16-bit lane takes half of these products, each of at most 128 × 15."""
 PREFETCHED_WORDS = 512
-WORDS_PER_LINE = 16
+WORDS_PER_LINE = 8 * CACHE_LINE_BYTES // WORD_BITS
 
 
 def emit_block_matmul(kernel: Kernel, layer: BlockMatMul) -> None:
@@ -39,7 +40,7 @@ def emit_block_matmul(kernel: Kernel, layer: BlockMatMul) -> None:
     kernel.cycles = products / target.lanes / (5 if takes_bytes else 2)
 
     # Calls that run at the same time start at different units.
-    scratch = moved(kernel.address(layer.scratch), [kernel.first_unit], layer.scratch.strides)
+    scratch = kernel.address(layer.scratch, [kernel.first_unit])
     for (unit,) in kernel.share([units]):
         for panel in kernel.loop((unit + 1) * panels // units, start=unit * panels // units):
             for part in kernel.repeat(is_tall * (PANEL // width)):
@@ -102,9 +103,8 @@ class _Columns:
             for word in self._kernel.repeat(self._words, sums):
                 (start,) = rows(self._depth(block, word))
                 packed = self._packed(block, word, prefetches=True)
-                for step, weights in enumerate(
-                    zip(*map(self._centred, packed, zero_points), strict=True)
-                ):
+                by_step = zip(*map(self._centred, packed, zero_points), strict=True)
+                for step, weights in enumerate(by_step):
                     value = decode(x.element, (start + step).load()).splat(self._lanes)
                     sums[:] = map(value.multiply_add, weights, sums)
             scales = self._of_block(self._layer.scales, block)
@@ -134,10 +134,7 @@ class _Columns:
         layer, width = self._layer, self._vectors * self._lanes
         views = layer.output, *layer.operands
         channel = tile_start(self._panel, PANEL, layer.output.shape[1]) + self._first
-        starts = [
-            moved(self._kernel.address(view), [first_row, channel], view.strides).opaque()
-            for view in views
-        ]
+        starts = [self._kernel.address(view, [first_row, channel]).opaque() for view in views]
         for row in range(len(totals) // self._vectors):
             own = concatenate(totals[row * self._vectors :][: self._vectors])
             places = [at + row * view.strides[0] for at, view in zip(starts, views, strict=True)]
@@ -204,16 +201,14 @@ class _Columns:
         return [value.splat(self._lanes) for value in loaded]
 
     def _place(self, view: View, *position: Index) -> Pointer:
-        return moved(
-            self._kernel.address(view), [self._panel, *position, self._first], view.strides
-        )
+        return self._kernel.address(view, [self._panel, *position, self._first])
 
     def _depth(self, block: Index, word: Index) -> Index:
         return (block * self._words + word) * self._each
 
     def _rows(self, view: View, first: Index, height: int) -> Callable[[Index], list[Pointer]]:
         """Gives the places of a tile's rows at any column."""
-        start = moved(self._kernel.address(view), [first], view.strides).opaque()
+        start = self._kernel.address(view, [first]).opaque()
 
         def at(column: Index) -> list[Pointer]:
             top = moved(start, [column], view.strides[1:])

@@ -34,7 +34,7 @@ def emit_depthwise(kernel: Kernel, layer: TiledDepthwise) -> None:
         top = _start(row, tiling.rows, tiling.row_step, height)
         left = _start(column, tiling.columns * tiling.span, tiling.column_step, width)
         channel = tile_start(number, lanes // tiling.split, channels * tiling.merged)
-        corners = advance(list(map(kernel.address, views)), views, [image, top, left])
+        corners = kernel.addresses(views, [image, top, left])
         pairs = zip(corners, views, strict=True)
         source, *ends = (moved(at, [channel], view.strides[-1:]).opaque() for at, view in pairs)
         _Tile(kernel, layer, number, ends).compute(source)
@@ -54,9 +54,7 @@ class _Tile:
     ) -> None:
         self._kernel, self._layer, self._ends = kernel, layer, ends
         self._block = Block(kernel, layer, [number])
-        self._weights = moved(
-            kernel.address(layer.weights), [number], layer.weights.strides
-        ).opaque()
+        self._weights = kernel.address(layer.weights, [number]).opaque()
         self._vectors = range(layer.dot.sums_per_register)
         self._each = layer.bias.shape[-1] // layer.tiling.split  # lanes for each pixel of a vector
         self._channels = min(self._each, layer.output.shape[-1] * layer.tiling.merged)
@@ -79,9 +77,7 @@ class _Tile:
                 users.setdefault(offset, []).append((row, tap))
         open_rows: dict[int, list[Value]] = {}
         remaining = [taps] * tiling.rows
-        for offset in sorted(
-            users, key=lambda offset: offset if is_fixed(offset) else estimate(offset)
-        ):
+        for offset in sorted(users, key=lambda at: at if is_fixed(at) else estimate(at)):
             for row, _ in users[offset]:
                 open_rows[row] = open_rows.get(row) or self._begin_row()
                 remaining[row] -= 1
@@ -98,7 +94,7 @@ class _Tile:
         """Adds one input row to the sums of each output row that uses it, with these weights."""
         layer, target = self._layer, self._kernel.target
         terms, lanes = layer.weights.shape[3], target.lanes_of(layer.dot.total) * layer.dot.group
-        each = target.vector_bytes // layer.dot.weights.itemsize
+        each = target.lanes_of(layer.dot.weights)
 
         @cache
         def inputs(group: int) -> list[Value]:
@@ -121,10 +117,8 @@ class _Tile:
             place = moved(first, [pattern, term], layer.weights.strides[2:]) + register * each
             if place not in self._loaded:
                 self._loaded[place] = place.load(each)
-            at, weights = (
-                column * len(self._vectors) + vector,
-                self._loaded[place].part(lane, lanes),
-            )
+            weights = self._loaded[place].part(lane, lanes)
+            at = column * len(self._vectors) + vector
             sums[at] = dot_product(target, layer.dot, sums[at], inputs(group)[vector], weights)
         if not layer.tiling.holds_weights:
             self._loaded.clear()
@@ -139,14 +133,8 @@ class _Tile:
         views = (layer.output, *layer.operands)
         for column in range(tiling.columns):
             y, x = row * tiling.row_step, column * tiling.span * tiling.column_step
-            runs = [
-                Run(
-                    advance(self._ends, views, [0, y, x + pixel]),
-                    pixel * self._each,
-                    self._channels,
-                )
-                for pixel in range(tiling.split)
-            ]
+            pixels = (advance(self._ends, views, [0, y, x + n]) for n in range(tiling.split))
+            runs = [Run(pixel, n * self._each, self._channels) for n, pixel in enumerate(pixels)]
             own = sums[column * count : (column + 1) * count]
             self._block.store(Sums(own, self._vectors, runs), is_interleaved=True)
         self._block.trim_parameters(0)

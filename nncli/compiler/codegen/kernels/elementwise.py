@@ -12,7 +12,7 @@ from nncli.compiler.codegen.shuffles import interleaved, is_shuffled, load_trans
 from nncli.compiler.codegen.values import Index, Pointer, constant
 from nncli.compiler.ir.layers import Border, Map
 from nncli.compiler.ir.views import Table, View, ceil_div, collapse
-from nncli.compiler.targets.target import SHUFFLE_BYTES, Target
+from nncli.compiler.targets.target import CACHE_LINE_BYTES, SHUFFLE_BYTES, Target
 from nncli.model.extents import estimate, is_fixed
 
 LOOP_INSTRUCTIONS = 8
@@ -23,7 +23,6 @@ MOST_TRANSPOSED = 4
 BLOCK_BYTES, BLOCK_COLUMNS = 2048, 32
 """The transposed parts of a block lie on the stack, which a kernel uses less than a page of."""
 OPEN_BLOCK_SIDE = 16
-LINE_BYTES = 64
 
 
 def emit_map(kernel: Kernel, layer: Map) -> None:
@@ -49,7 +48,7 @@ def _in_strips(kernel: Kernel, layer: Map, moves: Sequence[View]) -> None:
     is_in_place = any(view.buffer is layer.output.buffer for view in layer.operands)
     if is_in_place or (is_scatter and moves[0].strides[-1]):  # overlapping strips would not do
         lanes = 1
-    bases = [kernel.address(view) for view in views]
+    bases = kernel.addresses(views)
     with kernel.nested({}) if is_scatter else nullcontext():
         for position, width in kernel.strips(layer.output.shape, lanes):
             with _costed(kernel, layer, lanes) if width == lanes else nullcontext():
@@ -98,7 +97,7 @@ def _interleaving(kernel: Kernel, layer: Map) -> None:
     """Vectors go along the pixels, one for each channel."""
     *pixels, channels = layer.output.shape
     views, lanes = [layer.output, *layer.operands], 2 * kernel.target.lanes
-    bases = [kernel.address(view) for view in views]
+    bases = kernel.addresses(views)
     for position, width in kernel.strips(pixels, lanes):
         with _costed(kernel, layer, lanes * channels) if width == lanes else nullcontext():
             planes = []
@@ -133,14 +132,14 @@ def _in_blocks(kernel: Kernel, layer: Map) -> None:
     transposed = [view for view in dict.fromkeys(layer.operands) if _is_transposed(view, -2)]
     sizes = [view.element.storage.itemsize for view in transposed[:MOST_TRANSPOSED]]
     side = SHUFFLE_BYTES // min(sizes)
-    columns = _block_side(width, max(BLOCK_COLUMNS, LINE_BYTES // sum(sizes)), side)
+    columns = _block_side(width, max(BLOCK_COLUMNS, CACHE_LINE_BYTES // sum(sizes)), side)
     rows = _block_side(height, BLOCK_BYTES // (max(columns, BLOCK_COLUMNS) * sum(sizes)), side)
     copies = {
         view: kernel.stack(rows * columns * size, view.element.storage)
         for view, size in zip(transposed, sizes, strict=False)
     }
     views = [layer.output, *layer.operands]
-    bases = [kernel.address(view) for view in views]
+    bases = kernel.addresses(views)
     inner = [View(v.buffer, (rows, columns), (columns, 1)) if v in copies else v for v in views]
     inner = [replace(v, shape=(rows, columns), strides=v.strides[-2:]) for v in inner]
     block = replace(layer, output=inner[0], operands=tuple(inner[1:]))
@@ -157,9 +156,8 @@ def _in_blocks(kernel: Kernel, layer: Map) -> None:
                 kernel.finish(block, [], advance(pointers, inner, position), lanes)
         kernel.cycles += estimate(layer.output.size) * sum(sizes) / 8
 
-    for *position, down, across in kernel.sweep(
-        [*outer, ceil_div(height, rows), ceil_div(width, columns)]
-    ):
+    grid = [*outer, ceil_div(height, rows), ceil_div(width, columns)]
+    for *position, down, across in kernel.sweep(grid):
         corner = *position, tile_start(down, rows, height), tile_start(across, columns, width)
         if is_fixed(height, width):
             whole_block(corner)
@@ -186,7 +184,7 @@ def _transpose(
     """Makes a dense copy of a block whose columns are contiguous, and `stride` apart."""
     source, copy = (each.cast(f"u{each.dtype.itemsize}") for each in (source, copy))
     side = SHUFFLE_BYTES // source.dtype.itemsize
-    lanes = min(kernel.target.vector_bytes // source.dtype.itemsize, 1 << columns.bit_length() - 1)
+    lanes = min(kernel.target.lanes_of(source.dtype), 1 << columns.bit_length() - 1)
     for across, down in kernel.nest([ceil_div(columns, lanes), ceil_div(rows, side)]):
         corner = tile_start(down, side, rows), tile_start(across, lanes, columns)
         vectors = load_transposed(moved(source, corner, (1, stride)).opaque(), lanes, stride)
@@ -203,13 +201,11 @@ def emit_border(kernel: Kernel, layer: Border) -> None:
         for side in inside.slice(axis, 0, before), inside.slice(axis, end, after):
             if side.size:
                 (side,) = at_least_1d(collapse([side]))
-                lanes = min(
-                    kernel.target.vector_bytes // element.storage.itemsize, estimate(side.shape[-1])
-                )
+                lanes = min(kernel.target.lanes_of(element.storage), estimate(side.shape[-1]))
                 lanes = 1 << lanes.bit_length() - 1 if side.strides[-1] == 1 else 1
                 with kernel.nested({}):
                     for position, width in kernel.strips(side.shape, lanes, unroll=2):
-                        moved(kernel.address(side), position, side.strides).store(fill.splat(width))
+                        kernel.address(side, position).store(fill.splat(width))
                 kernel.cycles += estimate(side.size) / lanes
         inside = inside.slice(axis, before, end - before)
 

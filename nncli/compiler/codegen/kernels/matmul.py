@@ -24,10 +24,8 @@ from nncli.compiler.codegen.primitives import add_int16_pairs, dot_byte_pairs, d
 from nncli.compiler.codegen.values import INDEX, Index, Pointer, Value, constant
 from nncli.compiler.ir.tiled import TiledMatMul
 from nncli.compiler.ir.views import View, ceil_div, collapse, literal, row_major
-from nncli.compiler.targets.target import HALF_PRODUCT, SMALL_WEIGHTS
+from nncli.compiler.targets.target import CACHE_LINE_BYTES, HALF_PRODUCT, SMALL_WEIGHTS
 from nncli.model.extents import bounds, estimate, is_fixed, maximum, minimum
-
-CACHE_LINE = 64
 
 
 class _Rows:
@@ -100,7 +98,7 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
     chunk_axis = 0 if weight_bytes <= target.l2_bytes * 5 // 8 else len(batch)
     for *group, number in kernel.share([*batch[:chunk_axis], chunks, *batch[chunk_axis:], blocks]):
         chunk = group.pop(chunk_axis)
-        panel = moved(kernel.address(weights), [*group, number], weights.strides)
+        panel = kernel.address(weights, [*group, number])
         channel = tile_start(number, width, channels)
         first_tile = chunk * tiles // chunks
         for tile in kernel.loop((chunk + 1) * tiles // chunks, start=first_tile):
@@ -114,7 +112,7 @@ def emit_matmul(kernel: Kernel, layer: TiledMatMul) -> None:
                 # Each tile asks for its share of the next block's weights.
                 rate = ceil_div(width * depth, maximum(tiles // chunks, 1))
                 if not is_fixed(rate):
-                    rate = minimum(rate, CACHE_LINE // panel.dtype.itemsize)
+                    rate = minimum(rate, CACHE_LINE_BYTES // panel.dtype.itemsize)
                 next_panel = panel + weights.strides[len(batch)]
                 ahead = _Prefetch(next_panel + (tile - first_tile) * (rate * steps), rate)
             block = Block(kernel, layer, [*group, number])
@@ -196,14 +194,12 @@ def _add_products(
         if ahead:
             rates = [stride * ahead.rate for stride in row_major([*taps, steps])]
             wanted = moved(ahead.start, position, rates)
-            for line in range(
-                0, count * bounds(ahead.rate).high, CACHE_LINE // wanted.dtype.itemsize
-            ):
-                (wanted + line).prefetch()
+            line = CACHE_LINE_BYTES // wanted.dtype.itemsize
+            for offset in range(0, count * bounds(ahead.rate).high, line):
+                (wanted + offset).prefetch()
         inputs = _moved_rows(rows, position, input_strides)
-        _add_steps(
-            kernel, layer, sums, inputs, moved(panel, position, weight_strides), count, depth
-        )
+        weights = moved(panel, position, weight_strides)
+        _add_steps(kernel, layer, sums, inputs, weights, count, depth)
 
     for tap in kernel.nest(part.extents[:-1], sums):
         # A first turn outside the loop saves clearing the registers.
@@ -237,14 +233,13 @@ def _add_outliers(
     block: Sequence[Index],
 ) -> None:
     ranges, offsets, weights = layer.outliers
-    own = moved(kernel.address(ranges), block, ranges.strides)
+    own = kernel.address(ranges, block)
     start, stop = ((own + end).load().astype(np.int64) for end in (0, 1))
     for step in kernel.loop(stop, sums, start=start, may_be_empty=True):
         offset = (kernel.address(offsets) + step).load().astype(np.int64)
-        factors = moved(kernel.address(weights), [step], weights.strides)
-        _add_steps(
-            kernel, layer, sums, _moved_rows(rows, [offset], [1]), factors, 1, weights.shape[-1]
-        )
+        factors = kernel.address(weights, [step])
+        inputs = _moved_rows(rows, [offset], [1])
+        _add_steps(kernel, layer, sums, inputs, factors, 1, weights.shape[-1])
 
 
 def _add_steps(
@@ -258,10 +253,8 @@ def _add_steps(
 ) -> None:
     """Adds `count` steps, each of which reads `depth` inputs from each row."""
     target, dot = kernel.target, layer.dot
-    vectors, lanes = (
-        layer.tiling.vectors * dot.rows,
-        target.lanes_of(dot.total) * dot.group // dot.rows,
-    )
+    vectors = layer.tiling.vectors * dot.rows
+    lanes = target.lanes_of(dot.total) * dot.group // dot.rows
     cells = list(product(range(len(rows) // dot.rows), range(vectors)))
     if len(rows) < vectors or target.multiplies_by_lane:  # the rows stay in registers
         cells.sort(key=lambda cell: cell[1])
@@ -273,10 +266,8 @@ def _add_steps(
 
     @cache
     def register(step: int, first: int) -> Value:
-        stored = (weights + (step * vectors + first) * lanes).load(
-            min(each, vectors - first) * lanes
-        )
-        return decode(layer.weights.element, stored)
+        start = weights + (step * vectors + first) * lanes
+        return decode(layer.weights.element, start.load(min(each, vectors - first) * lanes))
 
     if dot is SMALL_WEIGHTS:
         for row, vector in cells:

@@ -24,7 +24,10 @@ ROWS_AT_ONCE = 8
 
 
 def emit_reduce(kernel: Kernel, layer: Reduce) -> None:
-    """`kept` has each input along the output's axes, and `reduced` along the others."""
+    """`kept` has each input along the output's axes, and `reduced` along the others.
+
+    `ends` are the views that the epilogue uses: the output, and then the operands.
+    """
     rank, target = layer.output.rank, kernel.target
     views = at_least_1d(collapse([layer.output, *layer.operands, *layer.inputs], stop=rank))
     reduced = at_least_1d(collapse(layer.inputs, start=rank))
@@ -41,7 +44,7 @@ def emit_reduce(kernel: Kernel, layer: Reduce) -> None:
     if not together and _is_worth_streaming(kept, reduced, target):
         _stream_rows(kernel, layer, views, reduced)
         return
-    bases = [kernel.address(view) for view in views]
+    bases = kernel.addresses(views)
     for position, count in kernel.strips(shape, lanes):
         pointers = advance(bases, views, position)
         starts = pointers[len(ends) :]
@@ -100,7 +103,7 @@ def _stream_rows(
     columns = even_part(width, TOTALS_BYTES // dtype.itemsize, lanes)
     vectors = ceil_div(columns, lanes)
     totals = kernel.stack(vectors * lanes * dtype.itemsize, dtype)
-    bases = [kernel.address(view) for view in views]
+    bases = kernel.addresses(views)
     *planes, rows = reduced[0].shape
 
     def strips(first: Sequence[Pointer]) -> Iterator[tuple[Pointer, list[Pointer]]]:
@@ -118,9 +121,8 @@ def _stream_rows(
                 for at, view in zip(below, reduced, strict=True):
                     if view.strides[-1] not in (0, 1):
                         (at + ROWS_AT_ONCE * view.strides[-1]).prefetch()
-                total = kernel.evaluate(
-                    layer.combine, total, _term(kernel, layer, kept, below, lanes)
-                )
+                term = _term(kernel, layer, kept, below, lanes)
+                total = kernel.evaluate(layer.combine, total, term)
             place.store(total)
 
     for *position, part in kernel.sweep([*outer, ceil_div(width, columns)]):
@@ -146,7 +148,7 @@ def emit_scan(kernel: Kernel, layer: Scan) -> None:
         _scan_rows(kernel, layer, kept, lanes)
         return
     for position, count in kernel.strips(kept[0].shape, lanes):
-        starts = advance(list(map(kernel.address, kept)), kept, position)
+        starts = kernel.addresses(kept, position)
         total = [constant(kernel, layer.initial, layer.output.dtype, count)]
         for index in kernel.repeat(layer.output.shape[-1], total):
             y, x = (at + index * view.strides[-1] for at, view in zip(starts, views, strict=True))
@@ -157,13 +159,11 @@ def emit_scan(kernel: Kernel, layer: Scan) -> None:
 def _scan_rows(kernel: Kernel, layer: Scan, kept: Sequence[View], lanes: int) -> None:
     """Goes through long stretches of memory, and reads the totals back from the row before."""
     (*outer, width), output = kept[0].shape, layer.output
-    columns, steps = (
-        even_part(width, 64 * lanes, lanes),
-        (output.strides[-1], layer.input.strides[-1]),
-    )
+    columns = even_part(width, 64 * lanes, lanes)
+    steps = output.strides[-1], layer.input.strides[-1]
     for *position, part in kernel.sweep([*outer, ceil_div(width, columns)]):
         corner = [*position, tile_start(part, columns, width)]
-        starts = advance(list(map(kernel.address, kept)), kept, corner)
+        starts = kernel.addresses(kept, corner)
         for is_first, rows in (True, 1), (False, output.shape[-1] - 1):
             for row, strip in kernel.nest([rows, ceil_div(columns, lanes)]):
                 place = row + int(not is_first), tile_start(strip, lanes, columns)

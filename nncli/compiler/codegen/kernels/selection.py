@@ -80,7 +80,7 @@ def emit_largest(kernel: Kernel, layer: Largest) -> None:
     """A heap holds the best so far, and an element gets in only if it beats the lowest of them."""
     *rows, k = layer.output.shape
     views, length = [layer.output, *layer.inputs], layer.inputs[0].shape[-1]
-    bases, size = list(map(kernel.address, views)), kernel.index(k)
+    bases, size = kernel.addresses(views), kernel.index(k)
     kernel.cycles = estimate(layer.inputs[0].size) / 4
     kernel.cycles += 4 * estimate(layer.output.size) * log2(estimate(k) + 1) * CYCLES_PER_LEVEL
 
@@ -128,8 +128,8 @@ class _Suppression:
 
     def run_set(self, image: Value, label: Value, count: int) -> None:
         kernel, layer = self._kernel, self._layer
-        scores = moved(kernel.address(layer.scores), [image, label], layer.scores.strides)
-        corners = moved(kernel.address(layer.corners), [image], layer.corners.strides)
+        scores = kernel.address(layer.scores, [image, label])
+        corners = kernel.address(layer.corners, [image])
         size, first_row = kernel.variable(0), self.rows.load()
 
         def is_eligible(first: Value, lanes: int) -> Value:
@@ -215,6 +215,5 @@ class _Suppression:
 
     def _add_row(self, *values: Value) -> None:
         self.rows.store(row := self.rows.load() + 1)
-        start, strides = self._kernel.address(self._layer.output), self._layer.output.strides
         for column, value in enumerate(values):
-            moved(start, [row, column], strides).store(value.astype(np.int32))
+            self._kernel.address(self._layer.output, [row, column]).store(value.astype(np.int32))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncli.compiler.codegen.indexing import moved
 from nncli.compiler.codegen.kernel import Kernel, decode, encode
 from nncli.compiler.codegen.primitives import pack
 from nncli.compiler.codegen.values import Index, Pointer, Value, concatenate, is_narrow
@@ -46,9 +45,9 @@ class Block:
     def __init__(self, kernel: Kernel, layer: Tiled, position: Sequence[Index]) -> None:
         self._kernel, self._layer = kernel, layer
         self._lanes = kernel.target.lanes_of(layer.bias.dtype)
-        self._bias = moved(kernel.address(layer.bias), position, layer.bias.strides).opaque()
+        self._bias = kernel.address(layer.bias, position).opaque()
         if (view := layer.parameters) is not None:
-            self._parameters = moved(kernel.address(view), position, view.strides).opaque()
+            self._parameters = kernel.address(view, position).opaque()
         self._loaded: dict[int, list[Value]] = {}
         self._stores_bytes = layer.epilogue.is_identity and layer.output.element.is_quantized
 
@@ -162,11 +161,8 @@ def _joined(runs: Sequence[Run], view: int, stride: int) -> list[tuple[Pointer, 
     for run in runs:
         if joined:
             pointer, first, count = joined[-1]
-            if (
-                first + count == run.first
-                and is_fixed(stride)
-                and pointer + count * stride == run.pointers[view]
-            ):
+            follows = first + count == run.first and is_fixed(stride)
+            if follows and pointer + count * stride == run.pointers[view]:
                 joined[-1] = pointer, first, count + run.lanes
                 continue
         joined.append((run.pointers[view], run.first, run.lanes))
@@ -183,10 +179,8 @@ def store_pixels(
 ) -> None:
     """Ends a tile whose registers hold `width` channels of each pixel, one pixel after another."""
     lanes, together = kernel.target.lanes_of(layer.bias.dtype), block.registers_per_store
-    period, channels = (
-        layer.bias.shape[-1] // lanes,
-        min(width, layer.output.shape[-1]) if is_fixed(layer.output.shape[-1]) else width,
-    )
+    period = layer.bias.shape[-1] // lanes
+    channels = min(width, layer.output.shape[-1]) if is_fixed(layer.output.shape[-1]) else width
     strides = [view.strides[-1] for view in (layer.output, *layer.operands)]
 
     def runs(register: int, place: int) -> Iterator[Run]:

@@ -40,7 +40,7 @@ def emit_winograd_input(kernel: Kernel, layer: WinogradInput) -> None:
     image, points, (down, across) = layer.input, layer.output, layer.transforms
     images, height, width, channels = image.shape
     outputs = images, height - down.span + layer.sizes[0], width - across.span + layer.sizes[1]
-    lanes = min(kernel.target.vector_bytes // image.dtype.itemsize, channels)
+    lanes = min(kernel.target.lanes_of(image.dtype), channels)
     grid = [points.shape[1], ceil_div(channels, lanes)]
     kernel.cycles = estimate(prod(grid)) * points.shape[0] * CYCLES_PER_POINT
 
@@ -52,9 +52,9 @@ def emit_winograd_input(kernel: Kernel, layer: WinogradInput) -> None:
         start, _ = _tile_at(kernel.first_row + number, layer.sizes, outputs)
         for block in kernel.repeat(grid[1]):
             channel = tile_start(block, lanes, channels)
-            corner = moved(kernel.address(image), [*start, channel], image.strides)
+            corner = kernel.address(image, [*start, channel])
             rows = _transformed(kernel, layer.transforms, load, corner, image.strides[1:3])
-            first = moved(kernel.address(points), [0, number, channel], points.strides)
+            first = kernel.address(points, [0, number, channel])
             for row in kernel.repeat(down.size):
                 own = moved(first, [row], [across.size * points.strides[0]]).opaque()
                 for column, value in enumerate(rows(row)):
@@ -65,10 +65,8 @@ def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
     points, (down, across) = layer.input, layer.transforms
     *extents, channels = layer.output.shape
     blocks, block_width = layer.bias.shape
-    lanes, grid = kernel.target.lanes, points.shape[1:2]
-    kernel.cycles = (
-        estimate(prod(grid)) * blocks * points.shape[0] * block_width / lanes * CYCLES_PER_POINT
-    )
+    lanes, (count, tiles, _) = kernel.target.lanes, points.shape
+    kernel.cycles = estimate(tiles) * blocks * count * block_width / lanes * CYCLES_PER_POINT
     strides = across.span * points.strides[0], points.strides[0]
     probes = list(product(range(down.span), range(across.span)))
     if len(probes) > len(PROBES) ** 2:
@@ -77,13 +75,13 @@ def emit_winograd_output(kernel: Kernel, layer: WinogradOutput) -> None:
     def load(lane: int, point: Pointer) -> Value:
         return (point + lane).load(min(lanes, channels - lane)).resize(lanes)
 
-    for (number,) in kernel.share(grid):
+    for (number,) in kernel.share([tiles]):
         corner, shared = _tile_at(kernel.first_row + number, (down.size, across.size), extents)
         may_be_exact = _has_short_inputs(kernel, layer, corner) if layer.has_short_weights else None
         for each in kernel.repeat(blocks):
             block = Block(kernel, layer, [each])
             channel = tile_start(each, block_width, channels)
-            first = moved(kernel.address(points), [0, number, channel], points.strides)
+            first = kernel.address(points, [0, number, channel])
             by_vector = [
                 _transformed(kernel, layer.transforms, partial(load, lane), first, strides)
                 for lane in range(0, block_width, lanes)
@@ -150,7 +148,7 @@ def _store_rows(
     biases = [block.bias(vector) for vector in range(len(by_vector))]
     by_pixel = list(zip(*by_vector, strict=True))
     sums = [total + bias for pixel in by_pixel for total, bias in zip(pixel, biases, strict=True)]
-    corners = advance(list(map(kernel.address, views)), views, position)
+    corners = kernel.addresses(views, position)
     pixels: list[list[Pointer]] = []
     for row in range(len(by_pixel) // size):
         starts = advance(corners, views, [0, _later(first_row + row, shared[0])])
@@ -176,7 +174,7 @@ def _has_short_inputs(kernel: Kernel, layer: WinogradOutput, corner: Sequence[In
     image, filter = layer.direct
     axes = zip(filter.shape[1:3], layer.transforms, strict=True)
     middles = (range(taps - 1, max(transform.size, taps)) for taps, transform in axes)
-    depth, start = image.shape[-1], moved(kernel.address(image), corner, image.strides)
+    depth, start = image.shape[-1], kernel.address(image, corner)
     pixels = [moved(start, at, image.strides[1:]) for at in product(*middles)]
     glance = min(GLANCE, depth)
 
@@ -205,10 +203,10 @@ def _sum_directly(
     batch, top, left, _ = position
     for turn in kernel.repeat(down.size // rows):
         corner = [batch, top + turn * rows, left]
-        start = moved(kernel.address(image), corner, image.strides)
+        start = kernel.address(image, corner)
         sums = [constant(kernel, 0, np.float32, lanes)] * (rows * size)
         for tap in kernel.nest(filter.shape[1:4], sums):
-            place = moved(kernel.address(filter), [number, *tap], filter.strides)
+            place = kernel.address(filter, [number, *tap])
             weights = decode(filter.element, place.load(lanes))
             first = moved(start, tap, image.strides[1:]).opaque()
             for pixel, total in enumerate(sums):

@@ -139,7 +139,7 @@ class _Table:
         symbols = chain(program.given, *(call.measured for call in calls))
         self.evaluation = Evaluation(
             {s: at for at, each in enumerate(symbols, self.first_symbol) for s in symbols_of(each)},
-            slots=[list({aligned(buffer.nbytes) for buffer in slot}) for slot in layout.slots],
+            slots=[list(dict.fromkeys(aligned(b.nbytes) for b in slot)) for slot in layout.slots],
             assumptions=program.assumptions,
         )
         self._end = self.first_symbol + len(self.evaluation.symbols)

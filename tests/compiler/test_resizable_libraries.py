@@ -112,6 +112,12 @@ def test_the_header_names_the_fewest_extents_and_the_example_runs(tmp_path):
     assert_same([np.fromfile(tmp_path / name, "f4") for name in "yz"], expected)
 
 
+def test_the_same_model_gives_the_same_bytes():
+    settings = LibrarySettings(max_shapes=DECODER_MAXIMA)
+    libraries = [build_library(decoder()[1], X86.platform, settings=settings) for _ in range(4)]
+    assert len({bytes(each.archive) for each in libraries}) == 1
+
+
 def test_the_weights_stand_once():
     net = Open()
     model = net.imported(net.weighted("FULLY_CONNECTED", net.open("n", 256), (256, 256)))

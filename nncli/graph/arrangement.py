@@ -21,7 +21,8 @@ def arrange_inputs(
     signature = declaration.signature
     for name in named:
         if name not in signature.arguments:
-            raise Violation(f"has no argument {name}", suggest(name, signature.arguments))
+            fix = suggest(name, signature.arguments)
+            raise Violation(f"has no argument {name}", fix, "known_argument")
     named = {
         name: value
         for name, value in named.items()
@@ -34,10 +35,11 @@ def arrange_inputs(
         raise Violation(
             f"has no form with {len(positional)} tensors{also}",
             f"give parameters by name; `nncli ops {declaration.name}` shows the forms",
+            "input_count",
         )
     pairs = min(options, key=lambda option: len(_missing(option)))
     if missing := _missing(pairs):
-        raise Violation(f"needs a value for {', '.join(missing)}")
+        raise Violation(f"needs a value for {', '.join(missing)}", rule="required")
     types = max((row.types for row in signature.rows), key=lambda types: _fit(pairs, types))
     return [_operand(argument, value, types) for argument, value in pairs], types
 
@@ -97,7 +99,8 @@ def _operand(argument: Argument, value: Any, types: Types) -> Operand:
     if isinstance(argument, Choice) and isinstance(value, str):
         choices = argument.among.__members__
         if value not in choices:
-            raise Violation(f"{argument.name} is {value}, but must be {argument.requirement()}")
+            message = f"{argument.name} is {value}, but must be {argument.requirement()}"
+            raise Violation(message, rule="range")
         value = choices[value]
     if value is not None and np.size(value):
         return constant(value, type)
@@ -114,14 +117,14 @@ def default_outputs(
     """Results of unknown shape, quantized like the first input of their type."""
     forms = [form for form in declaration.signature.output_forms if form.takes(count)]
     if not forms:
-        raise Violation(f"cannot have {count} outputs")
+        raise Violation(f"cannot have {count} outputs", rule="output_count")
     branches = [operand.subgraph for operand in inputs if operand.subgraph is not None]
     outputs = []
     for position, argument in enumerate(forms[0].spread(count)):
         type = expected_type(argument, types)
         if type is None:  # IF and WHILE give what their last subgraph gives
             if not branches or position >= len(branches[-1].outputs):
-                raise Violation(f"has no subgraph with {count} outputs")
+                raise Violation(f"has no subgraph with {count} outputs", rule="output_count")
             like = branches[-1].operands[branches[-1].outputs[position]]
         elif argument.type is OperandType.TENSOR_INT32:  # indices and counts have no scale
             like = tensor(type)

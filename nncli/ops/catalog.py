@@ -23,7 +23,7 @@ from nncli.model import (
     OperandType,
     Operation,
 )
-from nncli.ops import families
+from nncli.ops import extra, families
 from nncli.ops.declaration import Op
 from nncli.ops.traits import Trait
 from nncli.ops.violation import Violation
@@ -50,14 +50,14 @@ class Extension:
 EXTRA = Extension(EXTRA_EXTENSION, (ExtensionType("TENSOR_INT64", TENSOR_INT64.code, np.int64),))
 
 
-def _declarations() -> Iterator[type[Op]]:
-    """Imports one family at a time, the most used first: most models need few of them."""
-    others = (module.name for module in pkgutil.iter_modules(families.__path__))
-    for family in chain(families.MOST_USED, others):
-        yield from declared_in(import_module(f"{families.__name__}.{family}"))
+def _declarations(package: ModuleType, first: Iterable[str] = ()) -> Iterator[type[Op]]:
+    """Imports one module at a time, so that a search can stop early: most models need few."""
+    others = (module.name for module in pkgutil.iter_modules(package.__path__))
+    for name in chain(first, others):
+        yield from _declared_in(import_module(f"{package.__name__}.{name}"))
 
 
-def declared_in(module: ModuleType) -> Iterator[type[Op]]:
+def _declared_in(module: ModuleType) -> Iterator[type[Op]]:
     for member in vars(module).values():
         is_declaration = isinstance(member, type) and issubclass(member, Op)
         if is_declaration and "code" in vars(member) and member.__module__ == module.__name__:
@@ -67,19 +67,19 @@ def declared_in(module: ModuleType) -> Iterator[type[Op]]:
 @cache
 def standard_operations() -> Mapping[str, type[Op]]:
     """Every standard operation by name, in order of code."""
-    return {op.name: op for op in sorted(_declarations(), key=lambda op: op.code)}
+    return {op.name: op for op in sorted(_declarations(families), key=lambda op: op.code)}
 
 
 @lru_cache(maxsize=256)
 def standard_operation(name_or_code: str | int) -> type[Op] | None:
-    return next((op for op in _declarations() if name_or_code in (op.name, op.code)), None)
+    declarations = _declarations(families, first=families.MOST_USED)
+    return next((op for op in declarations if name_or_code in (op.name, op.code)), None)
 
 
 @cache
 def extra_operations() -> Mapping[int, type[Op]]:
     """The operations of nncli's own extension, by code."""
-    declarations = import_module("nncli.ops.extra.operations").OPERATIONS
-    return {op.code: op for op in sorted(declarations, key=lambda op: op.code)}
+    return {op.code: op for op in sorted(_declarations(extra), key=lambda op: op.code)}
 
 
 def own_declaration(type: str | ExtensionCode) -> type[Op] | None:

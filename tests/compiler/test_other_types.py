@@ -100,3 +100,11 @@ def test_a_float64_mean_rounds_to_float16_without_a_library(target, shape):
     net = Net(F16)
     x = net.feed(shape, value=net.random(F32, shape))
     net.check(target, net.add("TANH", net.add("MEAN", x, axes=[-1])))
+
+
+@on_each_target
+def test_a_scattered_sum_rounds_to_float16(target):
+    net = Net(F16)
+    large, update = net.feed((2,), value=[2048, 2048]), net.feed((1,), value=[0.75])
+    y = net.add(extra.SCATTER_ND, large, [[0]], update, combination="ADD")
+    net.check(target, net.add("SUB", y, large))

@@ -97,10 +97,10 @@ def build_archive(
 
 
 def _zipped(members: Mapping[str, Rope], summed: bool = False) -> Spool:
-    """With no trace of the time or the host."""
+    """With no trace of the time or the host. If it is `summed`, its comment has its checksum."""
     with (spool := Spool()).appending() as file:
         with zipfile.ZipFile(file, "w") as archive:
-            archive.comment = CHECKSUM % 0 * summed
+            archive.comment = CHECKSUM % 0 if summed else b""
             for path, content in members.items():
                 member = zipfile.ZipInfo(path)
                 member.create_system, member.external_attr = 3, 0o100644 << 16  # a plain Unix file

@@ -13,7 +13,7 @@ from nncli.compiler.rope import Rope
 
 PAGE_BYTES = 16 << 10
 IDENTITY = b"\x7fELF\2\1\1"  # 64 bits, little-endian
-SHARED_OBJECT = 3
+SHARED_OBJECT, VERSION = 3, 1
 PROGRAM_HEADER = struct.Struct("<IIQQQQQQ")
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
 PT_EH_FRAME, PT_STACK, PT_RELRO, PT_PROPERTY = range(0x6474E550, 0x6474E554)
@@ -108,18 +108,9 @@ class Layout:
         programs, count = self._program_headers(), len(self._sections)
         tables = elf.FILE_HEADER.size, self._section_table
         sizes = PROGRAM_HEADER.size, len(programs), elf.SECTION_HEADER.size, count + 1
-        header = (
-            IDENTITY,
-            SHARED_OBJECT,
-            machine,
-            1,
-            entry,
-            *tables,
-            0,
-            elf.FILE_HEADER.size,
-            *sizes,
-        )
-        file = Rope(elf.FILE_HEADER.pack(*header, count), *programs)
+        kind = IDENTITY, SHARED_OBJECT, machine, VERSION
+        header = elf.FILE_HEADER.pack(*kind, entry, *tables, 0, elf.FILE_HEADER.size, *sizes, count)
+        file = Rope(header, *programs)
         for section in self._sections:
             file = Rope(file, bytes(section.offset - len(file)), section.contents, section.bulk)
         table = bytes(self._section_table - len(file) + elf.SECTION_HEADER.size)

@@ -232,18 +232,10 @@ class _Linker:
             dynamic.contents = bytearray().join(struct.pack("<qQ", *t) for t in [*tags, (0, 0)])
 
         fill_tables()  # for their sizes
-        sections = [
-            interpreter,
-            *self._notes,
-            hashes,
-            symbols,
-            names,
-            pointers,
-            index,
-            self._frames,
-        ]
-        sections += [self._constants, self._code, self._stubs, self._tables, dynamic, self._got]
-        placed = Layout([*sections, self._variables, debug, debug_names])
+        for_loader = interpreter, *self._notes, hashes, symbols, names, pointers
+        read_only = index, self._frames, self._constants, self._code, self._stubs
+        written = self._tables, dynamic, self._got, self._variables
+        placed = Layout([*for_loader, *read_only, *written, debug, debug_names])
         fill_tables()
         for place, kind, target in self._patches:
             relocate(place.section.contents, place.offset, kind, place.address, target.address)

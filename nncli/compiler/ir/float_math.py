@@ -196,10 +196,8 @@ def _with_special_logarithms(x: Expression, finite: Expression) -> Expression:
 def power(base: Expression, exponent: Expression) -> Expression:
     """C's `powf`, through float64 so that large results keep their last digits."""
     size = abs(base)
-    result = exp(_wide_log(size.astype(np.float64)) * exponent.astype(np.float64)).astype(
-        np.float32
-    )
-    result = size.equals(1).select(1, result)
+    wide = exp(_wide_log(size.astype(np.float64)) * exponent.astype(np.float64))
+    result = size.equals(1).select(1, wide.astype(np.float32))
     is_whole = exponent.apply("trunc").equals(exponent)
     is_odd = is_whole & ~(exponent * 0.5).apply("trunc").equals(exponent * 0.5)
     signed = is_odd.select(result.apply("copysign", base), result)

@@ -13,7 +13,7 @@ from nncli.compiler.lowering import (  # noqa: F401  (each registers its operati
     control_flow,
     convolution,
     detection,
-    extra,
+    indexing,
     logic,
     low_bit,
     movement,
@@ -39,10 +39,8 @@ KNOWN_LATE = "a shape or argument is known only at run time"
 
 def refusals(graph: Graph, shapes: Sequence[Shape] | None = None) -> list[Unsupported | None]:
     """Why it does not take each operation. `shapes` are as `related` takes them."""
-    relations, answers = (
-        related(graph, shapes),
-        list[Unsupported | None]([None] * len(graph.operations)),
-    )
+    relations = related(graph, shapes)
+    answers: list[Unsupported | None] = [None] * len(graph.operations)
     for step in relations.steps:
         answers[step.origin] = answers[step.origin] or _refusal(relations.graph, step)
     return answers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 
 import numpy as np
 
@@ -16,9 +17,9 @@ from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.sums import quantized_sum
 from nncli.compiler.lowering.tables import requantized
 from nncli.ops.common.elementwise import Binary
-from nncli.ops.families.arithmetic import Arithmetic, Mul, Sum
+from nncli.ops.families.arithmetic import Arithmetic, Sum
 from nncli.ops.families.binary import Extremum, Pow, Prelu
-from nncli.ops.numerics.quantization import stored_range
+from nncli.ops.numerics.quantization import Multiplier, stored_range
 
 PLAIN: dict[str, Function] = {
     "ADD": operator.add,
@@ -36,12 +37,15 @@ def arithmetic(context: Context, op: Arithmetic) -> View:
     combine, activate = PLAIN[op.name], clamp(op.bounds, op.y)
     if op.name == "DIV" and (factor := _reciprocal_for_logits(context, a, b)):
         combine, b = operator.mul, factor
-    if op.y.quantized:
-        if isinstance(op, Sum):
-            combine = quantized_sum(op, may_search=not context.is_dry_run)
-        else:
-            combine = _quantized_product(op)
+    if op.y.quantized and isinstance(op, Sum):
+        combine = quantized_sum(op, may_search=not context.is_dry_run)
+    elif op.y.quantized:
+        combine = partial(_quantized_product, op.multiplier)
     return context.map(element_of(op.y), lambda a, b: activate(combine(a, b)), a, b)
+
+
+def _quantized_product(multiplier: Multiplier, a: Expression, b: Expression) -> Expression:
+    return rescale_by(a.astype(np.int32) * b.astype(np.int32), multiplier).saturate(np.int16)
 
 
 def _reciprocal_for_logits(context: Context, a: View, b: View) -> View | None:
@@ -78,14 +82,6 @@ def remainder(context: Context, op: Binary) -> View:
 @lowers("ATAN2")
 def angle(context: Context, op: Binary) -> View:
     return context.map(np.float32, atan2, context[op.a], context[op.b])
-
-
-def _quantized_product(op: Arithmetic) -> Function:
-    assert isinstance(op, Mul)
-    multiplier = op.multiplier
-    return lambda a, b: rescale_by(a.astype(np.int32) * b.astype(np.int32), multiplier).saturate(
-        np.int16
-    )
 
 
 @lowers("MAXIMUM", "MINIMUM")

@@ -24,16 +24,15 @@ from nncli.compiler.lowering.tables import Tabulation, tabulate
 from nncli.graph.steps import stepped_operands
 from nncli.model import Array, Graph, Operation
 from nncli.model.extents import Undecided, is_fixed
-from nncli.ops import Op, Value, bind, extra
+from nncli.ops import Op, Trait, Value, bind, extra
 from nncli.ops.common.movement import Movement
-from nncli.ops.families.joining import Concatenation, Pack
+from nncli.ops.families.conversion import Cast, Dequantize
 from nncli.ops.launch import launcher
 from nncli.ops.value import TO_NCHW, TO_NHWC
 from nncli.rewrite.sizing import Sized
 
-# Weights that a model stores narrow are widened once, so that they are packed as constants.
-FOLDED = ("DEQUANTIZE", "CAST")
 MASKING = ("ADD", "SUB", "RESHAPE", "SELECT", extra.SELECT_V2)
+"""How attention's scores reach their softmax. Any other way only costs a division."""
 
 LONGEST_TABLE = 2**22
 
@@ -135,7 +134,8 @@ class Context(ProgramBuilder):
             raise Unsupported(f"{name} {why}", "an argument is known only at run time")
         for y in op.results:
             _require_supported(y)
-        if op.name in FOLDED and (x := op.x.constant) is not None:
+        # Weights that a model stores narrow are widened once, so that they are packed as constants.
+        if isinstance(op, Dequantize | Cast) and (x := op.x.constant) is not None:
             return [self._widened(op, x)]
         for value, index in zip(op.tensors, op.tensor_indexes, strict=True):
             if value is not None:
@@ -146,8 +146,9 @@ class Context(ProgramBuilder):
         lowering = LOWERINGS[op.name]
         lowered = table.lower(self, op.y) if table and op.y.quantized else lowering(self, op)
         made = [lowered] if isinstance(lowered, View) else lowered
-        if len(self.steps) > first_step and not isinstance(op, Movement | Concatenation | Pack):
-            made = [self._rounded(*pair) for pair in zip(made, op.results, strict=True)]
+        only_moves = isinstance(op, Movement) or Trait.MOVES in op.traits
+        if len(self.steps) > first_step and not only_moves:
+            made = [self.rounded(*pair) for pair in zip(made, op.results, strict=True)]
         results = [self._conformed(*pair) for pair in zip(made, op.results, strict=True)]
         if table and results[0].buffer is not table.source.buffer:
             self._tabulations[results[0]] = table
@@ -156,14 +157,15 @@ class Context(ProgramBuilder):
     def _widened(self, op: Op, x: Array) -> View:
         """A constant. If it comes from 8 bits, whatever reads it may use those instead."""
         folded = constant_view(op.y.operand, lambda: _folded(op, x))
-        if op.name != "DEQUANTIZE" or op.y.type in HALF_TYPES:
+        if not isinstance(op, Dequantize) or op.y.type in HALF_TYPES:
             return folded
         integers, scales = factors_of(op.x.operand)
         folded = folded.with_factors(integers, deferred(scales.dtype, scales.shape, scales.array))
         self.dequantized[folded] = integers, scales
         return folded
 
-    def _rounded(self, view: View, y: Value) -> View:
+    def rounded(self, view: View, y: Value) -> View:
+        """A float16 result, which was computed in float32, as it would be stored."""
         if y.type not in HALF_TYPES:
             return view
         return self.map(np.float32, lambda x: x.astype(np.float16).astype(np.float32), view)

@@ -1,4 +1,4 @@
-"""IF and WHILE, whose subgraphs are inlined between jumps, and loops over a sequence."""
+"""IF and WHILE, whose subgraphs are inlined between jumps; FAIL; and loops over a sequence."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nncli.compiler.ir.layers import Jump, Label
-from nncli.compiler.ir.views import Role, Table, View, allocate, numbers
+from nncli.compiler.ir.views import Role, Table, View, allocate, literal, numbers
 from nncli.compiler.lowering.context import Context, Unsupported, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.model import Graph
 from nncli.model.extents import exceeds, is_fixed
 from nncli.ops import Value
+from nncli.ops.extra.control_flow import Fail
 from nncli.ops.families.control_flow import ControlFlow, If, While
 
 MOST_INLINED_OPERATIONS = 1_000
@@ -46,6 +47,12 @@ def while_(context: Context, op: While) -> list[View]:
     return carried[: len(op.ys)]
 
 
+@lowers("FAIL")
+def fail(context: Context, op: Fail) -> list[View]:
+    context.steps.append(Jump(None))
+    return [literal(np.zeros((), element_of(y).compute)).broadcast(y.dims) for y in op.ys]
+
+
 def scan(
     context: Context,
     xs: View,
@@ -75,9 +82,8 @@ def scan(
     place = context.map(np.int64, lambda t: t * ys.strides[axis], time)
     context.scatter(ys.pick(axis, 0), place.pick(0, 0), following[0], None)
     is_last = context.map(np.bool_, lambda t: t.equals(last), time)
-    _assign_all(
-        context, variables, [context.map(np.int64, lambda t: t + direction, time), *following]
-    )
+    next_time = context.map(np.int64, lambda t: t + direction, time)
+    _assign_all(context, variables, [next_time, *following])
     context.steps.append(Jump(top, unless=is_last))
     return [ys, *states]
 

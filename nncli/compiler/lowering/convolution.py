@@ -130,10 +130,8 @@ def _phase_runs(taps: int, stride: int) -> list[_Phases]:
 
 def _phase_sweep(sweep: Sweep, extent: int) -> Sweep:
     """How each phase's taps move over the input, to reach every output that `sweep` keeps."""
-    taps, positions = (
-        ceil_div(sweep.taps, sweep.stride),
-        ceil_div(sweep.before + sweep.extent, sweep.stride),
-    )
+    taps = ceil_div(sweep.taps, sweep.stride)
+    positions = ceil_div(sweep.before + sweep.extent, sweep.stride)
     return Sweep(extent, taps, before=taps - 1, after=maximum(positions - extent, 0))
 
 

@@ -12,6 +12,7 @@ from nncli.compiler.lowering.context import Context, lowers, real
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import requantized
 from nncli.ops.common.elementwise import Binary, Unary
+from nncli.ops.extra.indexing import BroadcastingSelect
 from nncli.ops.families.logic import Select
 
 RELATIONS: dict[str, Function] = {
@@ -43,3 +44,9 @@ def logical_not(context: Context, op: Unary) -> View:
 def select(context: Context, op: Select) -> View:
     a, b = (requantized(context, context[x], x, op.y) for x in (op.a, op.b))
     return context.map(element_of(op.y), Expression.select, context[op.condition], a, b)
+
+
+@lowers("SELECT_V2")
+def broadcasting_select(context: Context, op: BroadcastingSelect) -> View:
+    operands = (context[value] for value in (op.condition, op.a, op.b))
+    return context.map(element_of(op.y), Expression.select, *operands)

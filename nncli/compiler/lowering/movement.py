@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import operator
-
 import numpy as np
 
-from nncli.compiler.ir.layers import Jump
-from nncli.compiler.ir.views import Table, View, allocate, literal
+from nncli.compiler.ir.views import View, allocate, literal
 from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import through_table
 from nncli.ops import Op
 from nncli.ops.families.joining import Concatenation, Pack, Tile
-from nncli.ops.families.lookup import Indexing
 from nncli.ops.families.padding import ConstantPad, Mirror, MirrorPad
 from nncli.ops.families.rearranging import (
     BlockMove,
@@ -74,10 +70,8 @@ def move_blocks(context: Context, op: BlockMove) -> View:
     if isinstance(op, SpaceToBatch):
         x = context.pad(x, op.widths)
     shape, order = op.regrouping
-    moved, y = (
-        context.reshape(x, shape).transpose(order),
-        allocate(x.element, op.y.dims, x.memory_order()),
-    )
+    moved = context.reshape(x, shape).transpose(order)
+    y = allocate(x.element, op.y.dims, x.memory_order())
     if y.is_dense or not (blocks := y.try_reshape(moved.shape)):
         return moved
     context.copy(blocks, moved)  # so planes stay planes
@@ -140,27 +134,3 @@ def mirror_pad(context: Context, op: MirrorPad) -> View:
             context.copy(goal, source)
         x = y
     return x
-
-
-@lowers("GATHER", "EMBEDDING_LOOKUP")
-def gather(context: Context, op: Indexing) -> View:
-    x, axis = context[op.x], op.along
-    indices = context.reshape(context[op.indices], (op.indices.size,))
-    extent = x.shape[axis]
-    if op.indices.constant is None:
-        all_inside = context.reduce(
-            [0], lambda a, b: a & b, True, indices, term=lambda i: (i >= 0) & (i < extent)
-        )
-        context.steps.append(Jump(None, unless=all_inside))
-    along = indices.reshape([indices.size] + [1] * (x.rank - axis - 1))
-
-    def gathered(source: View) -> View:
-        table, stride = source.pick(axis, 0).insert(axis, indices.size), source.strides[axis]
-        y = allocate(x.element, table.shape)
-        return context.assign(
-            y, lambda t, i: t.at(i.astype(np.int64) * stride), Table.of(table), along
-        )
-
-    if factors := context.dequantized.get(x):  # so the table stays in 8 bits
-        return context.map(x.element, operator.mul, *map(gathered, factors))
-    return gathered(x)

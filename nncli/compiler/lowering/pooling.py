@@ -13,7 +13,7 @@ from nncli.compiler.lowering.context import Context, clamp, lowers, require_shor
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.windows import patches
 from nncli.model.extents import bounds, estimate, is_fixed
-from nncli.ops.common.window import Sweep, Window
+from nncli.ops.common.window import Window
 from nncli.ops.families.pooling import Pool
 
 TAP_AXES = (3, 4)
@@ -39,12 +39,8 @@ def average_pool(context: Context, op: Pool) -> View:
     if op.name == "L2_POOL_2D":
         term, mean = lambda x: x * x, lambda total, count: (total / count).apply("sqrt")
     elif op.y.quantized:
-        dtype = (
-            "int32"
-            if min(op.filter_h * op.filter_w, bounds(op.x.extent(1) * op.x.extent(2)).high)
-            <= MOST_TAPS_FOR_FLOAT32
-            else "int64"
-        )
+        taps = min(op.filter_h * op.filter_w, bounds(op.x.extent(1) * op.x.extent(2)).high)
+        dtype = "int32" if taps <= MOST_TAPS_FOR_FLOAT32 else "int64"
         term, mean = lambda x: x.astype(dtype), _rounded_mean(op.y.zero_point)
     activate, divisors = clamp(op.bounds, op.y), _counts(context, op, dtype)
     totals = _fold(context, x, op.window, operator.add, 0, term)
@@ -76,8 +72,9 @@ def _fold(
     overlaps = columns.positions != 1 and columns.taps > 2 * columns.stride
     if overlaps and min(rows.taps, columns.taps) >= TAPS_TO_SEPARATE:
         # Large windows that overlap share the work down their columns.
-        x = _fold(context, x, Window(rows, Sweep(columns.extent, 1)), combine, initial, term)
-        return _fold(context, x, Window(Sweep(rows.positions, 1), columns), combine, initial)
+        down, across = window.passes
+        x = _fold(context, x, down, combine, initial, term)
+        return _fold(context, x, across, combine, initial)
     has_long_rows = max(map(estimate, (columns.positions, columns.taps))) >= SHORTEST_ROW
     windows = patches(context, x, window, initial, keeps_order=x.strides[2] == 1 and has_long_rows)
     return context.reduce(TAP_AXES, combine, initial, windows, term=term).pick(4, 0).pick(3, 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from nncli.compiler.ir.views import Table, View, deferred
 from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.control_flow import scan
 from nncli.compiler.lowering.operands import element_of
-from nncli.compiler.lowering.recurrent import Parts, Recurrence, parts_of, weigh
+from nncli.compiler.lowering.recurrent import Parts, Recurrence, of_gates, parts_of, weigh
 from nncli.ops.common.gates import GATES
 from nncli.ops.extra.lstm import QuantizedSequenceLstm
 from nncli.ops.families.quantized_lstm import (
@@ -43,7 +43,7 @@ LOWEST_16, HIGHEST_16 = -(2**15), 2**15 - 1
 @lowers("QUANTIZED_LSTM")
 def quantized_lstm(context: Context, op: QuantizedLstm) -> list[View]:
     parts = parts_of(context, op)
-    weighed, step = recurrence(context, op, parts)
+    weighed, step = _recurrence(context, op, parts)
     y, cell = step(weighed, [parts["output_state"], parts["cell_state"]])
     return [y, cell, y]
 
@@ -51,18 +51,15 @@ def quantized_lstm(context: Context, op: QuantizedLstm) -> list[View]:
 @lowers("QUANTIZED_SEQUENCE_LSTM")
 def quantized_sequence_lstm(context: Context, op: QuantizedSequenceLstm) -> list[View]:
     parts = parts_of(context, op)
-    weighed, step = recurrence(context, op, parts)
+    weighed, step = _recurrence(context, op, parts)
     initial = [parts[name] for name in op.states]
     return scan(context, weighed, 0 if op.time_major else 1, initial, step, is_backward=False)
 
 
-def recurrence(context: Context, op: QuantizedLstm, parts: Parts) -> Recurrence:
+def _recurrence(context: Context, op: QuantizedLstm, parts: Parts) -> Recurrence:
     gates = [gate for gate in GATES if f"input_to_{gate}" in parts]
     units = parts["cell_state"].shape[1]
-
-    def of_all_gates(pattern: str) -> View:
-        return context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
-
+    of_all_gates = partial(of_gates, context, parts, gates)
     bias = of_all_gates("{}_bias") if op.sums_include_bias else None
     weighed_inputs = weigh(context, parts["x"], of_all_gates("input_to_{}"), bias)
     recurrent_weights = of_all_gates("recurrent_to_{}")
@@ -159,12 +156,12 @@ def quantized_16bit_lstm(context: Context, op: Quantized16BitLstm) -> list[View]
     parts = parts_of(context, op)
     units = parts["cell_state"].shape[1]
 
-    def joined(axis: int, *names: str) -> View:
-        return context.concatenate([parts[name] for name in names], axis)
+    def joined(*names: str) -> View:
+        return context.concatenate([parts[name] for name in names], axis=1)
 
-    matrices = [joined(1, f"recurrent_to_{gate}", f"input_to_{gate}") for gate in GATES]
-    bias = joined(0, *(f"{gate}_bias" for gate in GATES))
-    sums = weigh(context, joined(1, "x", "output_state"), context.concatenate(matrices, 0), bias)
+    matrices = [joined(f"recurrent_to_{gate}", f"input_to_{gate}") for gate in GATES]
+    bias = of_gates(context, parts, GATES, "{}_bias")
+    sums = weigh(context, joined("x", "output_state"), context.concatenate(matrices, 0), bias)
     totals = context.map(np.int16, lambda s: rescale_any(s, op.to_gate).saturate(np.int16), sums)
     admitted, kept, candidate, shown = (
         _squashed(context, totals.slice(1, number * units, units), is_tanh=gate == "cell")

@@ -11,11 +11,7 @@ from nncli.compiler.ir.float_math import largest
 from nncli.compiler.ir.formulas import Expression, Formula, Function
 from nncli.compiler.ir.layers import LAST_INDEX, Largest
 from nncli.compiler.ir.views import Table, View, allocate, literal
-from nncli.compiler.lowering.context import (
-    Context,
-    lowers,
-    require_fixed,
-)
+from nncli.compiler.lowering.context import Context, lowers, require_fixed
 from nncli.compiler.lowering.control_flow import scan
 from nncli.model.extents import bounds
 from nncli.ops.families.ranking import ArgExtremum, TopK
@@ -35,9 +31,8 @@ def arg_extremum(context: Context, op: ArgExtremum) -> View:
     indexes = along(context.count(x.shape[axis]), axis, x.rank)
 
     def key(value: Expression, index: Expression) -> Expression:
-        return (
-            rank_of(value, op.name == "ARGMAX").astype(dtype) << bits | index.astype(dtype) ^ mask
-        )
+        rank = rank_of(value, ascending=op.name == "ARGMAX")
+        return rank.astype(dtype) << bits | index.astype(dtype) ^ mask
 
     keys = context.reduce([axis], largest, np.iinfo(dtype).min, x, indexes, term=key)
     return context.map(np.int32, lambda best: (~best & mask).astype(np.int32), keys)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +84,11 @@ def parts_of(context: Context, op: Recurrent) -> dict[str, View]:
     return {value.name: context[value] for value in filter(None, op.tensors)}
 
 
+def of_gates(context: Context, parts: Parts, gates: Sequence[str], pattern: str) -> View:
+    """One part of each gate, such as its "{}_bias", joined so that the gates share a product."""
+    return context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
+
+
 def _over_time(
     context: Context, op: Unidirectional, parts: Parts, is_backward: bool = False
 ) -> list[View]:
@@ -112,10 +117,7 @@ def _recurrence(context: Context, op: Cell, parts: Parts) -> Recurrence:
 def _lstm(context: Context, op: LstmCell, parts: Parts) -> Recurrence:
     gates = [gate for gate in GATES if f"input_to_{gate}" in parts]
     units, activate = parts["cell_state"].shape[1], ACTIVATIONS[op.activation]
-
-    def of_all_gates(pattern: str) -> View:
-        return context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
-
+    of_all_gates = partial(of_gates, context, parts, gates)
     bias = None if "forget_norm" in parts else of_all_gates("{}_bias")  # or it follows the norm
     weighed = weigh(context, parts["x"], of_all_gates("input_to_{}"), bias)
     if "aux_to_forget" in parts:
@@ -154,10 +156,7 @@ def _gru(context: Context, op: gru.SequenceGru, parts: Parts) -> Recurrence:
     units = parts["state"].shape[1]
 
     def weigher(weights: str, bias: str, gates: Sequence[str]) -> Callable[[View], View]:
-        joined = [
-            context.concatenate([parts[pattern.format(gate)] for gate in gates], axis=0)
-            for pattern in (weights, bias)
-        ]
+        joined = [of_gates(context, parts, gates, pattern) for pattern in (weights, bias)]
         return lambda x: weigh(context, x, *joined)
 
     def opened(x: Expression, h: Expression) -> Expression:

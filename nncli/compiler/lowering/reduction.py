@@ -1,4 +1,4 @@
-"""Reductions, and the normalizations that are made of them."""
+"""Reductions and running sums, and the normalizations that are made of them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from nncli.compiler.ir.views import View
 from nncli.compiler.lowering.context import Context, lowers
 from nncli.compiler.lowering.operands import element_of
 from nncli.model.extents import bounds, maximum
+from nncli.ops.extra.indexing import CumulativeSum
 from nncli.ops.families.normalization import (
     OUTPUT_FRACTION_BITS,
     SMALLEST_NORM,
@@ -55,6 +56,11 @@ def sum_(context: Context, op: Reduction) -> View:
     if (x := context[op.x]).dtype.kind == "i":
         return context.reduce(op.reduced_axes, operator.add, 0, x)
     return float_sum(context, op.reduced_axes, x)
+
+
+@lowers("CUMSUM")
+def cumulative_sum(context: Context, op: CumulativeSum) -> View:
+    return context.running(op.x.axis(op.axis), operator.add, -0.0, context[op.x])
 
 
 @lowers("MEAN")

@@ -29,9 +29,8 @@ class Plane(NamedTuple):
 
 def quantized_sum(op: Sum, may_search: bool) -> Function:
     """The sum before its activation."""
-    plane = (
-        _fit_plane(op) if may_search and estimate(op.y.size) >= FEWEST_ELEMENTS_TO_SEARCH else None
-    )
+    is_large = estimate(op.y.size) >= FEWEST_ELEMENTS_TO_SEARCH
+    plane = _fit_plane(op) if may_search and is_large else None
     for_a, for_b, for_sum = op.multipliers
 
     def add(a: Expression, b: Expression) -> Expression:

@@ -12,6 +12,7 @@ from nncli.compiler.lowering.context import Context, clamp, lowers, real
 from nncli.compiler.lowering.operands import element_of
 from nncli.compiler.lowering.tables import through_table
 from nncli.ops.common.elementwise import Curve, SameShape
+from nncli.ops.extra.functions import CastInt64
 from nncli.ops.families.activations import Clamp, Elu
 from nncli.ops.families.conversion import Cast, Dequantize, Quantize
 from nncli.ops.numerics.quantization import stored_range
@@ -19,8 +20,10 @@ from nncli.ops.numerics.quantization import stored_range
 FUNCTIONS: dict[str, Function] = {
     "ABS": lambda x: abs(x),
     "COS": float_math.cos,
+    "ERF": float_math.erf,
     "EXP": float_math.exp,
     "FLOOR": lambda x: x.apply("floor"),
+    "GELU": float_math.gelu,
     "HARD_SWISH": lambda x: x * ((x + 3).clamp(0, 6) * (1 / 6)),
     "LOG": float_math.log,
     "LOGISTIC": float_math.logistic,
@@ -93,6 +96,17 @@ def cast(context: Context, op: Cast) -> View:
         return limited.astype(np.int32).astype(dtype) - op.y.zero_point
 
     return context.map(element_of(op.y), formula, x)
+
+
+@lowers("CAST_INT64")
+def cast_int64(context: Context, op: CastInt64) -> View:
+    def convert(x: Expression) -> Expression:
+        if x.dtype.kind == "f":  # as on x86, NaN and values out of range become the lowest int64
+            return (abs(x) < 2.0**63).select(x, x.like(-(2.0**63))).astype(np.int64)
+        return x.saturate(np.int32) if op.saturates and dtype == np.int32 else x.astype(dtype)
+
+    dtype = element_of(op.y).compute
+    return context.map(dtype, convert, context[op.x])
 
 
 def _without_nan(x: Expression) -> Expression:

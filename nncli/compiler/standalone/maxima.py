@@ -125,9 +125,8 @@ def _maxima(model: Model, max_shapes: Mapping[str, Dims]) -> list[Shape]:
 def _name(model: Model, input_name: str, axis: int) -> str:
     """It goes into C, so it is an identifier."""
     own = dict(enumerate(model.inputs[input_name].extent_names)).get(axis)
-    return (
-        re.sub(r"[^A-Za-z0-9]+", "_", own or f"{input_name}_axis{axis}").strip("_")[:60] or UNNAMED
-    )
+    plain = re.sub(r"[^A-Za-z0-9]+", "_", own or f"{input_name}_axis{axis}")
+    return plain.strip("_")[:60] or UNNAMED
 
 
 def _limited_symbols(axes: list[_Axis]) -> dict[Atom, int]:
@@ -150,7 +149,7 @@ def _limited_symbols(axes: list[_Axis]) -> dict[Atom, int]:
         if highs:
             own = next((axis for axis in axes if axis.extent == old.extent), None)
             name, high = own.name if own else UNNAMED, max(min(highs), 0)
-            unique = name + f"_{len(names)}" * (name in names)
+            unique = f"{name}_{len(names)}" if name in names else name
             names.add(unique)
             limited[old] = symbol(unique, 0, high)
             if own and own.is_first and name != UNNAMED:

@@ -102,8 +102,9 @@ def build_object(
     outputs = dict(islice(taken.model.outputs.items(), len(program.outputs)))
     interface = Interface(name, inputs, outputs, program, state.workspace_bytes, state.nbytes > 0)
     symbols += extend(module, interface) if extend else ()
-    # This takes a tenth off the code of x86-64's many instruction sets, and costs under 3% in time.
-    attributes = platform.function_attributes + " optsize" * (len(targets) > 3)
+    attributes = platform.function_attributes
+    if len(targets) > 3:  # this takes a tenth off x86-64's code, and costs under 3% in time
+        attributes += " optsize"
     text = module.text(attributes, platform.module_flags)
     code, isa = compile_object(text, platform.machine), isa or platform.default_isa
     return ModelCode(

@@ -62,9 +62,12 @@ def tensor_macros(prefix: str, operands: Mapping[str, Operand], views: Sequence[
     for number, (name, operand) in enumerate(operands.items()):
         facts = _facts(name, operand, list(map(highest, views[number].shape)))
         macros |= {f"{prefix}_{number}_{key}": value for key, value in facts}
-    sizes = "".join(f"{prefix}_{number}_BYTES, " for number in range(len(operands)))
-    macros[f"{prefix}_BYTES"] = f"{{{sizes}0}}"
+    macros[f"{prefix}_BYTES"] = _braced(*(f"{prefix}_{n}_BYTES" for n in range(len(operands))), 0)
     return _definitions(macros)
+
+
+def _braced(*items: object) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
 
 
 def _definitions(macros: Mapping[str, object]) -> str:
@@ -79,10 +82,9 @@ def resizing_declarations(name: str, program: Program) -> str:
         macros[f"{prefix}_EXTENT_{number}_NAME"] = c_string(str(extent))
         macros[f"{prefix}_EXTENT_{number}_MAX"] = bounds(extent).high
     for role, views in ("input", program.inputs), ("output", program.outputs):
-        lists = {"RANKS": [v.rank for v in views]}
-        lists["ELEMENT_BYTES"] = [view.element.storage.itemsize for view in views]
-        for key, values in lists.items():
-            macros[f"{prefix}_{role.upper()}_{key}"] = f"{{{''.join(f'{n}, ' for n in values)}0}}"
+        sizes = (view.element.storage.itemsize for view in views)
+        macros[f"{prefix}_{role.upper()}_RANKS"] = _braced(*(view.rank for view in views), 0)
+        macros[f"{prefix}_{role.upper()}_ELEMENT_BYTES"] = _braced(*sizes, 0)
         lines += (f"{role} {n} is {list(view.shape)}" for n, view in enumerate(views))
     given = symbols_of(*program.given)
     lines += (
@@ -103,12 +105,12 @@ def _facts(name: str, operand: Operand, dims: Sequence[int]) -> Iterator[tuple[s
     yield "NAME", c_string(name)
     yield "TYPE", C_TYPES.get(dtype.name, f"{dtype.name}_t")
     yield "RANK", str(len(dims))
-    yield "SHAPE", f"{{{', '.join(map(str, dims or [1]))}}}"
+    yield "SHAPE", _braced(*dims or [1])
     yield "ELEMENTS", str(prod(dims))
     yield "BYTES", str(prod(dims) * dtype.itemsize)
     if operand.channels:
         yield "CHANNEL_AXIS", str(operand.channels.axis)
-        yield "SCALES", f"{{{', '.join(f'{scale:.8e}f' for scale in operand.channels.scales)}}}"
+        yield "SCALES", _braced(*(f"{scale:.8e}f" for scale in operand.channels.scales))
     elif operand.quantized:
         yield "SCALE", f"{operand.scale:.8e}f"
         yield "ZERO_POINT", f"({operand.zero_point})"

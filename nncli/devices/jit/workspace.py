@@ -78,12 +78,9 @@ class Workspace:
         self.arguments = tuple(map(_pointer, arrays))
 
         divisible = self.steps[self.steps[:, StepWord.UNITS] > 1, StepWord.CYCLES].sum()
-        pool = (
-            ThreadPool(runtime, threads)
-            if threads > 1 and (is_open or divisible >= CYCLES_WORTH_THREADS)
-            else None
-        )
-        if pool:
+        pool = None
+        if threads > 1 and (is_open or divisible >= CYCLES_WORTH_THREADS):
+            pool = ThreadPool(runtime, threads)
             self.host[Host.PARALLEL_FOR], self.host[Host.POOL] = pool.parallel_for, pool.address
         self._held = kernels, runtime, data, pool
 

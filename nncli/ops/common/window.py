@@ -75,6 +75,12 @@ class Window:
     def positions(self) -> tuple[int, int]:
         return self.rows.positions, self.columns.positions
 
+    @property
+    def passes(self) -> tuple["Window", "Window"]:
+        """The same window as a vertical pass and then a horizontal one."""
+        down = Window(self.rows, Sweep(self.columns.extent, taps=1))
+        return down, Window(Sweep(self.rows.positions, taps=1), self.columns)
+
     def padding_bytes(self, images: Value) -> int:
         """What `patches` adds to the images, as float32."""
         added = self.rows.padded * self.columns.padded - self.rows.extent * self.columns.extent

@@ -1,8 +1,7 @@
 """nncli's own extension: operations that models commonly need, and NNAPI lacks.
 
-They are declared like the standard ones, and every catalog knows them. This module holds only
-their codes; the declarations are imported when a model first uses one. The codes are in files,
-so none may change.
+They are declared like the standard ones, and the catalog finds every module here when a model first
+uses one. This module holds only their codes, which are in files, so none may change.
 """
 
 from nncli.model import EXTRA_EXTENSION, ExtensionCode

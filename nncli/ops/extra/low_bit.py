@@ -11,6 +11,7 @@ import numpy as np
 from nncli.model import Array, Dims, agree, format_shape
 from nncli.ops import extra
 from nncli.ops.arguments import F16, F32, FL3, Q8, Choice, Int, Tensor
+from nncli.ops.common.rules import axis_in_range
 from nncli.ops.declaration import Kernel, Op, operation, rule
 from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
@@ -117,6 +118,7 @@ class FakeQuantize(Op):
 
     inputs = (Tensor("x", "T"), Int("axis", default=0), Choice("rounding", among=Rounding))
     types = {FL3: [F32]}
+    rules = (axis_in_range,)
     traits = Trait.JUMPS
 
     axis: int
@@ -127,11 +129,6 @@ class FakeQuantize(Op):
         """The number of groups, and the size of each."""
         axis, dims = self.x.axis(self.axis), self.x.dims
         return math.prod(dims[:axis]), math.prod(dims[axis:])
-
-    @rule
-    def axis_in_range(self) -> None:
-        """axis is one of x."""
-        self.x.axis(self.axis)
 
     def shape(self) -> Dims:
         return self.x.dims

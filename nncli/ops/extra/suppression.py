@@ -1,14 +1,15 @@
-"""Non-maximum suppression that gives the positions of the boxes, which NNAPI's does not."""
+"""Non-maximum suppression in forms that NNAPI's operations cannot give."""
 
 import numpy as np
 
 from nncli.model import Array, Shape
 from nncli.model.extents import minimum
 from nncli.ops import extra
-from nncli.ops.arguments import F32, FL3, I32, Tail, Tensor
+from nncli.ops.arguments import F32, FL3, I32, Float, Tail, Tensor
 from nncli.ops.common.boxes import best_first, overlaps
 from nncli.ops.common.extents import Fitted, shapes_fit
 from nncli.ops.declaration import Kernel, operation
+from nncli.ops.families import detection
 from nncli.ops.traits import Accuracy, Trait
 from nncli.ops.value import Value
 
@@ -77,3 +78,15 @@ def _suppress(
             if not queue.size:
                 break
     return np.array(kept, np.int32).reshape(-1, 3)
+
+
+@operation("DETECTION_POSTPROCESSING", code=extra.DETECTION_POSTPROCESSING.code)
+class DetectionPostprocessing(detection.DetectionPostprocessing):
+    """DETECTION_POSTPROCESSING whose score_threshold may be negative, to keep a score of 0."""
+
+    inputs = tuple(
+        Float("score_threshold", like="T")
+        if getattr(each, "name", "") == "score_threshold"
+        else each
+        for each in detection.DetectionPostprocessing.inputs
+    )

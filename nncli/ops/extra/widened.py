@@ -98,17 +98,14 @@ def _widened(name: str) -> type[Op]:
     return type(name, (standard,), members)
 
 
-def __getattr__(name: str) -> type[Op]:
-    """Lets pickle find a widened declaration, as for a worker process."""
-    if name not in extra.WIDENED:
-        raise AttributeError(name)
-    return STANDARD.declaration(extra.WIDENED[name])
-
-
-def declarations() -> Iterator[type[Op]]:
+def _declarations() -> Iterator[type[Op]]:
     own = {each.name: each for each in (BroadcastingMatMul, BilinearToSize, NearestToSize)}
     for name, code in extra.WIDENED.items():
         declaration = operation(name, code.code)(own.get(name) or _widened(name))
         # Rules about what a model declares only keep Android's own executor from failing.
         declaration.all_rules = tuple(r for r in declaration.all_rules if not r.as_declared)
         yield declaration
+
+
+# The catalog and pickle both look for a declaration among the names of its module.
+globals().update({each.__name__: each for each in _declarations()})

@@ -47,7 +47,7 @@ def _operands(values: Sequence[Value]) -> list[Operand]:
     return [value.operand for value in values]
 
 
-def _traits(operand: Operand) -> dict[str, object]:
+def _facts(operand: Operand) -> dict[str, object]:
     return {
         "type": operand.type,
         "scale": operand.scale,
@@ -61,9 +61,9 @@ def _require_pairs(what: str, actual: list[Operand], other: str, wanted: list[Op
     if len(actual) != len(wanted):
         raise Violation(f"there are {len(actual)} {what}s, but {len(wanted)} {other}s")
     for i, (one, two) in enumerate(zip(actual, wanted, strict=True)):
-        for (trait, found), needed in zip(_traits(one).items(), _traits(two).values(), strict=True):
+        for (fact, found), needed in zip(_facts(one).items(), _facts(two).values(), strict=True):
             if found != needed:
-                raise Violation(f"{what} {i} has {trait} {found}, but {other} {i} has {needed}")
+                raise Violation(f"{what} {i} has {fact} {found}, but {other} {i} has {needed}")
         if not agree(one.shape, two.shape):
             shapes = format_shape(one.shape), format_shape(two.shape)
             raise Violation(f"{what} {i} is {shapes[0]}, but {other} {i} is {shapes[1]}")
@@ -179,9 +179,8 @@ class While(ControlFlow):
 
     def _require_declared_shapes(self, values: list[Array]) -> None:
         for name, graph in (("cond", self.cond), ("body", self.body)):
-            for i, (operand, value) in enumerate(
-                zip(graph.select(graph.inputs), values, strict=True)
-            ):
+            pairs = zip(graph.select(graph.inputs), values, strict=True)
+            for i, (operand, value) in enumerate(pairs):
                 if not agree(operand.shape, value.shape):
                     raise Violation(
                         f"loop value {i} became {format_shape(value.shape)}, "

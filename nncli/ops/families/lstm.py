@@ -81,11 +81,12 @@ class LstmCell(Cell):
     def android_faults(self) -> Iterator[Violation]:
         """With the activation NONE, Android's CPU reads stale memory, and its results are wrong."""
         if self.activation is Nonlinearity.NONE:
+            has_next_step = isinstance(self, Unidirectional)
             yield WrongResults(
                 "with the activation NONE, Android's CPU reads stale memory in place of the "
                 "cell state, so its results differ from these",
                 rule="no_activation",
-                sound=("cell_state_out",) if self.name == "LSTM" else (),  # it has no next step
+                sound=() if has_next_step else ("cell_state_out",),
             )
 
     def step(self, given: Tensors) -> Sequence[Array]:

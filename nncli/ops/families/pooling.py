@@ -50,10 +50,7 @@ class Pool(Op):
 
     @property
     def passes(self) -> tuple[Window, Window]:
-        """Splits the window into a vertical pass and then a horizontal one."""
-        rows, columns = _trimmed(self.window.rows), _trimmed(self.window.columns)
-        down = Window(rows, Sweep(columns.extent, taps=1))
-        return down, Window(Sweep(rows.positions, taps=1), columns)
+        return Window(_trimmed(self.window.rows), _trimmed(self.window.columns)).passes
 
     def scratch_bytes(self) -> int:
         return max(window.padding_bytes(self.x) for window in self.passes)

@@ -40,10 +40,8 @@ class Stretch(NamedTuple):
                 return maximum(index + extent, low) if index < 0 else minimum(index, high)
             return minimum(maximum(index + extent * at_least(-1, index), low), high)
 
-        start, stop = (
-            first if begin is None else inside(begin),
-            last if end is None else inside(end),
-        )
+        start = first if begin is None else inside(begin)
+        stop = last if end is None else inside(end)
         span = stop - start if step > 0 else start - stop
         return cls(start, maximum((span + abs(step) - 1) // abs(step), 0), step)
 
@@ -78,7 +76,7 @@ class Slice(Slicing):
     def stretches(self) -> list[Stretch]:
         require_length("begin", self.begin, self.x.rank)
         require_length("size", self.size, self.x.rank)
-        ranges = []
+        stretches = []
         for axis, extent in enumerate(self.x.dims):
             begin, size = self.begin[axis], self.size[axis]
             if exceeds(begin + maximum(size, 0), extent):
@@ -86,8 +84,8 @@ class Slice(Slicing):
                     f"begin {begin} and size {size} must lie within axis {axis}, "
                     f"whose extent is {extent}"
                 )
-            ranges.append(Stretch(begin, or_rest(size, extent - begin)))
-        return ranges
+            stretches.append(Stretch(begin, or_rest(size, extent - begin)))
+        return stretches
 
     def shape(self) -> Dims:
         return tuple(taken.length for taken in self.stretches)
@@ -118,12 +116,12 @@ class StridedSlice(Slicing):
             require_length(name, getattr(self, name), self.x.rank)
         if 0 in self.strides:
             raise Violation(f"strides is {self.strides}, but must not hold 0")
-        ranges = []
+        stretches = []
         for axis, extent in enumerate(self.x.dims):
             begin = None if self.begin_mask >> axis & 1 else self.begin[axis]
             end = None if self.end_mask >> axis & 1 else self.end[axis]
-            ranges.append(Stretch.of_slice(extent, begin, end, self.strides[axis]))
-        return ranges
+            stretches.append(Stretch.of_slice(extent, begin, end, self.strides[axis]))
+        return stretches
 
     def shape(self) -> Dims:
         dims = []

@@ -1,4 +1,4 @@
-"""The operations of nncli's own extension that are not a standard one with wider types."""
+"""Reading and writing elements at indexes that may arrive at run time, and are then checked."""
 
 from __future__ import annotations
 
@@ -11,19 +11,11 @@ from nncli.compiler.ir import float_math
 from nncli.compiler.ir.builder import along
 from nncli.compiler.ir.formulas import Expression, Function
 from nncli.compiler.ir.layers import Jump
-from nncli.compiler.ir.views import Role, Table, View, allocate, literal
+from nncli.compiler.ir.views import Role, Table, View, allocate
 from nncli.compiler.lowering.context import Context, lowers, require_fixed
 from nncli.compiler.lowering.operands import element_of
-from nncli.ops.extra.functions import CastInt64, Erf, Gelu
-from nncli.ops.extra.indexing import (
-    BroadcastingSelect,
-    Combination,
-    CumulativeSum,
-    GatherNd,
-    Positioned,
-    ScatterNd,
-)
-from nncli.ops.extra.operations import Fail
+from nncli.ops.extra.indexing import Combination, GatherNd, Positioned, ScatterNd
+from nncli.ops.families.lookup import Indexing
 
 COMBINATIONS: dict[Combination, Function | None] = {
     Combination.REPLACE: None,
@@ -34,31 +26,23 @@ COMBINATIONS: dict[Combination, Function | None] = {
 }
 
 
-@lowers("ERF")
-def error_function(context: Context, op: Erf) -> View:
-    return context.map(np.float32, float_math.erf, context[op.x])
+@lowers("GATHER", "EMBEDDING_LOOKUP")
+def gather(context: Context, op: Indexing) -> View:
+    x, axis = context[op.x], op.along
+    indices = context.reshape(context[op.indices], (op.indices.size,))
+    if op.indices.constant is None:
+        _fail_unless_all(context, lambda i: (i >= 0) & (i < x.shape[axis]), indices)
 
+    def gathered(source: View) -> View:
+        table, stride = source.pick(axis, 0).insert(axis, indices.size), source.strides[axis]
+        y, places = allocate(x.element, table.shape), along(indices, axis, x.rank)
+        return context.assign(
+            y, lambda t, i: t.at(i.astype(np.int64) * stride), Table.of(table), places
+        )
 
-@lowers("GELU")
-def gelu(context: Context, op: Gelu) -> View:
-    return context.map(np.float32, float_math.gelu, context[op.x])
-
-
-@lowers("CAST_INT64")
-def cast_int64(context: Context, op: CastInt64) -> View:
-    def convert(x: Expression) -> Expression:
-        if x.dtype.kind == "f":  # as on x86, NaN and values out of range become the lowest int64
-            return (abs(x) < 2.0**63).select(x, x.like(-(2.0**63))).astype(np.int64)
-        return x.saturate(np.int32) if op.saturates and dtype == np.int32 else x.astype(dtype)
-
-    dtype = element_of(op.y).compute
-    return context.map(dtype, convert, context[op.x])
-
-
-@lowers("SELECT_V2")
-def select(context: Context, op: BroadcastingSelect) -> View:
-    operands = (context[value] for value in (op.condition, op.a, op.b))
-    return context.map(element_of(op.y), Expression.select, *operands)
+    if factors := context.dequantized.get(x):  # so the table stays in 8 bits
+        return context.map(x.element, operator.mul, *map(gathered, factors))
+    return gathered(x)
 
 
 @lowers("GATHER_ND")
@@ -75,7 +59,7 @@ def scatter_nd(context: Context, op: ScatterNd) -> View:
     first, offsets = _slices(context, op, y)
     updates = context.reshape(context[op.updates], first.shape)
     context.scatter(first, offsets, updates, COMBINATIONS[op.combination])
-    return y
+    return y if op.combination is Combination.REPLACE else context.rounded(y, op.y)
 
 
 def _slices(context: Context, op: Positioned, x: View) -> tuple[View, View]:
@@ -96,17 +80,10 @@ def _slices(context: Context, op: Positioned, x: View) -> tuple[View, View]:
         terms = ((i < 0).select(i + n, i).astype(np.int64) * stride for i, n, stride in axes)
         return reduce(Expression.__add__, terms)
 
-    all_inside = context.reduce([0], operator.and_, True, *columns, term=is_inside)
-    context.steps.append(Jump(None, unless=all_inside))
+    _fail_unless_all(context, is_inside, *columns)
     return first.insert(0, positions.shape[0]), context.map(np.int64, offset, *columns)
 
 
-@lowers("CUMSUM")
-def cumulative_sum(context: Context, op: CumulativeSum) -> View:
-    return context.running(op.x.axis(op.axis), operator.add, -0.0, context[op.x])
-
-
-@lowers("FAIL")
-def fail(context: Context, op: Fail) -> list[View]:
-    context.steps.append(Jump(None))
-    return [literal(np.zeros((), element_of(y).compute)).broadcast(y.dims) for y in op.ys]
+def _fail_unless_all(context: Context, is_inside: Function, *indexes: View) -> None:
+    all_inside = context.reduce([0], operator.and_, True, *indexes, term=is_inside)
+    context.steps.append(Jump(None, unless=all_inside))

@@ -97,13 +97,18 @@ def run_case(
         # A broken promise may be the cause of a wrong result, so it comes first.
         if audited and leeway.is_repeatable:
             audit(compiled)
-    except BrokenPromise as error:
-        return Outcome(Status.FAILED, str(error), fault="contract")
     except NnapiError as error:
-        outcome = _after_error(case, error)
-        known = outcome.fault in ("error", "crash") and leeway.known_failure
-        return _without_an_answer(known) if known else outcome
+        return judge_error(case, error, leeway)
     return judge_outputs(case, outputs, leeway)
+
+
+def judge_error(case: Case, error: NnapiError, leeway: Leeway) -> Outcome:
+    """The outcome if a driver raised this error."""
+    if isinstance(error, BrokenPromise):
+        return Outcome(Status.FAILED, str(error), fault="contract")
+    outcome = _after_error(case, error)
+    known = outcome.fault in ("error", "crash") and leeway.known_failure
+    return _without_an_answer(known) if known else outcome
 
 
 def _without_an_answer(cause: str) -> Outcome:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nncli.checking.case import Case, Status, judge_outputs, run_case
+from nncli.checking.case import Case, Status, judge_error, judge_outputs, run_case
 from nncli.checking.criteria import OF_OPERATIONS, Criteria, criteria_of_graph
 from nncli.checking.fuzzing.opening import open_cases
 from nncli.checking.fuzzing.recipe import (
@@ -20,7 +20,7 @@ from nncli.checking.fuzzing.recipe import (
 from nncli.checking.leeway import leeway_of
 from nncli.checking.tolerance import Mismatch
 from nncli.devices import Driver
-from nncli.errors import Disconnected, NnapiError
+from nncli.errors import NnapiError
 from nncli.model import Model, format_shape
 from nncli.runtime import Compiler
 
@@ -97,16 +97,13 @@ class DevicesUnderTest:
         compiler = Compiler(self.threads, targets_first=True)
         compiled = compiler.prepare(compiler.plan(cases[0].model, self.drivers))
         for run, case in enumerate(cases):
-            shapes = ", ".join(format_shape(np.shape(x)) for x in case.inputs if x is not None)
+            leeway = leeway_of(compiler, compiled.planner, case.inputs)
             try:
-                leeway = leeway_of(compiler, compiled.planner, case.inputs)
                 outcome = judge_outputs(case, compiled.run(list(case.inputs)), leeway)
-            except Disconnected:
-                raise
             except NnapiError as error:
-                return Fault("error", f"at {shapes}, {error.code.name}: {error}", run=run)
+                outcome = judge_error(case, error, leeway)
             if outcome.status is Status.FAILED:
-                return Fault(
-                    outcome.fault, f"at {shapes}, {outcome.message}", outcome.mismatch, run
-                )
+                shapes = (format_shape(np.shape(x)) for x in case.inputs if x is not None)
+                message = f"at {', '.join(shapes)}, {outcome.message}"
+                return Fault(outcome.fault, message, outcome.mismatch, run)
         return None

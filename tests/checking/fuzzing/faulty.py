@@ -174,3 +174,7 @@ class WrongFibonacci(FibonacciDriver):
 def fails_at_size_one(op, kernel):
     """RELU is wrong only for inputs of one element, as a kernel for open extents may be."""
     return (lambda x: -x) if op.name == "RELU" and op.x.size == 1 else None
+
+
+def writes_its_input_at_size_one(op, kernel):
+    return (lambda x: kernel(np.add(x, 1, out=x))) if op.x.size == 1 else None

@@ -174,3 +174,10 @@ def test_a_fault_at_another_size_is_found_with_open_shapes(tmp_path):
     (x,) = nncli.load(finding.folder / "model.nnm").inputs.values()
     assert None in x.shape
     assert_saved_case_shows_the_fault(finding, driver)
+
+
+def test_a_promise_that_is_broken_at_another_size_is_reported_as_one(tmp_path):
+    driver = Faulty(faulty.writes_its_input_at_size_one)
+    settings = CampaignSettings([source_of(driver)], ["ABS"], tmp_path, open_shapes=True)
+    with open_campaign(settings) as campaign:
+        assert next(filter(None, campaign.run(range(20)))).kind == "contract"

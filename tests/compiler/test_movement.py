@@ -116,5 +116,5 @@ def test_indices_that_arrive_at_run_time(target):
 def test_an_index_out_of_range_fails_as_on_the_reference(index):
     net = Net()
     model = net.model(net.add("GATHER", net.feed((5, 3)), net.feed((2,), I32, value=[0, index])))
-    with pytest.raises(NnapiError, match=f"an index is {index}, but must be from 0 to 4"):
+    with pytest.raises(NnapiError, match=f"is {index}, .* 0 to 4"):
         nncli.compile(model, ["cpu-jit"]).run(net.values)

@@ -1,5 +1,7 @@
 """Float16, int64, and the operations of nncli's own extension."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -90,7 +92,7 @@ def test_gather_nd(target, positions):
 @pytest.mark.parametrize("position, wraps", [([0, 3], True), ([-5, 0], True), ([-1, 0], False)])
 def test_gather_nd_fails_out_of_range(position, wraps):
     net, y = gathered([[0, 0], position], wraps)
-    with pytest.raises(NnapiError, match="is outside"):
+    with pytest.raises(NnapiError, match=re.escape(str(position))):
         nncli.compile(net.model(y), ["cpu-jit"]).run(net.values)
 
 

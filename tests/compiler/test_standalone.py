@@ -206,8 +206,9 @@ def test_each_operation_that_it_cannot_take_is_named():
     model = net.model(normalize(net.add("NEG", normalize(net.feed((2,))))))
     with pytest.raises(ProblemsFound) as refusal:
         build_library(model, X86.platform)
-    assert [problem.operation for problem in refusal.value.problems] == [0, 2]
-    assert all("no kernel for LOCAL" in problem.message for problem in refusal.value.problems)
+    problems = refusal.value.problems
+    assert [(p.operation, p.rule) for p in problems] == [(0, "compilable"), (2, "compilable")]
+    assert all("LOCAL_RESPONSE_NORMALIZATION" in problem.message for problem in problems)
 
     net = Net()
     model = net.model(net.add("SQUEEZE", net.input("x", F32, [None, 2]), axes=None))

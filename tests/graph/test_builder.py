@@ -7,6 +7,7 @@ from nncli.graph.builder import RuleBroken
 from nncli.model import OperandType, constant, tensor
 from nncli.ops.arguments import F32, Q8
 from tests.ops.examples import run
+from tests.ops.spoiling import breaking
 
 FILTER = np.ones((2, 3, 3, 1))
 
@@ -26,18 +27,23 @@ def test_the_shortest_form_that_takes_the_arguments_is_chosen():
 
 
 @pytest.mark.parametrize(
-    ("named", "message", "fix"),
+    ("named", "rule", "value"),
     [
-        ({}, "needs a value for padding", ""),
-        ({"pading": 1}, "has no argument pading", "did you mean padding?"),
-        ({"padding": "FULL"}, r"padding is FULL, but must be one of 1 \(SAME\)", ""),
-        ({"padding": "VALID"}, "the window's height is 3", ""),
+        ({}, "required", "padding"),
+        ({"padding": "FULL"}, "range", "FULL"),
+        ({"padding": "VALID"}, "window_fits", "is 3"),
+        ({"padding": "SAME", "pad_top": 1}, "input_count", "pad_top, padding"),
     ],
 )
-def test_a_mistake_is_refused_where_it_is_made(named, message, fix):
-    with pytest.raises(RuleBroken, match=f"CONV_2D: {message}") as caught:
+def test_a_mistake_is_refused_where_it_is_made(named, rule, value):
+    with breaking(rule, "CONV_2D", value):
         convolution(**named)
-    assert caught.value.fix == fix
+
+
+def test_a_misspelled_argument_gets_a_suggestion():
+    with breaking("known_argument", "pading") as refusal:
+        convolution(pading=1)
+    assert "padding" in refusal.value.fix
 
 
 def test_a_quantized_result_follows_its_input_unless_described():

@@ -23,7 +23,7 @@ GOOD = chain("ADD", "MUL").main
 
 
 def problems(**changes):
-    return [f"{p.rule}: {p}" for p in validate(Model(replace(GOOD, **changes))).problems]
+    return validate(Model(replace(GOOD, **changes))).problems
 
 
 def unused(operand):
@@ -35,45 +35,42 @@ def per_channel(shape, axis, *scales):
 
 
 @pytest.mark.parametrize(
-    ("operand", "message"),
+    ("operand", "rule", "value"),
     [
-        (unused(tensor(F32, [1], 0.5)), "scale is 0.5, but must be 0"),
-        (unused(tensor(I32, [1], -1)), "scale is -1, but must be finite and at least 0"),
-        (unused(tensor(Q8, [1], 0)), "scale is 0 as a float32, but must be positive"),
-        (unused(tensor(Q8, [1], 1e-60)), "scale is 0 as a float32"),
-        (unused(tensor(Q8, [1], math.nan)), "scale is nan"),
-        (unused(tensor(Q8, [1], 1e60)), "scale is inf"),
-        (unused(tensor(Q8, [1], 1, 256)), "zero point is 256, but must be from 0 to 255"),
-        (unused(tensor(Q8_SIGNED, [1], 1, 128)), "must be from -128 to 127"),
-        (unused(tensor(Q16, [1], 1, -1)), "must be from 0 to 65535"),
-        (unused(tensor(Q8_SYMM, [1], 1, 1)), "zero point is 1, but must be 0"),
-        (unused(tensor(Q8_CHANNEL, [1])), "has no per-channel scales"),
-        (per_channel([1], 1, 1), "channel axis is 1, but must be below the rank, 1"),
-        (per_channel([2], 0, 1), "has 1 scales, but must have one for each channel"),
-        (per_channel([None], 0, 1), "along axis 0 of [?]"),
-        (per_channel([2], 0, 1, 0), "scale of channel 1 is 0"),
-        (unused(tensor(OperandType.INT32, [1])), "INT32 is a scalar"),
-        (unused(tensor(F32, [])), "rank is 0"),
-        (unused(tensor(F32, [0])), "each extent must be unknown or at least 1"),
-        (unused(tensor(F32, [1] * 65)), "rank is 65"),
-        (unused(tensor(F32, [65536, 65536, 256])), "takes 4,398,046,511,104 bytes"),
-        (unused(tensor(F32, [2**31, 2**31, 4])), "the limit is 4,294,967,295"),
-        (unused(tensor(F32, [1], extension_params=b"")), "is not an extension type"),
-        (
-            replace(constant([1.0]), data=b"abc"),
-            "value has 3 bytes, but TENSOR_FLOAT32 [1] takes 4",
-        ),
-        (replace(constant([1.0]), shape=(None,)), "a constant's must be fully known"),
-        (replace(constant([1.0]), data=None), "has lifetime CONSTANT_COPY, but no value"),
-        (unused(tensor(OperandType.SUBGRAPH)), "SUBGRAPH must be both or neither"),
-        (tensor(F32, [1]), "no operation writes it"),
-        (replace(tensor(F32, [1]), lifetime=Lifetime.SUBGRAPH_INPUT), "listed 0 times as an input"),
+        (unused(tensor(F32, [1], 0.5)), "quantization", "scale is 0.5"),
+        (unused(tensor(I32, [1], -1)), "quantization", "scale is -1"),
+        (unused(tensor(Q8, [1], 0)), "quantization", "scale is 0"),
+        (unused(tensor(Q8, [1], 1e-60)), "quantization", "scale is 0"),
+        (unused(tensor(Q8, [1], math.nan)), "quantization", "scale is nan"),
+        (unused(tensor(Q8, [1], 1e60)), "quantization", "scale is inf"),
+        (unused(tensor(Q8, [1], 1, 256)), "quantization", "0 to 255"),
+        (unused(tensor(Q8_SIGNED, [1], 1, 128)), "quantization", "-128 to 127"),
+        (unused(tensor(Q16, [1], 1, -1)), "quantization", "0 to 65535"),
+        (unused(tensor(Q8_SYMM, [1], 1, 1)), "quantization", "zero point is 1"),
+        (unused(tensor(F32, [1], extension_params=b"")), "quantization", "TENSOR_FLOAT32"),
+        (unused(tensor(Q8_CHANNEL, [1])), "per_channel", "PER_CHANNEL"),
+        (per_channel([1], 1, 1), "per_channel", "axis is 1"),
+        (per_channel([2], 0, 1), "per_channel", "1 scales"),
+        (per_channel([None], 0, 1), "per_channel", "[?]"),
+        (per_channel([2], 0, 1, 0), "per_channel", "channel 1 is 0"),
+        (unused(tensor(OperandType.INT32, [1])), "shape", "[1]"),
+        (unused(tensor(F32, [])), "shape", "rank is 0"),
+        (unused(tensor(F32, [0])), "shape", "[0]"),
+        (unused(tensor(F32, [1] * 65)), "shape", "rank is 65"),
+        (unused(tensor(F32, [65536, 65536, 256])), "shape", "4,398,046,511,104 bytes"),
+        (unused(tensor(F32, [2**31, 2**31, 4])), "shape", "4,294,967,295"),
+        (replace(constant([1.0]), data=b"abc"), "lifetime", "3 bytes"),
+        (replace(constant([1.0]), shape=(None,)), "lifetime", "[?]"),
+        (replace(constant([1.0]), data=None), "lifetime", "CONSTANT_COPY"),
+        (unused(tensor(OperandType.SUBGRAPH)), "lifetime", "NO_VALUE"),
+        (tensor(F32, [1]), "one_writer", "TEMPORARY_VARIABLE"),
+        (replace(tensor(F32, [1]), lifetime=Lifetime.SUBGRAPH_INPUT), "input_list", "0 times"),
     ],
 )
-def test_even_an_unused_operand_is_checked(operand, message):
+def test_even_an_unused_operand_is_checked(operand, rule, value):
     (problem,) = problems(operands=(*GOOD.operands, operand))
-    assert "operand 7: " in problem
-    assert message in problem
+    assert (problem.operand, problem.rule) == (7, rule)
+    assert value in problem.message
 
 
 ADD, MUL = GOOD.operations
@@ -95,7 +92,7 @@ ADD, MUL = GOOD.operations
     ],
 )
 def test_structure(changes, rule):
-    assert rule in [problem.rule for problem in validate(Model(replace(GOOD, **changes))).problems]
+    assert rule in [problem.rule for problem in problems(**changes)]
 
 
 def test_every_problem_is_found_in_one_pass():
@@ -103,13 +100,14 @@ def test_every_problem_is_found_in_one_pass():
     operands[2] = constant(9, OperandType.INT32)
     operands[4] = constant([1.0, 2, 3])
     found = problems(operands=(*operands, unused(tensor(Q8, [1]))))
-    assert [problem.split(":")[0] for problem in found] == ["quantization", "range", "broadcast"]
+    assert [problem.rule for problem in found] == ["quantization", "range", "broadcast"]
 
 
 def test_a_problem_in_a_subgraph_names_it():
     broken = replace(GOOD, name="inner", operations=(ADD, replace(MUL, inputs=(3, 4))))
     (problem,) = validate(Model(GOOD, (broken,))).problems
-    assert str(problem) == 'subgraph 1 "inner", operation 1 MUL "y": has 2 inputs, but takes 3'
+    assert problem.place == 'subgraph 1 "inner", operation 1 MUL "y"'
+    assert problem.rule == "input_count"
 
 
 @pytest.mark.parametrize(
@@ -157,7 +155,9 @@ def test_lowest_feature_level(model, level, cause):
     assert cause in result.level_set_by
     assert validate(model, level).valid
     if level > 1:
-        assert f"needs feature level {level}" in validate(model, level - 1).problems[0].message
+        problem = validate(model, level - 1).problems[0]
+        assert problem.rule == "feature_level"
+        assert f"level {level}" in problem.message
 
 
 def test_shapes_are_inferred_through_the_graph():
@@ -177,7 +177,7 @@ def test_a_condition_must_be_declared_with_its_shape():
     ]
     (y,) = b.operation("WHILE", [*graphs, b.input("x", F32, [1])], [tensor(F32, [1])])
     (problem,) = validate(Model(b.graph(y))).problems
-    assert problem.message == "cond's output is TENSOR_BOOL8 [...], but must be TENSOR_BOOL8 [1]"
+    assert problem.rule == "cond_gives_one_boolean"
 
 
 def test_a_subgraph_that_nothing_runs_sets_no_level():

@@ -1,5 +1,6 @@
 """Varying a worked example."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -17,10 +18,18 @@ def variant(example, label, expected, **named):
     return replace(changed(example, **named), label=label, expected=expected)
 
 
-def assert_invalid(example, rule):
+@contextmanager
+def breaking(rule, *values):
+    """The block must add an operation that breaks this rule, whose message gives these values."""
     with pytest.raises(RuleBroken) as refusal:
-        example.model()
+        yield refusal
     assert refusal.value.violation.rule == rule, refusal.value
+    assert all(value in refusal.value.message for value in values), refusal.value
+
+
+def assert_invalid(example, rule, *values):
+    with breaking(rule, *values):
+        example.model()
 
 
 def assert_fails_to_run(example, message):

@@ -123,4 +123,5 @@ def test_what_androids_cpu_cannot_run_gets_a_warning(example, rules):
 def test_commands_show_the_warning(tmp_path, command):
     path = tmp_path / "model.nnm"
     nncli.save(PROJECTED.model(), path)
-    assert "Android's CPU crashes" in " ".join(cli(command, path).stderr.split())
+    (warning,) = validate(PROJECTED.model()).warnings
+    assert warning.message in " ".join(cli(command, path).stderr.split())

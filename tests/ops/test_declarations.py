@@ -9,7 +9,7 @@ import pytest
 from nncli.errors import NnapiError
 from nncli.graph import validate
 from nncli.model import Lifetime, OperandType, constant
-from nncli.ops import bind, standard_operations
+from nncli.ops import admission, bind, standard_operations
 from nncli.ops.arguments import Choice, Parameter, Tensor
 from nncli.ops.signature import expected_type
 from tests.ops.examples import all_examples, run, with_inputs
@@ -86,6 +86,15 @@ def test_every_operation_and_rule_is_described(declaration):
     assert all(rule.text for rule in declaration.all_rules)
 
 
+def test_what_android_checks_early_is_declared():
+    """The tables go by names, so a renamed input or rule would silently go unchecked."""
+    operations = standard_operations()
+    for type, inputs in admission.RANKED.items():
+        assert set(inputs) <= operations[type].signature.arguments.keys(), type
+    for type, rules in admission.RULES.items():
+        assert set(rules) <= {rule.name for rule in operations[type].all_rules}, type
+
+
 @each_example
 def test_wrong_counts(example):
     subject = Subject(example)
@@ -140,7 +149,7 @@ def test_omitted_inputs(example):
         if argument.optional:
             assert_survives(spoilt)
         else:
-            assert_problem(spoilt, "required", f"{argument.name} is omitted")
+            assert_problem(spoilt, "required", argument.name)
 
 
 def values_to_try(argument, operand):
@@ -163,7 +172,7 @@ def test_parameter_ranges(example):
             if argument.accepts(number):
                 assert_survives(spoilt)
             else:
-                assert_problem(spoilt, "range", argument.name, "but must be")
+                assert_problem(spoilt, "range", argument.name)
 
 
 @each_example

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.errors import BadData, NnapiError
+from nncli.errors import NnapiError
 from nncli.graph import Builder
 from nncli.model import TENSOR_INT64 as I64
 from nncli.model import constant, tensor
 from nncli.ops import extra
 from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_SIGNED
+from tests.ops.spoiling import breaking
 
 TYPES = {"float32": F32, "float16": F16, "int32": I32, "int64": I64, "bool": B8, "int8": Q8_SIGNED}
 LOWEST, LARGE = -(2**63), 2**62 + 1  # float64 cannot hold the second
@@ -151,31 +152,30 @@ def test_random_numbers_are_uniform_new_in_each_run_and_set_by_the_seed():
         assert abs(np.corrcoef(first, other)[0, 1]) < 0.03
 
 
+BYTE = np.int8([1])
+
+
 @pytest.mark.parametrize(
-    ("message", "name", "arrays", "named"),
+    ("rule", "name", "arrays", "named"),
     [
-        ("one number", "RANGE", [], {"length": [2, 3]}),
+        ("shape", "RANGE", [], {"length": [2, 3]}),
         ("broadcast", "BROADCAST", [f32([1, 2])], {"dims": [3]}),
-        ("axis is 1", "CUMSUM", [f32([1, 2])], {"axis": 1}),
-        ("updates is [2], but must be [1]", "SCATTER_ND", [f32([1]), i32([[0]]), f32([1, 2])], {}),
-        ("a position has 2 numbers", "SCATTER_ND", [f32([1]), i32([[0, 0]]), f32([1])], {}),
-        (
-            "combination is ADD",
-            "SCATTER_ND",
-            [np.int8([1]), i32([[0]]), np.int8([1])],
-            {"combination": "ADD"},
-        ),
-        ("must be NONE", "ADD", [i64([1]), i64([1])], {"activation": "RELU"}),
-        ("a height and a width", "RESIZE_BILINEAR", [f32([[[[1]]]])], {"size": [2]}),
+        ("axis_in_range", "CUMSUM", [f32([1, 2])], {"axis": 1}),
+        ("axis_in_range", "FAKE_QUANTIZE", [f32([1, 2])], {"axis": 1, "rounding": "ONNX"}),
+        ("one_update_each", "SCATTER_ND", [f32([1]), i32([[0]]), f32([1, 2])], {}),
+        ("position_fits", "SCATTER_ND", [f32([1]), i32([[0, 0]]), f32([1])], {}),
+        ("combines_numbers", "SCATTER_ND", [BYTE, i32([[0]]), BYTE], {"combination": "ADD"}),
+        ("integers_have_no_activation", "ADD", [i64([1]), i64([1])], {"activation": "RELU"}),
+        ("shape", "RESIZE_BILINEAR", [f32([[[[1]]]])], {"size": [2]}),
     ],
 )
-def test_rules(message, name, arrays, named):
-    with pytest.raises(BadData, match=re.escape(message)):
+def test_rules(rule, name, arrays, named):
+    with breaking(rule):
         compiled(name, *arrays, **named)
 
 
 def test_scattered_bytes_keep_their_quantization():
     b = Builder()
     x, updates = b.input("x", Q8, [2], 0.5), constant([1], Q8, scale=0.25)
-    with pytest.raises(BadData, match="scale"):
+    with breaking("same_quantization", "0.25"):
         b.add(extra.SCATTER_ND, x, i32([[0]]), updates)

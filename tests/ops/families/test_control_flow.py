@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.errors import BadData, MissedDeadline, OpFailed
+from nncli.errors import MissedDeadline, OpFailed
 from nncli.graph import Builder
 from nncli.ops.arguments import F32, I32
 from tests.graphs import chain, fibonacci_loop, loop, loop_graphs
 from tests.ops.examples import Example, check_example, run
+from tests.ops.spoiling import assert_invalid
 
 PLUS, TIMES = chain("ADD").main, chain("MUL").main
 X = np.array([3, 4], np.float32)
@@ -69,15 +70,19 @@ def integer_graph():
 
 
 @pytest.mark.parametrize(
-    ("type", "tensors", "message"),
+    ("type", "tensors", "rule", "values"),
     [
-        ("IF", [[True, True], PLUS, TIMES, X], r"condition is TENSOR_BOOL8 \[2\]"),
-        ("IF", [[True], PLUS, TIMES, X, X], "there are 1 then_graph inputs, but 2 arguments"),
-        ("IF", [[True], integer_graph(), TIMES, X], f"input 0 has type {I32}, but .* has {F32}"),
-        ("WHILE", [PLUS, PLUS, X], r"cond's output is TENSOR_FLOAT32 \[2\]"),
-        ("WHILE", [*DOUBLING, X[:1], [0], [3]], r"cond input 0 is \[2\], but argument 0 is \[1\]"),
+        ("IF", [[True, True], PLUS, TIMES, X], "condition_is_one_boolean", ["TENSOR_BOOL8 [2]"]),
+        (
+            "IF",
+            [[True], PLUS, TIMES, X, X],
+            "branches_match",
+            ["1 then_graph inputs", "2 arguments"],
+        ),
+        ("IF", [[True], integer_graph(), TIMES, X], "branches_match", [I32.name, F32.name]),
+        ("WHILE", [PLUS, PLUS, X], "cond_gives_one_boolean", ["TENSOR_FLOAT32 [2]"]),
+        ("WHILE", [*DOUBLING, X[:1], [0], [3]], "loop_values_match", ["is [2]", "is [1]"]),
     ],
 )
-def test_refusal(type, tensors, message):
-    with pytest.raises(BadData, match=message):
-        Example(type, tensors, X).model()
+def test_refusal(type, tensors, rule, values):
+    assert_invalid(Example(type, tensors, X), rule, *values)

@@ -212,7 +212,7 @@ def test_invalid(example, named, rule):
     [
         (TRANSFORM, {"batches": [0, -1]}, "batches holds -1, but must be from 0 to 1"),
         (TRANSFORM, {"boxes": [FAR, [3, 0, 2, 1]]}, r"box 1 of boxes is \[3, 0, 2, 1\]"),
-        (NMS, {"boxes": [FAR + FAR[::-1]] * 3}, "must have x1 ≤ x2 and y1 ≤ y2"),
+        (NMS, {"boxes": [FAR + FAR[::-1]] * 3}, r"box 1 of boxes is \["),
         (PROPOSALS, {"anchors": [[0, 0, math.nan, 1]]}, r"anchors is \[0, 0, nan, 1\]"),
     ],
 )

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from nncli.errors import BadData, OpFailed
+from nncli.errors import OpFailed
 from nncli.model import OperandType, constant
 from nncli.ops.arguments import Q8_SIGNED
 from tests.ops.examples import Example, check_example, run, with_inputs
 from tests.ops.shorthand import floats, image, q8
+from tests.ops.spoiling import assert_invalid
 
 M = floats([[1, 2, 3], [4, 5, 6]])
 FOUR = image([1, 2, 3, 4], 1, 2, 2, 1)
@@ -95,35 +96,29 @@ SLICE = {"begin": [0, 0], "end": [2, 3], "strides": [1, 1]}
 
 
 @pytest.mark.parametrize(
-    ("type", "tensors", "named", "message"),
+    ("type", "tensors", "named", "rule", "value"),
     [
-        ("RESHAPE", [M], {"new_shape": [4, -1]}, "must fit the 6 elements"),
-        ("RESHAPE", [M], {"new_shape": [-1, -1]}, "only one −1"),
-        ("SQUEEZE", [M], {"axes": [0]}, "axis 0 of x has extent 2"),
-        ("EXPAND_DIMS", [M], {"axis": 3}, "axis is 3, but must be from -3 to 2"),
-        ("TRANSPOSE", [M], {"perm": [0, 0]}, r"perm is \[0, 0\]"),
-        (
-            "CHANNEL_SHUFFLE",
-            [M],
-            {"groups": 2, "axis": 1},
-            "is 3, but must be a multiple of groups",
-        ),
-        ("SPACE_TO_DEPTH", [FOUR], {"block_size": 3}, "height of x is 2"),
-        ("PAD", [M], {"paddings": [[1, 1]]}, "paddings has 1 entries, but must have the rank of x"),
-        ("PAD", [M], {"paddings": [[0, 2**31 - 1]] * 2}, "an operand's limit"),
-        ("PAD_V2", [q8([1])], {"paddings": [[1, 1]], "value": 256}, "value is 256"),
-        ("MIRROR_PAD", [M[0]], {"paddings": [[3, 0]], "mode": 0}, "is 3, but must be at most 2"),
-        ("SLICE", [M], {"begin": [1, 0], "size": [2, 1]}, "begin 1 and size 2 must lie within"),
-        ("STRIDED_SLICE", [M], SLICE | {"strides": [1, 0]}, "must not hold 0"),
-        ("STRIDED_SLICE", [M], SLICE | {"shrink_mask": 1}, "axis 0 gives 2 elements"),
-        ("CONCATENATION", [M, M.T], {"axis": 0}, r"xs\[1\] is \[3,2\], but must match xs\[0\]"),
-        ("GATHER", [M, [-1]], {}, "an index is -1, but must be from 0 to 1"),
+        ("RESHAPE", [M], {"new_shape": [4, -1]}, "shape", "6 elements"),
+        ("RESHAPE", [M], {"new_shape": [-1, -1]}, "shape", "[-1, -1]"),
+        ("SQUEEZE", [M], {"axes": [0]}, "shape", "extent 2"),
+        ("EXPAND_DIMS", [M], {"axis": 3}, "shape", "-3 to 2"),
+        ("TRANSPOSE", [M], {"perm": [0, 0]}, "perm_is_permutation", "[0, 0]"),
+        ("CHANNEL_SHUFFLE", [M], {"groups": 2, "axis": 1}, "divisible", "is 3"),
+        ("SPACE_TO_DEPTH", [FOUR], {"block_size": 3}, "divisible", "is 2"),
+        ("PAD", [M], {"paddings": [[1, 1]]}, "shape", "1 entries"),
+        ("PAD", [M], {"paddings": [[0, 2**31 - 1]] * 2}, "operand_size", "[2147483649,2147483650]"),
+        ("PAD_V2", [q8([1])], {"paddings": [[1, 1]], "value": 256}, "value_fits", "256"),
+        ("MIRROR_PAD", [M[0]], {"paddings": [[3, 0]], "mode": 0}, "one_reflection", "most 2"),
+        ("SLICE", [M], {"begin": [1, 0], "size": [2, 1]}, "shape", "begin 1 and size 2"),
+        ("STRIDED_SLICE", [M], SLICE | {"strides": [1, 0]}, "shape", "[1, 0]"),
+        ("STRIDED_SLICE", [M], SLICE | {"shrink_mask": 1}, "shape", "2 elements"),
+        ("CONCATENATION", [M, M.T], {"axis": 0}, "shape", "xs[1] is [3,2]"),
+        ("GATHER", [M, [-1]], {}, "indices_in_range", "is -1"),
     ],
 )
-def test_refusal(type, tensors, named, message):
+def test_refusal(type, tensors, named, rule, value):
     result = tensors[0] if not isinstance(tensors[0], np.ndarray) else M
-    with pytest.raises(BadData, match=message):
-        Example(type, tensors, result, named).model()
+    assert_invalid(Example(type, tensors, result, named), rule, value)
 
 
 @pytest.mark.parametrize("index", [-1, 2])

@@ -71,17 +71,16 @@ def test_a_window_far_larger_than_the_image_needs_no_memory():
 
 
 @pytest.mark.parametrize(
-    ("shape", "messages"),
-    [((0, 3, 3, 1), []), ((1, 3, 3, 0), ["x is [1,3,3,0], but only the batch of x may be empty"])],
+    ("shape", "rules"), [((0, 3, 3, 1), []), ((1, 3, 3, 0), ["only_batch_is_empty"])]
 )
-def test_only_the_batch_may_be_empty(shape, messages):
+def test_only_the_batch_may_be_empty(shape, rules):
     graph = EXAMPLES[0].model().main
     op = bind(graph, graph.operations[0])
     x, *parameters = (operand for _, operand in op.given)
     emptied = type(op)(
         [x.holding(np.empty(shape)), *parameters], [replace(op.y.operand, shape=None)]
     )
-    assert [violation.message for violation in check(emptied)] == messages
+    assert [violation.rule for violation in check(emptied)] == rules
 
 
 def test_refusals():

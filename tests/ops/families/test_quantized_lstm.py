@@ -3,7 +3,6 @@ from itertools import product
 import numpy as np
 import pytest
 
-from nncli.errors import BadData
 from nncli.ops.arguments import I32, Q8, Q8_SIGNED, Q8_SYMM, Q16_SYMM
 from tests.ops.examples import Example, check_example, run
 from tests.ops.families.quantized_lstm_examples import (
@@ -126,5 +125,4 @@ def test_invalid(example, named, rule):
 
 
 def test_the_16_bit_layer_needs_its_input_gate():
-    with pytest.raises(BadData, match="input_bias"):
-        changed(PLAIN, input_bias=None).model()
+    assert_invalid(changed(PLAIN, input_bias=None), "required", "input_bias")

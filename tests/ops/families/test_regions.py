@@ -117,7 +117,7 @@ def test_invalid(example, named, rule):
         (POOLING, {"boxes": [[-1, 0, 1, 1]]}, r"is \[-1, 0, 1, 1\], but must lie within"),
         (ALIGN, {"samples_h": 2**31 - 1, "samples_w": 2**31 - 1}, "the limit is 33,554,432"),
         (replace(QUANTIZED_ALIGN, expected=q8(RAMP, 1e-4)), {}, "output scale is 0.0001, but"),
-        (HEATMAP, {"boxes": [[0, 2, 1, 1]]}, "must have x1 ≤ x2 and y1 ≤ y2"),
+        (HEATMAP, {"boxes": [[0, 2, 1, 1]]}, r"box 0 of boxes is \[0, 2, 1, 1\]"),
     ],
 )
 def test_malformed_data(example, named, message):

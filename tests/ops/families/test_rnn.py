@@ -4,7 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nncli.errors import BadData
 from nncli.graph import validate
 from nncli.model import constant
 from nncli.ops.arguments import F16
@@ -115,5 +114,4 @@ def test_invalid(example, named, rule):
 
 
 def test_a_shape_that_does_not_fit_is_traced_to_the_tensor_that_set_the_extent():
-    with pytest.raises(BadData, match=r"bias is \[1\].* units is 2 as in weights"):
-        changed(RNN, bias=[1]).model()
+    assert_invalid(changed(RNN, bias=[1]), "shapes_fit", "bias is [1]", "units is 2", "weights")

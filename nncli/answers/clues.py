@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from nncli.model import Graph, Operation, Shape
-from nncli.ops import Image, Trait, bind, has_trait
+from nncli.ops import Image, Op, Trait, bind, has_trait
 from nncli.tensors import ImageLayout
 from nncli.tensors.images import MODES
 from nncli.tensors.media import Photo
@@ -42,15 +42,22 @@ def keeps_values(operation: Operation) -> bool:
     return keeps or operation.type_name in ("QUANTIZE", "DEQUANTIZE")
 
 
-def classes_chosen_from(graph: Graph, output: int) -> int | None:
-    """The number of classes, if the output holds the indexes that an ARGMAX chose."""
+def origin_of(graph: Graph, output: int) -> Op | None:
+    """The declared operation that computed an output's values."""
     for operation in reversed(graph.operations):
         if output in operation.outputs and operation.is_declared:
             op = bind(graph, operation)
-            if op.name == "ARGMAX" and "axis" not in op.pending and op.x.stored_shape:
-                return op.x.stored_shape[int(op.axis)]
-            if keeps_values(operation):
-                output = op.tensor_indexes[0]
+            if not keeps_values(operation):
+                return op
+            output = op.tensor_indexes[0]
+    return None
+
+
+def classes_chosen_from(graph: Graph, output: int) -> int | None:
+    """The number of classes, if the output holds the indexes that an ARGMAX chose."""
+    op = origin_of(graph, output)
+    if op and op.name == "ARGMAX" and "axis" not in op.pending and op.x.stored_shape:
+        return op.x.stored_shape[int(op.axis)]
     return None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nncli.answers import detections, heads, keypoints, maps
 from nncli.answers.clues import ImageInput, classes_chosen_from, image_input, traced_layout
 from nncli.answers.kinds import Answer, Detections, ImageOutput, Mask
+from nncli.answers.scores import scores_output
 from nncli.errors import BadData, either, needs_extra
 from nncli.model import Array, Model, format_shape
 from nncli.rewrite import yolo_options as yolo
@@ -68,6 +69,15 @@ class OutputReader:
 
     def metadata_labels(self, name: str) -> Sequence[str]:
         return self._described.get(name, TensorMetadata()).labels
+
+    def scores_output(self, vectors: Mapping[str, int], is_needed: bool) -> str | None:
+        """The output that ranks the classes, of some vectors with their lengths."""
+        clues = (
+            lambda name: self._named.get(name) == "classes",
+            lambda name: self._has_labels(name, vectors[name]),
+        )
+        fix = "name it with --show NAME=classes"
+        return scores_output(self._graph, list(vectors), is_needed, clues, fix)
 
     def answers(self, outputs: Mapping[str, Array], photo: Photo | None) -> list[Answer]:
         """Finds detections, masks, keypoints and images. Classes are left to `class_labels`."""

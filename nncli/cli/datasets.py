@@ -24,10 +24,10 @@ from nncli.datasets import (
     find_files,
     write_summary,
 )
-from nncli.datasets.scoring import RANKS, scores_output
+from nncli.datasets.scoring import RANKS, vector_outputs
 from nncli.datasets.summary import DEFAULT_SUMMARY, refuse_foreign_summary
 from nncli.devices.discovery import source_of
-from nncli.errors import warn
+from nncli.errors import BadData, warn
 from nncli.model import Model
 from nncli.ops import STANDARD
 from nncli.report.datasets import show_failure, show_totals
@@ -64,7 +64,7 @@ def run_each(
     data.refuse_as_target(summary)
     if each.summary is None:
         refuse_foreign_summary(folder)
-    scorer = _scorer(validation.model, answering, each)
+    scores, scorer = _scorer(validation.model, answering, each)
     if scorer and each.true_labels:
         scorer.learn_truth(each.true_labels, data.names, data.root)
 
@@ -79,6 +79,7 @@ def run_each(
         timeouts,
         answering,
         each.pictures,
+        scores,
     )
 
     with DataSetRun.open(data, inference, folder, each.restart) as run:
@@ -112,14 +113,21 @@ def run_each(
         fail()
 
 
-def _scorer(model: Model, answering: AnswerOptions, each: Each) -> Scorer | None:
-    """Makes a scorer for a classifier, if it has labels or the user asked for classes."""
-    reader, scores = OutputReader(model, answering), scores_output(model.main)
-    packed = reader.metadata_labels(scores) if scores else ()
-    is_wanted = answering.labels or answering.top or packed or answering.kinds
-    if each.true_labels or (is_wanted and scores and reader.may_be_classifier):
-        return Scorer(model.main, answering.labels, packed)
-    return None
+def _scorer(model: Model, answering: AnswerOptions, each: Each) -> tuple[str | None, Scorer | None]:
+    """A classifier's output of scores and, if it has labels or the user asked for one, a scorer."""
+    reader, vectors = OutputReader(model, answering), vector_outputs(model.main)
+    is_asked = answering.labels or answering.top or answering.kinds
+    is_needed = bool(each.true_labels or (is_asked and reader.may_be_classifier))
+    if (scores := reader.scores_output(vectors, is_needed)) is None:
+        if each.true_labels:
+            raise BadData(
+                "no output of the model is one vector of class scores, of a known length",
+                "leave out --labels, --top and --true-labels",
+            )
+        return None, None
+    packed = reader.metadata_labels(scores)
+    is_scored = is_needed or (packed and reader.may_be_classifier)
+    return scores, Scorer(vectors[scores], answering.labels, packed) if is_scored else None
 
 
 def _destinations(targets: Sequence[str], summary: Path | None) -> tuple[Path, Path]:

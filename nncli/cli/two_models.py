@@ -135,7 +135,7 @@ class TwoModels:
             feeding, notes = self._tried((first, second), feeding, paths)
             reader = self._reader(first, feeding.readings[0])
         raw = self._reader(second, self._raw(feeding, bool(notes))) if self.raw_other else None
-        tally = Tally(first, second, feeding)
+        tally = Tally(first, second, feeding, Gates.of_options(min_sqnr, min_agreement))
         failures: dict[str, NnapiError] = {}
         names: list[str] = []  # of each run
 
@@ -161,7 +161,7 @@ class TwoModels:
                         names.append(f"{name} at {at:g} s" if len(found) > 1 else name)
                 advance(note=f"{len(failures):,} failed" if failures else "")
 
-        agreement = tally.result(Gates.of_options(min_sqnr, min_agreement))
+        agreement = tally.result()
         files, compared = self._files(*planners), len(data.names) - len(failures)
         unit = "file" if compared == len(names) else "window"
         notes += [

@@ -14,7 +14,7 @@ from nncli import container, runtime
 from nncli.answers import AnswerOptions, OutputReader
 from nncli.answers.kinds import in_a_line
 from nncli.datasets.reading import FileReader
-from nncli.datasets.scoring import RANKS, scores_output
+from nncli.datasets.scoring import RANKS
 from nncli.devices import Driver
 from nncli.devices.discovery import Device, DeviceSource, open_device, source_of
 from nncli.errors import BadData, NnapiError
@@ -54,6 +54,7 @@ class InferenceJob:
     run_options: Mapping[str, Any] = field(default_factory=dict)
     answering: AnswerOptions = field(default_factory=AnswerOptions)
     pictures: bool = False
+    scores: str | None = None  # the output whose best classes are kept
     # Gives each engine and plug-in its own process. That is slower, but a crash names an operation.
     isolates_drivers: bool = False
 
@@ -70,7 +71,7 @@ class InferenceJob:
             (device.name, device.address or device.arguments) for device in self.devices or ()
         ]
         reading = vars(self.reading) | {"max_memory": None}
-        digest.update(repr((devices, reading, self.dequantize, self.ranks)).encode())
+        digest.update(repr((devices, reading, self.dequantize, self.ranks, self.scores)).encode())
         for name, array in self.shared.items():
             digest.update(repr((name, None if array is None else array.shape)).encode())
             digest.update(b"" if array is None else array.tobytes())
@@ -94,7 +95,6 @@ class _Worker:
         self._compiled = compiler.compile(model, inference.devices)
         main, self._operands = self._compiled.model.main, self._compiled.model.outputs
         self._files = FileReader(main, self._compiled.catalog, inference.reading, inference.shared)
-        self._scores = scores_output(main)
         self._reader = OutputReader(self._compiled.model, inference.answering)
 
     def placement(self) -> dict[str, int]:
@@ -107,7 +107,7 @@ class _Worker:
         outputs = self._run(inputs, media)
         seconds = time.perf_counter() - start
         top = []
-        if name := self._scores:
+        if name := self._inference.scores:
             best, *others = top_classes(
                 outputs[name], self._operands[name], (), self._inference.ranks
             )

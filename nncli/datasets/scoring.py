@@ -21,12 +21,8 @@ _CLASS_HEADING = re.compile(r"(?i)(true.?)?(label|class|target|category)(.?(id|i
 Classes = tuple[int, ...]  # a true class can be several indexes, if they share a name
 
 
-def scores_output(graph: Graph) -> str | None:
-    """The first output that is one vector of scores. The graph's shapes must be inferred."""
-    return next(iter(_vectors(graph)), None)
-
-
-def _vectors(graph: Graph) -> dict[str, int]:
+def vector_outputs(graph: Graph) -> dict[str, int]:
+    """The length of each output that is one vector. The graph's shapes must be inferred."""
     pairs = zip(graph.output_names, graph.select(graph.outputs), strict=True)
     fixed = ((name, y) for name, y in pairs if not any(y.dynamic_axes))  # but for the batch
     extents = {name: [n for n in operand.dims or () if n > 1] for name, operand in fixed}
@@ -34,14 +30,8 @@ def _vectors(graph: Graph) -> dict[str, int]:
 
 
 class Scorer:
-    def __init__(self, graph: Graph, labels: LabelFile | None, packed: Sequence[str] = ()) -> None:
+    def __init__(self, count: int, labels: LabelFile | None, packed: Sequence[str] = ()) -> None:
         """`packed` are the labels from the model's metadata, which a file overrides."""
-        count = next(iter(_vectors(graph).values()), None)
-        if count is None:
-            raise BadData(
-                "no output of the model is one vector of class scores, of a known length",
-                "leave out --labels, --top and --true-labels",
-            )
         self._count = count
         self._labels = (
             labels.for_classes(count) if labels else packed if len(packed) == count else ()

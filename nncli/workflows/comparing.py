@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncli import limits
+from nncli.answers.scores import scores_output
 from nncli.checking.comparison.feeding import Feeding
 from nncli.checking.comparison.models import paired, real_pair
 from nncli.checking.difference import RunningDifference
@@ -158,7 +159,7 @@ def compare(
     """
     gates, models = Gates(min_sqnr, min_agreement), (model, other)
     first, second = (compile(each, devices, max_memory=max_memory) for each in models)
-    tally = Tally(first, second, Feeding(models, list(map(reading_for, models))))
+    tally = Tally(first, second, Feeding(models, list(map(reading_for, models))), gates)
     for number, arrays in enumerate(runs_of(first.model, samples, first.catalog)):
         try:
             run = tally.run(arrays)
@@ -166,7 +167,7 @@ def compare(
             error.locate(f"sample {number}")
             raise
         tally.add(run)
-    return tally.result(gates)
+    return tally.result()
 
 
 @dataclass(frozen=True)
@@ -179,9 +180,11 @@ class PairOfRuns:
 class Tally:
     """Totals over the samples so far. `run` fails for one sample, and `add` for all of them."""
 
-    def __init__(self, first: CompiledModel, second: CompiledModel, feeding: Feeding) -> None:
+    def __init__(
+        self, first: CompiledModel, second: CompiledModel, feeding: Feeding, gates: Gates
+    ) -> None:
         self._compiled, self._models = (first, second), (first.model, second.model)
-        self._feeding = feeding
+        self._feeding, self._gates = feeding, gates
         self._pairs = paired(list(first.model.outputs), list(second.model.outputs))
         if not self._pairs:
             raise BadData("nothing can be compared, as the models share no output")
@@ -206,8 +209,9 @@ class Tally:
     def add(self, run: PairOfRuns) -> None:
         (first, second), (expected, actual) = self._models, run.outputs
         if not self._samples:
-            vectors = (name for name in self._pairs if is_vector(actual[name]))
-            self._scores = next(((name, actual[name].size) for name in vectors), None)
+            vectors = [name for name in self._pairs if is_vector(actual[name])]
+            scores = scores_output(second.main, vectors, self._gates.min_agreement is not None)
+            self._scores = (scores, actual[scores].size) if scores else None
         for name, twin in self._pairs.items():
             pair = real_pair(
                 expected[twin], first.outputs[twin], actual[name], second.outputs[name]
@@ -227,7 +231,8 @@ class Tally:
             self._lossy.update(self._feeding.losses(self._models, run.inputs))
         self._samples += 1
 
-    def result(self, gates: Gates) -> Agreement:
+    def result(self) -> Agreement:
+        gates = self._gates
         count, disagreements = self._samples, tuple(self._disagreements if self._scores else ())
         outputs = {name: each.agreement for name, each in self._outputs.items()} if count else {}
         top1 = (count - len(disagreements)) / count if self._scores and count else None

@@ -49,9 +49,9 @@ def find_held_normalization(
         least = math.inf
         try:
             for arrays, others in probes(feeding):
-                tally = Tally(compiled[0], compiled[1], feeding)
+                tally = Tally(compiled[0], compiled[1], feeding, Gates())
                 tally.add(tally.run(arrays, others, **timeouts))
-                sqnrs = [output.sqnr for output in tally.result(Gates()).outputs.values()]
+                sqnrs = [output.sqnr for output in tally.result().outputs.values()]
                 least = min(least, *(-math.inf if math.isnan(n) else n for n in sqnrs))
                 if least < AGREEING_SQNR:
                     break

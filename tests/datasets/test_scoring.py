@@ -9,7 +9,6 @@ import pytest
 from nncli.datasets import Scorer
 from nncli.errors import BadData, NnapiWarning
 from nncli.tensors.labels import LabelFile
-from tests.graphs import chain
 
 
 @pytest.fixture(autouse=True)
@@ -17,13 +16,9 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def eight_scores():
-    return chain("MUL", shape=(1, 8)).main
-
-
 def test_true_labels_drop_no_row_in_silence():
     Path("labels.txt").write_text("\n".join("stuvwxyz"))
-    scorer = Scorer(eight_scores(), LabelFile.read("labels.txt"))
+    scorer = Scorer(8, LabelFile.read("labels.txt"))
 
     def learn(text):
         Path("truth.csv").write_text(text)
@@ -49,7 +44,7 @@ def test_true_labels_drop_no_row_in_silence():
 
 def truth_of(labels, table):
     Path("truth.csv").write_text(table)
-    scorer = Scorer(eight_scores(), LabelFile("l.json", json.dumps(labels).encode()))
+    scorer = Scorer(8, LabelFile("l.json", json.dumps(labels).encode()))
     names = ["x/a.npy", "x/b.npy", "y/b.npy"]
     scorer.learn_truth("truth.csv", names, PurePath("/sets"))
     return [scorer.true_classes(name) for name in names[:2]]

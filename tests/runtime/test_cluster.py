@@ -86,7 +86,9 @@ def test_workers_need_none_of_the_clients_files(cluster, tmp_path, monkeypatch):
 
 def test_a_data_file_travels_with_its_item(cluster, tmp_path):
     inference = InferenceJob(
-        dumps(nncli.load(SAMPLES / "digits.nnm")), [source_of("nnapi-reference")]
+        dumps(nncli.load(SAMPLES / "digits.nnm")),
+        [source_of("nnapi-reference")],
+        scores="probabilities",
     )
     sample = InputFile("digit.png", tmp_path / "absent.png", (SAMPLES / "digit.png").read_bytes())
     with open_workers(inference.set_up, cluster=cluster.scheduler_address) as workers:

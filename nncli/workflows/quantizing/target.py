@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nncli.answers.scores import scores_output
 from nncli.checking.parts import BY_SIZE, Part
 from nncli.checking.quality import Quality, decibels
 from nncli.errors import BadData
@@ -44,14 +45,14 @@ def target_for(source: Model, recipe: Recipe, runs: Iterable[Run]) -> QualityTar
         for quality, values in zip(qualities, run.outputs, strict=True):
             quality.add(values, values)
     parts = [quality.parts for quality in qualities]
-    scores = next((n for n, values in enumerate(outputs) if is_vector(values)), None)
+    vectors = [name for name, y in zip(graph.output_names, outputs, strict=False) if is_vector(y)]
+    name = scores_output(graph, vectors, gates.min_agreement is not None)
+    scores = None if name is None else graph.output_names.index(name)
     if gates.min_agreement is not None and scores is None:
         raise BadData(
             f"{gates.names[1]} needs an output that is one vector of class scores",
             f"give {gates.names[0]}",
         )
-    if gates.min_agreement is None and len(outputs) > 1:
-        scores = None  # beside other outputs, a vector is more likely to hold coordinates
     if gates.min_sqnr is not None:
         return QualityTarget(
             [gates.min_sqnr] * len(outputs), gates.min_agreement, scores, parts, False

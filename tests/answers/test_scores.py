@@ -1,0 +1,60 @@
+"""A model that returns an embedding first, and its class scores second."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nncli
+from nncli.errors import BadData
+from nncli.ops.arguments import F32
+from tests.cli.harness import cli, cli_json, words
+
+# The embedding's largest element is always its first, and the top class is the input's largest.
+SAMPLES = np.eye(4, dtype=np.float32)[:, None] + 1
+EACH = ("run", "model.nnm", "--each", "data", "-o", "out", "--true-labels", "folders")
+
+
+def two_vectors(name, last="RELU", sign=1):
+    b = nncli.Builder()
+    x = b.input("x", F32, [1, 4])
+    embedding = b.add("FULLY_CONNECTED", x, np.ones((6, 4), "f4"), np.arange(6, 0, -1, "f4"))
+    scores = b.add("ADD", b.add("MUL", x, [float(sign)]), [5.0])
+    scores = b.add("RESHAPE", b.add(last, scores), new_shape=[1, 4])
+    return nncli.Model(b.graph(embedding, scores, names={embedding: "features", scores: name}))
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number, sample in enumerate(SAMPLES):
+        Path("data", str(number)).mkdir(parents=True)
+        np.save(f"data/{number}/x.npy", sample)
+
+
+@pytest.mark.parametrize("clue", [("logits", "RELU"), ("y", "SOFTMAX")])
+def test_the_scores_are_found_by_their_name_or_origin(clue):
+    model = two_vectors(*clue)
+    assert nncli.compare(model, two_vectors(*clue, sign=-1), SAMPLES).top1_agreement == 0
+    nncli.save(model, "model.nnm")
+    assert cli_json(*EACH)["top1"] == 1
+    # A target for the top class frees only the scores from the usual SQNR.
+    small = nncli.quantize(model, np.tile(SAMPLES, (4, 1, 1)), min_agreement=0.5)
+    assert list(small.min_sqnr) == ["features"]
+
+
+def test_without_a_clue_nothing_is_guessed():
+    model = two_vectors("y")
+    assert nncli.compare(model, model, SAMPLES).top1_agreement is None
+    for check in (nncli.quantize, lambda *given, **gate: nncli.compare(model, *given, **gate)):
+        with pytest.raises(BadData, match='"features", "y"'):
+            check(model, SAMPLES, min_agreement=0.9)
+    nncli.save(model, "model.nnm")
+    assert "--show NAME=classes" in words(cli(*EACH, status=1).stderr)
+
+
+@pytest.mark.parametrize("option", [("--show", "y=classes"), ("--labels", "labels.txt")])
+def test_an_option_settles_it(option):
+    nncli.save(two_vectors("y"), "model.nnm")
+    Path("labels.txt").write_text("ant\nbee\ncat\ndog\n")
+    assert cli_json(*EACH, *option)["top1"] == 1

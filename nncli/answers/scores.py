@@ -12,7 +12,7 @@ from nncli.tensors.naming import listed
 Clue = Callable[[str], object]  # whether an output, by its name, looks like the scores
 
 _NAMED_AS_SCORES = re.compile("logit|prob|softmax|predict", re.IGNORECASE)
-_CUT_OFF = "keep only the scores, with `nncli adapt MODEL scores.nnm --end-at NAME`"
+_CUT_OFF = "name that output logits, or keep only it: `nncli adapt MODEL scores.nnm --end-at NAME`"
 
 
 def scores_output(

@@ -182,6 +182,11 @@ class Builder:
                     operation, source_node=number, source_outputs=outputs
                 )
 
+    def draft(self, *outputs: Ref) -> Graph:
+        """All that has been added so far, to be analysed. Each `Ref` keeps its index."""
+        edges = tuple(self._inputs), tuple(ref.index for ref in outputs)
+        return Graph(tuple(self._operands), tuple(self._operations), *edges, self._name)
+
     def graph(self, *outputs: Ref, names: Mapping[Ref, str] | None = None) -> Graph:
         """Finishes the graph, for use by an IF or WHILE. `names` renames outputs."""
         self._require_open()
@@ -195,8 +200,7 @@ class Builder:
                 self._operands[ref.index] = replace(
                     operand, lifetime=Lifetime.SUBGRAPH_OUTPUT, name=name
                 )
-        edges = tuple(self._inputs), tuple(ref.index for ref in outputs)
-        return finish(Graph(tuple(self._operands), tuple(self._operations), *edges, self._name))
+        return finish(self.draft(*outputs))
 
     def computed_indexes(self, graph: Graph) -> dict[int, int]:
         """For the index of each input's and result's `Ref`: its index in the finished graph."""

@@ -2,16 +2,17 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from nncli.model import TENSOR_INT64, Array, Graph, Operand, OperandType
+from nncli.model import TENSOR_INT64, Array, Graph, Operand, OperandType, known_dtype
 from nncli.ops import Op, Trait, bind
 from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
+from nncli.rewrite.rule import is_float
 
 
 class Bounds(NamedTuple):
@@ -58,83 +59,105 @@ FLOAT_ERROR = 2**-10  # of one operation, even if a device computes it in float1
 # The last result holds positions or extents.
 _POSITIONS = ("ARGMAX", "ARGMIN", "NON_MAX_SUPPRESSION", "NONZERO", "RANGE", "SHAPE", "TOPK_V2")
 _COUNTED = {"NON_MAX_SUPPRESSION": "scores", "RANGE": "y"}  # they lie in this tensor, or else in x
-# Each is at its lowest and highest where its inputs are.
-_MONOTONE: dict[str, Callable[..., float]] = {
-    "ADD": operator.add,
-    "SUB": operator.sub,
-    "MUL": lambda a, b: a * b if a and b else 0,
-    "MAXIMUM": max,
-    "MINIMUM": min,
-    "NEG": operator.neg,
-    "FLOOR": lambda x: float(np.floor(x)),
-    "ROUND": lambda x: float(np.rint(x)),
-    "SIGN": lambda x: (x > 0) - (x < 0),
-    "RELU": lambda x: max(x, 0),
-    "RELU1": lambda x: min(max(x, -1), 1),
-    "RELU6": lambda x: min(max(x, 0), 6),
-    "LOGISTIC": lambda x: (1 + math.tanh(x / 2)) / 2,
-    "TANH": math.tanh,
-}
-_WITHIN = {"ATAN2": Bounds(-math.pi, math.pi), "COS": Bounds(-1, 1), "SIN": Bounds(-1, 1)}
+
+# From an operation and the bounds of its tensors to those of its result, before that is stored.
+_Law = Callable[..., Bounds]
 
 
 def _hull(*numbers: float) -> Bounds:
     return Bounds(min(numbers), max(numbers))
 
 
-def result_bounds(declaration: type[Op], xs: Sequence[Bounds]) -> Bounds:
-    """The bounds of an operation's result, before it is stored in its type."""
-    type, traits = declaration.name, declaration.traits
-    if Trait.REARRANGES in traits or type.startswith("SELECT"):
-        chosen = xs[1:] if type.startswith("SELECT") else xs
-        return _hull(*(end for x in chosen for end in x))
-    if Trait.MOVES in traits or Trait.CASTS in traits or type in ("REDUCE_MAX", "REDUCE_MIN"):
-        return xs[0]
-    if type == "ABS":
-        return Bounds(0, xs[0].magnitude)
-    if type == "FLOOR_MOD":
-        return _hull(0, *xs[1])
-    if type in _WITHIN:
-        return _WITHIN[type]
-    if type in _MONOTONE:
-        ends = [_MONOTONE[type](*corner) for corner in product(*xs)]
-        return Bounds() if any(map(math.isnan, ends)) else _hull(*ends)
-    return Bounds()
+def _joined(*xs: Bounds) -> Bounds:
+    return _hull(*(end for x in xs for end in x))
 
 
-_NAMED = {*_POSITIONS, *_MONOTONE, *_WITHIN, "ABS", "CUMSUM", "DIV", "FLOOR_MOD", "PAD", "PAD_V2"}
-_NAMED |= {"REDUCE_MAX", "REDUCE_MIN", "REDUCE_SUM", "SCATTER_ND", "SELECT", "SELECT_V2"}
+def _monotone(function: Callable[..., float]) -> _Law:
+    """For a function that is at its lowest and highest where its inputs are."""
+
+    def law(op: Op, *xs: Bounds) -> Bounds:
+        ends = [function(*corner) for corner in product(*xs)]
+        if any(map(math.isnan, ends)):
+            return Bounds()
+        may_activate = op.operand("activation") and is_float(op.y.operand)
+        return _hull(0, *ends) if may_activate else _hull(*ends)  # which moves it toward 0
+
+    return law
 
 
-def _is_understood(op: Op) -> bool:
-    return op.name in _NAMED or Trait.MOVES in op.traits or Trait.CASTS in op.traits
+def _divided(op: Op, a: Bounds, b: Bounds) -> Bounds:
+    if is_float(op.y.operand):
+        return Bounds()
+    return Bounds(0 if min(a.low, b.low) >= 0 else -a.magnitude, a.magnitude)
+
+
+def _padded(op: Op, x: Bounds) -> Bounds:
+    is_known = "value" not in op.pending and not math.isnan(op.fill)
+    return _hull(op.fill, *x) if is_known else Bounds()
+
+
+def _scattered(op: Op, x: Bounds, _: Bounds, updates: Bounds) -> Bounds:
+    picks = not op.pending and op.combination.name not in ("ADD", "MUL")
+    return _joined(x, updates) if picks else Bounds()
+
+
+def _summed(op: Op, x: Bounds) -> Bounds:
+    if is_float(op.y.operand) or op.pending or (dims := op.x.operand.dims) is None:
+        return Bounds()
+    axes = [op.axis] if op.name == "CUMSUM" else op.reduced_axes
+    return _hull(0, *(end * math.prod(dims[axis] for axis in axes) for end in x))
+
+
+def _extreme(op: Op, x: Bounds) -> Bounds:
+    """That of an empty tensor is a limit of its type, and an open extent may be 0."""
+    return x if op.x.operand.dims else Bounds()
+
+
+_LAWS: dict[str, _Law] = {
+    "ABS": lambda _, *xs: Bounds(0, xs[0].magnitude),
+    "ADD": _monotone(operator.add),
+    "ATAN2": lambda *_: Bounds(-math.pi, math.pi),
+    "COS": lambda *_: Bounds(-1, 1),
+    "CUMSUM": _summed,
+    "DIV": _divided,
+    "FLOOR": _monotone(lambda x: float(np.floor(x))),
+    "FLOOR_MOD": lambda _, *xs: _hull(0, *xs[1]),
+    "LOGISTIC": _monotone(lambda x: (1 + math.tanh(x / 2)) / 2),
+    "MAXIMUM": _monotone(max),
+    "MINIMUM": _monotone(min),
+    "MUL": _monotone(lambda a, b: a * b if a and b else 0),
+    "NEG": _monotone(operator.neg),
+    "PAD": _padded,
+    "PAD_V2": _padded,
+    "REDUCE_MAX": _extreme,
+    "REDUCE_MIN": _extreme,
+    "REDUCE_SUM": _summed,
+    "RELU": _monotone(lambda x: max(x, 0)),
+    "RELU1": _monotone(lambda x: min(max(x, -1), 1)),
+    "RELU6": _monotone(lambda x: min(max(x, 0), 6)),
+    "ROUND": _monotone(lambda x: float(np.rint(x))),
+    "SCATTER_ND": _scattered,
+    "SELECT": lambda _, *xs: _joined(*xs[1:]),
+    "SELECT_V2": lambda _, *xs: _joined(*xs[1:]),
+    "SIGN": _monotone(lambda x: (x > 0) - (x < 0)),
+    "SIN": lambda *_: Bounds(-1, 1),
+    "SUB": _monotone(operator.sub),
+    "TANH": _monotone(math.tanh),
+}
+
+
+def _law_of(op: Op) -> _Law | None:
+    if Trait.REARRANGES in op.traits:
+        return lambda _, *xs: _joined(*xs)
+    if Trait.MOVES in op.traits or Trait.CASTS in op.traits:
+        return lambda _, *xs: xs[0]
+    return _LAWS.get(op.name)
 
 
 def _position_bounds(op: Op) -> Bounds:
     """Of an operation that gives positions or extents."""
     dims = getattr(op, _COUNTED.get(op.name, "x")).operand.dims
     return Bounds(0, max(dims) - (op.name != "SHAPE") if dims else INT32_MAX)
-
-
-def _value_bounds(op: Op, xs: Sequence[Bounds], is_float: bool) -> Bounds:
-    """Like `result_bounds`, with what the operation's parameters and shapes add."""
-    if op.name in ("PAD", "PAD_V2"):
-        is_known = "value" not in op.pending and not math.isnan(op.fill)
-        return _hull(op.fill, *xs[0]) if is_known else Bounds()
-    if op.name == "SCATTER_ND":
-        picks = not op.pending and op.combination.name not in ("ADD", "MUL")
-        return _hull(*xs[0], *xs[2]) if picks else Bounds()
-    if op.name in ("CUMSUM", "REDUCE_SUM"):
-        if is_float or op.pending or (dims := op.x.operand.dims) is None:
-            return Bounds()
-        axes = [op.axis] if op.name == "CUMSUM" else op.reduced_axes
-        return _hull(0, *(end * math.prod(dims[axis] for axis in axes) for end in xs[0]))
-    if op.name == "DIV" and not is_float:
-        is_natural = min(xs[0].low, xs[1].low) >= 0
-        return Bounds(0 if is_natural else -xs[0].magnitude, xs[0].magnitude)
-    bounds = result_bounds(type(op), xs)
-    has_activation = is_float and op.name in ("ADD", "MUL", "SUB")  # which moves it toward 0
-    return _hull(0, *bounds) if has_activation else bounds
 
 
 class _Step(NamedTuple):
@@ -151,27 +174,23 @@ class _Step(NamedTuple):
         return self.type == "CAST_INT64" and not self.op.pending and self.op.saturates
 
 
-def dtype_of(operand: Operand) -> np.dtype[np.generic] | None:
+def _dtype_of(operand: Operand) -> np.dtype[np.generic] | None:
     """The type of a tensor of plain numbers."""
-    if operand.type == TENSOR_INT64:
-        return np.dtype(np.int64)
-    if isinstance(operand.type, OperandType) and not operand.quantized:
-        return operand.type.dtype
-    return None
-
-
-def magnitudes(bounds: Mapping[int, Bounds]) -> dict[int, float]:
-    return {index: each.magnitude for index, each in bounds.items()}
+    return None if operand.quantized else known_dtype(operand.type)
 
 
 class Ranges:
     """Follows values through the operations that are understood. Any other can give anything."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.operands = graph.operands
+    def __init__(
+        self, graph: Graph, of: Iterable[int] | None = None, known: Mapping[int, Bounds] = {}
+    ) -> None:
+        """It finds the bounds `of` these operands, or else of all integers, from those `known`."""
+        self.operands, self._known = graph.operands, known
         self._steps: list[_Step] = []
         self._lookups: list[_Step] = []
-        wanted = {i for i, o in enumerate(graph.operands) if o.type in (I32, TENSOR_INT64)}
+        integers = (i for i, o in enumerate(graph.operands) if o.type in (I32, TENSOR_INT64))
+        wanted = set(integers if of is None else of)
         for operation in reversed(graph.operations):
             if wanted.isdisjoint(operation.outputs + operation.inputs) or not operation.is_declared:
                 continue
@@ -179,17 +198,22 @@ class Ranges:
             step = _Step(op, op.tensor_indexes, operation.outputs)
             if step.type in ("GATHER", "GATHER_ND"):
                 self._lookups.append(step)
-            if _is_understood(op) and not wanted.isdisjoint(step.outputs):
+            is_understood = step.type in _POSITIONS or _law_of(op)
+            if is_understood and not wanted.isdisjoint(step.outputs):
                 self._steps.append(step)
-                wanted.update(() if step.type in _POSITIONS else step.tensors)
+                read = () if step.type in _POSITIONS else step.tensors
+                wanted.update(index for index in read if index not in known)
         self._steps.reverse()
 
     def bounds(self, known: Mapping[int, Bounds] = {}) -> dict[int, Bounds]:
         """The bounds of the constants and results that matter to integers."""
-        found = dict(known)
+        found = {**self._known, **known}
         for index, _, bounds in self._results(found):
             found[index] = self._stored(index, bounds)
         return found
+
+    def magnitudes(self, known: Mapping[int, Bounds] = {}) -> dict[int, float]:
+        return {index: each.magnitude for index, each in self.bounds(known).items()}
 
     def beyond_int32(self, narrowed_inputs: Sequence[int]) -> set[int]:
         """The int64 results that int32 would change, given that these inputs are int32.
@@ -206,7 +230,7 @@ class Ranges:
         results = {index for step in self._steps for index in step.outputs}
         for index, step, bounds in self._results(found):
             bounds = self._stored(index, bounds)
-            source = dtype_of(step.op.x.operand) if Trait.CASTS in step.op.traits else None
+            source = _dtype_of(step.op.x.operand) if Trait.CASTS in step.op.traits else None
             saturates = source is not None and source.kind == "f"
             if index in limits and (saturates or bounds.magnitude < 2**32 - limits[index]):
                 bounds = if_run_succeeds(index, bounds)
@@ -224,18 +248,17 @@ class Ranges:
     def _results(self, found: dict[int, Bounds]) -> Iterator[tuple[int, _Step, Bounds]]:
         """Each result in turn. The caller adds it to `found` before it takes the next."""
         for step in self._steps:
-            if step.type in _POSITIONS:
+            if (law := _law_of(step.op)) is None:  # it gives positions
                 yield step.outputs[-1], step, _position_bounds(step.op)
                 continue
             for index in (index for index in step.tensors if index not in found):
                 found[index] = self._declared(index)
-            xs, dtype = [found[i] for i in step.tensors], dtype_of(self.operands[step.outputs[0]])
-            bounds = _value_bounds(step.op, xs, dtype is not None and dtype.kind == "f")
+            bounds = law(step.op, *(found[index] for index in step.tensors))
             yield from ((index, step, bounds) for index in step.outputs)
 
     def _declared(self, index: int) -> Bounds:
         operand = self.operands[index]
-        if operand.data is not None and (dtype := dtype_of(operand)) is not None:
+        if operand.data is not None and (dtype := _dtype_of(operand)) is not None:
             return Bounds.of(operand.value(dtype))
         return self._stored(index, Bounds())
 
@@ -243,7 +266,7 @@ class Ranges:
         operand = self.operands[index]
         if isinstance(operand.type, OperandType) and operand.quantized:
             return _integers_of(operand.type.dtype)
-        return Bounds() if (dtype := dtype_of(operand)) is None else bounds.stored_as(dtype)
+        return Bounds() if (dtype := _dtype_of(operand)) is None else bounds.stored_as(dtype)
 
     def _index_limits(self) -> dict[int, float]:
         """For each tensor that ends up as indexes, a magnitude above which every run fails."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nncli.model import Model, Place
-from nncli.rewrite.bounds import Ranges, magnitudes
+from nncli.rewrite.bounds import Ranges
 from nncli.rewrite.rule import Subject
 from nncli.rewrite.search import Distance, Miss, Search, on_open_extents
 from nncli.rewrite.storage import new_form
@@ -32,7 +32,7 @@ def explain(model: Model, search: Search) -> Iterator[Unrewritten]:
         refusals = {n: refusal for n, refusal in enumerate(search.support(graph)) if refusal}
         if not refusals:
             continue
-        largest, on_extents = magnitudes(Ranges(graph).bounds()), on_open_extents(graph)
+        largest, on_extents = Ranges(graph).magnitudes(), on_open_extents(graph)
         for number, refusal in refusals.items():
             operation, place = graph.operations[number], graph.place(number, model.numbers[graph])
             if not operation.is_declared or number in on_extents:

@@ -205,8 +205,7 @@ class _Widening(Builder):
 
     def _up_to(self, result: Ref) -> Graph | None:
         """What computes a result. None if it is a constant, or has a rank that only a run tells."""
-        edges = tuple(self._inputs), (result.index,)
-        part = finish(pruned(Graph(tuple(self._operands), tuple(self._operations), *edges)))
+        part = finish(pruned(self.draft(result)))
         reads_input = any(index in part.inputs for o in part.operations for index in o.inputs)
         return part if reads_input and _has_ranks(part) else None
 

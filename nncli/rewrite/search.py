@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nncli.graph import validate
 from nncli.model import Graph, Model, Operation, Type, level_name
 from nncli.ops import bind, extra
-from nncli.rewrite.bounds import Bounds, Ranges, magnitudes
+from nncli.rewrite.bounds import Bounds, Ranges
 from nncli.rewrite.editing import Editor, map_graphs, with_shapes
 from nncli.rewrite.folding import at_any_size, fold, is_copy
 from nncli.rewrite.likeness import Likeness, outline
@@ -73,7 +73,7 @@ def apply(
         if not any(taken):
             return graph
         seen = graph if model.source.sizes_folded else at_any_size(graph)
-        editor, largest = Editor(graph), magnitudes(Ranges(seen).bounds())
+        editor, largest = Editor(graph), Ranges(seen).magnitudes()
         for operation, is_taken in zip(editor, taken, strict=True):
             if is_taken:
                 with suppress(Inexpressible):
@@ -176,7 +176,7 @@ class Search:
 
     def rewrite(self, graph: Graph, changes: list[Change]) -> Graph:
         """Replaces each refused operation. One for which no rule works stays as it is."""
-        editor, largest = Editor(graph), magnitudes(Ranges(graph).bounds())
+        editor, largest = Editor(graph), Ranges(graph).magnitudes()
         kept, likeness = on_open_extents(graph), Likeness(graph, largest)
         # Operations that are alike share the search of the first of them.
         found: dict[Hashable, tuple[Operation, Replacement | None, list[Change]]] = {}
@@ -306,7 +306,7 @@ class Search:
                 raise _StillRefused(*refusal)
         given = zip(fragment.inputs, bounds, strict=True)
         known = {index: Bounds(-n, n) for index, n in given if n is not None}
-        largest = magnitudes(Ranges(fragment).bounds(known))
+        largest = Ranges(fragment).magnitudes(known)
         editor = Editor(fragment)
         for operation, answer in zip(editor, answers, strict=True):
             further = path._replace(refusals=path.refusals | {(operation.type_name, answer)})

@@ -14,7 +14,7 @@ import numpy as np
 from nncli.graph.extraction import COMPUTED
 from nncli.model import TENSOR_INT64, Graph, Operand
 from nncli.ops.arguments import I32
-from nncli.rewrite.bounds import INT32, Bounds, Ranges, magnitudes
+from nncli.rewrite.bounds import INT32, Bounds, Ranges
 from nncli.rewrite.editing import Editor
 from nncli.rewrite.rule import Change, Fidelity, Replacement, Subject
 from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
@@ -46,7 +46,7 @@ def store_natively(
     if not forms:
         return graph
     refusals, ranges = search.support(graph), Ranges(graph)
-    editor, usual = Editor(graph), magnitudes(ranges.bounds())
+    editor, usual = Editor(graph), ranges.magnitudes()
     made: dict[int, Replacement] = {}
     kept = on_open_extents(graph)
     for group in _groups(graph, forms):
@@ -66,7 +66,7 @@ def store_natively(
         ]
         if overflowing and not search.approximate:
             continue
-        largest = magnitudes(ranges.bounds(dict.fromkeys(narrowed, INT32))) if narrowed else usual
+        largest = ranges.magnitudes(dict.fromkeys(narrowed, INT32)) if narrowed else usual
         steps: list[Change] = []
         found = {}
         for n in group:

@@ -48,14 +48,6 @@ def activation_of(node: Node) -> Activation:
     return next((found for found in Activation if REAL_BOUNDS[found] == bounds), Activation.NONE)
 
 
-def with_activation(g: GraphWriter, node: Node) -> Node:
-    follower = node.y.follower
-    if node.y.element not in FLOATS or follower is None:
-        return node
-    activation = activation_of(follower)
-    return replace(g.absorb(node, follower), activation=activation) if activation else node
-
-
 class Affine(NamedTuple):
     """`x * scale + shift`, with one number of each for a channel, in float64."""
 
@@ -157,22 +149,17 @@ def _is_number(value: OnnxValue, number: float) -> bool:
     return array is not None and array.size == 1 and abs(array.item() / number - 1) < 2**-23
 
 
-def as_quantized(g: GraphWriter, node: Node, activates: bool) -> Node:
+def as_quantized(g: GraphWriter, node: Node) -> Node:
     """The node between its DequantizeLinear and QuantizeLinear nodes, as one quantized node."""
-    if activates:
-        node = with_activation(g, node)
-    outputs: list[OnnxValue | None] = []
-    for value in node.outputs:
-        quantize = value and value.follower
-        if (
-            value is None
-            or not quantize
-            or quantize.op != "QuantizeLinear"
-            or quantize.x is not value
-        ):
-            raise Inexpressible("a result is not quantized")
-        quantization_at(quantize, 1, quantize.y)
-        outputs += g.absorb(node, quantize).outputs
-    element = next(value.element for value in outputs if value is not None)
+    outputs = [_quantized_result(g, node, value) for value in node.outputs]
+    element = outputs[0].element
     inputs = [value and (before_dequantizing(value, element) or value) for value in node.inputs]
-    return replace(node, inputs=inputs, outputs=outputs, quantized=True)
+    return replace(node, inputs=inputs, outputs=list(outputs), quantized=True)
+
+
+def _quantized_result(g: GraphWriter, node: Node, value: OnnxValue | None) -> OnnxValue:
+    quantize = value.follower if value else None
+    if quantize is None or quantize.op != "QuantizeLinear" or quantize.x is not value:
+        raise Inexpressible("a result is not quantized")
+    quantization_at(quantize, 1, quantize.y)
+    return g.absorb(node, quantize).y

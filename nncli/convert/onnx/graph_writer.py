@@ -38,6 +38,7 @@ from nncli.model import (
 from nncli.model.extents import is_fixed, symbol, terms_of
 from nncli.ops import extra
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
+from nncli.rewrite.bounds import Bounds, Ranges
 from nncli.rewrite.composing import layout
 from nncli.rewrite.composing.layout import Order
 from nncli.rewrite.composing.measuring import INT32
@@ -60,12 +61,13 @@ class GraphWriter(Writer):
         self._orders: dict[OnnxValue, Order] = {}
         self._packed: dict[OnnxValue, OnnxValue] = {}
         self._absorbed: dict[Node, None] = {}
+        self._bounds: dict[int, Bounds] = {}  # by operand index
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Forgets what was recorded inside, if an exception leaves it."""
         records: tuple[dict[Any, Any], ...] = (
-            *(self._refs, self._orders, self._packed, self._absorbed),
+            *(self._refs, self._orders, self._packed, self._absorbed, self._bounds),
             *(self.reshaped_from, self.widened_from, self.measurer.sources, self.measurer.made),
         )
         lengths = [len(record) for record in records]
@@ -161,6 +163,13 @@ class GraphWriter(Writer):
         )
         self.define(narrow, ref, order)
         return narrow
+
+    def may_have_wrapped(self, value: OnnxValue) -> bool:
+        """For a computed int32. One that may wrap has all of int32 as its bounds."""
+        ref = self.ref(value, self.order(value))
+        ranges = Ranges(self.builder.draft(), [ref.index], self._bounds)
+        self._bounds |= ranges.bounds()
+        return self._bounds.get(ref.index, Bounds()).magnitude > INT32_MAX
 
     def numbers(self, node: Node, name: str) -> list[int]:
         """A list such as `pads`, with a new symbol for each number that data decides."""

@@ -7,14 +7,13 @@ from functools import partial
 from onnx import GraphProto, TensorProto
 
 from nncli.convert import importing
-from nncli.convert.importing import Inexpressible, reporting_bugs
+from nncli.convert.importing import Inexpressible, reporting_bugs, require
 from nncli.convert.onnx import control_flow, expansion, extension
 from nncli.convert.onnx.analysis import Analysis
-from nncli.convert.onnx.fusion import as_quantized
+from nncli.convert.onnx.fusion import activation_of, as_quantized
 from nncli.convert.onnx.graph_writer import FIX_SIZES, GraphWriter, as_int32, require_standard
 from nncli.convert.onnx.lowerings import LOWERINGS
 from nncli.convert.onnx.lowerings.shaping import widen
-from nncli.convert.onnx.magnitudes import fits_int32, mark_magnitudes
 from nncli.convert.onnx.protos import node_numbers
 from nncli.convert.onnx.quantized import assign_quantization
 from nncli.convert.onnx.registry import Lowering, Trait
@@ -23,7 +22,8 @@ from nncli.errors import BadData
 from nncli.graph import Ref
 from nncli.model import Graph, Operand
 from nncli.model.extents import Undecided
-from nncli.rewrite.editing import pruned
+from nncli.rewrite.bounds import INT32, Bounds
+from nncli.rewrite.fusing import fuse_activations
 from nncli.rewrite.rule import DOES_NOT_FIT, NeedsSizes
 
 Refuse = Callable[[Exception], None]
@@ -56,7 +56,6 @@ class Importer:
         nodes, outputs = self._analysis.graph(proto, scope, self._opsets)
         scope.clear()  # frees the constants that folding has replaced
         assign_quantization(nodes)
-        mark_magnitudes(nodes)
         for value in inputs:
             g.add_input(value)
         for node, number in zip(nodes, _numbered(nodes, numbers), strict=True):
@@ -65,7 +64,7 @@ class Importer:
                 if node.proto.output[0] in numbers:
                     results += map(g.plain_ref, node.outputs)
         graph = self._finish(outputs, [output.name for output in proto.output])
-        return _with_numbered_outputs(pruned(graph)), outputs
+        return _with_numbered_outputs(fuse_activations(graph)), outputs
 
     def _extend(self, node: Node, refusal: Exception) -> None:
         may_fix = self._has_open_inputs and not any(value.sized_by_data for value in node.reads)
@@ -73,13 +72,15 @@ class Importer:
         self._g.extend(node, f"{refusal}{advice}")
 
     def _lower(self, node: Node, refuse: Refuse) -> None:
-        """Tries the quantized form, then the node as it stands, and then calls `refuse`."""
+        """Tries a quantized or int32 form, then the node as it stands, and then calls `refuse`."""
         if self._g.is_absorbed(node) or all(map(self._g.is_empty, node.writes)):
             return
         lowering = LOWERINGS.get(node.op)
         plainly = partial(self._attempt, partial(self._standard, node, lowering), refuse)
         if lowering and Trait.QUANTIZED in lowering.traits and _reads_dequantized(node):
             self._attempt(partial(self._quantized, node, lowering), lambda _: plainly())
+        elif lowering and Trait.NARROWS in lowering.traits and _reads_widened(self._g, node):
+            self._attempt(partial(self._in_int32, node, lowering), lambda _: plainly())
         else:
             plainly()
 
@@ -97,7 +98,16 @@ class Importer:
     def _quantized(self, node: Node, lowering: Lowering) -> None:
         if node.opsets[""] < lowering.since:
             raise Inexpressible("it must be upgraded first")
-        self._apply(as_quantized(self._g, node, Trait.ACTIVATES in lowering.traits), lowering)
+        g, clamp = self._g, node.y.follower if len(node.outputs) == 1 else None
+        if clamp is None or not (activation := activation_of(clamp)):
+            self._apply(as_quantized(g, node), lowering)
+            return
+        # A clamp before the QuantizeLinear gives the same as one after it.
+        whole = as_quantized(g, g.absorb(node, clamp))
+        unclamped = replace(whole.y, name=node.y.name)
+        self._apply(replace(whole, outputs=[unclamped]), lowering)
+        order = g.order(unclamped)
+        g.emit(whole.y, activation.name, g.ref(unclamped, order), order=order)
 
     def _standard(self, node: Node, lowering: Lowering | None) -> None:
         if node.op in control_flow.LOWERINGS:
@@ -112,8 +122,6 @@ class Importer:
                 self._expand(node, body, "its definition has {op}, and {reason}")
         elif lowering is None:
             raise Inexpressible(f"NNAPI has no {node.op.removeprefix('.')}")
-        elif _narrows(node, lowering):
-            self._in_int32(node, lowering)
         elif node.opsets[""] < lowering.since:
             require_standard(node.x)
             self._expand(node, expansion.upgraded(node, UPGRADED_OPSET), "{reason}")
@@ -133,8 +141,8 @@ class Importer:
 
     def _in_int32(self, node: Node, lowering: Lowering) -> None:
         g, y = self._g, as_int32(node.y)
-        g.name = node.name
         self._apply(replace(node, inputs=list(map(g.narrowed, node.given)), outputs=[y]), lowering)
+        require(not g.may_have_wrapped(y), "its result may not fit in int32")
         widen(g, node.y, y)
 
     def _expand(self, node: Node, body: expansion.Expansion, refusal: str) -> None:
@@ -213,9 +221,14 @@ def _with_numbered_outputs(graph: Graph) -> Graph:
     return replace(graph, operations=tuple(operations))
 
 
-def _narrows(node: Node, lowering: Lowering) -> bool:
-    is_wide = Trait.NARROWS in lowering.traits and node.y.element == TensorProto.INT64
-    return is_wide and fits_int32(node)
+def _reads_widened(g: GraphWriter, node: Node) -> bool:
+    """Whether it computes in int64 on values that int32 holds."""
+    return node.y.element == TensorProto.INT64 and all(
+        value in g.widened_from
+        if value.constant is None
+        else Bounds.of(value.constant).within(INT32)
+        for value in node.given
+    )
 
 
 def _reads_dequantized(node: Node) -> bool:

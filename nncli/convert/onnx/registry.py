@@ -16,7 +16,6 @@ class Trait(Flag):
     INTEGERS = auto()  # right for plain 8-bit integers, which NNAPI holds as quantized values
     QUANTIZED = auto()  # right for quantized values, in place of the nodes that convert them
     OWN_SCALES = auto()  # sees to the scales of 8-bit values itself
-    ACTIVATES = auto()  # applies `node.activation`
     NARROWS = auto()  # right for int64 values as int32, where all of them fit
     MOVES = INTEGERS | QUANTIZED
 

@@ -14,7 +14,6 @@ from onnx import NodeProto, TensorProto, TypeProto, helper
 from nncli.convert.importing import Inexpressible
 from nncli.model import Array, Dims, Shape, format_shape
 from nncli.model.extents import is_fixed
-from nncli.ops.numerics.activation import Activation
 from nncli.rewrite.composing.symbols import erased
 from nncli.rewrite.evaluating import MOST_SYMBOLIC_ELEMENTS
 from nncli.rewrite.rule import NeedsSizes
@@ -49,7 +48,6 @@ class OnnxValue:
     symbolic: Array | None = None
     other_type: TypeProto | None = None  # of a sequence, map or optional
     sized_by_data: bool = False  # so that fixing the inputs would not fix its shape
-    magnitude: float = math.inf  # of a computed integer: no element is further from 0
     quantization: Quantization | None = None
     views: dict[tuple[int, Quantization], OnnxValue] = field(default_factory=dict, repr=False)
     producer: Node | None = field(default=None, repr=False)
@@ -157,8 +155,6 @@ class Node:
     # Why a branch of this If cannot run with the shapes that it gets, by the branch's attribute.
     branch_faults: dict[str, str] = field(default_factory=dict)
     has_faulty_branch: bool = False  # of its own, or at any depth inside it
-    # Set when the node stands for itself and its neighbours.
-    activation: Activation = Activation.NONE
     quantized: bool = False  # its 8-bit values stand for real numbers
     attributes_read: set[str] = field(default_factory=set)
 

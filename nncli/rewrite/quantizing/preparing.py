@@ -1,21 +1,18 @@
 """Rewriting a float model into the operations whose 8-bit forms exist and lose least."""
 
-from collections import Counter
-from dataclasses import replace
 from functools import cache
 
-from nncli.model import Graph, Model, OperandType, Operation, constant
+from nncli.model import Graph, Model, Operation
 from nncli.ops import bind
 from nncli.ops.arguments import F32
-from nncli.ops.numerics.activation import Activation
-from nncli.rewrite.editing import Editor, map_graphs, with_main, with_shapes
+from nncli.rewrite.editing import map_graphs, with_main, with_shapes
 from nncli.rewrite.folding import fold
+from nncli.rewrite.fusing import fuse_activations
 from nncli.rewrite.quantizing.normalizing import normalizations
 from nncli.rewrite.quantizing.scheme import Scheme
 from nncli.rewrite.rules import averages, elementwise, linear
 from nncli.rewrite.search import apply
 
-CLAMPS = ("RELU", "RELU1", "RELU6")
 MOST_AVERAGING_TAPS = 100  # a convolution that stands for a larger pool would add too many weights
 
 
@@ -45,7 +42,7 @@ def prepare(model: Model, scheme: Scheme) -> Model:
         return scheme.per_channel and is_constant and is_candidate(graph, operation)
 
     model = map_graphs(with_shapes(model), lambda graph: fold(graph, [], expand=True))
-    model = with_main(model, _fuse_activations(model.main, scheme))
+    model = with_main(model, fuse_activations(model.main, lambda o: not scheme.keeps_float(o)))
     for rule, where in (
         (elementwise.division_as_product, has_no_8_bit_form),
         (elementwise.negation_as_product, has_no_8_bit_form),
@@ -57,40 +54,3 @@ def prepare(model: Model, scheme: Scheme) -> Model:
     ):
         model = apply(model, rule, where)
     return with_shapes(map_graphs(model, lambda graph: fold(graph, [])))
-
-
-def _fuse_activations(graph: Graph, scheme: Scheme) -> Graph:
-    """Makes each RELU, RELU1 or RELU6 the activation of the operation before it, if it can."""
-    reads = Counter([*graph.outputs, *(i for o in graph.operations for i in o.inputs)])
-    clamps = {
-        operation.inputs[0]: operation
-        for operation in graph.operations
-        if operation.type in CLAMPS
-        and reads[operation.inputs[0]] == 1
-        and graph.operands[operation.inputs[0]].type is F32
-        and not scheme.keeps_float(operation)
-    }
-    editor, fused = Editor(graph), set()
-    for operation in editor:
-        if operation in fused:
-            continue
-        clamp = clamps.get(operation.outputs[0])
-        if clamp and (position := _free_activation(graph, operation)) is not None:
-            inputs = list(operation.inputs)
-            activation = constant(Activation[clamp.type_name], OperandType.INT32)
-            inputs[position] = editor.add_operand(activation)
-            editor.keep(replace(operation, inputs=tuple(inputs), outputs=clamp.outputs))
-            fused.add(clamp)
-        else:
-            editor.keep(operation)
-    return editor.finish()
-
-
-def _free_activation(graph: Graph, operation: Operation) -> int | None:
-    """The position of the operation's fused activation among its inputs, if that is NONE."""
-    if not isinstance(operation.type, str) or len(operation.outputs) != 1:
-        return None
-    op = bind(graph, operation)
-    names = [argument.name for argument, _ in op.given]
-    is_free = "activation" in names and not op.pending and op.activation is Activation.NONE
-    return names.index("activation") if is_free else None

@@ -79,6 +79,8 @@ def test_weighted_nodes_become_one_quantized_operation(
         ("r = Pad(d, pads)", True, "PAD"),
         ("r = Relu(d)", True, "RELU"),
         ("r = Flatten(d)", True, ""),
+        ("s = Add(d, d)  r = Relu(s)", False, "ADD"),
+        ("s = Concat<axis=1>(d, d)  r = Relu(s)", False, "CONCATENATION RELU"),
         # NNAPI fixes these results' scales, so with others they are computed in float.
         ("r = Flatten(d)", False, "DEQUANTIZE QUANTIZE"),
         ("r = Transpose(d)", False, "DEQUANTIZE QUANTIZE"),

@@ -36,7 +36,7 @@ def _filter(
     return unsqueezed(g, g.ref(weights, (order[0], 2, order[3])), [1])
 
 
-@lowers("Conv", traits=Trait.QUANTIZED | Trait.ACTIVATES)
+@lowers("Conv", traits=Trait.QUANTIZED)
 def convolution(g: GraphWriter, node: Node) -> None:
     node.ignore("kernel_shape")
     weights, groups = node.required(1), node.get("group")
@@ -55,10 +55,10 @@ def convolution(g: GraphWriter, node: Node) -> None:
     type, arguments = window.convolution(units, inputs, groups)
     node, scale, bias = fuse(g, node, node.optional(2), 1)
     taps = _filter(g, weights, FIRST_AXIS_LAST if type == "DEPTHWISE_CONV_2D" else NHWC, scale, 0)
-    emit_image(g, node.y, type, x, taps, bias, activation=node.activation, **arguments)
+    emit_image(g, node.y, type, x, taps, bias, **arguments)
 
 
-@lowers("ConvTranspose", traits=Trait.QUANTIZED | Trait.ACTIVATES)
+@lowers("ConvTranspose", traits=Trait.QUANTIZED)
 def transposed_convolution(g: GraphWriter, node: Node) -> None:
     node.ignore("kernel_shape")
     weights, groups = node.required(1), node.get("group")
@@ -82,9 +82,7 @@ def transposed_convolution(g: GraphWriter, node: Node) -> None:
     node, scale, bias = fuse(g, node, node.optional(2), 1)
     filter = _filter(g, weights, FIRST_AXIS_LAST, scale, 1)
     arguments = named_pads(pads) | named_pair("stride", strides)
-    emit_image(
-        g, node.y, "TRANSPOSE_CONV_2D", x, filter, bias, activation=node.activation, **arguments
-    )
+    emit_image(g, node.y, "TRANSPOSE_CONV_2D", x, filter, bias, **arguments)
 
 
 def _require_groups(node: Node, divided: int, channels: int) -> None:

@@ -13,7 +13,6 @@ from nncli.convert.onnx.fusion import (
     as_gelu,
     clip_bounds,
     omitted_bounds,
-    with_activation,
 )
 from nncli.convert.onnx.graph_writer import (
     BOOL8,
@@ -118,7 +117,7 @@ def gelu(g: GraphWriter, node: Node) -> None:
     g.emit(node.y, "MUL", x, tanh_gelu_gate(g.add, x), order=order)
 
 
-@lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.ACTIVATES | Trait.NARROWS)
+@lowers(*ARITHMETIC, traits=Trait.QUANTIZED | Trait.NARROWS)
 def arithmetic(g: GraphWriter, node: Node) -> None:
     if node.op == "Div" and node.x.element in (TensorProto.INT32, TensorProto.INT64):
         refs, order = operands(g, node)
@@ -130,10 +129,10 @@ def arithmetic(g: GraphWriter, node: Node) -> None:
     if len(node.given) == 1:
         pass_through(g, node.y, node.x)
         return
-    node, type = with_activation(g, node), ARITHMETIC[node.op]
+    type = ARITHMETIC[node.op]
     (*others, last), order = operands(g, node)
     total = reduce(lambda a, b: g.add(type, a, b), others)
-    g.emit(node.y, type, total, last, activation=node.activation, order=order)
+    g.emit(node.y, type, total, last, order=order)
 
 
 def _towards_zero(g: GraphWriter, a: Ref, b: Ref) -> tuple[Ref, Ref, Ref]:
@@ -326,7 +325,7 @@ def dropout(g: GraphWriter, node: Node) -> None:
     pass_through(g, node.y, node.x)
 
 
-@lowers("Cast", traits=Trait.OWN_SCALES | Trait.NARROWS)
+@lowers("Cast", traits=Trait.OWN_SCALES)
 def cast(g: GraphWriter, node: Node) -> None:
     node.ignore("to", "saturate", "round_mode")  # the last two concern 8-bit floats
     x, y = g.widened_from.get(node.x, node.x), node.y

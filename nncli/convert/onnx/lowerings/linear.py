@@ -24,7 +24,7 @@ from nncli.rewrite.composing.symbols import erased
 STRAIGHT, TRANSPOSED = (0, 1), (1, 0)
 
 
-@lowers("Gemm", traits=Trait.QUANTIZED | Trait.ACTIVATES)
+@lowers("Gemm", traits=Trait.QUANTIZED)
 def gemm(g: GraphWriter, node: Node) -> None:
     alpha, beta, c, y = node.get("alpha"), node.get("beta"), node.optional(2), node.y
     orders = (
@@ -58,15 +58,13 @@ def _is_row(c: OnnxValue, columns: int) -> bool:
     return is_one_number or c.sizes in ((columns,), (1, columns))
 
 
-@lowers("MatMul", traits=Trait.QUANTIZED | Trait.ACTIVATES)
+@lowers("MatMul", traits=Trait.QUANTIZED)
 def matmul(g: GraphWriter, node: Node) -> None:
     a, b = node.given[:2]
     for value in (a, b, node.y):
         require_standard(value)
     if b.rank == 2 and b.is_static and (node.quantized or a.element in FLOATS):
         dense(g, node, layout.plain(a.rank), TRANSPOSED)
-    elif node.activation:
-        raise Inexpressible("BATCH_MATMUL has no activation")
     else:
         _batched(g, node, a, b)
 
@@ -97,12 +95,12 @@ def dense(
         return
     rows = rows if x.rank > 1 else unsqueezed(g, rows, [0])
     if y.rank == 2:
-        g.emit(y, "FULLY_CONNECTED", rows, filter, held_bias, activation=node.activation)
+        g.emit(y, "FULLY_CONNECTED", rows, filter, held_bias)
         return
     shape = (math.prod(y.dims[:-1]) if y.is_static else None, y.extent(-1))
     flat = replace(describe(y), shape=shape, name=f"{y.name}/rows")
     tensors = rows, filter, held_bias
-    product = g.operation("FULLY_CONNECTED", *tensors, output=flat, activation=node.activation)
+    product = g.operation("FULLY_CONNECTED", *tensors, output=flat)
     g.emit_reshape(y, product)
 
 
@@ -133,7 +131,7 @@ def _as_convolution(g: GraphWriter, node: Node, rows: Ref, filter: Ref, bias: Re
         taps = g.reshape(filter, (units, 1, 1, depth))
     else:
         taps = g.builder.operand(replace(filter.operand, shape=(units, 1, 1, depth)))
-    arguments: dict[str, Any] = {"padding": "VALID", "activation": node.activation}
+    arguments: dict[str, Any] = {"padding": "VALID"}
     if y.rank == 4:
         g.emit(y, "CONV_2D", rows, taps, bias, **arguments)
     elif y.rank == 3:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.fusion import batch_normalization, is_training, with_activation, with_affine
+from nncli.convert.onnx.fusion import batch_normalization, is_training, with_affine
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.shaping import aligned
 from nncli.convert.onnx.registry import lowers
@@ -32,8 +32,7 @@ def _along_channels(g: GraphWriter, vector: OnnxValue, order: Order) -> Ref:
 
 
 def _emit_affine(g: GraphWriter, node: Node, x: Ref, scale: Ref, shift: Ref, order: Order) -> None:
-    node = with_activation(g, node)
-    g.emit(node.y, "ADD", g.add("MUL", x, scale), shift, activation=node.activation, order=order)
+    g.emit(node.y, "ADD", g.add("MUL", x, scale), shift, order=order)
 
 
 def _require_float32(x: OnnxValue) -> None:

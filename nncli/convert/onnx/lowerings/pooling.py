@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from nncli.convert.importing import require
-from nncli.convert.onnx.fusion import with_activation
 from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.lowerings.functions import exponent, powered, rooted
 from nncli.convert.onnx.lowerings.reduction import emit_reduction
@@ -75,19 +74,18 @@ def _by_taps(g: GraphWriter, node: Node) -> None:
 
 
 def _emit_pool(g: GraphWriter, node: Node, type: str, x: Ref, window: Window) -> None:
-    node = with_activation(g, node)
     arguments = window.arguments() | named_pair("filter", window.spans)
     if window.has_fixed_pads or window.is_same:
-        emit_image(g, node.y, type, x, activation=node.activation, **arguments)
+        emit_image(g, node.y, type, x, **arguments)
         return
     # SAME_LOWER is the mirror image of NNAPI's SAME, unless it leaves the last pixels out.
     skips = any(span < stride for span, stride in zip(window.spans, window.strides, strict=True))
     require(not skips, "its SAME_LOWER padding can be negative")
-    mirrored = g.add(type, reversed_along(g, x, (1, 2)), activation=node.activation, **arguments)
+    mirrored = g.add(type, reversed_along(g, x, (1, 2)), **arguments)
     emit_image(g, node.y, "STRIDED_SLICE", mirrored, **reversal(4, (1, 2)))
 
 
-@lowers("MaxPool", traits=Trait.MOVES | Trait.ACTIVATES)
+@lowers("MaxPool", traits=Trait.MOVES)
 def max_pool(g: GraphWriter, node: Node) -> None:
     node.ignore("storage_order")  # of the indices, which NNAPI does not give
     if _is_nnapis(node):
@@ -96,7 +94,7 @@ def max_pool(g: GraphWriter, node: Node) -> None:
         _by_taps(g, node)
 
 
-@lowers("AveragePool", traits=Trait.QUANTIZED | Trait.ACTIVATES)
+@lowers("AveragePool", traits=Trait.QUANTIZED)
 def average_pool(g: GraphWriter, node: Node) -> None:
     if _is_nnapis(node):
         _emit_pool(g, node, "AVERAGE_POOL_2D", *_window(g, node, node.get("count_include_pad")))

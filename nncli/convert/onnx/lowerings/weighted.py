@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.fusion import Affine, with_activation, with_affine
+from nncli.convert.onnx.fusion import Affine, with_affine
 from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.quantized import real_constant
 from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue
@@ -18,7 +18,7 @@ from nncli.rewrite.composing.layout import Order
 
 
 class Fused(NamedTuple):
-    node: Node  # with the result and the activation of all that was fused
+    node: Node  # with the result of all that was fused
     scale: Array | None  # for each output channel's weights
     bias: Ref
 
@@ -38,7 +38,7 @@ def fuse(
         if node.quantized:
             raise Inexpressible("the bias is not known until run time")
         scale = None if factor == 1 else np.full(channels, factor)
-        return Fused(with_activation(g, node), scale, g.reshape(g.ref(bias), [channels]))
+        return Fused(node, scale, g.reshape(g.ref(bias), [channels]))
     assert shift is not None
     if shift.size not in (1, channels):
         raise Malformed(f"it has {shift.size} biases for {channels} channels")
@@ -52,7 +52,7 @@ def fuse(
     total = Affine(np.full(channels, factor), shift.astype(np.float64)).then(followers)
     with np.errstate(over="ignore"):
         held = g.builder.constant(total.shift.astype(x.dtype), name=f"{g.name}/bias")
-    return Fused(with_activation(g, node), total.scale if (total.scale != 1).any() else None, held)
+    return Fused(node, total.scale if (total.scale != 1).any() else None, held)
 
 
 def can_scale(weights: OnnxValue) -> bool:

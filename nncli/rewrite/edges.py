@@ -15,7 +15,7 @@ from nncli.ops.arguments import F32, Q8
 from nncli.ops.numerics.quantization import quantize
 from nncli.ops.value import TO_NCHW, TO_NHWC, permuted
 from nncli.rewrite.editing import Editor, as_temporary, with_main, with_shapes
-from nncli.rewrite.forms import BYTES, concatenate, convert, reshape
+from nncli.rewrite.forms import BYTES, concatenate, convert, reshape, slice_parameters
 from nncli.rewrite.signedness import unsigned
 
 CHANNEL_COUNTS = (1, 3, 4)
@@ -143,8 +143,8 @@ def with_pixel_input(model: Model, name: str, normalization: Normalization) -> P
         x = builder.add("TRANSPOSE", x, perm=TO_NCHW)
     stand_for = Operation("", (), (index,), f"{name}/normalize")
     editor.splice(builder.graph(x), editor.inputs[position : position + 1], stand_for)
-    for number, operation in enumerate(editor):
-        if first == [number] and (divides or is_swapped):
+    for operation in editor:
+        if operation == first and (divides or is_swapped):
             editor.keep(_absorbing(editor, operation, std if divides else None, order))
         else:
             editor.keep(operation)
@@ -154,10 +154,8 @@ def with_pixel_input(model: Model, name: str, normalization: Normalization) -> P
 
 def _blue_first(builder: Builder, x: Ref, channels: int) -> Ref:
     def onward(first: int, step: int) -> Ref:
-        begin, strides = [0, 0, 0, first], [1, 1, 1, step]
-        return builder.add(
-            "STRIDED_SLICE", x, begin=begin, end=[0] * 4, strides=strides, end_mask=15
-        )
+        cuts = [*[slice(None)] * 3, slice(first, None, step)]
+        return builder.add("STRIDED_SLICE", x, **slice_parameters(cuts))
 
     colours = onward(2, -1)
     return colours if channels == 3 else concatenate(builder, [colours, onward(3, 1)], 3)
@@ -197,26 +195,22 @@ def _normalized(builder: Builder, pixels: Ref, mean: Array, std: Array, like: Op
     return convert(builder, "QUANTIZE", x, like) if like.quantized else x
 
 
-def _first_convolution(graph: Graph, index: int, channels_first: bool) -> list[int]:
-    """The number of the CONV_2D that alone reads the image, if there is one.
+def _first_convolution(graph: Graph, index: int, channels_first: bool) -> Operation | None:
+    """The CONV_2D that alone reads the image, if there is one.
 
     The channels' order and a float division by std can move into its weights. The mean cannot move
     into its bias, because the convolution pads with zeros of the normalized image.
     """
     while index not in graph.outputs:
-        readers = [n for n, operation in enumerate(graph.operations) if index in operation.inputs]
-        if len(readers) != 1 or graph.operations[readers[0]].type not in (
-            "CONV_2D",
-            "RESHAPE",
-            "TRANSPOSE",
-        ):
+        readers = [operation for operation in graph.operations if index in operation.inputs]
+        if len(readers) != 1 or readers[0].type not in ("CONV_2D", "RESHAPE", "TRANSPOSE"):
             break
-        op = bind(graph, graph.operations[readers[0]])
+        op = bind(graph, readers[0])
         if op.pending or op.tensor_indexes[0] != index:
             break
         if op.name == "CONV_2D":
             is_plain = op.nchw == channels_first and op.filter.constant is not None
-            return readers if is_plain else []
+            return readers[0] if is_plain else None
         if op.name == "TRANSPOSE":
             is_to_nhwc = tuple(op.order) == TO_NHWC
         else:  # of a grey image
@@ -224,8 +218,8 @@ def _first_convolution(graph: Graph, index: int, channels_first: bool) -> list[i
             is_to_nhwc = is_to_nhwc and op.x.extent(1) == 1
         if not (channels_first and is_to_nhwc):
             break
-        index, channels_first = graph.operations[readers[0]].outputs[0], False
-    return []
+        index, channels_first = readers[0].outputs[0], False
+    return None
 
 
 def _absorbing(

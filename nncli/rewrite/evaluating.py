@@ -58,6 +58,13 @@ REDUCTIONS = {
 }
 
 
+def checked(op: Op) -> Op:
+    """Infers its results' shapes, or raises the first `Violation`."""
+    for violation in check(op):
+        raise violation
+    return op
+
+
 def constant_results(op: Op) -> Sequence[Array]:
     """The results of a checked operation whose inputs are all constants."""
     with np.errstate(all="ignore"):
@@ -71,9 +78,7 @@ def graph_results(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     for index, array in zip(graph.inputs, inputs, strict=True):
         operands[index] = operands[index].holding(array)
     for operation in graph.operations:
-        op = bind(replace(graph, operands=tuple(operands)), operation)
-        for violation in check(op):
-            raise violation
+        op = checked(bind(replace(graph, operands=tuple(operands)), operation))
         for index, result in zip(operation.outputs, constant_results(op), strict=True):
             operands[index] = operands[index].holding(result)
     return [operands[index].value() for index in graph.outputs]

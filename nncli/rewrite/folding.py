@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from nncli.model import Graph, Model, Operand, OperandType, Operation, constant
-from nncli.ops import STANDARD, Op, Trait, Unknown, Violation, check, has_trait
+from nncli.ops import STANDARD, Op, Trait, Unknown, Violation, has_trait
 from nncli.ops.arguments import F32, Q8_SIGNED
 from nncli.rewrite.editing import Editor, as_temporary, derived
-from nncli.rewrite.evaluating import constant_results
+from nncli.rewrite.evaluating import checked, constant_results
 from nncli.rewrite.resizing import opened
 from nncli.rewrite.rule import Change, Fidelity, quantization_of
 
@@ -82,10 +82,7 @@ def _sweep(graph: Graph, folds: Sequence[Fold], changes: list[Change]) -> Graph:
 def _bound(editor: Editor, operation: Operation) -> Op:
     declaration = STANDARD.declaration(operation.type)
     inputs, outputs = editor.select(operation.inputs), editor.select(operation.outputs)
-    op = declaration(inputs, outputs, is_imported=operation.is_imported)
-    for violation in check(op):
-        raise violation
-    return op
+    return checked(declaration(inputs, outputs, is_imported=operation.is_imported))
 
 
 def _reads_constants(editor: Editor, operation: Operation) -> bool:
@@ -188,9 +185,8 @@ def _sink(editor: Editor, operation: Operation) -> str | None:
     order, *others = (_bound(editor, writer).order for writer in writers if writer)
     if any(other != order for other in others) or len(order) != op.y.rank:
         return None
-    if op.y.type not in {
-        row.types["T"] for row in STANDARD.declaration("TRANSPOSE").signature.rows
-    }:
+    transposable = (row.types["T"] for row in STANDARD.declaration("TRANSPOSE").signature.rows)
+    if op.y.type not in transposable or any(x.channels for x in editor.select(read)):
         return None
     inverse = np.argsort(order)
 
@@ -202,8 +198,6 @@ def _sink(editor: Editor, operation: Operation) -> str | None:
         full = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
         return editor.add_operand(replace(operand, rank0=False).holding(full.transpose(inverse)))
 
-    if any(operand.channels for operand in editor.select(read)):
-        return None
     parameters = operation.inputs[count:]
     if op.name == "CONCATENATION":
         parameters = (editor.add_operand(constant(order[op.axis], OperandType.INT32)),)
@@ -213,4 +207,4 @@ def _sink(editor: Editor, operation: Operation) -> str | None:
     editor.keep(derived(operation, moved))
     perm = editor.add_operand(constant(order))
     editor.keep(derived(operation, Operation("TRANSPOSE", (between, perm), operation.outputs)))
-    return ""
+    return ""  # only the transposes that then cancel are reported

@@ -1,19 +1,23 @@
 """Short runs of operations that rules and importers build from."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nncli.graph import Builder, Ref
-from nncli.model import Array, Dims, Operand, constant, known_dims, tensor
+from nncli.model import Array, Dims, Graph, Lifetime, Operand, constant, known_dims, tensor
+from nncli.model.extents import is_fixed
+from nncli.ops import extra
 from nncli.ops.arguments import F32, I32, Q8, Q8_SIGNED
+from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.rule import Inexpressible, dims_of, require
 
 BYTES = (Q8, Q8_SIGNED)
+MAX_RANK = 4  # of most of NNAPI's operations
 FLOAT32_EXACT_INTEGERS = 2**24
 GELU_CUBIC = 0.044715  # from Hendrycks and Gimpel, "Gaussian Error Linear Units"
 
@@ -90,16 +94,25 @@ def take(builder: Builder, x: Ref, ranges: Sequence[range]) -> Ref:
     require(all(ranges), "its result is empty, which NNAPI cannot declare")
     if _is_plain_constant(x):
         return holding(builder, x, values_of(x)[np.ix_(*ranges)])
-    return builder.add("STRIDED_SLICE", x, **strided_bounds(ranges))
+    cuts = [slice(each.start, None if each.stop < 0 else each.stop, each.step) for each in ranges]
+    return builder.add("STRIDED_SLICE", x, **slice_parameters(cuts))
 
 
-def strided_bounds(ranges: Sequence[range]) -> dict[str, Any]:
-    """The parameters with which STRIDED_SLICE takes these indexes."""
+def slice_parameters(cuts: Sequence[slice]) -> dict[str, Any]:
+    """Those with which STRIDED_SLICE cuts each axis as Python does. A bound may be a formula."""
+
+    def clipped(number: int) -> int:
+        return max(-INT32_MAX, min(number, INT32_MAX)) if is_fixed(number) else number
+
+    def mask(flags: Iterable[bool]) -> int:
+        return sum(flag << axis for axis, flag in enumerate(flags))
+
     return {
-        "begin": [taken.start for taken in ranges],
-        "end": [max(taken.stop, 0) for taken in ranges],
-        "strides": [taken.step for taken in ranges],
-        "end_mask": sum((taken.stop < 0) << axis for axis, taken in enumerate(ranges)),
+        "begin": [0 if cut.start is None else clipped(cut.start) for cut in cuts],
+        "end": [0 if cut.stop is None else clipped(cut.stop) for cut in cuts],
+        "strides": [clipped(cut.step or 1) for cut in cuts],
+        "begin_mask": mask(cut.start is None and (cut.step or 1) < 0 for cut in cuts),
+        "end_mask": mask(cut.stop is None for cut in cuts),
     }
 
 
@@ -170,6 +183,17 @@ def dense_as_convolution(
     taps = replace(filter.operand, shape=(units, 1, 1, depth))
     sums = as_temporary(y, shape=(extents_of(pixels)[0], 1, 1, units))
     return add("CONV_2D", pixels, taps, bias, padding="VALID", output=sums, **parameters)
+
+
+def failing_branch(
+    name: str, inputs: Sequence[Operand], results: Sequence[Operand], message: str
+) -> Graph:
+    """Stands for a branch of an IF that does not fit the shapes of its inputs."""
+    builder, reason = Builder(name), "the branch cannot run with these shapes"
+    for operand in inputs:
+        builder.operand(replace(operand, lifetime=Lifetime.SUBGRAPH_INPUT))
+    text = constant(np.frombuffer(message.encode(), np.uint8), Q8, scale=1)
+    return builder.graph(*builder.add_many(extra.FAIL, text, outputs=results, reason=reason))
 
 
 def stored_as_floats(builder: Builder, x: Ref, zero_point: int = 0) -> Ref:

@@ -225,7 +225,7 @@ class Search:
             if not (self.approximate or _is_exact(rule)) or rule.name in path.rules:
                 continue
             # Where a chain of rules needed an approximate one, see whether that is enough alone.
-            if best and (rule.name, Fidelity.APPROXIMATE) not in (s[:2] for s in best.steps[1:]):
+            if best and not any(s.rule == rule.id and not _is_exact(s) for s in best.steps[1:]):
                 continue
             with suppress(Inexpressible):  # `misses` tells why
                 found = self._by_rule(rule, subject, path, lessons)

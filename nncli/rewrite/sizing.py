@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nncli.graph import Builder, validate
+from nncli.graph import validate
 from nncli.graph.extraction import renumbered
 from nncli.model import (
     Array,
@@ -37,13 +37,14 @@ from nncli.model.extents import (
     is_fixed,
     symbol,
 )
-from nncli.ops import STANDARD, Op, Trait, Unknown, Violation, check, extra
+from nncli.ops import STANDARD, Op, Trait, Unknown, Violation, extra
 from nncli.ops.arguments import Sizes
 from nncli.ops.families.control_flow import If, While
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.rewrite.editing import as_temporary, derived, pruned
 from nncli.rewrite.equalities import Equalities
-from nncli.rewrite.evaluating import constant_results, symbolic_results, takes_formulas
+from nncli.rewrite.evaluating import checked, constant_results, symbolic_results, takes_formulas
+from nncli.rewrite.forms import failing_branch
 
 FOLDED_BYTES = 2**26  # of all the constants that folding makes, such as masks
 
@@ -207,8 +208,7 @@ class _Walk:
     def _infer(self, step: Sized) -> None:
         op = self._bound(step.operation)
         with assuming() as assumed:
-            for violation in check(op):
-                raise violation
+            checked(op)
             for extent in (n for y in op.results for n in y.stored_shape or () if n is not None):
                 exceeds(0, extent)
         if self._relates:
@@ -257,8 +257,10 @@ class _Walk:
         if any(y.data_dependent or y.stored_shape is None for y in op.results):
             return False
         nbytes = sum(y.size * y.dtype.itemsize for y in op.results)
-        self._budget -= nbytes if nbytes <= self._budget else 0
-        return nbytes <= self._budget
+        if nbytes > self._budget:
+            return False
+        self._budget -= nbytes
+        return True
 
     def _settle(self, index: int, value: Array) -> None:
         """Has later operations read this value in place of an operand."""
@@ -364,14 +366,9 @@ def _valid_or_failing(sized: Graph, branch: Graph) -> Graph:
     problems = validate(Model(sized)).problems
     if not problems:
         return sized
-    builder = Builder(branch.name)
-    for operand in sized.select(sized.inputs):
-        builder.operand(operand)
-    text = f"it took a branch that does not fit these shapes: {problems[0].message}".encode()
-    message = builder.constant(np.frombuffer(text, "u1"), OperandType.TENSOR_QUANT8_ASYMM, scale=1)
+    message = f"it took a branch that does not fit these shapes: {problems[0].message}"
     results = [as_temporary(y, name=y.name, rank0=y.rank0) for y in branch.select(branch.outputs)]
-    reason = "the branch cannot run with these shapes"
-    return builder.graph(*builder.add_many(extra.FAIL, message, outputs=results, reason=reason))
+    return failing_branch(branch.name, sized.select(sized.inputs), results, message)
 
 
 def _most(op: Op) -> int:

@@ -16,8 +16,9 @@ from nncli.model import TENSOR_INT64, Graph, Operand
 from nncli.ops.arguments import I32
 from nncli.rewrite.bounds import INT32, Bounds, Ranges
 from nncli.rewrite.editing import Editor
+from nncli.rewrite.forms import MAX_RANK
 from nncli.rewrite.rule import Change, Fidelity, Replacement, Subject
-from nncli.rewrite.rules.ranks import MAX_RANK, flattened, restated
+from nncli.rewrite.rules.ranks import flattened, restated
 from nncli.rewrite.search import Search, on_open_extents
 
 MAY_OVERFLOW = "int64 as int32, which may overflow"
@@ -77,11 +78,11 @@ def store_natively(
         else:
             made |= found
             how = "int64 as int32" if is_narrowed else "a rank above 4 as rank 4"
-            inexact = {change[2:4]: change for change in overflowing}
-            changes += (
-                inexact.pop(s[2:4], s._replace(rewrite=how)) if s.rule == restated.id else s
-                for s in steps
-            )
+            inexact = {(change.operation, change.name): change for change in overflowing}
+            for step in steps:
+                if step.rule == restated.id:
+                    step = inexact.pop((step.operation, step.name), step._replace(rewrite=how))
+                changes.append(step)
             changes += inexact.values()
             for index in touched:
                 if graph.operands[index].lifetime in COMPUTED:

@@ -16,6 +16,7 @@ from nncli.rewrite.bounds import Bounds, Ranges
 from nncli.rewrite.editing import with_shapes
 from nncli.rewrite.rule import Fidelity
 from nncli.rewrite.search import level_support
+from tests.compiler.harness import Net, counted_loop
 from tests.rewrite.harness import assert_same, run, types
 
 LOW, HIGH = (3, 5), (2, 3, 2, 5, 2, 3)
@@ -257,6 +258,25 @@ def test_a_fraction_may_become_true():
     flags = b.add(extra.WIDENED["CAST"], x, output=tensor(B8))
     graph = with_shapes(b.model(b.add(extra.WIDENED["CAST"], flags, output=tensor(I32)))).main
     assert Ranges(graph).bounds()[graph.outputs[0]] == Bounds(0, 1)
+
+
+def test_the_maximum_of_what_may_be_empty_has_no_bounds():
+    b = Builder()
+    flags = b.input("flags", B8, [None])
+    numbers = b.add(extra.WIDENED["CAST"], flags, output=tensor(I32, [None]))
+    largest = b.add(extra.WIDENED["REDUCE_MAX"], numbers, axes=[0], output=tensor(I32, [1]))
+    graph = b.graph(largest)
+    assert Ranges(graph).bounds()[graph.outputs[0]].low == -(2**31)
+
+
+def test_a_loop_keeps_drawing_new_numbers():
+    def with_noise(b, x):
+        return [b.add("ADD", x, b.add(extra.RANDOM_UNIFORM, dims=[2], seed=1))]
+
+    net = Net()
+    model = net.model(*counted_loop(net, with_noise, [net.feed((2,))], [3]))
+    adapted = adapt(model, level_support(3))
+    assert types(adapted.model) == ["WHILE"]
 
 
 def test_a_device_without_pad_gets_concatenation():

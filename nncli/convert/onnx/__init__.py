@@ -4,6 +4,6 @@
 each remaining node into standard operations with the `lowerings`, or else into an `extension`
 operation.
 
-Open extents are formulas of `symbols`. The model's own arithmetic on them folds in `formulas`, and
-`measuring` computes at run time only what a lowering asks for.
+Open extents are formulas. The model's own arithmetic on them folds in `formulas`, and the writer
+of `rewrite.composing` computes at run time only what a lowering asks for.
 """

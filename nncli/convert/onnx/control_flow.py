@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import GraphProto, TensorProto, helper
 
-from nncli.convert.importing import Inexpressible, add_extension
+from nncli.convert.importing import Inexpressible
 from nncli.convert.onnx.extension import STANDARD_TYPES
 from nncli.convert.onnx.formulas import settle
 from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Builder, Ref
 from nncli.model import Graph
-from nncli.ops.extra import FAIL
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.composing.symbols import Symbols, erased, unrelated
+from nncli.rewrite.forms import failing_branch
 
 # From a subgraph, its inputs and the values that it can name, to the graph and its outputs.
 ImportGraph = Callable[
@@ -29,25 +29,15 @@ def lower_if(g: GraphWriter, node: Node, symbols: Symbols, import_graph: ImportG
     for name in ("then_branch", "else_branch"):
         scope = _inner_scope(node, symbols)
         inputs = [value for value in scope.values() if value.constant is None]
-        if name in node.branch_faults:
-            graph = _failing_branch(node, name, inputs)
+        if fault := node.branch_faults.get(name):
+            message = f"it took its {name}, which does not fit these shapes: {fault}"
+            xs, ys = (list(map(describe, side)) for side in (inputs, node.writes))
+            graph = failing_branch(node.get(name).name, xs, ys, message)
         else:
             graph, results = import_graph(node.get(name), inputs, scope)
             _require_same_ranks(results, node.writes)
         branches.append(graph)
     _add(g, node.writes, "IF", condition, *branches, *arguments)
-
-
-def _failing_branch(node: Node, name: str, inputs: Sequence[OnnxValue]) -> Graph:
-    """Stands for a branch that does not fit the shapes of its inputs."""
-    g = GraphWriter(node.get(name).name)
-    for value in inputs:
-        g.add_input(value)
-    reason = f"its {name} cannot run with these shapes"
-    message = f"it took its {name}, which does not fit these shapes: {node.branch_faults[name]}"
-    results = [describe(y) for y in node.writes]
-    labels = {"name": node.name, "label": "FAIL", "reason": reason}
-    return g.builder.graph(*add_extension(g.builder, FAIL, message.encode(), [], results, **labels))
 
 
 def lower_loop(g: GraphWriter, node: Node, symbols: Symbols, import_graph: ImportGraph) -> None:

@@ -15,6 +15,7 @@ from nncli.convert.onnx.protos import domain_of, nested_nodes, rename
 from nncli.convert.onnx.source import Node, OnnxValue
 from nncli.model import TENSOR_INT64, ExtensionCode, OperandType, Type
 from nncli.ops import Extension, ExtensionType
+from nncli.ops.arguments import B8, F32, I32
 
 NAME = "ai.onnx"
 NODE = ExtensionCode(NAME, 0)
@@ -27,10 +28,10 @@ IR_VERSION = 10
 # The types that declared operations take: NNAPI's, and the int64 of nncli's own extension.
 STANDARD_TYPES: dict[int, Type] = {
     TensorProto.INT64: TENSOR_INT64,
-    TensorProto.FLOAT: OperandType.TENSOR_FLOAT32,
+    TensorProto.FLOAT: F32,
     TensorProto.FLOAT16: OperandType.TENSOR_FLOAT16,
-    TensorProto.INT32: OperandType.TENSOR_INT32,
-    TensorProto.BOOL: OperandType.TENSOR_BOOL8,
+    TensorProto.INT32: I32,
+    TensorProto.BOOL: B8,
     TensorProto.UINT8: OperandType.TENSOR_QUANT8_ASYMM,
     TensorProto.INT8: OperandType.TENSOR_QUANT8_ASYMM_SIGNED,
 }

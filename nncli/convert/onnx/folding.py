@@ -24,13 +24,11 @@ LARGEST_WIDENED_BYTES = 2**20  # larger float16 weights stay float16 until the r
 # These take time in proportion to their results, and onnx's evaluator has all their versions.
 FOLDED = {
     *formulas.MOVES,
-    *("Concat", "Sign", "Xor"),
-    *("Abs", "Add", "And", "Cast", "Ceil", "Clip", "ConstantOfShape", "Cos", "Div", "Equal"),
-    *("Exp", "Expand", "Flatten", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-    *("Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad", "Pow", "QuantizeLinear"),
-    *("Range", "Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Round"),
-    *("ScatterND", "Sigmoid", "Sin", "Split", "Sqrt", "Sub", "Tanh", "Tile", "Transpose"),
-    *("Trilu", "Where"),
+    *("Abs", "Add", "And", "Cast", "Ceil", "Clip", "Concat", "ConstantOfShape", "Cos", "Div"),
+    *("Equal", "Exp", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log", "Max"),
+    *("Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad", "Pow", "QuantizeLinear", "Range"),
+    *("Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Round", "ScatterND"),
+    *("Sigmoid", "Sign", "Sin", "Sqrt", "Sub", "Tanh", "Trilu", "Where", "Xor"),
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "IsInf", "IsNaN", "Sinh", "Tan"),
     *("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"),
 }
@@ -109,14 +107,13 @@ def _by_evaluator(node: Node) -> list[Array]:
 
 
 def _by_engine(node: Node) -> list[Array]:
-    from nncli.convert.onnx.engine import OrtSession, run_options  # also slow to import
-
     model, inputs = extension.model_of(node)
     feeds = {info.name: x.constant for info, x in zip(model.graph.input, inputs, strict=True)}
-    try:
+    with suppress(ImportError, OpFailed):  # the run then computes it
+        from nncli.convert.onnx.engine import OrtSession, run_options  # also slow to import
+
         return list(map(np.asarray, OrtSession(model).run(feeds, run_options())))
-    except OpFailed:
-        return []
+    return []
 
 
 def _graph_of(node: Node) -> onnx.GraphProto:

@@ -37,17 +37,16 @@ from nncli.model import (
 )
 from nncli.model.extents import is_fixed, symbol, terms_of
 from nncli.ops import extra
+from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.rewrite.bounds import Bounds, Ranges
 from nncli.rewrite.composing import layout
 from nncli.rewrite.composing.layout import Order
-from nncli.rewrite.composing.measuring import INT32
 from nncli.rewrite.composing.symbols import erased
 from nncli.rewrite.composing.terms import Term
 from nncli.rewrite.composing.writer import Writer, new_shape
+from nncli.rewrite.forms import MAX_RANK
 
-MAX_RANK = 4  # of TRANSPOSE and RESHAPE
-BOOL8 = OperandType.TENSOR_BOOL8
 FIX_SIZES = "--input-shape fixes dynamic sizes"
 
 
@@ -266,7 +265,7 @@ class GraphWriter(Writer):
 
     def _from_formulas(self, value: OnnxValue, order: Order) -> Ref:
         array = value.elements().transpose(order)
-        type = INT32 if value.element == TensorProto.INT32 else TENSOR_INT64
+        type = I32 if value.element == TensorProto.INT32 else TENSOR_INT64
         ref = self.measurer.tensor(array.ravel().tolist(), array.shape or (1,), type)
         result = describe(value, order)
         if value.element == TensorProto.BOOL:

@@ -8,14 +8,13 @@ import numpy as np
 
 from nncli.graph import Ref
 from nncli.graph.widening import NO_INT64
-from nncli.model import TENSOR_INT64, Dims, Lifetime, Operand, OperandType, Type, constant
+from nncli.model import TENSOR_INT64, Dims, Lifetime, Operand, Type, constant
 from nncli.model.extents import Atom, Quotient, Ramp, is_fixed, polynomial, symbols_of, terms_of
 from nncli.ops import extra
+from nncli.ops.arguments import I32
 from nncli.ops.numerics.quantization import INT32_MAX, INT32_MIN
 from nncli.rewrite.composing.symbols import Abbreviation, symbol_in
 from nncli.rewrite.rule import Inexpressible, require
-
-INT32 = OperandType.TENSOR_INT32
 
 
 class _Source(NamedTuple):
@@ -50,7 +49,7 @@ class Measurer:
             self.made[key] = make()
         return self.made[key]
 
-    def tensor(self, numbers: Sequence[int], dims: Dims, type: Type = INT32) -> Ref:
+    def tensor(self, numbers: Sequence[int], dims: Dims, type: Type = I32) -> Ref:
         """An int32 or int64 tensor of these numbers, of which at least one is a formula."""
 
         def make() -> Ref:
@@ -92,7 +91,7 @@ class Measurer:
         if isinstance(atom, Ramp):
             return self._combined("MAXIMUM", type, atom.argument, 0)
         if type == TENSOR_INT64:
-            narrow = self._number(atom.extent, INT32)
+            narrow = self._number(atom.extent, I32)
             return self._add(extra.CAST_INT64, narrow, result=type, reason=NO_INT64)
         if atom not in self.sources:
             if not isinstance(atom, Abbreviation):
@@ -110,7 +109,7 @@ class Measurer:
             reason += self._advice
         return self.once(
             (extra.SHAPE, ref),
-            lambda: self._add(extra.SHAPE, ref, result=INT32, shape=dims, reason=reason),
+            lambda: self._add(extra.SHAPE, ref, result=I32, shape=dims, reason=reason),
         )
 
     def parameter(self, given: Any) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,13 +18,15 @@ from nncli.graph import Ref
 from nncli.model import TENSOR_INT64, Array, Dims, ExtensionCode, Operand, Type, known_dtype, tensor
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
-from nncli.ops.arguments import B8, F16, F32, I32, Q8, Q8_SIGNED
+from nncli.ops.arguments import B8, F16, F32, I32
 from nncli.rewrite.composing import layout
 from nncli.rewrite.composing.symbols import Symbols, erased, unrelated
 from nncli.rewrite.composing.writer import Writer
+from nncli.rewrite.forms import BYTES, slice_parameters
 from nncli.rewrite.rule import Inexpressible, NeedsSizes, require
 
-BYTES = (Q8, Q8_SIGNED)
+T = TypeVar("T")
+
 TYPES: dict[Any, Type] = {
     known_dtype(type): type for type in (F32, F16, I32, TENSOR_INT64, B8, *BYTES)
 }
@@ -248,11 +250,15 @@ class Term:
             return Term.constant(self.g, np.take(np.asarray(self.held), indices._stored(), axis))
         return self.then("GATHER", dims, indices, axis=axis)
 
-    def cut(self, axis: int, start: int, length: int, step: int = 1) -> Term:
+    def cut(self, axis: int, start: int, length: int) -> Term:
         """`length` elements along an axis, which has them."""
         if (start, length) == (0, self.dims[axis]):
             return self
-        return self.sliced(axis, slice(start, start + (length - 1) * step + 1, step), length)
+        if self.array is None and self.type is I32 and is_fixed(start, length):
+            # NNAPI's STRIDED_SLICE takes no int32.
+            begin, size = _with([0] * self.rank, axis, start), _with([-1] * self.rank, axis, length)
+            return self.then("SLICE", _with(self.dims, axis, length), begin=begin, size=size)
+        return self.sliced(axis, slice(start, start + length), length)
 
     def sliced(self, axis: int, part: slice, length: int) -> Term:
         if self.array is not None and is_fixed(length, part.start, part.stop or 0):
@@ -260,15 +266,8 @@ class Term:
         stop = part.stop
         if stop is not None and not is_fixed(stop) and is_fixed(stop - self.dims[axis]):
             stop = stop - self.dims[axis] or None  # which needs no formula
-        whole = 2**self.rank - 1
-        return self.then(
-            "STRIDED_SLICE",
-            _with(self.dims, axis, length),
-            begin=_with([0] * self.rank, axis, part.start),
-            end=_with([0] * self.rank, axis, stop or 0),
-            strides=_with([1] * self.rank, axis, part.step),
-            end_mask=whole if stop is None else whole - 2**axis,
-        )
+        cuts = _with([slice(None)] * self.rank, axis, slice(part.start, stop, part.step))
+        return self.then("STRIDED_SLICE", _with(self.dims, axis, length), **slice_parameters(cuts))
 
     def pad(self, widths: dict[int, tuple[int, int]], value: float = 0) -> Term:
         """`widths` has what comes before and after, by axis."""
@@ -293,6 +292,17 @@ class Term:
     def sum(self, *axes: int, keep: bool = False) -> Term:
         return self.reduce("REDUCE_SUM", axes, keep)
 
+    def accumulated(self, axis: int, join: Callable[[Term, Term], Term]) -> Term:
+        """Running totals along an axis of fixed length.
+
+        Each element is joined with the one that is 1 before it, then 2, then 4, and so on.
+        """
+        x, length = self, self.dims[axis]
+        for done in (2**step for step in range((length - 1).bit_length())):
+            joined = join(x.cut(axis, done, length - done), x.cut(axis, 0, length - done))
+            x = concatenated([x.cut(axis, 0, done), joined], axis)
+        return x
+
     def dense(self, weights: Term) -> Term:
         """A matrix times the transpose of another."""
         dims = self.dims[0], weights.dims[0]
@@ -315,7 +325,7 @@ def _plain(type: Type, dims: Dims, name: str) -> Operand:
     return tensor(type, erased(dims), scale=float(type in BYTES), name=name)
 
 
-def _with(items: Sequence[int], axis: int, item: int) -> list[int]:
+def _with(items: Sequence[T], axis: int, item: T) -> list[T]:
     return [*items[:axis], item, *items[axis + 1 :]]
 
 

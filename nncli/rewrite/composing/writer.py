@@ -12,7 +12,8 @@ from nncli.graph.widening import standard_or_widened
 from nncli.model import ExtensionCode, Operand, tensor
 from nncli.model.extents import is_fixed
 from nncli.ops import STANDARD, extra
-from nncli.rewrite.composing.measuring import INT32, Measurer
+from nncli.ops.arguments import I32
+from nncli.rewrite.composing.measuring import Measurer
 from nncli.rewrite.composing.symbols import erased
 
 
@@ -36,7 +37,7 @@ class Writer:
         refs = [given.operand for given in tensors if isinstance(given, Ref)]
         if shape is None:
             shape = [None] * max(len(operand.shape or ()) for operand in refs)
-        name = f"{self.name}/{STANDARD.declaration(type).name.lower()}"
+        name = self.name and f"{self.name}/{STANDARD.declaration(type).name.lower()}"
         like = tensor(named.pop("result", None) or refs[0].type, erased(shape), name=name)
         if refs and like.type == refs[0].type:
             like = replace(like, scale=refs[0].scale, zero_point=refs[0].zero_point)
@@ -67,7 +68,7 @@ class Writer:
             return self.builder.constant(np.arange(length, dtype=np.int32))
         return self.measurer.once(
             (extra.RANGE, length),
-            lambda: self.add(extra.RANGE, length=[length], result=INT32, shape=[length]),
+            lambda: self.add(extra.RANGE, length=[length], result=I32, shape=[length]),
         )
 
 

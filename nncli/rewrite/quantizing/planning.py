@@ -8,11 +8,10 @@ from nncli.model import Graph, Operand, Operation, tensor
 from nncli.ops import Op, bind
 from nncli.ops.arguments import F32, Q8, Q8_SIGNED
 from nncli.ops.common.rules import FixedQuantization, SameQuantization
-from nncli.rewrite.forms import BYTES, range_quantization, real_range
+from nncli.rewrite.forms import BYTES, MAX_RANK, range_quantization, real_range
 from nncli.rewrite.quantizing.ranges import Seen
 from nncli.rewrite.quantizing.scheme import Scheme, has_floats
 from nncli.rewrite.quantizing.tensors import Groups, floats_of, operands_of
-from nncli.rewrite.rules.ranks import MAX_RANK
 
 LARGEST_REAL = 1e18  # a larger value stands for infinity, as in an attention mask
 TABLE_BYTES = 2**12  # from this size on, a constant is worth storing in 8 bits

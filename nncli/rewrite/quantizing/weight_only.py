@@ -23,9 +23,8 @@ from nncli.ops.common.recurrence import Cell
 from nncli.ops.common.weighted import Weighted
 from nncli.ops.numerics.activation import Activation
 from nncli.rewrite.editing import Editor, as_temporary, derived
-from nncli.rewrite.forms import around
+from nncli.rewrite.forms import MAX_RANK, around
 from nncli.rewrite.quantizing.hybrid import HYBRID, PER_CHANNEL, hybrid_inputs
-from nncli.rewrite.rules.ranks import MAX_RANK
 from nncli.rewrite.weights import quantize_per_channel, quantize_per_tensor
 
 Where = Callable[[Operation], bool]

@@ -7,7 +7,9 @@ import numpy as np
 from nncli.graph import Builder, Ref
 from nncli.model import constant, tensor
 from nncli.ops.arguments import B8, F32, I32, Q8_SIGNED
-from nncli.rewrite.forms import convert, reshape, stored_as_floats, take_along, truncated_as_stored
+from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.composing.writer import Writer
+from nncli.rewrite.forms import convert, reshape, stored_as_floats, truncated_as_stored
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, is_float, require, rule
 from nncli.rewrite.rules.movement import as_bytes
 
@@ -113,19 +115,13 @@ def running_sum_in_steps(site: Site) -> Results:
     """Each step doubles how many elements a result has added."""
     builder, x, axis = site.builder, site.x, site.op.x.axis(site.op.axis)
     dims = dims_of(x)
-    places = range(dims[axis])
-    for shift in (2**step for step in range((len(places) - 1).bit_length())):
-        if is_float(site.y):
-            done, later, earlier = (
-                take_along(builder, x, axis, part)
-                for part in (places[:shift], places[shift:], places[:-shift])
-            )
-            x = builder.add("CONCATENATION", done, builder.add("ADD", later, earlier), axis=axis)
-        else:  # NNAPI joins no integers
-            sources = np.array(places) - shift
-            exists = (sources >= 0).astype(np.int32).reshape(-1, *[1] * len(dims[axis + 1 :]))
-            earlier = builder.add("GATHER", x, constant(np.maximum(sources, 0)), axis=axis)
-            x = builder.add("ADD", x, builder.add("MUL", earlier, constant(exists)))
+    if is_float(site.y):
+        return Term.of(Writer(builder), x).accumulated(axis, Term.__add__).ref
+    for shift in (2**step for step in range((dims[axis] - 1).bit_length())):
+        sources = np.arange(dims[axis]) - shift  # they are gathered, as NNAPI joins no integers
+        exists = (sources >= 0).astype(np.int32).reshape(-1, *[1] * len(dims[axis + 1 :]))
+        earlier = builder.add("GATHER", x, constant(np.maximum(sources, 0)), axis=axis)
+        x = builder.add("ADD", x, builder.add("MUL", earlier, constant(exists)))
     return x
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from nncli.graph import Builder, Ref
 from nncli.model import Graph, Lifetime, Operand, Operation
-from nncli.ops import STANDARD, check
-from nncli.ops.launch import launcher
+from nncli.ops import STANDARD, Trait, extra, has_trait
+from nncli.rewrite.evaluating import checked, constant_results
 from nncli.rewrite.forms import concatenate, values_of
 from nncli.rewrite.rule import Results, Site, dims_of, is_float, require, rule
 from nncli.rewrite.rules.recurrent import MOST_STEPS
@@ -22,6 +22,8 @@ Row = tuple[Ref, int]  # a tensor, and an index along its first axis
 @rule("a loop as its steps", "WHILE")
 def as_steps(site: Site) -> Results:
     cond, body, values = site.op.cond, site.op.body, site.tensors[2:]
+    inner = (each.type for graph in (*cond.family(), *body.family()) for each in graph.operations)
+    require(extra.RANDOM_UNIFORM not in inner, "each step would draw the same random numbers")
     inliner, steps = _Inliner(site.builder), 0
     while values_of(inliner.call(cond, values)[0]).item():
         steps += 1
@@ -100,7 +102,8 @@ def _is_zero(parameter: Ref) -> bool:
 
 def _is_repeatable(operation: Operation) -> bool:
     """Whether it gives the same results for the same inputs, and runs no subgraph."""
-    return operation.is_declared and operation.type not in ("IF", "RANDOM_MULTINOMIAL", "WHILE")
+    is_plain = operation.is_declared and operation.type not in ("IF", "WHILE")
+    return is_plain and not has_trait(operation.type, Trait.RANDOM)
 
 
 def _computed(operation: Operation, xs: list[Operand], ys: list[Operand]) -> list[Operand]:
@@ -111,9 +114,4 @@ def _computed(operation: Operation, xs: list[Operand], ys: list[Operand]) -> lis
     if any(map(is_float, ys)) and sum(y.nbytes or 0 for y in ys) > sum(x.nbytes or 0 for x in xs):
         return []
     op = STANDARD.declaration(operation.type)(xs, ys, is_imported=operation.is_imported)
-    for violation in check(op):
-        raise violation
-    with np.errstate(all="ignore"):
-        values = launcher(op)(*(value and value.constant for value in op.tensors))
-    arrays = [values] if op.has_one_output() else values
-    return [y.holding(array) for y, array in zip(ys, arrays, strict=True)]
+    return [y.holding(array) for y, array in zip(ys, constant_results(checked(op)), strict=True)]

@@ -27,18 +27,14 @@ HALF_WORD = 2**16
 MOST_UPDATES = 64  # that SCATTER_ND combines at one position; each takes five operations
 
 
-def pack(builder: Builder, xs: Sequence[Ref], axis: int) -> Ref:
-    dims = dims_of(xs[0])
-    stacked = (*dims[:axis], len(xs), *dims[axis:])
-    if axis < len(dims):
-        return reshape(builder, concatenate(builder, xs, axis), stacked)
-    columns = [reshape(builder, x, (math.prod(dims), 1)) for x in xs]
-    return reshape(builder, concatenate(builder, columns, 1), stacked)
-
-
 @rule("PACK as CONCATENATION and RESHAPE", "PACK")
 def pack_as_concatenation(site: Site) -> Results:
-    return pack(site.builder, site.tensors, site.op.axis)
+    builder, axis, dims = site.builder, site.op.axis, dims_of(site.x)
+    stacked = (*dims[:axis], len(site.tensors), *dims[axis:])
+    if axis < len(dims):
+        return reshape(builder, concatenate(builder, site.tensors, axis), stacked)
+    columns = [reshape(builder, x, (math.prod(dims), 1)) for x in site.tensors]
+    return reshape(builder, concatenate(builder, columns, 1), stacked)
 
 
 @rule("a change of shape as RESHAPE", "EXPAND_DIMS", "SQUEEZE")

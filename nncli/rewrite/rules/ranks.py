@@ -18,6 +18,7 @@ from nncli.ops.arguments import B8, I32
 from nncli.ops.families.reduction import Reduction
 from nncli.rewrite.editing import as_temporary
 from nncli.rewrite.forms import (
+    MAX_RANK,
     around,
     convert,
     extents_of,
@@ -30,7 +31,6 @@ from nncli.rewrite.forms import (
 from nncli.rewrite.rule import Fidelity, Results, Site, dims_of, require, rule
 from nncli.rewrite.rules import movement
 
-MAX_RANK = 4
 LARGEST_SPREAD = 2**24  # elements, of a tensor that is repeated where it was broadcast
 
 

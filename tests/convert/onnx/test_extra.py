@@ -172,6 +172,12 @@ def test_int64_arithmetic_is_narrowed_only_where_it_must_fit(tmp_path):
         assert any(operation.type_name == "nncli.extra:MUL" for operation in operations) == is_wide
 
 
+@pytest.mark.parametrize("step", ["Add(w, one)", "Sub(one, w)", "Mul(w, w)", "CumSum(w, zero)"])
+def test_an_int32_that_became_int64_may_outgrow_int32(tmp_path, step):
+    source = make("(int32[3] x) => (int64[] y)", f"w = Cast<to=7>(x)  y = {step}", one=1, zero=0)
+    agrees(tmp_path, source, {"x": np.array([2**31 - 1, 2**31 - 1, -(2**31)], np.int32)})
+
+
 @pytest.mark.parametrize("device", ["nnapi-reference", "cpu-jit", "litert-cpu"])
 def test_attention_with_an_infinite_mask_needs_no_engine(tmp_path, device):
     """As PyTorch exports it: a row that is wholly masked is NaN, and is then set to 0."""

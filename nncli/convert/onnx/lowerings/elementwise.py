@@ -14,12 +14,7 @@ from nncli.convert.onnx.fusion import (
     clip_bounds,
     omitted_bounds,
 )
-from nncli.convert.onnx.graph_writer import (
-    BOOL8,
-    GraphWriter,
-    as_int32,
-    require_standard,
-)
+from nncli.convert.onnx.graph_writer import GraphWriter, as_int32, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
     aligned,
     broadcast,
@@ -35,32 +30,31 @@ from nncli.graph import Ref
 from nncli.graph.widening import NO_INT64
 from nncli.model import ExtensionCode, constant
 from nncli.ops import extra
+from nncli.ops.arguments import B8
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.forms import tanh_gelu_gate
 
-DIRECT: dict[Trait, dict[str, str | ExtensionCode]] = {
-    Trait.NONE: {
-        "Abs": "ABS",
-        "And": "LOGICAL_AND",
-        "Cos": extra.COS,
-        "Exp": "EXP",
-        "Floor": "FLOOR",
-        "Log": "LOG",
-        "Neg": "NEG",
-        "Not": "LOGICAL_NOT",
-        "Or": "LOGICAL_OR",
-        "Round": extra.ROUND,
-        "Sign": extra.SIGN,
-        "Sin": "SIN",
-        "Sqrt": "SQRT",
-        "Xor": "NOT_EQUAL",
-    },
-    Trait.QUANTIZED: {
-        "HardSwish": "HARD_SWISH",
-        "PRelu": "PRELU",
-        "Sigmoid": "LOGISTIC",
-        "Tanh": "TANH",
-    },
+DIRECT: dict[str, str | ExtensionCode] = {
+    "Abs": "ABS",
+    "And": "LOGICAL_AND",
+    "Cos": extra.COS,
+    "Exp": "EXP",
+    "Floor": "FLOOR",
+    "Log": "LOG",
+    "Neg": "NEG",
+    "Not": "LOGICAL_NOT",
+    "Or": "LOGICAL_OR",
+    "Round": extra.ROUND,
+    "Sign": extra.SIGN,
+    "Sin": "SIN",
+    "Sqrt": "SQRT",
+    "Xor": "NOT_EQUAL",
+}
+ALSO_QUANTIZED = {
+    "HardSwish": "HARD_SWISH",
+    "PRelu": "PRELU",
+    "Sigmoid": "LOGISTIC",
+    "Tanh": "TANH",
 }
 COMPARISONS = {
     "Equal": "EQUAL",
@@ -73,18 +67,13 @@ ARITHMETIC = {"Add": "ADD", "Div": "DIV", "Mul": "MUL", "Sub": "SUB", "Sum": "AD
 LARGEST_STORED_CONDITION = 2**20
 
 
-def _declare_direct(op: str, type: str | ExtensionCode, traits: Trait) -> None:
-    named = {} if isinstance(type, str) else {"reason": f"NNAPI has no {op}"}
-
-    @lowers(op, traits=traits)
-    def direct(g: GraphWriter, node: Node) -> None:
-        refs, order = operands(g, node)
-        g.emit(node.y, type, *refs, order=order, **named)
-
-
-for _traits, _table in DIRECT.items():
-    for _op, _type in _table.items():
-        _declare_direct(_op, _type, _traits)
+@lowers(*DIRECT)
+@lowers(*ALSO_QUANTIZED, traits=Trait.QUANTIZED)
+def direct(g: GraphWriter, node: Node) -> None:
+    type = DIRECT.get(node.op) or ALSO_QUANTIZED[node.op]
+    named = {} if isinstance(type, str) else {"reason": f"NNAPI has no {node.op}"}
+    refs, order = operands(g, node)
+    g.emit(node.y, type, *refs, order=order, **named)
 
 
 @lowers(*COMPARISONS, traits=Trait.INTEGERS)
@@ -138,8 +127,8 @@ def arithmetic(g: GraphWriter, node: Node) -> None:
 def _towards_zero(g: GraphWriter, a: Ref, b: Ref) -> tuple[Ref, Ref, Ref]:
     """DIV rounds integers down. These are where that is 1 too low, and the two choices."""
     quotient = g.add("DIV", a, b)
-    is_inexact = g.add("NOT_EQUAL", g.add("MUL", quotient, b), a, result=BOOL8)
-    is_low = g.add("LOGICAL_AND", is_inexact, g.add("LESS", quotient, [0], result=BOOL8))
+    is_inexact = g.add("NOT_EQUAL", g.add("MUL", quotient, b), a, result=B8)
+    is_low = g.add("LOGICAL_AND", is_inexact, g.add("LESS", quotient, [0], result=B8))
     return is_low, g.add("ADD", quotient, [1]), quotient
 
 

@@ -11,8 +11,10 @@ from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import Malformed, Node
 from nncli.model import TENSOR_INT64
+from nncli.model.extents import is_fixed
 from nncli.ops import extra
-from nncli.rewrite.composing.terms import Term, concatenated
+from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.rule import require_known
 
 LARGEST = float(np.finfo(np.float32).max)
 LARGE = 2**13  # from here on, float32 cannot tell x² ± 1 from x²
@@ -98,17 +100,14 @@ def log_sum_exp(g: GraphWriter, node: Node) -> None:
 
 @lowers("LogCumSumExp")
 def running_log_sum(g: GraphWriter, node: Node) -> None:
-    """Joins each element with the one that is 1 before it, then 2, then 4, and so on."""
-    x, axis = g.real(node.x), node.x.axis(node.get("axis"))
-    length = node.x.extent(axis)
-    for step in range((length - 1).bit_length()):
-        done = 2**step
-        a, b = x.cut(axis, done, length - done), x.cut(axis, 0, length - done)
+    def log_sum(a: Term, b: Term) -> Term:
         gap = abs(a.clip(-LARGEST, LARGEST) - b.clip(-LARGEST, LARGEST))
         joined = a.apply("MAXIMUM", b) + _log1p((-gap).apply("EXP"))
-        joined = joined.where(a.apply("EQUAL", a), a).where(b.apply("EQUAL", b), b)  # keeps NaN
-        x = concatenated([x.cut(axis, 0, done), joined], axis)
-    g.emit_term(node.y, x)
+        return joined.where(a.apply("EQUAL", a), a).where(b.apply("EQUAL", b), b)  # keeps NaN
+
+    x, axis = g.real(node.x), node.x.axis(node.get("axis"))
+    require_known(is_fixed(x.dims[axis]), "the length of its axis")
+    g.emit_term(node.y, x.accumulated(axis, log_sum))
 
 
 @lowers("BitShift", traits=Trait.INTEGERS)

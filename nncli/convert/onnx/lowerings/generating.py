@@ -16,10 +16,9 @@ from nncli.convert.onnx.tensors import to_array
 from nncli.graph import Ref
 from nncli.model import OperandType, constant
 from nncli.ops import extra
+from nncli.ops.arguments import F32, I32
 from nncli.ops.numerics.quantization import INT32_MAX
-from nncli.rewrite.composing.measuring import INT32
 
-FLOAT32 = OperandType.TENSOR_FLOAT32
 SCALARS: dict[int, OperandType] = {
     TensorProto.FLOAT: OperandType.FLOAT32,
     TensorProto.FLOAT16: OperandType.FLOAT16,
@@ -55,7 +54,7 @@ def arithmetic_series(g: GraphWriter, node: Node) -> None:
     if y.is_static or range_length(node) is not None:
         ref = g.counting(y.sizes[0])
     else:
-        ref = g.add(extra.RANGE, length=_measured_length(g, node), result=INT32, shape=y.sizes)
+        ref = g.add(extra.RANGE, length=_measured_length(g, node), result=I32, shape=y.sizes)
     steps = [("MUL", delta)] * (whole_number(delta) != 1)
     steps += [("ADD", start)] * (whole_number(start) != 0)
     if y.element == TensorProto.INT64 and not steps:
@@ -75,9 +74,9 @@ def _measured_length(g: GraphWriter, node: Node) -> Ref:
     start, limit, delta = map(g.ref, node.given)
     below = g.add("DIV", g.add("SUB", start, limit), delta)  # which rounds integers down
     if node.y.element == TensorProto.FLOAT:
-        below = g.add("CAST", g.add("FLOOR", below), result=INT32)
+        below = g.add("CAST", g.add("FLOOR", below), result=I32)
     elif node.y.element == TensorProto.INT64:
-        below = g.add(extra.CAST_INT64, below, saturates=True, result=INT32)
+        below = g.add(extra.CAST_INT64, below, saturates=True, result=I32)
     return g.add("NEG", g.add("MINIMUM", below, [0]))
 
 
@@ -91,7 +90,7 @@ def random(g: GraphWriter, node: Node) -> None:
 
     def uniform(stream: int) -> Ref:
         seed = crc32(f"{identity} {stream}".encode()) & INT32_MAX
-        return g.add(extra.RANDOM_UNIFORM, dims=dims, seed=seed, result=FLOAT32, shape=dims)
+        return g.add(extra.RANDOM_UNIFORM, dims=dims, seed=seed, result=F32, shape=dims)
 
     if "Uniform" in node.op:
         shift = node.get("low")

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import require
-from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter, as_int32, describe, require_standard
+from nncli.convert.onnx.graph_writer import GraphWriter, as_int32, describe, require_standard
 from nncli.convert.onnx.lowerings.elementwise import emit_select
 from nncli.convert.onnx.lowerings.shaping import emit_squeezed, unsqueezed, widen
 from nncli.convert.onnx.registry import Trait, lowers
@@ -15,6 +15,7 @@ from nncli.graph import Ref
 from nncli.model import Dims
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
+from nncli.ops.arguments import B8
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.composing import layout
 from nncli.rewrite.forms import count_from_start
@@ -130,9 +131,7 @@ def non_zero(g: GraphWriter, node: Node) -> None:
     def find() -> Ref:
         found = ref
         if x.element != TensorProto.BOOL:
-            found = g.add(
-                "NOT_EQUAL", ref, g.ref(g.narrowed(_zero(x))), result=BOOL8, shape=x.sizes
-            )
+            found = g.add("NOT_EQUAL", ref, g.ref(g.narrowed(_zero(x))), result=B8, shape=x.sizes)
         result = describe(narrow, order)
         return g.operation(extra.NONZERO, found, output=result, reason="NNAPI has no NonZero")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, describe, require_standard
+from nncli.convert.onnx.graph_writer import GraphWriter, describe, require_standard
 from nncli.convert.onnx.lowerings.shaping import broadcast, repeats, unsqueezed
 from nncli.convert.onnx.lowerings.weighted import can_scale, fuse, scaled
 from nncli.convert.onnx.lowerings.windows import emit_through
@@ -20,6 +20,7 @@ from nncli.ops import extra
 from nncli.rewrite.composing import layout
 from nncli.rewrite.composing.layout import Order
 from nncli.rewrite.composing.symbols import erased
+from nncli.rewrite.forms import MAX_RANK
 
 STRAIGHT, TRANSPOSED = (0, 1), (1, 0)
 

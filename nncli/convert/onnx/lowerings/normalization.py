@@ -15,8 +15,8 @@ from nncli.convert.onnx.lowerings.shaping import aligned
 from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import Malformed, Node, OnnxValue
 from nncli.graph import Ref
-from nncli.model import OperandType
 from nncli.model.extents import is_fixed
+from nncli.ops.arguments import F32
 from nncli.rewrite.composing import layout
 from nncli.rewrite.composing.layout import Order
 
@@ -182,5 +182,5 @@ def local_response(g: GraphWriter, node: Node) -> None:
     if node.x.element == TensorProto.FLOAT:
         g.emit(node.y, type, x, **named, order=order)
     else:  # float16 has too few digits for the usual alpha
-        wide = g.add("CAST", x, result=OperandType.TENSOR_FLOAT32)
+        wide = g.add("CAST", x, result=F32)
         g.emit(node.y, "CAST", g.add(type, wide, **named), order=order)

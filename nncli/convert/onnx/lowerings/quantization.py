@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.graph_writer import MAX_RANK, GraphWriter, require_standard
+from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.lowerings.blockwise import dequantize_blocks
 from nncli.convert.onnx.lowerings.convolution import convolution
 from nncli.convert.onnx.lowerings.linear import matmul
@@ -17,6 +17,7 @@ from nncli.convert.onnx.quantized import (
 )
 from nncli.convert.onnx.registry import Trait, lowers
 from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue, constant_of
+from nncli.rewrite.forms import MAX_RANK
 
 
 @lowers("QuantizeLinear", traits=Trait.OWN_SCALES)

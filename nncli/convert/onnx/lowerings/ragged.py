@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nncli.convert.onnx.graph_writer import BOOL8, GraphWriter
+from nncli.convert.onnx.graph_writer import GraphWriter
 from nncli.convert.onnx.lowerings.shaping import unsqueezed
 from nncli.graph import Ref
 from nncli.model import Dims, ExtensionCode, constant
 from nncli.ops import extra
-from nncli.ops.arguments import I32
+from nncli.ops.arguments import B8, I32
 
 FLAG = 2.0**14  # saturates any gate, even in float16
 
@@ -21,7 +21,7 @@ class Ragged:
         self._lengths = unsqueezed(g, lengths, [1])
         self._members = unsqueezed(g, g.counting(dims[1 - time]), [1])
         self._times = unsqueezed(g, g.counting(dims[time]), [0, 2] if time else [1, 2])
-        self._is_inside = self._add("LESS", self._times, self._spread(self._lengths), result=BOOL8)
+        self._is_inside = self._add("LESS", self._times, self._spread(self._lengths), result=B8)
 
     def masked(self, sequence: Ref) -> Ref:
         """With zeros after each member's end."""
@@ -29,7 +29,7 @@ class Ragged:
 
     def unless_empty(self, state: Ref) -> Ref:
         """With zeros for each member of length 0."""
-        return self._or_zero(self._g.add("GREATER", self._lengths, [0], result=BOOL8), state)
+        return self._or_zero(self._g.add("GREATER", self._lengths, [0], result=B8), state)
 
     def reversed(self, sequence: Ref) -> Ref:
         """Each member reversed up to its end."""

@@ -7,13 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from nncli.convert.importing import Inexpressible, require, top_k_earlier_first
-from nncli.convert.onnx.graph_writer import (
-    MAX_RANK,
-    GraphWriter,
-    as_int32,
-    describe,
-    require_standard,
-)
+from nncli.convert.onnx.graph_writer import GraphWriter, as_int32, describe, require_standard
 from nncli.convert.onnx.lowerings.shaping import (
     emit_squeezed,
     pass_through,
@@ -23,14 +17,15 @@ from nncli.convert.onnx.lowerings.shaping import (
     widen,
 )
 from nncli.convert.onnx.registry import Trait, lowers
-from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
+from nncli.convert.onnx.source import FLOATS, Malformed, Node
 from nncli.graph import Ref
-from nncli.model import Operand, OperandType
+from nncli.model import Operand
 from nncli.model.extents import bounds, is_fixed
 from nncli.ops import extra
+from nncli.ops.arguments import I32
 from nncli.rewrite.composing import layout
-from nncli.rewrite.composing.measuring import INT32
 from nncli.rewrite.composing.terms import Term
+from nncli.rewrite.forms import MAX_RANK
 
 REDUCTIONS = {
     "ReduceMax": "REDUCE_MAX",
@@ -100,12 +95,11 @@ def position_of_extreme(g: GraphWriter, node: Node) -> None:
     if node.get("select_last_index"):
         mirrored = reversed_along(g, g.ref(x, order), [stored := order.index(axis)])
         dims = tuple(extent for i, extent in enumerate(x.sizes) if i != axis)
-        first = Term(g, mirrored, x.sizes).then(type, dims, axis=stored, result=INT32)
+        first = Term(g, mirrored, x.sizes).then(type, dims, axis=stored, result=I32)
         g.emit_term(narrow, (Term.number(g, x.sizes[axis] - 1) - first).reshape(*narrow.sizes))
     elif keep and x.rank > 1:
         shape = [extent for i, extent in enumerate(x.shape or ()) if i != axis]
-        result = OperandType.TENSOR_INT32
-        indices = g.add(type, g.ref(x, order), axis=order.index(axis), result=result, shape=shape)
+        indices = g.add(type, g.ref(x, order), axis=order.index(axis), result=I32, shape=shape)
         g.define(narrow, unsqueezed(g, indices, [axis]))
     else:
         g.emit(narrow, type, g.ref(x, order), axis=order.index(axis))
@@ -174,7 +168,7 @@ def running_sum(g: GraphWriter, node: Node) -> None:
     is_exclusive, goes_back = node.get("exclusive"), node.get("reverse")
     has_standard_form = x.element in (TensorProto.FLOAT, TensorProto.INT32) and x.rank <= MAX_RANK
     if has_standard_form and is_fixed(x.sizes[axis]) and not (is_exclusive or goes_back):
-        g.define(node.y, _doubling_sums(g, x, axis))
+        g.emit_term(node.y, g.term(x).accumulated(axis, Term.__add__))
         return
     if goes_back:
         total = reversed_along(g, total, [axis])
@@ -185,22 +179,6 @@ def running_sum(g: GraphWriter, node: Node) -> None:
         total = g.add("SLICE", padded, begin=[0] * x.rank, size=size, shape=x.sizes)
     total = g.add(extra.CUMSUM, total, axis=axis, shape=x.sizes)
     g.define(node.y, reversed_along(g, total, [axis]) if goes_back else total)
-
-
-def _doubling_sums(g: GraphWriter, x: OnnxValue, axis: int) -> Ref:
-    """Adds to each element the one that is 1 before it, then 2, then 4, and so on."""
-    total, length = g.ref(x), x.extent(axis)
-
-    def part(ref: Ref, start: int, size: int) -> Ref:
-        begin, sizes = [0] * x.rank, [-1] * x.rank
-        begin[axis], sizes[axis] = start, size
-        return g.add("SLICE", ref, begin=begin, size=sizes)
-
-    for step in range((length - 1).bit_length()):
-        done = 2**step
-        sums = g.add("ADD", part(total, done, length - done), part(total, 0, length - done))
-        total = g.add("CONCATENATION", part(total, 0, done), sums, axis=axis, shape=x.shape)
-    return total
 
 
 @lowers("Softmax", traits=Trait.QUANTIZED, since=13)

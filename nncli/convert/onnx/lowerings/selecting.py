@@ -11,7 +11,7 @@ from nncli.convert.onnx.registry import lowers
 from nncli.convert.onnx.source import FLOATS, Malformed, Node, OnnxValue
 from nncli.model.extents import is_fixed, minimum, symbol
 from nncli.ops import extra
-from nncli.rewrite.composing.measuring import INT32
+from nncli.ops.arguments import I32
 from nncli.rewrite.composing.terms import Term
 
 
@@ -26,7 +26,7 @@ def hardmax(g: GraphWriter, node: Node) -> None:
     x, axis = g.real(node.x), node.x.axis(node.get("axis"))
     before, after = x.dims[:axis], x.dims[axis + 1 :]
     some = x if is_fixed(x.dims[axis]) else x.pad({axis: (0, 1)}, -math.inf)  # it may be empty
-    best = some.then("ARGMAX", before + after, axis=axis, result=INT32).reshape(*before, 1, *after)
+    best = some.then("ARGMAX", before + after, axis=axis, result=I32).reshape(*before, 1, *after)
     g.emit_term(node.y, best.apply("EQUAL", Term.counting(g, x.dims[axis]).along(axis, x.rank)))
 
 
@@ -65,7 +65,7 @@ def compress(g: GraphWriter, node: Node) -> None:
         taken = Term.constant(g, np.flatnonzero(condition.array), np.int32)
     else:
         count = symbol("extent")
-        taken = condition.then(extra.NONZERO, (count, 1), result=INT32).reshape(count)
+        taken = condition.then(extra.NONZERO, (count, 1), result=I32).reshape(count)
     g.emit_term(node.y, x.take(taken, axis))
 
 

@@ -5,20 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from nncli.convert.importing import Inexpressible
-from nncli.convert.onnx.graph_writer import (
-    MAX_RANK,
-    GraphWriter,
-    can_transpose,
-    require_standard,
-)
+from nncli.convert.onnx.graph_writer import GraphWriter, can_transpose, require_standard
 from nncli.convert.onnx.source import PLAIN_INTEGERS, Node, OnnxValue
 from nncli.graph import Ref
 from nncli.graph.widening import NO_INT64
-from nncli.model import OperandType
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
+from nncli.ops.arguments import I32
 from nncli.rewrite.composing import layout
 from nncli.rewrite.composing.layout import Order
+from nncli.rewrite.forms import MAX_RANK, slice_parameters
 
 
 def require_same_scale(x: OnnxValue, y: OnnxValue) -> None:
@@ -91,7 +87,7 @@ def emit_squeezed(
 
 def can_reshape(ref: Ref, shape: Sequence[int | None]) -> bool:
     """Whether to use RESHAPE. It is avoided for int32, where it needs feature level 6."""
-    is_int32 = ref.operand.type is OperandType.TENSOR_INT32
+    is_int32 = ref.operand.type is I32
     return list(shape).count(None) <= 1 and len(shape) <= MAX_RANK and not is_int32
 
 
@@ -124,9 +120,7 @@ def broadcast(
 
 def reversal(rank: int, axes: Sequence[int]) -> dict[str, Any]:
     """The arguments with which STRIDED_SLICE reverses. REVERSE needs feature level 7."""
-    strides = [-1 if axis in axes else 1 for axis in range(rank)]
-    masks = dict.fromkeys(("begin_mask", "end_mask"), 2**rank - 1)
-    return {"begin": [0] * rank, "end": [0] * rank, "strides": strides, **masks}
+    return slice_parameters([slice(None, None, -1 if i in axes else 1) for i in range(rank)])
 
 
 def reversed_along(g: GraphWriter, ref: Ref, axes: Sequence[int]) -> Ref:

@@ -18,6 +18,7 @@ from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.composing import layout
 from nncli.rewrite.composing.terms import Term
 from nncli.rewrite.composing.windows import Pads
+from nncli.rewrite.forms import slice_parameters
 
 
 @lowers("Concat", traits=Trait.MOVES)
@@ -46,22 +47,7 @@ def _emit_slices(g: GraphWriter, x: OnnxValue, y: OnnxValue, slices: Mapping[int
         size = [each.length if is_fixed(each.length) else -1 for each in taken]
         g.emit(y, "SLICE", ref, begin=[each.start for each in taken], size=size, order=order)
         return
-
-    def bounded(number: int | None, default: int) -> int:
-        if number is None:
-            return default
-        return max(-INT32_MAX, min(number, INT32_MAX)) if is_fixed(number) else number
-
-    g.emit(
-        y,
-        "STRIDED_SLICE",
-        ref,
-        begin=[bounded(part.start, 0) for part in stored],
-        end=[bounded(part.stop, 0) for part in stored],
-        strides=[bounded(part.step, 1) for part in stored],
-        end_mask=sum(1 << i for i, part in enumerate(stored) if part.stop is None),
-        order=order,
-    )
+    g.emit(y, "STRIDED_SLICE", ref, **slice_parameters(stored), order=order)
 
 
 @lowers("Slice", traits=Trait.MOVES)

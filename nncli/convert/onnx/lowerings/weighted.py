@@ -11,7 +11,8 @@ from nncli.convert.onnx.graph_writer import GraphWriter, require_standard
 from nncli.convert.onnx.quantized import real_constant
 from nncli.convert.onnx.source import BYTES, Malformed, Node, OnnxValue
 from nncli.graph import Ref
-from nncli.model import Array, OperandType
+from nncli.model import Array
+from nncli.ops.arguments import I32
 from nncli.ops.numerics.dyadic import is_dyadic
 from nncli.ops.numerics.quantization import INT32_MAX
 from nncli.rewrite.composing.layout import Order
@@ -71,7 +72,7 @@ def _quantized_bias(g: GraphWriter, x: OnnxValue, weights: OnnxValue, real: Arra
     if not (np.abs(steps) <= INT32_MAX).all():
         raise Inexpressible("at input scale × weight scale, the bias overflows int32")
     scale = float(scales[0]) if weights.quantization.axis is None else 0.0
-    return g.builder.constant(steps, OperandType.TENSOR_INT32, scale=scale, name=f"{g.name}/bias")
+    return g.builder.constant(steps, I32, scale=scale, name=f"{g.name}/bias")
 
 
 def scaled(g: GraphWriter, weights: OnnxValue, order: Order, scale: Array | None, axis: int) -> Ref:

@@ -1,7 +1,6 @@
 """Taking tensors apart, and looking things up in them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from types import EllipsisType
 from typing import Any
@@ -19,7 +18,7 @@ from nncli.model import Dims, Operand, constant
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
 from nncli.ops.arguments import F32, I32, Q8
-from nncli.ops.numerics.quantization import INT32_MAX
+from nncli.rewrite.forms import slice_parameters
 
 Index = tuple[int | slice | EllipsisType | None, ...]  # as NumPy takes it
 
@@ -95,19 +94,8 @@ def _with_new_axes(
 def _bounds(cuts: Sequence[int | slice]) -> dict[str, Any]:
     """The parameters of STRIDED_SLICE. They hold no extent, so they suit a dynamic one too."""
     slices = [cut if isinstance(cut, slice) else slice(cut, cut + 1 or None) for cut in cuts]
-    clip = partial(np.clip, a_min=-INT32_MAX, a_max=INT32_MAX)
-
-    def mask(flags: Iterable[bool]) -> int:
-        return sum(flag << axis for axis, flag in enumerate(flags))
-
-    return {
-        "begin": clip([cut.start or 0 for cut in slices]).tolist(),
-        "end": clip([cut.stop or 0 for cut in slices]).tolist(),
-        "strides": clip([cut.step or 1 for cut in slices]).tolist(),
-        "begin_mask": mask(cut.start is None and (cut.step or 1) < 0 for cut in slices),
-        "end_mask": mask(cut.stop is None for cut in slices),
-        "shrink_mask": mask(not isinstance(cut, slice) for cut in cuts),
-    }
+    shrink_mask = sum((not isinstance(cut, slice)) << axis for axis, cut in enumerate(cuts))
+    return slice_parameters(slices) | {"shrink_mask": shrink_mask}
 
 
 def _spelt_out(index: Index, rank: int) -> list[int | slice | None]:

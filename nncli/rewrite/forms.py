@@ -186,14 +186,15 @@ def dense_as_convolution(
 
 
 def failing_branch(
-    name: str, inputs: Sequence[Operand], results: Sequence[Operand], message: str
+    name: str, inputs: Sequence[Operand], results: Sequence[Operand], message: str, node: str = ""
 ) -> Graph:
-    """Stands for a branch of an IF that does not fit the shapes of its inputs."""
+    """Stands for a branch of an IF that does not fit its inputs' shapes. `node` names the IF."""
     builder, reason = Builder(name), "the branch cannot run with these shapes"
     for operand in inputs:
         builder.operand(replace(operand, lifetime=Lifetime.SUBGRAPH_INPUT))
     text = constant(np.frombuffer(message.encode(), np.uint8), Q8, scale=1)
-    return builder.graph(*builder.add_many(extra.FAIL, text, outputs=results, reason=reason))
+    ys = builder.add_many(extra.FAIL, text, outputs=results, name=node, reason=reason)
+    return builder.graph(*ys)
 
 
 def stored_as_floats(builder: Builder, x: Ref, zero_point: int = 0) -> Ref:

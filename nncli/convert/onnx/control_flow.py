@@ -32,7 +32,7 @@ def lower_if(g: GraphWriter, node: Node, symbols: Symbols, import_graph: ImportG
         if fault := node.branch_faults.get(name):
             message = f"it took its {name}, which does not fit these shapes: {fault}"
             xs, ys = (list(map(describe, side)) for side in (inputs, node.writes))
-            graph = failing_branch(node.get(name).name, xs, ys, message)
+            graph = failing_branch(node.get(name).name, xs, ys, message, node.name)
         else:
             graph, results = import_graph(node.get(name), inputs, scope)
             _require_same_ranks(results, node.writes)

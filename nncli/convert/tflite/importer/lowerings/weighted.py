@@ -19,10 +19,6 @@ from nncli.model.extents import is_fixed
 from nncli.ops import extra
 from nncli.ops.arguments import I32
 from nncli.ops.common.window import Padding, same_padding
-from nncli.rewrite.composing.sweeps import Layer, convolved_planes
-from nncli.rewrite.composing.terms import Term
-from nncli.rewrite.composing.windows import Window
-from nncli.rewrite.composing.writer import Writer, new_shape
 from nncli.rewrite.forms import dense_as_convolution
 
 
@@ -158,6 +154,12 @@ def _spread(
 
 @imports("CONV_3D")
 def volume_convolution(node: Node) -> Results:
+    # Few models have one, and every import would pay for these modules.
+    from nncli.rewrite.composing.sweeps import Layer, convolved_planes
+    from nncli.rewrite.composing.terms import Term
+    from nncli.rewrite.composing.windows import Window
+    from nncli.rewrite.composing.writer import Writer, new_shape
+
     require(node.extra_reason, "NNAPI has no operation CONV_3D")
     require(len(node.shape(0)) == 5, "its input is not a volume")
     options, (*taps, _, _) = node.options, node.dims(1, rank=5)

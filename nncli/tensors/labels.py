@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from nncli.decoding import decode
@@ -21,11 +22,12 @@ Labels = list[str] | dict[int, str]  # in class order, or by index
 # Punctuation, a tab or two spaces mark a number as an index. One space does not: "3 wheeler".
 # Nor does the colon of a ratio.
 _MARK = r"(?:(?P<mark> ?[,;=|]| ?:(?!(?<=\d:)\d+$)| ->? |[.)\]] |\t|  )\s*| )"
+_PLAIN = re.compile(r"(?P<index>\d{1,9}): (?P<label>.+)")  # "0: cat", which has one reading
 _INDEX_FIRST = re.compile(rf"\[?(?P<index>\d{{1,9}}){_MARK}(?P<label>.+)")
 _INDEX_LAST = re.compile(rf"(?P<label>.{{,999}}?\S){_MARK}(?P<index>\d{{1,9}})")
 _NUMBER = re.compile(r"(?<![^\W_])\d{1,9}(?![^\W_])")  # not one within a word, as in "n0144"
 _IN_NUMBER = re.compile(r"(?<=\d)[,:]\d+\b")  # as in "3,5 mm" and "2:30 pm"
-_IN_RANGE = re.compile(r"(?<=\d) - \d")  # as in "1 - 2 days"
+_RANGE = re.compile(r"\b(\d{1,9}) - (\d{1,9})")  # as in "1 - 2 days"
 _HEADING = re.compile(r"(?i)(?:\W*+(?:label|class|name|category|index|id)(?:e?s)?_?)++\W*")
 _LABEL_COLUMN = re.compile(r"(?i).{,40}(label|name)|class|category")
 _INDEX_COLUMN = re.compile(r"(?i)((class|label|category).?)?(index|idx|id)|class|label|target")
@@ -113,12 +115,16 @@ def _indexed(pairs: Iterable[tuple[int, str]]) -> dict[int, str]:
 def _from_lines(lines: list[str], classes: int | None) -> Labels:
     rows = [line for line in lines if line]
     start = int(bool(rows and _HEADING.fullmatch(rows[0])))
-    for pattern in (_INDEX_FIRST, _INDEX_LAST):
+    for pattern in (_PLAIN, _INDEX_FIRST, _INDEX_LAST):
         matches = list(filter(None, map(pattern.fullmatch, rows[start:])))
-        if matches and len(matches) == len(rows) - start and _are_indexes(matches, classes):
+        if not matches or len(matches) < len(rows) - start:
+            continue
+        if pattern is not _PLAIN:
+            if not _are_indexes(matches, classes):
+                continue
             if all(map(_has_second_index, matches)):
                 raise BadData("each line has a number at both ends", "keep only the index")
-            return _indexed((int(match["index"]), match["label"]) for match in matches)
+        return _indexed((int(match["index"]), match["label"]) for match in matches)
     readings = {tuple(each) for each in (rows, rows[start:], lines[start:])}
     fitting = [list(each) for each in readings if classes in (None, len(each))] or [rows]
     if len(fitting) > 1:
@@ -131,18 +137,24 @@ def _from_lines(lines: list[str], classes: int | None) -> Labels:
 
 
 def _has_second_index(match: re.Match[str]) -> bool:
-    """After a colon, as in "0: cat", all that follows is the label."""
     second = _INDEX_LAST.fullmatch(match["label"])
-    has_colon = match.string.startswith(": ", match.start("mark"))
-    return bool(second and second["mark"]) and not has_colon
+    return bool(second and second["mark"])
+
+
+def _are_ranges(rows: Sequence[str]) -> bool:
+    """Ranges rise and do not overlap, unlike "0 - 20 km/h" and "1 - 30 km/h"."""
+    found = map(_RANGE.search, rows)
+    spans = sorted((int(each[1]), int(each[2])) for each in found if each)
+    are_apart = all(high <= low for (_, high), (low, _) in pairwise(spans))
+    return len(spans) == len(rows) and are_apart and all(low < high for low, high in spans)
 
 
 def _are_indexes(matches: Sequence[re.Match[str]], classes: int | None) -> bool:
     """Whether the number on each line can only be an index, and not part of the label."""
     numbers, rows = [int(match["index"]) for match in matches], [match.string for match in matches]
     names = {match["label"].casefold().removesuffix("s") for match in matches}
-    are_ranges = all(m["mark"] and _IN_RANGE.match(m.string, m.start("mark")) for m in matches)
-    if are_ranges or len(names) == 1 < len(rows):  # as in "Grade: 1" and "Grade: 2"
+    is_dashed = all(match["mark"] == " - " for match in matches)
+    if (is_dashed and _are_ranges(rows)) or len(names) == 1 < len(rows):  # as in "Grade: 1"
         return False
     differ = len(names) == len(rows)
     counts = differ and sorted(numbers) == [n + (0 not in numbers) for n in range(len(rows))]

@@ -64,8 +64,17 @@ class OutputReader:
 
     @property
     def may_be_classifier(self) -> bool:
-        kinds = {self._general, *self._named.values()}
+        kinds = self._kinds
         return "classes" in kinds or (self._detector is None and kinds <= {None, "values"})
+
+    @property
+    def asks_for_classes(self) -> bool:
+        is_implied = bool(self._options.labels or self._options.top) and self.may_be_classifier
+        return is_implied or "classes" in self._kinds
+
+    @property
+    def _kinds(self) -> set[str | None]:
+        return {self._general, *self._named.values()}
 
     def metadata_labels(self, name: str) -> Sequence[str]:
         return self._described.get(name, TensorMetadata()).labels

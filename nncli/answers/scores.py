@@ -11,7 +11,8 @@ from nncli.tensors.naming import listed
 
 Clue = Callable[[str], object]  # whether an output, by its name, looks like the scores
 
-_NAMED_AS_SCORES = re.compile("logit|prob|softmax|predict", re.IGNORECASE)
+# A box too may be called a prediction, or end in a logistic, so neither is a clue.
+_NAMED_AS_SCORES = re.compile("logit|prob(?!e|lem)|softmax", re.IGNORECASE)
 _CUT_OFF = "name that output logits, or keep only it: `nncli adapt MODEL scores.nnm --end-at NAME`"
 
 
@@ -40,4 +41,4 @@ def scores_output(
 
 def _holds_probabilities(graph: Graph, name: str) -> bool:
     op = origin_of(graph, graph.outputs[graph.output_names.index(name)])
-    return op is not None and op.name in ("SOFTMAX", "LOG_SOFTMAX", "LOGISTIC")
+    return op is not None and op.name in ("SOFTMAX", "LOG_SOFTMAX")

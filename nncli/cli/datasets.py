@@ -88,7 +88,7 @@ def run_each(
         has_answers = run.has_answers
         with run.writing_summary(summary):
             totals = write_summary(summary, run.records(), scorer, answering.top or 1, has_answers)
-    if answering.labels and not (scorer or has_answers):
+    if answering.labels and not (scorer or has_answers) and totals.failed < totals.files:
         warn("--labels had no effect, as no output was recognised; --show names an output's kind")
     resumed, seconds = totals.files - len(run.remaining), perf_counter() - start
 
@@ -116,8 +116,7 @@ def run_each(
 def _scorer(model: Model, answering: AnswerOptions, each: Each) -> tuple[str | None, Scorer | None]:
     """A classifier's output of scores and, if it has labels or the user asked for one, a scorer."""
     reader, vectors = OutputReader(model, answering), vector_outputs(model.main)
-    is_asked = answering.labels or answering.top or answering.kinds
-    is_needed = bool(each.true_labels or (is_asked and reader.may_be_classifier))
+    is_needed = bool(each.true_labels) or reader.asks_for_classes
     if (scores := reader.scores_output(vectors, is_needed)) is None:
         if each.true_labels:
             raise BadData(

@@ -71,7 +71,7 @@ class InferenceJob:
             (device.name, device.address or device.arguments) for device in self.devices or ()
         ]
         reading = vars(self.reading) | {"max_memory": None}
-        digest.update(repr((devices, reading, self.dequantize, self.ranks, self.scores)).encode())
+        digest.update(repr((devices, reading, self.dequantize, self.ranks)).encode())
         for name, array in self.shared.items():
             digest.update(repr((name, None if array is None else array.shape)).encode())
             digest.update(b"" if array is None else array.tobytes())

@@ -35,6 +35,7 @@ class JournalEntry(NamedTuple):
     answer_fingerprint: str = ""  # of the options that the answer and any picture came from
     has_picture: bool = False
     output_bytes: int = 0
+    scores: str | None = None  # the output that `top` ranks
 
 
 class Journal:

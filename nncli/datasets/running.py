@@ -141,6 +141,8 @@ class DataSetRun:
         record = self._journal.get(name)
         if record is None or record.error is not None:
             return False
+        if self._inference.scores not in (None, record.scores):
+            return False
         has_answer = record.answer is not None or record.has_picture
         depends_on_options = has_answer or self._inference.answering.kinds
         if depends_on_options and record.answer_fingerprint != self._answer_fingerprint:
@@ -198,6 +200,7 @@ class DataSetRun:
             answer_fingerprint=self._answer_fingerprint,
             has_picture=bool(result.picture),
             output_bytes=output.stat().st_size,
+            scores=self._inference.scores,
         )
 
     def _delete_stale(self, record: JournalEntry) -> None:

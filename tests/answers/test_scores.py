@@ -12,7 +12,8 @@ from tests.cli.harness import cli, cli_json, words
 
 # The embedding's largest element is always its first, and the top class is the input's largest.
 SAMPLES = np.eye(4, dtype=np.float32)[:, None] + 1
-EACH = ("run", "model.nnm", "--each", "data", "-o", "out", "--true-labels", "folders")
+UNSCORED = ("run", "model.nnm", "--each", "data", "-o", "out")
+EACH = (*UNSCORED, "--true-labels", "folders")
 
 
 def two_vectors(name, last="RELU", sign=1):
@@ -58,3 +59,25 @@ def test_an_option_settles_it(option):
     nncli.save(two_vectors("y"), "model.nnm")
     Path("labels.txt").write_text("ant\nbee\ncat\ndog\n")
     assert cli_json(*EACH, *option)["top1"] == 1
+
+
+@pytest.mark.parametrize("box", [("box_predictions", "RELU"), ("y", "LOGISTIC"), ("probe", "RELU")])
+def test_what_may_be_a_box_is_not_taken_for_the_scores(box):
+    model = two_vectors(*box)
+    assert nncli.compare(model, model, SAMPLES).top1_agreement is None
+
+
+def test_showing_values_needs_no_scores():
+    nncli.save(two_vectors("y"), "model.nnm")
+    assert cli_json(*UNSCORED, "--show", "values")["failed"] == 0
+    assert "class" not in Path("out/summary.csv").read_text()
+
+
+def test_labels_that_pick_other_scores_run_the_files_again():
+    nncli.save(two_vectors("y"), "model.nnm")
+    Path("four.txt").write_text("ant\nbee\ncat\ndog\n")
+    Path("six.txt").write_text("\n".join("uvwxyz"))
+    cli(*UNSCORED)
+    reports = [cli_json(*EACH, "--labels", f"{count}.txt") for count in ("four", "four", "six")]
+    assert [(each["resumed"], each["top1"]) for each in reports] == [(0, 1), (4, 1), (0, 0.25)]
+    assert cli_json(*UNSCORED)["resumed"] == 4

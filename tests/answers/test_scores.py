@@ -81,3 +81,12 @@ def test_labels_that_pick_other_scores_run_the_files_again():
     reports = [cli_json(*EACH, "--labels", f"{count}.txt") for count in ("four", "four", "six")]
     assert [(each["resumed"], each["top1"]) for each in reports] == [(0, 1), (4, 1), (0, 0.25)]
     assert cli_json(*UNSCORED)["resumed"] == 4
+
+
+def test_labels_are_not_called_idle_where_no_file_ran():
+    b = nncli.Builder()
+    nncli.save(b.model(b.add("RELU", b.input("x", F32, [2, 3]))), "model.nnm")
+    Path("labels.txt").write_text("ant\nbee\n")
+    result = cli(*UNSCORED, "--labels", "labels.txt", status=1)
+    assert "4 failed" in result.stdout
+    assert "no effect" not in result.stderr

@@ -159,3 +159,10 @@ def test_rescale_above_1(run):
 def test_rounding_ties(run):
     file = one_operator("QUANTIZE", [fed([-5.0, -3, -1, 1, 3, 5])], out("uint8", 2.0, 10))
     assert run(file)[0] == [7, 8, 9, 11, 12, 13]
+
+
+def test_a_volume_convolution_in_16_bits_is_carried():
+    inputs = [fed(np.ones((1, 2, 2, 2, 1)), "int16", 0.1), np.ones((1, 1, 1, 1, 1))]
+    settings = options("Conv3D", strideD=1, strideH=1, strideW=1)
+    file = one_operator("CONV_3D", inputs, out("int16", 0.1), settings)
+    assert reasons(nncli.load(file.to_bytes())) == ["NNAPI has no operation CONV_3D"]

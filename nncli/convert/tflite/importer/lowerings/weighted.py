@@ -17,7 +17,7 @@ from nncli.graph import Ref
 from nncli.model import Operand, constant, format_shape
 from nncli.model.extents import is_fixed
 from nncli.ops import extra
-from nncli.ops.arguments import I32
+from nncli.ops.arguments import F16, F32, I32
 from nncli.ops.common.window import Padding, same_padding
 from nncli.rewrite.forms import dense_as_convolution
 
@@ -169,7 +169,7 @@ def volume_convolution(node: Node) -> Results:
     require(options.padding in PADDINGS, f"its padding is {options.padding}")
     g, is_same = Writer(node.builder, node.name), options.padding == generated.Padding.SAME
     x, filter = (Term.of(g, node.tensor(position)) for position in (0, 1))
-    require(x.dtype.kind == "f", "it is not in floats")
+    require(x.type in (F16, F32), "it is not in floats")
     spans = [(n - 1) * dilation + 1 for n, dilation in zip(taps, dilations, strict=True)]
     pads = list(map(same_padding, x.dims[1:4], spans, strides)) if is_same else [(0, 0)] * 3
     layer = Layer(

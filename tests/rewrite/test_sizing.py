@@ -8,6 +8,7 @@ from nncli.errors import OpFailed
 from nncli.graph import Builder
 from nncli.model import Model, OperandType, tensor
 from nncli.ops import STANDARD, extra
+from nncli.rewrite import sizing
 from nncli.rewrite.sizing import related, with_sizes
 
 F32, BOOL = OperandType.TENSOR_FLOAT32, OperandType.TENSOR_BOOL8
@@ -49,6 +50,17 @@ def test_only_what_the_fixed_extents_decide_is_folded():
     sized = with_sizes(graph, [(2, None)])
     assert types(sized) == ["ADD", "SHAPE", "SLICE", "MUL", "RANGE", "ADD"]
     assert [y.tolist() for y in run(sized, np.zeros((2, 1)))] == [[2, 3, 4, 5], [2, 3]]
+
+
+@pytest.mark.parametrize(("budget", "left"), [(400, 0), (399, 1)])
+def test_a_constant_is_folded_if_the_budget_has_room_for_it(budget, left, monkeypatch):
+    monkeypatch.setattr(sizing, "FOLDED_BYTES", budget)
+    b = Builder()
+    x = b.input("x", OperandType.TENSOR_INT32, [None])
+    graph = b.graph(b.add("ADD", x, b.add(extra.RANGE, length=b.add(extra.SHAPE, x))))
+    sized = with_sizes(graph, [(100,)])
+    assert types(sized) == ["RANGE"] * left + ["ADD"]
+    assert run(sized, np.ones(100, np.int32))[0].tolist() == list(range(1, 101))
 
 
 def test_an_open_extent_may_still_broadcast_after_others_are_fixed():

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from nncli.graph.ordering import writers_of
 from nncli.model import Graph, OperandType, Operation, constant
@@ -19,20 +20,26 @@ CLAMPS = {
 }
 
 
+class _Fusion(NamedTuple):
+    clamp: Operation
+    host: Operation  # which takes it as its activation
+
+
 def fuse_activations(graph: Graph, where: Callable[[Operation], bool] = lambda _: True) -> Graph:
     """Fuses each clamp that `where` accepts, and drops what no output depends on.
 
-    Operations that only move the values, such as a RESHAPE, may lie between the two.
+    Operations that only move the values, such as a RESHAPE, may lie between the two, if `where`
+    accepts them too.
     """
-    editor, clamps = Editor(graph), dict(_clamped_results(graph, where))
-    fused = {clamp.outputs for clamp in clamps.values()}
+    editor, fusions = Editor(graph), dict(_clamped_results(graph, where))
+    fused = {fusion.clamp.outputs for fusion in fusions.values()}
     for operation in editor:
         if operation.outputs in fused:
             (x,), (y,) = operation.inputs, operation.outputs
             editor.operands[x] = graph.operands[y]
             editor.bypass(y, x)
-        elif clamp := clamps.get(operation.outputs):
-            editor.keep(_before(clamp, operation, editor))
+        elif fusion := fusions.get(operation.outputs):
+            editor.keep(_before(fusion, operation, editor))
         else:
             editor.keep(operation)
     return editor.finish()
@@ -40,8 +47,8 @@ def fuse_activations(graph: Graph, where: Callable[[Operation], bool] = lambda _
 
 def _clamped_results(
     graph: Graph, where: Callable[[Operation], bool]
-) -> Iterator[tuple[tuple[int, ...], Operation]]:
-    """The outputs of each operation that a fusion changes, with the clamp that is fused."""
+) -> Iterator[tuple[tuple[int, ...], _Fusion]]:
+    """The outputs of each operation that a fusion changes, with that fusion."""
     writers = writers_of(graph)
     read = (o.inputs for o in graph.operations if o.type != extra.SHAPE)  # which reads no values
     reads = Counter([*graph.outputs, *(index for inputs in read for index in inputs)])
@@ -55,14 +62,17 @@ def _clamped_results(
             op = bind(graph, writer)
             passed.append(writer.outputs)
             if op.operand("activation") and not op.pending and op.activation is Activation.NONE:
-                yield from ((outputs, clamp) for outputs in passed)
-            if Trait.MOVES not in op.traits or len(op.tensors) > 1:
+                yield from ((outputs, _Fusion(clamp, writer)) for outputs in passed)
+            if Trait.MOVES not in op.traits or len(op.tensors) > 1 or not where(writer):
                 break
             (index,) = op.tensor_indexes
 
 
-def _before(clamp: Operation, operation: Operation, editor: Editor) -> Operation:
+def _before(fusion: _Fusion, operation: Operation, editor: Editor) -> Operation:
     """The operation once its result is clamped, and so no longer what its source node gave."""
+    clamp, host = fusion
+    if operation.name != host.name:  # a cut at its old name would be on the wrong side of the clamp
+        operation = replace(operation, name=clamp.name)
     (index,), name = operation.outputs, editor.operands[clamp.outputs[0]].name
     part = STANDARD.declaration(operation.type).name.lower()
     editor.operands[index] = replace(editor.operands[index], name=name and f"{name}/{part}")

@@ -77,3 +77,10 @@ def test_no_clamped_result_keeps_the_name_or_origin_of_the_unclamped_one():
     graph = fuse_activations(b.graph(b.add("RELU", flat, name="y")))
     assert [graph.operands[o.outputs[0]].name for o in graph.operations] == ["y/add", "y"]
     assert graph.operations[0].source_outputs == (None,)
+
+
+def test_no_clamp_passes_an_operation_that_must_stay_as_it_is():
+    b = Builder()
+    graph = b.graph(*moved_between(b, b.input("x", F32, X.shape)))
+    fused = fuse_activations(graph, lambda operation: operation.type != "RESHAPE")
+    assert types(Model(fused)) == ["ADD", "RESHAPE", "TRANSPOSE", "RELU"]

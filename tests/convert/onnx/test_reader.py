@@ -1,5 +1,7 @@
 """Files as users have them: edges, sizes, external data, and damage."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -25,6 +27,36 @@ def save_with_data(folder, **entries):
         entry.value = entries.get(entry.key, entry.value)
     path.write_bytes(model.SerializeToString())
     return path
+
+
+def test_without_onnx_runtime_the_run_computes_what_it_would_fold(tmp_path, monkeypatch):
+    source = make(
+        "(float[3] x) => (float[3] y)",
+        "sums = CumSum(steps, axis)  y = Add(x, sums)",
+        steps=[1.0, 2.0, 3.0],
+        axis=0,
+    )
+    assert types(convert(tmp_path, source)) == ["ADD"]
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.delitem(sys.modules, "nncli.convert.onnx.engine")
+    compiled = nncli.compile(convert(tmp_path, source), ["nnapi-reference"])
+    assert compiled.run([[10, 20, 30]])["y"].tolist() == [11, 23, 36]
+
+
+@pytest.mark.parametrize("name", ["sums", "flat", "flatten"])
+@pytest.mark.parametrize("cut", ["start_at", "end_at"])
+def test_no_cut_takes_clamped_values_for_those_before_a_fused_clamp(name, cut, tmp_path):
+    source = make(
+        "(float[1,2,3,3] x) => (float[1,18] y)",
+        "[conv] sums = Conv(x, w)  [flatten] flat = Flatten(sums)"
+        "  [relu] high = Relu(flat)  y = Neg(high)",
+        w=random(2, 2, 1, 1),
+    )
+    model, x = convert(tmp_path, source), random(1, 2, 3, 3)
+    with pytest.raises(BadData, match=f'no tensor "{name}"'):
+        nncli.adapt(model, **{cut: [name]})
+    (high,) = run(nncli.adapt(model, end_at=["relu"]).model, [x])
+    np.testing.assert_allclose(-high, run_source(source, {"x": x})[0], atol=1e-6)
 
 
 def test_outputs_that_are_inputs_constants_or_repeats(tmp_path):

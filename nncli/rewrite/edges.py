@@ -25,6 +25,11 @@ def find_tensor(graph: Graph, name: str) -> int:
     """The tensor of this name, or else the result of the last operation of this name."""
     known = {o.name: o.outputs[0] for o in graph.operations if len(o.outputs) == 1}
     known |= {o.name: i for i, o in enumerate(graph.operands) if o.lifetime in COMPUTED}
+    # A copy in another layout has the same name, so the source file's own tensor comes first.
+    pairs = (
+        pair for o in graph.operations for pair in zip(o.outputs, o.source_outputs, strict=False)
+    )
+    known |= {graph.operands[i].name: i for i, position in pairs if position is not None}
     known |= dict(
         zip(graph.input_names + graph.output_names, graph.inputs + graph.outputs, strict=True)
     )

@@ -64,7 +64,8 @@ class Importer:
                 if node.proto.output[0] in numbers:
                     results += map(g.plain_ref, node.outputs)
         graph = self._finish(outputs, [output.name for output in proto.output])
-        return _with_numbered_outputs(fuse_activations(graph)), outputs
+        graph = _without_lost_names(fuse_activations(graph), proto)
+        return _with_numbered_outputs(graph), outputs
 
     def _extend(self, node: Node, refusal: Exception) -> None:
         may_fix = self._has_open_inputs and not any(value.sized_by_data for value in node.reads)
@@ -205,6 +206,17 @@ def _numbered(nodes: Sequence[Node], numbers: Mapping[str, int]) -> list[int]:
     for node in reversed(nodes):
         found.append(numbers.get(node.inlined_for or node.proto.output[0], found[-1]))
     return found[:0:-1]
+
+
+def _without_lost_names(graph: Graph, proto: GraphProto) -> Graph:
+    """A node often goes by its tensor's name. If that is fused away, nothing may pass for it."""
+    lost = {name for node in proto.node for name in node.output}
+    lost -= {operand.name for operand in graph.operands}
+    operations = (
+        replace(o, name=graph.operands[o.outputs[0]].name) if o.name in lost else o
+        for o in graph.operations
+    )
+    return replace(graph, operations=tuple(operations))
 
 
 def _with_numbered_outputs(graph: Graph) -> Graph:

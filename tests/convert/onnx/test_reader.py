@@ -59,6 +59,21 @@ def test_no_cut_takes_clamped_values_for_those_before_a_fused_clamp(name, cut, t
     np.testing.assert_allclose(-high, run_source(source, {"x": x})[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("follower", ["Relu(sums)", "Add(sums, shift)"])
+def test_an_unnamed_node_does_not_pass_for_its_tensor_once_that_is_fused(follower, tmp_path):
+    body = f"sums = Conv(x, w)  y = {follower}"
+    source = make("(float[1,2,3,3] x) => (float[] y)", body, w=random(2, 2, 1, 1), shift=[1.0])
+    with pytest.raises(BadData, match='no tensor "sums"'):
+        nncli.adapt(convert(tmp_path, source), end_at=["sums"])
+
+
+def test_a_cut_takes_the_tensor_in_the_layout_of_the_file(tmp_path):
+    body = "doubled = Add(x, x)  y = Conv(doubled, w)"
+    source = make("(float[1,3,3,3] x) => (float[] y)", body, w=random(2, 3, 1, 1))
+    part, x = nncli.adapt(convert(tmp_path, source), end_at=["doubled"]), random(1, 3, 3, 3)
+    np.testing.assert_array_equal(run(part.model, [x])[0], 2 * x)
+
+
 def test_outputs_that_are_inputs_constants_or_repeats(tmp_path):
     source = make(
         "(int64[2] i, float[3] x, bool unused) => "

@@ -308,3 +308,17 @@ def test_a_depthwise_filter_of_one_tap_joins_the_layer_before_it(type, layout):
         "DEPTHWISE_CONV_2D", x, *weights, activation="RELU", output=net.result(0.2), **named
     )
     assert ("depthwise" in kinds(net.check(None, y))) == (type is not F32 and layout == "NCHW")
+
+
+@on_each_target
+@pytest.mark.parametrize("type", TYPES, ids=str)
+@pytest.mark.parametrize("kind", [*KINDS[:2], "AVERAGE_POOL_2D"])
+@pytest.mark.parametrize("sides", [(1, 1), (1, 9), (9, 1)])
+def test_a_window_over_a_broadcast_image_counts_every_tap(target, type, kind, sides):
+    net = Net(type)
+    x = net.add("RESIZE_NEAREST_NEIGHBOR", net.feed((1, *sides, 5)), height=9, width=9)
+    if kind in KINDS:
+        y = net.weighted(kind, x, (1 if "DEPTHWISE" in kind else 7, 3, 3, 5), padding="VALID")
+    else:
+        y = net.add(kind, x, filter_h=3, filter_w=3, padding="VALID")
+    net.check(target, y)

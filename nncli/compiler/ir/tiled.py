@@ -121,21 +121,23 @@ class TapGrouping:
 
     @cached_property
     def _layout(self) -> tuple[list[TapGroup], list[tuple[int, ...]]]:
+        # On a broadcast row all taps read one element, and each still needs a read of its own.
+        taps = [(tap * self.tap_stride, 0 if self.tap_stride else tap) for tap in range(self.taps)]
         windows = [
-            [column * self.column_stride + tap * self.tap_stride for tap in range(self.taps)]
+            [(column * self.column_stride + offset, repeat) for offset, repeat in taps]
             for column in range(self.columns)
         ]
-        offsets = sorted({offset for window in windows for offset in window})
+        reads = sorted({read for window in windows for read in window})
         patterns: dict[tuple[int, ...], int] = {}
         groups = []
-        for first in range(0, len(offsets), self.group):
-            members, uses = offsets[first : first + self.group], []
+        for first in range(0, len(reads), self.group):
+            members, uses = reads[first : first + self.group], []
             for column, window in enumerate(windows):
-                taps = [window.index(at) if at in window else self.taps for at in members]
-                if min(taps) < self.taps:
-                    pattern = (*taps, *[self.taps] * (self.group - len(taps)))
+                met = [window.index(at) if at in window else self.taps for at in members]
+                if min(met) < self.taps:
+                    pattern = (*met, *[self.taps] * (self.group - len(met)))
                     uses.append((column, patterns.setdefault(pattern, len(patterns))))
-            groups.append(TapGroup(tuple(members), tuple(uses)))
+            groups.append(TapGroup(tuple(offset for offset, _ in members), tuple(uses)))
         return groups, list(patterns)
 
     @property

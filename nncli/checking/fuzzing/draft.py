@@ -320,7 +320,8 @@ class OperationDraft:
         value = self.recorded(name, dims)
         if value is None or value.dtype != known_dtype(type):
             value = random_values(self.choices.stream(name), operand, domain, coarse)
-        may_feed = role is Role.INPUT and not operand.channels
+        is_bias = quantization and not operand.quantized  # no other int32 tensor has a scale
+        may_feed = role is Role.INPUT and not (operand.channels or is_bias)
         return self._add(name, operand, value, role, may_feed)
 
     def _add(self, name: str, operand: Operand, value: Array, role: Role, may_feed: bool) -> Sample:

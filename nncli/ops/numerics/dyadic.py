@@ -24,7 +24,7 @@ def is_dyadic(weights: Array) -> bool:
 
 
 def _are_multiples(rows: Array) -> Array:
-    _, exponents = np.frexp(np.abs(rows).max(-1, keepdims=True, initial=0))
-    with np.errstate(over="ignore"):  # beside an infinity
+    with np.errstate(all="ignore"):  # weights may be infinite or NaN
+        _, exponents = np.frexp(np.abs(rows).max(-1, keepdims=True, initial=0))
         steps = np.ldexp(rows, BITS - exponents)
-    return np.asarray((steps == np.rint(steps)).all(-1))
+        return np.asarray((steps == np.rint(steps)).all(-1))

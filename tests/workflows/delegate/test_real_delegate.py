@@ -145,7 +145,8 @@ def saved(files, folder):
 
 
 def random_operators(seed, every=1):
-    builtins = list(GENERATORS)[seed % every :: every]
+    # The build of 2023 never passes a COS its input. Today's source does, as nncli predicts.
+    builtins = [b for b in list(GENERATORS)[seed % every :: every] if b != "COS"]
     uses = {b: GENERATORS[b](b, Draw([zlib.crc32(b.encode()), seed])) for b in builtins}
     return {b: settled(b, use.inputs, use.outputs, use.options) for b, use in uses.items()}
 

@@ -174,7 +174,7 @@ def power(g: GraphWriter, node: Node) -> None:
         g.emit(node.y, "MUL", base, base, order=order)
         return
     if exponent.constant is not None and x.element in FLOATS:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             converted = exponent.constant.astype(x.dtype)
         if (converted == exponent.constant).all():
             exponent = OnnxValue.of(converted, exponent.name)
@@ -261,7 +261,7 @@ def clamp(g: GraphWriter, node: Node) -> None:
 
 def _bounds(node: Node) -> list[tuple[str, OnnxValue | None]]:
     def number(bound: float) -> OnnxValue:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             value = OnnxValue.of(np.array(bound, node.x.dtype))
         value.quantization = node.x.quantization
         return value

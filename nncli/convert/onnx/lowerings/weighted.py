@@ -51,7 +51,7 @@ def fuse(
         g, node, axis, lambda: len(weights.readers) == 1 and can_scale(weights)
     )
     total = Affine(np.full(channels, factor), shift.astype(np.float64)).then(followers)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         held = g.builder.constant(total.shift.astype(x.dtype), name=f"{g.name}/bias")
     return Fused(node, total.scale if (total.scale != 1).any() else None, held)
 
@@ -81,7 +81,7 @@ def scaled(g: GraphWriter, weights: OnnxValue, order: Order, scale: Array | None
         return g.ref(weights, order)
     assert weights.constant is not None
     factors = np.expand_dims(scale, [i for i, source in enumerate(order) if source != axis])
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         array = np.multiply(
             weights.constant.transpose(order), factors.astype(weights.dtype), order="C"
         )
